@@ -1,0 +1,1 @@
+"""closeknit: a topology-aware GPU gang scheduler for Kubernetes."""

@@ -1,0 +1,60 @@
+"""The physical cluster: nodes, the pods on them, and the levels of the fabric."""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from closeknit.model.selectors import Selector, Taint
+from closeknit.model.values import NO_LABELS, Labels, Resources
+
+
+class Node(Struct, frozen=True):
+    """Holds no timestamp, so a heartbeat gives an equal value and wakes nothing."""
+
+    name: str
+    labels: Labels
+    allocatable: Resources
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    cordoned: bool = False
+
+
+class Topology(Struct, frozen=True):
+    name: str
+    levels: tuple[str, ...]
+    """Node label keys, widest first."""
+
+
+class Namespace(Struct, frozen=True):
+    name: str
+    labels: Labels = NO_LABELS
+
+
+class PodState(Enum):
+    RUNNING = "running"
+    LEAVING = "leaving"
+    """Being deleted: still charged, but nothing else is evicted for room that it will free."""
+    STUCK = "stuck"
+    """Being deleted, and well past its grace period: nobody counts on it going."""
+
+
+class BoundPod(Struct, frozen=True):
+    """A pod that is bound to a node and has not ended."""
+
+    key: str
+    """`namespace/name`."""
+    node: str
+    requests: Resources
+    gang: str | None = None
+    """The key of the gang that owns it. While that gang is admitted, its promise covers the pod."""
+    state: PodState = PodState.RUNNING
+    verification: bool = False
+    """An idle-node verification pod, which gives way to any gang."""
+
+
+class DisruptionBudget(Struct, frozen=True):
+    namespace: str
+    name: str
+    selector: Selector
+    allowed: int
+    """How many matching pods may be disrupted now."""

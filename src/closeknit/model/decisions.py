@@ -1,0 +1,110 @@
+"""What the engine decides, and what it can say about a gang."""
+
+from enum import StrEnum
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from closeknit.model.gangs import Admission, Gang
+from closeknit.model.refusals import Refusal
+
+
+class Cause(StrEnum):
+    """Why a gang is evicted. The values are condition reasons: Kueue's, where it has one."""
+
+    IN_QUEUE = "InClusterQueue"
+    RECLAIM = "InCohortReclamation"
+    RECLAIM_WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
+    FAIR_SHARING = "InCohortFairSharing"
+    DEFRAGMENTATION = "Defragmentation"
+    BACKFILL = "BackfillEnded"
+    MAINTENANCE = "Maintenance"
+    CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
+    LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
+
+
+class Evict(Struct, frozen=True):
+    """The gang has lost its admission. It stays out of line until the driver puts it again."""
+
+    gang: Gang
+    cause: Cause
+    message: str
+    lost_gpu_seconds: float
+    """Work since its last checkpoint."""
+
+
+class Admit(Struct, frozen=True):
+    """The room is the gang's from now on, even while its victims are still leaving."""
+
+    gang: Gang
+    admission: Admission
+    victims: tuple[Evict, ...] = ()
+    verification_pods: tuple[str, ...] = ()
+
+
+class Hold(Struct, frozen=True):
+    """Room kept for a waiting gang while it drains. It replaces the gang's earlier hold."""
+
+    gang: str
+    """The gang's key."""
+    nodes: tuple[str, ...]
+    """Empty where only quota is held."""
+    domains: tuple[str, ...] = ()
+    expected_start: float | None = None
+    """Known only where everything in the way has a time limit."""
+
+
+class DropHold(Struct, frozen=True):
+    """The gang still waits, but nothing is held for it. An admission ends a hold without this."""
+
+    gang: str
+
+
+Decision: TypeAlias = Admit | Evict | Hold | DropHold
+
+
+class Clearance(Struct, frozen=True):
+    """What stands between an admitted gang and its nodes. Pods are `namespace/name`."""
+
+    evict: tuple[str, ...] = ()
+    """Verification pods that the driver must evict."""
+    leaving: tuple[str, ...] = ()
+    """Pods on their way out, which must have gone first."""
+    lost: tuple[str, ...] = ()
+    """Nodes that can no longer take their ranks: gone, unfit, or filled by somebody else."""
+
+    @property
+    def clear(self) -> bool:
+        return not (self.evict or self.leaving or self.lost)
+
+
+class Blocker(Struct, frozen=True):
+    """One thing in a waiting gang's way."""
+
+    kind: str
+    """`job`, `pod`, `node`, `hold`, `maintenance` or `quota`."""
+    name: str
+    message: str
+    domain: str | None = None
+    nodes: tuple[str, ...] = ()
+    protected_by: str | None = None
+    """For a job: the policy that keeps it from being evicted."""
+
+
+class Remedy(Struct, frozen=True):
+    """A change that the engine has tried, and with which the gang would start now."""
+
+    kind: str
+    message: str
+
+
+class Explanation(Struct, frozen=True):
+    refusal: Refusal
+    message: str
+    """The short form: the refusal, who is in the way, the hold, and the first remedy."""
+    blockers: tuple[Blocker, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    position: int | None = None
+    """Its place in its ClusterQueue's line, from 1."""
+    expected_start: float | None = None
+    hold: Hold | None = None

@@ -1,0 +1,111 @@
+"""Gangs: what a job asks for, and what it was given."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from closeknit.model.refusals import Refusal
+from closeknit.model.selectors import NodeTerm, Toleration
+from closeknit.model.values import NO_LABELS, FrozenMap, Labels, Resources, count_gpus
+
+
+class Mode(StrEnum):
+    REQUIRED = "required"
+    PREFERRED = "preferred"
+    UNCONSTRAINED = "unconstrained"
+
+
+class Slice(Struct, frozen=True):
+    """Every domain of `level` holds a multiple of `size` pods."""
+
+    level: str
+    size: int
+
+
+class TopologyRequest(Struct, frozen=True):
+    mode: Mode | None = None
+    """None where the job says nothing, or names slices alone."""
+    level: str | None = None
+    slices: tuple[Slice, ...] = ()
+    """Widest first. The first size divides the pod count, and each later one the one before."""
+    group: str | None = None
+    """Pod sets of one group share their flavors and their domain."""
+
+
+class NodeFilter(Struct, frozen=True, cache_hash=True):
+    selector: Labels = NO_LABELS
+    affinity: tuple[NodeTerm, ...] | None = None
+    """Any one term must match. None where the pod has no required node affinity."""
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class PodSet(Struct, frozen=True, cache_hash=True):
+    name: str
+    count: int
+    requests: Resources
+    """One pod's effective requests, without its pod slot."""
+    topology: TopologyRequest = TopologyRequest()
+    nodes: NodeFilter = NodeFilter()
+
+    @property
+    def gpus(self) -> int:
+        return self.count * count_gpus(self.requests)
+
+
+class Gang(Struct, frozen=True):
+    """Pods that start together or not at all. Times are seconds on the driver's clock."""
+
+    key: str
+    """Unique and stable, chosen by the driver. It breaks the last tie in line."""
+    namespace: str
+    name: str
+    queue: str
+    """A LocalQueue in the gang's namespace."""
+    pod_sets: tuple[PodSet, ...]
+    kind: str = "Job"
+    priority: int = 0
+    queued_at: float = 0.0
+    order: int = 0
+    """Orders gangs of equal priority and age, such as by their place in a file."""
+    blocked: Refusal | None = None
+    """A reason outside the engine to keep it out of line: inactive, still stopping, invalid."""
+    not_before: float | None = None
+    """The end of its backoff."""
+    time_limit: float | None = None
+    """How long it may run from its admission."""
+    checkpoint_interval: float | None = None
+    last_checkpoint: float | None = None
+    do_not_evict: bool = False
+    """Exempt from defragmentation. Quota can still be reclaimed from it."""
+    evictable: bool = False
+    """May use held nodes, and is evicted when they are needed."""
+    pod_labels: Labels = NO_LABELS
+    """What disruption budgets select."""
+
+    @property
+    def ref(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def gpus(self) -> int:
+        return sum(pod_set.gpus for pod_set in self.pod_sets)
+
+
+class Assignment(Struct, frozen=True):
+    """One pod set's share of an admission. It stands alone, so a job's edits cannot skew it."""
+
+    pod_set: str
+    count: int
+    """The pods charged to quota."""
+    requests: Resources
+    flavors: FrozenMap[str]
+    """The flavor for each resource that is charged to quota."""
+    nodes: tuple[str, ...]
+    """The node promised to each rank."""
+    topology: str | None = None
+
+
+class Admission(Struct, frozen=True):
+    cluster_queue: str
+    assignments: tuple[Assignment, ...]
+    at: float

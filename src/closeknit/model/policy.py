@@ -1,0 +1,75 @@
+"""The cluster's SchedulerPolicy. Durations and times are in seconds."""
+
+from msgspec import Struct
+
+from closeknit.model.gangs import Slice
+from closeknit.model.values import Labels
+
+
+class Reservation(Struct, frozen=True):
+    enabled: bool = True
+    after: float = 3600.0
+
+
+class Defragmentation(Struct, frozen=True):
+    """The limits also bind queues that ask for defragmentation through a PreemptionConfig."""
+
+    enabled: bool = False
+    after: float = 0.0
+    min_runtime: float = 0.0
+    max_evictions_per_hour: int | None = None
+    max_lost_gpu_hours_per_hour: float | None = None
+
+
+class Checkpoints(Struct, frozen=True):
+    """What prices an eviction where a job declares nothing itself."""
+
+    interval: float | None = None
+    restart_cost: float = 300.0
+
+
+class Timeouts(Struct, frozen=True):
+    release: float = 120.0
+    """For every pod of an admitted gang to exist."""
+    start: float = 600.0
+    """For every pod of a released gang to run."""
+    backoff: float = 60.0
+    """The first wait after a rollback. It doubles each time."""
+    max_backoff: float = 3600.0
+
+
+class SizeRule(Struct, frozen=True):
+    """Of the rules that cover a gang, a queue's own goes first, then the largest `min_gpus`."""
+
+    min_gpus: int = 0
+    cluster_queue: str | None = None
+    required: str | None = None
+    """The required level for a job that names none."""
+    slices: Slice | None = None
+    """The slices for a job that names none, where the size divides its pods."""
+    never_cross: str | None = None
+    """A level that the job stays inside, whatever it asks for."""
+    wait_for_preferred: float = 0.0
+    """How long a preferred job waits for its best shape before it spreads."""
+
+
+class MaintenanceWindow(Struct, frozen=True):
+    name: str
+    nodes: Labels
+    """The labels of the domain."""
+    start: float
+    end: float
+    hold_from: float | None = None
+    """When jobs that would overrun begin to be kept away. None means at once."""
+    evict: bool = False
+    """Whether every gang still there at the start is evicted, and not only those that opted in."""
+
+
+class Policy(Struct, frozen=True):
+    reservation: Reservation = Reservation()
+    defragmentation: Defragmentation = Defragmentation()
+    fair_sharing: bool = False
+    checkpoints: Checkpoints = Checkpoints()
+    timeouts: Timeouts = Timeouts()
+    size_rules: tuple[SizeRule, ...] = ()
+    maintenance: tuple[MaintenanceWindow, ...] = ()

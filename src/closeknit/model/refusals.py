@@ -1,0 +1,170 @@
+"""Why a gang waits. Each refusal carries its numbers, Kueue's name for it, and its own words."""
+
+from typing import ClassVar
+
+from msgspec import Struct
+
+from closeknit.model.values import format_amount
+from closeknit.model.words import clock, listing, plural, short_level
+
+
+class Refusal(Struct, frozen=True):
+    reason: ClassVar[str] = "Pending"
+
+    @property
+    def never(self) -> bool:
+        """Whether waiting cannot help: the job, the queues or the nodes must change."""
+        return False
+
+    def message(self) -> str:
+        return "Not yet evaluated."
+
+
+class Misconfigured(Refusal, frozen=True):
+    """A queue, class or flavor is missing or unusable."""
+
+    reason = "Misconfigured"
+    cause: str
+
+    @property
+    def never(self) -> bool:
+        return True
+
+    def message(self) -> str:
+        return self.cause
+
+
+class NoMatchingFlavor(Misconfigured, frozen=True):
+    reason = "NoMatchingFlavor"
+
+
+class Suspended(Refusal, frozen=True):
+    """The gang is inactive, or its queue is stopped."""
+
+    reason = "Suspended"
+    cause: str
+
+    def message(self) -> str:
+        return self.cause
+
+
+class Stopping(Refusal, frozen=True):
+    reason = "PendingEvaluation"
+
+    def message(self) -> str:
+        return "It was evicted, and returns to its place in line once its pods have stopped."
+
+
+class BackingOff(Refusal, frozen=True):
+    reason = "PendingEvaluation"
+    until: float
+
+    def message(self) -> str:
+        return f"It did not start in time, and is tried again at {clock(self.until)}."
+
+
+class Behind(Refusal, frozen=True):
+    """It would fit, but may not pass an earlier gang."""
+
+    reason = "PendingEvaluation"
+    head: str
+    queue: str
+    strategy: str
+
+    def message(self) -> str:
+        return f"It waits behind {self.head}: ClusterQueue {self.queue} is {self.strategy}."
+
+
+class QuotaShort(Refusal, frozen=True):
+    reason = "WaitingForQuota"
+    queue: str
+    flavor: str
+    resource: str
+    need: int
+    available: int
+
+    def message(self) -> str:
+        need = format_amount(self.resource, self.need)
+        available = format_amount(self.resource, max(0, self.available))
+        return (
+            f"Quota is short. It needs {need} {self.resource} of flavor {self.flavor}, "
+            f"and ClusterQueue {self.queue} has {available} left."
+        )
+
+
+class OverMaxQuota(QuotaShort, frozen=True):
+    """`available` is what the queue could have if nothing ran."""
+
+    reason = "ExceedsMaxQuota"
+
+    @property
+    def never(self) -> bool:
+        return True
+
+    def message(self) -> str:
+        need = format_amount(self.resource, self.need)
+        most = format_amount(self.resource, self.available)
+        return (
+            f"It never fits its quota. It needs {need} {self.resource} of flavor {self.flavor}, "
+            f"and ClusterQueue {self.queue} can have {most} at most."
+        )
+
+
+class QuotaHeld(Refusal, frozen=True):
+    reason = "WaitingForQuota"
+    holder: str
+
+    def message(self) -> str:
+        return f"The quota that it needs is held for {self.holder}, which is ahead in line."
+
+
+class NoDomainFits(Refusal, frozen=True):
+    """Quota is fine, but no domain has room. Counts are pods."""
+
+    reason = "TopologyPlacementFailed"
+    flavor: str
+    pod_set: str | None
+    """None where the gang has only one."""
+    level: str | None
+    """The level that must hold it whole. None where it may span the cluster."""
+    need: int
+    best: int
+    domain: str | None
+    slices: tuple[tuple[str, int], ...] = ()
+    most: int | None = None
+    """What the best domain would hold if nothing ran, where even that is too few."""
+    notes: tuple[str, ...] = ()
+    """Sentences on what else bears on it: nodes left out, holds, pods that are leaving."""
+
+    @property
+    def never(self) -> bool:
+        return self.most is not None
+
+    def message(self) -> str:
+        who = f"Pod set {self.pod_set}" if self.pod_set else "The job"
+        text = f"Quota is fine. {who} needs room for {plural(self.need, 'pod')}"
+        if self.level:
+            text += f" in one {short_level(self.level)} ({self.level})"
+        for level, size in self.slices:
+            text += f", in slices of {size} to a {short_level(level)}"
+        if self.domain:
+            text += f". The best is {self.domain}, with room for {self.best}."
+        else:
+            text += f". Flavor {self.flavor} has room for {self.best}."
+        if self.most is not None:
+            text += f" It never fits these nodes: with nothing running, the most is {self.most}."
+        return " ".join((text, *self.notes))
+
+
+class NoJointFit(Refusal, frozen=True):
+    """Each pod set fits alone, but no way to fit them together was found."""
+
+    reason = "TopologyPlacementFailed"
+    pod_sets: tuple[str, ...]
+    cut_short: bool
+
+    def message(self) -> str:
+        text = f"Quota is fine. Pod sets {listing(self.pod_sets)} each fit alone"
+        if self.cut_short:
+            return f"{text}; the search for a way to fit them together was cut short."
+        return f"{text}, but not together."

@@ -1,0 +1,31 @@
+"""Small pieces of English that messages share."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+_LAST_SPELLABLE_SECOND = 253_402_300_799
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str], most: int = 5) -> str:
+    """`a, b and c`, or `a, b and 7 more`."""
+    if len(names) > most:
+        return f"{', '.join(names[:most])} and {len(names) - most} more"
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def short_level(label: str) -> str:
+    """`rack` for `example.com/rack`."""
+    name = label.rpartition("/")[2]
+    return "node" if name == "hostname" else name
+
+
+def clock(seconds: float) -> str:
+    """An absolute time, so that a message does not change as time passes."""
+    moment = datetime.fromtimestamp(min(seconds, _LAST_SPELLABLE_SECOND), UTC)
+    return moment.strftime("%Y-%m-%d %H:%M:%S UTC")
