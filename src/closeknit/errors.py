@@ -1,0 +1,5 @@
+"""The one error that users' input can cause."""
+
+
+class InputError(Exception):
+    """Input that cannot be used. The message is one line that names the file, object and field."""
