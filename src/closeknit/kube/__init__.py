@@ -1,0 +1,7 @@
+"""A small Kubernetes API client. It moves JSON bytes; callers decode only the fields they use."""
+
+from closeknit.kube.client import Client, connect
+from closeknit.kube.errors import ApiError, KubeError
+from closeknit.kube.mirror import Mirror, Sink
+
+__all__ = ["ApiError", "Client", "KubeError", "Mirror", "Sink", "connect"]

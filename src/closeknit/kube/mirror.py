@@ -1,0 +1,98 @@
+"""Keeps a sink in step with one collection: list, watch, and list again when history is lost."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from typing import Protocol
+
+import msgspec
+
+from closeknit.kube.client import Client, Params, backoff
+from closeknit.kube.errors import ApiError, KubeError
+
+log = logging.getLogger(__name__)
+
+
+class Sink(Protocol):
+    """Neither method may raise. `namespace` is empty for a cluster-scoped object."""
+
+    def put(self, namespace: str, name: str, body: msgspec.Raw) -> None: ...
+
+    def delete(self, namespace: str, name: str) -> None: ...
+
+
+class _Metadata(msgspec.Struct, rename={"version": "resourceVersion"}, gc=False):
+    version: str
+    name: str = ""
+    namespace: str = ""
+
+
+class _Object(msgspec.Struct, gc=False):
+    metadata: _Metadata
+
+
+_decode = msgspec.json.Decoder(_Object).decode
+
+
+class Mirror:
+    def __init__(self, client: Client, path: str, sink: Sink, params: Params | None = None) -> None:
+        self._client = client
+        self._path = path
+        self._sink = sink
+        self._params = params
+        self._seen: dict[tuple[str, str], str] = {}
+        self._version: str | None = None
+
+    async def sync(self) -> None:
+        """List everything, and tell the sink what differs from last time, deletions included."""
+        vanished = set(self._seen)
+        version = ""
+        async for page in self._client.pages(self._path, self._params):
+            version = page.metadata.version
+            for body in page.items or ():
+                metadata = _decode(body).metadata
+                vanished.discard((metadata.namespace, metadata.name))
+                self._put(metadata, body)
+        for key in sorted(vanished):
+            self._delete(key)
+        self._version = version
+
+    async def follow(self) -> None:
+        """Runs until cancelled, through any outage."""
+        failures = 0
+        while True:
+            try:
+                if self._version is None:
+                    await self.sync()
+                await self._watch()
+                failures = 0
+                await asyncio.sleep(backoff(0))
+            except KubeError as error:
+                # 504 is the answer to a version from the future, as after a restore of etcd.
+                if isinstance(error, ApiError) and error.status in (410, 504):
+                    self._version = None
+                elif failures == 3:
+                    log.warning("Cannot watch %s, and will keep trying: %s", self._path, error)
+                failures += 1
+                await asyncio.sleep(backoff(failures, error, most=2.0))
+
+    async def _watch(self) -> None:
+        events = self._client.watch(self._path, self._version or "", self._params)
+        async with aclosing(events):
+            async for event in events:
+                metadata = _decode(event.object).metadata
+                if event.type == "DELETED":
+                    self._delete((metadata.namespace, metadata.name))
+                elif event.type != "BOOKMARK":
+                    self._put(metadata, event.object)
+                self._version = metadata.version
+
+    def _put(self, metadata: _Metadata, body: msgspec.Raw) -> None:
+        key = (metadata.namespace, metadata.name)
+        if self._seen.get(key) != metadata.version:
+            self._seen[key] = metadata.version
+            self._sink.put(*key, body)
+
+    def _delete(self, key: tuple[str, str]) -> None:
+        if self._seen.pop(key, None) is not None:
+            self._sink.delete(*key)
