@@ -1,0 +1,119 @@
+"""How the control plane's four programs are started."""
+
+import base64
+import json
+import secrets
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from closeknit.sandbox.processes import LOOPBACK, Process, ProcessGroup, free_port
+
+# No node lifecycle controller: it would mark nodes that send no heartbeat as NotReady. The taint
+# eviction controller needs the index of pods by node that the daemonset controller registers.
+_CONTROLLERS = (
+    "clusterrole-aggregation",
+    "cronjob",
+    "daemonset",
+    "deployment",
+    "disruption",
+    "garbagecollector",
+    "job",
+    "namespace",
+    "podgc",
+    "replicaset",
+    "resourcequota",
+    "statefulset",
+    "taint-eviction-controller",
+    "ttl-after-finished",
+)
+
+
+class ControlPlane:
+    def __init__(self, binaries: Path, group: ProcessGroup) -> None:
+        self._binaries = binaries
+        self._group = group
+        self._etcd_url = f"http://{LOOPBACK}:{free_port()}"
+        self.port = free_port()
+        self.url = f"https://{LOOPBACK}:{self.port}"
+        self.token = secrets.token_hex(16)
+        # The API server signs its own, and keeps it across restarts.
+        self.certificate = group.folder / "apiserver.crt"
+
+    def write_kubeconfig(self, path: Path, token: str, namespace: str = "default") -> None:
+        name = "closeknit-sandbox"
+        authority = base64.b64encode(self.certificate.read_bytes()).decode()
+        cluster = {"server": self.url, "certificate-authority-data": authority}
+        context = {"cluster": name, "user": name, "namespace": namespace}
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "clusters": [{"name": name, "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": token}}],
+            "contexts": [{"name": name, "context": context}],
+        }
+        path.touch(mode=0o600)
+        path.write_text(json.dumps(config, indent=2))
+
+    def start_etcd(self) -> Process:
+        peer = f"http://{LOOPBACK}:{free_port()}"
+        return self._spawn(
+            "etcd",
+            "--data-dir=etcd",
+            f"--listen-client-urls={self._etcd_url}",
+            f"--advertise-client-urls={self._etcd_url}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+        )
+
+    def start_api_server(self) -> Process:
+        folder = self._group.folder
+        (folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        (folder / "accounts.key").write_bytes(
+            ec.generate_private_key(ec.SECP256R1()).private_bytes(
+                serialization.Encoding.PEM,
+                serialization.PrivateFormat.TraditionalOpenSSL,
+                serialization.NoEncryption(),
+            )
+        )
+        return self._spawn(
+            "kube-apiserver",
+            f"--etcd-servers={self._etcd_url}",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self.port}",
+            f"--cert-dir={folder}",
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            f"--service-account-issuer={self.url}",
+            "--service-account-key-file=accounts.key",
+            "--service-account-signing-key-file=accounts.key",
+            "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
+        )
+
+    def start_controller_manager(self) -> Process:
+        return self._spawn_client(
+            "kube-controller-manager", f"--controllers={','.join(_CONTROLLERS)}"
+        )
+
+    def start_scheduler(self) -> Process:
+        return self._spawn_client("kube-scheduler")
+
+    def _spawn_client(self, program: str, *flags: str) -> Process:
+        return self._spawn(
+            program,
+            f"--kubeconfig={self._group.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=2000",
+            *flags,
+        )
+
+    def _spawn(self, program: str, *flags: str) -> Process:
+        return self._group.spawn(program, [str(self._binaries / program), *flags])

@@ -1,0 +1,50 @@
+"""Installs conda packages with a progress bar. The only module that needs the `sandbox` extra."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import rattler
+from rich.console import Console
+from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+
+# A dependency of kubernetes-server that holds only the kubelet and kube-proxy.
+_UNUSED = "kubernetes-node"
+
+
+class _Reporter(rattler.InstallerReporter):
+    """Sums the packages' downloads into one bar. An operation's number is its token throughout."""
+
+    def __init__(self, progress: Progress, total: int) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=total)
+        self._received: dict[int, int] = {}
+
+    def on_populate_cache_start(self, operation: int, package_name: str) -> int:
+        return operation
+
+    def on_download_start(self, cache_entry: int) -> int:
+        return cache_entry
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self._received[download_idx] = progress
+        self._progress.update(self._task, completed=sum(list(self._received.values())))
+
+
+async def download(channel: str, specs: Sequence[str], prefix: Path, cache: Path) -> None:
+    solved = await rattler.solve(
+        [channel],
+        specs,
+        gateway=rattler.Gateway(cache_dir=cache / "index"),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
+    records = [record for record in solved if record.name.normalized != _UNUSED]
+    columns = (BarColumn(), DownloadColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True)) as progress:
+        await rattler.install(
+            records,
+            prefix,
+            cache_dir=cache / "packages",
+            execute_link_scripts=False,
+            show_progress=False,
+            reporter=_Reporter(progress, sum(record.size or 0 for record in records)),
+        )
