@@ -44,7 +44,8 @@ async def load_credentials(kubeconfig: str | os.PathLike[str] | None) -> Credent
             namespace = await _load_files(found, settings)
         return _credentials(settings, namespace)
     except Exception as error:  # The loaders let through whatever a malformed file causes.
-        raise KubeError(f"{source}: not a usable kubeconfig: {one_line(error)}") from error
+        cause = one_line(error) or "its current context is incomplete"
+        raise KubeError(f"{source}: not a usable kubeconfig: {cause}") from error
 
 
 def _existing(paths: str) -> list[str]:
@@ -65,7 +66,8 @@ async def _load_files(paths: list[str], settings: Configuration) -> str:
 
 
 def _credentials(settings: Configuration, namespace: str) -> Credentials:
-    if not settings.host.startswith(("https://", "http://")):
+    server = settings.host or ""
+    if not server.startswith(("https://", "http://")):
         raise ValueError("the cluster's server is not an http or https URL")
     tls = ssl.create_default_context(cafile=settings.ssl_ca_cert)
     # Many clusters' authorities lack the extensions that Python 3.13 began to insist on.
@@ -77,7 +79,7 @@ def _credentials(settings: Configuration, namespace: str) -> Credentials:
         tls.load_cert_chain(settings.cert_file, settings.key_file)
     token = settings.api_key.get("BearerToken")
     return Credentials(
-        server=settings.host,
+        server=server,
         tls=tls,
         authorization=token.strip() if token else None,
         server_name=settings.tls_server_name,

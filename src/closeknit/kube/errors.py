@@ -6,6 +6,11 @@ import msgspec
 class KubeError(Exception):
     """The kubeconfig is unusable, or the API server gave no answer."""
 
+    @property
+    def refused(self) -> bool:
+        """Whether the server has a standing objection, which trying again will not mend."""
+        return False
+
 
 class ApiError(KubeError):
     """The API server answered with a failure."""
@@ -18,6 +23,10 @@ class ApiError(KubeError):
     @property
     def transient(self) -> bool:
         return self.status == 429 or self.status >= 500
+
+    @property
+    def refused(self) -> bool:
+        return not self.transient and self.status not in (401, 404, 409)
 
 
 class _Status(msgspec.Struct):
