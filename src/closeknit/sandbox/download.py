@@ -38,6 +38,7 @@ async def download(channel: str, specs: Sequence[str], prefix: Path, cache: Path
         virtual_packages=rattler.VirtualPackage.detect(),
     )
     records = [record for record in solved if record.name.normalized != _UNUSED]
+    size = sum(record.size or 0 for record in records)
     columns = (BarColumn(), DownloadColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True)) as progress:
         await rattler.install(
@@ -46,5 +47,6 @@ async def download(channel: str, specs: Sequence[str], prefix: Path, cache: Path
             cache_dir=cache / "packages",
             execute_link_scripts=False,
             show_progress=False,
-            reporter=_Reporter(progress, sum(record.size or 0 for record in records)),
+            # The protocol gives every hook a default, which mypy takes for abstract.
+            reporter=_Reporter(progress, size),  # type: ignore[abstract]
         )
