@@ -1,0 +1,56 @@
+# Every target sets up what it needs, in .venv. ARGS goes to the demo or to pytest.
+VENV ?= .venv
+BIN := $(VENV)/bin
+RECENT := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
+	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: help demo test lint format constraints clean
+
+help:
+	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
+	@echo "make test         run the tests (ARGS goes to pytest)"
+	@echo "make lint         check style, types and import layers"
+	@echo "make format       fix what can be fixed of style"
+	@echo "make constraints  pin the newest versions of all dependencies"
+	@echo "make clean        remove $(VENV) and the tools' caches"
+
+demo: $(VENV)/.has-demo
+	@$(BIN)/closeknit demo $(ARGS)
+
+test: $(VENV)/.has-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.has-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+# Run it with Python 3.11: what resolves there also installs on later versions.
+constraints: | $(BIN)/pip
+	$(BIN)/python -m venv --clear build/pins
+	build/pins/bin/python -m pip install --quiet -e '.[sandbox,dev]'
+	build/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf $(VENV) build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+# pip arrives last, so a half-made environment is made again.
+$(BIN)/pip:
+	@"$(PYTHON)" -c '$(RECENT)' 2>/dev/null || \
+		{ echo "closeknit needs Python 3.11 or later: make PYTHON=/path/to/python" >&2; exit 1; }
+	"$(PYTHON)" -m venv $(VENV)
+
+$(VENV)/.has-demo: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[sandbox]'
+	@touch $@
+
+$(VENV)/.has-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[sandbox,dev]'
+	@touch $@ $(VENV)/.has-demo
