@@ -1,0 +1,94 @@
+"""Nodes, pods, namespaces and disruption budgets to the model. Each function raises FieldError."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from closeknit import model
+from closeknit.manifests import names
+from closeknit.manifests import wire_core as wire
+from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.requests import pod_requests
+from closeknit.manifests.scalars import FieldError, shown, thousandths, to_resources
+from closeknit.manifests.selectors import to_selector, to_taints
+from closeknit.manifests.wire import holds
+
+STUCK_AFTER = 300.0
+"""How long past the end of its grace period a deleted pod is still expected to go."""
+
+_USUAL_POD_SLOTS = 110
+_MATCHES_NOTHING = model.Selector((model.Requirement("", "In"),))
+
+
+def to_node(obj: wire.Node) -> model.Node:
+    """As the API server would default it; and as the kubelet would, for pod slots."""
+    status = obj.status
+    amounts = thousandths(status.allocatable, "status.allocatable")
+    amounts = amounts or thousandths(status.capacity, "status.capacity")
+    if amounts:
+        amounts.setdefault(model.PODS, _USUAL_POD_SLOTS * 1000)
+    return model.Node(
+        name=obj.metadata.name,
+        labels=model.FrozenMap(obj.metadata.labels),
+        allocatable=to_resources(amounts),
+        taints=to_taints(obj.spec.taints),
+        ready=holds(status.conditions, "Ready"),
+        cordoned=obj.spec.unschedulable,
+    )
+
+
+def node_concerns(obj: wire.Node) -> Iterator[str]:
+    if not any(each.type == "Ready" for each in obj.status.conditions):
+        yield 'not used: status.conditions lacks {type: Ready, status: "True"}'
+    elif not (obj.status.allocatable or obj.status.capacity):
+        yield "not used: status.allocatable is empty"
+
+
+def to_namespace(obj: wire.Namespace) -> model.Namespace:
+    labels = {**obj.metadata.labels, "kubernetes.io/metadata.name": obj.metadata.name}
+    return model.Namespace(obj.metadata.name, model.FrozenMap(labels))
+
+
+def is_verification(pod: wire.Pod, catalog: Catalog) -> bool:
+    """Negative priority, and no sign of belonging to a queue."""
+    meta = pod.metadata
+    queued = names.QUEUE in meta.labels or names.WORKLOAD in meta.annotations
+    return not queued and catalog.pod_priority(pod.spec) < 0
+
+
+def to_bound_pod(pod: wire.Pod, gang: str | None, catalog: Catalog, now: float) -> model.BoundPod:
+    state = model.PodState.RUNNING
+    if due := pod.metadata.deletion_timestamp:
+        late = now > due.timestamp() + STUCK_AFTER
+        state = model.PodState.STUCK if late else model.PodState.LEAVING
+    return model.BoundPod(
+        key=pod.metadata.key,
+        node=pod.spec.node_name,
+        requests=pod_requests(pod),
+        gang=gang,
+        state=state,
+        verification=gang is None and is_verification(pod, catalog),
+    )
+
+
+def to_budget(obj: wire.PodDisruptionBudget) -> model.DisruptionBudget:
+    """Until Kubernetes has filled in its status, a budget allows nothing."""
+    selector = _MATCHES_NOTHING if obj.spec.selector is None else to_selector(obj.spec.selector)
+    allowed = obj.status.disruptions_allowed or 0
+    return model.DisruptionBudget(obj.metadata.namespace, obj.metadata.name, selector, allowed)
+
+
+def disruptions_allowed(obj: wire.PodDisruptionBudget, pods: Iterable[model.Labels]) -> int:
+    """What its status would say, given the labels of the namespace's healthy pods."""
+    selector = to_budget(obj).selector
+    healthy = sum(selector.matches(labels) for labels in pods)
+    if obj.spec.max_unavailable is not None:
+        return min(healthy, _scaled(obj.spec.max_unavailable, healthy, "spec.maxUnavailable"))
+    return max(0, healthy - _scaled(obj.spec.min_available or 0, healthy, "spec.minAvailable"))
+
+
+def _scaled(value: int | str, total: int, field: str) -> int:
+    if isinstance(value, int) and value >= 0:
+        return value
+    if not re.fullmatch(r"[0-9]{1,3}%", str(value)):
+        raise FieldError(field, f"{shown(value)} is not a count, or a percentage such as 50%")
+    return -(-int(str(value)[:-1]) * total // 100)

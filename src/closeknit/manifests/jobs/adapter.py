@@ -1,0 +1,56 @@
+"""What closeknit must be able to read from each kind of job."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from closeknit.manifests.kinds import Kind
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import PodSet
+
+J = TypeVar("J", bound=Object)
+
+Outcome: TypeAlias = Literal["Succeeded", "Failed"]
+
+
+class Adapter(ABC, Generic[J]):
+    kind: Kind[J]
+
+    @abstractmethod
+    def pod_sets(self, job: J) -> tuple[PodSet, ...]:
+        """In rank order, at their full counts."""
+
+    @abstractmethod
+    def template_field(self, job: J, pod_set: str) -> str:
+        """Where that pod set's template is in the job, for messages."""
+
+    @abstractmethod
+    def expected_pods(self, job: J) -> Mapping[str, int]:
+        """How many pods each pod set would have if the job ran now."""
+
+    @abstractmethod
+    def pod_labels(self, job: J) -> Mapping[str, str]:
+        """The labels that the operator adds to every pod, which disruption budgets may select."""
+
+    @abstractmethod
+    def suspended(self, job: J) -> bool: ...
+
+    @abstractmethod
+    def outcome(self, job: J) -> Outcome | None:
+        """None until it has finished."""
+
+    @abstractmethod
+    def started_at(self, job: J) -> float | None: ...
+
+    @abstractmethod
+    def time_limit(self, job: J) -> float | None:
+        """A limit that the job's own operator enforces, from its start."""
+
+    @abstractmethod
+    def owner_of(self, pod: Pod) -> tuple[str, str] | None:
+        """The name and uid of the pod's job, if it is of this kind. The uid may be empty."""
+
+    @abstractmethod
+    def slot(self, job: J, pod: Pod) -> tuple[str, int | None]:
+        """The pod's pod set, and its index there if it has one. That may exceed the count."""

@@ -1,0 +1,45 @@
+"""The labels and annotations that closeknit reads or writes."""
+
+KUEUE = "kueue.x-k8s.io/"
+OURS = "closeknit.dev/"
+
+QUEUE = f"{KUEUE}queue-name"
+PRIORITY_CLASS = f"{KUEUE}priority-class"
+MAX_EXEC_TIME = f"{KUEUE}max-exec-time-seconds"
+JOB_UID = f"{KUEUE}job-uid"
+POD_SET = f"{KUEUE}podset"
+WORKLOAD = f"{KUEUE}workload"
+TOPOLOGY_GATE = f"{KUEUE}topology"
+
+REQUIRED = f"{KUEUE}podset-required-topology"
+PREFERRED = f"{KUEUE}podset-preferred-topology"
+UNCONSTRAINED = f"{KUEUE}podset-unconstrained-topology"
+SLICE_LEVEL = f"{KUEUE}podset-slice-required-topology"
+SLICE_SIZE = f"{KUEUE}podset-slice-size"
+SLICE_LAYERS = f"{KUEUE}podset-slice-required-topology-constraints"
+GROUP = f"{KUEUE}podset-group-name"
+
+CHECKPOINT_INTERVAL = f"{OURS}checkpoint-interval"
+LAST_CHECKPOINT = f"{OURS}last-checkpoint"
+DO_NOT_EVICT = f"{OURS}do-not-evict"
+EVICTABLE = f"{OURS}evictable"
+
+PREEMPTION_CONFIG = f"{KUEUE}preemption-config-name"
+QUEUEING_STRATEGY = f"{OURS}queueing-strategy"
+
+JOB_LABELS = (QUEUE, PRIORITY_CLASS, MAX_EXEC_TIME)
+JOB_ANNOTATIONS = (CHECKPOINT_INTERVAL, LAST_CHECKPOINT, DO_NOT_EVICT, EVICTABLE)
+TEMPLATE_ANNOTATIONS = (
+    REQUIRED,
+    PREFERRED,
+    UNCONSTRAINED,
+    SLICE_LEVEL,
+    SLICE_SIZE,
+    SLICE_LAYERS,
+    GROUP,
+)
+
+DEFAULT = "default"
+"""The namespace, LocalQueue, WorkloadPriorityClass and SchedulerPolicy that need no naming."""
+MAIN = "main"
+"""The pod set of a job that has only one."""

@@ -1,0 +1,45 @@
+"""Selectors, taints and tolerations from the wire."""
+
+from collections.abc import Iterable
+
+from closeknit import model
+from closeknit.manifests import wire, wire_core
+
+
+def to_selector(selector: wire.LabelSelector) -> model.Selector:
+    labels = sorted(selector.match_labels.items())
+    equal = tuple(model.Requirement(key, "In", (value,)) for key, value in labels)
+    return model.Selector(equal + _requirements(selector.match_expressions))
+
+
+def to_taints(taints: Iterable[wire.Taint]) -> tuple[model.Taint, ...]:
+    return tuple(model.Taint(taint.key, taint.value, taint.effect) for taint in taints)
+
+
+def to_tolerations(tolerations: Iterable[wire.Toleration]) -> tuple[model.Toleration, ...]:
+    return tuple(
+        model.Toleration(t.key, t.operator or "Equal", t.value, t.effect, t.toleration_seconds)
+        for t in tolerations
+    )
+
+
+def to_node_filter(spec: wire_core.PodSpec, runtime: wire_core.Scheduling) -> model.NodeFilter:
+    """The pod's own constraints, and those that its RuntimeClass adds when it is created."""
+    required = spec.affinity.node_affinity.required if spec.affinity else None
+    terms = None
+    if required is not None:
+        terms = tuple(
+            model.NodeTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
+            for term in required.node_selector_terms
+        )
+    return model.NodeFilter(
+        selector=model.FrozenMap({**runtime.node_selector, **spec.node_selector}),
+        affinity=terms,
+        tolerations=to_tolerations((*spec.tolerations, *runtime.tolerations)),
+    )
+
+
+def _requirements(
+    expressions: Iterable[wire.LabelRequirement | wire_core.NodeRequirement],
+) -> tuple[model.Requirement, ...]:
+    return tuple(model.Requirement(each.key, each.operator, each.values) for each in expressions)

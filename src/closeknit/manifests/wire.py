@@ -1,0 +1,109 @@
+"""What every Kubernetes object has.
+
+The wire structs hold only the fields that closeknit uses. That makes decoding quick, and makes
+them the allow-list for snapshots: add no field that could hold a secret.
+"""
+
+from datetime import datetime
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct, field
+
+Time: TypeAlias = Annotated[datetime, msgspec.Meta(tz=True)]
+Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+Int32: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+Name: TypeAlias = Annotated[str, msgspec.Meta(min_length=1)]
+
+
+class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    pass
+
+
+class OwnerReference(Wire, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+
+class Meta(Wire, frozen=True):
+    name: str = ""
+    generate_name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: Time | None = None
+    deletion_timestamp: Time | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    owner_references: tuple[OwnerReference, ...] = ()
+    finalizers: tuple[str, ...] = ()
+    unknown_fields: tuple[str, ...] = ()
+    """Not Kubernetes' own: decoding notes here what a checked kind's spec had to spare."""
+
+    @property
+    def key(self) -> str:
+        """`namespace/name`, or the name alone outside a namespace."""
+        name = self.name or self.generate_name
+        return f"{self.namespace}/{name}" if self.namespace else name
+
+    @property
+    def owner(self) -> OwnerReference | None:
+        """The controlling owner, or else the first: files written by hand omit the flag."""
+        owners = self.owner_references
+        return next((owner for owner in owners if owner.controller), owners[0] if owners else None)
+
+
+class Object(Wire, frozen=True):
+    api_version: str = ""
+    metadata: Meta = Meta()
+
+
+class Condition(Wire, frozen=True):
+    type: str
+    status: str
+    reason: str = ""
+    message: str = ""
+    last_transition_time: Time | None = None
+    observed_generation: int = 0
+
+
+class Flag(Wire, frozen=True):
+    """A condition without its text and times, for kinds whose messages are not ours to keep."""
+
+    type: str
+    status: str
+    reason: str = ""
+
+
+def holds(conditions: tuple[Condition, ...] | tuple[Flag, ...], type_: str) -> bool:
+    return any(each.type == type_ and each.status == "True" for each in conditions)
+
+
+class LabelRequirement(Wire, frozen=True):
+    key: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: tuple[str, ...] = ()
+
+
+class LabelSelector(Wire, frozen=True):
+    match_labels: dict[str, str] = field(default_factory=dict)
+    match_expressions: tuple[LabelRequirement, ...] = ()
+
+
+class Taint(Wire, frozen=True):
+    key: str
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+    value: str = ""
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
+    value: str = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    toleration_seconds: int | None = None

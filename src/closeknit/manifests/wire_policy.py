@@ -1,0 +1,95 @@
+"""closeknit's SchedulerPolicy. A field that is None takes the model's default."""
+
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+from msgspec import field
+
+from closeknit.manifests.scalars import DURATION_PATTERN
+from closeknit.manifests.wire import Count, Int32, Name, Object, Time, Wire
+
+Duration: TypeAlias = Annotated[str, msgspec.Meta(pattern=DURATION_PATTERN)]
+Hours: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
+
+
+class Reservation(Wire, frozen=True):
+    enabled: bool = True
+    after: Duration | None = None
+
+
+class Defragmentation(Wire, frozen=True):
+    enabled: bool = False
+    after: Duration | None = None
+    min_runtime: Duration | None = None
+    max_evictions_per_hour: Count | None = None
+    max_lost_gpu_hours_per_hour: Hours | None = field(default=None, name="maxLostGPUHoursPerHour")
+
+
+class FairSharing(Wire, frozen=True):
+    enabled: bool = False
+
+
+class Checkpoints(Wire, frozen=True):
+    interval: Duration | None = None
+    restart_cost: Duration | None = None
+
+
+class Timeouts(Wire, frozen=True):
+    release: Duration | None = None
+    start: Duration | None = None
+    backoff: Duration | None = None
+    max_backoff: Duration | None = None
+
+
+class Slices(Wire, frozen=True):
+    level: Name
+    size: Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+
+
+class SizeRule(Wire, frozen=True):
+    min_gpus: Count = field(default=0, name="minGPUs")
+    cluster_queue: Name | None = None
+    required: Name | None = None
+    slices: Slices | None = None
+    never_cross: Name | None = None
+    wait_for_preferred: Duration | None = None
+
+
+class MaintenanceWindow(Wire, frozen=True):
+    name: Name
+    node_labels: dict[str, str]
+    start: Time
+    end: Time
+    hold_from: Time | None = None
+    evict: bool = False
+
+
+class Spares(Wire, frozen=True):
+    level: Name
+    nodes: Count
+    lend_to_priority_below: Int32 | None = None
+
+
+class HealthCondition(Wire, frozen=True):
+    type: Name
+    status: Literal["True", "False", "Unknown"] = "True"
+
+
+class Health(Wire, frozen=True):
+    conditions: tuple[HealthCondition, ...] = ()
+
+
+class PolicySpec(Wire, frozen=True):
+    reservation: Reservation | None = None
+    defragmentation: Defragmentation = Defragmentation()
+    fair_sharing: FairSharing = FairSharing()
+    checkpoints: Checkpoints = Checkpoints()
+    timeouts: Timeouts = Timeouts()
+    size_rules: tuple[SizeRule, ...] = ()
+    maintenance: tuple[MaintenanceWindow, ...] = ()
+    spares: Spares | None = None
+    health: Health | None = None
+
+
+class SchedulerPolicy(Object, frozen=True):
+    spec: PolicySpec = PolicySpec()

@@ -1,0 +1,266 @@
+"""From a job to its Workload, and from a Workload to a gang. Every kind takes this one road."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from closeknit.manifests import names
+from closeknit.manifests import wire_workload as wire
+from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.decoding import naming
+from closeknit.manifests.jobs import adapter_for
+from closeknit.manifests.kinds import WORKLOAD, kind_of
+from closeknit.manifests.scalars import (
+    FieldError,
+    parse_boolean,
+    parse_count,
+    parse_duration,
+    parse_time,
+    to_seconds,
+)
+from closeknit.manifests.topology_requests import check_groups, parse_annotations, to_request
+from closeknit.manifests.wire import Meta, Object, OwnerReference, holds
+from closeknit.model import (
+    FrozenMap,
+    Gang,
+    Misconfigured,
+    PodSet,
+    Refusal,
+    Suspended,
+    TopologyRequest,
+)
+
+T = TypeVar("T")
+
+_MOST_POD_SETS = 18
+
+
+class Invalid(Misconfigured, frozen=True):
+    """The job contradicts itself. The webhook refuses it, and `plan` calls it invalid."""
+
+
+def queue_of(job: Object, catalog: Catalog) -> str | None:
+    """The job's LocalQueue, or None if it has not opted in. Verification jobs never do."""
+    if queue := job.metadata.labels.get(names.QUEUE):
+        return queue
+    if job.metadata.namespace not in catalog.default_queues:
+        return None
+    templates = (pod_set.template for pod_set in adapter_for(job).pod_sets(job))
+    verifies = all(catalog.pod_priority(template.spec) < 0 for template in templates)
+    return None if verifies and names.PRIORITY_CLASS not in job.metadata.labels else names.DEFAULT
+
+
+def workload_name(job: Object) -> str:
+    """The name that Kueue would give it."""
+    kind, meta = kind_of(job), job.metadata
+    identity = "\n".join((kind.name, kind.group, meta.name, meta.uid))
+    digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
+    return f"{f'{kind.name.lower()}-{meta.name}'[:247]}-{digest[:5]}"
+
+
+def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
+    """The Workload that stands for the job as it is now. `to_gang` says whether it is valid."""
+    kind, meta = kind_of(job), job.metadata
+    pod_sets = tuple(_with_request(pod_set) for pod_set in adapter_for(job).pod_sets(job))
+    priority_class = catalog.class_for(
+        meta.labels.get(names.PRIORITY_CLASS, ""), _pod_class(pod_sets)
+    )
+    limit = None
+    with suppress(FieldError):
+        limit = parse_count(meta.labels.get(names.MAX_EXEC_TIME, ""), names.MAX_EXEC_TIME)
+    owner = OwnerReference(kind.api_version, kind.name, meta.name, meta.uid, True, True)
+    return wire.Workload(
+        metadata=Meta(
+            name=workload_name(job),
+            namespace=meta.namespace,
+            labels={names.JOB_UID: meta.uid},
+            owner_references=(owner,),
+        ),
+        spec=wire.WorkloadSpec(
+            pod_sets=pod_sets,
+            queue_name=queue_of(job, catalog) or "",
+            priority=catalog.priority(priority_class),
+            priority_class_ref=priority_class,
+            maximum_execution_time_seconds=limit,
+        ),
+    )
+
+
+def why_invalid(job: Object, catalog: Catalog) -> str | None:
+    """What the webhook refuses the job with."""
+    blocked = to_gang(draft_workload(job, catalog), catalog, 0.0, job).blocked
+    return blocked.cause if isinstance(blocked, Invalid) else None
+
+
+def is_finished(workload: wire.Workload) -> bool:
+    return holds(workload.status.conditions, "Finished")
+
+
+def is_admitted(workload: wire.Workload) -> bool:
+    """An evicted Workload may keep `status.admission` while its pods stop, but it has lost it."""
+    status = workload.status
+    lost = holds(status.conditions, "Evicted") or is_finished(workload)
+    return status.admission is not None and not lost
+
+
+def job_identity(workload: wire.Workload) -> tuple[str, str]:
+    """The kind and name that users know it by. A pod group has many owners, and its own name."""
+    owner = workload.metadata.owner
+    if owner is None or len(workload.metadata.owner_references) > 1:
+        return WORKLOAD.name, workload.metadata.name
+    return owner.kind, owner.name
+
+
+def to_gang(
+    workload: wire.Workload, catalog: Catalog, now: float, job: Object | None = None
+) -> Gang:
+    """The gang, whose key is the Workload's `namespace/name`.
+
+    The Workload gives its shape, queue and priority; the job, where there is one, its age, its
+    annotations and the pods that it still needs. An invalid gang is returned too, `blocked` by
+    `Invalid`, since it may be running and must then be charged. Raises ObjectError for a bad
+    quantity. `now` is the age of a job that has no creation time.
+    """
+    reader = _Reader(workload, job, catalog)
+    meta, status = (job or workload).metadata, workload.status
+    kind, name = job_identity(workload)
+    with naming(job or workload):
+        pod_sets = reader.pod_sets()
+    priority = reader.priority()
+    created = status.closeknit.queued_at or meta.creation_timestamp
+    gang = Gang(
+        key=workload.metadata.key,
+        namespace=meta.namespace,
+        name=name,
+        kind=kind,
+        queue=workload.spec.queue_name,
+        pod_sets=pod_sets,
+        priority=priority or 0,
+        queued_at=created.timestamp() if created else now,
+        not_before=to_seconds(status.requeue_state.requeue_at) if status.requeue_state else None,
+        time_limit=reader.time_limit(),
+        checkpoint_interval=reader.annotation(names.CHECKPOINT_INTERVAL, parse_duration) or None,
+        last_checkpoint=reader.annotation(names.LAST_CHECKPOINT, parse_time),
+        # A running job whose wish cannot be read is protected.
+        do_not_evict=names.DO_NOT_EVICT in meta.annotations
+        and reader.annotation(names.DO_NOT_EVICT, parse_boolean) is not False,
+        evictable=bool(reader.annotation(names.EVICTABLE, parse_boolean)),
+        pod_labels=_pod_labels(workload, job),
+    )
+    return replace(gang, blocked=reader.blocked(pod_sets))
+
+
+def _pod_class(pod_sets: tuple[wire.PodSet, ...]) -> str:
+    named = (pod_set.template.spec.priority_class_name for pod_set in pod_sets)
+    return next(filter(None, named), "")
+
+
+def _with_request(pod_set: wire.PodSet) -> wire.PodSet:
+    try:
+        request = parse_annotations(pod_set.template.metadata.annotations)
+    except FieldError:
+        return pod_set
+    return replace(pod_set, topology_request=request)
+
+
+def _pod_labels(workload: wire.Workload, job: Object | None) -> FrozenMap[str]:
+    labels = dict(adapter_for(job).pod_labels(job)) if job else {}
+    for pod_set in workload.spec.pod_sets:
+        labels |= pod_set.template.metadata.labels
+    return FrozenMap(labels)
+
+
+class _Reader:
+    """Reads a gang's parts, noting what is wrong with each and carrying on."""
+
+    def __init__(self, workload: wire.Workload, job: Object | None, catalog: Catalog) -> None:
+        self._workload, self._job, self._catalog = workload, job, catalog
+        self._meta = (job or workload).metadata
+        self._invalid: list[str] = []
+        self._missing_class: wire.PriorityClassRef | None = None
+
+    def pod_sets(self) -> tuple[PodSet, ...]:
+        asked = self._workload.spec.pod_sets
+        if not 1 <= len({each.name for each in asked}) == len(asked) <= _MOST_POD_SETS:
+            self._invalid.append(f"give it 1 to {_MOST_POD_SETS} pod sets, each with its own name")
+        full = [self._pod_set(index, each) for index, each in enumerate(asked)]
+        self._attempt(lambda: check_groups(full))
+        needed = self._needed()
+        remaining = (_shrunk(each, needed.get(each.name, each.count)) for each in full)
+        return tuple(each for each in remaining if each.count)
+
+    def priority(self) -> int | None:
+        spec = self._workload.spec
+        if spec.priority is not None:
+            return spec.priority
+        ref = spec.priority_class_ref or self._catalog.class_for(
+            self._meta.labels.get(names.PRIORITY_CLASS, ""), _pod_class(spec.pod_sets)
+        )
+        priority = self._catalog.priority(ref)
+        if priority is None:
+            self._missing_class = ref
+        return priority
+
+    def time_limit(self) -> float | None:
+        limits = [adapter_for(self._job).time_limit(self._job)] if self._job else []
+        if (label := self._meta.labels.get(names.MAX_EXEC_TIME)) is not None:
+            self._attempt(lambda: parse_count(label, names.MAX_EXEC_TIME))
+        if most := self._workload.spec.maximum_execution_time_seconds:
+            spent = self._workload.status.accumulated_past_execution_time_seconds
+            limits.append(max(0, most - spent))
+        return min((float(limit) for limit in limits if limit is not None), default=None)
+
+    def annotation(self, name: str, parse: Callable[[str, str], T]) -> T | None:
+        text = self._meta.annotations.get(name)
+        return None if text is None else self._attempt(lambda: parse(text, name))
+
+    def blocked(self, pod_sets: tuple[PodSet, ...]) -> Refusal | None:
+        if self._invalid:
+            return Invalid(" ".join(f"{problem}." for problem in self._invalid))
+        if not self._workload.spec.active:
+            return Suspended("It is deactivated: its Workload has spec.active set to false.")
+        if ref := self._missing_class:
+            return Misconfigured(f"{ref.kind} {ref.name} does not exist.")
+        if not self._workload.spec.queue_name:
+            return Misconfigured("It names no LocalQueue: set spec.queueName.")
+        if not pod_sets:
+            return Suspended("It has no pods to run.")
+        return None
+
+    def _pod_set(self, index: int, asked: wire.PodSet) -> PodSet:
+        field = f"spec.podSets[{index}].template"
+        if self._job:
+            field = adapter_for(self._job).template_field(self._job, asked.name)
+        spec = asked.template.spec
+        requests, nodes = self._catalog.shape(self._meta.namespace, spec, f"{field}.spec")
+        if not spec.containers:
+            self._invalid.append(f"{field}.spec.containers is empty; add a container")
+        if spec.node_name:
+            fix = "remove it, and use a nodeSelector"
+            self._invalid.append(f"{field}.spec.nodeName would bypass the queue; {fix}")
+        several = len(self._workload.spec.pod_sets) > 1
+        request = self._attempt(lambda: to_request(asked), f"Pod set {asked.name}: " * several)
+        return PodSet(asked.name, asked.count, requests, request or TopologyRequest(), nodes)
+
+    def _needed(self) -> Mapping[str, int]:
+        if self._job:
+            return adapter_for(self._job).expected_pods(self._job)
+        done = {each.name: each.count for each in self._workload.status.reclaimable_pods}
+        return {s.name: max(0, s.count - done.get(s.name, 0)) for s in self._workload.spec.pod_sets}
+
+    def _attempt(self, read: Callable[[], T], prefix: str = "") -> T | None:
+        try:
+            return read()
+        except FieldError as error:
+            self._invalid.append(f"{prefix}{error}")
+            return None
+
+
+def _shrunk(pod_set: PodSet, needed: int) -> PodSet:
+    """A job that is partly done asks for what is left, in whole slices."""
+    size = pod_set.topology.slices[0].size if pod_set.topology.slices else 1
+    count = min(pod_set.count, -(-needed // size) * size)
+    return pod_set if count == pod_set.count else replace(pod_set, count=count)
