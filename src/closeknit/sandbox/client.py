@@ -130,6 +130,10 @@ class Client:
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace}
         self.connection.request("DELETE", self.resource(kind).path(namespace, name), options)
 
+    def delete_all(self, kind: str, namespace: str = "default") -> None:
+        options = {"propagationPolicy": "Background"}
+        self.connection.request("DELETE", self.resource(kind).path(namespace), options)
+
     def _create_or_merge(self, obj: Object) -> Object:
         try:
             return self.create(obj)

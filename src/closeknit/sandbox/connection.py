@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from closeknit.sandbox.errors import ApiError
+from closeknit.sandbox.errors import ApiError, Unreachable
 from closeknit.sandbox.processes import LOOPBACK
 
 JSON = "application/json"
@@ -65,7 +65,7 @@ class Connection:
                     wire.settimeout(None)
                     yield from map(json.loads, response)
             except (HTTPException, ValueError) as error:
-                raise ConnectionError(f"the watch broke off: {error!r}") from error
+                raise Unreachable(f"the watch broke off: {error!r}") from error
             finally:
                 self._streams.discard(wire)
 
@@ -97,7 +97,7 @@ class Connection:
                 link.close()
                 # The server closes connections that have been idle for long.
                 if not reused or isinstance(error, TimeoutError):
-                    raise ConnectionError(f"{method} {path}: {error!r}") from error
+                    raise Unreachable(f"{method} {path}: {error!r}") from error
             else:
                 self._idle.put(link)
                 return response, data

@@ -9,6 +9,10 @@ class Unavailable(SandboxError):
     """The control plane's programs cannot be had on this machine."""
 
 
+class Unreachable(SandboxError, ConnectionError):
+    """The API server did not answer."""
+
+
 class ApiError(SandboxError):
     """The API server refused a request."""
 
