@@ -96,6 +96,8 @@ class Remedy(Struct, frozen=True):
 
     kind: str
     message: str
+    lost_gpu_hours: float | None = None
+    """The work that its evictions would lose, where it needs any."""
 
 
 class Explanation(Struct, frozen=True):

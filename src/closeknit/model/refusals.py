@@ -64,7 +64,7 @@ class BackingOff(Refusal, frozen=True):
 
 
 class Behind(Refusal, frozen=True):
-    """It would fit, but may not pass an earlier gang."""
+    """It may not pass an earlier gang."""
 
     reason = "PendingEvaluation"
     head: str
@@ -119,7 +119,7 @@ class QuotaHeld(Refusal, frozen=True):
 
 
 class NoDomainFits(Refusal, frozen=True):
-    """Quota is fine, but no domain has room. Counts are pods."""
+    """No domain has room. Counts are pods."""
 
     reason = "TopologyPlacementFailed"
     flavor: str
@@ -135,6 +135,8 @@ class NoDomainFits(Refusal, frozen=True):
     """What the best domain would hold if nothing ran, where even that is too few."""
     notes: tuple[str, ...] = ()
     """Sentences on what else bears on it: nodes left out, holds, pods that are leaving."""
+    has_quota: bool = True
+    """False only where it never fits, which is said before any lack of quota."""
 
     @property
     def never(self) -> bool:
@@ -142,7 +144,8 @@ class NoDomainFits(Refusal, frozen=True):
 
     def message(self) -> str:
         who = f"Pod set {self.pod_set}" if self.pod_set else "The job"
-        text = f"Quota is fine. {who} needs room for {plural(self.need, 'pod')}"
+        text = "Quota is fine. " if self.has_quota else ""
+        text += f"{who} needs room for {plural(self.need, 'pod')}"
         if self.level:
             text += f" in one {short_level(self.level)} ({self.level})"
         for level, size in self.slices:

@@ -1,0 +1,31 @@
+"""A waiting gang as the engine weighs it at one moment."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from closeknit.engine.ground import Ground
+from closeknit.engine.options import Option
+from closeknit.engine.quota import Account
+from closeknit.model import ClusterQueue, Gang, Policy
+
+Rank: TypeAlias = tuple[int, float, int, str]
+
+
+def rank(gang: Gang) -> Rank:
+    """One order over all gangs. A hold binds only those behind it, so holds cannot deadlock."""
+    return -gang.priority, gang.queued_at, gang.order, gang.key
+
+
+@dataclass(slots=True)
+class Bid:
+    gang: Gang
+    queue: ClusterQueue
+    account: Account
+    options: list[Option]
+    ground: Ground
+    """Without the nodes that holds and maintenance keep from it."""
+    policy: Policy
+    defragments: bool
+    now: float
+    patient_until: float | None = None
+    """Until then it insists on its preferred level."""

@@ -1,0 +1,145 @@
+"""Exactly what is in a waiting gang's way, and what protects it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from closeknit.engine.bid import Bid
+from closeknit.engine.judge import Judge
+from closeknit.engine.ledger import View
+from closeknit.engine.options import Option
+from closeknit.engine.rights import Rights
+from closeknit.engine.room import objection, selects
+from closeknit.engine.shape import Demand, capacities
+from closeknit.engine.state import Running
+from closeknit.model import Blocker, QuotaShort, count_gpus, format_amount
+from closeknit.model.words import clock, listing, plural
+
+_NEAREST = 3
+_MOST_DOMAINS = 12
+_MOST_EACH = 24
+
+
+class Blockers:
+    def __init__(self, judge: Judge, bid: Bid, option: Option) -> None:
+        self._judge, self._state, self._bid = judge, judge.state, bid
+        self._rights = Rights(judge.state, bid, option, judge.holds.held_for(bid.gang.key))
+
+    def of_quota(self, short: QuotaShort) -> list[Blocker]:
+        """The gangs that use the quota: the queue's own, and those of queues that borrow it."""
+        item, mine = (short.flavor, short.resource), self._bid.account
+        accounts = self._state.config.accounts.queues
+        users = [
+            running
+            for running in self._state.running.values()
+            if item in running.usage
+            and (theirs := accounts.get(running.queue))
+            and theirs.branches(mine)
+        ]
+        users.sort(
+            key=lambda r: (
+                not (accounts[r.queue] is mine or accounts[r.queue].borrows([item])),
+                -r.usage[item],
+                r.gang.key,
+            )
+        )
+        blockers = [Blocker("quota", short.queue, short.message())]
+        for running in users[:_MOST_EACH]:
+            amount = format_amount(short.resource, running.usage[item])
+            blockers.append(self._job(running, f"uses {amount} {short.resource}"))
+        return blockers
+
+    def of_shape(self, demand: Demand) -> list[Blocker]:
+        """What is in the way in the domains that come nearest to holding the gang."""
+        ground, shape = self._bid.ground, demand.shape
+        tree = ground.tree(demand)
+        if not tree.size:
+            return []
+        depth = shape.required or (shape.layers[0][0] if shape.layers else tree.rack_depth)
+        fit, empty = ground.fit(demand), self._state.rooms.fit(demand.pod, View.EMPTY)
+        now, most = capacities(tree, fit, shape)[depth], capacities(tree, empty, shape)[depth]
+        free = tree.total(depth, fit)
+        if shape.required:
+            order = np.lexsort((-free, -now, most < shape.count))[:_NEAREST]
+        else:
+            # It may span domains, so those that are nearly whole again matter, not the whole ones.
+            order = np.lexsort((-free, most <= now))
+            gain = np.cumsum((most - now)[order])
+            enough = int(np.searchsorted(gain, shape.count - int(now.sum()))) + 1
+            order = order[: min(max(enough, _NEAREST), _MOST_DOMAINS)]
+        return [
+            blocker
+            for domain in order.tolist()
+            for blocker in self._in(demand, depth, domain)[:_MOST_EACH]
+        ]
+
+    def _in(self, demand: Demand, depth: int, domain: int) -> list[Blocker]:
+        state, tree = self._state, self._bid.ground.tree(demand)
+        where, span = tree.name(depth, domain) or None, tree.span(depth, domain)
+        free = state.rooms.fit(demand.pod, View.NOW)[span].tolist()
+        empty = state.rooms.fit(demand.pod, View.EMPTY)[span].tolist()
+        blockers: list[Blocker] = []
+        jobs: dict[Running, list[str]] = {}
+        names = dict(zip(tree.columns[span].tolist(), tree.names[span], strict=True))
+        for (column, name), now, most in zip(names.items(), free, empty, strict=True):
+            node = state.ledger.nodes[column]
+            if node is None or not selects(demand.pod.nodes, node):
+                continue
+            if not most:
+                reason = objection(demand.pod.nodes, node) or "too small for one pod"
+                blockers.append(Blocker("node", name, f"Node {name} is {reason}.", where, (name,)))
+            elif now < most:
+                for _, running in sorted(state.tenants.get(column, {}).items()):
+                    jobs.setdefault(running, []).append(name)
+                blockers += self._pods(demand, name, where)
+        for running, nodes in jobs.items():
+            blockers.append(self._job(running, f"runs on {listing(nodes, 3)}", where, tuple(nodes)))
+        return [*self._kept(names, where), *blockers]
+
+    def _pods(self, demand: Demand, name: str, where: str | None) -> Iterator[Blocker]:
+        state = self._state
+        pods = [
+            pod
+            for _, pod in sorted(state.pods_on.get(name, {}).items())
+            if not pod.verification and (state.is_leaving(pod) or pod.gang not in state.running)
+        ]
+        # Daemons are everywhere, and are named only where nothing else explains the lack of room.
+        plain = not state.tenants.get(state.ledger.columns[name])
+        with_gpus = [pod for pod in pods if count_gpus(pod.requests)]
+        for pod in with_gpus or (pods if plain or not count_gpus(demand.pod.requests) else []):
+            what = "has not ended yet" if state.is_leaving(pod) else "is not managed by closeknit"
+            yield Blocker("pod", pod.key, f"Pod {pod.key} on {name} {what}.", where, (name,))
+
+    def _kept(self, names: dict[int, str], where: str | None) -> Iterator[Blocker]:
+        judge, bid = self._judge, self._bid
+        kept = [
+            ("hold", claim.gang.ref, claim.columns, f"for {claim.gang.ref}")
+            for claim in sorted(judge.holds.binding(bid.gang, bid.now), key=lambda c: c.rank)
+        ]
+        kept += (
+            (
+                "maintenance",
+                w.name,
+                judge.windows.columns(w),
+                f"for maintenance until {clock(w.end)}",
+            )
+            for w in judge.windows.barring(bid.gang, bid.now)
+        )
+        for kind, name, columns, purpose in kept:
+            if nodes := tuple(sorted(names[column] for column in columns if column in names)):
+                yield Blocker(
+                    kind, name, f"{plural(len(nodes), 'node')} held {purpose}.", where, nodes
+                )
+
+    def _job(
+        self, running: Running, does: str, where: str | None = None, nodes: tuple[str, ...] = ()
+    ) -> Blocker:
+        gang, protection = running.gang, self._rights.protection(running)
+        text = f"{gang.ref} (ClusterQueue {running.queue}, priority {gang.priority}) {does}"
+        if running.end is not None:
+            text += f" until {clock(running.end)} at the latest"
+        if protection:
+            text += f". It may not be evicted: {protection}."
+        else:
+            text += ". It may be evicted, but no allowed set of evictions makes room."
+        return Blocker("job", gang.ref, text, where, nodes, protection)

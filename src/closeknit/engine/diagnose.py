@@ -1,0 +1,166 @@
+"""The refusal of a waiting gang, from the same tests that refused it."""
+
+from collections import Counter
+
+import numpy as np
+
+from closeknit.engine.bid import Bid, rank
+from closeknit.engine.ground import Ground
+from closeknit.engine.joint import Joint
+from closeknit.engine.judge import Judge
+from closeknit.engine.ledger import View
+from closeknit.engine.line import Line, Lot
+from closeknit.engine.options import MOST_OPTIONS, Option
+from closeknit.engine.order import lots_by_queue
+from closeknit.engine.room import objection, selects
+from closeknit.engine.shape import Demand, capacities, most_pods
+from closeknit.engine.tree import path_of
+from closeknit.model import (
+    BackingOff,
+    Behind,
+    Gang,
+    NoDomainFits,
+    NoJointFit,
+    OverMaxQuota,
+    QuotaHeld,
+    QuotaShort,
+    Refusal,
+    Strategy,
+    format_amount,
+)
+from closeknit.model.words import clock, listing, plural
+
+
+def out_of_line(gang: Gang, now: float) -> Refusal | None:
+    if gang.blocked is None and gang.not_before is not None and now < gang.not_before:
+        return BackingOff(gang.not_before)
+    return gang.blocked
+
+
+def behind(judge: Judge, line: Line, bid: Bid) -> Behind | None:
+    """The gang that a strict queue makes it wait for."""
+    if bid.queue.strategy is Strategy.BEST_EFFORT:
+        return None
+    state, place = judge.state, rank(bid.gang)
+    lots: list[Lot] = lots_by_queue(state, line).get(bid.queue.name, [])
+    closed: set[str] = set()
+    for lot in sorted((lot for lot in lots if lot.rank < place), key=lambda lot: lot.rank):
+        options = state.options(lot.head)
+        closed.update(*(o.flavors for o in options) if isinstance(options, list) else ())
+        strict = bid.queue.strategy is Strategy.STRICT
+        if strict or not any(closed.isdisjoint(option.flavors) for option in bid.options):
+            return Behind(lot.head.ref, bid.queue.name, bid.queue.strategy.value)
+    return None
+
+
+def diagnose(judge: Judge, bid: Bid) -> tuple[Option, Refusal]:
+    """The option that came nearest, and what stopped it."""
+
+    def distance(entry: tuple[Option, Refusal]) -> tuple[bool, bool, float]:
+        refusal = entry[1]
+        missing = 1 - refusal.best / refusal.need if isinstance(refusal, NoDomainFits) else 0
+        return refusal.never, isinstance(refusal, QuotaShort | QuotaHeld), missing
+
+    entries = [(option, _refusal(judge, bid, option)) for option in bid.options]
+    option, refusal = min(entries, key=distance)
+    if len(entries) >= MOST_OPTIONS and refusal.never:
+        return option, NoJointFit(tuple(d.name for d in option.demands), cut_short=True)
+    return option, refusal
+
+
+def _refusal(judge: Judge, bid: Bid, option: Option) -> Refusal:
+    account, name = bid.account, bid.queue.name
+    for item, need in option.usage.items():
+        if need > (most := account.available(item, idle=True)):
+            return OverMaxQuota(name, *item, need, most)
+    short = [(i, need) for i, need in option.usage.items() if need > account.available(i)]
+    empty = Ground(judge.state.rooms, View.EMPTY)
+    for demand in option.demands:
+        if not empty.holds(demand) and bid.patient_until is None:
+            return _no_domain(judge, bid, option, demand, has_quota=not short)
+    if short:
+        item, need = short[0]
+        return QuotaShort(name, *item, need, account.available(item))
+    if claim := judge.holds.quota_holder(bid, option.usage):
+        return QuotaHeld(claim.gang.ref)
+    for demand in option.demands:
+        if not bid.ground.holds(demand):
+            return _no_domain(judge, bid, option, demand, has_quota=True)
+    if len(option.demands) > 1:
+        joint = Joint(bid.ground, option.demands)
+        if joint.solve() is None:
+            return NoJointFit(tuple(demand.name for demand in option.demands), joint.cut_short)
+    return Refusal()
+
+
+def _no_domain(
+    judge: Judge, bid: Bid, option: Option, demand: Demand, *, has_quota: bool
+) -> NoDomainFits:
+    tree, shape = bid.ground.tree(demand), demand.shape
+    best, domain = 0, None
+    if tree.size:
+        fit = bid.ground.fit(demand)
+        room = capacities(tree, fit, shape)[shape.required]
+        index = int(np.lexsort((-tree.total(shape.required, fit), -room))[0])
+        best, domain = int(room[index]), tree.name(shape.required, index) or None
+    most = most_pods(tree, judge.state.rooms.fit(demand.pod, View.EMPTY), shape)
+    notes = _unusable(judge, demand) if most < shape.count else _obstacles(judge, bid, demand)
+    flavors = next(c.flavors for c in option.choices if c.demand.name == demand.name)
+    return NoDomainFits(
+        flavor=listing(sorted(set(flavors.values()))),
+        pod_set=demand.name if len(option.demands) > 1 else None,
+        level=tree.levels[shape.required - 1] if shape.required else None,
+        need=shape.count,
+        best=best,
+        domain=domain,
+        slices=tuple((tree.levels[depth - 1], size) for depth, size in shape.layers),
+        most=most if most < shape.count else None,
+        notes=tuple(notes),
+        has_quota=has_quota,
+    )
+
+
+def _unusable(judge: Judge, demand: Demand) -> list[str]:
+    """Why nodes take no such pod, even when empty."""
+    pod, reasons = demand.pod, Counter[str]()
+    nodes = [node for node in judge.state.ledger.nodes if node]
+    if not nodes:
+        return ["There are no nodes."]
+    for node in nodes:
+        if not selects(pod.nodes, node):
+            reasons["outside the flavor's nodeLabels or the job's selector and affinity"] += 1
+        elif path_of(node, pod.levels) is None:
+            missing = next(level for level in pod.levels if level not in node.labels)
+            reasons[f"without the label {missing}"] += 1
+        elif reason := objection(pod.nodes, node):
+            reasons[reason] += 1
+        elif short := [r for r, n in pod.requests.items() if n > node.allocatable.get(r, 0)]:
+            amount = format_amount(short[0], pod.requests[short[0]])
+            reasons[f"with less than {amount} {short[0]}"] += 1
+    parts = [f"{plural(count, 'node')} {reason}" for reason, count in sorted(reasons.items())]
+    return [f"Left out: {'; '.join(parts[:6])}."] if parts else []
+
+
+def _obstacles(judge: Judge, bid: Bid, demand: Demand) -> list[str]:
+    state, gang = judge.state, bid.gang
+    tree = bid.ground.tree(demand)
+    free = set(tree.columns[state.rooms.fit(demand.pod, View.NOW) > 0].tolist())
+    notes = [
+        f"Other free nodes are held for {claim.gang.ref}."
+        for claim in sorted(judge.holds.binding(gang, bid.now), key=lambda claim: claim.rank)
+        if not free.isdisjoint(claim.columns)
+    ]
+    notes += (
+        f"Other free nodes are kept for maintenance window {window.name} until {clock(window.end)}."
+        for window in judge.windows.barring(gang, bid.now)
+        if not free.isdisjoint(judge.windows.columns(window))
+    )
+    soon = bid.ground.seen(View.SOON)
+    if soon.holds(demand):
+        names = (tree.names[position] for position in soon.place(demand) or ())
+        pods = (pod for name in names for pod in state.pods_on.get(name, {}).values())
+        leaving = sorted(pod.key for pod in pods if state.is_leaving(pod))
+        notes.append(f"It fits once these pods have ended: {listing(leaving)}.")
+    if bid.patient_until is not None:
+        notes.append(f"It waits for its preferred level until {clock(bid.patient_until)}.")
+    return notes

@@ -1,0 +1,139 @@
+"""The engine's face to its drivers: changes and the time go in, frozen decisions come out."""
+
+from typing import TypeAlias
+
+from closeknit.engine import status
+from closeknit.engine.bid import rank
+from closeknit.engine.clearance import clearance
+from closeknit.engine.config import Setting
+from closeknit.engine.explain import Explainer
+from closeknit.engine.scheduler import Scheduler
+from closeknit.engine.state import State
+from closeknit.model import (
+    Admission,
+    BoundPod,
+    Clearance,
+    Decision,
+    Explanation,
+    Flavor,
+    Gang,
+    Hold,
+    Node,
+    Policy,
+    QueueStatus,
+    Refusal,
+    Topology,
+)
+
+Fact: TypeAlias = Node | BoundPod | Setting
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._unsettled = State()
+        self._scheduler = Scheduler(self._unsettled)
+        self._explainer = Explainer(self._scheduler.judge, self._scheduler.line)
+
+    @property
+    def _state(self) -> State:
+        self._unsettled.settle()
+        return self._unsettled
+
+    def put(self, fact: Fact) -> None:
+        """Add or replace by name. An equal value changes nothing."""
+        self._set(fact, present=True)
+
+    def remove(self, fact: Fact) -> None:
+        self._set(fact, present=False)
+
+    def _set(self, fact: Fact, *, present: bool) -> None:
+        state = self._unsettled
+        if isinstance(fact, BoundPod):
+            state.set_pod(fact.key, fact if present else None)
+        elif (
+            state.set_node(fact.name, fact if present else None)
+            if isinstance(fact, Node)
+            else state.set(fact, present=present)
+        ):
+            self._scheduler.judge.windows.forget()
+
+    def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
+        """With an admission the gang is charged as that says, unchecked. Without, it waits."""
+        if (gang, admission) != (self.gang(gang.key), self.admission(gang.key)):
+            self._scheduler.put(gang.key, gang, admission)
+
+    def remove_gang(self, key: str) -> None:
+        if key in self._unsettled.gangs:
+            self._scheduler.put(key, None, None)
+
+    def restore_hold(self, hold: Hold) -> None:
+        """Take up a hold that was recorded before a restart, if it is still a sound one."""
+        self._scheduler.restore_hold(hold)
+
+    def record_eviction(self, at: float, lost_gpu_seconds: float) -> None:
+        """Count an earlier defragmentation eviction against the hourly budget."""
+        self._scheduler.record_eviction(at, lost_gpu_seconds)
+
+    def decide(self, now: float, limit: int | None = None) -> list[Decision]:
+        """Decisions, already applied here. With a `limit` on admissions, call again for more."""
+        return self._scheduler.decide(now, limit)
+
+    def next_wake(self) -> float | None:
+        """When time alone could next change a decision, as of the last `decide`."""
+        return self._scheduler.next_wake()
+
+    @property
+    def version(self) -> int:
+        """Rises with each change that could alter a refusal."""
+        return self._state.version
+
+    @property
+    def policy(self) -> Policy:
+        return self._unsettled.config.policy
+
+    def gang(self, key: str) -> Gang | None:
+        return self._unsettled.gangs.get(key)
+
+    def admission(self, key: str) -> Admission | None:
+        running = self._unsettled.running.get(key)
+        return running.admission if running else None
+
+    def hold(self, key: str) -> Hold | None:
+        return self._scheduler.holds.hold(key)
+
+    def waiting(self) -> list[Gang]:
+        return sorted(self._scheduler.line.gangs.values(), key=rank)
+
+    def refusal(self, key: str, now: float) -> Refusal:
+        return self._explainer.refusal(self._state.gangs[key], now)
+
+    def explain(self, key: str, now: float) -> Explanation:
+        return self._explainer.explain(self._state.gangs[key], now)
+
+    def clearance(self, key: str) -> Clearance:
+        return clearance(self._state, key)
+
+    def queue_status(self, name: str) -> QueueStatus:
+        return status.queue_status(self._state, name)
+
+    def local_queue_status(self, namespace: str, name: str) -> QueueStatus:
+        return status.local_queue_status(self._state, namespace, name)
+
+    def warnings(self) -> list[str]:
+        return status.warnings(self._state, self._scheduler.judge.windows)
+
+    def node(self, name: str) -> Node | None:
+        return self._unsettled.ledger.node(name)
+
+    def nodes(self) -> list[Node]:
+        return sorted(filter(None, self._unsettled.ledger.nodes), key=lambda node: node.name)
+
+    def flavor(self, name: str) -> Flavor | None:
+        return self._unsettled.config.flavors.get(name)
+
+    def topology(self, name: str) -> Topology | None:
+        return self._unsettled.config.topologies.get(name)
+
+    def check(self) -> None:
+        """Raise AssertionError if what is kept incrementally differs from a rebuild."""
+        status.audit(self._state)

@@ -1,0 +1,135 @@
+"""Decide whether one gang can start now, choosing its flavors, nodes and victims together."""
+
+from closeknit.engine.bid import Bid
+from closeknit.engine.ground import Ground
+from closeknit.engine.holds import Holds
+from closeknit.engine.joint import Placed, gang_fits, place_gang
+from closeknit.engine.ledger import View
+from closeknit.engine.maintenance import Windows
+from closeknit.engine.options import Option
+from closeknit.engine.preempt import Plan, Preemptor
+from closeknit.engine.rights import may_evict_anyone
+from closeknit.engine.sizing import at_its_best, rule_for
+from closeknit.engine.state import State
+from closeknit.model import Admission, Assignment, Gang, Refusal
+
+
+class Judge:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.holds = Holds(state)
+        self.windows = Windows(state)
+
+    def bid(self, gang: Gang, now: float) -> Bid | Refusal:
+        state, config = self.state, self.state.config
+        queue, options = config.route(gang.namespace, gang.queue), state.options(gang)
+        if isinstance(queue, Refusal):
+            return queue
+        if isinstance(options, Refusal):
+            return options
+        ground = Ground(state.rooms, View.NOW)
+        for claim in self.holds.binding(gang, now):
+            ground = ground.without(claim.columns)
+        for window in self.windows.barring(gang, now):
+            ground = ground.without(self.windows.columns(window))
+        account, policy = config.accounts.queues[queue.name], config.policy
+        bid = Bid(gang, queue, account, options, ground, policy, config.defragments(queue), now)
+        rule = rule_for(policy, queue.name, gang)
+        if rule and rule.wait_for_preferred and now < gang.queued_at + rule.wait_for_preferred:
+            drained = Ground(state.rooms, View.DRAINED)
+            bid.options = [at_its_best(option, drained) for option in options]
+            if bid.options != options:
+                bid.patient_until = gang.queued_at + rule.wait_for_preferred
+        return bid
+
+    def has_quota(self, bid: Bid, option: Option) -> bool:
+        return bid.account.covers(option.usage) and not self.holds.quota_holder(bid, option.usage)
+
+    def plan(self, bid: Bid) -> Plan | None:
+        """Flavors are tried in order, and the queue's fungibility says when to stop."""
+        rules = bid.queue.fungibility
+        holding = bid.gang.key in self.holds.claims
+        may_evict = may_evict_anyone(self.state, bid, holding=holding)
+        borrowed: Plan | None = None
+        crowded: list[Option] = []
+        for option in bid.options:
+            borrows = bid.account.would_borrow(option.usage)
+            placed = self._place(bid, option) if self.has_quota(bid, option) else None
+            if placed is not None:
+                if not borrows or (rules.stop_when_borrowing and not rules.prefer_preemption):
+                    return Plan(option, placed)
+                borrowed = borrowed or Plan(option, placed)
+                if rules.stop_when_borrowing:
+                    break
+            elif may_evict and rules.stop_when_preempting and borrowed is None:
+                if plan := self._preempt(bid, [option]):
+                    return plan
+            elif may_evict:
+                crowded.append(option)
+        if borrowed and not rules.prefer_preemption:
+            return borrowed
+        plan = self._preempt(bid, crowded) if crowded else None
+        return plan if plan and not (borrowed and self._borrows_after(bid, plan)) else borrowed
+
+    def _borrows_after(self, bid: Bid, plan: Plan) -> bool:
+        with self.state.trial() as trial:
+            trial.without(plan.victims)
+            return bid.account.would_borrow(plan.option.usage)
+
+    def _place(self, bid: Bid, option: Option) -> Placed | None:
+        placed = place_gang(bid.ground, option.demands)
+        if placed is None or not self.holds.claims or bid.gang.evictable or bid.gang.time_limit:
+            return placed
+        # A gang that is ahead of a hold may use its nodes, but not for nothing.
+        others = [c for key, c in self.holds.claims.items() if key != bid.gang.key]
+        held = {column for claim in others for column in claim.columns}
+        trees = {demand.name: bid.ground.tree(demand) for demand in option.demands}
+        if all(held.isdisjoint(trees[n].columns[list(c)].tolist()) for n, c in placed.items()):
+            return placed
+        aside = place_gang(bid.ground.without(list(held)), option.demands)
+        if aside and all(
+            trees[name].spread(list(aside[name])) <= trees[name].spread(list(counts))
+            for name, counts in placed.items()
+        ):
+            return aside
+        return placed
+
+    def awaits_leavers(self, bid: Bid) -> bool:
+        """Whether pods that are already on their way out will make room."""
+        if not self.state.ledger.leaving.any():
+            return False
+        soon = bid.ground.seen(View.SOON)
+        return any(self.has_quota(bid, o) and gang_fits(soon, o.demands) for o in bid.options)
+
+    def _preempt(self, bid: Bid, options: list[Option]) -> Plan | None:
+        if self.awaits_leavers(bid):
+            return None
+        held = self.holds.held_for(bid.gang.key)
+        plans = []
+        for option in options:
+            plan = Preemptor(self.state, bid, option, held).plan()
+            if plan is not None:
+                with self.state.trial() as trial:
+                    trial.without(plan.victims)
+                    if not self.holds.quota_holder(bid, option.usage):
+                        plans.append(plan)
+        return min(plans, key=lambda plan: plan.cost, default=None)
+
+    def admission(self, bid: Bid, plan: Plan) -> Admission:
+        assignments = []
+        for choice in plan.option.choices:
+            demand = choice.demand
+            names = bid.ground.tree(demand).names
+            counts = plan.placed.get(demand.name, {})
+            nodes = tuple(names[position] for position, n in counts.items() for _ in range(n))
+            assignments.append(
+                Assignment(
+                    demand.name,
+                    len(nodes),
+                    demand.pod.requests,
+                    choice.flavors,
+                    nodes,
+                    choice.topology,
+                )
+            )
+        return Admission(bid.queue.name, tuple(assignments), bid.now)

@@ -1,0 +1,92 @@
+"""The waiting gangs, sorted into lots whose members would all get the same answer."""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterator
+from heapq import heappop, heappush
+from math import inf
+
+from closeknit.engine.bid import Rank, rank
+from closeknit.model import Gang
+
+
+class Lot:
+    """If its head cannot start, nor can the rest: they ask for the same and have waited less."""
+
+    def __init__(self, gang: Gang) -> None:
+        self.namespace, self.queue = gang.namespace, gang.queue
+        self.members: list[tuple[Rank, Gang]] = []
+        self.refused_in = -1
+        """The state's epoch when its head was last refused."""
+        self.retry_at = inf
+        """When time alone could change that."""
+
+    @property
+    def head(self) -> Gang:
+        return self.members[0][1]
+
+    @property
+    def rank(self) -> Rank:
+        return self.members[0][0]
+
+    def ahead_of(self, place: Rank) -> int:
+        return bisect_left(self.members, place, key=lambda member: member[0])
+
+
+def likeness(gang: Gang) -> Hashable:
+    return gang.namespace, gang.queue, gang.priority, gang.pod_sets, gang.time_limit, gang.evictable
+
+
+class Line:
+    def __init__(self) -> None:
+        self.lots: dict[Hashable, Lot] = {}
+        self.gangs: dict[str, Gang] = {}
+        """Every waiting gang, also those that are blocked or backing off."""
+        self._in_lots: set[str] = set()
+        self._backoffs: list[tuple[float, str]] = []
+
+    def add(self, gang: Gang) -> None:
+        self.gangs[gang.key] = gang
+        if gang.blocked is not None:
+            return
+        if gang.not_before is None:
+            self._join(gang)
+        else:
+            heappush(self._backoffs, (gang.not_before, gang.key))
+
+    def _join(self, gang: Gang) -> None:
+        key = likeness(gang)
+        lot = self.lots.get(key) or self.lots.setdefault(key, Lot(gang))
+        insort(lot.members, (rank(gang), gang), key=lambda member: member[0])
+        self._in_lots.add(gang.key)
+        if lot.head is gang:
+            lot.refused_in = -1
+
+    def remove(self, key: str) -> bool:
+        """Returns whether it stood in a lot."""
+        gang = self.gangs.pop(key, None)
+        if gang is None or key not in self._in_lots:
+            return False
+        self._in_lots.remove(key)
+        lot = self.lots[likeness(gang)]
+        index = lot.ahead_of(rank(gang))
+        del lot.members[index]
+        if not lot.members:
+            del self.lots[likeness(gang)]
+        elif index == 0:
+            lot.refused_in = -1
+        return True
+
+    def end_backoffs(self, now: float) -> bool:
+        """Returns whether any gang came back."""
+        before = len(self._in_lots)
+        while self._backoffs and self._backoffs[0][0] <= now:
+            until, key = heappop(self._backoffs)
+            gang = self.gangs.get(key)
+            if gang and gang.not_before == until and not (gang.blocked or key in self._in_lots):
+                self._join(gang)
+        return len(self._in_lots) > before
+
+    def timers(self) -> Iterator[float]:
+        if self._backoffs:
+            yield self._backoffs[0][0]
+        yield from (lot.retry_at for lot in self.lots.values() if lot.retry_at < inf)

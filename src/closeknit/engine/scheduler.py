@@ -1,0 +1,259 @@
+"""The decision loop: give each queue's gangs their turn until nothing more can start."""
+
+from collections.abc import Iterator
+from math import inf
+
+from msgspec.structs import replace
+
+from closeknit.engine.bid import Bid, rank
+from closeknit.engine.clearance import clearance
+from closeknit.engine.judge import Judge
+from closeknit.engine.line import Line, Lot
+from closeknit.engine.order import Turn, first, lots_by_queue
+from closeknit.engine.preempt import Plan
+from closeknit.engine.price import lost_work
+from closeknit.engine.rights import HOUR
+from closeknit.engine.state import Running, State
+from closeknit.model import (
+    Admission,
+    Admit,
+    Cause,
+    Decision,
+    DropHold,
+    Evict,
+    Gang,
+    Hold,
+    Refusal,
+    Stopping,
+    StopPolicy,
+    Strategy,
+)
+
+_SAFETY_NET = 600.0
+"""Everything is weighed again this often, in case a wake-up was missed."""
+
+_GROUNDS = {
+    Cause.IN_QUEUE: "which comes first in the same ClusterQueue",
+    Cause.RECLAIM: "whose ClusterQueue reclaims quota that it had lent",
+    Cause.RECLAIM_WHILE_BORROWING: "which has a higher priority in the cohort",
+    Cause.FAIR_SHARING: "whose ClusterQueue has a lower share of the cohort",
+    Cause.DEFRAGMENTATION: "which has a higher priority and needs these nodes together",
+    Cause.BACKFILL: "for which the room was held",
+}
+
+
+class Scheduler:
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.judge = Judge(state)
+        self.holds = self.judge.holds
+        self.line = Line()
+        self._announced: dict[str, Hold] = {}
+        self._quiet_at = -1
+        """The state's version when nothing was left to decide."""
+        self._policed_in = -1
+        self._next_sweep = -inf
+        self._next_window: float | None = None
+        self._wake: float | None = None
+
+    def put(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
+        state, holds = self.state, self.holds
+        old = state.running.get(key)
+        if old and gang and admission == old.admission and gang.priority == old.gang.priority:
+            # Only its notes changed, such as its last checkpoint.
+            eased = replace(gang, last_checkpoint=None) != replace(old.gang, last_checkpoint=None)
+            old.gang = state.gangs[key] = gang
+            state.changed(eased=eased)
+            return
+        left_line = self.line.remove(key)
+        state.set_gang(key, gang, admission)
+        if old:
+            holds.released(old)
+        if gang and admission:
+            holds.admitted(state.running[key])
+        elif gang:
+            self.line.add(gang)
+        if admission or gang is None:
+            self._announced.pop(key, None)
+        if admission or gang is None or gang.blocked:
+            holds.drop(key)
+        if left_line:
+            # Those behind it may have been refused for its sake.
+            state.changed(eased=admission is None or self._has_strict_flavors(admission))
+
+    def _has_strict_flavors(self, admission: Admission) -> bool:
+        queue = self.state.config.queues.get(admission.cluster_queue)
+        return queue is not None and queue.strategy is Strategy.STRICT_PER_FLAVOR
+
+    def restore_hold(self, hold: Hold) -> None:
+        self.holds.restored[hold.gang] = self._announced[hold.gang] = hold
+        self.state.changed(eased=True)
+
+    def next_wake(self) -> float | None:
+        return self._wake
+
+    def decide(self, now: float, limit: int | None) -> list[Decision]:
+        state = self.state
+        state.settle()
+        window_due = self._next_window is not None and now >= self._next_window
+        if window_due or now >= self._next_sweep:
+            self._next_sweep = now + _SAFETY_NET
+            state.changed(eased=True)
+        if self.line.end_backoffs(now):
+            state.changed(eased=False)
+        if self._quiet_at == state.version and (self._wake is None or now < self._wake):
+            return []
+        decisions: list[Decision] = []
+        if window_due or self._policed_in != state.era:
+            self._policed_in = state.era
+            decisions += self._police(now)
+        for admitted, admit in enumerate(self._admissions(now), 1):
+            decisions.append(admit)
+            if admitted == limit:
+                break
+        else:
+            self._quiet_at = state.version
+        self._next_window = self.judge.windows.next_change(now)
+        timers = [t for t in (*self.line.timers(), self._next_window) if t is not None and t > now]
+        self._wake = min(timers, default=None)
+        return decisions + self._hold_changes()
+
+    def _police(self, now: float) -> list[Evict]:
+        """Evictions that no waiting gang asked for."""
+        state, config = self.state, self.state.config
+        due: dict[Running, tuple[Cause, str]] = {}
+        for window, running in self.judge.windows.due_out(now):
+            due[running] = Cause.MAINTENANCE, f"Evicted for maintenance window {window.name}."
+        drain = StopPolicy.HOLD_AND_DRAIN
+        queues = {name for name, queue in config.queues.items() if queue.stop is drain}
+        locals_ = {key for key, queue in config.local_queues.items() if queue.stop is drain}
+        for running in state.running.values() if queues or locals_ else ():
+            gang = running.gang
+            if running.queue in queues:
+                due[running] = (
+                    Cause.CLUSTER_QUEUE_STOPPED,
+                    f"ClusterQueue {running.queue} is stopped.",
+                )
+            elif (gang.namespace, gang.queue) in locals_:
+                due[running] = Cause.LOCAL_QUEUE_STOPPED, f"LocalQueue {gang.queue} is stopped."
+        order = sorted(due, key=lambda running: running.gang.key)
+        return [self._evict(running, *due[running], now) for running in order]
+
+    def _admissions(self, now: float) -> Iterator[Admit]:
+        state, epoch = self.state, None
+        turns: list[Turn] = []
+        while True:
+            if epoch != state.epoch:
+                # Room was freed, so those that were passed over go first again.
+                state.settle()
+                lots = lots_by_queue(state, self.line)
+                self._review_holds(lots, now)
+                epoch = state.epoch
+                turns = [Turn(state, state.config.queues[q], lots[q], now) for q in lots]
+            heads = [(turn, lot) for turn in turns if (lot := turn.next_lot())]
+            if not heads:
+                return
+            turns = [turn for turn, _ in heads]
+            turn, lot = first(heads, fair=state.config.policy.fair_sharing)
+            if admit := self._weigh(turn, lot, now):
+                turn.advance()
+                yield admit
+
+    def _review_holds(self, lots: dict[str, list[Lot]], now: float) -> None:
+        """Drop the holds of gangs that are out of line, and rebuild those from before a restart."""
+        holds, policy = self.holds, self.state.config.policy
+        if not (holds.claims or holds.restored):
+            return
+        heads = {lot.head.key: lot.head for each in lots.values() for lot in each}
+        for key in [*holds.claims, *holds.restored]:
+            if key not in heads or not policy.reservation.enabled:
+                holds.drop(key)
+        for gang in sorted((heads[key] for key in holds.restored), key=rank):
+            bid = self.judge.bid(gang, now)
+            if isinstance(bid, Refusal) or not holds.consider(bid):
+                holds.drop(gang.key)
+
+    def _weigh(self, turn: Turn, lot: Lot, now: float) -> Admit | None:
+        bid = self.judge.bid(lot.head, now)
+        lot.retry_at = inf
+        if isinstance(bid, Refusal):
+            self.holds.drop(lot.head.key)
+        else:
+            if turn.closed:
+                bid.options = [o for o in bid.options if turn.closed.isdisjoint(o.flavors)]
+            plan = self.judge.plan(bid)
+            if plan is None and self._reserve(bid):
+                plan = self.judge.plan(bid)
+            if plan is not None:
+                return self._admit(bid, plan)
+            lot.retry_at = self._retry_at(bid)
+        lot.refused_in = self.state.epoch
+        return None
+
+    def _reserve(self, bid: Bid) -> bool:
+        """Returns whether its hold now covers gangs that agreed to be evicted."""
+        holds, gang, reservation = self.holds, bid.gang, bid.policy.reservation
+        if not reservation.enabled or bid.now < gang.queued_at + reservation.after:
+            holds.drop(gang.key)
+            return False
+        place = rank(gang)
+        if any(c.queue == bid.queue.name and c.rank < place for c in holds.claims.values()):
+            return False
+        before = holds.claims.get(gang.key)
+        if not holds.consider(bid) or (claim := holds.claims[gang.key]) is before:
+            return False
+        return any(running.gang.evictable for running in claim.awaited)
+
+    def _retry_at(self, bid: Bid) -> float:
+        policy, since = bid.policy, bid.gang.queued_at
+        times = [bid.patient_until or inf]
+        if policy.reservation.enabled:
+            times.append(since + policy.reservation.after)
+        if bid.defragments:
+            rules = policy.defragmentation
+            times.append(since + rules.after)
+            if rules.min_runtime:
+                times += (r.admission.at + rules.min_runtime for r in self.state.running.values())
+            if (rules.max_evictions_per_hour, rules.max_lost_gpu_hours_per_hour) != (None, None):
+                times += (at + HOUR for at, _ in self.state.evictions)
+        return min((time for time in times if time > bid.now), default=inf)
+
+    def _admit(self, bid: Bid, plan: Plan) -> Admit:
+        state, gang = self.state, bid.gang
+        admission = self.judge.admission(bid, plan)
+        victims = tuple(
+            self._evict(running, cause, f"Displaced by {gang.ref}, {_GROUNDS[cause]}.", bid.now)
+            for running, cause in plan.victims.items()
+        )
+        self.put(gang.key, gang, admission)
+        # Its queue may now be open to reclaim, or to fair sharing.
+        state.changed(eased=bid.account.borrows(plan.option.usage))
+        state.settle()
+        evict = clearance(state, gang.key).evict if state.ledger.verified else ()
+        return Admit(gang, admission, victims, evict)
+
+    def _evict(self, running: Running, cause: Cause, message: str, now: float) -> Evict:
+        state, gang = self.state, running.gang
+        lost = lost_work(running, state.config.policy.checkpoints, now)
+        if cause is Cause.DEFRAGMENTATION:
+            self.record_eviction(now, lost)
+        self.put(gang.key, replace(gang, blocked=Stopping()), None)
+        return Evict(gang, cause, message, lost)
+
+    def record_eviction(self, at: float, lost: float) -> None:
+        evictions = self.state.evictions
+        while evictions and evictions[0][0] <= at - HOUR:
+            del evictions[0]
+        evictions.append((at, lost))
+
+    def _hold_changes(self) -> list[Decision]:
+        changes: list[Decision] = []
+        for key in sorted(self._announced.keys() | self.holds.claims.keys()):
+            hold = self.holds.hold(key)
+            if hold is None:
+                del self._announced[key]
+                changes.append(DropHold(key))
+            elif hold != self._announced.get(key):
+                self._announced[key] = hold
+                changes.append(hold)
+        return changes
