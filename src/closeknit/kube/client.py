@@ -4,8 +4,9 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import aiohttp
@@ -56,12 +57,12 @@ class Client:
         self,
         session: aiohttp.ClientSession,
         credentials: Credentials,
-        kubeconfig: str | os.PathLike[str] | None,
+        reload: Callable[[], Awaitable[Credentials]],
         retries: int,
     ) -> None:
         self._session = session
         self._credentials = credentials
-        self._kubeconfig = kubeconfig
+        self._reload = reload
         self._retries = retries
         self._renewing = asyncio.Lock()
         self._renewed_at = -_FRESH_SECONDS
@@ -206,7 +207,7 @@ class Client:
             rested = time.monotonic() - self._renewed_at >= _FRESH_SECONDS
             if self._credentials is refused and rested:
                 self._renewed_at = time.monotonic()
-                renewed = await load_credentials(self._kubeconfig)
+                renewed = await self._reload()
                 # If the current context has moved on, its token is not for this server.
                 if renewed.server == self.server:
                     self._credentials = renewed
@@ -222,11 +223,15 @@ def _parse(decode: Callable[[bytes], T], body: bytes, path: str) -> T:
 
 @asynccontextmanager
 async def connect(
-    kubeconfig: str | os.PathLike[str] | None = None, *, retries: int = 3
+    kubeconfig: str | os.PathLike[str] | None = None,
+    *,
+    context: str | None = None,
+    retries: int = 3,
 ) -> AsyncIterator[Client]:
-    """A client for the current context. Nothing is sent until it is used."""
-    credentials = await load_credentials(kubeconfig)
+    """A client for that context, or the current one. Nothing is sent until it is used."""
+    load = partial(load_credentials, kubeconfig, context)
+    credentials = await load()
     headers = {"Accept": "application/json", "User-Agent": "closeknit"}
     connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
-        yield Client(session, credentials, kubeconfig, retries)
+        yield Client(session, credentials, load, retries)

@@ -23,7 +23,9 @@ class Credentials:
     """The current context's namespace."""
 
 
-async def load_credentials(kubeconfig: str | os.PathLike[str] | None) -> Credentials:
+async def load_credentials(
+    kubeconfig: str | os.PathLike[str] | None, context: str | None = None
+) -> Credentials:
     """Look where kubectl looks: the given file, $KUBECONFIG, ~/.kube/config, then the pod.
 
     Loading again runs exec plugins and reads token files again, which is how tokens are renewed.
@@ -31,7 +33,7 @@ async def load_credentials(kubeconfig: str | os.PathLike[str] | None) -> Credent
     named = os.fspath(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG")
     source = named or "~/.kube/config"
     found = _existing(source)
-    in_pod = not found and not named and "KUBERNETES_SERVICE_HOST" in os.environ
+    in_pod = not (found or named or context) and "KUBERNETES_SERVICE_HOST" in os.environ
     if not found and not in_pod:
         raise KubeError(f"no kubeconfig at {source}: set KUBECONFIG or pass --kubeconfig")
     settings = Configuration()
@@ -41,7 +43,7 @@ async def load_credentials(kubeconfig: str | os.PathLike[str] | None) -> Credent
             source, namespace = "the pod's service account", "default"
             load_incluster_config(settings, try_refresh_token=False)
         else:
-            namespace = await _load_files(found, settings)
+            namespace = await _load_files(found, context, settings)
         return _credentials(settings, namespace)
     except Exception as error:  # The loaders let through whatever a malformed file causes.
         cause = one_line(error) or "its current context is incomplete"
@@ -53,11 +55,11 @@ def _existing(paths: str) -> list[str]:
     return [str(path) for path in expanded if path.exists()]
 
 
-async def _load_files(paths: list[str], settings: Configuration) -> str:
+async def _load_files(paths: list[str], context: str | None, settings: Configuration) -> str:
     merged = KubeConfigMerger(os.pathsep.join(paths))
     # kubectl takes the first file's current context; the merger would take the last one's.
     contexts = (config.get("current-context") for config in merged.config_files.values())
-    context = next(filter(None, contexts), None)
+    context = context or next(filter(None, contexts), None)
     if context is None:
         raise ValueError("current-context is not set")
     loader = KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
