@@ -7,6 +7,9 @@ from typing import Annotated
 
 import typer
 
+from closeknit.cli.plan import plan
+from closeknit.cli.snapshot import snapshot
+from closeknit.cli.why import why
 from closeknit.errors import InputError
 from closeknit.views.text import plain
 
@@ -18,6 +21,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(plan)
+app.command()(why)
+app.command()(snapshot)
 
 
 def _show_version(wanted: bool) -> None:

@@ -28,6 +28,10 @@ _BOOKKEEPING = {
     names.JOB_UID,
     names.POD_SET,
     names.WORKLOAD,
+    names.STATE,
+    names.INJECTED,
+    names.ARRIVAL,
+    names.NODE,
     *(
         f"{names.KUEUE}{name}"
         for name in ("managed", "tas", "cluster-queue-name", "local-queue-name", "job-owner-gvk")
@@ -80,6 +84,10 @@ def meant_for_us(key: str) -> bool:
     """Whether a label or annotation is Kueue's or closeknit's, however badly it is spelt."""
     prefix, _, name = key.lower().rpartition("/")
     return "kueue" in prefix or "closeknit" in prefix or name.startswith("podset-")
+
+
+def is_known(key: str) -> bool:
+    return key in _PLACE_OF or key in _BOOKKEEPING
 
 
 def _unknown_fields(meta: Meta) -> Iterator[str]:

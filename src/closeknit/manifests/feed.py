@@ -1,7 +1,7 @@
 """Keeps an engine current with configuration, nodes and pods, for `plan` and `serve` alike."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -119,6 +119,11 @@ class Feed:
     def node_named(self, hostname: str) -> str:
         """The name of the node with that hostname label."""
         return self._by_hostname.get(hostname, hostname)
+
+    def topology_of(self, flavors: Iterable[str]) -> str | None:
+        """The topology of the first of these flavors that has one."""
+        found = filter(None, map(self.engine.flavor, flavors))
+        return next((flavor.topology for flavor in found if flavor.topology), None)
 
     def warnings(self) -> list[str]:
         """About the objects themselves. The engine has its own, about how they fit together."""

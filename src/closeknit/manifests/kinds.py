@@ -37,6 +37,12 @@ class Kind(Generic[T_co]):
         """Whether it needs a CRD."""
         return self.group in (KUEUE_GROUP, OUR_GROUP)
 
+    def path(self, namespace: str = "", name: str = "") -> str:
+        """Its place in the API: of one object, of a namespace's, or of all."""
+        root = "apis" if self.group else "api"
+        parts = (root, self.api_version, namespace and f"namespaces/{namespace}", self.plural, name)
+        return "/" + "/".join(filter(None, parts))
+
 
 _BETA = ("v1beta2", "v1beta1")
 _ALPHA_TOO = (*_BETA, "v1alpha1")

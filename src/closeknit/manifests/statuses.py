@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from closeknit.engine import Engine
 from closeknit.manifests import wire_workload as wire
@@ -10,6 +10,7 @@ from closeknit.manifests.assignments import Domain, compress, expand
 from closeknit.manifests.decoding import naming
 from closeknit.manifests.feed import Feed
 from closeknit.manifests.scalars import thousandths, to_resources, to_seconds, to_time
+from closeknit.manifests.wire import Condition
 from closeknit.model import (
     HOSTNAME,
     NO_RESOURCES,
@@ -69,9 +70,32 @@ def read_admission(
             _read_assignment(each, workload, gang, feed, locate)
             for each in written.pod_set_assignments
         )
-    reserved = workload.condition("QuotaReserved") or workload.condition("Admitted")
-    at = to_seconds(reserved.last_transition_time) if reserved else None
+    at = admitted_at(workload)
     return Admission(written.cluster_queue, assignments, now if at is None else at)
+
+
+def admitted_at(workload: wire.Workload) -> float | None:
+    reserved = workload.condition("QuotaReserved") or workload.condition("Admitted")
+    return to_seconds(reserved.last_transition_time) if reserved else None
+
+
+def as_intended(workload: wire.Workload) -> wire.Workload:
+    """The Workload as it will be once the preemption that it records has been carried out."""
+    status, intent = workload.status, workload.status.closeknit.intent
+    if intent is None:
+        return workload
+    kept = (each for each in status.conditions if each.type not in ("QuotaReserved", "Evicted"))
+    reserved = Condition("QuotaReserved", "True", "QuotaReserved", "", intent.at)
+    status = replace(status, admission=intent.admission, conditions=(*kept, reserved))
+    return replace(workload, status=status)
+
+
+def names_its_nodes(workload: wire.Workload) -> bool:
+    """Whether `read_admission` can do without `locate`."""
+    status = workload.status
+    exact = {each.name for each in status.closeknit.pod_sets}
+    written = status.admission.pod_set_assignments if status.admission else ()
+    return all(each.name in exact or _by_hostname(each) for each in written)
 
 
 def write_hold(hold: Hold) -> wire.Hold:
@@ -97,6 +121,11 @@ def write_explanation(explanation: Explanation) -> wire.Explanation:
         position=explanation.position,
         expected_start=None if start is None else to_time(start),
     )
+
+
+def _by_hostname(written: wire.PodSetAssignment) -> bool:
+    topology = written.topology_assignment
+    return topology is not None and topology.levels[-1:] == (HOSTNAME,)
 
 
 def _domains(assignment: Assignment, engine: Engine) -> tuple[tuple[str, ...], list[Domain]]:
@@ -130,7 +159,7 @@ def _read_assignment(
     nodes: Sequence[str] | None = next(
         (each.nodes for each in status.closeknit.pod_sets if each.name == name), None
     )
-    if nodes is None and topology and topology.levels[-1:] == (HOSTNAME,):
+    if nodes is None and topology and _by_hostname(written):
         nodes = [feed.node_named(domain[-1]) for domain in expand(topology)]
     if nodes is None and locate:
         ranks = (
@@ -139,14 +168,13 @@ def _read_assignment(
             else []
         )
         nodes = locate(name, requests, count, ranks)
-    flavors = (feed.engine.flavor(flavor) for flavor in written.flavors.values())
     return Assignment(
         pod_set=name,
         count=count,
         requests=requests,
         flavors=FrozenMap(written.flavors),
         nodes=tuple(nodes or ()),
-        topology=next((each.topology for each in flavors if each and each.topology), None),
+        topology=feed.topology_of(written.flavors.values()),
     )
 
 

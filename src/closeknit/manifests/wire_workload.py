@@ -122,6 +122,7 @@ class Blocker(Wire, frozen=True):
 class Remedy(Wire, frozen=True):
     kind: str
     message: str
+    lost_gpu_hours: float | None = field(default=None, name="lostGPUHours")
 
 
 class Explanation(Wire, frozen=True):
@@ -141,6 +142,27 @@ class Eviction(Wire, frozen=True):
     lost_gpu_seconds: float = field(default=0.0, name="lostGPUSeconds")
 
 
+class Victim(Wire, frozen=True):
+    workload: str
+    """As `namespace/name`."""
+    eviction: Eviction
+
+
+class Intent(Wire, frozen=True):
+    """An admission that is decided, and is written once its victims have given theirs up."""
+
+    admission: Admission
+    at: Time
+    victims: tuple[Victim, ...]
+
+
+class RankIndexes(Wire, frozen=True):
+    name: str
+    """The pod set."""
+    indexes: tuple[int, ...]
+    """The completion index that each rank serves, or -1."""
+
+
 class Extras(Wire, frozen=True):
     """What a restart needs and Kueue's own fields cannot say."""
 
@@ -151,8 +173,15 @@ class Extras(Wire, frozen=True):
     queued_at: Time | None = None
     """Where its age in line is not its job's."""
     last_eviction: Eviction | None = None
-    victims: tuple[str, ...] = ()
-    """Workloads, as `namespace/name`, that this admission displaced and that may not know yet."""
+    defragmented: tuple[Eviction, ...] = ()
+    """Its evictions that count towards defragmentation's hourly budget."""
+    intent: Intent | None = None
+    queue: str = ""
+    """The LocalQueue through which it was admitted."""
+    released_at: Time | None = None
+    """From here on its pods are let go singly."""
+    indexes: tuple[RankIndexes, ...] = ()
+    """Only for pod sets in which some rank serves another index than its own."""
 
 
 class WorkloadStatus(Wire, frozen=True):

@@ -35,6 +35,8 @@ from closeknit.model import (
 
 T = TypeVar("T")
 
+PAUSED = Suspended("Its user suspended it. Set spec.suspend to false to queue it again.")
+
 _MOST_POD_SETS = 18
 
 
@@ -95,6 +97,12 @@ def why_invalid(job: Object, catalog: Catalog) -> str | None:
     return blocked.cause if isinstance(blocked, Invalid) else None
 
 
+def arrival(workload: wire.Workload) -> int:
+    """Orders jobs created within one second: the resource version at which each was first seen."""
+    noted = workload.metadata.annotations.get(names.ARRIVAL, "")
+    return int(noted) if noted.isdecimal() and len(noted) < 20 else 0
+
+
 def is_finished(workload: wire.Workload) -> bool:
     return holds(workload.status.conditions, "Finished")
 
@@ -140,6 +148,7 @@ def to_gang(
         pod_sets=pod_sets,
         priority=priority or 0,
         queued_at=created.timestamp() if created else now,
+        order=arrival(workload),
         not_before=to_seconds(status.requeue_state.requeue_at) if status.requeue_state else None,
         time_limit=reader.time_limit(),
         checkpoint_interval=reader.annotation(names.CHECKPOINT_INTERVAL, parse_duration) or None,

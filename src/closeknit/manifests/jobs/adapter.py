@@ -1,12 +1,12 @@
-"""What closeknit must be able to read from each kind of job."""
+"""What closeknit must be able to read and change in each kind of job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
-from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_core import Pod, PodTemplate
 from closeknit.manifests.wire_workload import PodSet
 
 J = TypeVar("J", bound=Object)
@@ -54,3 +54,19 @@ class Adapter(ABC, Generic[J]):
     @abstractmethod
     def slot(self, job: J, pod: Pod) -> tuple[str, int | None]:
         """The pod's pod set, and its index there if it has one. That may exceed the count."""
+
+    @abstractmethod
+    def index_done(self, job: J) -> Callable[[int], bool]:
+        """A test for indexes that will never have a pod again."""
+
+    @abstractmethod
+    def stopped(self, job: J) -> bool:
+        """Whether its operator has acted on its suspension."""
+
+    @abstractmethod
+    def edited(self, job: J, suspend: bool, templates: Mapping[str, PodTemplate]) -> J:
+        """The job with its switch set, and with these templates for the pod sets named."""
+
+    @abstractmethod
+    def unlocked(self, job: J) -> J:
+        """The stopped job with the status that it needs before its templates may be changed."""

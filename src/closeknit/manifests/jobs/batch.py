@@ -1,14 +1,17 @@
 """The batch Job."""
 
 import re
-from collections.abc import Mapping
+from bisect import bisect
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
 
 from closeknit.manifests import kinds
 from closeknit.manifests.jobs.adapter import Adapter, Outcome
 from closeknit.manifests.names import MAIN
 from closeknit.manifests.scalars import to_seconds
 from closeknit.manifests.wire import holds
-from closeknit.manifests.wire_core import Job, Pod
+from closeknit.manifests.wire_core import Job, Pod, PodTemplate
 from closeknit.manifests.wire_workload import PodSet
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -66,8 +69,36 @@ class BatchJob(Adapter[Job]):
         index = pod.metadata.labels.get(INDEX) or pod.metadata.annotations.get(INDEX, "")
         return MAIN, int(index) if re.fullmatch(r"[0-9]{1,9}", index) else None
 
+    def index_done(self, job: Job) -> Callable[[int], bool]:
+        spans = sorted(_spans(f"{job.status.completed_indexes},{job.status.failed_indexes}"))
+        if job.spec.completions is not None:
+            spans.append((job.spec.completions, 2**31))
+
+        def done(index: int) -> bool:
+            after = bisect(spans, index, key=lambda span: span[0])
+            return after > 0 and index <= spans[after - 1][1]
+
+        return done
+
+    def stopped(self, job: Job) -> bool:
+        status = job.status
+        return not status.active and (
+            not status.start_time or holds(status.conditions, "Suspended")
+        )
+
+    def edited(self, job: Job, suspend: bool, templates: Mapping[str, PodTemplate]) -> Job:
+        template = templates.get(MAIN, job.spec.template)
+        return replace(job, spec=replace(job.spec, suspend=suspend, template=template))
+
+    def unlocked(self, job: Job) -> Job:
+        return replace(job, status=replace(job.status, start_time=None))
+
+
+def _spans(ranges: str) -> list[tuple[int, int]]:
+    """(1, 1) and (3, 5) for `1,3-5`."""
+    spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", ranges)
+    return [(int(first), int(last or first)) for first, last in spans]
+
 
 def _count_indexes(ranges: str) -> int:
-    """4 for `1,3-5`."""
-    spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", ranges)
-    return sum(int(last or first) - int(first) + 1 for first, last in spans)
+    return sum(last - first + 1 for first, last in _spans(ranges))

@@ -1,0 +1,49 @@
+"""Arguments that the read-only commands share."""
+
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from closeknit.errors import InputError
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="YAML or JSON files, folders, .gz, or - for standard input. Default: the cluster.",
+        show_default=False,
+    ),
+]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Read this cluster. Files, if any, are laid over it."),
+]
+Context = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Read the cluster of this kubeconfig context.")
+]
+Now = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME",
+        help="Such as 2026-01-31T15:00:00Z. Default: a snapshot's own time, or else the clock.",
+    ),
+]
+
+
+def moment(text: str | None) -> datetime | None:
+    from closeknit.manifests.scalars import FieldError, parse_time
+
+    try:
+        return None if text is None else datetime.fromtimestamp(parse_time(text, "--now"), UTC)
+    except FieldError as error:
+        raise InputError(str(error)) from None

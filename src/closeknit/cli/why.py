@@ -1,0 +1,33 @@
+"""`closeknit why`."""
+
+from typing import Annotated
+
+import typer
+
+import closeknit
+from closeknit.cli.options import Context, Files, Format, Kubeconfig, Now, Output, moment
+
+
+def why(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The job, or NAMESPACE/NAME.")],
+    files: Files = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The job's namespace.")
+    ] = None,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    now: Now = None,
+) -> None:
+    """Explain why one job waits, and what would let it start. Changes nothing."""
+    from closeknit.views.why import why_text
+
+    answer = closeknit.why(
+        name,
+        *files or (),
+        namespace=namespace,
+        kubeconfig=kubeconfig,
+        context=context,
+        now=moment(now),
+    )
+    print(answer.to_json() if output is Format.JSON else why_text(answer))

@@ -1,0 +1,179 @@
+"""Ties together each job, its Workload and its pods, so that nothing is counted twice."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from closeknit.manifests import kinds, names
+from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.inventory import Inventory
+from closeknit.manifests.jobs import ADAPTERS, adapter_for
+from closeknit.manifests.jobs.editing import as_submitted, is_paused
+from closeknit.manifests.scalars import to_seconds
+from closeknit.manifests.statuses import as_intended
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import Workload
+from closeknit.manifests.workloads import draft_workload, is_admitted, is_finished
+
+_Owner: TypeAlias = tuple[str, str, str]
+"""Namespace, kind and name."""
+
+
+@dataclass(eq=False)
+class Family:
+    """A job, or a Workload, or both; and the pods that hold room for them."""
+
+    head: Object
+    """The job, or else the Workload."""
+    workload: Workload | None = None
+    pods: list[Pod] = field(default_factory=list)
+
+    @property
+    def job(self) -> Object | None:
+        return None if self.head is self.workload else self.head
+
+    @property
+    def finished(self) -> bool:
+        if self.head.metadata.deletion_timestamp:
+            return not (self.pods and self.workload and is_admitted(self.workload))
+        if self.job and adapter_for(self.job).outcome(self.job):
+            return True
+        return self.workload is not None and is_finished(self.workload)
+
+    @property
+    def paused(self) -> bool:
+        return self.job is not None and is_paused(self.job)
+
+    @property
+    def started_at(self) -> float | None:
+        """A time limit runs from the job's start, which its present pods may be younger than."""
+        if self.job and (at := adapter_for(self.job).started_at(self.job)):
+            return at
+        times = (pod.status.start_time or pod.metadata.creation_timestamp for pod in self.pods)
+        created = self.head.metadata.creation_timestamp
+        return to_seconds(min(filter(None, times), default=created))
+
+    def current_workload(self, catalog: Catalog) -> Workload:
+        """An admitted Workload is the record of what runs. Any other follows its job."""
+        known = self.workload
+        if known and (self.job is None or is_admitted(known)):
+            return known
+        draft = draft_workload(as_submitted(self.head), catalog)
+        if known is None:
+            return draft
+        asked, had = draft.spec, known.spec
+        same_class = asked.priority is None or asked.priority_class_ref == had.priority_class_ref
+        spec = replace(
+            asked,
+            active=had.active,
+            queue_name=asked.queue_name or had.queue_name,
+            priority=had.priority if same_class and had.priority is not None else asked.priority,
+        )
+        return replace(known, spec=spec)
+
+    def live_pods(self) -> dict[str, list[Pod]]:
+        """Each pod set's pods that are not being deleted, in rank order."""
+        slots = defaultdict(list)
+        for pod in self.pods:
+            if not pod.metadata.deletion_timestamp:
+                pod_set, index = self._slot(pod)
+                slots[pod_set].append((index is None, index or 0, pod.metadata.name, pod))
+        return {name: [each[-1] for each in sorted(pods)] for name, pods in slots.items()}
+
+    def _slot(self, pod: Pod) -> tuple[str, int | None]:
+        if self.job:
+            return adapter_for(self.job).slot(self.job, pod)
+        known = [each.name for each in self.workload.spec.pod_sets] if self.workload else []
+        named = pod.metadata.labels.get(names.POD_SET, "")
+        return known[0] if len(known) == 1 else named, None
+
+
+def match(inventory: Inventory) -> tuple[list[Family], list[Pod]]:
+    """The families, and the pods that belong to none."""
+    index = _Index(inventory)
+    strays = []
+    for pod in inventory.of(kinds.POD):
+        family = index.family_of(pod)
+        if family is None:
+            strays.append(pod)
+        elif pod.holds_room:
+            family.pods.append(pod)
+    return index.families, strays
+
+
+def _same(first: str, second: str) -> bool:
+    """Uids agree where either is absent, as in files written by hand."""
+    return not first or not second or first == second
+
+
+def _claim(workload: Workload) -> tuple[bool, bool, float, str]:
+    """Of a job's Workloads, the one with the highest claim is current."""
+    created = to_seconds(workload.metadata.creation_timestamp) or 0
+    return is_admitted(workload), not is_finished(workload), created, workload.metadata.name
+
+
+class _Index:
+    def __init__(self, inventory: Inventory) -> None:
+        self.families: list[Family] = []
+        self._owners: dict[_Owner, tuple[str, Family]] = {}
+        self._workloads: dict[str, Family] = {}
+        for adapter in ADAPTERS:
+            for job in inventory.of(adapter.kind):
+                meta = job.metadata
+                self.families.append(Family(job))
+                owner = (meta.namespace, adapter.kind.name, meta.name)
+                self._owners[owner] = (meta.uid, self.families[-1])
+        for workload in sorted(
+            map(as_intended, inventory.of(kinds.WORKLOAD)), key=_claim, reverse=True
+        ):
+            self._add(workload)
+        self._fold_children()
+
+    def family_of(self, pod: Pod) -> Family | None:
+        meta = pod.metadata
+        owners = [(kinds.POD.name, meta.name, meta.uid)]
+        owners += [(each.kind, each.name, each.uid) for each in meta.owner_references]
+        for adapter in ADAPTERS:
+            if found := adapter.owner_of(pod):
+                owners.append((adapter.kind.name, *found))
+        for owner in owners:
+            if family := self._find(meta.namespace, *owner):
+                return family
+        workload = meta.annotations.get(names.WORKLOAD) or meta.labels.get(names.POD_GROUP)
+        return self._workloads.get(f"{meta.namespace}/{workload}")
+
+    def _find(self, namespace: str, kind: str, name: str, uid: str) -> Family | None:
+        known_uid, family = self._owners.get((namespace, kind, name), ("", None))
+        return family if _same(uid, known_uid) else None
+
+    def _add(self, workload: Workload) -> None:
+        meta, owner = workload.metadata, workload.metadata.owner
+        family = owner and self._find(meta.namespace, owner.kind, owner.name, owner.uid)
+        ending = workload.condition("Finished")
+        if ending and is_finished(workload) and ending.reason in ("OutOfSync", "OwnerNotFound"):
+            return
+        if family and family.workload is None:
+            family.workload = workload
+        elif family and family.job and not is_admitted(workload):
+            return
+        else:
+            family = Family(workload, workload)
+            self.families.append(family)
+            for each in meta.owner_references:
+                self._owners.setdefault((meta.namespace, each.kind, each.name), (each.uid, family))
+        self._workloads[meta.key] = family
+
+    def _fold_children(self) -> None:
+        """A job that another kind's operator made, as a JobSet's are, counts under its parent."""
+        children = set()
+        for key, (uid, family) in self._owners.items():
+            owner = family.head.metadata.owner
+            if owner and family.workload is None:
+                parent = self._find(key[0], owner.kind, owner.name, owner.uid)
+                if parent and parent.workload:
+                    self._owners[key] = (uid, parent)
+                    children.add(family)
+        self.families = [family for family in self.families if family not in children]

@@ -1,0 +1,191 @@
+"""Lets the engine decide once, and reports what it decided."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import asdict, replace
+
+from closeknit.manifests.scalars import to_time
+from closeknit.manifests.statuses import write_explanation
+from closeknit.manifests.workloads import Invalid
+from closeknit.model import Admit, Evict, Explanation, Hold
+from closeknit.model.words import listing, plural
+from closeknit.planner.layout import layout, whereabouts
+from closeknit.planner.report import Answer, Entry, Held, Plan, Victim
+from closeknit.planner.scene import Scene
+
+_FULLY_EXPLAINED = 200
+"""Trying remedies takes milliseconds a job, so a plan does it only for the front of the line."""
+
+
+class Planning:
+    """Use it for one answer: telling victims' prospects plays the scene forward."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._engine, self._now = scene, scene.engine, scene.now
+        self.gangs = {key: gang for key in scene.families if (gang := scene.engine.gang(key))}
+        self._running = {key for key in self.gangs if self._engine.admission(key)}
+        self._admitted: dict[str, Admit] = {}
+        self._evicted: dict[str, Evict] = {}
+        self._displaced_by: dict[str, str] = {}
+        self._decide()
+
+    def plan(self) -> Plan:
+        front = {gang.key for gang in self._engine.waiting()[:_FULLY_EXPLAINED]}
+        entries = {key: self._entry(key, key in front) for key in self.gangs}
+        warnings = (*self._scene.warnings(), *self._unpriced())
+        prospects = self._prospects()
+        told = (self._with_evictions(key, entry, prospects) for key, entry in entries.items())
+        return Plan(tuple(sorted(told, key=lambda e: (e.namespace, e.name, e.kind))), warnings)
+
+    def why(self, key: str) -> Answer:
+        entry = self._entry(key, True)
+        answer = Answer(**asdict(entry), warnings=tuple(self._scene.concerns_of(key)))
+        if entry.state == "pending" and key not in self._evicted:
+            found = write_explanation(self._engine.explain(key, self._now))
+            answer = replace(
+                answer,
+                blockers=found.blockers,
+                remedies=found.remedies,
+                position=found.position,
+                expected_start=found.expected_start,
+            )
+        return replace(answer, **asdict(self._with_evictions(key, entry, self._prospects())))
+
+    def _decide(self) -> None:
+        """A job that is admitted and displaced within the plan never ran, and just waits again."""
+        for _ in range(len(self.gangs) + 1):
+            decisions = self._engine.decide(self._now)
+            if not decisions:
+                return
+            for decision in decisions:
+                if isinstance(decision, Evict):
+                    self._note_eviction(decision, None)
+                elif isinstance(decision, Admit):
+                    self._admitted[decision.gang.key] = decision
+                    for victim in decision.victims:
+                        self._note_eviction(victim, decision.gang.key)
+            for key in self._admitted.keys() - self._running:
+                if self._engine.admission(key) is None:
+                    self._engine.put_gang(self._admitted.pop(key).gang)
+
+    def _note_eviction(self, eviction: Evict, preemptor: str | None) -> None:
+        key = eviction.gang.key
+        if key in self._running:
+            self._evicted[key] = eviction
+            if preemptor:
+                self._displaced_by[key] = preemptor
+
+    def _unpriced(self) -> Iterator[str]:
+        unknown = [key for key in self._evicted if not self._scene.knows_start(key)]
+        if unknown:
+            jobs = listing(sorted(self.gangs[key].ref for key in unknown))
+            yield f"{jobs}: the input gives no start time, so the work lost is counted from now"
+
+    def _entry(self, key: str, in_full: bool) -> Entry:
+        gang = self.gangs[key]
+        entry = Entry(
+            gang.namespace,
+            gang.name,
+            gang.kind,
+            "pending",
+            queue=gang.queue,
+            priority=gang.priority,
+            gpus=gang.gpus,
+        )
+        if admission := self._engine.admission(key):
+            fields = layout(admission, self._engine)
+            if key in self._running:
+                return replace(entry, **fields, state="running", message=_on("It runs", fields))
+            return replace(entry, **fields, state="admitted", message=_on("It starts", fields))
+        if isinstance(gang.blocked, Invalid):
+            cause = gang.blocked
+            return replace(entry, state="invalid", reason=cause.reason, message=cause.message())
+        if key in self._evicted:
+            return entry
+        refusal = self._engine.refusal(key, self._now)
+        found = self._engine.explain(key, self._now) if in_full else None
+        found = found or Explanation(refusal, refusal.message())
+        return replace(
+            entry,
+            reason=found.refusal.reason,
+            message=found.message,
+            never_fits=found.refusal.never,
+            hold=_held(self._engine.hold(key)),
+        )
+
+    def _prospects(self) -> dict[str, tuple[bool, str]]:
+        """For each victim: whether it would start again once its pods had gone, in words too."""
+        engine = self._engine
+        for key, eviction in self._evicted.items():
+            self._scene.stop_pods(key)
+            engine.put_gang(eviction.gang)
+        displacing = set()
+        if self._evicted:
+            for admit in self._admitted.values():
+                for pod in admit.verification_pods:
+                    self._scene.stop_pod(pod)
+            decisions = engine.decide(self._now)
+            displacing = {d.gang.key for d in decisions if isinstance(d, Admit) and d.victims}
+        prospects = {}
+        for key in self._evicted:
+            if admission := engine.admission(key):
+                text = _on(
+                    "Once its pods have stopped, it can start again", layout(admission, engine)
+                )
+                more = " To do so it evicts others in turn." if key in displacing else ""
+                prospects[key] = (True, text + more)
+            else:
+                refusal = engine.refusal(key, self._now).message()
+                prospects[key] = (False, f"It cannot start again at once. {refusal}")
+        return prospects
+
+    def _with_evictions(
+        self, key: str, entry: Entry, prospects: dict[str, tuple[bool, str]]
+    ) -> Entry:
+        if eviction := self._evicted.get(key):
+            preemptor = self._displaced_by.get(key)
+            cause = eviction.message
+            if preemptor and self.gangs[preemptor].ref not in cause:
+                cause = f"It is evicted for {self.gangs[preemptor].ref}. {cause}"
+            loss = f"It loses {_hours(eviction):g} GPU-hours of work."
+            return replace(
+                entry,
+                reason="Preempted" if preemptor else eviction.cause.value,
+                message=f"{cause} {loss} {prospects[key][1]}",
+            )
+        admit = self._admitted.get(key)
+        if admit is None:
+            return entry
+        victims = tuple(sorted(self._victims(admit, prospects), key=lambda victim: victim.job))
+        pods = sorted(admit.verification_pods)
+        message = entry.message
+        if victims:
+            lost = round(sum(victim.lost_gpu_hours for victim in victims), 2)
+            jobs = listing([victim.job for victim in victims])
+            message += f" It evicts {jobs}, at a cost of {lost:g} GPU-hours."
+        if pods:
+            message += f" It evicts {plural(len(pods), 'verification pod')}."
+        evicts = (*(victim.job for victim in victims), *pods)
+        return replace(entry, victims=victims, evicts=evicts, message=message)
+
+    def _victims(self, admit: Admit, prospects: dict[str, tuple[bool, str]]) -> Iterator[Victim]:
+        for each in admit.victims:
+            gang = each.gang
+            if gang.key in self._evicted:
+                restarts = prospects[gang.key][0]
+                yield Victim(gang.ref, each.cause, gang.gpus, gang.priority, _hours(each), restarts)
+
+
+def _on(opening: str, fields: dict[str, object]) -> str:
+    return f"{opening} on {whereabouts(fields)}."
+
+
+def _hours(eviction: Evict) -> float:
+    return round(eviction.lost_gpu_seconds / 3600, 2)
+
+
+def _held(hold: Hold | None) -> Held | None:
+    if hold is None:
+        return None
+    start = hold.expected_start
+    return Held(hold.nodes, hold.domains, None if start is None else to_time(start))

@@ -1,0 +1,90 @@
+"""What `plan` and `why` answer. These are the JSON contract, field for field."""
+
+from datetime import datetime
+from typing import Literal, TypeAlias
+
+import msgspec
+from msgspec import Struct, field
+
+from closeknit.manifests.wire_workload import Blocker, Remedy
+
+State: TypeAlias = Literal["running", "admitted", "pending", "invalid"]
+
+
+class _Report(Struct, frozen=True, rename="camel"):
+    def to_json(self) -> str:
+        return msgspec.json.format(msgspec.json.encode(self)).decode()
+
+
+class PlacedPod(_Report, frozen=True):
+    pod_set: str
+    rank: int
+    node: str
+
+
+class Share(_Report, frozen=True):
+    """A pod set's pods in one of the narrowest domains above the node."""
+
+    pod_set: str
+    domain: str | None
+    """Its whole path. None where the flavor has no such level."""
+    pods: int
+    nodes: tuple[str, ...]
+
+
+class Victim(_Report, frozen=True):
+    job: str
+    cause: str
+    gpus: int
+    priority: int
+    lost_gpu_hours: float = field(name="lostGPUHours")
+    restarts_at_once: bool
+    """Whether it would find other room as soon as its pods had stopped."""
+
+
+class Held(_Report, frozen=True):
+    nodes: tuple[str, ...]
+    domains: tuple[str, ...]
+    expected_start: datetime | None
+
+
+class Entry(_Report, frozen=True):
+    """One job."""
+
+    namespace: str
+    name: str
+    kind: str
+    state: State
+    pods: tuple[PlacedPod, ...] = ()
+    evicts: tuple[str, ...] = ()
+    reason: str | None = None
+    message: str = ""
+    queue: str = ""
+    priority: int = 0
+    gpus: int = 0
+    flavors: tuple[str, ...] = ()
+    placement: tuple[Share, ...] = ()
+    spans: dict[str, int] = field(default_factory=dict)
+    """How many domains it touches at each level."""
+    victims: tuple[Victim, ...] = ()
+    hold: Held | None = None
+    never_fits: bool = False
+
+    @property
+    def ref(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Plan(_Report, frozen=True):
+    workloads: tuple[Entry, ...]
+    warnings: tuple[str, ...]
+
+
+class Answer(Entry, frozen=True):
+    """One job, with what is in its way and what would help."""
+
+    blockers: tuple[Blocker, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    position: int | None = None
+    expected_start: datetime | None = None
+    warnings: tuple[str, ...] = ()

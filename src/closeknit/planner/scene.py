@@ -1,0 +1,228 @@
+"""An engine set up from an inventory, as a controller that had just started would have it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from closeknit.engine import Engine
+from closeknit.manifests import kinds, names
+from closeknit.manifests.adoption import adopt
+from closeknit.manifests.cluster import disruptions_allowed, is_verification
+from closeknit.manifests.concerns import job_concerns
+from closeknit.manifests.decoding import naming
+from closeknit.manifests.feed import Feed
+from closeknit.manifests.inventory import Inventory
+from closeknit.manifests.kinds import describe
+from closeknit.manifests.requests import pod_requests
+from closeknit.manifests.statuses import admitted_at, names_its_nodes, read_admission, read_hold
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import BudgetStatus, Pod
+from closeknit.manifests.wire_workload import Workload
+from closeknit.manifests.workloads import PAUSED, is_admitted, queue_of, to_gang
+from closeknit.model import (
+    Admission,
+    FrozenMap,
+    Gang,
+    Labels,
+    Resources,
+    Stopping,
+)
+from closeknit.model.words import listing
+from closeknit.planner.guessing import Guesser
+from closeknit.planner.matching import Family, match
+
+_AFTER_ALL_ARRIVALS = 2**62
+
+
+class Scene:
+    def __init__(self, inventory: Inventory, now: float) -> None:
+        """Raises InputError for an unusable object in a file."""
+        self.now = now
+        self.engine = Engine()
+        self.families: dict[str, Family] = {}
+        """By the key of each gang in the engine."""
+        self.left_out: dict[str, str] = {}
+        """Why each job that has no gang has none, by `namespace/name`."""
+        self._inventory = inventory
+        self._feed = Feed(self.engine)
+        self._concerns: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._configure()
+        self._guesser = Guesser(self.engine.nodes())
+        families, strays = match(inventory)
+        self._displaced = _displaced(inventory)
+        for pod in strays:
+            self._put_stray(pod)
+        for family in sorted(families, key=_sequence):
+            with inventory.using(family.head):
+                self._put_family(family)
+        self._restore()
+        self._fill_in_budgets()
+
+    def warnings(self) -> list[str]:
+        about_jobs = sorted(
+            f"{kind} {listing(sorted(keys))}: {text}"
+            for (kind, text), keys in self._concerns.items()
+        )
+        refused = sorted(f"{error} (refused)" for error in self._inventory.refused)
+        found = [*self._inventory.warnings(), *refused, *self._feed.warnings(), *about_jobs]
+        if not self._inventory.count(kinds.NODE):
+            found.append("There are no Nodes: add the output of `kubectl get nodes -o yaml`.")
+        return list(dict.fromkeys([*found, *self.engine.warnings()]))
+
+    def concerns_of(self, key: str) -> list[str]:
+        head = self.families[key].head
+        return [f"{describe(head)}: {text}" for text in job_concerns(head, self._feed.catalog)]
+
+    def knows_start(self, key: str) -> bool:
+        family = self.families[key]
+        recorded = family.workload is not None and admitted_at(family.workload) is not None
+        return recorded or family.started_at is not None
+
+    def stop_pods(self, gang: str) -> None:
+        """Play a gang's pods having gone."""
+        for pod in self.families[gang].pods:
+            self._feed.delete_pod(pod.metadata.key)
+
+    def stop_pod(self, key: str) -> None:
+        self._feed.delete_pod(key)
+
+    def _warn(self, obj: Object, text: str) -> None:
+        self._concerns[type(obj).__name__, text].append(obj.metadata.key)
+
+    def _configure(self) -> None:
+        for error in self._inventory.refused:
+            self._feed.refuse(error)
+        for kind in kinds.CONFIGURATION:
+            for obj in sorted(self._inventory.of(kind), key=lambda each: each.metadata.key):
+                with self._inventory.using(obj):
+                    self._feed.put(obj)
+
+    def _put_stray(self, pod: Pod) -> None:
+        if pod.ended:
+            return
+        if names.QUEUE in pod.metadata.labels and not pod.metadata.owner:
+            self._warn(pod, "only Jobs and Workloads are queued, so its queue label has no effect")
+        elif not pod.holds_room and not is_verification(pod, self._feed.catalog):
+            self._warn(pod, "not bound to a node and not part of a queued job, so it takes no room")
+        self._put_pods([pod], None)
+
+    def _put_pods(self, pods: Sequence[Pod], gang: str | None) -> None:
+        promised = gang is not None and self.engine.admission(gang) is not None
+        for pod in pods:
+            with self._inventory.using(pod):
+                self._feed.put_pod(pod, gang, self.now)
+                if pod.holds_room and not promised:
+                    self._guesser.charge(pod.spec.node_name, pod_requests(pod))
+            if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
+                self._warn(pod, "bound to a node that is not in the input")
+
+    def _put_family(self, family: Family) -> None:
+        head, job, catalog = family.head, family.job, self._feed.catalog
+        queued = family.workload is not None or queue_of(head, catalog) is not None
+        workload = family.current_workload(catalog)
+        gang = to_gang(workload, catalog, self.now, job)
+        if family.finished:
+            self.left_out[gang.ref] = "has finished or is being deleted"
+            self._put_pods(family.pods, gang.key if queued else None)
+            return
+        for concern in job_concerns(head, catalog):
+            if queued or names.KUEUE in concern or names.OURS in concern:
+                self._warn(head, concern)
+        if not queued:
+            self.left_out[gang.ref] = f"is not queued: it has no label {names.QUEUE}"
+            self._warn(head, f"not queued, and so not planned; add the label {names.QUEUE}")
+            self._put_pods(family.pods, None)
+            return
+        admission = self._admission(family, workload, gang)
+        if admission is None:
+            gang = _waiting(family, gang, self._inventory.position(head))
+        self.engine.put_gang(gang, admission)
+        self.families[gang.key] = family
+        self._put_pods(family.pods, gang.key)
+
+    def _admission(self, family: Family, workload: Workload, gang: Gang) -> Admission | None:
+        if gang.key in self._displaced or not workload.spec.active or family.paused:
+            return None
+        pods, started = family.live_pods(), family.started_at or self.now
+        if is_admitted(workload):
+            return self._recorded(workload, gang, pods, started)
+        evicted = workload.condition("Evicted")
+        if not pods or (evicted and evicted.status == "True"):
+            return None
+        admission = adopt(gang, pods, self._feed, started)
+        self._guesser.charge_admission(admission)
+        return admission
+
+    def _recorded(
+        self, workload: Workload, gang: Gang, pods: dict[str, list[Pod]], started: float
+    ) -> Admission | None:
+        def locate(
+            pod_set: str, requests: Resources, count: int, domains: Sequence[dict[str, str]]
+        ) -> list[str]:
+            bound = [pod.spec.node_name for pod in pods.get(pod_set, ())]
+            if len(bound) < count:
+                outcome = "its nodes are guessed" if domains else "only its quota is counted"
+                self._warn(workload, f"it names no nodes and lacks bound pods, so {outcome}")
+            return self._guesser.locate(bound, requests, domains)
+
+        admission = read_admission(workload, gang, self._feed, started, locate)
+        if admission and names_its_nodes(workload):
+            self._guesser.charge_admission(admission)
+        return admission
+
+    def _restore(self) -> None:
+        for key, family in sorted(self.families.items()):
+            hold = family.workload and read_hold(family.workload)
+            if hold and self.engine.admission(key) is None:
+                self.engine.restore_hold(hold)
+        for workload in self._inventory.of(kinds.WORKLOAD):
+            for each in workload.status.closeknit.defragmented:
+                self.engine.record_eviction(each.at.timestamp(), each.lost_gpu_seconds)
+
+    def _fill_in_budgets(self) -> None:
+        """A budget written by hand has no status, which Kubernetes would work out from the pods."""
+        budgets = self._inventory.of(kinds.BUDGET)
+        budgets = [each for each in budgets if each.status.disruptions_allowed is None]
+        healthy = self._healthy_pods() if budgets else {}
+        for budget in budgets:
+            with self._inventory.using(budget), naming(budget):
+                allowed = disruptions_allowed(budget, healthy.get(budget.metadata.namespace, ()))
+                self._feed.put(replace(budget, status=BudgetStatus(allowed)))
+
+    def _healthy_pods(self) -> dict[str, list[Labels]]:
+        """By namespace. A running gang stands for its pods, which the input may leave out."""
+        healthy: dict[str, list[Labels]] = defaultdict(list)
+        counted = set()
+        for key, family in self.families.items():
+            gang, admission = self.engine.gang(key), self.engine.admission(key)
+            if gang and admission:
+                count = sum(len(each.nodes) for each in admission.assignments)
+                healthy[gang.namespace] += [gang.pod_labels] * count
+                counted |= {pod.metadata.key for pod in family.pods}
+        for pod in self._inventory.of(kinds.POD):
+            meta = pod.metadata
+            if pod.holds_room and not meta.deletion_timestamp and meta.key not in counted:
+                healthy[meta.namespace].append(FrozenMap(meta.labels))
+        return healthy
+
+
+def _sequence(family: Family) -> tuple[bool, str]:
+    """Guesses come last, so that they avoid the nodes that are known to be taken."""
+    guessed = family.workload is not None and not names_its_nodes(family.workload)
+    return guessed, family.head.metadata.key
+
+
+def _displaced(inventory: Inventory) -> set[str]:
+    """The victims of preemptions that the controller has begun, who may not know yet."""
+    intents = (each.status.closeknit.intent for each in inventory.of(kinds.WORKLOAD))
+    return {victim.workload for intent in intents if intent for victim in intent.victims}
+
+
+def _waiting(family: Family, gang: Gang, position: int) -> Gang:
+    gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
+    if gang.blocked is None and family.paused:
+        return replace(gang, blocked=PAUSED)
+    if gang.blocked is None and family.pods:
+        return replace(gang, blocked=Stopping())
+    return gang

@@ -1,0 +1,92 @@
+"""A plan, for people: what changes first, then what waits, then what already runs."""
+
+from collections.abc import Iterator, Sequence
+
+from closeknit.model.words import plural
+from closeknit.planner.report import Entry, Plan
+from closeknit.views.text import node_ranges, table, wrapped
+
+
+def plan_text(plan: Plan) -> str:
+    by_state = {
+        state: [entry for entry in plan.workloads if entry.state == state]
+        for state in ("admitted", "pending", "invalid", "running")
+    }
+    admitted = by_state["admitted"]
+    evicted = {victim.job for entry in admitted for victim in entry.victims}
+    waiting = [entry for entry in by_state["pending"] if entry.ref not in evicted]
+    sections = {
+        "Admitted": placement_table(admitted),
+        "Evicted": eviction_table(admitted),
+        "Pending": list(_refusals(waiting)),
+        "Invalid": list(_refusals(by_state["invalid"])),
+        "Running": placement_table(by_state["running"]),
+        "Warnings": bullets(plan.warnings),
+    }
+    counts = {
+        "admitted": len(admitted),
+        "evicted": len(evicted),
+        "pending": len(waiting),
+        "invalid": len(by_state["invalid"]),
+        "running": len(by_state["running"]),
+    }
+    return "\n\n".join([*titled(sections), _summary(counts, admitted)])
+
+
+def titled(sections: dict[str, list[str]]) -> list[str]:
+    return ["\n".join([title, *lines]) for title, lines in sections.items() if lines]
+
+
+def bullets(texts: Sequence[str]) -> list[str]:
+    return [wrapped(text, "    ", "  - ") for text in texts]
+
+
+def placement_table(entries: Sequence[Entry]) -> list[str]:
+    """One row for each domain that a job touches."""
+    rows = []
+    for entry in entries:
+        lead = [entry.ref, entry.queue, str(entry.gpus)]
+        several = len({share.pod_set for share in entry.placement}) > 1
+        for share in entry.placement:
+            pods = f"{share.pods} {share.pod_set}" if several else str(share.pods)
+            rows.append([*lead, share.domain or "-", pods, node_ranges(share.nodes)])
+            lead = [""] * len(lead)
+        if not entry.placement:
+            rows.append([*lead, "-", "-", "unknown"])
+    return table([["JOB", "QUEUE", "GPUS", "DOMAIN", "PODS", "NODES"], *rows]) if rows else []
+
+
+def eviction_table(entries: Sequence[Entry]) -> list[str]:
+    rows = []
+    for entry in entries:
+        for victim in entry.victims:
+            then = "starts elsewhere" if victim.restarts_at_once else "waits"
+            lost = f"{victim.lost_gpu_hours:,.1f}"
+            rows.append([victim.job, str(victim.gpus), lost, entry.ref, victim.cause, then])
+        for pod in entry.evicts[len(entry.victims) :]:
+            rows.append([pod, "-", "-", entry.ref, "verification pod", "-"])
+    heading = ["JOB", "GPUS", "GPU-HOURS LOST", "FOR", "CAUSE", "THEN"]
+    return table([heading, *rows]) if rows else []
+
+
+def asks(entry: Entry) -> str:
+    return f"{plural(entry.gpus, 'GPU')}, queue {entry.queue or 'none'}, priority {entry.priority}"
+
+
+def _refusals(entries: Sequence[Entry]) -> Iterator[str]:
+    for entry in entries:
+        reason = "" if entry.state == "invalid" else f": {entry.reason}"
+        yield wrapped(f"{entry.ref} ({asks(entry)}){reason}")
+        yield wrapped(entry.message, "    ")
+
+
+def _summary(counts: dict[str, int], admitted: Sequence[Entry]) -> str:
+    if not any(counts.values()):
+        return "There are no queued jobs."
+    text = ", ".join(f"{count} {state}" for state, count in counts.items() if count) + "."
+    if counts["evicted"]:
+        lost = sum(victim.lost_gpu_hours for entry in admitted for victim in entry.victims)
+        text += f" Evictions lose {lost:,.1f} GPU-hours of work."
+    if counts["pending"]:
+        text += " `closeknit why NAME` says more about a pending job."
+    return text

@@ -1,0 +1,57 @@
+"""One job's answer, for people."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from closeknit.manifests.wire_workload import Blocker
+from closeknit.model.words import clock, listing, plural
+from closeknit.planner.report import Answer
+from closeknit.views.plan import asks, bullets, eviction_table, placement_table, titled
+from closeknit.views.text import node_ranges, wrapped
+
+_TOLD_SINGLY = 3
+
+
+def why_text(answer: Answer) -> str:
+    state = f"{answer.state}: {answer.reason}" if answer.state == "pending" else answer.state
+    sections = {
+        "Placement": placement_table([answer]) if answer.placement else [],
+        "Evicted": eviction_table([answer]),
+        "In the way": list(_blockers(answer.blockers)),
+        "What would help": bullets([remedy.message for remedy in answer.remedies]),
+        "Outlook": bullets(list(_outlook(answer))),
+        "Warnings": bullets(answer.warnings),
+    }
+    heading = wrapped(f"{answer.kind} {answer.ref} ({asks(answer)}) is {state}", "")
+    return "\n\n".join([heading, wrapped(answer.message, ""), *titled(sections)])
+
+
+def _blockers(blockers: Sequence[Blocker]) -> Iterator[str]:
+    """By domain. Several jobs that one policy protects take one line between them."""
+    for domain, group in groupby(blockers, key=lambda blocker: blocker.domain):
+        if domain:
+            yield wrapped(f"{domain}:")
+        indent = "    " if domain else "  "
+        alike: dict[str | None, list[Blocker]] = defaultdict(list)
+        for blocker in group:
+            alike[blocker.protected_by].append(blocker)
+        for protection, each in alike.items():
+            texts = [blocker.message for blocker in each]
+            if protection and len(each) > _TOLD_SINGLY:
+                jobs = listing([blocker.name for blocker in each], _TOLD_SINGLY)
+                nodes = plural(len({node for blocker in each for node in blocker.nodes}), "node")
+                texts = [f"{jobs} run on {nodes}. None may be evicted: {protection}."]
+            yield from (wrapped(text, f"{indent}  ", f"{indent}- ") for text in texts)
+
+
+def _outlook(answer: Answer) -> Iterator[str]:
+    if answer.never_fits:
+        yield "Waiting will not help: the job, the queues or the nodes must change."
+    if answer.position is not None:
+        yield f"It is number {answer.position} in its ClusterQueue's line."
+    if answer.hold and answer.hold.nodes:
+        yield f"These nodes are held for it: {node_ranges(answer.hold.nodes)}."
+    if answer.expected_start:
+        start = clock(answer.expected_start.timestamp())
+        yield f"Going by time limits, it should start by {start}."
