@@ -1,0 +1,313 @@
+# A random 70% of the hall's nodes, which the experiments fill.
+# Written by generate.py. `<<` copies the first item, so each line holds only what differs.
+apiVersion: v1
+kind: List
+items:
+- &node
+  apiVersion: v1
+  kind: Node
+  metadata: {name: big-r01-n01, labels: {kubernetes.io/hostname: big-r01-n01, <<: &r01 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r01}}}
+  status:
+    allocatable: {cpu: "144", memory: 960Gi, pods: "110", nvidia.com/gpu: "4"}
+    conditions: [{type: Ready, status: "True"}]
+- {<<: *node, metadata: {name: big-r01-n04, labels: {kubernetes.io/hostname: big-r01-n04, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n08, labels: {kubernetes.io/hostname: big-r01-n08, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n09, labels: {kubernetes.io/hostname: big-r01-n09, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n10, labels: {kubernetes.io/hostname: big-r01-n10, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n12, labels: {kubernetes.io/hostname: big-r01-n12, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n13, labels: {kubernetes.io/hostname: big-r01-n13, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n14, labels: {kubernetes.io/hostname: big-r01-n14, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n15, labels: {kubernetes.io/hostname: big-r01-n15, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n17, labels: {kubernetes.io/hostname: big-r01-n17, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r02-n01, labels: {kubernetes.io/hostname: big-r02-n01, <<: &r02 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r02}}}}
+- {<<: *node, metadata: {name: big-r02-n02, labels: {kubernetes.io/hostname: big-r02-n02, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n03, labels: {kubernetes.io/hostname: big-r02-n03, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n04, labels: {kubernetes.io/hostname: big-r02-n04, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n06, labels: {kubernetes.io/hostname: big-r02-n06, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n08, labels: {kubernetes.io/hostname: big-r02-n08, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n13, labels: {kubernetes.io/hostname: big-r02-n13, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n14, labels: {kubernetes.io/hostname: big-r02-n14, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n15, labels: {kubernetes.io/hostname: big-r02-n15, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n16, labels: {kubernetes.io/hostname: big-r02-n16, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n17, labels: {kubernetes.io/hostname: big-r02-n17, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n18, labels: {kubernetes.io/hostname: big-r02-n18, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r03-n01, labels: {kubernetes.io/hostname: big-r03-n01, <<: &r03 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r03}}}}
+- {<<: *node, metadata: {name: big-r03-n02, labels: {kubernetes.io/hostname: big-r03-n02, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n04, labels: {kubernetes.io/hostname: big-r03-n04, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n05, labels: {kubernetes.io/hostname: big-r03-n05, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n06, labels: {kubernetes.io/hostname: big-r03-n06, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n07, labels: {kubernetes.io/hostname: big-r03-n07, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n08, labels: {kubernetes.io/hostname: big-r03-n08, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n09, labels: {kubernetes.io/hostname: big-r03-n09, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n10, labels: {kubernetes.io/hostname: big-r03-n10, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n11, labels: {kubernetes.io/hostname: big-r03-n11, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n12, labels: {kubernetes.io/hostname: big-r03-n12, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n13, labels: {kubernetes.io/hostname: big-r03-n13, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n14, labels: {kubernetes.io/hostname: big-r03-n14, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n15, labels: {kubernetes.io/hostname: big-r03-n15, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n16, labels: {kubernetes.io/hostname: big-r03-n16, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r03-n17, labels: {kubernetes.io/hostname: big-r03-n17, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r04-n01, labels: {kubernetes.io/hostname: big-r04-n01, <<: &r04 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r04}}}}
+- {<<: *node, metadata: {name: big-r04-n02, labels: {kubernetes.io/hostname: big-r04-n02, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n04, labels: {kubernetes.io/hostname: big-r04-n04, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n06, labels: {kubernetes.io/hostname: big-r04-n06, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n08, labels: {kubernetes.io/hostname: big-r04-n08, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n10, labels: {kubernetes.io/hostname: big-r04-n10, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n11, labels: {kubernetes.io/hostname: big-r04-n11, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n13, labels: {kubernetes.io/hostname: big-r04-n13, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n18, labels: {kubernetes.io/hostname: big-r04-n18, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r05-n01, labels: {kubernetes.io/hostname: big-r05-n01, <<: &r05 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r05}}}}
+- {<<: *node, metadata: {name: big-r05-n02, labels: {kubernetes.io/hostname: big-r05-n02, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n03, labels: {kubernetes.io/hostname: big-r05-n03, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n04, labels: {kubernetes.io/hostname: big-r05-n04, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n05, labels: {kubernetes.io/hostname: big-r05-n05, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n08, labels: {kubernetes.io/hostname: big-r05-n08, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n09, labels: {kubernetes.io/hostname: big-r05-n09, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n12, labels: {kubernetes.io/hostname: big-r05-n12, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n14, labels: {kubernetes.io/hostname: big-r05-n14, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n16, labels: {kubernetes.io/hostname: big-r05-n16, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r06-n01, labels: {kubernetes.io/hostname: big-r06-n01, <<: &r06 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r06}}}}
+- {<<: *node, metadata: {name: big-r06-n02, labels: {kubernetes.io/hostname: big-r06-n02, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n03, labels: {kubernetes.io/hostname: big-r06-n03, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n05, labels: {kubernetes.io/hostname: big-r06-n05, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n06, labels: {kubernetes.io/hostname: big-r06-n06, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n07, labels: {kubernetes.io/hostname: big-r06-n07, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n08, labels: {kubernetes.io/hostname: big-r06-n08, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n10, labels: {kubernetes.io/hostname: big-r06-n10, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n11, labels: {kubernetes.io/hostname: big-r06-n11, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n13, labels: {kubernetes.io/hostname: big-r06-n13, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n15, labels: {kubernetes.io/hostname: big-r06-n15, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n17, labels: {kubernetes.io/hostname: big-r06-n17, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n18, labels: {kubernetes.io/hostname: big-r06-n18, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r07-n03, labels: {kubernetes.io/hostname: big-r07-n03, <<: &r07 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r07}}}}
+- {<<: *node, metadata: {name: big-r07-n04, labels: {kubernetes.io/hostname: big-r07-n04, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n05, labels: {kubernetes.io/hostname: big-r07-n05, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n06, labels: {kubernetes.io/hostname: big-r07-n06, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n07, labels: {kubernetes.io/hostname: big-r07-n07, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n10, labels: {kubernetes.io/hostname: big-r07-n10, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n12, labels: {kubernetes.io/hostname: big-r07-n12, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n13, labels: {kubernetes.io/hostname: big-r07-n13, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n15, labels: {kubernetes.io/hostname: big-r07-n15, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n16, labels: {kubernetes.io/hostname: big-r07-n16, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n17, labels: {kubernetes.io/hostname: big-r07-n17, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r08-n01, labels: {kubernetes.io/hostname: big-r08-n01, <<: &r08 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r08}}}}
+- {<<: *node, metadata: {name: big-r08-n03, labels: {kubernetes.io/hostname: big-r08-n03, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n05, labels: {kubernetes.io/hostname: big-r08-n05, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n07, labels: {kubernetes.io/hostname: big-r08-n07, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n08, labels: {kubernetes.io/hostname: big-r08-n08, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n10, labels: {kubernetes.io/hostname: big-r08-n10, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n11, labels: {kubernetes.io/hostname: big-r08-n11, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n13, labels: {kubernetes.io/hostname: big-r08-n13, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n14, labels: {kubernetes.io/hostname: big-r08-n14, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n15, labels: {kubernetes.io/hostname: big-r08-n15, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n16, labels: {kubernetes.io/hostname: big-r08-n16, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n18, labels: {kubernetes.io/hostname: big-r08-n18, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r09-n01, labels: {kubernetes.io/hostname: big-r09-n01, <<: &r09 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r09}}}}
+- {<<: *node, metadata: {name: big-r09-n02, labels: {kubernetes.io/hostname: big-r09-n02, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n04, labels: {kubernetes.io/hostname: big-r09-n04, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n05, labels: {kubernetes.io/hostname: big-r09-n05, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n06, labels: {kubernetes.io/hostname: big-r09-n06, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n08, labels: {kubernetes.io/hostname: big-r09-n08, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n09, labels: {kubernetes.io/hostname: big-r09-n09, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n10, labels: {kubernetes.io/hostname: big-r09-n10, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n11, labels: {kubernetes.io/hostname: big-r09-n11, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n12, labels: {kubernetes.io/hostname: big-r09-n12, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n13, labels: {kubernetes.io/hostname: big-r09-n13, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n15, labels: {kubernetes.io/hostname: big-r09-n15, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n17, labels: {kubernetes.io/hostname: big-r09-n17, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n18, labels: {kubernetes.io/hostname: big-r09-n18, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r10-n01, labels: {kubernetes.io/hostname: big-r10-n01, <<: &r10 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r10}}}}
+- {<<: *node, metadata: {name: big-r10-n02, labels: {kubernetes.io/hostname: big-r10-n02, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n03, labels: {kubernetes.io/hostname: big-r10-n03, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n04, labels: {kubernetes.io/hostname: big-r10-n04, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n05, labels: {kubernetes.io/hostname: big-r10-n05, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n06, labels: {kubernetes.io/hostname: big-r10-n06, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n07, labels: {kubernetes.io/hostname: big-r10-n07, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n08, labels: {kubernetes.io/hostname: big-r10-n08, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n09, labels: {kubernetes.io/hostname: big-r10-n09, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n10, labels: {kubernetes.io/hostname: big-r10-n10, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n11, labels: {kubernetes.io/hostname: big-r10-n11, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n12, labels: {kubernetes.io/hostname: big-r10-n12, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n13, labels: {kubernetes.io/hostname: big-r10-n13, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n15, labels: {kubernetes.io/hostname: big-r10-n15, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n16, labels: {kubernetes.io/hostname: big-r10-n16, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n17, labels: {kubernetes.io/hostname: big-r10-n17, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r10-n18, labels: {kubernetes.io/hostname: big-r10-n18, <<: *r10}}}
+- {<<: *node, metadata: {name: big-r11-n02, labels: {kubernetes.io/hostname: big-r11-n02, <<: &r11 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r11}}}}
+- {<<: *node, metadata: {name: big-r11-n03, labels: {kubernetes.io/hostname: big-r11-n03, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n04, labels: {kubernetes.io/hostname: big-r11-n04, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n05, labels: {kubernetes.io/hostname: big-r11-n05, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n06, labels: {kubernetes.io/hostname: big-r11-n06, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n08, labels: {kubernetes.io/hostname: big-r11-n08, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n10, labels: {kubernetes.io/hostname: big-r11-n10, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n11, labels: {kubernetes.io/hostname: big-r11-n11, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n16, labels: {kubernetes.io/hostname: big-r11-n16, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n17, labels: {kubernetes.io/hostname: big-r11-n17, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n18, labels: {kubernetes.io/hostname: big-r11-n18, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r12-n03, labels: {kubernetes.io/hostname: big-r12-n03, <<: &r12 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r12}}}}
+- {<<: *node, metadata: {name: big-r12-n04, labels: {kubernetes.io/hostname: big-r12-n04, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n05, labels: {kubernetes.io/hostname: big-r12-n05, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n06, labels: {kubernetes.io/hostname: big-r12-n06, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n07, labels: {kubernetes.io/hostname: big-r12-n07, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n09, labels: {kubernetes.io/hostname: big-r12-n09, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n10, labels: {kubernetes.io/hostname: big-r12-n10, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n11, labels: {kubernetes.io/hostname: big-r12-n11, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n14, labels: {kubernetes.io/hostname: big-r12-n14, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n15, labels: {kubernetes.io/hostname: big-r12-n15, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n16, labels: {kubernetes.io/hostname: big-r12-n16, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n17, labels: {kubernetes.io/hostname: big-r12-n17, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n18, labels: {kubernetes.io/hostname: big-r12-n18, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r13-n01, labels: {kubernetes.io/hostname: big-r13-n01, <<: &r13 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r13}}}}
+- {<<: *node, metadata: {name: big-r13-n02, labels: {kubernetes.io/hostname: big-r13-n02, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n03, labels: {kubernetes.io/hostname: big-r13-n03, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n04, labels: {kubernetes.io/hostname: big-r13-n04, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n06, labels: {kubernetes.io/hostname: big-r13-n06, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n07, labels: {kubernetes.io/hostname: big-r13-n07, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n08, labels: {kubernetes.io/hostname: big-r13-n08, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n10, labels: {kubernetes.io/hostname: big-r13-n10, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n11, labels: {kubernetes.io/hostname: big-r13-n11, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n12, labels: {kubernetes.io/hostname: big-r13-n12, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n13, labels: {kubernetes.io/hostname: big-r13-n13, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n14, labels: {kubernetes.io/hostname: big-r13-n14, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n15, labels: {kubernetes.io/hostname: big-r13-n15, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n16, labels: {kubernetes.io/hostname: big-r13-n16, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n17, labels: {kubernetes.io/hostname: big-r13-n17, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r14-n02, labels: {kubernetes.io/hostname: big-r14-n02, <<: &r14 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r14}}}}
+- {<<: *node, metadata: {name: big-r14-n03, labels: {kubernetes.io/hostname: big-r14-n03, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n05, labels: {kubernetes.io/hostname: big-r14-n05, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n06, labels: {kubernetes.io/hostname: big-r14-n06, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n08, labels: {kubernetes.io/hostname: big-r14-n08, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n10, labels: {kubernetes.io/hostname: big-r14-n10, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n11, labels: {kubernetes.io/hostname: big-r14-n11, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n12, labels: {kubernetes.io/hostname: big-r14-n12, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n15, labels: {kubernetes.io/hostname: big-r14-n15, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n16, labels: {kubernetes.io/hostname: big-r14-n16, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n17, labels: {kubernetes.io/hostname: big-r14-n17, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r15-n01, labels: {kubernetes.io/hostname: big-r15-n01, <<: &r15 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r15}}}}
+- {<<: *node, metadata: {name: big-r15-n02, labels: {kubernetes.io/hostname: big-r15-n02, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n03, labels: {kubernetes.io/hostname: big-r15-n03, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n04, labels: {kubernetes.io/hostname: big-r15-n04, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n05, labels: {kubernetes.io/hostname: big-r15-n05, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n07, labels: {kubernetes.io/hostname: big-r15-n07, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n08, labels: {kubernetes.io/hostname: big-r15-n08, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n09, labels: {kubernetes.io/hostname: big-r15-n09, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n10, labels: {kubernetes.io/hostname: big-r15-n10, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n12, labels: {kubernetes.io/hostname: big-r15-n12, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n15, labels: {kubernetes.io/hostname: big-r15-n15, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n16, labels: {kubernetes.io/hostname: big-r15-n16, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n17, labels: {kubernetes.io/hostname: big-r15-n17, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n18, labels: {kubernetes.io/hostname: big-r15-n18, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r16-n01, labels: {kubernetes.io/hostname: big-r16-n01, <<: &r16 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r16}}}}
+- {<<: *node, metadata: {name: big-r16-n02, labels: {kubernetes.io/hostname: big-r16-n02, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n03, labels: {kubernetes.io/hostname: big-r16-n03, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n04, labels: {kubernetes.io/hostname: big-r16-n04, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n05, labels: {kubernetes.io/hostname: big-r16-n05, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n06, labels: {kubernetes.io/hostname: big-r16-n06, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n07, labels: {kubernetes.io/hostname: big-r16-n07, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n09, labels: {kubernetes.io/hostname: big-r16-n09, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n11, labels: {kubernetes.io/hostname: big-r16-n11, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n12, labels: {kubernetes.io/hostname: big-r16-n12, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n13, labels: {kubernetes.io/hostname: big-r16-n13, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n14, labels: {kubernetes.io/hostname: big-r16-n14, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n17, labels: {kubernetes.io/hostname: big-r16-n17, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r17-n03, labels: {kubernetes.io/hostname: big-r17-n03, <<: &r17 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r17}}}}
+- {<<: *node, metadata: {name: big-r17-n04, labels: {kubernetes.io/hostname: big-r17-n04, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n06, labels: {kubernetes.io/hostname: big-r17-n06, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n07, labels: {kubernetes.io/hostname: big-r17-n07, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n09, labels: {kubernetes.io/hostname: big-r17-n09, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n10, labels: {kubernetes.io/hostname: big-r17-n10, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n11, labels: {kubernetes.io/hostname: big-r17-n11, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n12, labels: {kubernetes.io/hostname: big-r17-n12, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n13, labels: {kubernetes.io/hostname: big-r17-n13, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n14, labels: {kubernetes.io/hostname: big-r17-n14, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n16, labels: {kubernetes.io/hostname: big-r17-n16, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n17, labels: {kubernetes.io/hostname: big-r17-n17, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n18, labels: {kubernetes.io/hostname: big-r17-n18, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r18-n01, labels: {kubernetes.io/hostname: big-r18-n01, <<: &r18 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r18}}}}
+- {<<: *node, metadata: {name: big-r18-n02, labels: {kubernetes.io/hostname: big-r18-n02, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n03, labels: {kubernetes.io/hostname: big-r18-n03, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n05, labels: {kubernetes.io/hostname: big-r18-n05, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n06, labels: {kubernetes.io/hostname: big-r18-n06, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n07, labels: {kubernetes.io/hostname: big-r18-n07, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n08, labels: {kubernetes.io/hostname: big-r18-n08, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n11, labels: {kubernetes.io/hostname: big-r18-n11, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n12, labels: {kubernetes.io/hostname: big-r18-n12, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n14, labels: {kubernetes.io/hostname: big-r18-n14, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n15, labels: {kubernetes.io/hostname: big-r18-n15, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n17, labels: {kubernetes.io/hostname: big-r18-n17, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r19-n02, labels: {kubernetes.io/hostname: big-r19-n02, <<: &r19 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r19}}}}
+- {<<: *node, metadata: {name: big-r19-n04, labels: {kubernetes.io/hostname: big-r19-n04, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n06, labels: {kubernetes.io/hostname: big-r19-n06, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n07, labels: {kubernetes.io/hostname: big-r19-n07, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n08, labels: {kubernetes.io/hostname: big-r19-n08, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n10, labels: {kubernetes.io/hostname: big-r19-n10, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n11, labels: {kubernetes.io/hostname: big-r19-n11, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n13, labels: {kubernetes.io/hostname: big-r19-n13, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n14, labels: {kubernetes.io/hostname: big-r19-n14, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n15, labels: {kubernetes.io/hostname: big-r19-n15, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n17, labels: {kubernetes.io/hostname: big-r19-n17, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n18, labels: {kubernetes.io/hostname: big-r19-n18, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r20-n01, labels: {kubernetes.io/hostname: big-r20-n01, <<: &r20 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r20}}}}
+- {<<: *node, metadata: {name: big-r20-n03, labels: {kubernetes.io/hostname: big-r20-n03, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n04, labels: {kubernetes.io/hostname: big-r20-n04, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n06, labels: {kubernetes.io/hostname: big-r20-n06, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n07, labels: {kubernetes.io/hostname: big-r20-n07, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n08, labels: {kubernetes.io/hostname: big-r20-n08, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n09, labels: {kubernetes.io/hostname: big-r20-n09, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n10, labels: {kubernetes.io/hostname: big-r20-n10, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n12, labels: {kubernetes.io/hostname: big-r20-n12, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n13, labels: {kubernetes.io/hostname: big-r20-n13, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n16, labels: {kubernetes.io/hostname: big-r20-n16, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n17, labels: {kubernetes.io/hostname: big-r20-n17, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n18, labels: {kubernetes.io/hostname: big-r20-n18, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r21-n01, labels: {kubernetes.io/hostname: big-r21-n01, <<: &r21 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r21}}}}
+- {<<: *node, metadata: {name: big-r21-n02, labels: {kubernetes.io/hostname: big-r21-n02, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n03, labels: {kubernetes.io/hostname: big-r21-n03, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n04, labels: {kubernetes.io/hostname: big-r21-n04, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n06, labels: {kubernetes.io/hostname: big-r21-n06, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n07, labels: {kubernetes.io/hostname: big-r21-n07, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n08, labels: {kubernetes.io/hostname: big-r21-n08, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n09, labels: {kubernetes.io/hostname: big-r21-n09, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n10, labels: {kubernetes.io/hostname: big-r21-n10, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n11, labels: {kubernetes.io/hostname: big-r21-n11, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n12, labels: {kubernetes.io/hostname: big-r21-n12, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n13, labels: {kubernetes.io/hostname: big-r21-n13, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n14, labels: {kubernetes.io/hostname: big-r21-n14, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n15, labels: {kubernetes.io/hostname: big-r21-n15, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n16, labels: {kubernetes.io/hostname: big-r21-n16, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n17, labels: {kubernetes.io/hostname: big-r21-n17, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r21-n18, labels: {kubernetes.io/hostname: big-r21-n18, <<: *r21}}}
+- {<<: *node, metadata: {name: big-r22-n02, labels: {kubernetes.io/hostname: big-r22-n02, <<: &r22 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r22}}}}
+- {<<: *node, metadata: {name: big-r22-n06, labels: {kubernetes.io/hostname: big-r22-n06, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n07, labels: {kubernetes.io/hostname: big-r22-n07, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n08, labels: {kubernetes.io/hostname: big-r22-n08, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n09, labels: {kubernetes.io/hostname: big-r22-n09, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n10, labels: {kubernetes.io/hostname: big-r22-n10, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n11, labels: {kubernetes.io/hostname: big-r22-n11, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n12, labels: {kubernetes.io/hostname: big-r22-n12, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n13, labels: {kubernetes.io/hostname: big-r22-n13, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n14, labels: {kubernetes.io/hostname: big-r22-n14, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n15, labels: {kubernetes.io/hostname: big-r22-n15, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n18, labels: {kubernetes.io/hostname: big-r22-n18, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r23-n01, labels: {kubernetes.io/hostname: big-r23-n01, <<: &r23 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r23}}}}
+- {<<: *node, metadata: {name: big-r23-n03, labels: {kubernetes.io/hostname: big-r23-n03, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n05, labels: {kubernetes.io/hostname: big-r23-n05, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n06, labels: {kubernetes.io/hostname: big-r23-n06, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n07, labels: {kubernetes.io/hostname: big-r23-n07, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n09, labels: {kubernetes.io/hostname: big-r23-n09, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n11, labels: {kubernetes.io/hostname: big-r23-n11, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n14, labels: {kubernetes.io/hostname: big-r23-n14, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n16, labels: {kubernetes.io/hostname: big-r23-n16, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n17, labels: {kubernetes.io/hostname: big-r23-n17, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n18, labels: {kubernetes.io/hostname: big-r23-n18, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r24-n01, labels: {kubernetes.io/hostname: big-r24-n01, <<: &r24 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r24}}}}
+- {<<: *node, metadata: {name: big-r24-n02, labels: {kubernetes.io/hostname: big-r24-n02, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n03, labels: {kubernetes.io/hostname: big-r24-n03, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n07, labels: {kubernetes.io/hostname: big-r24-n07, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n08, labels: {kubernetes.io/hostname: big-r24-n08, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n10, labels: {kubernetes.io/hostname: big-r24-n10, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n12, labels: {kubernetes.io/hostname: big-r24-n12, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n15, labels: {kubernetes.io/hostname: big-r24-n15, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n16, labels: {kubernetes.io/hostname: big-r24-n16, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n17, labels: {kubernetes.io/hostname: big-r24-n17, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n18, labels: {kubernetes.io/hostname: big-r24-n18, <<: *r24}}}

@@ -1,0 +1,141 @@
+# The other 30%.
+# Written by generate.py. `<<` copies the first item, so each line holds only what differs.
+apiVersion: v1
+kind: List
+items:
+- &node
+  apiVersion: v1
+  kind: Node
+  metadata: {name: big-r01-n02, labels: {kubernetes.io/hostname: big-r01-n02, <<: &r01 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r01}}}
+  status:
+    allocatable: {cpu: "144", memory: 960Gi, pods: "110", nvidia.com/gpu: "4"}
+    conditions: [{type: Ready, status: "True"}]
+- {<<: *node, metadata: {name: big-r01-n03, labels: {kubernetes.io/hostname: big-r01-n03, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n05, labels: {kubernetes.io/hostname: big-r01-n05, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n06, labels: {kubernetes.io/hostname: big-r01-n06, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n07, labels: {kubernetes.io/hostname: big-r01-n07, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n11, labels: {kubernetes.io/hostname: big-r01-n11, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n16, labels: {kubernetes.io/hostname: big-r01-n16, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r01-n18, labels: {kubernetes.io/hostname: big-r01-n18, <<: *r01}}}
+- {<<: *node, metadata: {name: big-r02-n05, labels: {kubernetes.io/hostname: big-r02-n05, <<: &r02 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r02}}}}
+- {<<: *node, metadata: {name: big-r02-n07, labels: {kubernetes.io/hostname: big-r02-n07, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n09, labels: {kubernetes.io/hostname: big-r02-n09, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n10, labels: {kubernetes.io/hostname: big-r02-n10, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n11, labels: {kubernetes.io/hostname: big-r02-n11, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r02-n12, labels: {kubernetes.io/hostname: big-r02-n12, <<: *r02}}}
+- {<<: *node, metadata: {name: big-r03-n03, labels: {kubernetes.io/hostname: big-r03-n03, <<: &r03 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r03}}}}
+- {<<: *node, metadata: {name: big-r03-n18, labels: {kubernetes.io/hostname: big-r03-n18, <<: *r03}}}
+- {<<: *node, metadata: {name: big-r04-n03, labels: {kubernetes.io/hostname: big-r04-n03, <<: &r04 {example.com/pool: big-hall, example.com/block: big1, example.com/rack: r04}}}}
+- {<<: *node, metadata: {name: big-r04-n05, labels: {kubernetes.io/hostname: big-r04-n05, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n07, labels: {kubernetes.io/hostname: big-r04-n07, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n09, labels: {kubernetes.io/hostname: big-r04-n09, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n12, labels: {kubernetes.io/hostname: big-r04-n12, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n14, labels: {kubernetes.io/hostname: big-r04-n14, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n15, labels: {kubernetes.io/hostname: big-r04-n15, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n16, labels: {kubernetes.io/hostname: big-r04-n16, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r04-n17, labels: {kubernetes.io/hostname: big-r04-n17, <<: *r04}}}
+- {<<: *node, metadata: {name: big-r05-n06, labels: {kubernetes.io/hostname: big-r05-n06, <<: &r05 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r05}}}}
+- {<<: *node, metadata: {name: big-r05-n07, labels: {kubernetes.io/hostname: big-r05-n07, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n10, labels: {kubernetes.io/hostname: big-r05-n10, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n11, labels: {kubernetes.io/hostname: big-r05-n11, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n13, labels: {kubernetes.io/hostname: big-r05-n13, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n15, labels: {kubernetes.io/hostname: big-r05-n15, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n17, labels: {kubernetes.io/hostname: big-r05-n17, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r05-n18, labels: {kubernetes.io/hostname: big-r05-n18, <<: *r05}}}
+- {<<: *node, metadata: {name: big-r06-n04, labels: {kubernetes.io/hostname: big-r06-n04, <<: &r06 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r06}}}}
+- {<<: *node, metadata: {name: big-r06-n09, labels: {kubernetes.io/hostname: big-r06-n09, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n12, labels: {kubernetes.io/hostname: big-r06-n12, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n14, labels: {kubernetes.io/hostname: big-r06-n14, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r06-n16, labels: {kubernetes.io/hostname: big-r06-n16, <<: *r06}}}
+- {<<: *node, metadata: {name: big-r07-n01, labels: {kubernetes.io/hostname: big-r07-n01, <<: &r07 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r07}}}}
+- {<<: *node, metadata: {name: big-r07-n02, labels: {kubernetes.io/hostname: big-r07-n02, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n08, labels: {kubernetes.io/hostname: big-r07-n08, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n09, labels: {kubernetes.io/hostname: big-r07-n09, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n11, labels: {kubernetes.io/hostname: big-r07-n11, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n14, labels: {kubernetes.io/hostname: big-r07-n14, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r07-n18, labels: {kubernetes.io/hostname: big-r07-n18, <<: *r07}}}
+- {<<: *node, metadata: {name: big-r08-n02, labels: {kubernetes.io/hostname: big-r08-n02, <<: &r08 {example.com/pool: big-hall, example.com/block: big2, example.com/rack: r08}}}}
+- {<<: *node, metadata: {name: big-r08-n04, labels: {kubernetes.io/hostname: big-r08-n04, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n06, labels: {kubernetes.io/hostname: big-r08-n06, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n09, labels: {kubernetes.io/hostname: big-r08-n09, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n12, labels: {kubernetes.io/hostname: big-r08-n12, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r08-n17, labels: {kubernetes.io/hostname: big-r08-n17, <<: *r08}}}
+- {<<: *node, metadata: {name: big-r09-n03, labels: {kubernetes.io/hostname: big-r09-n03, <<: &r09 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r09}}}}
+- {<<: *node, metadata: {name: big-r09-n07, labels: {kubernetes.io/hostname: big-r09-n07, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n14, labels: {kubernetes.io/hostname: big-r09-n14, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r09-n16, labels: {kubernetes.io/hostname: big-r09-n16, <<: *r09}}}
+- {<<: *node, metadata: {name: big-r10-n14, labels: {kubernetes.io/hostname: big-r10-n14, <<: &r10 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r10}}}}
+- {<<: *node, metadata: {name: big-r11-n01, labels: {kubernetes.io/hostname: big-r11-n01, <<: &r11 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r11}}}}
+- {<<: *node, metadata: {name: big-r11-n07, labels: {kubernetes.io/hostname: big-r11-n07, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n09, labels: {kubernetes.io/hostname: big-r11-n09, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n12, labels: {kubernetes.io/hostname: big-r11-n12, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n13, labels: {kubernetes.io/hostname: big-r11-n13, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n14, labels: {kubernetes.io/hostname: big-r11-n14, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r11-n15, labels: {kubernetes.io/hostname: big-r11-n15, <<: *r11}}}
+- {<<: *node, metadata: {name: big-r12-n01, labels: {kubernetes.io/hostname: big-r12-n01, <<: &r12 {example.com/pool: big-hall, example.com/block: big3, example.com/rack: r12}}}}
+- {<<: *node, metadata: {name: big-r12-n02, labels: {kubernetes.io/hostname: big-r12-n02, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n08, labels: {kubernetes.io/hostname: big-r12-n08, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n12, labels: {kubernetes.io/hostname: big-r12-n12, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r12-n13, labels: {kubernetes.io/hostname: big-r12-n13, <<: *r12}}}
+- {<<: *node, metadata: {name: big-r13-n05, labels: {kubernetes.io/hostname: big-r13-n05, <<: &r13 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r13}}}}
+- {<<: *node, metadata: {name: big-r13-n09, labels: {kubernetes.io/hostname: big-r13-n09, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r13-n18, labels: {kubernetes.io/hostname: big-r13-n18, <<: *r13}}}
+- {<<: *node, metadata: {name: big-r14-n01, labels: {kubernetes.io/hostname: big-r14-n01, <<: &r14 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r14}}}}
+- {<<: *node, metadata: {name: big-r14-n04, labels: {kubernetes.io/hostname: big-r14-n04, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n07, labels: {kubernetes.io/hostname: big-r14-n07, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n09, labels: {kubernetes.io/hostname: big-r14-n09, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n13, labels: {kubernetes.io/hostname: big-r14-n13, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n14, labels: {kubernetes.io/hostname: big-r14-n14, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r14-n18, labels: {kubernetes.io/hostname: big-r14-n18, <<: *r14}}}
+- {<<: *node, metadata: {name: big-r15-n06, labels: {kubernetes.io/hostname: big-r15-n06, <<: &r15 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r15}}}}
+- {<<: *node, metadata: {name: big-r15-n11, labels: {kubernetes.io/hostname: big-r15-n11, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n13, labels: {kubernetes.io/hostname: big-r15-n13, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r15-n14, labels: {kubernetes.io/hostname: big-r15-n14, <<: *r15}}}
+- {<<: *node, metadata: {name: big-r16-n08, labels: {kubernetes.io/hostname: big-r16-n08, <<: &r16 {example.com/pool: big-hall, example.com/block: big4, example.com/rack: r16}}}}
+- {<<: *node, metadata: {name: big-r16-n10, labels: {kubernetes.io/hostname: big-r16-n10, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n15, labels: {kubernetes.io/hostname: big-r16-n15, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n16, labels: {kubernetes.io/hostname: big-r16-n16, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r16-n18, labels: {kubernetes.io/hostname: big-r16-n18, <<: *r16}}}
+- {<<: *node, metadata: {name: big-r17-n01, labels: {kubernetes.io/hostname: big-r17-n01, <<: &r17 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r17}}}}
+- {<<: *node, metadata: {name: big-r17-n02, labels: {kubernetes.io/hostname: big-r17-n02, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n05, labels: {kubernetes.io/hostname: big-r17-n05, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n08, labels: {kubernetes.io/hostname: big-r17-n08, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r17-n15, labels: {kubernetes.io/hostname: big-r17-n15, <<: *r17}}}
+- {<<: *node, metadata: {name: big-r18-n04, labels: {kubernetes.io/hostname: big-r18-n04, <<: &r18 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r18}}}}
+- {<<: *node, metadata: {name: big-r18-n09, labels: {kubernetes.io/hostname: big-r18-n09, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n10, labels: {kubernetes.io/hostname: big-r18-n10, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n13, labels: {kubernetes.io/hostname: big-r18-n13, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n16, labels: {kubernetes.io/hostname: big-r18-n16, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r18-n18, labels: {kubernetes.io/hostname: big-r18-n18, <<: *r18}}}
+- {<<: *node, metadata: {name: big-r19-n01, labels: {kubernetes.io/hostname: big-r19-n01, <<: &r19 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r19}}}}
+- {<<: *node, metadata: {name: big-r19-n03, labels: {kubernetes.io/hostname: big-r19-n03, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n05, labels: {kubernetes.io/hostname: big-r19-n05, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n09, labels: {kubernetes.io/hostname: big-r19-n09, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n12, labels: {kubernetes.io/hostname: big-r19-n12, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r19-n16, labels: {kubernetes.io/hostname: big-r19-n16, <<: *r19}}}
+- {<<: *node, metadata: {name: big-r20-n02, labels: {kubernetes.io/hostname: big-r20-n02, <<: &r20 {example.com/pool: big-hall, example.com/block: big5, example.com/rack: r20}}}}
+- {<<: *node, metadata: {name: big-r20-n05, labels: {kubernetes.io/hostname: big-r20-n05, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n11, labels: {kubernetes.io/hostname: big-r20-n11, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n14, labels: {kubernetes.io/hostname: big-r20-n14, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r20-n15, labels: {kubernetes.io/hostname: big-r20-n15, <<: *r20}}}
+- {<<: *node, metadata: {name: big-r21-n05, labels: {kubernetes.io/hostname: big-r21-n05, <<: &r21 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r21}}}}
+- {<<: *node, metadata: {name: big-r22-n01, labels: {kubernetes.io/hostname: big-r22-n01, <<: &r22 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r22}}}}
+- {<<: *node, metadata: {name: big-r22-n03, labels: {kubernetes.io/hostname: big-r22-n03, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n04, labels: {kubernetes.io/hostname: big-r22-n04, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n05, labels: {kubernetes.io/hostname: big-r22-n05, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n16, labels: {kubernetes.io/hostname: big-r22-n16, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r22-n17, labels: {kubernetes.io/hostname: big-r22-n17, <<: *r22}}}
+- {<<: *node, metadata: {name: big-r23-n02, labels: {kubernetes.io/hostname: big-r23-n02, <<: &r23 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r23}}}}
+- {<<: *node, metadata: {name: big-r23-n04, labels: {kubernetes.io/hostname: big-r23-n04, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n08, labels: {kubernetes.io/hostname: big-r23-n08, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n10, labels: {kubernetes.io/hostname: big-r23-n10, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n12, labels: {kubernetes.io/hostname: big-r23-n12, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n13, labels: {kubernetes.io/hostname: big-r23-n13, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r23-n15, labels: {kubernetes.io/hostname: big-r23-n15, <<: *r23}}}
+- {<<: *node, metadata: {name: big-r24-n04, labels: {kubernetes.io/hostname: big-r24-n04, <<: &r24 {example.com/pool: big-hall, example.com/block: big6, example.com/rack: r24}}}}
+- {<<: *node, metadata: {name: big-r24-n05, labels: {kubernetes.io/hostname: big-r24-n05, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n06, labels: {kubernetes.io/hostname: big-r24-n06, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n09, labels: {kubernetes.io/hostname: big-r24-n09, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n11, labels: {kubernetes.io/hostname: big-r24-n11, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n13, labels: {kubernetes.io/hostname: big-r24-n13, <<: *r24}}}
+- {<<: *node, metadata: {name: big-r24-n14, labels: {kubernetes.io/hostname: big-r24-n14, <<: *r24}}}
