@@ -56,6 +56,10 @@ class Adapter(ABC, Generic[J]):
         """The pod's pod set, and its index there if it has one. That may exceed the count."""
 
     @abstractmethod
+    def completed(self, job: J) -> int:
+        """How many of its pods have succeeded."""
+
+    @abstractmethod
     def index_done(self, job: J) -> Callable[[int], bool]:
         """A test for indexes that will never have a pod again."""
 

@@ -69,9 +69,12 @@ class BatchJob(Adapter[Job]):
         index = pod.metadata.labels.get(INDEX) or pod.metadata.annotations.get(INDEX, "")
         return MAIN, int(index) if re.fullmatch(r"[0-9]{1,9}", index) else None
 
+    def completed(self, job: Job) -> int:
+        return job.status.succeeded
+
     def index_done(self, job: Job) -> Callable[[int], bool]:
         spans = sorted(_spans(f"{job.status.completed_indexes},{job.status.failed_indexes}"))
-        if job.spec.completions is not None:
+        if job.spec.completion_mode == "Indexed" and job.spec.completions is not None:
             spans.append((job.spec.completions, 2**31))
 
         def done(index: int) -> bool:

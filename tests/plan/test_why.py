@@ -1,0 +1,71 @@
+import pytest
+from scenery import NOW, edit, hall, running
+
+from closeknit.sandbox.objects import RACK, job, queue
+
+
+@pytest.fixture
+def blocked(saved):
+    """A gang with quota, and another queue's job in each of its two racks."""
+    return saved(
+        hall(),
+        queue("lab", 1000),
+        running("a", ["r01-n01"], "lab"),
+        running("b", ["r02-n01"], "lab"),
+        job("big", 2, queue="q", required=RACK, priority_class="high"),
+        job("huge", 3, queue="q", required=RACK),
+        job("loose"),
+    )
+
+
+def test_the_answer_is_the_plans_entry_with_blockers_and_remedies(ask, blocked):
+    answer = ask("why", "big", blocked, "--now", NOW)
+    entries = ask("plan", blocked, "--now", NOW)["workloads"]
+    assert next(each for each in entries if each["name"] == "big").items() <= answer.items()
+    assert (answer["position"], answer["neverFits"]) == (1, False)
+    assert {each["name"] for each in answer["blockers"]} == {"default/a", "default/b"}
+    assert all("defragmentation is off" in each["protectedBy"] for each in answer["blockers"])
+    assert any("defragmentation" in each["message"] for each in answer["remedies"])
+
+
+def test_never_fits_is_told_from_not_now(ask, run, blocked):
+    assert ask("why", "huge", blocked)["neverFits"] is True
+    assert "Waiting will not help" in run("why", "huge", blocked)[1]
+    assert "Waiting will not help" not in run("why", "big", blocked)[1]
+
+
+def test_the_text_says_who_is_in_the_way_and_what_would_help(run, blocked):
+    status, out, _ = run("why", "default/big", blocked)
+    assert status == 0
+    for words in ("Quota is fine", "In the way", "default/a", "What would help", "number 1"):
+        assert words in out
+
+
+def test_time_limits_give_an_expected_start(ask, saved):
+    limited, *pods = running("a", ["r01-n01"])
+    limited["spec"]["activeDeadlineSeconds"] = 3 * 3600
+    path = saved(hall(1), limited, pods, job("big", 2, queue="q"))
+    assert ask("why", "big", path, "--now", NOW)["expectedStart"] == "2026-03-01T13:00:00Z"
+
+
+def test_a_job_that_does_not_wait_has_no_blockers(ask, blocked):
+    answer = ask("why", "job/a", blocked)
+    assert (answer["state"], answer["blockers"], answer["remedies"]) == ("running", [], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("bigg", "did you mean default/big?"), ("loose", "not queued"), ("team/big", "team/big")],
+)
+def test_an_unknown_name_is_exit_2(run, blocked, name, words):
+    status, out, err = run("why", name, blocked)
+    assert (status, out) == (2, "")
+    assert words in err
+
+
+def test_a_name_in_two_namespaces_must_be_narrowed(run, ask, saved):
+    path = saved(hall(), [edit(job("j", queue="q"), metadata__namespace=each) for each in "xy"])
+    status, _, err = run("why", "j", path)
+    assert status == 2
+    assert "x/j and y/j" in err
+    assert ask("why", "j", path, "-n", "y")["namespace"] == "y"
