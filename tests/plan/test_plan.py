@@ -304,6 +304,8 @@ def template(**spec):
             edit(job("j"), metadata__annotations={"kueue.x-k8s.io/queue-name": "q"}),
             "make it a label",
         ),
+        (edit(job("j", queue="q"), spec__paralelism=2), "paralelism (did you mean parallelism?)"),
+        (template(containers=[{"resources": {"limit": {GPU: 8}}}]), "did you mean limits?"),
         (job("j"), "Job default/j: not queued"),
         (queue("other", 1, cohort="all"), "spec.cohort (did you mean cohortName?)"),
         (kueue("ClusterQueue", "shut"), "admits nobody"),

@@ -1,6 +1,6 @@
 """Arguments that the read-only commands share."""
 
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -41,9 +41,9 @@ Now = Annotated[
 
 
 def moment(text: str | None) -> datetime | None:
-    from closeknit.manifests.scalars import FieldError, parse_time
+    from closeknit.manifests.scalars import FieldError, parse_time, to_time
 
     try:
-        return None if text is None else datetime.fromtimestamp(parse_time(text, "--now"), UTC)
+        return None if text is None else to_time(parse_time(text, "--now"))
     except FieldError as error:
         raise InputError(str(error)) from None

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -68,6 +68,12 @@ def decode(kind: Kind[T], data: bytes | msgspec.Raw | Mapping[str, Any]) -> T:
     return obj
 
 
+def with_misspellings(obj: T, tree: Mapping[str, Any]) -> T:
+    """Note what looks like a slip for one of our fields, in a file that no API server has seen."""
+    checked = {key: tree[key] for key in tree if key != "status"}
+    return _noting(obj, tuple(_unknown_fields(checked, _type_info(type(obj)), "", complete=False)))
+
+
 def encode(obj: Object) -> dict[str, Any]:
     """The object as a manifest of the version that closeknit serves."""
     kind = kind_of(obj)
@@ -105,7 +111,7 @@ def _decode_with_care(kind: Kind[T], tree: Any) -> T:
     unknown: tuple[str, ...] = ()
     if kind.custom:
         checked = {key: tree[key] for key in tree if key not in ("kind", "metadata", "status")}
-        unknown = tuple(_unknown_fields(checked, _type_info(kind.struct), ""))
+        unknown = tuple(_unknown_fields(checked, _type_info(kind.struct), "", complete=True))
     try:
         obj = msgspec.convert(tree, kind.struct)
     except msgspec.ValidationError as error:
@@ -115,6 +121,10 @@ def _decode_with_care(kind: Kind[T], tree: Any) -> T:
         if unknown and "is missing" in problem:
             problem += f"; unknown field {unknown[0]}"
         raise ObjectError(kind, namespace, str(meta.get("name", "")), problem) from None
+    return _noting(obj, unknown)
+
+
+def _noting(obj: T, unknown: tuple[str, ...]) -> T:
     return replace(obj, metadata=replace(obj.metadata, unknown_fields=unknown)) if unknown else obj
 
 
@@ -136,20 +146,27 @@ def _bare(info: inspect.Type) -> inspect.Type:
     return info.types[0] if isinstance(info, inspect.UnionType) else info
 
 
-def _unknown_fields(tree: Any, info: inspect.Type, path: str) -> Iterator[str]:
+def _unknown_fields(tree: Any, info: inspect.Type, path: str, complete: bool) -> Iterator[str]:
+    """Where the structs are not `complete`, only a near miss for one of their fields counts."""
     info = _bare(info)
     if isinstance(info, inspect.VarTupleType) and isinstance(tree, list):
         for index, item in enumerate(tree):
-            yield from _unknown_fields(item, info.item_type, f"{path}[{index}]")
+            yield from _unknown_fields(item, info.item_type, f"{path}[{index}]", complete)
     elif isinstance(info, inspect.StructType) and isinstance(tree, dict):
         known = {field.encode_name: field.type for field in info.fields}
         for key, value in tree.items():
             here = f"{path}.{key}".lstrip(".")
-            if key not in known:
-                close = difflib.get_close_matches(key, known, n=1)
-                yield f"{here} (did you mean {close[0]}?)" if close else here
-            elif key != "template":  # A pod has many fields that are none of our business.
-                yield from _unknown_fields(value, known[key], here)
+            if key in known:
+                yield from _unknown_fields(value, known[key], here, complete and key != "template")
+            elif meant := _nearest(key[:100], tuple(known), 0.6 if complete else 0.87):
+                yield f"{here} (did you mean {meant}?)"
+            elif complete:
+                yield here
+
+
+@lru_cache(maxsize=4096)
+def _nearest(key: str, known: tuple[str, ...], cutoff: float) -> str | None:
+    return next(iter(difflib.get_close_matches(key, known, 1, cutoff)), None)
 
 
 def _reword(error: str, tree: Any, info: inspect.Type) -> str:

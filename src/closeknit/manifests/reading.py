@@ -8,9 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from closeknit.errors import InputError
-from closeknit.manifests.decoding import decode
+from closeknit.manifests.decoding import decode, with_misspellings
 from closeknit.manifests.files import STANDARD_INPUT, files_under, read_documents
 from closeknit.manifests.inventory import Inventory, Source
+from closeknit.manifests.jobs import is_job
 from closeknit.manifests.kinds import Kind, find_kind
 from closeknit.manifests.scalars import shown
 from closeknit.manifests.snapshots import is_snapshot, read_header
@@ -100,7 +101,10 @@ def _take_object(
         raise InputError(f"{who}: apiVersion: {api_version} is unknown; closeknit reads {known}")
     if not (meta.get("name") or meta.get("generateName")):
         raise InputError(f"{where}: {name}: metadata.name is missing")
-    inventory.add(_named(decode(kind, document), kind, inventory), source)
+    obj = decode(kind, document)
+    if is_job(obj) and not obj.metadata.uid:
+        obj = with_misspellings(obj, document)
+    inventory.add(_named(obj, kind, inventory), source)
 
 
 def _named(obj: Object, kind: Kind[Object], inventory: Inventory) -> Object:

@@ -12,6 +12,7 @@ from closeknit.manifests.wire import (
     LabelSelector,
     Meta,
     Object,
+    Seconds,
     Taint,
     Time,
     Toleration,
@@ -186,7 +187,7 @@ class JobSpec(Wire, frozen=True):
     completions: Count | None = None
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
     suspend: bool = False
-    active_deadline_seconds: int | None = None
+    active_deadline_seconds: Seconds | None = None
 
 
 class JobStatus(Wire, frozen=True):

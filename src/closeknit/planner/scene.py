@@ -54,8 +54,10 @@ class Scene:
         for pod in strays:
             self._put_stray(pod)
         for family in sorted(families, key=_sequence):
+            gang = None
             with inventory.using(family.head):
-                self._put_family(family)
+                gang = self._put_family(family)
+            self._put_pods(family.pods, gang)
         self._restore()
         self._fill_in_budgets()
 
@@ -117,29 +119,28 @@ class Scene:
             if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
                 self._warn(pod, "bound to a node that is not in the input")
 
-    def _put_family(self, family: Family) -> None:
+    def _put_family(self, family: Family) -> str | None:
+        """Returns the key of the gang that its pods belong to."""
         head, job, catalog = family.head, family.job, self._feed.catalog
         queued = family.workload is not None or queue_of(head, catalog) is not None
         workload = family.current_workload(catalog)
         gang = to_gang(workload, catalog, self.now, job)
         if family.finished:
             self.left_out[gang.ref] = "has finished or is being deleted"
-            self._put_pods(family.pods, gang.key if queued else None)
-            return
+            return gang.key if queued else None
         for concern in job_concerns(head, catalog):
             if queued or names.KUEUE in concern or names.OURS in concern:
                 self._warn(head, concern)
         if not queued:
             self.left_out[gang.ref] = f"is not queued: it has no label {names.QUEUE}"
             self._warn(head, f"not queued, and so not planned; add the label {names.QUEUE}")
-            self._put_pods(family.pods, None)
-            return
+            return None
         admission = self._admission(family, workload, gang)
         if admission is None:
             gang = _waiting(family, gang, self._inventory.position(head))
         self.engine.put_gang(gang, admission)
         self.families[gang.key] = family
-        self._put_pods(family.pods, gang.key)
+        return gang.key
 
     def _admission(self, family: Family, workload: Workload, gang: Gang) -> Admission | None:
         if gang.key in self._displaced or not workload.spec.active or family.paused:
