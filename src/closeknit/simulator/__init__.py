@@ -1,0 +1,1 @@
+"""Replays traces of jobs through the engine, and through models of other schedulers."""

@@ -1,0 +1,179 @@
+"""The simulated cluster: its nodes, its settings, and the pods that stay on it throughout."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from closeknit.engine import Engine
+from closeknit.engine.engine import Fact
+from closeknit.manifests import kinds
+from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.feed import Feed
+from closeknit.manifests.inventory import Inventory
+from closeknit.model import (
+    HOSTNAME,
+    BoundPod,
+    ClusterQueue,
+    Flavor,
+    Gang,
+    LocalQueue,
+    Node,
+    PodState,
+    Policy,
+    Quota,
+    ResourceGroup,
+    Selector,
+    Toleration,
+    Topology,
+)
+from closeknit.model.values import count_gpus, is_gpu
+from closeknit.model.words import plural
+from closeknit.planner.matching import match
+
+T = TypeVar("T", bound=Fact)
+
+GPU = "nvidia.com/gpu"
+_MADE_UP = "simulated"
+_PLENTY = 2**60
+
+
+class Cluster:
+    def __init__(
+        self, facts: Iterable[Fact], catalog: Catalog | None = None, warnings: Sequence[str] = ()
+    ) -> None:
+        """Of two facts with one name, the later counts."""
+        self.facts = list({_identity(fact): fact for fact in facts}.values())
+        self.catalog = catalog or Catalog()
+        self.warnings = list(warnings)
+
+    def plus(self, *facts: Fact, warning: str | None = None) -> "Cluster":
+        warnings = [*self.warnings, warning] if warning else self.warnings
+        return Cluster([*self.facts, *facts], self.catalog, warnings)
+
+    def of(self, kind: type[T]) -> list[T]:
+        return [fact for fact in self.facts if isinstance(fact, kind)]
+
+    def engine(self) -> Engine:
+        engine = Engine()
+        for fact in self.facts:
+            engine.put(fact)
+        return engine
+
+    @cached_property
+    def policy(self) -> Policy:
+        return next(iter(self.of(Policy)), Policy())
+
+    @cached_property
+    def gpus(self) -> dict[str, int]:
+        """What jobs could use of each node in service that has any."""
+        nodes = (node for node in self.of(Node) if node.ready and not node.cordoned)
+        free = Counter({node.name: count_gpus(node.allocatable) for node in nodes})
+        for pod in self.of(BoundPod):
+            free[pod.node] -= count_gpus(pod.requests)
+        return dict(+free)
+
+    @cached_property
+    def capacity(self) -> int:
+        return sum(self.gpus.values())
+
+    @cached_property
+    def usual_node(self) -> tuple[str, int]:
+        """The GPU resource and the count of it of the nodes that hold the most GPUs."""
+        sizes: Counter[tuple[str, int]] = Counter()
+        for node in self.of(Node):
+            sizes.update({each: each[1] for each in node.allocatable.items() if is_gpu(each[0])})
+        return max(sorted(sizes), key=sizes.__getitem__, default=(GPU, 1))
+
+    @cached_property
+    def levels(self) -> tuple[str, ...]:
+        """The levels above the node, of the Topology that covers the most nodes."""
+
+        def covered(topology: Topology) -> int:
+            return sum(node.labels.keys() >= set(topology.levels) for node in self.of(Node))
+
+        widest = max(self.of(Topology), key=covered, default=None)
+        return tuple(level for level in widest.levels if level != HOSTNAME) if widest else ()
+
+    def path(self, node: Node) -> tuple[str, ...]:
+        return tuple(node.labels.get(level, "") for level in self.levels)
+
+    def with_queues_for(self, gangs: Sequence[Gang]) -> "Cluster":
+        """Where there is no ClusterQueue, each queue that the trace names gets every node."""
+        if self.of(ClusterQueue):
+            return self
+        pod_sets = {pod_set for gang in gangs for pod_set in gang.pod_sets}
+        asked = {each.topology.level for each in pod_sets}
+        asked |= {layer.level for each in pod_sets for layer in each.topology.slices}
+        levels = self.levels or self._by_width({level for level in asked if level} - {HOSTNAME})
+        named = all(HOSTNAME in node.labels for node in self.of(Node))
+        topology = Topology(_MADE_UP, (*levels, HOSTNAME) if named else levels)
+        resources = tuple(sorted({name for each in pod_sets for name in each.requests}))
+        quotas = tuple(Quota(_MADE_UP, name, _PLENTY) for name in resources)
+        groups = (ResourceGroup(resources, (_MADE_UP,), quotas),)
+        taints = sorted({taint.key for node in self.of(Node) for taint in node.taints})
+        tolerations = tuple(
+            Toleration(key, "Exists") for key in taints if "kubernetes.io" not in key
+        )
+        facts: list[Fact] = [topology, Flavor(_MADE_UP, tolerations=tolerations, topology=_MADE_UP)]
+        for namespace, name in sorted({(gang.namespace, gang.queue) for gang in gangs}):
+            facts += [ClusterQueue(name, groups, Selector()), LocalQueue(namespace, name, name)]
+        return self.plus(
+            *facts,
+            warning="There is no ClusterQueue, so each queue of the trace may use every node.",
+        )
+
+    def _by_width(self, levels: set[str]) -> tuple[str, ...]:
+        """The levels that nodes carry. A wider one has fewer values."""
+        nodes = self.of(Node)
+        values = {each: {node.labels.get(each) for node in nodes} - {None} for each in levels}
+        return tuple(sorted(filter(values.get, levels), key=lambda each: (len(values[each]), each)))
+
+
+def _identity(fact: Fact) -> tuple[object, ...]:
+    return type(fact), *(getattr(fact, field, None) for field in ("namespace", "name", "key"))
+
+
+class _Recorder(Engine):
+    def __init__(self) -> None:
+        super().__init__()
+        self.facts: list[Fact] = []
+
+    def put(self, fact: Fact) -> None:
+        self.facts.append(fact)
+        super().put(fact)
+
+
+def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
+    """The trace takes the place of a dump's jobs. Its other pods stay. Raises InputError."""
+    recorder = _Recorder()
+    feed = Feed(recorder)
+    for kind in kinds.CONFIGURATION:
+        if kind != kinds.BUDGET:
+            for obj in sorted(inventory.of(kind), key=lambda each: each.metadata.key):
+                with inventory.using(obj):
+                    feed.put(obj)
+    families, strays = match(inventory)
+    for pod in strays:
+        with inventory.using(pod):
+            feed.put_pod(pod, None, 0.0)
+    facts = [fact for fact in recorder.facts if not _passing(fact)]
+    notes = [f"{error} (refused)" for error in inventory.refused]
+    if families:
+        notes.append(
+            f"The cluster's files hold {plural(len(families), 'job')}, left out with their pods: "
+            "only the trace's jobs run."
+        )
+    if held := sum(count_gpus(fact.requests) for fact in facts if isinstance(fact, BoundPod)):
+        notes.append(
+            f"Pods of no Job or Workload keep {plural(held, 'GPU')} for the whole replay. "
+            "Leave Pods out of the files to free them."
+        )
+    if inventory.count(kinds.BUDGET):
+        notes.append("PodDisruptionBudgets are left out: a trace has no pods for them to count.")
+    warnings = [*inventory.warnings(), *feed.warnings(), *notes]
+    return Cluster([*beneath, *facts], feed.catalog, list(dict.fromkeys(warnings)))
+
+
+def _passing(fact: Fact) -> bool:
+    return isinstance(fact, BoundPod) and (fact.verification or fact.state is not PodState.RUNNING)

@@ -1,0 +1,27 @@
+"""The event log: one JSON object a line."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from closeknit.model import Hold
+from closeknit.simulator.jobs import Ending, Spell, Unplaced
+from closeknit.simulator.loop import Entry
+
+
+def event_lines(log: Iterable[Entry]) -> Iterator[bytes]:
+    for time, event, job, detail in log:
+        line: dict[str, Any] = {"time": time, "job": job.gang.key, "event": event}
+        match detail:
+            case Spell() if event == "start":
+                line["nodes"] = detail.nodes
+            case Spell(ending=Ending.EVICTED):
+                line |= {"reason": detail.cause, "lostGPUSeconds": round(detail.lost, 3)}
+            case Spell(ending=Ending.TIMED_OUT):
+                line["reason"] = "TimeLimit"
+            case Hold():
+                line["held"] = detail.nodes
+            case Unplaced():
+                line |= {"reason": detail.reason, "message": detail.message}
+        yield msgspec.json.encode(line) + b"\n"

@@ -1,0 +1,128 @@
+"""The figures of a replay. Their names are those of `simulate -o json`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from math import ceil, fsum
+
+import numpy as np
+from msgspec import Struct, field
+
+from closeknit.simulator.jobs import Ending, Job, Spell
+from closeknit.simulator.loop import Replay
+
+HOUR = 3600
+DAY = 24 * HOUR
+_WARM_UP = 1 / 7
+_SIZES = ((0, "0"), (1, "1"), (7, "2-7"), (15, "8-15"), (63, "16-63"), (255, "64-255"))
+
+
+class Record(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Window(Record, frozen=True):
+    """The stretch of the trace's clock over which shares of capacity are taken."""
+
+    start: float
+    end: float
+
+    def overlap(self, start: float, end: float) -> float:
+        return max(0.0, min(end, self.end) - max(start, self.start))
+
+
+class Delay(Record, frozen=True):
+    """Finish less submit less duration, in hours."""
+
+    jobs: int
+    mean_hours: float
+    median_hours: float
+    p95_hours: float
+    max_hours: float
+
+
+class Refused(Record, frozen=True):
+    job: str
+    reason: str
+    message: str
+
+
+class Figures(Record, frozen=True):
+    name: str
+    window: Window
+    goodput: float
+    occupancy: float
+    finished: int
+    timed_out: int
+    last_finish: float | None
+    evictions: int
+    evictions_by_reason: dict[str, int]
+    lost_gpu_hours: float = field(name="lostGPUHours")
+    delay: Delay | None
+    delay_by_queue: dict[str, Delay]
+    delay_by_size: dict[str, Delay]
+    never_started: list[Refused]
+
+
+def origin(jobs: Sequence[Job]) -> float:
+    """The hour in which the trace begins."""
+    return jobs[0].submit // HOUR * HOUR
+
+
+def steady_window(jobs: Sequence[Job]) -> Window | None:
+    """Without the filling and the draining of the cluster. None for under a day of submissions."""
+    start = origin(jobs)
+    span = ceil((jobs[-1].submit - start) / HOUR) * HOUR
+    return Window(start + round(span * _WARM_UP), start + span) if span > DAY else None
+
+
+def whole_window(jobs: Sequence[Job], spells: Iterable[Spell]) -> Window:
+    start = jobs[0].submit
+    return Window(start, max((spell.end for spell in spells), default=start))
+
+
+def measure(name: str, replay: Replay, window: Window, capacity: int) -> Figures:
+    spells = replay.spells
+    last = [spell for spell in spells if spell.ending is not Ending.EVICTED]
+    causes = Counter(spell.cause for spell in spells if spell.cause)
+    timed_out = sum(spell.ending is Ending.TIMED_OUT for spell in last)
+    room = capacity * (window.end - window.start) or 1.0
+    kept = fsum(s.gpus * window.overlap(s.working_from, s.kept_until) / s.stretch for s in spells)
+    used = fsum(s.gpus * window.overlap(s.start, s.end) for s in spells)
+    return Figures(
+        name=name,
+        window=window,
+        goodput=round(kept / room, 6),
+        occupancy=round(used / room, 6),
+        finished=len(last) - timed_out,
+        timed_out=timed_out,
+        last_finish=max((spell.end for spell in last), default=None),
+        evictions=causes.total(),
+        evictions_by_reason=dict(sorted(causes.items())),
+        lost_gpu_hours=round(fsum(spell.lost for spell in spells) / HOUR, 4),
+        delay=_delay(last) if last else None,
+        delay_by_queue=dict(sorted(_delays(last, queue_of).items())),
+        delay_by_size=_delays(sorted(last, key=lambda spell: spell.gpus), _size_of),
+        never_started=[Refused(u.job.gang.key, u.reason, u.message) for u in replay.unplaced],
+    )
+
+
+def queue_of(spell: Spell) -> str:
+    gang = spell.job.gang
+    return gang.queue if gang.namespace == "default" else f"{gang.namespace}/{gang.queue}"
+
+
+def _size_of(spell: Spell) -> str:
+    return next((name for most, name in _SIZES if spell.gpus <= most), "256+")
+
+
+def _delays(spells: Iterable[Spell], group_of: Callable[[Spell], str]) -> dict[str, Delay]:
+    groups = defaultdict(list)
+    for spell in spells:
+        groups[group_of(spell)].append(spell)
+    return {name: _delay(group) for name, group in groups.items()}
+
+
+def _delay(spells: Sequence[Spell]) -> Delay:
+    hours = np.array([spell.delay for spell in spells]) / HOUR
+    figures = (hours.mean(), *np.percentile(hours, (50, 95, 100)))
+    return Delay(len(spells), *(round(float(each), 6) for each in figures))

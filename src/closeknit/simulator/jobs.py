@@ -1,0 +1,82 @@
+"""A job of a trace, and the record of what became of it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from closeknit.model import Admission, Gang
+
+
+class Job(Struct, frozen=True):
+    """Only `gang` is shown to a scheduler."""
+
+    gang: Gang
+    duration: float
+    """Seconds of work, on the best placement."""
+    comm_fraction: float = 0.0
+
+    @property
+    def submit(self) -> float:
+        return self.gang.queued_at
+
+
+class Habits(Struct, frozen=True):
+    """How the jobs themselves behave, whoever schedules them."""
+
+    checkpoint_every: float | None
+    """Seconds of progress."""
+    restart_cost: float
+
+
+class Ending(StrEnum):
+    FINISHED = "finished"
+    EVICTED = "evicted"
+    TIMED_OUT = "timedOut"
+
+
+class Spell(Struct, gc=False):
+    """One stay on the nodes: first a restart, then kept progress, then progress that is lost."""
+
+    job: Job
+    admission: Admission
+    gpus: int
+    start: float
+    working_from: float
+    stretch: float
+    """Seconds that each second of progress takes on this placement."""
+    done_before: float
+    end: float = 0.0
+    kept: float = 0.0
+    """Seconds of progress."""
+    ending: Ending | None = None
+    cause: str | None = None
+    """Why it was evicted."""
+
+    @property
+    def nodes(self) -> list[str]:
+        return [node for share in self.admission.assignments for node in share.nodes]
+
+    @property
+    def kept_until(self) -> float:
+        return min(self.end, self.working_from + self.kept * self.stretch)
+
+    @property
+    def lost(self) -> float:
+        """GPU-seconds."""
+        return max(0.0, self.end - self.start - self.kept * self.stretch) * self.gpus
+
+    @property
+    def delay(self) -> float:
+        """Of a last spell: the job's time in the cluster, less the work that it got done."""
+        done = self.kept
+        if self.ending is Ending.TIMED_OUT:
+            done = max(0.0, self.end - self.working_from) / self.stretch
+        return max(0.0, self.end - self.job.submit - self.done_before - done)
+
+
+class Unplaced(Struct, frozen=True):
+    """A job that waiting would not help."""
+
+    job: Job
+    reason: str
+    message: str

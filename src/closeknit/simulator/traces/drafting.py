@@ -1,0 +1,125 @@
+"""Turns what a trace says of a job into a gang for one cluster."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from closeknit.manifests.names import DEFAULT
+from closeknit.model import (
+    ClusterQueue,
+    FrozenMap,
+    Gang,
+    LocalQueue,
+    Mode,
+    Node,
+    PodSet,
+    TopologyRequest,
+)
+from closeknit.model.words import listing, plural
+from closeknit.simulator.cluster import Cluster
+from closeknit.simulator.jobs import Job
+
+
+class Drafter:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.notes: list[str] = []
+        self._skipped: Counter[str] = Counter()
+        self._pod_sets: dict[tuple[int, int, TopologyRequest], tuple[PodSet, ...]] = {}
+        self._queues = sorted((each.namespace, each.name) for each in cluster.of(LocalQueue))
+        self._open = not cluster.of(ClusterQueue)
+        self._strays = 0
+        domains: Counter[tuple[str, ...]] = Counter()
+        for node in cluster.of(Node):
+            domains[cluster.path(node)] += node.name in cluster.gpus
+        self.domain_gpus = max(domains.values(), default=0) * cluster.usual_node[1]
+        """Of the largest domain at the narrowest level above the node."""
+
+    def pod_sets(self, pods: int, gpus: int, request: TopologyRequest) -> tuple[PodSet, ...]:
+        """Jobs of one shape share one value, which saves memory and comparisons."""
+        key = pods, gpus, request
+        if key not in self._pod_sets:
+            requests = FrozenMap({self.cluster.usual_node[0]: gpus} if gpus else {})
+            self._pod_sets[key] = (PodSet("main", pods, requests, request),)
+        return self._pod_sets[key]
+
+    def shaped(self, gpus: int, nodes: int = 1) -> tuple[PodSet, ...]:
+        """For a trace that gives only a size: equal pods, as close together as they can be."""
+        size, levels = self.cluster.usual_node[1], self.cluster.levels
+        pods = max(nodes, -(-gpus // size))
+        each = -(-gpus // pods)
+        if not levels:
+            return self.pod_sets(pods, each, TopologyRequest())
+        fits = pods <= self.domain_gpus // size * (size // each)
+        mode = Mode.REQUIRED if fits else Mode.PREFERRED
+        return self.pod_sets(pods, each, TopologyRequest(mode, levels[-1]))
+
+    def queue(self, named: str) -> tuple[str, str]:
+        """A namespace and a LocalQueue, for `name` or `namespace/name`."""
+        if not named:
+            self._strays += 1
+            return self._fallback()
+        namespace, _, name = named.rpartition("/")
+        return namespace or DEFAULT, name
+
+    def tenant(self, named: str) -> tuple[str, str]:
+        """For another scheduler's word for a queue, which this cluster need not know."""
+        if named and self._open:
+            return DEFAULT, named
+        return next((each for each in self._queues if each[1] == named), None) or self.queue("")
+
+    def _fallback(self) -> tuple[str, str]:
+        usual = DEFAULT, DEFAULT
+        return usual if usual in self._queues or not self._queues else self._queues[0]
+
+    def job(
+        self,
+        name: str,
+        queue: tuple[str, str],
+        pod_sets: tuple[PodSet, ...],
+        submit: float,
+        duration: float,
+        *,
+        priority: int = 0,
+        time_limit: float | None = None,
+        comm_fraction: float = 0.0,
+    ) -> Job:
+        gang = Gang(
+            key=name,
+            namespace=queue[0],
+            name=name,
+            queue=queue[1],
+            pod_sets=pod_sets,
+            priority=priority,
+            queued_at=submit,
+            time_limit=time_limit,
+        )
+        return Job(gang, duration, comm_fraction)
+
+    def skip(self, why: str) -> None:
+        self._skipped[why] += 1
+
+    def warnings(self) -> list[str]:
+        found = [f"{plural(n, 'job')} left out: {why}" for why, n in sorted(self._skipped.items())]
+        if self._strays and len(self._queues) > 1 and self._fallback() != (DEFAULT, DEFAULT):
+            others = listing([name for _, name in self._queues[1:]])
+            found.append(
+                f"{plural(self._strays, 'job')} with no LocalQueue of their own went to "
+                f"{'/'.join(self._fallback())}, the first by name, and none to {others}"
+            )
+        return [*self.notes, *found]
+
+
+def in_order(jobs: Iterable[Job], speed_up: float = 1.0) -> list[Job]:
+    """By submission and then as listed, with the gaps between submissions divided."""
+    ordered = sorted(jobs, key=lambda job: job.submit)
+    first = ordered[0].submit if ordered else 0.0
+
+    def moved(at: float) -> float:
+        return at if speed_up == 1 else round(first + (at - first) / speed_up, 3)
+
+    return [
+        replace(job, gang=replace(job.gang, order=index, queued_at=moved(job.submit)))
+        for index, job in enumerate(ordered)
+    ]
