@@ -1,0 +1,160 @@
+"""The demo's story. It says what it submits; every outcome is read back from the cluster."""
+
+import json
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+from closeknit.model.words import plural
+from closeknit.sandbox import objects
+from closeknit.sandbox.client import Object
+from closeknit.sandbox.objects import RACK
+from closeknit.sandbox.stage import EXPERIMENT, Stage
+
+T = TypeVar("T")
+
+FIRST_RACKS = range(1, 5)
+HALL = range(1, 25)
+RESEARCH, PRODUCTION = "research", "production"
+
+_PATIENCE = 300.0
+_DEFRAGMENTATION = objects.policy(defragmentation={"enabled": True, "after": "0s"})
+
+
+def set_up(stage: Stage) -> None:
+    stage.sandbox.create_all(objects.racks(FIRST_RACKS))
+    stage.sandbox.apply(
+        objects.fabric(),
+        objects.queue(RESEARCH, gpus=1216),
+        objects.queue(PRODUCTION, gpus=512),
+        objects.kueue("WorkloadPriorityClass", "high", value=1000),
+    )
+
+
+def play(stage: Stage) -> None:
+    _whole_in_a_rack(stage)
+    _even_slices(stage)
+    _a_wait_and_its_reason(stage)
+    _a_fragmented_hall(stage)
+    _the_cost_first(stage)
+
+
+def churned(nodes: Sequence[T]) -> tuple[list[T], list[T]]:
+    """A random 70% of the nodes, and the rest. The same every time."""
+    chosen = set(random.Random(0).sample(range(len(nodes)), round(0.7 * len(nodes))))
+    busy = [node for index, node in enumerate(nodes) if index in chosen]
+    return busy, [node for index, node in enumerate(nodes) if index not in chosen]
+
+
+def _experiments(count: int) -> list[Object]:
+    return [objects.job(f"{EXPERIMENT}{number}", queue=RESEARCH) for number in range(1, count + 1)]
+
+
+def _start_experiments(stage: Stage, count: int) -> None:
+    stage.sandbox.create_all(_experiments(count))
+    stage.sandbox.wait_until(
+        lambda: len(stage.running_pods()) == count, "the experiments to run", _PATIENCE
+    )
+
+
+def _whole_in_a_rack(stage: Stage) -> None:
+    stage.heading("1. A job lands whole in one rack")
+    stage.say(
+        "Four NVL72 racks, each of 18 nodes with 4 GPUs; one character is one node. Three 4-GPU "
+        "experiments arrive, then finetune, which requires its 64 GPUs in one rack."
+    )
+    _start_experiments(stage, 3)
+    stage.sandbox.create(objects.job("finetune", 16, queue=RESEARCH, required=RACK))
+    stage.say(f"finetune runs on {stage.wait_placed('finetune', 16)}.")
+    stage.draw()
+
+
+def _even_slices(stage: Stage) -> None:
+    stage.heading("2. A job larger than a rack is cut evenly")
+    stage.say("pretrain asks for 128 GPUs, in slices of 16 nodes to a rack.")
+    stage.sandbox.create(objects.job("pretrain", 32, queue=PRODUCTION, slices=(RACK, 16)))
+    stage.say(f"pretrain runs on {stage.wait_placed('pretrain', 32)}.")
+    stage.draw()
+
+
+def _a_wait_and_its_reason(stage: Stage) -> None:
+    stage.heading("3. A job waits, says why, and then starts")
+    stage.say("distill requires 64 GPUs in one rack. It waits, and its Workload says:")
+    stage.sandbox.create(objects.job("distill", 16, queue=RESEARCH, required=RACK))
+    stage.quote(stage.wait_refused("distill"))
+    stage.pause()
+    stage.sandbox.kubelet.finish_job(f"{EXPERIMENT}1")
+    stage.say(f"One experiment finishes, and distill runs on {stage.wait_placed('distill', 16)}.")
+    stage.draw()
+
+
+def _a_fragmented_hall(stage: Stage) -> None:
+    sandbox = stage.sandbox
+    stage.heading("4. Small jobs everywhere starve a big one")
+    busy, idle = churned(objects.racks(HALL))
+    stage.say(
+        f"The hall is now {len(HALL)} racks. {len(busy)} experiments, all within their quota, hold "
+        "70% of its nodes, picked at random as if by weeks of coming and going."
+    )
+    with stage.busy("Starting the experiments"):
+        clear(stage)
+        # closeknit would pack them tightly, so the idle nodes join once they run.
+        sandbox.create_all(busy)
+        _start_experiments(stage, len(busy))
+        sandbox.create_all(idle)
+    stage.draw()
+    stage.console.print()
+    stage.say(
+        "Production submits frontier: 512 GPUs at high priority, as eight racks of 16 nodes. "
+        "No quota rule can displace a job that is within its quota, so it waits:"
+    )
+    sandbox.create(
+        objects.job("frontier", 128, queue=PRODUCTION, priority_class="high", slices=(RACK, 16))
+    )
+    stage.quote(stage.wait_refused("frontier"))
+    stage.pause()
+
+
+def _the_cost_first(stage: Stage) -> None:
+    sandbox = stage.sandbox
+    stage.heading("5. Defragmentation starts it, and shows the cost first")
+    stage.say("Before the policy is applied, `closeknit plan` previews it on the live cluster:")
+    with stage.busy("Planning"):
+        preview = _preview(stage, "frontier")
+    victims = preview["victims"]
+    stage.quote(preview["message"])
+    stage.say(
+        f"So it would evict {plural(len(victims), 'job')}, of which "
+        f"{sum(each['restartsAtOnce'] for each in victims)} can start again elsewhere at once."
+    )
+    stage.pause()
+    before = {pod["metadata"]["uid"] for pod in stage.running_pods()}
+    with stage.busy("Applying the policy"):
+        sandbox.create(_DEFRAGMENTATION)
+        placed = stage.wait_placed("frontier", 128)
+    stage.say(f"The policy is applied, and frontier runs on {placed}.")
+    with stage.busy("Waiting for the evicted experiments"):
+        sandbox.wait_until(
+            lambda: len(stage.running_pods()) == len(before) + 128,
+            "the evicted experiments to run again",
+            _PATIENCE,
+        )
+    moved = before - {pod["metadata"]["uid"] for pod in stage.running_pods()}
+    stage.say(f"{plural(len(moved), 'experiment')} made way, and all run again on other nodes.")
+    stage.draw()
+
+
+def _preview(stage: Stage, job: str) -> Object:
+    sandbox = stage.sandbox
+    command = ("plan", "-", "--kubeconfig", sandbox.kubeconfig, "-o", "json")
+    plan = json.loads(sandbox.closeknit(*command, stdin=json.dumps(_DEFRAGMENTATION)))
+    entry: Object = next(each for each in plan["workloads"] if each["name"] == job)
+    return entry
+
+
+def clear(stage: Stage) -> None:
+    """Delete every Job, and then the nodes."""
+    sandbox = stage.sandbox
+    sandbox.delete_all("Job")
+    sandbox.wait_until(lambda: not sandbox.list("Pod"), "the pods to go", _PATIENCE)
+    sandbox.delete_all("Node")
