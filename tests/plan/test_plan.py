@@ -180,7 +180,7 @@ def test_verification_pods_give_way_but_free_nodes_go_first(plan):
     assert plan(hall(1), check, job("two", 2, queue="q"))["two"]["evicts"] == ["default/check"]
 
 
-def test_the_default_queue_takes_unlabelled_jobs_but_not_verification_jobs(plan):
+def test_the_default_queue_takes_unlabelled_jobs_but_not_verification_or_earlier_ones(plan):
     default = kueue("LocalQueue", "default", spec={"clusterQueue": "q"})
     idle = {
         "apiVersion": "scheduling.k8s.io/v1",
@@ -189,7 +189,10 @@ def test_the_default_queue_takes_unlabelled_jobs_but_not_verification_jobs(plan)
         "value": -1,
     }
     check = edit(job("check"), spec__template__spec__priorityClassName="idle")
-    found = plan(hall(), default, idle, job("plain"), check)
+    earlier = running("earlier", ["r01-n01"], None)
+    earlier[0]["metadata"]["generation"] = 1
+    found = plan(hall(), default, idle, job("plain"), check, earlier)
+    assert "earlier" not in found
     assert (found["plain"]["state"], found["plain"]["queue"]) == ("admitted", "default")
     assert "check" not in found
 
@@ -306,6 +309,7 @@ def template(**spec):
         ),
         (edit(job("j", queue="q"), spec__paralelism=2), "paralelism (did you mean parallelism?)"),
         (template(containers=[{"resources": {"limit": {GPU: 8}}}]), "did you mean limits?"),
+        (running("j", ["r01-n01"], priority_class="gold"), "gold does not exist"),
         (job("j"), "Job default/j: not queued"),
         (queue("other", 1, cohort="all"), "spec.cohort (did you mean cohortName?)"),
         (kueue("ClusterQueue", "shut"), "admits nobody"),

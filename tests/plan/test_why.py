@@ -35,9 +35,9 @@ def test_never_fits_is_told_from_not_now(ask, run, blocked):
 
 
 def test_the_text_says_who_is_in_the_way_and_what_would_help(run, blocked):
-    status, out, _ = run("why", "default/big", blocked)
+    status, out, _ = run("why", "default/big", blocked, "--now", NOW)
     assert status == 0
-    for words in ("Quota is fine", "In the way", "default/a", "What would help", "number 1"):
+    for words in ("Quota is fine", "In the way", "default/a", "lose 8.0 GPU-hours", "number 1"):
         assert words in out
 
 

@@ -94,15 +94,16 @@ class Feed:
             self._cyclic.pop(name, None)
             self._retry_cohorts()
 
-    def put_pod(self, pod: Pod, gang: str | None, now: float) -> None:
+    def put_pod(self, pod: Pod, gang: str | None, now: float) -> model.BoundPod | None:
         """Any pod, bound or not. Put a deleted one again after `cluster.STUCK_AFTER`."""
         if not pod.holds_room:
             self.delete_pod(pod.metadata.key)
-            return
+            return None
         with naming(pod):
             bound = cluster.to_bound_pod(pod, gang, self.catalog, now)
         self._pods[bound.key] = bound
         self.engine.put(bound)
+        return bound
 
     def delete_pod(self, key: str) -> None:
         if bound := self._pods.pop(key, None):

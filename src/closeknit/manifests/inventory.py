@@ -86,4 +86,4 @@ class Inventory:
             f"{listing(sorted(objects))}: duplicate in {second}, used in place of that in {first}"
             for (first, second), objects in self._repeated.items()
         ]
-        return sorted([*self.notes, *skipped, *repeated])
+        return sorted({*self.notes, *skipped, *repeated})

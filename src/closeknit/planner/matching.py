@@ -16,7 +16,7 @@ from closeknit.manifests.statuses import as_intended
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import Workload
-from closeknit.manifests.workloads import draft_workload, is_admitted, is_finished
+from closeknit.manifests.workloads import draft_workload, is_admitted, is_finished, queue_of
 
 _Owner: TypeAlias = tuple[str, str, str]
 """Namespace, kind and name."""
@@ -55,6 +55,14 @@ class Family:
         times = (pod.status.start_time or pod.metadata.creation_timestamp for pod in self.pods)
         created = self.head.metadata.creation_timestamp
         return to_seconds(min(filter(None, times), default=created))
+
+    def queued(self, catalog: Catalog) -> bool:
+        """A `default` LocalQueue does not take in a job that a cluster was already running."""
+        if self.workload:
+            return True
+        meta = self.head.metadata
+        predates = meta.generation and self.pods and names.QUEUE not in meta.labels
+        return not predates and queue_of(self.head, catalog) is not None
 
     def current_workload(self, catalog: Catalog) -> Workload:
         """An admitted Workload is the record of what runs. Any other follows its job."""

@@ -14,17 +14,17 @@ from closeknit.manifests.decoding import naming
 from closeknit.manifests.feed import Feed
 from closeknit.manifests.inventory import Inventory
 from closeknit.manifests.kinds import describe
-from closeknit.manifests.requests import pod_requests
 from closeknit.manifests.statuses import admitted_at, names_its_nodes, read_admission, read_hold
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import BudgetStatus, Pod
 from closeknit.manifests.wire_workload import Workload
-from closeknit.manifests.workloads import PAUSED, is_admitted, queue_of, to_gang
+from closeknit.manifests.workloads import PAUSED, is_admitted, to_gang
 from closeknit.model import (
     Admission,
     FrozenMap,
     Gang,
     Labels,
+    Misconfigured,
     Resources,
     Stopping,
 )
@@ -113,16 +113,16 @@ class Scene:
         promised = gang is not None and self.engine.admission(gang) is not None
         for pod in pods:
             with self._inventory.using(pod):
-                self._feed.put_pod(pod, gang, self.now)
-                if pod.holds_room and not promised:
-                    self._guesser.charge(pod.spec.node_name, pod_requests(pod))
+                bound = self._feed.put_pod(pod, gang, self.now)
+                if bound and not promised:
+                    self._guesser.charge(bound.node, bound.requests)
             if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
                 self._warn(pod, "bound to a node that is not in the input")
 
     def _put_family(self, family: Family) -> str | None:
         """Returns the key of the gang that its pods belong to."""
         head, job, catalog = family.head, family.job, self._feed.catalog
-        queued = family.workload is not None or queue_of(head, catalog) is not None
+        queued = family.queued(catalog)
         workload = family.current_workload(catalog)
         gang = to_gang(workload, catalog, self.now, job)
         if family.finished:
@@ -138,6 +138,8 @@ class Scene:
         admission = self._admission(family, workload, gang)
         if admission is None:
             gang = _waiting(family, gang, self._inventory.position(head))
+        elif isinstance(gang.blocked, Misconfigured):
+            self._warn(head, f"running, but {gang.blocked.message()}")
         self.engine.put_gang(gang, admission)
         self.families[gang.key] = family
         return gang.key

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from closeknit.manifests.wire_workload import Blocker
+from closeknit.manifests.wire_workload import Blocker, Remedy
 from closeknit.model.words import clock, listing, plural
 from closeknit.planner.report import Answer
 from closeknit.views.plan import asks, bullets, eviction_table, placement_table, titled
@@ -19,7 +19,7 @@ def why_text(answer: Answer) -> str:
         "Placement": placement_table([answer]) if answer.placement else [],
         "Evicted": eviction_table([answer]),
         "In the way": list(_blockers(answer.blockers)),
-        "What would help": bullets([remedy.message for remedy in answer.remedies]),
+        "What would help": bullets([_remedy(remedy) for remedy in answer.remedies]),
         "Outlook": bullets(list(_outlook(answer))),
         "Warnings": bullets(answer.warnings),
     }
@@ -43,6 +43,12 @@ def _blockers(blockers: Sequence[Blocker]) -> Iterator[str]:
                 nodes = plural(len({node for blocker in each for node in blocker.nodes}), "node")
                 texts = [f"{jobs} run on {nodes}. None may be evicted: {protection}."]
             yield from (wrapped(text, f"{indent}  ", f"{indent}- ") for text in texts)
+
+
+def _remedy(remedy: Remedy) -> str:
+    if remedy.lost_gpu_hours is None:
+        return remedy.message
+    return f"{remedy.message} That would lose {remedy.lost_gpu_hours:,.1f} GPU-hours of work."
 
 
 def _outlook(answer: Answer) -> Iterator[str]:
