@@ -1,13 +1,17 @@
 """The command line. Each command is one module, registered here."""
 
-import os
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
+from closeknit.cli.demo import demo
+from closeknit.cli.manifests import manifests
 from closeknit.cli.plan import plan
+from closeknit.cli.serve import serve
+from closeknit.cli.simulate import simulate
 from closeknit.cli.snapshot import snapshot
 from closeknit.cli.why import why
 from closeknit.errors import InputError
@@ -21,9 +25,13 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command()(demo)
 app.command()(plan)
 app.command()(why)
 app.command()(snapshot)
+app.command()(simulate)
+app.command()(serve)
+app.command()(manifests)
 
 
 def _show_version(wanted: bool) -> None:
@@ -46,12 +54,10 @@ def _options(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run one command, and exit with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # As kubectl prints, whatever the locale.
     try:
         app(args, prog_name="closeknit")
     except InputError as error:
         print(f"closeknit: {plain(str(error))}", file=sys.stderr)
         sys.exit(2)
-    except BrokenPipeError:
-        # Python flushes standard output again as it exits, and would complain a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)

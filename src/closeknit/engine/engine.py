@@ -1,5 +1,6 @@
 """The engine's face to its drivers: changes and the time go in, frozen decisions come out."""
 
+from fractions import Fraction
 from typing import TypeAlias
 
 from closeknit.engine import status
@@ -118,6 +119,11 @@ class Engine:
 
     def local_queue_status(self, namespace: str, name: str) -> QueueStatus:
         return status.local_queue_status(self._state, namespace, name)
+
+    def cohort_share(self, name: str) -> Fraction | None:
+        """A cohort's weighted share. None stands for infinity: a borrower of weight zero."""
+        infinite, share = self._state.config.accounts.cohorts[name].share()
+        return None if infinite else share
 
     def warnings(self) -> list[str]:
         return status.warnings(self._state, self._scheduler.judge.windows)

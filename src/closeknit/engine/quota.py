@@ -106,7 +106,7 @@ class Account:
 class Accounts:
     def __init__(self, queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> None:
         self._specs = cohorts
-        self._cohorts: dict[str, Account] = {}
+        self.cohorts: dict[str, Account] = {}
         self.cycles = {name: cycle for name in cohorts if (cycle := self._cycle_above(name))}
         """The cycle that each affected cohort runs into. Their queues stand alone."""
         self.queues: dict[str, Account] = {}
@@ -114,7 +114,7 @@ class Accounts:
             self._cohort(name)
         for queue in queues:
             self.queues[queue.name] = self._attach(Account(queue), queue.cohort)
-        everyone = [*self.queues.values(), *self._cohorts.values()]
+        everyone = [*self.queues.values(), *self.cohorts.values()]
         for account in sorted(everyone, key=lambda account: -len(account.path)):
             if account.parent:
                 for item, total in account.subtree.items():
@@ -134,10 +134,10 @@ class Accounts:
 
     def _cohort(self, name: str) -> Account:
         """A cohort exists as soon as something names it."""
-        if name not in self._cohorts:
+        if name not in self.cohorts:
             spec = self._specs.get(name) or Cohort(name)
-            self._cohorts[name] = self._attach(Account(spec), spec.parent)
-        return self._cohorts[name]
+            self.cohorts[name] = self._attach(Account(spec), spec.parent)
+        return self.cohorts[name]
 
     def _attach(self, account: Account, cohort: str | None) -> Account:
         if cohort and cohort not in self.cycles:

@@ -1,0 +1,32 @@
+"""`closeknit serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def serve(
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="The cluster to run. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
+        ),
+    ] = None,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Plain HTTP, for /healthz and /readyz.")
+    ] = "127.0.0.1:8080",
+    webhook_url: Annotated[
+        str | None,
+        typer.Option(
+            metavar="https://HOST:PORT",
+            help="Outside a cluster: where to listen for the API server's webhook calls.",
+        ),
+    ] = None,
+) -> None:
+    """Run the controller: queue Jobs, place their pods, and release each gang whole."""
+    from closeknit.controller.addresses import listen_address, webhook_address
+    from closeknit.controller.process import run
+
+    run(kubeconfig, listen_address(listen), webhook_address(webhook_url) if webhook_url else None)

@@ -1,0 +1,55 @@
+"""The addresses that `serve` is given, and listening at them."""
+
+import os
+import socket
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from closeknit.errors import InputError
+
+
+class Address(NamedTuple):
+    host: str
+    """Empty for every interface."""
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def bind(self, purpose: str) -> socket.socket:
+        """A listening socket. Taken first of all, so that a mistake changes nothing."""
+        try:
+            if not self.host and socket.has_dualstack_ipv6():
+                return socket.create_server(self, family=socket.AF_INET6, dualstack_ipv6=True)
+            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+            return socket.create_server(self, family=family)
+        except (OSError, TypeError) as error:
+            code = getattr(error, "errno", None)
+            cause = os.strerror(code) if code and code > 0 else error
+            raise InputError(f"{purpose}: cannot listen at {self}: {cause}") from error
+
+
+def _parse(url: str, default_port: int | None) -> Address | None:
+    try:
+        parts = urlsplit(url)
+        port = default_port if parts.port is None else parts.port
+    except ValueError:
+        return None
+    if not port or parts.path.strip("/") or parts.query or parts.fragment or parts.username:
+        return None
+    return Address(parts.hostname or "", port)
+
+
+def listen_address(text: str) -> Address:
+    if address := _parse(f"//{text}", None):
+        return address
+    raise InputError(f"--listen: {text!r} is not HOST:PORT, such as 127.0.0.1:8080")
+
+
+def webhook_address(url: str) -> Address:
+    address = _parse(url, 443)
+    if address and address.host and url.startswith("https://"):
+        return address
+    raise InputError(
+        f"--webhook-url: {url!r} is not https://HOST:PORT, such as https://127.0.0.1:9443"
+    )

@@ -1,0 +1,252 @@
+"""The records, and every transition of a gang's life. Nothing here waits or calls the API.
+
+A transition changes the engine and the record's status together, and leaves the writing to others.
+"""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from closeknit.controller.ordering import Ordering, nodes_of
+from closeknit.controller.record import Record
+from closeknit.manifests import wire_workload as wire
+from closeknit.manifests.cluster import STUCK_AFTER
+from closeknit.manifests.feed import Feed
+from closeknit.manifests.jobs import adapter_for, editing
+from closeknit.manifests.scalars import to_time
+from closeknit.manifests.statuses import write_admission, write_hold
+from closeknit.manifests.workloads import PAUSED
+from closeknit.model import (
+    Admission,
+    Admit,
+    Cause,
+    Decision,
+    Evict,
+    Hold,
+    Refusal,
+    Stopping,
+)
+from closeknit.model.words import listing, plural
+
+log = logging.getLogger(__name__)
+
+HOUR = 3600.0
+DEACTIVATED = "Deactivated"
+JOB_SUSPENDED = "JobSuspended"
+TIMEOUT = "PodsReadyTimeout"
+
+_OWN_REASON = (Cause.MAINTENANCE, Cause.CLUSTER_QUEUE_STOPPED, Cause.LOCAL_QUEUE_STOPPED)
+_PREEMPTIONS = frozenset(Cause) - set(_OWN_REASON)
+_RETURNS: dict[str, str] = {
+    TIMEOUT: "BackoffFinished",
+    DEACTIVATED: "Reactivated",
+    JOB_SUSPENDED: "JobResumed",
+    Cause.CLUSTER_QUEUE_STOPPED: "ClusterQueueRestarted",
+    Cause.LOCAL_QUEUE_STOPPED: "LocalQueueRestarted",
+}
+"""The evictions that keep a gang out of line for a time, and the reason for its return."""
+
+
+class Book:
+    def __init__(self, feed: Feed, wake: Callable[[str], None]) -> None:
+        self.feed = feed
+        self.engine = feed.engine
+        self.wake = wake
+        self.ordering = Ordering(feed, wake)
+        self.records: dict[str, Record] = {}
+        self._on_node: dict[str, set[Record]] = defaultdict(set)
+
+    def on_node(self, node: str) -> list[Record]:
+        """The admitted gangs with a rank there."""
+        return list(self._on_node.get(node, ()))
+
+    def carry_out(self, decision: Decision, now: float) -> None:
+        """The engine has already applied it to itself."""
+        if isinstance(decision, Admit):
+            record = self.records[decision.gang.key]
+            victims = [self._displace(each, now) for each in decision.victims]
+            self.admit(record, decision.admission, victims, now)
+        elif isinstance(decision, Evict):
+            self._displace(decision, now)
+        else:
+            hold = write_hold(decision) if isinstance(decision, Hold) else None
+            self.records[decision.gang].note(hold=hold)
+            self.wake(decision.gang)
+
+    def admit(
+        self, record: Record, admission: Admission, victims: Sequence[wire.Victim], now: float
+    ) -> None:
+        self.charge(record, admission)
+        written = self._write(record, admission)
+        intent = wire.Intent(written, to_time(admission.at), tuple(victims)) if victims else None
+        record.note(intent=intent, hold=None, explanation=None, queue=record.gang.queue)
+        self.requeue(record, now)
+        reserved = f"Quota reserved in ClusterQueue {admission.cluster_queue}."
+        # Its time is the admission's, so it must be new even if no eviction was written between.
+        record.set("QuotaReserved", False, "Pending", "", now)
+        record.set("QuotaReserved", True, "QuotaReserved", reserved, admission.at)
+        message = self._admitted_message(admission, victims)
+        record.set("Admitted", True, "Admitted", message, admission.at)
+        for past in filter(record.holds, ("Evicted", "Preempted")):
+            was = record.condition(past)
+            record.set(past, False, "QuotaReserved", f"Previously: {was and was.message}", now)
+        if record.job:
+            record.set("PodsReady", False, "WaitForStart", "Its pods have not started.", now)
+        self.ordering.take(record.key, admission, [each.workload for each in victims])
+        record.announce("Admitted", message)
+        log.info("%s: %s", record.gang.ref, message)
+        self.tell_engine(record, now)
+        self.wake(record.key)
+
+    def charge(self, record: Record, admission: Admission) -> None:
+        """Make it the record's, as it is found in the API or decided."""
+        record.admission = record.charged = admission
+        record.decided = record.gang.pod_sets
+        record.resumed = not record.suspended
+        record.since, record.progress = admission.at, None
+        for node in nodes_of(admission):
+            self._on_node[node].add(record)
+
+    def shrink(self, record: Record, admission: Admission) -> None:
+        """The engine has the ranks back only when this is written, so nobody need wait for it."""
+        self._leave_nodes(record, nodes_of(record.admission) - nodes_of(admission))
+        record.admission = admission
+        self._write(record, admission)
+
+    def evict(
+        self, record: Record, reason: str, message: str, now: float, lost: float = 0.0
+    ) -> wire.Eviction:
+        """`reason` is a `Cause`, or Kueue's name for why the controller itself evicts."""
+        self._count_run_time(record, now)
+        self._free(record)
+        eviction = wire.Eviction(to_time(now), str(reason), message, lost)
+        shown = "Preempted" if reason in _PREEMPTIONS else str(reason)
+        recent = [e for e in record.status.closeknit.defragmented if now - e.at.timestamp() < HOUR]
+        recent += [eviction] if reason == Cause.DEFRAGMENTATION else []
+        self._erase_admission(record)
+        record.note(last_eviction=eviction, defragmented=tuple(recent))
+        record.set("QuotaReserved", False, Stopping.reason, message, now)
+        record.set("Admitted", False, "NoReservation", "It holds no quota.", now)
+        record.set("Evicted", True, shown, message, now)
+        if reason in _PREEMPTIONS:
+            record.set("Preempted", True, str(reason), message, now)
+        record.set("Requeued", reason not in _RETURNS, shown, message, now)
+        if record.job:
+            record.set("PodsReady", False, "WaitForStart", "Its pods have not started.", now)
+        event = shown if reason in _PREEMPTIONS else f"EvictedDueTo{shown}"
+        record.announce(event, message, warning=True)
+        log.info("%s: evicted (%s): %s", record.gang.ref, reason, message)
+        self.tell_engine(record, now)
+        self.wake(record.key)
+        return eviction
+
+    def roll_back(self, record: Record, message: str, now: float) -> None:
+        """Evict it, and keep it out of line for twice as long as the last time."""
+        timeouts, state = self.engine.policy.timeouts, record.status.requeue_state
+        failures = state.count if state else 0
+        wait = min(timeouts.backoff * 2.0 ** min(failures, 64), timeouts.max_backoff)
+        record.update(requeue_state=wire.RequeueState(failures + 1, to_time(math.ceil(now + wait))))
+        self.evict(record, TIMEOUT, message, now)
+
+    def requeue(self, record: Record, now: float) -> None:
+        """Say that it is back in line, if its eviction had kept it out."""
+        was = record.condition("Requeued")
+        if was and was.status == "False":
+            reason = _RETURNS.get(was.reason, was.reason)
+            record.set("Requeued", True, reason, "It is back in line.", now)
+
+    def finish(self, record: Record, outcome: str, now: float) -> None:
+        """As with Kueue, it keeps the admission that it ran under, for the record."""
+        if not (record.workload and record.workload.status.admission):
+            self._erase_admission(record)
+        record.note(intent=None, hold=None, explanation=None)
+        message = f"The job {outcome.lower()}."
+        record.set("Finished", True, outcome, message, now)
+        record.announce("Finished", message)
+        self.withdraw(record)
+
+    def withdraw(self, record: Record) -> None:
+        """Take it out of the engine for good."""
+        self._free(record)
+        if record.told:
+            self.engine.remove_gang(record.key)
+            record.told = None
+        self.wake(record.key)
+
+    def tell_engine(self, record: Record, now: float) -> None:
+        state = record.status.requeue_state
+        gang = replace(
+            record.gang,
+            blocked=None if record.admission else self._blocked(record, now),
+            not_before=state.requeue_at.timestamp() if state and state.requeue_at else None,
+        )
+        if record.told != (gang, record.charged):
+            record.told = (gang, record.charged)
+            self.engine.put_gang(gang, record.charged)
+
+    def _blocked(self, record: Record, now: float) -> Refusal | None:
+        if record.paused:
+            return PAUSED
+        stopping = self.ordering.is_freeing(record.key) or not has_stopped(record, now)
+        stopping = stopping or (record.job is not None and editing.is_injected(record.job))
+        return record.gang.blocked or record.trouble or (Stopping() if stopping else None)
+
+    def _displace(self, decision: Evict, now: float) -> wire.Victim:
+        record = self.records[decision.gang.key]
+        lost = decision.lost_gpu_seconds
+        return wire.Victim(
+            record.key, self.evict(record, decision.cause, decision.message, now, lost)
+        )
+
+    def _write(self, record: Record, admission: Admission) -> wire.Admission:
+        written, exact = write_admission(admission, self.engine)
+        record.update(admission=written)
+        record.note(pod_sets=exact)
+        return written
+
+    def _free(self, record: Record) -> None:
+        if record.charged:
+            self.ordering.free(record.key, record.charged)
+        self._leave_nodes(record, nodes_of(record.admission))
+        record.admission = record.charged = record.since = None
+        record.resumed = False
+
+    def _leave_nodes(self, record: Record, nodes: frozenset[str]) -> None:
+        for node in nodes:
+            self._on_node[node].discard(record)
+            if not self._on_node[node]:
+                del self._on_node[node]
+
+    def _erase_admission(self, record: Record) -> None:
+        record.update(admission=None, reclaimable_pods=())
+        record.note(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
+
+    def _count_run_time(self, record: Record, now: float) -> None:
+        """Towards max-exec-time-seconds. Reactivating a gang gives it its whole time again."""
+        if record.admission and record.draft.spec.maximum_execution_time_seconds:
+            spent = record.status.accumulated_past_execution_time_seconds
+            spent += max(0, round(now - record.admission.at))
+            record.update(accumulated_past_execution_time_seconds=spent if record.active else 0)
+
+    def _admitted_message(self, admission: Admission, victims: Sequence[wire.Victim]) -> str:
+        nodes = list(dict.fromkeys(node for each in admission.assignments for node in each.nodes))
+        pods = sum(each.count for each in admission.assignments)
+        text = f"Admitted by ClusterQueue {admission.cluster_queue}: "
+        text += f"{plural(pods, 'pod')} on {listing(nodes, most=4)}."
+        if victims:
+            refs = [self.records[each.workload].gang.ref for each in victims]
+            text += f" It displaces {listing(refs)}."
+        return text
+
+
+def has_stopped(record: Record, now: float) -> bool:
+    """Whether its job is suspended and its pods have gone, but for any that may never go."""
+    if record.job is None:
+        return True
+    if not record.suspended or not adapter_for(record.job).stopped(record.job):
+        return False
+    due = (pod.metadata.deletion_timestamp for pod in record.pods.values())
+    return all(moment and now > moment.timestamp() + STUCK_AFTER for moment in due)

@@ -1,0 +1,210 @@
+"""Wires the watches to the engine, and the engine's decisions to the writers."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from closeknit.controller.book import Book
+from closeknit.controller.events import Events
+from closeknit.controller.explainer import Explainer
+from closeknit.controller.queue_status import QueueStatuses
+from closeknit.controller.rebuild import restore
+from closeknit.controller.record import Record
+from closeknit.controller.review import Reviewer
+from closeknit.controller.roster import Roster
+from closeknit.controller.workqueue import WorkQueue
+from closeknit.controller.writer import Writer
+from closeknit.engine import Engine
+from closeknit.errors import InputError
+from closeknit.kube import ApiError, Client, Mirror
+from closeknit.manifests import kinds
+from closeknit.manifests.crds import WITH_STATUS
+from closeknit.manifests.decoding import ObjectError, decode
+from closeknit.manifests.feed import Feed
+from closeknit.manifests.jobs import ADAPTERS, is_job
+from closeknit.manifests.kinds import Kind
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import Workload
+from closeknit.model.words import listing
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 32
+_ADMISSIONS_AT_ONCE = 16
+_SHORTEST_REST = 0.002
+_TICK = 10.0
+_UNENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+_JOB_KINDS = tuple(adapter.kind for adapter in ADAPTERS)
+
+
+@dataclass(frozen=True)
+class _Sink:
+    controller: "Controller"
+    kind: Kind[Object]
+
+    def put(self, namespace: str, name: str, body: msgspec.Raw) -> None:
+        with self._contained(name):
+            self.controller.put(self.kind, namespace, name, body)
+
+    def delete(self, namespace: str, name: str) -> None:
+        with self._contained(name):
+            self.controller.delete(self.kind, namespace, name)
+
+    @contextmanager
+    def _contained(self, name: str) -> Iterator[None]:
+        """One bad object never stops the others."""
+        try:
+            yield
+        except ObjectError as error:
+            log.warning("Refused %s", error)
+        except Exception:
+            log.exception("Unexpected failure on %s %s", self.kind.name, name)
+
+
+class Controller:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.engine = Engine()
+        self.feed = Feed(self.engine)
+        self._changed = asyncio.Event()
+        self._queue = WorkQueue(self._reconcile, lambda key: self._writer.is_urgent(key))
+        self._book = Book(self.feed, self._queue.add)
+        self._reviewer = Reviewer(self._book, self._queue.add_at)
+        self._roster = Roster(self._book, self._reviewer)
+        self._events = Events(client, self._is_busy)
+        self._writer = Writer(client, self._book, self._roster, self._reviewer, self._events)
+        self._statuses = QueueStatuses(client, self.feed)
+        # Each kind is listed after those that are needed to read it.
+        self._mirrors = [
+            Mirror(client, kind.path(), _Sink(self, kind), _UNENDED if kind == kinds.POD else None)
+            for kind in (*kinds.CONFIGURATION, *_JOB_KINDS, kinds.WORKLOAD, kinds.POD)
+        ]
+
+    async def check_api(self) -> None:
+        """Fail early, and in plain words, where the CRDs are missing."""
+        missing = []
+        for kind in kinds.KINDS:
+            try:
+                await self._client.request("GET", kind.path(), params={"limit": "1"}, retries=6)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                missing.append(kind.name)
+        if missing:
+            raise InputError(
+                f"the cluster at {self._client.server} does not serve {listing(missing, most=3)}; "
+                "install the CRDs with `closeknit manifests --crds | kubectl apply -f -`"
+            )
+
+    async def rebuild(self) -> None:
+        """Read everything. Nothing is decided or written before this has ended."""
+        for mirror in self._mirrors:
+            await mirror.sync()
+        restore(self._book, self._roster, self._reviewer, time.time())
+
+    async def run(self) -> None:
+        explainer = Explainer(self._book, self._is_busy)
+        await asyncio.gather(
+            *(mirror.follow() for mirror in self._mirrors),
+            self._decide(),
+            self._queue.run(_WORKERS),
+            self._events.run(),
+            explainer.run(),
+            self._statuses.run(),
+            self._tick(),
+        )
+
+    def put(self, kind: Kind[Object], namespace: str, name: str, body: msgspec.Raw) -> None:
+        if kind in WITH_STATUS and kind != kinds.WORKLOAD:
+            self._statuses.put(kind, namespace, name, body)
+        with self._noticing(kind, namespace, name):
+            try:
+                obj = decode(kind, body)
+            except ObjectError as error:
+                if kind in kinds.CONFIGURATION:
+                    self.feed.refuse(error)
+                raise
+            if isinstance(obj, Pod):
+                self._roster.put_pod(obj)
+            elif isinstance(obj, Workload):
+                self._roster.put_workload(obj)
+            elif is_job(obj):
+                self._roster.put_job(obj)
+            else:
+                self.feed.put(obj)
+
+    def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
+        with self._noticing(kind, namespace, name):
+            if kind == kinds.POD:
+                self._roster.delete_pod(f"{namespace}/{name}")
+            elif kind == kinds.WORKLOAD:
+                self._roster.delete_workload(f"{namespace}/{name}")
+            elif kind in _JOB_KINDS:
+                self._roster.delete_job(kind.name, namespace, name)
+            else:
+                self._statuses.delete(kind, namespace, name)
+                self.feed.delete(kind, namespace, name)
+
+    @contextmanager
+    def _noticing(self, kind: Kind[Object], namespace: str, name: str) -> Iterator[None]:
+        """Wake whatever a change bears on. An event that changes no value wakes nothing."""
+        key = f"{namespace}/{name}".lstrip("/")
+        value, catalog = self.feed.value(kind, key), self.feed.catalog.version
+        try:
+            yield
+        finally:
+            changed = self.feed.value(kind, key) != value
+            everything = self.feed.catalog.version != catalog or (changed and kind == kinds.POLICY)
+            if changed or kind not in kinds.CONFIGURATION:
+                self._changed.set()
+            if not self._roster.loading:
+                if changed and kind == kinds.NODE:
+                    self._wake(self._book.on_node(name))
+                if everything:
+                    self._wake(self._book.records.values())
+                if everything or (changed and kind == kinds.LOCAL_QUEUE):
+                    self._roster.reconsider()
+
+    def _wake(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._queue.add(record.key)
+
+    def _is_busy(self) -> bool:
+        return self._queue.backlog > 0
+
+    async def _reconcile(self, key: str) -> None:
+        try:
+            await self._writer.reconcile(key)
+        finally:
+            if key not in self._book.records:
+                self._queue.forget(key)
+            self._changed.set()
+
+    async def _decide(self) -> None:
+        """A failure here ends the process: a fresh one is safer than a half-applied decision."""
+        while True:
+            self._changed.clear()
+            now = time.time()
+            decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
+            for decision in decisions:
+                self._book.carry_out(decision, now)
+            # Resting for as long as it worked leaves the webhook and the writers half the time.
+            await asyncio.sleep(max(time.time() - now, _SHORTEST_REST))
+            if not decisions:
+                due = self.engine.next_wake()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if due is None else due - time.time()):
+                        await self._changed.wait()
+
+    async def _tick(self) -> None:
+        """Also lets the engine make its slow periodic pass."""
+        while True:
+            await asyncio.sleep(_TICK)
+            self._roster.give_up_on_stuck_pods(time.time())
+            self._changed.set()

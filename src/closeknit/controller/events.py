@@ -1,0 +1,68 @@
+"""Kubernetes Events. They are a courtesy, so they give way to the writes that schedule."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+
+from closeknit.kube import Client, KubeError
+from closeknit.manifests.kinds import kind_of
+from closeknit.manifests.scalars import to_time
+from closeknit.manifests.wire import Object
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 20_000
+_LONGEST_MESSAGE = 1024
+_SENDERS = 4
+_PAUSE = 0.1
+
+
+class Events:
+    def __init__(self, client: Client, busy: Callable[[], bool]) -> None:
+        self._client = client
+        self._busy = busy
+        self._waiting: deque[tuple[str, dict[str, object]]] = deque(maxlen=_MOST_WAITING)
+        self._arrived = asyncio.Event()
+
+    def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
+        """The oldest events are dropped if too many wait."""
+        now = to_time(time.time())
+        kind, meta = kind_of(subject), subject.metadata
+        event: dict[str, object] = {
+            "metadata": {"name": f"{meta.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+            "involvedObject": {
+                "apiVersion": kind.api_version,
+                "kind": kind.name,
+                "namespace": meta.namespace,
+                "name": meta.name,
+                "uid": meta.uid,
+            },
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+            "type": "Warning" if warning else "Normal",
+            "source": {"component": "closeknit"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._waiting.append((f"/api/v1/namespaces/{meta.namespace}/events", event))
+        self._arrived.set()
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._send() for _ in range(_SENDERS)))
+
+    async def _send(self) -> None:
+        while True:
+            await self._arrived.wait()
+            if self._busy():
+                await asyncio.sleep(_PAUSE)
+            if not self._waiting:
+                self._arrived.clear()
+                continue
+            path, event = self._waiting.popleft()
+            try:
+                await self._client.request("POST", path, event, retries=5)
+            except KubeError as error:
+                log.debug("An event was dropped: %s", error)

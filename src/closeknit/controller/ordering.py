@@ -1,0 +1,104 @@
+"""The order of writes that keeps the API from ever showing a node or quota booked twice.
+
+The engine hands out room the moment that it is freed. So an admission is written only after every
+earlier release of its nodes or its quota tree, and a preemption goes in three steps: the
+preemptor's intent, its victims' evictions, its admission. Each write waits only for earlier
+decisions, so none can wait in a circle.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from itertools import count
+
+from closeknit.manifests import kinds
+from closeknit.manifests.feed import Feed
+from closeknit.model import Admission
+
+
+@dataclass(frozen=True, slots=True)
+class _Room:
+    number: int
+    nodes: frozenset[str]
+    quota: tuple[str, str]
+
+    def follows(self, other: "_Room") -> bool:
+        overlap = self.quota == other.quota or not self.nodes.isdisjoint(other.nodes)
+        return other.number < self.number and overlap
+
+
+class Ordering:
+    """Each `may_` question that is answered no leads to a `wake` when the answer may differ."""
+
+    def __init__(self, feed: Feed, wake: Callable[[str], None]) -> None:
+        self._feed = feed
+        self._wake = wake
+        self._numbers = count()
+        self._freed: dict[str, _Room] = {}
+        self._taken: dict[str, _Room] = {}
+        self._waiting: dict[str, set[str]] = defaultdict(set)
+        self._unannounced: dict[str, frozenset[str]] = {}
+        """The victims of each preemptor whose intent is not written yet."""
+        self._spared: set[str] = set()
+
+    def free(self, key: str, admission: Admission) -> None:
+        self._freed[key] = self._room(admission)
+        self._taken.pop(key, None)
+        self.intent_written(key)
+
+    def take(self, key: str, admission: Admission, victims: Collection[str]) -> None:
+        """Call it after freeing the victims."""
+        if self._freed:
+            self._taken[key] = self._room(admission)
+        if victims:
+            self._unannounced[key] = frozenset(victims)
+            self._spared.update(victims)
+
+    def is_freeing(self, key: str) -> bool:
+        return key in self._freed
+
+    def owes_intent(self, key: str) -> bool:
+        return key in self._unannounced
+
+    def may_evict(self, key: str) -> bool:
+        return key not in self._spared
+
+    def may_take(self, key: str) -> bool:
+        """Whether its next write may be made: its intent if it owes one, or else its admission."""
+        room = self._taken.get(key)
+        if room is None:
+            return True
+        victims = self._unannounced.get(key, ())
+        # The latest release is likely to be the last written, so waiting on it wakes least.
+        for other in reversed(self._freed):
+            if other not in victims and room.follows(self._freed[other]):
+                self._waiting[other].add(key)
+                return False
+        if not victims:
+            del self._taken[key]
+        return True
+
+    def intent_written(self, key: str) -> None:
+        for victim in sorted(self._unannounced.pop(key, ())):
+            self._spared.discard(victim)
+            self._wake(victim)
+
+    def release_written(self, key: str) -> None:
+        self._freed.pop(key, None)
+        for waiter in sorted(self._waiting.pop(key, ())):
+            self._wake(waiter)
+
+    def _room(self, admission: Admission) -> _Room:
+        quota = (kinds.CLUSTER_QUEUE.name, admission.cluster_queue)
+        queue = self._feed.value(kinds.CLUSTER_QUEUE, admission.cluster_queue)
+        parent = queue.cohort if queue else None
+        while parent:
+            quota = (kinds.COHORT.name, parent)
+            cohort = self._feed.value(kinds.COHORT, parent)
+            parent = cohort.parent if cohort else None
+        return _Room(next(self._numbers), nodes_of(admission), quota)
+
+
+def nodes_of(admission: Admission | None) -> frozenset[str]:
+    assignments = admission.assignments if admission else ()
+    return frozenset(node for each in assignments for node in each.nodes)

@@ -1,0 +1,152 @@
+"""Ranks are slots: which pod takes each, and which are no longer needed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from closeknit.manifests import names
+from closeknit.manifests.jobs import adapter_for
+from closeknit.manifests.jobs.editing import GATE
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import RankIndexes
+from closeknit.model import Admission, Assignment
+
+NO_INDEX = -1
+
+_Indexed = tuple[int | None, Pod]
+
+
+def is_gated(pod: Pod) -> bool:
+    return GATE in pod.spec.scheduling_gates
+
+
+def node_of(pod: Pod) -> str:
+    """The node that it is bound to, or is pinned to and about to be bound to."""
+    if pod.spec.node_name or is_gated(pod):
+        return pod.spec.node_name
+    return pod.metadata.annotations.get(names.NODE, "")
+
+
+def live_pods(job: Object, pods: Iterable[Pod]) -> dict[str, list[_Indexed]]:
+    """Each pod set's pods that are not being deleted, in order of index, then of name."""
+    adapter = adapter_for(job)
+    by_set: dict[str, list[_Indexed]] = defaultdict(list)
+    for pod in pods:
+        if not pod.metadata.deletion_timestamp:
+            pod_set, index = adapter.slot(job, pod)
+            by_set[pod_set].append((index, pod))
+    for members in by_set.values():
+        members.sort(key=lambda member: (member[0] or 0, member[1].metadata.name))
+    return by_set
+
+
+class Ranks:
+    """One pod set's slots. `homes[rank]` is the index that the rank serves."""
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        homes: Sequence[int] | None,
+        pods: Sequence[_Indexed],
+        expected: int,
+        done: Callable[[int], bool],
+    ) -> None:
+        self.assignment = assignment
+        self.nodes = list(assignment.nodes)
+        self.homes = list(range(len(self.nodes)) if homes is None else homes)
+        self.pods = pods
+        self.expected = expected
+        self._done = done
+
+    @property
+    def complete(self) -> bool:
+        """Whether every pod exists, with nothing but our gate to keep it from binding."""
+        free = sum(set(pod.spec.scheduling_gates) <= {GATE} for _, pod in self.pods)
+        return free >= self.expected
+
+    def start(self) -> None:
+        """Give the ranks to the indexes that there are, lowest first."""
+        indexes = sorted({index for index, _ in self.pods if index is not None})
+        if indexes:
+            self.homes = (indexes + [NO_INDEX] * len(self.nodes))[: len(self.nodes)]
+
+    def pins(self) -> list[tuple[Pod, str]]:
+        """A node for each gated pod that a free slot can be found for."""
+        vacant = dict.fromkeys(self._vacant())
+        rank_of = {index: rank for rank, index in enumerate(self.homes)}
+        spare = iter([rank for rank in vacant if self._is_spare(rank)])
+        pins = []
+        for index, pod in self.pods:
+            if not is_gated(pod):
+                continue
+            if index is None:
+                rank = next(iter(vacant), None)
+            elif (rank := rank_of.get(index)) is None and (rank := next(spare, None)) is not None:
+                self.homes[rank], rank_of[index] = index, rank
+            if rank is not None and rank in vacant:
+                del vacant[rank]
+                pins.append((pod, self.nodes[rank]))
+        return pins
+
+    def give_back(self) -> None:
+        """Drop the slots beyond what the job can still use: finished ones, then the last."""
+        surplus = len(self.nodes) - self.expected
+        if surplus <= 0:
+            return
+        vacant = self._vacant()
+        finished = [rank for rank in range(len(self.nodes)) if self._is_spare(rank)]
+        # The job may count an index as ended before its pod has gone. That rank is waited for.
+        awaited = len(set(finished) - set(vacant))
+        order = sorted(vacant, key=lambda rank: (not self._is_spare(rank), -rank))
+        dropped = set(order[: max(surplus - awaited, min(surplus, len(finished) - awaited))])
+        kept = [rank for rank in range(len(self.nodes)) if rank not in dropped]
+        self.nodes = [self.nodes[rank] for rank in kept]
+        self.homes = [self.homes[rank] for rank in kept]
+        self.assignment = replace(self.assignment, count=len(kept), nodes=tuple(self.nodes))
+
+    def unbound_nodes(self) -> set[str]:
+        """The nodes that still have a pod to take."""
+        return set(Counter(self.nodes) - Counter(pod.spec.node_name for _, pod in self.pods))
+
+    def _is_spare(self, rank: int) -> bool:
+        return self.homes[rank] == NO_INDEX or self._done(self.homes[rank])
+
+    def _vacant(self) -> list[int]:
+        """The ranks with no released pod. Pods without an index fill a node's first ranks."""
+        released = [(index, pod) for index, pod in self.pods if not is_gated(pod)]
+        homes = set(self.homes)
+        served = {index for index, _ in released if index in homes}
+        others = Counter(node_of(pod) for index, pod in released if index not in served)
+        vacant = []
+        for rank, node in enumerate(self.nodes):
+            if self.homes[rank] in served:
+                continue
+            if others[node]:
+                others[node] -= 1
+            else:
+                vacant.append(rank)
+        return vacant
+
+
+def ranks_of(
+    job: Object, pods: Iterable[Pod], admission: Admission, homes: Iterable[RankIndexes]
+) -> list[Ranks]:
+    adapter = adapter_for(job)
+    expected, done = adapter.expected_pods(job), adapter.index_done(job)
+    noted = {each.name: each.indexes for each in homes}
+    live = live_pods(job, pods)
+    return [
+        Ranks(each, noted.get(name), live.get(name, []), expected.get(name, 0), done)
+        for each in admission.assignments
+        for name in [each.pod_set]
+    ]
+
+
+def written_homes(ranks: Iterable[Ranks]) -> tuple[RankIndexes, ...]:
+    return tuple(
+        RankIndexes(each.assignment.pod_set, tuple(each.homes))
+        for each in ranks
+        if each.homes != list(range(len(each.homes)))
+    )

@@ -1,0 +1,72 @@
+"""From the Workloads as a past process left them to the state that it had."""
+
+from closeknit.controller.book import HOUR, Book
+from closeknit.controller.record import Record
+from closeknit.controller.review import Reviewer
+from closeknit.controller.roster import Roster
+from closeknit.manifests.decoding import ObjectError
+from closeknit.manifests.statuses import as_intended, read_admission, read_hold
+from closeknit.manifests.wire_workload import Intent
+from closeknit.manifests.workloads import is_admitted
+from closeknit.model import Admission, Cause
+
+
+def restore(book: Book, roster: Roster, reviewer: Reviewer, now: float) -> None:
+    """Call it once, when everything has been listed."""
+    records = list(book.records.values())
+    intents = []
+    for record in records:
+        for eviction in record.status.closeknit.defragmented:
+            if now - eviction.at.timestamp() < HOUR:
+                book.engine.record_eviction(eviction.at.timestamp(), eviction.lost_gpu_seconds)
+        reviewer.derive(record, now)
+        if admission := _admission(book, record, now):
+            book.charge(record, admission)
+            record.note(queue=record.status.closeknit.queue or record.gang.queue)
+            if intent := record.status.closeknit.intent:
+                intents.append((record, admission, intent))
+    # A preemptor may itself be the victim of a later one, and then needs no room.
+    for record, admission, intent in sorted(intents, key=lambda each: -each[1].at):
+        if record.admission and not record.gone:
+            _finish_preemption(book, record, admission, intent, now)
+    for record in records:
+        if record.gone:
+            book.withdraw(record)
+        reviewer.review(record, now)
+        hold = record.workload and read_hold(record.workload)
+        if hold and record.told and not record.admission:
+            book.engine.restore_hold(hold)
+        book.wake(record.key)
+    roster.loading = False
+    roster.reconsider()
+
+
+def _admission(book: Book, record: Record, now: float) -> Admission | None:
+    workload = record.workload and as_intended(record.workload)
+    if workload is None or not is_admitted(workload):
+        return None
+    try:
+        admission = read_admission(workload, record.gang, book.feed, now)
+    except ObjectError as error:
+        admission, cause = None, error.problem
+    else:
+        cause = "it does not name a node for every pod"
+    if admission and all(len(each.nodes) >= each.count for each in admission.assignments):
+        return admission
+    book.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
+    return None
+
+
+def _finish_preemption(
+    book: Book, record: Record, admission: Admission, intent: Intent, now: float
+) -> None:
+    victims = [each for each in intent.victims if each.workload in book.records]
+    for each in victims:
+        victim, eviction = book.records[each.workload], each.eviction
+        past = victim.status.closeknit.last_eviction
+        if victim.admission and past != eviction:
+            at, lost = eviction.at.timestamp(), eviction.lost_gpu_seconds
+            book.evict(victim, eviction.cause, eviction.message, at, lost)
+            if eviction.cause == Cause.DEFRAGMENTATION:
+                book.engine.record_eviction(at, lost)
+    book.admit(record, admission, victims, now)

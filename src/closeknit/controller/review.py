@@ -1,0 +1,250 @@
+"""What must change for one gang, given only how things stand now. Safe to run at any moment."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from closeknit.controller.book import DEACTIVATED, JOB_SUSPENDED, Book, has_stopped
+from closeknit.controller.ordering import nodes_of
+from closeknit.controller.ranks import Ranks, ranks_of, written_homes
+from closeknit.controller.record import Record
+from closeknit.manifests import names
+from closeknit.manifests.decoding import ObjectError
+from closeknit.manifests.jobs import adapter_for, editing
+from closeknit.manifests.scalars import to_time
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.workloads import draft_workload, to_gang
+from closeknit.model import Admission, Clearance, Misconfigured
+from closeknit.model.words import listing, plural
+
+NODE_FAILURES = "NodeFailures"
+
+
+@dataclass
+class PodWork:
+    """To be done once the record's status is written."""
+
+    pins: list[tuple[Pod, str]] = field(default_factory=list)
+    evictions: tuple[str, ...] = ()
+
+
+class Reviewer:
+    def __init__(self, book: Book, wake_at: Callable[[str, float], None]) -> None:
+        self._book = book
+        self._engine = book.engine
+        self._wake_at = wake_at
+
+    def review(self, record: Record, now: float) -> None:
+        """Follow its job and its Workload. Quick enough for every event."""
+        if record.gone or record.finished:
+            return
+        job = record.job
+        if job and (outcome := adapter_for(job).outcome(job)):
+            self._book.finish(record, outcome, now)
+            return
+        self.derive(record, now)
+        if record.admission:
+            record.resumed |= not record.suspended
+            self._check_time_limit(record, record.admission, now)
+        if record.admission and (grounds := self._grounds(record, record.admission)):
+            self._book.evict(record, *grounds, now)
+        if job and not record.draft.spec.queue_name and self._is_restored(record, job, now):
+            record.gone = True
+            self._book.withdraw(record)
+            return
+        self._book.tell_engine(record, now)
+
+    def derive(self, record: Record, now: float) -> None:
+        """Make `draft` and `gang` again if what they come from has changed."""
+        catalog, spent = (
+            self._book.feed.catalog,
+            record.status.accumulated_past_execution_time_seconds,
+        )
+        subject = record.job or record.draft
+        source = (subject, record.active, record.priority, catalog.version, spent)
+        if source == record.source:
+            return
+        job = record.job and editing.as_submitted(record.job)
+        if job:
+            self._redraft(record, job)
+        record.source = (subject, record.active, record.priority, catalog.version, spent)
+        spec = replace(record.draft.spec, active=record.active)
+        record.draft = replace(record.draft, spec=spec)
+        try:
+            record.gang = to_gang(replace(record.draft, status=record.status), catalog, now, job)
+        except ObjectError as error:
+            record.gang = replace(record.gang, blocked=Misconfigured(f"{error.problem}."))
+
+    def review_pods(self, record: Record, now: float) -> PodWork:
+        """Follow an admitted gang's pods and nodes."""
+        job, admission = record.job, record.admission
+        if job is None or admission is None:
+            return PodWork()
+        ranks = ranks_of(job, record.pods.values(), admission, record.status.closeknit.indexes)
+        clearance = self._engine.clearance(record.key)
+        if not record.released:
+            whole = record.resumed and all(each.complete for each in ranks)
+            if not (whole and clearance.clear):
+                self._await_release(record, ranks, clearance, now)
+                # Evicted any earlier, a verification pod could be back before the gang is whole.
+                return PodWork(evictions=clearance.evict if whole and record.admission else ())
+            self._release(record, ranks, now)
+        return self._run(record, admission, ranks, clearance, now)
+
+    def _redraft(self, record: Record, job: Object) -> None:
+        draft = draft_workload(job, self._book.feed.catalog)
+        from_class = (draft.spec.priority_class_ref, draft.spec.priority)
+        known = record.class_priority
+        # A class that is deleted leaves its jobs their priority.
+        deleted = known is not None and from_class == (known[0], None)
+        if from_class != known and not deleted:
+            record.class_priority, record.priority = from_class, draft.spec.priority
+        spec = replace(draft.spec, priority=record.priority)
+        record.draft = replace(record.draft, spec=spec)
+
+    def _is_restored(self, record: Record, job: Object, now: float) -> bool:
+        return has_stopped(record, now) and not editing.is_injected(job)
+
+    def _check_time_limit(self, record: Record, admission: Admission, now: float) -> None:
+        limit = record.draft.spec.maximum_execution_time_seconds
+        if not limit:
+            return
+        end = admission.at + limit - record.status.accumulated_past_execution_time_seconds
+        if now < end:
+            self._wake_at(record.key, end)
+            return
+        record.active = False
+        message = f"It has run for the {limit} s that its {names.MAX_EXEC_TIME} label allows."
+        self._book.evict(record, DEACTIVATED, message, now)
+        self.derive(record, now)
+
+    def _grounds(self, record: Record, admission: Admission) -> tuple[str, str] | None:
+        """Why its admission no longer stands: a reason and a message."""
+        gang, job = record.gang, record.job
+        if not record.active:
+            return DEACTIVATED, "Its Workload has spec.active set to false."
+        if record.paused or (record.resumed and record.suspended):
+            return JOB_SUSPENDED, "Its user suspended it."
+        if record.draft.spec.queue_name != record.status.closeknit.queue:
+            return "QueueChanged", f"It was moved out of queue {record.status.closeknit.queue}."
+        slots = {each.pod_set: each.count for each in admission.assignments}
+        needed = adapter_for(job).expected_pods(job) if job else {}
+        grown = any(count > slots.get(name, 0) for name, count in needed.items())
+        if grown or (not record.released and gang.pod_sets != record.decided):
+            return "Resized", "It asks for other pods than were admitted, so it is placed again."
+        return None
+
+    def _await_release(
+        self, record: Record, ranks: list[Ranks], clearance: Clearance, now: float
+    ) -> None:
+        if clearance.lost:
+            self._lose_nodes(record, clearance.lost, now)
+            return
+        waiting = bool(clearance.leaving) or record.status.closeknit.intent is not None
+        # Time spent on other pods' grace periods is not the gang's fault.
+        self._note_progress(record, (waiting, record.resumed), now)
+        limit = self._engine.policy.timeouts.release
+        if waiting or not self._is_overdue(record, limit, now):
+            return
+        have, need = (sum(len(r.pods) for r in ranks), sum(r.expected for r in ranks))
+        if not record.resumed:
+            cause = "Its job could not be resumed"
+        elif have < need:
+            cause = f"Only {have} of its {plural(need, 'pod')} came to exist"
+        elif clearance.evict:
+            cause = f"Verification pods ({listing(clearance.evict)}) could not be evicted"
+        else:
+            cause = "Its pods did not lose their other scheduling gates"
+        self._book.roll_back(record, f"{cause} within {limit:g} s, so none was released.", now)
+
+    def _release(self, record: Record, ranks: list[Ranks], now: float) -> None:
+        """The point of no return: once it is written, a restart finishes the release."""
+        for each in ranks:
+            each.start()
+        record.note(released_at=to_time(now))
+        pods = sum(each.expected for each in ranks)
+        record.announce("Released", f"Released {plural(pods, 'pod')} to their nodes together.")
+
+    def _run(
+        self,
+        record: Record,
+        admission: Admission,
+        ranks: list[Ranks],
+        clearance: Clearance,
+        now: float,
+    ) -> PodWork:
+        # A job about to be marked complete keeps its ranks, so its Workload shows where it ran.
+        if any(each.expected for each in ranks) or not record.draft.spec.pod_sets[0].count:
+            for each in ranks:
+                each.give_back()
+        assignments = tuple(each.assignment for each in ranks)
+        if assignments != admission.assignments:
+            self._book.shrink(record, replace(admission, assignments=assignments))
+        pins = [pin for each in ranks for pin in each.pins() if pin[1] not in clearance.lost]
+        record.note(indexes=written_homes(ranks))
+        # A cordon or a taint takes a node from pods still to come, but not from those on it.
+        unbound = {node for each in ranks for node in each.unbound_nodes()}
+        self._watch_health(record, ranks, sorted(unbound.intersection(clearance.lost)), now)
+        if record.admission is None:
+            return PodWork()
+        return PodWork(pins, clearance.evict if unbound else ())
+
+    def _watch_health(
+        self, record: Record, ranks: list[Ranks], lost: list[str], now: float
+    ) -> None:
+        nodes = {name: self._engine.node(name) for name in nodes_of(record.admission)}
+        deleted = sorted(name for name, node in nodes.items() if node is None)
+        down = {name for name, node in nodes.items() if node and not node.ready}
+        ready = record.condition("PodsReady")
+        started = ready is not None and ready.reason != "WaitForStart"
+        if deleted or (lost and not started):
+            self._lose_nodes(record, deleted or lost, now)
+            return
+        running = sum(
+            pod.status.phase == "Running" and pod.spec.node_name not in down
+            for each in ranks
+            for _, pod in each.pods
+        )
+        need = sum(each.expected for each in ranks)
+        if running >= need:
+            self._mark_running(record, need, started, now)
+            return
+        if started:
+            record.set("PodsReady", False, "WaitForRecovery", "Some of its pods do not run.", now)
+        completed = record.job and adapter_for(record.job).completed(record.job)
+        self._note_progress(record, (completed, bool(lost)), now)
+        timeouts = self._engine.policy.timeouts
+        limit = timeouts.release if lost else timeouts.start
+        if not self._is_overdue(record, limit, now):
+            return
+        if lost or down:
+            self._lose_nodes(record, lost or sorted(down), now)
+        else:
+            message = f"Only {running} of its {plural(need, 'pod')} ran after {limit:g} s."
+            self._book.roll_back(record, message, now)
+
+    def _mark_running(self, record: Record, pods: int, started: bool, now: float) -> None:
+        record.since = record.progress = None
+        if record.holds("PodsReady"):
+            return
+        reason = "Recovered" if started else "Started"
+        record.set("PodsReady", True, reason, "All of its pods run.", now)
+        record.update(requeue_state=None)
+        if not started:
+            record.announce(reason, f"The whole gang runs: {plural(pods, 'pod')}.")
+
+    def _lose_nodes(self, record: Record, nodes: Sequence[str], now: float) -> None:
+        message = f"It has lost {listing(nodes)}, so it is placed again as a whole."
+        self._book.evict(record, NODE_FAILURES, message, now)
+
+    def _note_progress(self, record: Record, progress: object, now: float) -> None:
+        if record.since is None or progress != record.progress:
+            record.since, record.progress = now, progress
+
+    def _is_overdue(self, record: Record, limit: float, now: float) -> bool:
+        deadline = (record.since or now) + limit
+        if now < deadline:
+            self._wake_at(record.key, deadline)
+        return now >= deadline

@@ -1,0 +1,277 @@
+"""Matches jobs, Workloads and pods to records, in whatever order their watches bring them."""
+
+import logging
+import time
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from closeknit.controller.book import Book
+from closeknit.controller.ranks import live_pods, node_of
+from closeknit.controller.record import CONDITIONS, Record, is_newer
+from closeknit.controller.review import Reviewer
+from closeknit.manifests import kinds, names
+from closeknit.manifests.adoption import adopt
+from closeknit.manifests.cluster import STUCK_AFTER
+from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing
+from closeknit.manifests.wire import Meta, Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import Workload
+from closeknit.manifests.workloads import draft_workload, is_finished, job_identity, queue_of
+from closeknit.model import Admission, Gang
+
+log = logging.getLogger(__name__)
+
+_JOB_KINDS = {(adapter.kind.api_version, adapter.kind.name) for adapter in ADAPTERS}
+
+
+class Roster:
+    """Until `loading` is turned off it only collects, so that nothing acts on half a picture."""
+
+    def __init__(self, book: Book, reviewer: Reviewer) -> None:
+        self.loading = True
+        self.jobs: dict[str, Object] = {}
+        """By UID."""
+        self._book = book
+        self._reviewer = reviewer
+        self._uids: dict[tuple[str, str, str], str] = {}
+        self._by_job: dict[str, Record] = {}
+        self._left_alone: set[str] = set()
+        """Jobs that were running before closeknit could have suspended them."""
+        self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
+        """By their job's UID."""
+        self._owners: dict[str, str] = {}
+        self._pod_nodes: dict[str, str] = {}
+        self._leaving: dict[str, Pod] = {}
+
+    def put_job(self, job: Object) -> None:
+        meta = job.metadata
+        name = (kinds.kind_of(job).name, meta.namespace, meta.name)
+        if meta.deletion_timestamp or self._uids.get(name, meta.uid) != meta.uid:
+            self.delete_job(*name)
+        if not meta.deletion_timestamp and is_newer(job, self.jobs.get(meta.uid)):
+            self._uids[name] = meta.uid
+            self.jobs[meta.uid] = job
+            if not self.loading:
+                self.take_in(job)
+
+    def delete_job(self, kind: str, namespace: str, name: str) -> None:
+        uid = self._uids.pop((kind, namespace, name), "")
+        self.jobs.pop(uid, None)
+        self._left_alone.discard(uid)
+        if record := self._by_job.get(uid):
+            self._retire(record)
+
+    def take_in(self, job: Object) -> None:
+        """Bring its record up to date, making one if the job has opted in."""
+        now, uid = time.time(), job.metadata.uid
+        record = self._by_job.get(uid) or self._enrol(job, now)
+        if record:
+            record.job = job
+            self._reviewer.review(record, now)
+            self._book.wake(record.key)
+
+    def reconsider(self) -> None:
+        """After a change to the queues, which may have opted jobs in."""
+        for uid, job in list(self.jobs.items()):
+            if uid not in self._by_job:
+                self.take_in(job)
+
+    def put_workload(self, workload: Workload) -> None:
+        record = self._book.records.get(workload.metadata.key)
+        if record is None:
+            record = self._load(workload)
+        elif is_newer(workload, record.workload):
+            self._take_edits(record, workload)
+        else:
+            return
+        if not self.loading:
+            self._reviewer.review(record, time.time())
+            self._book.wake(record.key)
+
+    def delete_workload(self, key: str) -> None:
+        """A job's Workload is only its record here, so it is made again and the job runs on."""
+        if record := self._book.records.get(key):
+            record.workload = record.spec_sent = None
+            if record.job is None:
+                self._retire(record)
+            self._book.wake(key)
+
+    def drop(self, record: Record) -> None:
+        """Once its Workload has gone."""
+        del self._book.records[record.key]
+        uid = record.job.metadata.uid if record.job else ""
+        if self._by_job.pop(uid, None):
+            self._charge_pods(uid)
+        if uid in self.jobs:
+            self.take_in(self.jobs[uid])
+
+    def put_pod(self, pod: Pod) -> None:
+        key = pod.metadata.key
+        if pod.ended:
+            self.delete_pod(key)
+            return
+        uid = _job_uid(pod)
+        if self._owners.get(key, uid) != uid:
+            self.delete_pod(key)
+        if uid:
+            if not is_newer(pod, self._pods[uid].get(key)):
+                return
+            self._owners[key] = uid
+            self._pods[uid][key] = pod
+        self._charge(pod, uid)
+        self._pod_changed(uid, self._pod_nodes.get(key))
+
+    def delete_pod(self, key: str) -> None:
+        uid = self._owners.pop(key, "")
+        if uid:
+            del self._pods[uid][key]
+            if not self._pods[uid] and uid not in self._by_job:
+                del self._pods[uid]
+        self._leaving.pop(key, None)
+        self._book.feed.delete_pod(key)
+        self._pod_changed(uid, self._pod_nodes.pop(key, None))
+
+    def give_up_on_stuck_pods(self, now: float) -> None:
+        """No event marks the moment from which a deleted pod is no longer expected to go."""
+        for key, pod in list(self._leaving.items()):
+            due = pod.metadata.deletion_timestamp
+            if due and now > due.timestamp() + STUCK_AFTER:
+                uid = self._owners.get(key, "")
+                self._charge(pod, uid)
+                self._pod_changed(uid, self._pod_nodes.get(key))
+                del self._leaving[key]
+
+    def _enrol(self, job: Object, now: float) -> Record | None:
+        adapter, catalog = adapter_for(job), self._book.feed.catalog
+        if adapter.outcome(job) or not queue_of(job, catalog):
+            return None
+        draft = draft_workload(job, catalog)
+        if draft.metadata.key in self._book.records:
+            return None  # Its predecessor's name has the same short hash, and is about to go.
+        noted = {names.ARRIVAL: job.metadata.resource_version}
+        record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
+        self._reviewer.derive(record, now)
+        running = self._running_admission(record, job, now)
+        if running is None and self._predates_us(job):
+            return None
+        self._register(record)
+        if running:
+            self._book.admit(record, running, (), now)
+        return record
+
+    def _predates_us(self, job: Object) -> bool:
+        """Whether it has begun without passing the webhook. Stopping it would lose its work."""
+        adapter, uid = adapter_for(job), job.metadata.uid
+        if editing.state_of(job):
+            return False
+        bound = any(pod.spec.node_name for pod in self._pods.get(uid, {}).values())
+        paused = adapter.suspended(job) and adapter.started_at(job) is not None
+        if uid not in self._left_alone and (bound or paused or adapter.completed(job)):
+            log.info("%s began before it was queued, and is left alone", kinds.describe(job))
+            self._left_alone.add(uid)
+        return uid in self._left_alone
+
+    def _running_admission(self, record: Record, job: Object, now: float) -> Admission | None:
+        """For a job that names a queue, and runs whole without a Workload: its place as it is."""
+        feed, gang = self._book.feed, record.gang
+        queue = feed.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
+        if record.suspended or gang.blocked or not queue or names.QUEUE not in job.metadata.labels:
+            return None
+        live = live_pods(job, self._pods.get(job.metadata.uid, {}).values())
+        bound = {name: [p for _, p in pods if p.spec.node_name] for name, pods in live.items()}
+        expected = adapter_for(job).expected_pods(job)
+        if any(len(bound.get(name, ())) != count for name, count in expected.items()):
+            return None
+        shape = tuple(replace(each, count=expected[each.name]) for each in gang.pod_sets)
+        return adopt(replace(gang, pod_sets=shape), bound, feed, now)
+
+    def _load(self, workload: Workload) -> Record:
+        """A record for a Workload that was there before this process, or that stands alone."""
+        meta, owner = workload.metadata, workload.metadata.owner
+        owned = owner is not None and (owner.api_version, owner.kind) in _JOB_KINDS
+        job = self.jobs.get(owner.uid) if owner and owned else None
+        if job and (job.metadata.uid in self._by_job or job.metadata.namespace != meta.namespace):
+            job = None
+        record = _blank(workload, job)
+        record.workload, record.status = workload, workload.status
+        record.active, record.priority = workload.spec.active, workload.spec.priority
+        # Deleting a job but not what it owns takes the owner away, and leaves the label.
+        record.gone = job is None and (owned or (owner is None and names.JOB_UID in meta.labels))
+        if job:
+            kept = Meta(meta.name, namespace=meta.namespace, labels=meta.labels)
+            kept = replace(kept, annotations=meta.annotations, owner_references=(owner,))
+            record.draft = Workload(metadata=kept, spec=workload.spec)
+            drafted = draft_workload(job, self._book.feed.catalog).spec
+            if drafted.priority_class_ref == workload.spec.priority_class_ref:
+                record.class_priority = (drafted.priority_class_ref, drafted.priority)
+                record.priority = drafted.priority if record.priority is None else record.priority
+        self._register(record)
+        return record
+
+    def _take_edits(self, record: Record, workload: Workload) -> None:
+        """What others may change on a Workload. Anything else is written over."""
+        before, after = (record.workload or record.draft).spec, workload.spec
+        if after.active != before.active:
+            record.active = after.active
+        if after.priority != before.priority and after.priority is not None:
+            record.priority = after.priority
+        theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
+        ours = [each for each in record.status.conditions if each.type in CONDITIONS]
+        record.update(conditions=(*ours, *theirs))
+        record.workload = workload
+        if record.job is None:
+            record.draft = workload
+            if is_finished(workload) and not record.finished:
+                record.status = workload.status
+                self._book.withdraw(record)
+
+    def _register(self, record: Record) -> None:
+        self._book.records[record.key] = record
+        if record.job:
+            uid = record.job.metadata.uid
+            self._by_job[uid] = record
+            record.pods = self._pods[uid]
+            self._charge_pods(uid)
+
+    def _retire(self, record: Record) -> None:
+        record.gone = True
+        self._book.withdraw(record)
+
+    def _charge_pods(self, uid: str) -> None:
+        for pod in self._pods[uid].values():
+            self._charge(pod, uid)
+        if not self._pods[uid] and uid not in self._by_job:
+            del self._pods[uid]
+
+    def _charge(self, pod: Pod, uid: str) -> None:
+        record, key = self._by_job.get(uid), pod.metadata.key
+        # A released pod counts from its release: it may be bound before we hear of it.
+        if record and not pod.spec.node_name and (node := node_of(pod)):
+            pod = replace(pod, spec=replace(pod.spec, node_name=node))
+        if pod.spec.node_name:
+            self._pod_nodes[key] = pod.spec.node_name
+        if pod.metadata.deletion_timestamp:
+            self._leaving[key] = pod
+        else:
+            self._leaving.pop(key, None)
+        self._book.feed.put_pod(pod, record.key if record else None, time.time())
+
+    def _pod_changed(self, uid: str, node: str | None) -> None:
+        if record := self._by_job.get(uid):
+            self._book.wake(record.key)
+        for neighbour in self._book.on_node(node or ""):
+            if neighbour.since is not None:
+                self._book.wake(neighbour.key)
+
+
+def _job_uid(pod: Pod) -> str:
+    """Labels can be copied by anyone, so only an owner reference ties a pod to a job."""
+    owners = (adapter.owner_of(pod) for adapter in ADAPTERS) if pod.metadata.owner else ()
+    return next((owner[1] for owner in owners if owner), "")
+
+
+def _blank(draft: Workload, job: Object | None) -> Record:
+    meta, (kind, name) = draft.metadata, job_identity(draft)
+    gang = Gang(meta.key, meta.namespace, name, draft.spec.queue_name, (), kind)
+    return Record(meta.key, draft, gang, job)

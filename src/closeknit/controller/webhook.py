@@ -1,0 +1,160 @@
+"""The admission webhook: suspends jobs that opt in, and refuses what could never work."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from closeknit.controller.registration import Registration
+from closeknit.engine import Engine
+from closeknit.kube import Client, KubeError
+from closeknit.manifests import kinds, names
+from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.concerns import configuration_concerns, job_concerns
+from closeknit.manifests.decoding import ObjectError, decode
+from closeknit.manifests.feed import Feed
+from closeknit.manifests.jobs import editing, is_job
+from closeknit.manifests.patches import json_patch, merge_patch
+from closeknit.manifests.wire import Object, Wire
+from closeknit.manifests.workloads import queue_of, why_invalid
+from closeknit.views.text import plain
+
+_LARGEST_REVIEW = 7 * 2**20
+"""Two objects of the API server's largest size."""
+_MOST_WARNINGS = 10
+
+
+class _Kind(Wire, frozen=True):
+    group: str
+    version: str
+    kind: str
+
+
+class _Request(Wire, frozen=True):
+    uid: str
+    kind: _Kind
+    object: dict[str, Any]
+    old_object: dict[str, Any] | None = None
+    name: str = ""
+    namespace: str = ""
+    dry_run: bool = False
+
+    def read(self, tree: dict[str, Any]) -> Object:
+        kind = kinds.find_kind(f"{self.kind.group}/{self.kind.version}", self.kind.kind)
+        if kind is None:
+            raise web.HTTPBadRequest(text=f"closeknit does not review {self.kind.kind}\n")
+        return decode(kind, tree)
+
+    def job(self, tree: dict[str, Any]) -> Object:
+        if not is_job(job := self.read(tree)):
+            raise web.HTTPBadRequest(text=f"{self.kind.kind} is not a job\n")
+        return job
+
+
+class _Review(Wire, frozen=True):
+    request: _Request
+
+
+class _Refused(Exception):
+    pass
+
+
+_Answer = dict[str, Any]
+
+
+class Webhook:
+    def __init__(self, client: Client, catalog: Catalog, registration: Registration) -> None:
+        self._client = client
+        self._catalog = catalog
+        self._registration = registration
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=_LARGEST_REVIEW)
+        for path, check in {
+            "/jobs": self._queue_job,
+            "/default": self._queue_unlabelled_job,
+            "/job-edits": self._check_edit,
+            "/config": self._check_configuration,
+            "/probe": self._note_probe,
+        }.items():
+            app.router.add_post(path, _handler(check))
+        return app
+
+    async def _queue_unlabelled_job(self, request: _Request) -> _Answer:
+        await self._registration.await_default_queue(request.namespace)
+        return await self._queue_job(request)
+
+    async def _queue_job(self, request: _Request) -> _Answer:
+        """For a job that is created, or resumed by its user. Only an admission may start it."""
+        job = request.job(request.object)
+        queue = queue_of(job, self._catalog)
+        if queue is None:
+            return {}
+        submitted = editing.as_submitted(job)
+        if request.old_object is None:
+            self._refuse_invalid(submitted)
+            # A copy of a running job carries what its admission added.
+            edited, warnings = submitted, job_concerns(submitted, self._catalog)
+        else:
+            edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
+        patch = merge_patch(job, editing.in_queue(editing.queued(edited), queue))
+        operations = list(json_patch(request.object, patch))
+        answer: _Answer = {"warnings": warnings}
+        if operations:
+            answer |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(operations)}
+        return answer
+
+    async def _check_edit(self, request: _Request) -> _Answer:
+        """A job that was already invalid may be edited freely, so it can be mended in steps."""
+        before, after = request.job(request.old_object or {}), request.job(request.object)
+        if queue_of(after, self._catalog) and not why_invalid(before, self._catalog):
+            self._refuse_invalid(after)
+        return {}
+
+    def _refuse_invalid(self, job: Object) -> None:
+        if problem := why_invalid(job, self._catalog):
+            raise _Refused(f"{kinds.describe(job)}: {problem}")
+
+    async def _check_configuration(self, request: _Request) -> _Answer:
+        obj = request.read(request.object)
+        kind, trial = kinds.kind_of(obj), Feed(Engine())
+        if kind == kinds.COHORT:
+            # Read afresh: the watch may not have brought the cohort applied just before.
+            with suppress(KubeError):
+                for item in await self._client.items(kind.path()):
+                    with suppress(ObjectError):
+                        trial.put(decode(kind, item))
+        trial.put(obj)
+        if kind == kinds.LOCAL_QUEUE and request.name == names.DEFAULT and not request.dry_run:
+            await self._registration.expect_default_queue(request.namespace)
+        return {"warnings": configuration_concerns(obj)}
+
+    async def _note_probe(self, request: _Request) -> _Answer:
+        self._registration.note_probe(request.name)
+        return {}
+
+
+def _handler(
+    check: Callable[[_Request], Awaitable[_Answer]],
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(call: web.Request) -> web.Response:
+        try:
+            request = msgspec.json.decode(await call.read(), type=_Review).request
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
+        try:
+            answer = {"allowed": True, **await check(request)}
+        except (_Refused, ObjectError) as error:
+            answer = {"allowed": False, "status": {"code": 400, "message": plain(str(error))}}
+        if warnings := answer.get("warnings"):
+            answer["warnings"] = [plain(f"closeknit: {w}") for w in warnings[:_MOST_WARNINGS]]
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": {"uid": request.uid, **answer},
+        }
+        return web.Response(body=msgspec.json.encode(review), content_type="application/json")
+
+    return handle

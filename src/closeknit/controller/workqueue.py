@@ -1,0 +1,99 @@
+"""Runs a handler for each key that needs attention: many keys at once, each one singly."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from closeknit.kube import KubeError
+from closeknit.kube.client import backoff
+
+log = logging.getLogger(__name__)
+
+_LONGEST_RETRY = 30.0
+
+
+class WorkQueue:
+    """A key added many times is handled once. A failure is retried, and stays with its key."""
+
+    def __init__(
+        self, handle: Callable[[str], Awaitable[None]], urgent: Callable[[str], bool]
+    ) -> None:
+        self._handle = handle
+        self._is_urgent = urgent
+        self._urgent: dict[str, None] = {}
+        self._routine: dict[str, None] = {}
+        self._running: set[str] = set()
+        self._again: set[str] = set()
+        self._failures: Counter[str] = Counter()
+        self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
+        self._queued = asyncio.Semaphore(0)
+
+    @property
+    def backlog(self) -> int:
+        """How many keys wait for a worker."""
+        return len(self._urgent) + len(self._routine)
+
+    def add(self, key: str) -> None:
+        if key in self._running:
+            self._again.add(key)
+            return
+        if key in self._urgent:
+            return
+        if key not in self._routine:
+            self._queued.release()
+        if self._is_urgent(key):
+            self._routine.pop(key, None)
+            self._urgent[key] = None
+        else:
+            self._routine[key] = None
+
+    def add_at(self, key: str, moment: float) -> None:
+        """Only the earliest request is kept, so a handler asks again each time that it runs."""
+        if key in self._timers:
+            if self._timers[key][0] <= moment:
+                return
+            self._timers[key][1].cancel()
+        timer = asyncio.get_running_loop().call_later(moment - time.time(), self._ring, key)
+        self._timers[key] = (moment, timer)
+
+    def forget(self, key: str) -> None:
+        if key in self._timers:
+            self._timers.pop(key)[1].cancel()
+
+    async def run(self, workers: int) -> None:
+        await asyncio.gather(*(self._work() for _ in range(workers)))
+
+    def _ring(self, key: str) -> None:
+        del self._timers[key]
+        self.add(key)
+
+    async def _work(self) -> None:
+        while True:
+            await self._queued.acquire()
+            line = self._urgent or self._routine
+            key = next(iter(line))
+            del line[key]
+            self._running.add(key)
+            try:
+                await self._handle(key)
+                del self._failures[key]
+            except Exception as error:
+                self._retry(key, error)
+            self._running.remove(key)
+            if key in self._again:
+                self._again.remove(key)
+                self.add(key)
+            await asyncio.sleep(0)  # A handler with nothing to write never yields by itself.
+
+    def _retry(self, key: str, error: Exception) -> None:
+        self._failures[key] += 1
+        failures = self._failures[key]
+        if not isinstance(error, KubeError):
+            log.error("Unexpected failure on %s", key, exc_info=error)
+        elif failures == 4 or (failures == 1 and error.refused):
+            log.warning("A write for %s failed, and will be tried again: %s", key, error)
+        # An outage may end at any moment; a refusal usually waits for a person.
+        most = 2.0 if isinstance(error, KubeError) and not error.refused else _LONGEST_RETRY
+        self.add_at(key, time.time() + backoff(failures, error, most))

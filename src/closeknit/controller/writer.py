@@ -1,0 +1,251 @@
+"""Brings one gang's Workload, job and pods in line with its record, in a crash-safe order."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from closeknit.controller.book import Book, has_stopped
+from closeknit.controller.events import Events
+from closeknit.controller.pins import evict_pod, pin_patch
+from closeknit.controller.record import Record, is_newer, with_condition
+from closeknit.controller.review import PodWork, Reviewer
+from closeknit.controller.roster import Roster
+from closeknit.kube import ApiError, Client
+from closeknit.manifests import kinds, names
+from closeknit.manifests.decoding import decode, encode
+from closeknit.manifests.jobs import adapter_for, editing
+from closeknit.manifests.patches import merge_patch
+from closeknit.manifests.webhooks import NAME
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import WorkloadStatus
+from closeknit.model import Misconfigured
+
+_POD_WRITES_AT_ONCE = 32
+
+
+class Writer:
+    """The record may change at every `await`. Whatever changes it also queues another turn."""
+
+    def __init__(
+        self, client: Client, book: Book, roster: Roster, reviewer: Reviewer, events: Events
+    ) -> None:
+        self._client = client
+        self._book = book
+        self._ordering = book.ordering
+        self._roster = roster
+        self._reviewer = reviewer
+        self._events = events
+        self._pod_writes = asyncio.Semaphore(_POD_WRITES_AT_ONCE)
+
+    def is_urgent(self, key: str) -> bool:
+        """Whether pods are waiting to start, or to stop, on this gang's writes."""
+        record = self._book.records.get(key)
+        return bool(record and (record.admission or self._ordering.is_freeing(key)))
+
+    async def reconcile(self, key: str) -> None:
+        record = self._book.records.get(key)
+        if record is None:
+            return
+        self._reviewer.review(record, time.time())
+        if record.gone:
+            await self._remove(record)
+            return
+        work = self._reviewer.review_pods(record, time.time())
+        admission = record.admission
+        if not await self._write_workload(record):
+            return
+        if record.admission is not admission:
+            return
+        if record.finished:
+            self._ordering.release_written(key)
+        elif admission is None:
+            await self._stop(record)
+        else:
+            await self._start(record, work)
+
+    async def _remove(self, record: Record) -> None:
+        if workload := record.workload:
+            await self._client.delete(_path(workload), workload.metadata.uid)
+        self._ordering.release_written(record.key)
+        self._roster.drop(record)
+
+    async def _write_workload(self, record: Record) -> bool:
+        """False where its status must wait for other gangs' writes, or has changed meanwhile."""
+        if record.workload is None and not record.finished:
+            await self._create(record)
+        await self._write_spec(record)
+        key, status = record.key, record.status
+        if not self._ordering.may_evict(key) or not self._ordering.may_take(key):
+            return False
+        if self._ordering.owes_intent(key):
+            await self._write_status(record, _intent_alone(record))
+            self._ordering.intent_written(key)
+            self._book.wake(key)
+            return False
+        if status.closeknit.intent:
+            record.note(intent=None)
+        status, admission, told = record.status, record.admission, len(record.notices)
+        freeing = self._ordering.is_freeing(key)
+        await self._write_status(record, status)
+        self._send_events(record, told)
+        if admission and record.admission is admission:
+            record.charged = admission
+            self._book.tell_engine(record, time.time())
+        return freeing == self._ordering.is_freeing(key) and not record.gone
+
+    async def _create(self, record: Record) -> None:
+        draft = record.draft
+        try:
+            made = await self._client.create(
+                kinds.WORKLOAD.path(draft.metadata.namespace), encode(draft)
+            )
+        except ApiError as error:
+            if error.refused:
+                self._step_aside(record, error)
+            raise
+        record.trouble = None
+        self._roster.put_workload(decode(kinds.WORKLOAD, made))
+
+    def _step_aside(self, record: Record, error: ApiError) -> None:
+        """A gang whose admission cannot be recorded must not keep room from the others."""
+        message = f"Its Workload cannot be created: {error}"
+        if record.trouble is None and record.job:
+            self._events.record(record.job, "Pending", message, warning=True)
+        record.trouble = Misconfigured(message)
+        if record.admission and record.suspended:
+            self._book.evict(record, "OutOfSync", message, time.time())
+        if record.suspended and self._ordering.may_evict(record.key):
+            record.notices.clear()
+            self._ordering.release_written(record.key)
+
+    async def _write_spec(self, record: Record) -> None:
+        workload, spec = record.workload, record.draft.spec
+        if workload is None or record.finished or workload.spec == spec:
+            return
+        if record.spec_sent != (spec, workload.metadata.generation):
+            await self._patch_workload(record, {"spec": merge_patch(workload.spec, spec)})
+            if record.workload:
+                record.spec_sent = (spec, record.workload.metadata.generation)
+
+    async def _write_status(self, record: Record, status: WorkloadStatus) -> None:
+        workload = record.workload
+        if workload is None or (workload.status == status and not record.unsure):
+            return
+        record.unsure = True
+        patch = {"status": merge_patch(workload.status, status)}
+        await self._patch_workload(record, patch, "/status")
+        record.unsure = False
+
+    async def _patch_workload(self, record: Record, patch: dict[str, Any], part: str = "") -> None:
+        if workload := record.workload:
+            try:
+                answer = await self._patch(workload, patch, part)
+            except ApiError as error:
+                if error.status == 404:
+                    self._roster.delete_workload(record.key)
+                raise
+            written = decode(kinds.WORKLOAD, answer)
+            if record.workload and is_newer(written, record.workload):
+                record.workload = written
+
+    def _send_events(self, record: Record, count: int) -> None:
+        notices, record.notices = record.notices[:count], record.notices[count:]
+        for reason, message, warning in notices:
+            for subject in filter(None, (record.workload, record.job)):
+                self._events.record(subject, reason, message, warning=warning)
+
+    async def _stop(self, record: Record) -> None:
+        job = record.job
+        if job and not record.suspended:
+            await self._suspend(record, job)
+        elif job and editing.is_injected(job) and has_stopped(record, time.time()):
+            unlocked = adapter_for(job).unlocked(job)
+            if unlocked != job:
+                job = await self._edit_job(job, unlocked, "/status")
+            await self._edit_job(job, editing.as_submitted(job))
+        if self._ordering.is_freeing(record.key):
+            self._ordering.release_written(record.key)
+            self._book.wake(record.key)
+
+    async def _suspend(self, record: Record, job: Object) -> None:
+        # With the UID for a guard, the operator's frequent status updates cannot hold it up.
+        try:
+            await self._edit_job(job, editing.queued(job), guard={"uid": job.metadata.uid})
+        except ApiError as error:
+            # Its pods stay charged, so only the gangs that need their very nodes need wait.
+            if error.refused:
+                self._ordering.release_written(record.key)
+            raise
+
+    async def _start(self, record: Record, work: PodWork) -> None:
+        job, admission, engine = record.job, record.admission, self._book.engine
+        if job is None or admission is None:
+            return
+        if record.suspended:
+            flavors = {
+                each.pod_set: list(
+                    filter(None, map(engine.flavor, sorted({*each.flavors.values()})))
+                )
+                for each in admission.assignments
+            }
+            resumed = editing.resumed(job, record.draft.metadata.name, flavors)
+            await self._edit_job(job, editing.in_queue(resumed, record.gang.queue))
+        elif editing.state_of(job) != editing.ADMITTED:
+            await self._edit_job(job, editing.annotated(job, names.STATE, editing.ADMITTED))
+        pins = (self._pin(record, pod, node) for pod, node in work.pins)
+        await _all([*pins, *(evict_pod(self._client, key) for key in work.evictions)])
+
+    async def _pin(self, record: Record, pod: Pod, node: str) -> None:
+        async with self._pod_writes:
+            target = self._book.engine.node(node)
+            if record.admission and target:
+                answer = await self._patch(pod, pin_patch(pod, target))
+                if pod.metadata.key in record.pods:
+                    self._roster.put_pod(decode(kinds.POD, answer))
+
+    async def _edit_job(
+        self, job: Object, edited: Object, part: str = "", guard: dict[str, str] | None = None
+    ) -> Object:
+        answer = await self._patch(job, merge_patch(job, edited), part, guard)
+        written: Object = decode(kinds.kind_of(job), answer)
+        if job.metadata.uid in self._roster.jobs:
+            self._roster.put_job(written)
+        return written
+
+    async def _patch(
+        self,
+        obj: Object,
+        patch: dict[str, Any],
+        part: str = "",
+        guard: dict[str, str] | None = None,
+    ) -> bytes:
+        """Made only on the version that was seen. After a 409 the watch brings the newer one."""
+        guard = guard or {"resourceVersion": obj.metadata.resource_version}
+        patch = patch | {"metadata": patch.get("metadata", {}) | guard}
+        return await self._client.patch(f"{_path(obj)}{part}?fieldManager={NAME}", patch)
+
+
+def _path(obj: Object) -> str:
+    return kinds.kind_of(obj).path(obj.metadata.namespace, obj.metadata.name)
+
+
+def _intent_alone(record: Record) -> WorkloadStatus:
+    """Its status as it stands in the API, with the intent but not yet the admission."""
+    status = record.workload.status if record.workload else WorkloadStatus()
+    message = "It is admitted once the jobs that it displaces have been evicted."
+    reason = "WaitingForPreemptedWorkloads"
+    conditions = with_condition(
+        status.conditions, "QuotaReserved", False, reason, message, time.time()
+    )
+    return replace(status, conditions=conditions, closeknit=record.status.closeknit)
+
+
+async def _all(writes: Iterable[Awaitable[None]]) -> None:
+    """Every write ends before a failure is raised, so that none outlives the gang's turn."""
+    for result in await asyncio.gather(*writes, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result

@@ -1,0 +1,147 @@
+"""Everything that runs the controller inside a cluster."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from importlib.metadata import version
+
+import yaml
+
+from closeknit.manifests import kinds
+from closeknit.manifests.crds import WITH_STATUS, Manifest, definitions
+from closeknit.manifests.jobs import ADAPTERS
+from closeknit.manifests.kinds import Kind
+from closeknit.manifests.webhooks import (
+    NAME,
+    NAMESPACE,
+    NAMESPACE_VARIABLE,
+    SECRET,
+    WEBHOOK_PORT,
+    service_target,
+    webhook_configuration,
+)
+from closeknit.manifests.wire import Object
+
+_RBAC = "rbac.authorization.k8s.io"
+_LABELS = {"app.kubernetes.io/name": NAME}
+_PROBE_PORT = 8080
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def to_yaml(manifests: Iterable[Manifest]) -> str:
+    return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, width=100)
+
+
+def installation(image: str | None = None) -> list[Manifest]:
+    """In an order that can be applied. The controller adds its certificate to the webhook."""
+    account = f"system:serviceaccount:{NAMESPACE}:{NAME}"
+    return [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
+        *definitions(),
+        _manifest("v1", "ServiceAccount"),
+        *_grant("ClusterRole", _cluster_rules()),
+        *_grant("Role", _namespace_rules()),
+        _manifest("v1", "Service", spec=_service()),
+        _manifest("apps/v1", "Deployment", spec=_deployment(image or f"{NAME}:{version(NAME)}")),
+        webhook_configuration(service_target(NAMESPACE), account),
+    ]
+
+
+def _manifest(api_version: str, kind: str, **fields: object) -> Manifest:
+    scope = {} if kind.startswith("Cluster") else {"namespace": NAMESPACE}
+    metadata = {"name": NAME, **scope, "labels": _LABELS}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def _grant(kind: str, rules: list[Manifest]) -> list[Manifest]:
+    return [
+        _manifest(f"{_RBAC}/v1", kind, rules=rules),
+        _manifest(
+            f"{_RBAC}/v1",
+            f"{kind}Binding",
+            roleRef={"apiGroup": _RBAC, "kind": kind, "name": NAME},
+            subjects=[{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
+        ),
+    ]
+
+
+def _rule(group: str, resources: list[str], verbs: str, name: str = "") -> Manifest:
+    rule = {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
+    return rule | ({"resourceNames": [name]} if name else {})
+
+
+def _rules(covered: Iterable[Kind[Object]], verbs: str, suffix: str = "") -> list[Manifest]:
+    by_group = defaultdict(list)
+    for kind in covered:
+        by_group[kind.group].append(kind.plural + suffix)
+    return [_rule(group, resources, verbs) for group, resources in by_group.items()]
+
+
+def _cluster_rules() -> list[Manifest]:
+    jobs = [adapter.kind for adapter in ADAPTERS]
+    webhooks = ["mutatingwebhookconfigurations"]
+    return [
+        *_rules(kinds.KINDS, "list watch"),
+        *_rules([*jobs, kinds.POD], "patch"),
+        *_rules([kinds.WORKLOAD], "create patch delete"),
+        *_rules([*jobs, *WITH_STATUS], "patch", "/status"),
+        _rule("", ["events", "pods/eviction"], "create"),
+        _rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),
+    ]
+
+
+def _namespace_rules() -> list[Manifest]:
+    # A right to create cannot be limited to one name.
+    return [_rule("", ["secrets"], "create"), _rule("", ["secrets"], "get patch", SECRET)]
+
+
+def _service() -> Manifest:
+    ports = [{"name": "webhook", "port": 443, "targetPort": "webhook"}]
+    return {"selector": _LABELS, "ports": ports}
+
+
+def _deployment(image: str) -> Manifest:
+    own_namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
+    container = {
+        "name": NAME,
+        "image": image,
+        "command": [NAME, "serve", f"--listen=:{_PROBE_PORT}"],
+        "env": [{"name": NAMESPACE_VARIABLE, "valueFrom": own_namespace}],
+        "ports": [
+            {"name": "webhook", "containerPort": WEBHOOK_PORT},
+            {"name": "http", "containerPort": _PROBE_PORT},
+        ],
+        "readinessProbe": _probe("/readyz", periodSeconds=2),
+        "livenessProbe": _probe("/healthz", periodSeconds=10, failureThreshold=6),
+        "resources": {"requests": {"cpu": "500m", "memory": "512Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
+    }
+    pod = {
+        "serviceAccountName": NAME,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [container],
+        "volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}],
+    }
+    return {
+        # Two controllers at once would each hand out the same nodes.
+        "replicas": 1,
+        "strategy": {"type": "Recreate"},
+        "selector": {"matchLabels": _LABELS},
+        "template": {"metadata": {"labels": _LABELS}, "spec": pod},
+    }
+
+
+def _probe(path: str, **timing: int) -> Manifest:
+    return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}

@@ -1,0 +1,137 @@
+"""Suspending, resuming and restoring a job of any kind. Each function returns an edited copy.
+
+A job carries two annotations of ours. One says whether closeknit last queued or admitted it, so
+that a suspension by its user can be told from ours. The other lists what admission added to its
+templates, so that exactly that can be taken out again, by a later process too.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from closeknit.manifests import names
+from closeknit.manifests.jobs import adapter_for
+from closeknit.manifests.wire import Object, Toleration, Wire
+from closeknit.manifests.wire_core import Named, PodTemplate
+from closeknit.model import Flavor
+
+J = TypeVar("J", bound=Object)
+
+QUEUED = "Queued"
+ADMITTED = "Admitted"
+GATE = Named(names.TOPOLOGY_GATE)
+
+
+class _Added(Wire, frozen=True):
+    node_selector: tuple[str, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+def state_of(job: Object) -> str | None:
+    return job.metadata.annotations.get(names.STATE)
+
+
+def is_paused(job: Object) -> bool:
+    """Whether its user suspended it while it ran. It is out of line until they resume it."""
+    return adapter_for(job).suspended(job) and state_of(job) == ADMITTED
+
+
+def is_injected(job: Object) -> bool:
+    return names.INJECTED in job.metadata.annotations
+
+
+def annotated(job: J, key: str, value: str | None) -> J:
+    annotations = _without(job.metadata.annotations, [key]) | ({key: value} if value else {})
+    return replace(job, metadata=replace(job.metadata, annotations=annotations))
+
+
+def in_queue(job: J, queue: str) -> J:
+    labels = {**job.metadata.labels, names.QUEUE: queue}
+    return replace(job, metadata=replace(job.metadata, labels=labels))
+
+
+def queued(job: J) -> J:
+    """Suspended by closeknit."""
+    return annotated(_edited(job, True, {}), names.STATE, QUEUED)
+
+
+def resumed(job: J, workload: str, flavors: Mapping[str, Sequence[Flavor]]) -> J:
+    """Running, with its pods gated and given their flavors' node labels and tolerations."""
+    job = as_submitted(job)
+    templates, added = {}, {}
+    for each in adapter_for(job).pod_sets(job):
+        templates[each.name], added[each.name] = _inject(
+            each.template, each.name, workload, flavors.get(each.name, ())
+        )
+    job = annotated(job, names.INJECTED, msgspec.json.encode(added).decode())
+    return annotated(_edited(job, False, templates), names.STATE, ADMITTED)
+
+
+def as_submitted(job: J) -> J:
+    """With its templates as its user wrote them."""
+    if not is_injected(job):
+        return job
+    try:
+        record = job.metadata.annotations[names.INJECTED]
+        added = msgspec.json.decode(record, type=dict[str, _Added])
+    except msgspec.DecodeError:
+        added = {}
+    adapter = adapter_for(job)
+    templates = {
+        each.name: _strip(each.template, added.get(each.name, _Added()))
+        for each in adapter.pod_sets(job)
+    }
+    return annotated(_edited(job, adapter.suspended(job), templates), names.INJECTED, None)
+
+
+def _edited(job: J, suspend: bool, templates: Mapping[str, PodTemplate]) -> J:
+    edited: J = adapter_for(job).edited(job, suspend, templates)
+    return edited
+
+
+def _inject(
+    template: PodTemplate, pod_set: str, workload: str, flavors: Sequence[Flavor]
+) -> tuple[PodTemplate, _Added]:
+    meta, spec = template.metadata, template.spec
+    wanted = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
+    selector = _without(wanted, list(spec.node_selector))
+    offered = dict.fromkeys(
+        Toleration(each.key, each.operator, each.value, each.effect, each.seconds)  # type: ignore[arg-type]
+        for flavor in flavors
+        for each in flavor.tolerations
+    )
+    tolerations = tuple(each for each in offered if each not in spec.tolerations)
+    meta = replace(
+        meta,
+        labels={**meta.labels, names.POD_SET: pod_set},
+        annotations={**meta.annotations, names.WORKLOAD: workload},
+    )
+    spec = replace(
+        spec,
+        node_selector=spec.node_selector | selector,
+        tolerations=spec.tolerations + tolerations,
+        scheduling_gates=tuple(dict.fromkeys((*spec.scheduling_gates, GATE))),
+    )
+    return PodTemplate(meta, spec), _Added(tuple(selector), tolerations)
+
+
+def _strip(template: PodTemplate, added: _Added) -> PodTemplate:
+    meta, spec = template.metadata, template.spec
+    meta = replace(
+        meta,
+        labels=_without(meta.labels, [names.POD_SET]),
+        annotations=_without(meta.annotations, [names.WORKLOAD]),
+    )
+    spec = replace(
+        spec,
+        node_selector=_without(spec.node_selector, added.node_selector),
+        tolerations=tuple(each for each in spec.tolerations if each not in added.tolerations),
+        scheduling_gates=tuple(each for each in spec.scheduling_gates if each != GATE),
+    )
+    return PodTemplate(meta, spec)
+
+
+def _without(mapping: Mapping[str, str], keys: Sequence[str]) -> dict[str, str]:
+    return {key: value for key, value in mapping.items() if key not in keys}

@@ -1,0 +1,34 @@
+"""The difference between two versions of an object, as the API server takes it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from closeknit.manifests.decoding import to_tree
+
+
+def merge_patch(old: object, new: object) -> dict[str, Any]:
+    """From one wire struct or tree to another. A list that differs is replaced whole."""
+    return _difference(to_tree(old), to_tree(new))
+
+
+def json_patch(tree: Mapping[str, Any], patch: Mapping[str, Any], at: str = "") -> Iterator[object]:
+    """A merge patch for `tree`, spelt as the operations that a webhook must answer with."""
+    for key, value in patch.items():
+        path = f"{at}/{key.replace('~', '~0').replace('/', '~1')}"
+        if value is None:
+            if key in tree:
+                yield {"op": "remove", "path": path}
+        elif isinstance(value, dict) and isinstance(tree.get(key), dict):
+            yield from json_patch(tree[key], value, path)
+        else:
+            yield {"op": "add", "path": path, "value": value}
+
+
+def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    patch: dict[str, Any] = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        before = old.get(key)
+        if before != value:
+            nested = isinstance(before, dict) and isinstance(value, dict)
+            patch[key] = _difference(old[key], value) if nested else value
+    return patch
