@@ -60,7 +60,10 @@ class Blockers:
         now, most = capacities(tree, fit, shape)[depth], capacities(tree, empty, shape)[depth]
         free = tree.total(depth, fit)
         if shape.required:
-            order = np.lexsort((-free, -now, most < shape.count))[:_NEAREST]
+            # The best as the refusal names it, and then those that could hold the gang.
+            order = np.lexsort((-free, -now))
+            rest = order[1:][np.argsort(most[order[1:]] < shape.count, kind="stable")]
+            order = np.concatenate((order[:1], rest))[:_NEAREST]
         else:
             # It may span domains, so those that are nearly whole again matter, not the whole ones.
             order = np.lexsort((-free, most <= now))

@@ -65,6 +65,7 @@ class Explainer:
             likeness(gang),
             ahead,
             bid.patient_until,
+            self._state.truces.binds(gang.key, now),
             gang.queued_at if age_matters else None,
             judge.holds.hold(gang.key),
             tuple(claim.gang.key for claim in judge.holds.binding(gang, now)),

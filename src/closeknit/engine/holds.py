@@ -141,7 +141,7 @@ class Holds:
                 if theirs.covers(claim.option.usage):
                     continue
                 for running in claim.awaited:
-                    if running.queue in accounts:
+                    if running.queue in accounts and not running.gone:
                         undo.enter_context(accounts[running.queue].charged(running.usage, -1))
                 if not theirs.covers(claim.option.usage):
                     return claim
@@ -155,11 +155,20 @@ class Holds:
                 claim.freed += running.gpus
 
     def admitted(self, running: Running) -> None:
+        """An admission can undo the grounds of a hold, which its owner must then weigh again."""
+        accounts = self._state.config.accounts.queues
         for claim in self.claims.values():
-            if any(column in running.load for column in claim.columns):
+            on_its_nodes = any(column in running.load for column in claim.columns)
+            if on_its_nodes:
                 claim.awaited.add(running)
-                if rank(running.gang) < claim.rank:
-                    claim.era = -1
+            overrides = on_its_nodes and rank(running.gang) < claim.rank
+            owner, other = accounts.get(claim.queue), accounts.get(running.queue)
+            if owner and other and owner.branches(other) and not owner.covers(claim.option.usage):
+                overrides = overrides or owner is not other or rank(running.gang) < claim.rank
+            if overrides:
+                claim.era = -1
+            if overrides or on_its_nodes:
+                self._state.changed(eased=True)
 
     def drop(self, key: str) -> None:
         self.restored.pop(key, None)
@@ -176,11 +185,14 @@ class Holds:
         if restored := self.restored.pop(key, None):
             known = state.ledger.columns
             columns = [known[name] for name in restored.nodes if name in known]
-        kept = drain(state, bid, bid.ground.only(columns)) if columns else None
-        best = drain(state, bid, bid.ground)
+        # It may be let onto nodes that are held for others, but may not hold them too.
+        ahead = (claim for claim in self.claims.values() if claim.rank < rank(bid.gang))
+        ground = bid.ground.without([column for claim in ahead for column in claim.columns])
+        kept = drain(state, bid, ground.only(columns)) if columns else None
+        best = drain(state, bid, ground)
         if kept and kept.columns and (best is None or not best.wait < kept.wait):
             best = kept
-        if best is None:
+        if best is None or (not best.awaited and self.quota_holder(bid, best.option.usage)):
             self.drop(key)
             return False
         for other in list(self.claims.values()):
@@ -188,7 +200,7 @@ class Holds:
             if other is not old and (other.queue == best.queue or contested):
                 self.drop(other.gang.key)
         self.claims[key] = best
-        if old is None or old.columns != best.columns:
+        if old is None or (old.columns, old.awaited) != (best.columns, best.awaited):
             state.changed(eased=old is not None)
         return True
 

@@ -1,5 +1,7 @@
 """Decide whether one gang can start now, choosing its flavors, nodes and victims together."""
 
+from functools import partial
+
 from closeknit.engine.bid import Bid
 from closeknit.engine.ground import Ground
 from closeknit.engine.holds import Holds
@@ -105,14 +107,11 @@ class Judge:
         if self.awaits_leavers(bid):
             return None
         held = self.holds.held_for(bid.gang.key)
-        plans = []
-        for option in options:
-            plan = Preemptor(self.state, bid, option, held).plan()
-            if plan is not None:
-                with self.state.trial() as trial:
-                    trial.without(plan.victims)
-                    if not self.holds.quota_holder(bid, option.usage):
-                        plans.append(plan)
+        found = (
+            Preemptor(self.state, bid, option, held, partial(self.has_quota, bid, option)).plan()
+            for option in options
+        )
+        plans = filter(None, found)
         return min(plans, key=lambda plan: plan.cost, default=None)
 
     def admission(self, bid: Bid, plan: Plan) -> Admission:

@@ -1,6 +1,6 @@
 """Make room for a gang by the cheapest evictions that its rights allow."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -43,8 +43,15 @@ def in_play(state: State, ground: Ground, option: Option) -> Iterator[Running]:
 
 
 class Preemptor:
-    def __init__(self, state: State, bid: Bid, option: Option, held: Collection[int] | None):
-        self._state, self._bid, self._option = state, bid, option
+    def __init__(
+        self,
+        state: State,
+        bid: Bid,
+        option: Option,
+        held: Collection[int] | None,
+        has_quota: Callable[[], bool],
+    ) -> None:
+        self._state, self._bid, self._option, self._has_quota = state, bid, option, has_quota
         self._rights = Rights(state, bid, option, held)
         self._ground = bid.ground.seen(View.SOON)
 
@@ -72,7 +79,7 @@ class Preemptor:
         relevant = [r for r in in_play(self._state, self._ground, self._option) if r in grounds]
 
         def has_quota() -> bool:
-            return self._bid.account.covers(usage) and not (within and within.would_borrow(usage))
+            return self._has_quota() and not (within and within.would_borrow(usage))
 
         def excess(victims: Collection[Running]) -> list[Running]:
             return [r for r, cause in rights.causes(victims, within).items() if cause is None]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from functools import cached_property
 
-from closeknit.engine.bid import Bid
+from closeknit.engine.bid import Bid, rank
 from closeknit.engine.options import Option
 from closeknit.engine.price import lost_work
 from closeknit.engine.quota import NO_SHARE, Account, Share
@@ -38,6 +38,7 @@ class Rights:
         self._account, self._rules = bid.account, bid.queue.preemption
         self._short = [i for i, amount in option.usage.items() if amount > bid.account.available(i)]
         self._contested = self._short or list(option.usage)
+        self._truce = state.truces.binds(bid.gang.key, bid.now)
         self._fair = bid.policy.fair_sharing
         self._borrowing = bid.account.would_borrow(option.usage)
 
@@ -53,7 +54,9 @@ class Rights:
 
     def grounds(self, running: Running, within: Account | None) -> list[Cause]:
         """What could justify evicting it, given that the gang will not borrow at `within`."""
-        causes = []
+        causes: list[Cause] = []
+        if self._truce and rank(running.gang) < rank(self._bid.gang):
+            return causes
         if self._is_backfill(running):
             return [Cause.BACKFILL]
         if running.queue == self._bid.queue.name:
@@ -77,6 +80,8 @@ class Rights:
         mine = self._bid.gang
         if gang.priority == mine.priority and gang.queued_at <= mine.queued_at:
             return False  # It would be first in line again, and take the room back.
+        if self._could_reclaim(running):
+            return False
         on_held_nodes = any(column in self._held for column in running.load)
         return on_held_nodes or (bool(self._short) and running.queue == self._bid.queue.name)
 
@@ -127,12 +132,16 @@ class Rights:
         for budget in self._budgets(running):
             if _pods(running) > budget.allowed:
                 return f"PodDisruptionBudget {budget.namespace}/{budget.name} does not allow it"
-        if self._borrowing and running.queue != bid.queue.name and self._branches(running):
-            # It would reclaim its quota at once, and the two would evict each other for ever.
-            theirs = self._state.config.queues[running.queue]
-            if theirs.preemption.reclaim is Preempt.ANY:
-                return f"ClusterQueue {theirs.name} may reclaim what this job would borrow"
+        if self._could_reclaim(running):
+            return f"ClusterQueue {running.queue} may reclaim what this job would borrow"
         return None
+
+    def _could_reclaim(self, running: Running) -> bool:
+        """Whether it could answer an eviction at once, by taking back what the gang borrows."""
+        if not self._borrowing or running.queue == self._bid.queue.name:
+            return False
+        kin = self._branches(running) is not None
+        return kin and self._state.config.queues[running.queue].preemption.reclaim is Preempt.ANY
 
     def _budgets(self, running: Running) -> list[DisruptionBudget]:
         gang = running.gang
@@ -188,6 +197,10 @@ class Rights:
         within = next((a for a in self._account.path[:-1] if not a.would_borrow(self._usage)), None)
         if not self.oversized and self.causes([running], within)[running]:
             return None
+        if self._truce and rank(running.gang) < rank(bid.gang):
+            return (
+                "it is ahead in line, and this job has just displaced such a job and been displaced"
+            )
         if running.queue == bid.queue.name:
             reason = f"ClusterQueue {bid.queue.name} has withinClusterQueue: {rules.within_queue}"
             if rules.within_queue is not Preempt.NEVER:

@@ -73,6 +73,8 @@ class Scheduler:
             holds.admitted(state.running[key])
         elif gang:
             self.line.add(gang)
+            if any(rank(gang) < c.rank for c in holds.claims.values()):
+                state.changed(eased=True)
         if admission or gang is None:
             self._announced.pop(key, None)
         if admission or gang is None or gang.blocked:
@@ -96,7 +98,9 @@ class Scheduler:
         state = self.state
         state.settle()
         window_due = self._next_window is not None and now >= self._next_window
-        if window_due or now >= self._next_sweep:
+        # Even a change for the worse helps those behind a hold, if it ends the hold.
+        doubtful = self._policed_in != state.era and self.holds.claims
+        if window_due or doubtful or now >= self._next_sweep:
             self._next_sweep = now + _SAFETY_NET
             state.changed(eased=True)
         if self.line.end_backoffs(now):
@@ -165,6 +169,10 @@ class Scheduler:
         if not (holds.claims or holds.restored):
             return
         heads = {lot.head.key: lot.head for each in lots.values() for lot in each}
+        for name, each in lots.items():
+            if self.state.config.queues[name].strategy is Strategy.STRICT:
+                for lot in sorted(each, key=lambda lot: lot.rank)[1:]:
+                    del heads[lot.head.key]
         for key in [*holds.claims, *holds.restored]:
             if key not in heads or not policy.reservation.enabled:
                 holds.drop(key)
@@ -206,7 +214,7 @@ class Scheduler:
 
     def _retry_at(self, bid: Bid) -> float:
         policy, since = bid.policy, bid.gang.queued_at
-        times = [bid.patient_until or inf]
+        times = [bid.patient_until or inf, self.state.truces.earliest_end(bid.gang.key) or inf]
         if policy.reservation.enabled:
             times.append(since + policy.reservation.after)
         if bid.defragments:
@@ -225,9 +233,13 @@ class Scheduler:
             self._evict(running, cause, f"Displaced by {gang.ref}, {_GROUNDS[cause]}.", bid.now)
             for running, cause in plan.victims.items()
         )
+        if any(rank(victim.gang) < rank(gang) for victim in victims):
+            state.truces.overtook(gang.key)
+        for victim in victims:
+            state.truces.displaced(victim.gang.key, bid.now)
         self.put(gang.key, gang, admission)
         # Its queue may now be open to reclaim, or to fair sharing.
-        state.changed(eased=bid.account.borrows(plan.option.usage))
+        state.changed(eased=any(account.borrows(plan.option.usage) for account in bid.account.path))
         state.settle()
         evict = clearance(state, gang.key).evict if state.ledger.verified else ()
         return Admit(gang, admission, victims, evict)

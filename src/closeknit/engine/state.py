@@ -14,11 +14,13 @@ from closeknit.engine.options import Option, add_usage, options_for
 from closeknit.engine.quota import Accounts, Amounts
 from closeknit.engine.room import Rooms
 from closeknit.engine.sizing import rule_for, ruled
+from closeknit.engine.truce import Truces
 from closeknit.model import (
     Admission,
     BoundPod,
     ClusterQueue,
     Cohort,
+    DisruptionBudget,
     Gang,
     Node,
     PodSet,
@@ -32,7 +34,7 @@ _MOST_OPTION_LISTS = 10_000
 class Running:
     """An admitted gang with its charges. It is compared by identity."""
 
-    __slots__ = ("admission", "gang", "gpus", "load", "queue", "usage")
+    __slots__ = ("admission", "gang", "gone", "gpus", "load", "queue", "usage")
 
     def __init__(self, ledger: Ledger, gang: Gang, admission: Admission) -> None:
         self.gang = gang
@@ -40,6 +42,8 @@ class Running:
         self.queue = admission.cluster_queue
         self.load: Load = {}
         self.usage: Amounts = {}
+        self.gone = False
+        """Whether a trial supposes that it has gone."""
         self.gpus = 0
         for share in admission.assignments:
             vector = ledger.vector(share.requests)
@@ -68,6 +72,7 @@ class State:
         self.pods_on: dict[str, dict[str, BoundPod]] = {}
         self.evictions: list[tuple[float, float]] = []
         """The time and lost GPU-seconds of recent defragmentation evictions."""
+        self.truces = Truces()
         self.version = 0
         """Rises with every change."""
         self.epoch = 0
@@ -107,6 +112,8 @@ class State:
             return False
         self._accounts_stale |= isinstance(setting, ClusterQueue | Cohort)
         self._options.clear()
+        if not isinstance(setting, DisruptionBudget):  # Evictions themselves change those.
+            self.truces.news()
         self.era += 1
         self.changed(eased=True)
         return True
@@ -115,6 +122,7 @@ class State:
         if self.ledger.node(name) == node:
             return False
         self.rooms.set_node(name, node)
+        self.truces.news()
         (self._departed.discard if node else self._departed.add)(name)
         self.era += 1
         self.changed(eased=node is not None and node.ready and not node.cordoned)
@@ -143,6 +151,7 @@ class State:
             self._book(old, -1)
         if gang is None:
             self.gangs.pop(key, None)
+            self.truces.forget(key)
         else:
             self.gangs[key] = gang
             if admission:
@@ -242,10 +251,12 @@ class Trial:
 
     def remove(self, running: Running) -> None:
         self.gone.add(running)
+        running.gone = True
         self._state.charge(running, -1)
 
     def restore(self, running: Running) -> None:
         self.gone.remove(running)
+        running.gone = False
         self._state.charge(running, 1)
 
     def without(self, gangs: Collection[Running]) -> None:

@@ -1,0 +1,77 @@
+from msgspec.structs import replace
+from world import World, pods
+
+from closeknit.model import Defragmentation, Preempt, Preemption
+
+
+def owed():
+    """Queue `a` is owed a rack, and `b`, within its own quota, has a node in each."""
+    world = World([[8, 8], [8, 8]])
+    world.queue("a", 16, cohort="c", preemption=Preemption(reclaim=Preempt.ANY))
+    world.queue("b", 16, cohort="c")
+    world.run("left", ["r0-n0"], queue="b", time_limit=3600)
+    world.run("right", ["r1-n0"], queue="b")
+    world.submit("big", pods(2, required="rack"), queue="a", priority=1)
+    return world
+
+
+def remedies(explanation):
+    return {remedy.kind: remedy.message for remedy in explanation.remedies}
+
+
+def test_a_wait_for_shape_names_the_numbers_the_job_and_the_policy():
+    explanation = owed().explain("big")
+    refusal = explanation.refusal
+    assert (refusal.reason, refusal.need, refusal.best) == ("TopologyPlacementFailed", 2, 1)
+    assert explanation.message.startswith("Quota is fine.") and not refusal.never
+    assert [(b.name, b.domain) for b in explanation.blockers] == [
+        ("ns/left", "r0"),
+        ("ns/right", "r1"),
+    ]
+    assert explanation.blockers[0].protected_by == (
+        "it is within the quota of ClusterQueue b and defragmentation is off"
+    )
+    assert (explanation.position, explanation.expected_start) == (1, 3600)
+
+
+def test_the_remedies_work_and_explaining_changes_nothing():
+    world = owed()
+    version = world.engine.version
+    offered = remedies(world.explain("big"))
+    assert set(offered) == {"preferred", "defragmentation", "pods", "jobs"}
+    assert world.engine.version == version and world.step() == []
+    world.policy(defragmentation=Defragmentation(enabled=True))
+    world.step()
+    assert f"evicting ns/{world.victims()[0]}" in offered["defragmentation"]
+
+
+def test_smaller_slices_and_a_cordoned_node_are_offered():
+    world = World([[8] * 4, [8, 8, 0, 0]])
+    world.put(replace(world.engine.node("r0-n3"), cordoned=True))
+    world.submit("job", pods(4, required="rack"))
+    explanation = world.explain("job")
+    assert "Node r0-n3 is cordoned." in explanation.message
+    assert "slices of 2" in remedies(explanation)["slices"]
+    assert "r0-n3" in remedies(explanation)["nodes"]
+
+
+def test_a_wait_for_quota_names_its_users_and_the_missing_amount():
+    world = World([[8] * 4])
+    world.queue("q", 16)
+    world.submit("user", pods(1))
+    for name in ("first", "second"):
+        world.submit(name, pods(2), priority=1)
+    explanation = world.explain("second")
+    assert explanation.position == 2
+    assert [(b.kind, b.name) for b in explanation.blockers] == [("quota", "q"), ("job", "ns/user")]
+    assert "8 more nvidia.com/gpu" in remedies(explanation)["quota"]
+    assert "evicting ns/user" in remedies(explanation)["preemption"]
+    assert world.step() == []
+
+
+def test_never_is_told_from_not_now():
+    world = World([[8, 0], [8]])
+    world.submit("later", pods(2, required="rack"))
+    world.submit("never", pods(3, required="rack"))
+    assert "pod other/r0-n1" in world.explain("later").message
+    assert [world.refusal(name).never for name in ("later", "never")] == [False, True]
