@@ -29,8 +29,8 @@ def test_every_state_of_a_node_reads_without_colour():
     unlabelled = Node("stray", FrozenMap(rack="r1"), FrozenMap())
     hall = [*rack("b2", "r1", 2, cordoned=True), unlabelled, *reversed(nodes)]
     assert draw_racks(hall, pods, LEVELS, width=70).plain.splitlines() == [
-        "b1/r1 AAb+#. 8 GPUs free",
-        "b2/r1 xx     0 GPUs free",
+        "b1/r1 AAb+#.  8 GPUs free",
+        "b2/r1 xx      0 GPUs free",
         "A big (10 GPUs)    B small (2 GPUs)    lower case: partly used",
         "# other work    + shared    x not ready or cordoned    . free",
     ]

@@ -3,8 +3,10 @@
 import shlex
 import signal
 import sys
+import sysconfig
 import time
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 import yaml
@@ -27,24 +29,28 @@ def run(keep: bool) -> None:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _leave)
     ensure_binaries()  # Its progress bar cannot share the terminal with a spinner.
-    stage = Stage(Sandbox(), Console(highlight=False, soft_wrap=True))
+    console = Console(highlight=False, soft_wrap=True)
+    with _four_racks(console, "Starting Kubernetes and closeknit") as stage:
+        story.play(stage)
+        if not keep:
+            console.print()
+            stage.say("`closeknit demo --keep` stays up afterwards, for your kubectl.", indent="")
+            return
+    # Starting afresh is quicker than deleting the story's hundreds of Jobs, and leaves no events.
+    with _four_racks(console, "Making room for your jobs") as stage:
+        _hand_over(stage)
+
+
+@contextmanager
+def _four_racks(console: Console, doing: str) -> Iterator[Stage]:
+    stage = Stage(Sandbox(), console)
     try:
-        with stage.busy("Starting Kubernetes and closeknit"):
+        with stage.busy(doing):
             stage.sandbox.start().serve()
             story.set_up(stage)
-        version = stage.sandbox.connection.request("GET", "/version")["gitVersion"]
-        stage.say(
-            f"closeknit is running on a real Kubernetes {version.partition('-')[0]} control plane "
-            "on this machine. The Jobs are real; the nodes and their GPUs are stand-ins.",
-            indent="",
-        )
-        story.play(stage)
-        if keep:
-            _hand_over(stage)
+        yield stage
     finally:
         stage.sandbox.stop()
-    stage.console.print()
-    stage.say("`closeknit demo --keep` stays up afterwards, for your own kubectl.", indent="")
 
 
 def _leave(number: int, _frame: FrameType | None) -> None:
@@ -56,16 +62,12 @@ def _leave(number: int, _frame: FrameType | None) -> None:
 
 def _hand_over(stage: Stage) -> None:
     sandbox = stage.sandbox
-    with stage.busy("Making room for your jobs"):
-        story.clear(stage)
-        sandbox.delete_all("SchedulerPolicy")
-        sandbox.create_all(objects.racks(story.FIRST_RACKS))
-        sandbox.create(objects.job("finetune", 16, queue=story.RESEARCH, required=RACK))
-        sandbox.wait_running("finetune", 16)
-        sandbox.create(objects.job("too-wide", 20, queue=story.RESEARCH, required=RACK))
+    sandbox.create(objects.job("finetune", 16, queue=story.RESEARCH, required=RACK))
+    sandbox.wait_running("finetune", 16)
+    sandbox.create(objects.job("too-wide", 20, queue=story.RESEARCH, required=RACK))
     stage.heading("Your turn")
     stage.say(
-        f"The hall is back to four racks, with the queues {story.RESEARCH} and {story.PRODUCTION}. "
+        f"Here are four fresh racks, with the queues {story.RESEARCH} and {story.PRODUCTION}. "
         f"No container runs: a pod lasts until it is deleted, or for its {RUN_SECONDS} annotation. "
         "In another terminal:"
     )
@@ -80,7 +82,7 @@ def _things_to_try(sandbox: Sandbox) -> list[str]:
         "mine", 8, queue=story.RESEARCH, required=RACK, pod_annotations={RUN_SECONDS: "60"}
     )
     sample.write_text(yaml.safe_dump(job, sort_keys=False))
-    programs = f"{sandbox.kubectl_path.parent}:{Path(sys.argv[0]).absolute().parent}"
+    programs = f"{sandbox.kubectl_path.parent}:{sysconfig.get_path('scripts')}"
     return [
         f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
         f'export PATH={shlex.quote(programs)}:"$PATH"',

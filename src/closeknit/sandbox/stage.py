@@ -3,10 +3,9 @@
 import textwrap
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from rich.console import Console
+from rich.status import Status
 from rich.text import Text
 
 from closeknit.manifests import kinds
@@ -26,6 +25,9 @@ EXPERIMENT = "experiment-"
 
 _LETTERS = {"experiments": "E", "finetune": "F", "pretrain": "P", "distill": "D", "frontier": "B"}
 _READING_TIME = 2.0
+_PATIENCE = 300.0
+_REST_PER_POD = 0.002
+"""Listing hundreds of pods without a rest would slow the very thing that is awaited."""
 _WIDEST = 100
 
 
@@ -56,10 +58,8 @@ class Stage:
         if self.console.is_terminal:
             time.sleep(_READING_TIME)
 
-    @contextmanager
-    def busy(self, doing: str) -> Iterator[None]:
-        with self.console.status(Text(doing), spinner="line", refresh_per_second=5):
-            yield
+    def busy(self, doing: str) -> Status:
+        return self.console.status(Text(doing), spinner="line", refresh_per_second=5)
 
     def drawing(self) -> Text:
         """The racks, with the pods that are running on them now."""
@@ -79,6 +79,19 @@ class Stage:
     def running_pods(self) -> list[Object]:
         return self.sandbox.list("Pod", fields="status.phase=Running")
 
+    def wait_for_pods(self, count: int, doing: str) -> None:
+        """Until the whole cluster runs that many."""
+
+        def reached() -> bool:
+            running = len(self.running_pods())
+            status.update(Text(f"{doing}: {running} of {count} pods are running"))
+            if running != count:
+                time.sleep(count * _REST_PER_POD)
+            return running == count
+
+        with self.busy(doing) as status:
+            self.sandbox.wait_until(reached, f"{count} running pods", _PATIENCE)
+
     def wait_placed(self, job: str, pods: int) -> str:
         """Once the job runs: how many of its pods each rack holds, in words."""
         running = self.sandbox.wait_running(job, pods)
@@ -86,6 +99,8 @@ class Stage:
         counts = Counter(nodes[pod["spec"]["nodeName"]]["labels"][RACK] for pod in running)
         racks = sorted(counts)
         split = " + ".join(str(counts[rack]) for rack in racks)
+        if len(racks) > 2 and len(sizes := set(counts.values())) == 1:
+            split = f"{len(racks)} x {sizes.pop()}"
         return f"{split} nodes in {listing(racks, most=len(racks))}"
 
     def wait_refused(self, job: str) -> str:

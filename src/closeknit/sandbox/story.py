@@ -17,7 +17,6 @@ FIRST_RACKS = range(1, 5)
 HALL = range(1, 25)
 RESEARCH, PRODUCTION = "research", "production"
 
-_PATIENCE = 300.0
 _DEFRAGMENTATION = objects.policy(defragmentation={"enabled": True, "after": "0s"})
 
 
@@ -32,6 +31,12 @@ def set_up(stage: Stage) -> None:
 
 
 def play(stage: Stage) -> None:
+    version = stage.sandbox.connection.request("GET", "/version")["gitVersion"].partition("-")[0]
+    stage.say(
+        f"closeknit is running on a real Kubernetes {version} control plane on this machine. "
+        "The Jobs are real; the nodes and their GPUs are stand-ins.",
+        indent="",
+    )
     _whole_in_a_rack(stage)
     _even_slices(stage)
     _a_wait_and_its_reason(stage)
@@ -46,15 +51,11 @@ def churned(nodes: Sequence[T]) -> tuple[list[T], list[T]]:
     return busy, [node for index, node in enumerate(nodes) if index not in chosen]
 
 
-def _experiments(count: int) -> list[Object]:
-    return [objects.job(f"{EXPERIMENT}{number}", queue=RESEARCH) for number in range(1, count + 1)]
-
-
 def _start_experiments(stage: Stage, count: int) -> None:
-    stage.sandbox.create_all(_experiments(count))
-    stage.sandbox.wait_until(
-        lambda: len(stage.running_pods()) == count, "the experiments to run", _PATIENCE
-    )
+    names = (f"{EXPERIMENT}{number}" for number in range(1, count + 1))
+    with stage.busy("Submitting the experiments"):
+        stage.sandbox.create_all(objects.job(name, queue=RESEARCH) for name in names)
+    stage.wait_for_pods(count, "Starting the experiments")
 
 
 def _whole_in_a_rack(stage: Stage) -> None:
@@ -96,12 +97,14 @@ def _a_fragmented_hall(stage: Stage) -> None:
         f"The hall is now {len(HALL)} racks. {len(busy)} experiments, all within their quota, hold "
         "70% of its nodes, picked at random as if by weeks of coming and going."
     )
-    with stage.busy("Starting the experiments"):
-        clear(stage)
+    with stage.busy("Building the hall"):
+        sandbox.delete_all("Job")
+        sandbox.wait_until(lambda: not sandbox.list("Pod"), "the first jobs to go")
+        sandbox.delete_all("Node")
         # closeknit would pack them tightly, so the idle nodes join once they run.
         sandbox.create_all(busy)
-        _start_experiments(stage, len(busy))
-        sandbox.create_all(idle)
+    _start_experiments(stage, len(busy))
+    sandbox.create_all(idle)
     stage.draw()
     stage.console.print()
     stage.say(
@@ -129,16 +132,9 @@ def _the_cost_first(stage: Stage) -> None:
     )
     stage.pause()
     before = {pod["metadata"]["uid"] for pod in stage.running_pods()}
-    with stage.busy("Applying the policy"):
-        sandbox.create(_DEFRAGMENTATION)
-        placed = stage.wait_placed("frontier", 128)
-    stage.say(f"The policy is applied, and frontier runs on {placed}.")
-    with stage.busy("Waiting for the evicted experiments"):
-        sandbox.wait_until(
-            lambda: len(stage.running_pods()) == len(before) + 128,
-            "the evicted experiments to run again",
-            _PATIENCE,
-        )
+    sandbox.create(_DEFRAGMENTATION)
+    stage.wait_for_pods(len(before) + 128, "Applying the policy")
+    stage.say(f"The policy is applied, and frontier runs on {stage.wait_placed('frontier', 128)}.")
     moved = before - {pod["metadata"]["uid"] for pod in stage.running_pods()}
     stage.say(f"{plural(len(moved), 'experiment')} made way, and all run again on other nodes.")
     stage.draw()
@@ -150,11 +146,3 @@ def _preview(stage: Stage, job: str) -> Object:
     plan = json.loads(sandbox.closeknit(*command, stdin=json.dumps(_DEFRAGMENTATION)))
     entry: Object = next(each for each in plan["workloads"] if each["name"] == job)
     return entry
-
-
-def clear(stage: Stage) -> None:
-    """Delete every Job, and then the nodes."""
-    sandbox = stage.sandbox
-    sandbox.delete_all("Job")
-    sandbox.wait_until(lambda: not sandbox.list("Pod"), "the pods to go", _PATIENCE)
-    sandbox.delete_all("Node")

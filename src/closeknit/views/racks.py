@@ -88,7 +88,7 @@ def _rows(racks: Mapping[tuple[str, ...], Sequence[_Cell]], width: int) -> list[
     free = {path: sum(cell.free_gpus for cell in cells) for path, cells in racks.items()}
     name_width = max(map(len, names.values()))
     most_nodes = max(map(len, racks.values()))
-    digits = len(str(max(free.values())))
+    digits = max(2, len(str(max(free.values()))))
     entries = [
         Text.assemble(
             f"{name:<{name_width}} ",
