@@ -279,8 +279,8 @@ def test_a_job_made_again_under_its_name_is_a_new_gang(stage, sandbox):
 
 
 def test_a_gang_that_loses_a_node_is_placed_again_whole(stage, sandbox):
-    stage.build(objects.policy(timeouts={"release": "2s"}), racks=3)
-    pods = stage.run("train", 2, required=RACK)
+    stage.build(objects.policy(timeouts={"release": "2s", "backoff": "1s"}), racks=3)
+    pods = stage.run("train", 2, required=RACK, spec={"completions": 3})
     assert racks_of(pods) == {"r01"}
 
     def moved_to(rack):
@@ -295,13 +295,11 @@ def test_a_gang_that_loses_a_node_is_placed_again_whole(stage, sandbox):
     stage.until("train", "PodsReady", reason="Recovered")
     assert uids(sandbox.pods("train")) == uids(pods)
 
-    sandbox.delete("Pod", by_index(pods)[0]["metadata"]["name"])
+    sandbox.kubelet.finish(by_index(pods)[0])
     sandbox.wait_until(lambda: moved_to("r02"))
     sandbox.delete("Node", "r02-n01")
     sandbox.wait_until(lambda: moved_to("r03"))
-    workload = stage.workload("train")
-    assert "lost r02-n01" in condition(workload, "Evicted")["message"]
-    assert "requeueState" not in workload["status"]
+    assert "lost r02-n01" in condition(stage.workload("train"), "Evicted")["message"]
 
 
 def test_a_node_lost_before_release_moves_the_gang_at_once(stage, sandbox):

@@ -17,6 +17,7 @@ from closeknit.controller.rebuild import restore
 from closeknit.controller.record import Record
 from closeknit.controller.review import Reviewer
 from closeknit.controller.roster import Roster
+from closeknit.controller.verification import Verifier
 from closeknit.controller.workqueue import WorkQueue
 from closeknit.controller.writer import Writer
 from closeknit.engine import Engine
@@ -117,6 +118,7 @@ class Controller:
             self._events.run(),
             explainer.run(),
             self._statuses.run(),
+            Verifier(self._client, self.engine).run(),
             self._tick(),
         )
 

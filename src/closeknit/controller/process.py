@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import os
-import signal
 import socket
 import ssl
-from contextlib import AsyncExitStack, ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack
 from pathlib import Path
 
 from aiohttp import web
@@ -16,17 +15,12 @@ from closeknit.controller.certificate import ensure_certificate
 from closeknit.controller.controller import Controller
 from closeknit.controller.registration import Registration
 from closeknit.controller.webhook import Webhook
+from closeknit.daemon import run_until_signal
 from closeknit.errors import InputError
-from closeknit.kube import Client, KubeError, connect
+from closeknit.kube import Client, connect
 from closeknit.manifests.webhooks import NAMESPACE, NAMESPACE_VARIABLE, WEBHOOK_PORT
-from closeknit.views.text import plain
 
 log = logging.getLogger(__name__)
-
-
-class _PlainFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return plain(super().formatMessage(record))
 
 
 def run(kubeconfig: Path | None, listen: Address, webhook: Address | None) -> None:
@@ -36,31 +30,12 @@ def run(kubeconfig: Path | None, listen: Address, webhook: Address | None) -> No
             "outside a cluster, serve needs --webhook-url: an address of this machine "
             "that the API server can reach, such as https://127.0.0.1:9443"
         )
-    handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
-    logging.getLogger("closeknit").setLevel(logging.INFO)
-    # Its loaders log what they then raise, and that is reported already.
-    logging.getLogger("kubernetes_asyncio").setLevel(logging.CRITICAL)
     with ExitStack() as sockets:
         probes = sockets.enter_context(listen.bind("--listen"))
         calls = sockets.enter_context((webhook or Address("", WEBHOOK_PORT)).bind("--webhook-url"))
-        try:
-            asyncio.run(_until_signal(kubeconfig, probes, calls, webhook))
-        except KubeError as error:
-            raise InputError(str(error)) from error
+        # Nothing needs flushing: the next start recovers from a stop at any moment.
+        run_until_signal(_serve(kubeconfig, probes, calls, webhook))
     log.info("Stopped. Running jobs go on; queued jobs wait for the next start.")
-
-
-async def _until_signal(
-    kubeconfig: Path | None, probes: socket.socket, calls: socket.socket, webhook: Address | None
-) -> None:
-    # Nothing needs flushing: a stop at any moment is one that the next start recovers from.
-    serving = asyncio.create_task(_serve(kubeconfig, probes, calls, webhook))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-    with suppress(asyncio.CancelledError):
-        await serving
 
 
 async def _serve(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from closeknit.controller.book import DEACTIVATED, JOB_SUSPENDED, Book, has_stopped
+from closeknit.controller.book import DEACTIVATED, JOB_SUSPENDED, Book
 from closeknit.controller.ordering import nodes_of
 from closeknit.controller.ranks import Ranks, ranks_of, written_homes
 from closeknit.controller.record import Record
@@ -50,7 +50,7 @@ class Reviewer:
             self._check_time_limit(record, record.admission, now)
         if record.admission and (grounds := self._grounds(record, record.admission)):
             self._book.evict(record, *grounds, now)
-        if job and not record.draft.spec.queue_name and self._is_restored(record, job, now):
+        if job and not record.draft.spec.queue_name and not editing.is_injected(job):
             record.gone = True
             self._book.withdraw(record)
             return
@@ -104,9 +104,6 @@ class Reviewer:
         spec = replace(draft.spec, priority=record.priority)
         record.draft = replace(record.draft, spec=spec)
 
-    def _is_restored(self, record: Record, job: Object, now: float) -> bool:
-        return has_stopped(record, now) and not editing.is_injected(job)
-
     def _check_time_limit(self, record: Record, admission: Admission, now: float) -> None:
         limit = record.draft.spec.maximum_execution_time_seconds
         if not limit:
@@ -142,8 +139,8 @@ class Reviewer:
         if clearance.lost:
             self._lose_nodes(record, clearance.lost, now)
             return
-        waiting = bool(clearance.leaving) or record.status.closeknit.intent is not None
         # Time spent on other pods' grace periods is not the gang's fault.
+        waiting = bool(clearance.leaving) and not self._book.ordering.owes_intent(record.key)
         self._note_progress(record, (waiting, record.resumed), now)
         limit = self._engine.policy.timeouts.release
         if waiting or not self._is_overdue(record, limit, now):

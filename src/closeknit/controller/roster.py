@@ -66,7 +66,7 @@ class Roster:
         """Bring its record up to date, making one if the job has opted in."""
         now, uid = time.time(), job.metadata.uid
         record = self._by_job.get(uid) or self._enrol(job, now)
-        if record:
+        if record and not record.gone:
             record.job = job
             self._reviewer.review(record, now)
             self._book.wake(record.key)
@@ -211,7 +211,7 @@ class Roster:
 
     def _take_edits(self, record: Record, workload: Workload) -> None:
         """What others may change on a Workload. Anything else is written over."""
-        before, after = (record.workload or record.draft).spec, workload.spec
+        before, after = (record.workload or workload).spec, workload.spec
         if after.active != before.active:
             record.active = after.active
         if after.priority != before.priority and after.priority is not None:

@@ -1,6 +1,7 @@
 """Brings one gang's Workload, job and pods in line with its record, in a crash-safe order."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Iterable
 from typing import Any
@@ -23,6 +24,8 @@ from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import WorkloadStatus
 from closeknit.model import Misconfigured
+
+log = logging.getLogger(__name__)
 
 _POD_WRITES_AT_ONCE = 32
 
@@ -71,6 +74,8 @@ class Writer:
         if workload := record.workload:
             await self._client.delete(_path(workload), workload.metadata.uid)
         self._ordering.release_written(record.key)
+        if job := record.job and self._roster.jobs.get(record.job.metadata.uid):
+            await self._edit_job(job, editing.annotated(job, names.STATE, None))
         self._roster.drop(record)
 
     async def _write_workload(self, record: Record) -> bool:
@@ -105,12 +110,12 @@ class Writer:
             )
         except ApiError as error:
             if error.refused:
-                self._step_aside(record, error)
+                await self._step_aside(record, error)
             raise
         record.trouble = None
         self._roster.put_workload(decode(kinds.WORKLOAD, made))
 
-    def _step_aside(self, record: Record, error: ApiError) -> None:
+    async def _step_aside(self, record: Record, error: ApiError) -> None:
         """A gang whose admission cannot be recorded must not keep room from the others."""
         message = f"Its Workload cannot be created: {error}"
         if record.trouble is None and record.job:
@@ -118,18 +123,25 @@ class Writer:
         record.trouble = Misconfigured(message)
         if record.admission and record.suspended:
             self._book.evict(record, "OutOfSync", message, time.time())
-        if record.suspended and self._ordering.may_evict(record.key):
+        if not record.admission and self._ordering.may_evict(record.key):
             record.notices.clear()
-            self._ordering.release_written(record.key)
+            await self._stop(record)
 
     async def _write_spec(self, record: Record) -> None:
         workload, spec = record.workload, record.draft.spec
         if workload is None or record.finished or workload.spec == spec:
             return
-        if record.spec_sent != (spec, workload.metadata.generation):
+        if record.spec_sent == (spec, workload.metadata.generation):
+            return
+        try:
             await self._patch_workload(record, {"spec": merge_patch(workload.spec, spec)})
-            if record.workload:
-                record.spec_sent = (spec, record.workload.metadata.generation)
+        except ApiError as error:
+            if not error.refused:
+                raise
+            # Other gangs may be waiting on its status, and none waits on its spec.
+            log.warning("The spec of Workload %s is out of date: %s", record.key, error)
+        if record.workload:
+            record.spec_sent = (spec, record.workload.metadata.generation)
 
     async def _write_status(self, record: Record, status: WorkloadStatus) -> None:
         workload = record.workload

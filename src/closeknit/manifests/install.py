@@ -8,8 +8,11 @@ import yaml
 
 from closeknit.manifests import kinds
 from closeknit.manifests.crds import WITH_STATUS, Manifest, definitions
+from closeknit.manifests.install_agent import agent_installation
+from closeknit.manifests.install_parts import grant, labels, manifest, rule
 from closeknit.manifests.jobs import ADAPTERS
 from closeknit.manifests.kinds import Kind
+from closeknit.manifests.verification import VERIFICATION, verification_installation
 from closeknit.manifests.webhooks import (
     NAME,
     NAMESPACE,
@@ -21,8 +24,7 @@ from closeknit.manifests.webhooks import (
 )
 from closeknit.manifests.wire import Object
 
-_RBAC = "rbac.authorization.k8s.io"
-_LABELS = {"app.kubernetes.io/name": NAME}
+_LABELS = labels()
 _PROBE_PORT = 8080
 
 
@@ -37,47 +39,27 @@ def to_yaml(manifests: Iterable[Manifest]) -> str:
 
 def installation(image: str | None = None) -> list[Manifest]:
     """In an order that can be applied. The controller adds its certificate to the webhook."""
+    image = image or f"{NAME}:{version(NAME)}"
     account = f"system:serviceaccount:{NAMESPACE}:{NAME}"
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
         *definitions(),
-        _manifest("v1", "ServiceAccount"),
-        *_grant("ClusterRole", _cluster_rules()),
-        *_grant("Role", _namespace_rules()),
-        _manifest("v1", "Service", spec=_service()),
-        _manifest("apps/v1", "Deployment", spec=_deployment(image or f"{NAME}:{version(NAME)}")),
+        manifest("v1", "ServiceAccount"),
+        *grant("ClusterRole", _cluster_rules()),
+        *grant("Role", _namespace_rules()),
+        manifest("v1", "Service", spec=_service()),
+        manifest("apps/v1", "Deployment", spec=_deployment(image)),
+        *agent_installation(image),
+        *verification_installation(),
         webhook_configuration(service_target(NAMESPACE), account),
     ]
-
-
-def _manifest(api_version: str, kind: str, **fields: object) -> Manifest:
-    scope = {} if kind.startswith("Cluster") else {"namespace": NAMESPACE}
-    metadata = {"name": NAME, **scope, "labels": _LABELS}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
-
-
-def _grant(kind: str, rules: list[Manifest]) -> list[Manifest]:
-    return [
-        _manifest(f"{_RBAC}/v1", kind, rules=rules),
-        _manifest(
-            f"{_RBAC}/v1",
-            f"{kind}Binding",
-            roleRef={"apiGroup": _RBAC, "kind": kind, "name": NAME},
-            subjects=[{"kind": "ServiceAccount", "name": NAME, "namespace": NAMESPACE}],
-        ),
-    ]
-
-
-def _rule(group: str, resources: list[str], verbs: str, name: str = "") -> Manifest:
-    rule = {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
-    return rule | ({"resourceNames": [name]} if name else {})
 
 
 def _rules(covered: Iterable[Kind[Object]], verbs: str, suffix: str = "") -> list[Manifest]:
     by_group = defaultdict(list)
     for kind in covered:
         by_group[kind.group].append(kind.plural + suffix)
-    return [_rule(group, resources, verbs) for group, resources in by_group.items()]
+    return [rule(group, resources, verbs) for group, resources in by_group.items()]
 
 
 def _cluster_rules() -> list[Manifest]:
@@ -88,14 +70,18 @@ def _cluster_rules() -> list[Manifest]:
         *_rules([*jobs, kinds.POD], "patch"),
         *_rules([kinds.WORKLOAD], "create patch delete"),
         *_rules([*jobs, *WITH_STATUS], "patch", "/status"),
-        _rule("", ["events", "pods/eviction"], "create"),
-        _rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),
+        rule("", ["nodes"], "get"),
+        rule("", ["nodes/status"], "patch"),
+        rule("", ["namespaces"], "get", VERIFICATION),
+        rule("scheduling.k8s.io", ["priorityclasses"], "get", VERIFICATION),
+        rule("", ["events", "pods/eviction"], "create"),
+        rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),
     ]
 
 
 def _namespace_rules() -> list[Manifest]:
     # A right to create cannot be limited to one name.
-    return [_rule("", ["secrets"], "create"), _rule("", ["secrets"], "get patch", SECRET)]
+    return [rule("", ["secrets"], "create"), rule("", ["secrets"], "get patch", SECRET)]
 
 
 def _service() -> Manifest:

@@ -1,0 +1,143 @@
+"""`closeknit manifests`, and how `closeknit serve` starts."""
+
+import asyncio
+import base64
+import json
+import socket
+
+import pytest
+import yaml
+from stagehand import PREEMPTS
+
+from closeknit.cli import main
+from closeknit.controller.addresses import Address
+from closeknit.controller.certificate import ensure_certificate, issue
+from closeknit.controller.controller import Controller
+from closeknit.controller.registration import Registration
+from closeknit.kube import connect
+from closeknit.sandbox import Sandbox, free_port, objects
+from closeknit.sandbox.client import STRATEGIC_PATCH
+
+
+def run(capsys, *arguments):
+    with pytest.raises(SystemExit) as raised:
+        main([str(argument) for argument in arguments])
+    return raised.value.code, *capsys.readouterr()
+
+
+def test_the_installation_applies_and_its_account_has_the_rights_it_needs(stage, sandbox, capsys):
+    _, text, _ = run(capsys, "manifests", "--image", "example.com/closeknit:1")
+    manifests = {each["kind"]: each for each in yaml.safe_load_all(text)}
+    (container,) = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == "example.com/closeknit:1"
+    # A dry run makes no namespace for the objects that follow.
+    sandbox.apply(manifests["Namespace"])
+    sandbox.kubectl("apply", "--dry-run=server", "-f", "-", stdin=text)
+
+    # The webhook's Service is left out: the sandbox has no pod network to reach it by.
+    rights = [
+        each for kind, each in manifests.items() if "Role" in kind or kind == "ServiceAccount"
+    ]
+    registered = manifests["MutatingWebhookConfiguration"] | {"webhooks": []}
+    stage.build(rights, registered, nodes=1, preemption=PREEMPTS, start=False)
+    stage.start(kubeconfig=sandbox.kubeconfig_for("closeknit", "closeknit-system"))
+    stage.run("victim")
+    stage.run("urgent", priority_class="high")
+    sandbox.delete("Job", "urgent")
+    sandbox.wait_running("victim", 1)
+    sandbox.wait_until(lambda: stage.events("Job", "victim"))
+    sandbox.wait_until(lambda: sandbox.get("ClusterQueue", "team").get("status"))
+    assert "forbidden" not in stage.serve.process.output(300)
+
+
+def test_the_crds_keep_unknown_fields_and_know_kueues_short_names(sandbox):
+    sandbox.install_crds()
+    queue = objects.queue("team", 8, later={"a": 1})[0]
+    quota = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]
+    quota |= {"nominalQuota": 0.5, "deeper": ["kept"]}
+    sandbox.kubectl("apply", "-f", "-", stdin=json.dumps(queue))
+    stored = json.loads(sandbox.kubectl("get", "cq", "team", "-o", "json"))["spec"]
+    assert stored["later"] == {"a": 1}
+    assert stored["resourceGroups"] == queue["spec"]["resourceGroups"]
+    assert "team" in sandbox.kubectl("get", "cq,lq,rf,wl,kwl,wpc,topo,co")
+
+
+def test_the_certificate_is_kept_until_the_address_changes(sandbox):
+    async def certificates():
+        async with connect(sandbox.kubeconfig) as client:
+            hosts = ("127.0.0.1", "127.0.0.1", "localhost")
+            return [await ensure_certificate(client, "default", host) for host in hosts]
+
+    first, again, moved = asyncio.run(certificates())
+    assert first == again != moved
+    stored = sandbox.get("Secret", "closeknit-webhook")["data"]["tls.crt"]
+    assert base64.b64decode(stored) == moved.public
+
+
+def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):
+    sandbox.install_crds()
+
+    async def round_trip():
+        async with connect(sandbox.kubeconfig) as client:
+            # Nothing listens there.
+            registration = Registration(client, "default", Address("127.0.0.1", free_port()), set())
+            await registration.start(issue("127.0.0.1").public)
+            await asyncio.wait_for(registration.round_trip(), 1)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(round_trip())
+
+
+def test_heartbeats_cause_no_scheduling_work(stage, sandbox):
+    stage.build(nodes=1, start=False)
+    stage.submit("large", 2, spec={"suspend": True})
+
+    def beat():
+        for second in range(20):
+            ready = {"type": "Ready", "lastHeartbeatTime": f"2030-01-01T00:00:{second:02}Z"}
+            patch = {"status": {"conditions": [ready]}}
+            sandbox.patch(
+                "Node", "r01-n01", patch, subresource="status", content_type=STRATEGIC_PATCH
+            )
+        # The node watch brings this after every heartbeat.
+        stage.add_nodes([objects.node("last")])
+
+    async def watch():
+        async with connect(sandbox.kubeconfig) as client:
+            controller = Controller(client)
+            await controller.rebuild()
+            running = asyncio.create_task(controller.run())
+            await asyncio.to_thread(stage.waits, "large")
+            engine = controller.engine
+            before = engine.version
+            await asyncio.to_thread(beat)
+            await asyncio.to_thread(sandbox.wait_until, lambda: engine.node("last"))
+            running.cancel()
+            engine.check()
+            return engine.version - before
+
+    assert asyncio.run(watch()) == 1
+
+
+def test_serve_says_in_one_line_why_it_cannot_start(binaries, capsys, tmp_path):
+    url = f"--webhook-url=https://127.0.0.1:{free_port()}"
+    listen = f"--listen=127.0.0.1:{free_port()}"
+
+    def refusal(*arguments):
+        status, _, errors = run(capsys, "serve", *arguments)
+        assert status == 2
+        (line,) = errors.splitlines()
+        return line
+
+    assert "needs --webhook-url" in refusal(listen)
+    assert "is not HOST:PORT" in refusal("--listen=8080", url)
+    assert "is not https://HOST:PORT" in refusal(listen, "--webhook-url=http://127.0.0.1:1")
+    assert "no kubeconfig at" in refusal(listen, url, f"--kubeconfig={tmp_path / 'none'}")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert f"cannot listen at {address}: Address already" in refusal(f"--listen={address}", url)
+    with Sandbox(controller_manager=False, scheduler=False, kubelet=False) as bare:
+        kubeconfig = f"--kubeconfig={bare.kubeconfig}"
+        assert "closeknit manifests --crds" in refusal(listen, url, kubeconfig)
+        bare.api_server.kill()
+        assert f"cannot reach the cluster at {bare.url}" in refusal(listen, url, kubeconfig)

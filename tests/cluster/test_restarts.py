@@ -1,0 +1,240 @@
+"""The controller is killed, or its API server is, and nothing is lost or booked twice."""
+
+import random
+import time
+from contextlib import contextmanager
+
+import pytest
+from stagehand import PREEMPTS, assigned_nodes, by_index, condition, job, nodes_of, uids
+
+from closeknit.sandbox import ApiError, objects
+from closeknit.sandbox.kubelet import RUN_SECONDS
+from closeknit.sandbox.objects import RACK
+
+TRIAL = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trial"}}
+
+
+@contextmanager
+def refusing(sandbox, resource, when):
+    """The API server refuses chosen writes, which stops the controller at one exact step."""
+
+    def admission(kind, **spec):
+        version = "admissionregistration.k8s.io/v1"
+        return {"apiVersion": version, "kind": kind, "metadata": {"name": "wire"}, "spec": spec}
+
+    def in_force():
+        try:
+            sandbox.connection.request(
+                "POST", "/api/v1/namespaces/default/configmaps?dryRun=All", TRIAL
+            )
+        except ApiError as error:
+            return "tripped" in str(error)
+        return False
+
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"]}
+    sandbox.apply(
+        admission(
+            "ValidatingAdmissionPolicy",
+            matchConstraints={"resourceRules": [rule | {"resources": [resource, "configmaps"]}]},
+            validations=[
+                {"expression": f"object.kind != 'ConfigMap' && !({when})", "message": "tripped"}
+            ],
+        ),
+        admission(
+            "ValidatingAdmissionPolicyBinding", policyName="wire", validationActions=["Deny"]
+        ),
+    )
+    sandbox.wait_until(in_force)
+    yield
+    sandbox.delete("ValidatingAdmissionPolicyBinding", "wire")
+    sandbox.wait_until(lambda: not in_force())
+
+
+def kill_once_refused(stage):
+    stage.sandbox.wait_until(lambda: "tripped" in stage.serve.process.output(5))
+    stage.serve.kill()
+
+
+def test_a_release_that_was_cut_short_is_finished(stage, sandbox):
+    stage.build(nodes=4)
+    late = "object.metadata.name.matches('^train-[23]-') && !has(object.spec.schedulingGates)"
+    with refusing(sandbox, "pods", late):
+        stage.submit("train", 4, required=RACK)
+        early = sandbox.wait_running("train", 2)
+        kill_once_refused(stage)
+    stage.serve.restart()
+    pods = by_index(sandbox.wait_running("train", 4))
+    assert uids(early) < uids(pods.values())
+    assert assigned_nodes(stage.workload("train")) == [
+        pods[r]["spec"]["nodeName"] for r in range(4)
+    ]
+    assert stage.evictions() == []
+
+
+ADMITTED = "has(object.status) && has(object.status.admission)"
+
+
+@pytest.mark.parametrize(
+    ("resource", "when"),
+    [
+        ("workloads/status", f"object.metadata.name.startsWith('job-b-') && !({ADMITTED})"),
+        ("workloads/status", f"object.metadata.name.startsWith('job-urgent-') && {ADMITTED}"),
+        ("jobs", "object.metadata.name == 'b' && object.spec.suspend"),
+    ],
+    ids=["one victim evicted", "all victims evicted", "a victim not yet suspended"],
+)
+def test_a_preemption_that_was_cut_short_is_finished(stage, sandbox, resource, when):
+    # Out of the preemptor's queue, the victims are first in their own line, and would return.
+    defragment = objects.policy(defragmentation={"enabled": True})
+    stage.build(objects.queue("lab", 12), defragment, nodes=3)
+    keep = {"closeknit.dev/do-not-evict": "true"}
+    bystander = stage.run("bystander", queue="lab", annotations=keep)
+    freed = nodes_of(stage.run("a", queue="lab") + stage.run("b", queue="lab"))
+    with refusing(sandbox, resource, when):
+        stage.submit("urgent", 2, required=RACK, priority_class="high")
+        stage.until("a", "Evicted")
+        kill_once_refused(stage)
+        # The preemption was begun, so it no longer needs the policy's leave.
+        sandbox.delete("SchedulerPolicy", "default")
+    stage.serve.restart()
+    assert nodes_of(sandbox.wait_running("urgent", 2)) == freed
+    stage.until("b", "Preempted", saying="default/urgent")
+    assert sorted(stage.evictions()) == ["a", "b"]
+    assert uids(sandbox.pods("bystander")) == uids(bystander)
+    assert "intent" not in stage.workload("urgent")["status"]["closeknit"]
+
+
+def test_a_job_whose_workload_is_refused_keeps_no_room_from_others(stage, sandbox):
+    stage.build()
+    with refusing(sandbox, "workloads", "object.metadata.name.startsWith('job-barred-')"):
+        stage.submit("barred", 2)
+        stage.run("next", 2)
+        sandbox.wait_until(lambda: "tripped" in stage.events("Job", "barred").get("Pending", ""))
+    sandbox.delete("Job", "next")
+    stage.serve.restart()
+    sandbox.wait_running("barred", 2)
+
+
+def test_jobs_all_finish_though_the_controller_is_killed_again_and_again(stage, sandbox):
+    stage.build(racks=2, nodes=4, preemption=PREEMPTS)
+    steady = stage.run("steady", 2, priority_class="high")
+    chance, names = random.Random(1), []
+    for _ in range(5):
+        for _ in range(4):
+            names.append(f"job-{len(names)}")
+            stage.submit(
+                names[-1],
+                chance.choice([1, 2, 4]),
+                gpus=chance.choice([1, 2, 4]),
+                required=RACK,
+                priority_class=chance.choice(["low", "high", None]),
+                pod_annotations={RUN_SECONDS: "1"},
+            )
+        time.sleep(chance.uniform(0, 0.2))
+        stage.serve.restart()
+    for name in names:
+        stage.until(name, "Finished", reason="Succeeded")
+    assert uids(sandbox.pods("steady")) == uids(steady)
+    assert not sandbox.list("Event", fields="reason=FailedScheduling")
+
+
+def test_what_changed_while_it_was_down_is_caught_up_with_in_order(stage, sandbox):
+    stage.build(nodes=4)
+    kept = stage.run("kept")
+    for name in ("deleted", "finished", "suspended"):
+        stage.run(name)
+    # Neither their names nor their creation times, in whole seconds, give this order.
+    line = ["z", "y", "x", "w", "v"]
+    for name in line:
+        stage.submit(name)
+    stage.waits("v")
+    stage.serve.kill()
+
+    sandbox.delete("Workload", stage.workload("kept")["metadata"]["name"])
+    sandbox.delete("Job", "deleted")
+    sandbox.kubelet.finish_job("finished")
+    stage.suspend("suspended")
+    sandbox.wait_until(lambda: condition(sandbox.get("Job", "finished"), "Complete"))
+    stage.serve.restart()
+    for name in line[:3]:
+        sandbox.wait_running(name, 1)
+    for name in line[3:]:
+        stage.waits(name, "WaitingForQuota")
+    stage.waits("suspended", "Suspended")
+    assert assigned_nodes(stage.until("kept", "PodsReady")) == nodes_of(kept)
+    assert uids(sandbox.pods("kept")) == uids(kept)
+
+
+def test_jobs_from_before_the_controller_are_queued_or_adopted_in_place(stage, sandbox):
+    stage.build(nodes=3, quota=8, start=False)
+    running = stage.run("running", 2)
+    stage.submit("waiting", spec={"suspend": True})
+    stage.submit("early", queue="later", spec={"suspend": True})
+    stage.start()
+    assert assigned_nodes(stage.until("running", "PodsReady")) == [
+        pod["spec"]["nodeName"] for _, pod in sorted(by_index(running).items())
+    ]
+    stage.waits("waiting", "WaitingForQuota")
+    stage.waits("early", "Misconfigured", saying="later")
+    sandbox.apply(objects.queue("later", 4))
+    sandbox.wait_running("early", 1)
+    assert uids(sandbox.pods("running")) == uids(running)
+
+
+def test_a_topology_made_again_with_another_level_frees_nothing(stage, sandbox):
+    stage.build(nodes=1, quota=8)
+    stage.run("a")
+    topology = objects.fabric()[0]
+    topology["spec"]["levels"].insert(0, {"nodeLabel": "example.com/pool"})
+    sandbox.delete("Topology", "hall")
+    sandbox.create(topology)
+    stage.submit("b")
+    stage.waits("b", "TopologyPlacementFailed", saying="default/a")
+    sandbox.kubelet.finish_job("a")
+    sandbox.wait_running("b", 1)
+
+
+def test_it_carries_on_after_the_api_server_restarts(stage, sandbox):
+    stage.build()
+    kept = stage.run("kept")
+    stage.run("first")
+    stage.submit("second")
+    stage.waits("second")
+    stage.audit()
+    sandbox.restart_api_server()
+    sandbox.wait_until(lambda: sandbox.discover() and sandbox.list("Workload"))
+    stage.forget_history()
+    sandbox.delete("Job", "first")
+    sandbox.wait_running("second", 1)
+    assert uids(sandbox.pods("kept")) == uids(kept)
+
+
+def test_a_broken_workload_stops_no_other(stage, sandbox):
+    stage.build()
+    template = job("")["spec"]["template"]
+
+    def workload(name, template, count=1):
+        pod_sets = [{"name": "main", "count": count, "template": template}]
+        return objects.kueue("Workload", name, spec={"queueName": "team", "podSets": pod_sets})
+
+    def bad(**container):
+        return {"spec": {"containers": [{"name": "main", **container}]}}
+
+    sandbox.apply(
+        workload("unreadable", bad(resources="many")),
+        workload("bad-quantity", bad(resources={"limits": {objects.GPU: "four"}})),
+        workload("enormous", template, 2_000_000_000),
+        workload("alone", template),
+    )
+    stage.run("train")
+
+    def reserved(name):
+        return condition(sandbox.get("Workload", name), "QuotaReserved")
+
+    assert (
+        "'four' is not a quantity"
+        in sandbox.wait_until(lambda: reserved("bad-quantity"))["message"]
+    )
+    assert sandbox.wait_until(lambda: reserved("enormous"))["reason"] == "ExceedsMaxQuota"
+    assert reserved("alone")["status"] == "True"
+    assert "Workload default/unreadable" in stage.serve.process.output()
