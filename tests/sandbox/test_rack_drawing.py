@@ -44,10 +44,10 @@ def test_gangs_keep_the_letters_that_they_are_given():
     assert "ended" not in drawing
 
 
-def test_gangs_past_the_alphabet_are_other_work():
-    nodes = rack("b1", "r1", 27)
-    pods = [pod(node, f"job-{node.name}") for node in nodes]
-    assert " ABCDEFGHIJKLMNOPQRSTUVWYZ## " in draw_racks(nodes, pods, LEVELS).plain
+def test_small_gangs_too_many_for_the_alphabet_are_other_work():
+    nodes = rack("b1", "r1", 28)
+    pods = [pod(node, f"job-{max(slot, 1)}") for slot, node in enumerate(nodes)]
+    assert f" AA{'#' * 26} " in draw_racks(nodes, pods, LEVELS).plain
 
 
 def test_a_large_hall_is_drawn_in_columns_that_fit():

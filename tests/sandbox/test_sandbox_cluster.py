@@ -2,8 +2,8 @@
 
 import pytest
 
+from closeknit.manifests.names import SANDBOX_RUN_SECONDS
 from closeknit.sandbox import ApiError, SandboxError, objects
-from closeknit.sandbox.kubelet import RUN_SECONDS
 
 WIDGETS = """
 apiVersion: apiextensions.k8s.io/v1
@@ -53,10 +53,10 @@ def test_a_failed_pod_keeps_its_exit_code(sandbox):
 
 def test_an_annotation_says_how_long_a_pod_runs(sandbox):
     for name, seconds in (("short", "1"), ("long", "600"), ("unreadable", "soon")):
-        sandbox.apply(objects.job(name, pod_annotations={RUN_SECONDS: seconds}))
+        sandbox.apply(objects.job(name, pod_annotations={SANDBOX_RUN_SECONDS: seconds}))
     sandbox.wait_until(lambda: phases(sandbox, "short") == ["Succeeded"])
     sandbox.wait_until(lambda: "Failed" in phases(sandbox, "unreadable"))
-    assert RUN_SECONDS in sandbox.pods("unreadable")[0]["status"]["message"]
+    assert SANDBOX_RUN_SECONDS in sandbox.pods("unreadable")[0]["status"]["message"]
     sandbox.wait_running("long", 1)
 
 
@@ -121,6 +121,8 @@ def test_objects_of_a_new_crd_are_collected_with_their_owner(sandbox):
     sandbox.create({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": metadata})
     sandbox.delete("ConfigMap", "owner")
     sandbox.wait_until(lambda: not sandbox.list("Widget"))
+    sandbox.kubectl("delete", "crd", "widgets.example.com")
+    sandbox.wait_until(lambda: "Widget" not in {each.kind for each in sandbox.discover()})
 
 
 def test_objects_and_the_kubelet_outlast_a_restart_of_the_api_server(sandbox):

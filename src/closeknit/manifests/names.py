@@ -24,11 +24,17 @@ CHECKPOINT_INTERVAL = f"{OURS}checkpoint-interval"
 LAST_CHECKPOINT = f"{OURS}last-checkpoint"
 DO_NOT_EVICT = f"{OURS}do-not-evict"
 EVICTABLE = f"{OURS}evictable"
+SANDBOX_RUN_SECONDS = f"{OURS}sandbox-run-seconds"
 
 STATE = f"{OURS}state"
 INJECTED = f"{OURS}injected"
 ARRIVAL = f"{OURS}arrival"
 NODE = f"{OURS}node"
+
+AGENT_STATE = f"{OURS}agent-state"
+REPAIRED = f"{OURS}repaired"
+FAULTY, SUSPECT, SLOW = "CloseknitFaulty", "CloseknitSuspect", "CloseknitSlow"
+"""Node conditions. True means bad."""
 
 PREEMPTION_CONFIG = f"{KUEUE}preemption-config-name"
 QUEUEING_STRATEGY = f"{OURS}queueing-strategy"

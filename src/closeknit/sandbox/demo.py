@@ -13,10 +13,10 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
+from closeknit.manifests.names import SANDBOX_RUN_SECONDS
 from closeknit.sandbox import objects, story
 from closeknit.sandbox.binaries import ensure_binaries
 from closeknit.sandbox.cluster import Sandbox
-from closeknit.sandbox.kubelet import RUN_SECONDS
 from closeknit.sandbox.objects import RACK
 from closeknit.sandbox.stage import Stage
 
@@ -68,8 +68,8 @@ def _hand_over(stage: Stage) -> None:
     stage.heading("Your turn")
     stage.say(
         f"Here are four fresh racks, with the queues {story.RESEARCH} and {story.PRODUCTION}. "
-        f"No container runs: a pod lasts until it is deleted, or for its {RUN_SECONDS} annotation. "
-        "In another terminal:"
+        "No container runs: a pod lasts until it is deleted, or for as long as its annotation "
+        f"{SANDBOX_RUN_SECONDS} says. In another terminal:"
     )
     stage.console.print(Text("\n" + "".join(f"    {line}\n" for line in _things_to_try(sandbox))))
     stage.say("The racks are drawn again when they change. Ctrl-C stops and removes everything.")
@@ -79,7 +79,7 @@ def _hand_over(stage: Stage) -> None:
 def _things_to_try(sandbox: Sandbox) -> list[str]:
     sample = sandbox.processes.folder / "job.yaml"
     job = objects.job(
-        "mine", 8, queue=story.RESEARCH, required=RACK, pod_annotations={RUN_SECONDS: "60"}
+        "mine", 8, queue=story.RESEARCH, required=RACK, pod_annotations={SANDBOX_RUN_SECONDS: "60"}
     )
     sample.write_text(yaml.safe_dump(job, sort_keys=False))
     programs = f"{sandbox.kubectl_path.parent}:{sysconfig.get_path('scripts')}"

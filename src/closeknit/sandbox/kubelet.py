@@ -12,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
+from closeknit.manifests.names import SANDBOX_RUN_SECONDS
 from closeknit.sandbox.client import JOB_NAME_LABEL, STRATEGIC_PATCH, Client, Object
 from closeknit.sandbox.errors import ApiError
-
-RUN_SECONDS = "closeknit.dev/sandbox-run-seconds"
 
 _BOUND_PODS = "/api/v1/pods?fieldSelector=spec.nodeName%21%3D"
 _ENDED = ("Succeeded", "Failed")
@@ -137,7 +136,9 @@ class Kubelet:
                 if _is_deleted(pod):
                     self._remove(pod)
                 elif _run_seconds(pod) is None:
-                    self._report(pod, "Failed", 1, f"{RUN_SECONDS} must be a number of seconds")
+                    self._report(
+                        pod, "Failed", 1, f"{SANDBOX_RUN_SECONDS} must be a number of seconds"
+                    )
                 else:
                     self._report(pod, "Running" if _is_starting(pod) else "Succeeded")
         finally:
@@ -205,7 +206,7 @@ def _is_settled(pod: Object) -> bool:
 def _run_seconds(pod: Object) -> float | None:
     """Infinite without the annotation, and None where it cannot be read."""
     with suppress(ValueError):
-        seconds = float(pod["metadata"].get("annotations", {}).get(RUN_SECONDS, math.inf))
+        seconds = float(pod["metadata"].get("annotations", {}).get(SANDBOX_RUN_SECONDS, math.inf))
         if seconds >= 0:
             return seconds
     return None

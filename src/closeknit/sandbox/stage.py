@@ -23,7 +23,14 @@ from closeknit.views.text import plain
 EXPERIMENT = "experiment-"
 """Jobs whose names start so are drawn as one."""
 
-_LETTERS = {"experiments": "E", "finetune": "F", "pretrain": "P", "distill": "D", "frontier": "B"}
+_LETTERS = {
+    "experiments": "E",
+    "finetune": "F",
+    "pretrain": "P",
+    "distill": "D",
+    "frontier": "B",
+    "mine": "M",
+}
 _READING_TIME = 2.0
 _PATIENCE = 300.0
 _REST_PER_POD = 0.002

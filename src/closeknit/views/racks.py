@@ -60,10 +60,12 @@ def draw_racks(
 
 
 def _choose_letters(totals: Counter[str], wanted: Mapping[str, str]) -> dict[str, str]:
-    """The largest gangs get what letters are left."""
+    """The largest gangs get what letters are left. Gangs of one size all get one, or none does."""
     marks = {gang: letter for gang, letter in wanted.items() if gang in totals}
-    spare = (letter for letter in _LETTERS if letter not in wanted.values())
+    spare = [letter for letter in _LETTERS if letter not in wanted.values()]
     others = sorted(totals.keys() - marks.keys(), key=lambda gang: (-totals[gang], gang))
+    if len(others) > len(spare):
+        others = [gang for gang in others if totals[gang] > totals[others[len(spare)]]]
     return marks | dict(zip(others, spare, strict=False))
 
 

@@ -1,0 +1,106 @@
+"""`closeknit demo`, as a user runs it."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from closeknit.sandbox.binaries import BIN_VARIABLE, CHANNEL_VARIABLE
+from closeknit.sandbox.serve import CLOSEKNIT
+
+
+@contextmanager
+def demo(folder, *arguments, command=CLOSEKNIT):
+    """The running demo. Afterwards, nothing of it may be left in `folder`."""
+    environment = {**os.environ, "TMPDIR": str(folder), "COLUMNS": "100"}
+    environment.pop("FORCE_COLOR", None)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([*command, "demo", *arguments], env=environment, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+    assert list(folder.iterdir()) == []
+
+
+def read_until(process, words):
+    text = ""
+    for line in process.stdout:
+        text += line
+        if words in line:
+            return text
+    pytest.fail(f"the demo ended without saying {words!r}:\n{text}")
+
+
+def racks(act):
+    return re.findall(r"b\d/r\d\d (\S{18}) ", act)
+
+
+def test_the_story_plays_and_the_cluster_is_handed_over(binaries, tmp_path):
+    with demo(tmp_path, "--keep") as process:
+        text = read_until(process, "Ctrl-C")
+        assert "\x1b" not in text
+        _, *acts, turn = re.split(r"\n(?:\d\. |Your turn)", text)
+        whole, even, waits, starved, started = (" ".join(act.split()) for act in acts)
+        assert [rack.count("F") for rack in racks(whole) if "F" in rack] == [16]
+        assert [rack.count("P") for rack in racks(even) if "P" in rack] == [16, 16]
+        assert "16 + 16 nodes" in even
+        assert "TopologyPlacementFailed" in waits
+        assert [rack.count("D") for rack in racks(waits) if "D" in rack] == [16]
+        assert ["E" in rack for rack in racks(starved)] == [True] * 24
+        assert "TopologyPlacementFailed" in starved
+        assert [rack.count("B") for rack in racks(started) if "B" in rack] == [16] * 8
+        assert "".join(racks(started)).count("E") == "".join(racks(starved)).count("E") == 302
+        previewed = re.search(r"GPU-hours.* evict (\d+) jobs", started)
+        assert f"{previewed[1]} experiments made way" in started
+
+        suggested = "\n".join(re.findall(r"^    (.*)", turn, re.MULTILINE))
+        tried = subprocess.run(["sh", "-ec", suggested], capture_output=True, text=True)
+        assert (tried.returncode, tried.stderr) == (0, "")
+        assert "too-wide" in tried.stdout
+        read_until(process, "mine (32 GPUs)")
+
+        [kubeconfig] = tmp_path.glob("*/kubeconfig")
+        port = int(re.search(r"127\.0\.0\.1:(\d+)", kubeconfig.read_text())[1])
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stdout.read()
+        assert process.wait() == 130
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
+
+
+def test_without_keep_it_ends_by_itself(binaries, tmp_path):
+    shortened = (
+        "from closeknit import cli; from closeknit.sandbox import story; "
+        "story.play = story._whole_in_a_rack; cli.main()"
+    )
+    with demo(tmp_path, command=(sys.executable, "-c", shortened)) as process:
+        assert "demo --keep" in process.stdout.read()
+        assert process.wait() == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_during_start_up_ends_it_quietly(binaries, tmp_path, number):
+    with demo(tmp_path) as process:
+        while process.poll() is None and not list(tmp_path.glob("*/kubeconfig")):
+            time.sleep(0.02)
+        process.send_signal(number)
+        assert (process.stdout.read(), process.wait()) == ("", 128 + number)
+
+
+def test_without_the_programs_it_points_to_plan(tmp_path_factory, tmp_path, monkeypatch):
+    monkeypatch.delenv(BIN_VARIABLE, raising=False)
+    monkeypatch.setenv(CHANNEL_VARIABLE, tmp_path_factory.mktemp("empty").as_uri())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    with demo(tmp_path) as process:
+        text = process.stdout.read()
+        assert process.wait() == 1
+    assert "cannot install Kubernetes" in text
+    assert "closeknit plan" in text
+    assert "Traceback" not in text
