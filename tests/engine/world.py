@@ -6,7 +6,6 @@ from closeknit.engine import Engine
 from closeknit.model import (
     HOSTNAME,
     Admission,
-    Admit,
     Assignment,
     BoundPod,
     ClusterQueue,
@@ -142,7 +141,7 @@ class World:
             decisions += made
             for decision in made:
                 lone = [decision] if isinstance(decision, Evict) else []
-                for victim in decision.victims if isinstance(decision, Admit) else lone:
+                for victim in getattr(decision, "victims", lone):
                     self.evicted.append(victim)
                     self.engine.put_gang(victim.gang)
         raise AssertionError("the cluster does not settle")

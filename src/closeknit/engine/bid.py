@@ -29,3 +29,5 @@ class Bid:
     now: float
     patient_until: float | None = None
     """Until then it insists on its preferred level."""
+    repairing: bool = False
+    """It is running, and wants room for the ranks of a failed node."""

@@ -12,7 +12,7 @@ from closeknit.engine.rights import Rights
 from closeknit.engine.room import objection, selects
 from closeknit.engine.shape import Demand, capacities
 from closeknit.engine.state import Running
-from closeknit.model import Blocker, QuotaShort, count_gpus, format_amount
+from closeknit.model import Blocker, Node, QuotaShort, Verdict, count_gpus, format_amount
 from closeknit.model.words import clock, listing, plural
 
 _NEAREST = 3
@@ -88,16 +88,26 @@ class Blockers:
             node = state.ledger.nodes[column]
             if node is None or not selects(demand.pod.nodes, node):
                 continue
-            if not most:
-                reason = objection(demand.pod.nodes, node) or "too small for one pod"
+            if reason := self._unfit(demand, node, fits=most > 0):
                 blockers.append(Blocker("node", name, f"Node {name} is {reason}.", where, (name,)))
             elif now < most:
                 for _, running in sorted(state.tenants.get(column, {}).items()):
                     jobs.setdefault(running, []).append(name)
                 blockers += self._pods(demand, name, where)
         for running, nodes in jobs.items():
-            blockers.append(self._job(running, f"runs on {listing(nodes, 3)}", where, tuple(nodes)))
+            blockers.append(self._job(running, f"has {listing(nodes, 3)}", where, tuple(nodes)))
         return [*self._kept(names, where), *blockers]
+
+    def _unfit(self, demand: Demand, node: Node, *, fits: bool) -> str | None:
+        health = self._state.doctor.health(node.name)
+        if health.verdict is Verdict.FAULTY:
+            return f"faulty: {'; '.join(health.evidence)}"
+        if why := self._bid.gang.bad_nodes.get(node.name):
+            return f"ruled out for this job: {why}"
+        if fits:
+            return None
+        small = "too small for one pod"
+        return objection(demand.pod.nodes, node) or "; ".join((small, *health.evidence))
 
     def _pods(self, demand: Demand, name: str, where: str | None) -> Iterator[Blocker]:
         state = self._state
@@ -128,6 +138,8 @@ class Blockers:
             )
             for w in judge.windows.barring(bid.gang, bid.now)
         )
+        if (spares := bid.policy.spares) and not spares.lends_to(bid.gang.priority):
+            kept.append(("spare", spares.level, judge.spare_columns().tolist(), "as spare"))
         for kind, name, columns, purpose in kept:
             if nodes := tuple(sorted(names[column] for column in columns if column in names)):
                 yield Blocker(

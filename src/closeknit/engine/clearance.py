@@ -6,7 +6,7 @@ from closeknit.engine.ledger import Vector, View, accumulate
 from closeknit.engine.options import with_flavors
 from closeknit.engine.room import objection
 from closeknit.engine.state import Running, State
-from closeknit.model import BoundPod, Clearance, NodeFilter, PodState
+from closeknit.model import BoundPod, Clearance, NodeFilter, PodState, Verdict
 
 
 def clearance(state: State, key: str) -> Clearance:
@@ -32,7 +32,13 @@ def clearance(state: State, key: str) -> Clearance:
             )
             for view in (View.SOON, View.CLEAN)
         )
-        if node is None or any(objection(f, node) for f in filters) or min(soon.values()) < 0:
+        faulty = state.doctor.health(name).verdict is Verdict.FAULTY
+        if (
+            node is None
+            or faulty
+            or any(objection(f, node) for f in filters)
+            or min(soon.values()) < 0
+        ):
             lost.append(name)
         elif min(clean.values()) < 0:
             going = [pod for pod in pods if state.is_leaving(pod)]

@@ -28,7 +28,7 @@ from closeknit.model import (
     Strategy,
     format_amount,
 )
-from closeknit.model.words import clock, listing, plural
+from closeknit.model.words import clock, listing, plural, short_level
 
 
 def out_of_line(gang: Gang, now: float) -> Refusal | None:
@@ -145,7 +145,11 @@ def _obstacles(judge: Judge, bid: Bid, demand: Demand) -> list[str]:
     state, gang = judge.state, bid.gang
     tree = bid.ground.tree(demand)
     free = set(tree.columns[state.rooms.fit(demand.pod, View.NOW) > 0].tolist())
-    notes = [
+    loose = int(bid.ground.fit(demand).sum())
+    notes = []
+    if loose >= demand.shape.count:
+        notes.append(f"There is room for {plural(loose, 'pod')} in all, but not in that shape.")
+    notes += [
         f"Other free nodes are held for {claim.gang.ref}."
         for claim in sorted(judge.holds.binding(gang, bid.now), key=lambda claim: claim.rank)
         if not free.isdisjoint(claim.columns)
@@ -155,6 +159,12 @@ def _obstacles(judge: Judge, bid: Bid, demand: Demand) -> list[str]:
         for window in judge.windows.barring(gang, bid.now)
         if not free.isdisjoint(judge.windows.columns(window))
     )
+    if faulty := sorted(tree.names[tree.positions[c]] for c in free & {*state.doctor.faulty}):
+        notes.append(f"Free but faulty: {listing(faulty, 3)}.")
+    spares = bid.policy.spares
+    if spares and not spares.lends_to(gang.priority) and free & {*judge.spare_columns().tolist()}:
+        each = f"each {short_level(spares.level)}"
+        notes.append(f"The policy keeps {plural(spares.nodes, 'node')} spare in {each}.")
     soon = bid.ground.seen(View.SOON)
     if soon.holds(demand):
         names = (tree.names[position] for position in soon.place(demand) or ())

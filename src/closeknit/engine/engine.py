@@ -1,15 +1,19 @@
 """The engine's face to its drivers: changes and the time go in, frozen decisions come out."""
 
+from collections.abc import Collection
 from fractions import Fraction
 from typing import TypeAlias
 
 from closeknit.engine import status
+from closeknit.engine.bandwidth import Meter
 from closeknit.engine.bid import rank
 from closeknit.engine.clearance import clearance
 from closeknit.engine.config import Setting
 from closeknit.engine.explain import Explainer
+from closeknit.engine.room import objection
 from closeknit.engine.scheduler import Scheduler
 from closeknit.engine.state import State
+from closeknit.engine.survey import survey
 from closeknit.model import (
     Admission,
     BoundPod,
@@ -18,13 +22,18 @@ from closeknit.model import (
     Explanation,
     Flavor,
     Gang,
+    Health,
     Hold,
     Node,
+    NodeFilter,
     Policy,
     QueueStatus,
     Refusal,
     Topology,
 )
+from closeknit.model.bandwidth import Bandwidth
+from closeknit.model.survey import Hall
+from closeknit.model.values import count_gpus
 
 Fact: TypeAlias = Node | BoundPod | Setting
 
@@ -34,6 +43,7 @@ class Engine:
         self._unsettled = State()
         self._scheduler = Scheduler(self._unsettled)
         self._explainer = Explainer(self._scheduler.judge, self._scheduler.line)
+        self._meter = Meter(self._unsettled)
 
     @property
     def _state(self) -> State:
@@ -61,7 +71,7 @@ class Engine:
     def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
         """With an admission the gang is charged as that says, unchecked. Without, it waits."""
         if (gang, admission) != (self.gang(gang.key), self.admission(gang.key)):
-            self._scheduler.put(gang.key, gang, admission)
+            self._scheduler.report(gang, admission)
 
     def remove_gang(self, key: str) -> None:
         if key in self._unsettled.gangs:
@@ -106,13 +116,29 @@ class Engine:
         return sorted(self._scheduler.line.gangs.values(), key=rank)
 
     def refusal(self, key: str, now: float) -> Refusal:
+        self._unsettled.examine(now)
         return self._explainer.refusal(self._state.gangs[key], now)
 
     def explain(self, key: str, now: float) -> Explanation:
+        self._unsettled.examine(now)
         return self._explainer.explain(self._state.gangs[key], now)
+
+    def health(self, name: str, now: float) -> Health:
+        self._unsettled.examine(now)
+        return self._unsettled.doctor.health(name)
+
+    def spares(self) -> list[str]:
+        """The nodes that are kept free of ordinary work, as of the last time given."""
+        nodes = self._state.ledger.nodes
+        chosen = (nodes[column] for column in self._scheduler.judge.spare_columns().tolist())
+        return [node.name for node in chosen if node]
 
     def clearance(self, key: str) -> Clearance:
         return clearance(self._state, key)
+
+    def bandwidth(self, admission: Admission) -> Bandwidth:
+        """How wide a placement is and, where the policy has link rates, how fast."""
+        return self._meter.bandwidth(admission)
 
     def queue_status(self, name: str) -> QueueStatus:
         return status.queue_status(self._state, name)
@@ -125,6 +151,10 @@ class Engine:
         infinite, share = self._state.config.accounts.cohorts[name].share()
         return None if infinite else share
 
+    def survey(self, now: float, gpus: int | None = None) -> tuple[Hall, ...]:
+        """Who is where. Slots are for jobs of `gpus`, or else of the size that suits each level."""
+        return survey(self._state, self._scheduler.holds, self._scheduler.judge.windows, now, gpus)
+
     def warnings(self) -> list[str]:
         return status.warnings(self._state, self._scheduler.judge.windows)
 
@@ -133,6 +163,18 @@ class Engine:
 
     def nodes(self) -> list[Node]:
         return sorted(filter(None, self._unsettled.ledger.nodes), key=lambda node: node.name)
+
+    def idle_nodes(self, among: NodeFilter, ignoring: Collection[str] = ()) -> list[Node]:
+        """Usable GPU nodes that no gang is promised, and where no pod but those holds a GPU."""
+        state = self._state
+
+        def is_idle(node: Node) -> bool:
+            pods = state.pods_on.get(node.name, {}).values()
+            taken = any(count_gpus(pod.requests) for pod in pods if pod.key not in ignoring)
+            return not taken and not state.tenants.get(state.ledger.columns[node.name])
+
+        usable = (node for node in self.nodes() if not objection(among, node))
+        return [node for node in usable if count_gpus(node.allocatable) and is_idle(node)]
 
     def flavor(self, name: str) -> Flavor | None:
         return self._unsettled.config.flavors.get(name)

@@ -102,7 +102,8 @@ class Explainer:
             case NoDomainFits() | NoJointFit():
                 name = refusal.pod_set if isinstance(refusal, NoDomainFits) else None
                 demands = [demand for demand in option.demands if name in (None, demand.name)]
-                return blockers.of_shape(max(demands, key=lambda demand: demand.shape.count))
+                found = blockers.of_shape(max(demands, key=lambda demand: demand.shape.count))
+                return [each for each in found if each.kind == "node" or not refusal.never]
         return []
 
 

@@ -121,6 +121,9 @@ class Holds:
     def binding(self, gang: Gang, now: float) -> Iterator[Claim]:
         return (claim for claim in self.claims.values() if claim.binds(gang, now))
 
+    def columns(self) -> list[int]:
+        return [column for claim in self.claims.values() for column in claim.columns]
+
     def held_for(self, key: str) -> Collection[int] | None:
         claim = self.claims.get(key)
         return None if claim is None else set(claim.columns)

@@ -6,12 +6,13 @@ from closeknit.engine.bid import Bid
 from closeknit.engine.ground import Ground
 from closeknit.engine.holds import Holds
 from closeknit.engine.joint import Placed, gang_fits, place_gang
-from closeknit.engine.ledger import View
+from closeknit.engine.ledger import Ints, View
 from closeknit.engine.maintenance import Windows
 from closeknit.engine.options import Option
 from closeknit.engine.preempt import Plan, Preemptor
 from closeknit.engine.rights import may_evict_anyone
 from closeknit.engine.sizing import at_its_best, rule_for
+from closeknit.engine.spares import SpareNodes
 from closeknit.engine.state import State
 from closeknit.model import Admission, Assignment, Gang, Refusal
 
@@ -21,6 +22,7 @@ class Judge:
         self.state = state
         self.holds = Holds(state)
         self.windows = Windows(state)
+        self._spares = SpareNodes(state)
 
     def bid(self, gang: Gang, now: float) -> Bid | Refusal:
         state, config = self.state, self.state.config
@@ -29,11 +31,7 @@ class Judge:
             return queue
         if isinstance(options, Refusal):
             return options
-        ground = Ground(state.rooms, View.NOW)
-        for claim in self.holds.binding(gang, now):
-            ground = ground.without(claim.columns)
-        for window in self.windows.barring(gang, now):
-            ground = ground.without(self.windows.columns(window))
+        ground = self.ground(gang, now)
         account, policy = config.accounts.queues[queue.name], config.policy
         bid = Bid(gang, queue, account, options, ground, policy, config.defragments(queue), now)
         rule = rule_for(policy, queue.name, gang)
@@ -43,6 +41,29 @@ class Judge:
             if bid.options != options:
                 bid.patient_until = gang.queued_at + rule.wait_for_preferred
         return bid
+
+    def ground(self, gang: Gang, now: float, *, repairing: bool = False) -> Ground:
+        """The nodes open to a gang. One that is being repaired may take held nodes and spares."""
+        state, spares = self.state, self.state.config.policy.spares
+        ground = Ground(state.rooms, View.NOW).without(state.doctor.faulty)
+        if gang.bad_nodes:
+            known = state.ledger.columns
+            ground = ground.without([known[name] for name in gang.bad_nodes if name in known])
+        for window in self.windows.barring(gang, now):
+            ground = ground.without(self.windows.columns(window))
+        if repairing:
+            ground = ground.avoiding(self.holds.columns())
+        else:
+            for claim in self.holds.binding(gang, now):
+                ground = ground.without(claim.columns)
+            if spares and gang.gpus and not spares.lends_to(gang.priority):
+                ground = ground.without(self.spare_columns())
+        if former := state.former.get(gang.key):
+            ground = ground.favouring(former)
+        return ground.avoiding(state.doctor.suspect)
+
+    def spare_columns(self) -> Ints:
+        return self._spares.columns(self.holds.columns())
 
     def has_quota(self, bid: Bid, option: Option) -> bool:
         return bid.account.covers(option.usage) and not self.holds.quota_holder(bid, option.usage)
@@ -79,7 +100,14 @@ class Judge:
             return bid.account.would_borrow(plan.option.usage)
 
     def _place(self, bid: Bid, option: Option) -> Placed | None:
-        placed = place_gang(bid.ground, option.demands)
+        if suspect := self.state.doctor.suspect:
+            trusted = self._place_on(bid.ground.without(suspect), bid, option)
+            if trusted is not None:
+                return trusted
+        return self._place_on(bid.ground, bid, option)
+
+    def _place_on(self, ground: Ground, bid: Bid, option: Option) -> Placed | None:
+        placed = place_gang(ground, option.demands)
         if placed is None or not self.holds.claims or bid.gang.evictable or bid.gang.time_limit:
             return placed
         # A gang that is ahead of a hold may use its nodes, but not for nothing.
@@ -88,7 +116,7 @@ class Judge:
         trees = {demand.name: bid.ground.tree(demand) for demand in option.demands}
         if all(held.isdisjoint(trees[n].columns[list(c)].tolist()) for n, c in placed.items()):
             return placed
-        aside = place_gang(bid.ground.without(list(held)), option.demands)
+        aside = place_gang(ground.without(list(held)), option.demands)
         if aside and all(
             trees[name].spread(list(aside[name])) <= trees[name].spread(list(counts))
             for name, counts in placed.items()

@@ -33,7 +33,8 @@ class Lot:
 
 
 def likeness(gang: Gang) -> Hashable:
-    return gang.namespace, gang.queue, gang.priority, gang.pod_sets, gang.time_limit, gang.evictable
+    asks = gang.pod_sets, gang.time_limit, gang.evictable, gang.bad_nodes
+    return gang.namespace, gang.queue, gang.priority, asks
 
 
 class Line:

@@ -10,6 +10,7 @@ from closeknit.engine.room import Pod
 from closeknit.engine.shape import Demand, Shape
 from closeknit.model import (
     PODS,
+    Assignment,
     ClusterQueue,
     Flavor,
     FrozenMap,
@@ -61,6 +62,18 @@ def with_flavors(nodes: NodeFilter, flavors: Sequence[Flavor]) -> NodeFilter:
         selector |= flavor.node_labels
         tolerations += flavor.tolerations
     return NodeFilter(FrozenMap(selector), nodes.affinity, tolerations)
+
+
+def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> Demand | None:
+    """What a running pod set asks of a node. None where its flavors or levels have gone."""
+    try:
+        flavors = [config.flavors[name] for name in sorted(set(share.flavors.values()))]
+        levels = config.topologies[share.topology].levels if share.topology else ()
+        shape = _shape(pod_set, levels, "")
+    except (KeyError, _MismatchError):
+        return None
+    pod = Pod(levels, with_flavors(pod_set.nodes, flavors), share.requests)
+    return Demand(pod_set.name, pod, shape, pod_set.topology.group)
 
 
 def options_for(

@@ -25,7 +25,7 @@ class Site:
     tree: Tree
     fit: Ints
     clean: Ints | None
-    """What fits without evicting a verification pod. None where there are none."""
+    """What fits on favoured nodes without evicting a verification pod. None where all does."""
     free_gpus: Ints
     whole: Mask
     wants_gpus: bool

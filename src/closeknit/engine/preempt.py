@@ -108,7 +108,11 @@ class Preemptor:
     def _enough_gpus(self, candidates: Collection[Running]) -> bool:
         ledger = self._state.ledger
         spare = int((ledger.free[GPUS] + ledger.leaving[GPUS]).clip(min=0).sum())
-        return spare + sum(running.gpus for running in candidates) >= self._bid.gang.gpus
+        need = sum(
+            demand.shape.count * ledger.vector(demand.pod.requests).get(GPUS, 0)
+            for demand in self._option.demands
+        )
+        return spare + sum(running.gpus for running in candidates) >= need
 
     def _priced(self, grounds: dict[Running, list[Cause]]) -> dict[Running, Candidate]:
         by_queue = {running.queue: running for running in grounds}
@@ -116,7 +120,7 @@ class Preemptor:
         order = sorted(set(shares.values()), reverse=True)
         tiers = {
             running: (
-                Cause.BACKFILL not in causes,
+                causes[0] not in (Cause.BACKFILL, Cause.SPARE),
                 order.index(shares[running.queue]),
                 running.gang.priority,
                 # What was lent comes back before the queue turns on its own.

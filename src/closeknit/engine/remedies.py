@@ -113,7 +113,7 @@ class Remedies:
             else each
             for each in gang.pod_sets
         )
-        change = f"With {request.level} preferred instead of required"
+        change = f"With {short_level(request.level)} preferred instead of required"
         yield from self._remedy("preferred", change, self._plan(replace(gang, pod_sets=pod_sets)))
 
     def _fewer_pods(self) -> Iterator[Remedy]:

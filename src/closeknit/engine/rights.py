@@ -37,6 +37,8 @@ class Rights:
         self._state, self._bid, self._usage, self._held = state, bid, option.usage, held
         self._account, self._rules = bid.account, bid.queue.preemption
         self._short = [i for i, amount in option.usage.items() if amount > bid.account.available(i)]
+        if bid.repairing:
+            self._short = []
         self._contested = self._short or list(option.usage)
         self._truce = state.truces.binds(bid.gang.key, bid.now)
         self._fair = bid.policy.fair_sharing
@@ -57,6 +59,8 @@ class Rights:
         causes: list[Cause] = []
         if self._truce and rank(running.gang) < rank(self._bid.gang):
             return causes
+        if self._is_on_loan(running):
+            return [Cause.SPARE]
         if self._is_backfill(running):
             return [Cause.BACKFILL]
         if running.queue == self._bid.queue.name:
@@ -72,6 +76,12 @@ class Rights:
         if self._defragmenting and self._shield(running) is None:
             causes.append(Cause.DEFRAGMENTATION)
         return causes
+
+    def _is_on_loan(self, running: Running) -> bool:
+        bid, spares = self._bid, self._bid.policy.spares
+        if not bid.repairing or spares is None:
+            return False
+        return spares.lends_to(running.gang.priority) and not spares.lends_to(bid.gang.priority)
 
     def _is_backfill(self, running: Running) -> bool:
         gang = running.gang
@@ -183,7 +193,7 @@ class Rights:
     ) -> bool:
         if cause is Cause.DEFRAGMENTATION:
             return allowance.spend(running, self._budgets(running))
-        if cause in (Cause.IN_QUEUE, Cause.BACKFILL):
+        if cause in (Cause.IN_QUEUE, Cause.BACKFILL, Cause.SPARE):
             return True
         branches = self._borrower_branches(running)
         if branches is None or cause is not Cause.FAIR_SHARING:

@@ -14,6 +14,7 @@ from closeknit.engine.preempt import Plan
 from closeknit.engine.price import lost_work
 from closeknit.engine.rights import HOUR
 from closeknit.engine.state import Running, State
+from closeknit.engine.ward import Ward
 from closeknit.model import (
     Admission,
     Admit,
@@ -38,6 +39,7 @@ _GROUNDS = {
     Cause.RECLAIM_WHILE_BORROWING: "which has a higher priority in the cohort",
     Cause.FAIR_SHARING: "whose ClusterQueue has a lower share of the cohort",
     Cause.DEFRAGMENTATION: "which has a higher priority and needs these nodes together",
+    Cause.SPARE: "which needs the spare node after a failure",
     Cause.BACKFILL: "for which the room was held",
 }
 
@@ -48,6 +50,7 @@ class Scheduler:
         self.judge = Judge(state)
         self.holds = self.judge.holds
         self.line = Line()
+        self._ward = Ward(self.judge, lambda gang, new: self.put(gang.key, gang, new), self._evict)
         self._announced: dict[str, Hold] = {}
         self._quiet_at = -1
         """The state's version when nothing was left to decide."""
@@ -87,6 +90,12 @@ class Scheduler:
         queue = self.state.config.queues.get(admission.cluster_queue)
         return queue is not None and queue.strategy is Strategy.STRICT_PER_FLAVOR
 
+    def report(self, gang: Gang, admission: Admission | None) -> None:
+        """Take a driver's word for a gang."""
+        self.put(gang.key, gang, admission)
+        if admission:
+            self._ward.note(gang)
+
     def restore_hold(self, hold: Hold) -> None:
         self.holds.restored[hold.gang] = self._announced[hold.gang] = hold
         self.state.changed(eased=True)
@@ -96,7 +105,7 @@ class Scheduler:
 
     def decide(self, now: float, limit: int | None) -> list[Decision]:
         state = self.state
-        state.settle()
+        state.examine(now)
         window_due = self._next_window is not None and now >= self._next_window
         # Even a change for the worse helps those behind a hold, if it ends the hold.
         doubtful = self._policed_in != state.era and self.holds.claims
@@ -111,6 +120,7 @@ class Scheduler:
         if window_due or self._policed_in != state.era:
             self._policed_in = state.era
             decisions += self._police(now)
+        decisions += self._ward.rounds(now)
         for admitted, admit in enumerate(self._admissions(now), 1):
             decisions.append(admit)
             if admitted == limit:
@@ -118,8 +128,9 @@ class Scheduler:
         else:
             self._quiet_at = state.version
         self._next_window = self.judge.windows.next_change(now)
-        timers = [t for t in (*self.line.timers(), self._next_window) if t is not None and t > now]
-        self._wake = min(timers, default=None)
+        timers = [*self.line.timers(), state.doctor.next_change, self._ward.next_deadline]
+        timers.append(self._next_window or inf)
+        self._wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
     def _police(self, now: float) -> list[Evict]:
@@ -230,8 +241,7 @@ class Scheduler:
         state, gang = self.state, bid.gang
         admission = self.judge.admission(bid, plan)
         victims = tuple(
-            self._evict(running, cause, f"Displaced by {gang.ref}, {_GROUNDS[cause]}.", bid.now)
-            for running, cause in plan.victims.items()
+            self._evict(running, cause, gang, bid.now) for running, cause in plan.victims.items()
         )
         if any(rank(victim.gang) < rank(gang) for victim in victims):
             state.truces.overtook(gang.key)
@@ -244,7 +254,9 @@ class Scheduler:
         evict = clearance(state, gang.key).evict if state.ledger.verified else ()
         return Admit(gang, admission, victims, evict)
 
-    def _evict(self, running: Running, cause: Cause, message: str, now: float) -> Evict:
+    def _evict(self, running: Running, cause: Cause, by: Gang | str, now: float) -> Evict:
+        """`by` is the gang that displaces it, or else the whole message."""
+        message = by if isinstance(by, str) else f"Displaced by {by.ref}, {_GROUNDS[cause]}."
         state, gang = self.state, running.gang
         lost = lost_work(running, state.config.policy.checkpoints, now)
         if cause is Cause.DEFRAGMENTATION:

@@ -30,11 +30,11 @@ def rule_for(policy: Policy, queue: str, gang: Gang) -> SizeRule | None:
 
 def ruled(option: Option, rule: SizeRule, gang: Gang) -> Option:
     pod_sets = {pod_set.name: pod_set for pod_set in gang.pod_sets}
-    demands = tuple(_ruled(demand, rule, pod_sets[demand.name]) for demand in option.demands)
+    demands = tuple(ruled_demand(demand, rule, pod_sets[demand.name]) for demand in option.demands)
     return replace_fields(option, demands=demands)
 
 
-def _ruled(demand: Demand, rule: SizeRule, pod_set: PodSet) -> Demand:
+def ruled_demand(demand: Demand, rule: SizeRule, pod_set: PodSet) -> Demand:
     def depth(level: str | None) -> int:
         levels = demand.pod.levels
         return levels.index(level) + 1 if level in levels else 0

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from closeknit.engine.config import Config, Setting
+from closeknit.engine.health import Doctor
 from closeknit.engine.ledger import GPUS, Ledger, Load, Vector, accumulate
 from closeknit.engine.options import Option, add_usage, options_for
 from closeknit.engine.quota import Accounts, Amounts
@@ -63,6 +64,7 @@ class State:
         self.config = Config()
         self.ledger = Ledger()
         self.rooms = Rooms(self.ledger)
+        self.doctor = Doctor(self.ledger)
         self.gangs: dict[str, Gang] = {}
         self.running: dict[str, Running] = {}
         self.tenants: dict[int, dict[str, Running]] = defaultdict(dict)
@@ -72,6 +74,8 @@ class State:
         self.pods_on: dict[str, dict[str, BoundPod]] = {}
         self.evictions: list[tuple[float, float]] = []
         """The time and lost GPU-seconds of recent defragmentation evictions."""
+        self.former: dict[str, list[int]] = {}
+        """The columns that each requeued gang last ran on."""
         self.truces = Truces()
         self.version = 0
         """Rises with every change."""
@@ -121,6 +125,7 @@ class State:
     def set_node(self, name: str, node: Node | None) -> bool:
         if self.ledger.node(name) == node:
             return False
+        self.doctor.node_changed(self.ledger.node(name), node)
         self.rooms.set_node(name, node)
         self.truces.news()
         (self._departed.discard if node else self._departed.add)(name)
@@ -149,6 +154,9 @@ class State:
         old = self.running.pop(key, None)
         if old:
             self._book(old, -1)
+            self.former[key] = list(old.load)
+        if gang is None or admission:
+            self.former.pop(key, None)
         if gang is None:
             self.gangs.pop(key, None)
             self.truces.forget(key)
@@ -197,6 +205,17 @@ class State:
             if name not in self.pods_on and not self.tenants.get(self.ledger.columns[name]):
                 self.ledger.recycle(name)
                 self._departed.remove(name)
+
+    def examine(self, now: float) -> None:
+        """Settle, and bring the nodes' verdicts up to this time."""
+        self.settle()
+        if self.doctor.examine(self.config.policy.health, now):
+            self.era += 1
+            self.changed(eased=True)
+
+    def unwell_nodes(self) -> list[str]:
+        """Those that are not healthy, or have gone while something is still charged to them."""
+        return [*self.doctor.verdicts, *self._departed]
 
     def fresh_accounts(self, queues: Collection[ClusterQueue]) -> Accounts:
         accounts = Accounts(queues, self.config.cohorts)

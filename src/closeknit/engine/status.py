@@ -8,7 +8,7 @@ from closeknit.engine.ledger import Vector, accumulate
 from closeknit.engine.maintenance import Windows
 from closeknit.engine.quota import Amounts
 from closeknit.engine.state import State
-from closeknit.model import QueueStatus, StopPolicy, Usage
+from closeknit.model import QueueStatus, StopPolicy, Usage, Verdict
 from closeknit.model.words import clock, listing
 
 _READY = "Ready", "It can admit new workloads."
@@ -85,6 +85,12 @@ def warnings(state: State, windows: Windows) -> list[str]:
                 f"ClusterQueue {local.cluster_queue}, which LocalQueue {namespace}/{name} names, "
                 "does not exist."
             )
+    for verdict in (Verdict.FAULTY, Verdict.SUSPECT):
+        alike: dict[str, list[str]] = {}
+        for name, health in sorted(state.doctor.verdicts.items()):
+            if health.verdict is verdict:
+                alike.setdefault("; ".join(health.evidence), []).append(name)
+        found += (f"Node {listing(names)} is {verdict}: {why}." for why, names in alike.items())
     return [*found, *_idle_rules(state), *_maintenance(state, windows)]
 
 
@@ -107,6 +113,8 @@ def _unlabelled(state: State) -> Iterator[str]:
 def _idle_rules(state: State) -> Iterator[str]:
     config = state.config
     known = {level for topology in config.topologies.values() for level in topology.levels}
+    if (spares := config.policy.spares) and spares.level not in known:
+        yield f"SchedulerPolicy spec.spares names the level {spares.level}, which no Topology has."
     for index, rule in enumerate(config.policy.size_rules):
         where = f"SchedulerPolicy spec.sizeRules[{index}]"
         for level in (rule.required, rule.never_cross, rule.slices.level if rule.slices else None):

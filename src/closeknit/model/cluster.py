@@ -4,12 +4,13 @@ from enum import Enum
 
 from msgspec import Struct
 
+from closeknit.model.health import NodeCondition
 from closeknit.model.selectors import Selector, Taint
 from closeknit.model.values import NO_LABELS, Labels, Resources
 
 
 class Node(Struct, frozen=True):
-    """Holds no timestamp, so a heartbeat gives an equal value and wakes nothing."""
+    """Holds no heartbeat time, so a heartbeat gives an equal value and wakes nothing."""
 
     name: str
     labels: Labels
@@ -17,6 +18,9 @@ class Node(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     cordoned: bool = False
+    conditions: tuple[NodeCondition, ...] = ()
+    installed_gpus: int = 0
+    """What it should offer, where that is known."""
 
 
 class Topology(Struct, frozen=True):

@@ -18,6 +18,8 @@ class Cause(StrEnum):
     FAIR_SHARING = "InCohortFairSharing"
     DEFRAGMENTATION = "Defragmentation"
     BACKFILL = "BackfillEnded"
+    SPARE = "SpareReclaimed"
+    NODE_FAILURES = "NodeFailures"
     MAINTENANCE = "Maintenance"
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
@@ -60,7 +62,35 @@ class DropHold(Struct, frozen=True):
     gang: str
 
 
-Decision: TypeAlias = Admit | Evict | Hold | DropHold
+class Move(Struct, frozen=True):
+    pod_set: str
+    rank: int
+    old: str
+    new: str
+
+
+class Swap(Struct, frozen=True):
+    """Some ranks of a running gang have new nodes. Its other pods stay up."""
+
+    gang: Gang
+    admission: Admission
+    moves: tuple[Move, ...]
+    message: str
+    victims: tuple[Evict, ...] = ()
+
+
+class Stall(Struct, frozen=True):
+    """A running gang has ranks on failed nodes, and no room for them yet."""
+
+    gang: str
+    nodes: tuple[str, ...]
+    """Empty where the stall is over."""
+    since: float
+    deadline: float
+    message: str
+
+
+Decision: TypeAlias = Admit | Evict | Hold | DropHold | Swap | Stall
 
 
 class Clearance(Struct, frozen=True):
@@ -82,7 +112,7 @@ class Blocker(Struct, frozen=True):
     """One thing in a waiting gang's way."""
 
     kind: str
-    """`job`, `pod`, `node`, `hold`, `maintenance` or `quota`."""
+    """`job`, `pod`, `node`, `hold`, `spare`, `maintenance` or `quota`."""
     name: str
     message: str
     domain: str | None = None

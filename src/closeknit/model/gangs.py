@@ -15,6 +15,17 @@ class Mode(StrEnum):
     UNCONSTRAINED = "unconstrained"
 
 
+class Repair(StrEnum):
+    """What of a running gang may be moved when a node fails."""
+
+    NONE = "none"
+    """Nothing would recreate a pod, so the gang is evicted."""
+    NODES = "nodes"
+    """The pods of the failed node."""
+    SLICES = "slices"
+    """Also the healthy pods of their slice: the job does not count that against itself."""
+
+
 class Slice(Struct, frozen=True):
     """Every domain of `level` holds a multiple of `size` pods."""
 
@@ -81,6 +92,11 @@ class Gang(Struct, frozen=True):
     """May use held nodes, and is evicted when they are needed."""
     pod_labels: Labels = NO_LABELS
     """What disruption budgets select."""
+    repair: Repair = Repair.NODES
+    bad_nodes: FrozenMap[str] = NO_LABELS
+    """Nodes that the driver found unable to run its pods, with why. Its ranks leave them."""
+    stalled_since: float | None = None
+    """When it began to wait for a repair, for a driver that has restarted since."""
 
     @property
     def ref(self) -> str:

@@ -2,7 +2,9 @@
 
 from msgspec import Struct
 
-from closeknit.model.gangs import Slice
+from closeknit.model.bandwidth import LinkRates
+from closeknit.model.gangs import NodeFilter, Slice
+from closeknit.model.health import HealthPolicy, Spares
 from closeknit.model.values import Labels
 
 
@@ -36,6 +38,8 @@ class Timeouts(Struct, frozen=True):
     backoff: float = 60.0
     """The first wait after a rollback. It doubles each time."""
     max_backoff: float = 3600.0
+    repair: float = 900.0
+    """For the ranks of a failed node to find another, before the gang is requeued."""
 
 
 class SizeRule(Struct, frozen=True):
@@ -65,6 +69,22 @@ class MaintenanceWindow(Struct, frozen=True):
     """Whether every gang still there at the start is evicted, and not only those that opted in."""
 
 
+class Verification(Struct, frozen=True):
+    """An all-reduce test for idle nodes."""
+
+    template: str
+    """The pod template, as JSON."""
+    nodes: NodeFilter
+    interval: float
+    timeout: float
+    pairs: bool
+    pairs_within: str | None
+    """The label whose value a pair shares."""
+    max_tests: int
+    tolerance: float
+    """How far below like hardware a result may fall, as a share."""
+
+
 class Policy(Struct, frozen=True):
     reservation: Reservation = Reservation()
     defragmentation: Defragmentation = Defragmentation()
@@ -73,3 +93,7 @@ class Policy(Struct, frozen=True):
     timeouts: Timeouts = Timeouts()
     size_rules: tuple[SizeRule, ...] = ()
     maintenance: tuple[MaintenanceWindow, ...] = ()
+    health: HealthPolicy = HealthPolicy()
+    spares: Spares | None = None
+    verification: Verification | None = None
+    link_rates: tuple[LinkRates, ...] = ()

@@ -1,0 +1,54 @@
+"""Node health, and the policy for it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Verdict(StrEnum):
+    HEALTHY = "healthy"
+    SUSPECT = "suspect"
+    """Used last. Nothing that runs there is moved."""
+    FAULTY = "faulty"
+    """Never used, and its ranks are moved."""
+
+
+class NodeCondition(Struct, frozen=True):
+    type: str
+    status: str
+    since: float | None = None
+    message: str = ""
+
+
+class Health(Struct, frozen=True):
+    verdict: Verdict = Verdict.HEALTHY
+    evidence: tuple[str, ...] = ()
+    """Clauses such as `condition GpuMemWatch is True`."""
+
+
+class ConditionRule(Struct, frozen=True):
+    type: str
+    status: str = "True"
+    verdict: Verdict = Verdict.FAULTY
+
+
+class HealthPolicy(Struct, frozen=True):
+    conditions: tuple[ConditionRule, ...] = ()
+    """Added to the usual ones, and in place of any of the same type."""
+    taints: tuple[str, ...] = ()
+    """Keys of taints that mark a node as faulty."""
+    unready_after: float = 300.0
+    """How long a node may be NotReady before its ranks move."""
+    quiet_period: float = 900.0
+    max_condemned: int | None = None
+    """How many nodes conditions and taints may make faulty at once. None: a tenth, or three."""
+    hot_swap: bool = True
+
+
+class Spares(Struct, frozen=True):
+    level: str
+    nodes: int
+    lend_below: int | None = None
+
+    def lends_to(self, priority: int) -> bool:
+        return self.lend_below is not None and priority < self.lend_below
