@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from closeknit import model
 from closeknit.manifests import wire_policy as wire
+from closeknit.manifests.link_rates import to_link_rates
 from closeknit.manifests.names import DEFAULT
 from closeknit.manifests.scalars import FieldError, parse_duration, to_seconds
 from closeknit.manifests.topology_requests import check_label_key
+from closeknit.manifests.verification import to_verification
 
 _DEFAULTS = model.Policy()
 
@@ -36,6 +38,8 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
             for index, rule in enumerate(spec.size_rules)
         ),
         maintenance=tuple(_windows(spec.maintenance)),
+        verification=to_verification(spec.verification),
+        link_rates=tuple(to_link_rates(spec.link_rates)),
     )
 
 

@@ -1,6 +1,6 @@
 """closeknit's SchedulerPolicy. A field that is None takes the model's default."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import field
@@ -10,6 +10,7 @@ from closeknit.manifests.wire import Count, Int32, Name, Object, Time, Wire
 
 Duration: TypeAlias = Annotated[str, msgspec.Meta(pattern=DURATION_PATTERN)]
 Hours: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
+Rate: TypeAlias = Annotated[float, msgspec.Meta(ge=0.001, le=1e6)]
 
 
 class Reservation(Wire, frozen=True):
@@ -64,6 +65,20 @@ class MaintenanceWindow(Wire, frozen=True):
     evict: bool = False
 
 
+class Uplink(Wire, frozen=True):
+    level: Name
+    rate: Rate = field(name="GBps")
+
+
+class LinkRates(Wire, frozen=True):
+    flavor: Name | None = None
+    preset: Name | None = None
+    gpu_link: Rate | None = field(default=None, name="gpuLinkGBps")
+    network: Rate | None = field(default=None, name="networkGBps")
+    nvlink_level: Name | None = None
+    uplinks: tuple[Uplink, ...] = ()
+
+
 class Spares(Wire, frozen=True):
     level: Name
     nodes: Count
@@ -79,6 +94,19 @@ class Health(Wire, frozen=True):
     conditions: tuple[HealthCondition, ...] = ()
 
 
+class Pairs(Wire, frozen=True):
+    within: Name | None = None
+
+
+class Verification(Wire, frozen=True):
+    template: dict[str, Any]
+    interval: Duration = "24h"
+    timeout: Duration = "10m"
+    pairs: Pairs | None = None
+    max_tests: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 16
+    tolerance_percent: Annotated[int, msgspec.Meta(ge=1, le=99)] = 10
+
+
 class PolicySpec(Wire, frozen=True):
     reservation: Reservation | None = None
     defragmentation: Defragmentation = Defragmentation()
@@ -87,6 +115,8 @@ class PolicySpec(Wire, frozen=True):
     timeouts: Timeouts = Timeouts()
     size_rules: tuple[SizeRule, ...] = ()
     maintenance: tuple[MaintenanceWindow, ...] = ()
+    verification: Verification | None = None
+    link_rates: tuple[LinkRates, ...] = ()
     spares: Spares | None = None
     health: Health | None = None
 
