@@ -7,7 +7,9 @@ from typing import Annotated
 
 import typer
 
+from closeknit.cli.agent import agent
 from closeknit.cli.demo import demo
+from closeknit.cli.health import health
 from closeknit.cli.manifests import manifests
 from closeknit.cli.plan import plan
 from closeknit.cli.serve import serve
@@ -30,7 +32,9 @@ app.command()(plan)
 app.command()(why)
 app.command()(snapshot)
 app.command()(simulate)
+app.add_typer(health, name="health")
 app.command()(serve)
+app.command()(agent)
 app.command()(manifests)
 
 

@@ -45,7 +45,7 @@ def files_under(folder: Path) -> list[str]:
     return [str(path) for path in sorted(found)]
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, errors: str = "strict") -> str:
     """A file or standard input, unzipped and decoded. Raises InputError, without the path."""
     try:
         if path == STANDARD_INPUT:
@@ -62,7 +62,7 @@ def read_text(path: str) -> str:
     encoding = _encoding(data)
     try:
         # Files that were joined together keep their byte order marks.
-        return data.decode(encoding).replace("\ufeff", "")
+        return data.decode(encoding, errors).replace("\ufeff", "")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line}: not {encoding.upper()} text; save it as UTF-8") from None

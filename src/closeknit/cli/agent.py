@@ -1,0 +1,61 @@
+"""`closeknit agent`."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from closeknit.errors import InputError
+
+
+def agent(
+    node: Annotated[
+        str, typer.Option(metavar="NAME", envvar="NODE_NAME", help="This machine's Node.")
+    ],
+    log: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A log to follow; may be repeated. Default: /dev/kmsg."),
+    ] = None,
+    probe_every: Annotated[
+        str, typer.Option(metavar="DURATION", help="How often to run nvidia-smi. 0s for never.")
+    ] = "1m",
+    forget_warnings: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a log line keeps the node suspect.")
+    ] = "1h",
+    forget_faults: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help="How long one keeps it faulty. Default: until a reboot, a reset or a repair.",
+        ),
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's."),
+    ] = None,
+) -> None:
+    """Watch one node's kernel log and GPUs, and set CloseknitFaulty and CloseknitSuspect on it."""
+    from closeknit.daemon import run_until_signal
+    from closeknit.health.agent import Settings, run
+
+    settings = Settings(
+        node=node,
+        logs=tuple(dict.fromkeys(log or [Path("/dev/kmsg")])),
+        probe_every=_seconds(probe_every, "--probe-every", may_be_zero=True),
+        warnings_last=_seconds(forget_warnings, "--forget-warnings"),
+        faults_last=_seconds(forget_faults, "--forget-faults") if forget_faults else math.inf,
+    )
+    run_until_signal(run(settings, kubeconfig))
+
+
+def _seconds(text: str, flag: str, may_be_zero: bool = False) -> float:
+    from closeknit.manifests.scalars import FieldError, parse_duration
+
+    try:
+        seconds = parse_duration(text, flag)
+    except FieldError as error:
+        raise InputError(str(error)) from None
+    if not seconds and not may_be_zero:
+        raise InputError(f"{flag}: zero would forget a line before it is reported; raise it")
+    return seconds

@@ -1,0 +1,70 @@
+"""Chooses the tests that will tell the most. No I/O, no clock and no chance."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+
+from closeknit.health.comparison import Assessment, Group, Result
+
+
+def next_singles(found: Assessment, idle: Iterable[str], due: Collection[str]) -> list[Group]:
+    """Doubtful nodes first, and then those whose turn it is."""
+    wanted = [node for node in idle if node in due or (node, 1) in found.unsettled]
+    return [(node,) for node in sorted(wanted, key=lambda n: (n, 1) not in found.unsettled)]
+
+
+def next_pairs(
+    found: Assessment,
+    results: Sequence[Result],
+    idle: Mapping[str, Hashable],
+    due: Collection[str],
+    most: int | None = None,
+) -> list[Group]:
+    """Disjoint pairs, the most telling first. Only nodes with equal values in `idle` are paired.
+
+    A doubtful node gets a trusted partner, which tells the node from the link. Everyone else gets
+    the partner that it has met least, so that every link is tried in time.
+    """
+    board = _Board(results, idle, len(idle) if most is None else most)
+    slow_links = {group for group in found.slow if all(node in due for node in group)}
+    for group in sorted(found.repeats | slow_links):
+        if len(group) == 2 and all(node in board.free for node in group):
+            board.take(*group)
+    trusted = {node for node, size in found.passed if size == 2 and (node,) not in found.slow}
+    doubtful = [node for node in idle if (node, 2) in found.unsettled]
+    for node in doubtful + [node for node in idle if (node,) in found.slow and node in due]:
+        board.pair(node, trusted - {board.last_partner.get(node)}, due)
+    sound = {node for node in idle if (node,) not in found.slow}
+    for node in idle:
+        if node in due:
+            board.pair(node, sound, due)
+    return board.pairs[:most]
+
+
+class _Board:
+    def __init__(self, results: Sequence[Result], idle: Mapping[str, Hashable], most: int) -> None:
+        self._most = most
+        self.free = dict(idle)
+        self.pairs: list[Group] = []
+        self.last_partner: dict[str, str] = {}
+        self._met = Counter(result.nodes for result in results)
+        self._domains: dict[Hashable, list[str]] = {}
+        for node, domain in idle.items():
+            self._domains.setdefault(domain, []).append(node)
+        for one, other in (result.nodes for result in results if len(result.nodes) == 2):
+            self.last_partner |= {one: other, other: one}
+
+    def pair(self, node: str, among: Collection[str], due: Collection[str]) -> None:
+        if node not in self.free or len(self.pairs) >= self._most:
+            return
+        near = self._domains[self.free[node]]
+        partners = [each for each in near if each != node and each in self.free and each in among]
+        if partners:
+            self.take(node, min(partners, key=lambda p: (p not in due, self._met[_pair(node, p)])))
+
+    def take(self, one: str, other: str) -> None:
+        del self.free[one], self.free[other]
+        self.pairs.append(_pair(one, other))
+
+
+def _pair(one: str, other: str) -> Group:
+    return (one, other) if one < other else (other, one)

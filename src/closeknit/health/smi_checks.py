@@ -1,0 +1,82 @@
+"""What nvidia-smi's report, or its failure to make one, says about a node."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from closeknit.health.findings import PCI, Finding, Verdict, pci_address, quote
+from closeknit.health.smi import Gpu
+
+SOURCE = "nvidia-smi"
+
+_SUSPECT, _FAULTY = Verdict.SUSPECT, Verdict.FAULTY
+_SOME = r"[1-9]\d*"
+_RULES = tuple(
+    (re.compile(path), re.compile(value, re.IGNORECASE), code, verdict)
+    for path, value, code, verdict in (
+        (r"ecc_errors/volatile/(.*uncorrectable.*|double_bit/total)", _SOME, "ecc", _FAULTY),
+        (r"ecc_errors/.*(threshold_exceeded|unrepairable_memory)", "Yes", "ecc", _FAULTY),
+        (r"ecc_errors/.*repair_pending", "Yes", "repair-pending", _SUSPECT),
+        (r"remapped_rows/.*failure.*", f"Yes|{_SOME}", "remap-failure", _FAULTY),
+        (r"(remapped_rows|retired_pages)/.*pending.*", "Yes", "repair-pending", _SUSPECT),
+        (r"gpu_recovery_action", r".*(Reset|Reboot|Drain).*", "recovery", _FAULTY),
+        (r"gpu_reset_status/reset_required", "Yes", "recovery", _FAULTY),
+        (r"gpu_reset_status/drain_and_reset.*", "Yes", "recovery", _SUSPECT),
+        (r"clocks_\w+_reasons/.*(hw_.*|thermal_)slowdown", "Active", "slowdown", _SUSPECT),
+        (r"fabric/state", "In Progress|Not Started", "fabric", _SUSPECT),
+        (r"fabric/status", r"(?!.*(Success|N/A|Not Supported|Permission)).+", "fabric", _FAULTY),
+        (r"fabric/health/summary", "Unhealthy", "fabric", _FAULTY),
+        (r"fabric/health/(summary|bandwidth)", "Limited.*|Degraded", "fabric", _SUSPECT),
+        (r"fabric/health/(route_|access_).*", "True", "fabric", _SUSPECT),
+        (r".*", r"\[?GPU (is lost|requires reset)\]?", "lost", _FAULTY),
+        (r".*", r"\[?(Unknown Error|ERR!)\]?", "unreadable", _SUSPECT),
+    )
+)
+_WIDTH = re.compile(r"link_widths?/(max|current)")
+_NO_HANDLE = re.compile(
+    rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:\d+: )?({PCI})?"
+)
+_NO_DRIVER = ("NVIDIA-SMI has failed because", "Failed to initialize NVML", "No devices were found")
+
+
+def gpu_findings(gpus: Iterable[Gpu]) -> Iterator[Finding]:
+    for gpu in gpus:
+        seen = set()
+        for path, value in gpu.fields.items():
+            for paths, values, code, verdict in _RULES:
+                if (
+                    values.fullmatch(value)
+                    and paths.fullmatch(path)
+                    and (code, verdict) not in seen
+                ):
+                    seen.add((code, verdict))
+                    yield Finding(
+                        SOURCE, code, gpu.address, verdict, quote(f"{path} is {value}"), 0
+                    )
+        yield from _narrow_bus(gpu)
+
+
+def _narrow_bus(gpu: Gpu) -> Iterator[Finding]:
+    """The PCIe generation is no evidence: an idle GPU lowers it to save power."""
+    widths = {
+        match[1]: int(value[:-1])
+        for path, value in gpu.fields.items()
+        if (match := _WIDTH.search(path)) and re.fullmatch(r"\d{1,2}x", value)
+    }
+    if len(widths) == 2 and widths["current"] < widths["max"]:
+        message = f"PCIe runs on {widths['current']} of {widths['max']} lanes"
+        yield Finding(SOURCE, "pcie-width", gpu.address, _SUSPECT, message, 0)
+
+
+def failure_findings(lines: Iterable[str]) -> Iterator[Finding]:
+    """A missing driver is only suspect: it is also what an upgrade looks like."""
+    for line in map(str.strip, lines):
+        if match := _NO_HANDLE.match(line):
+            yield Finding(
+                SOURCE, "lost", match[1] and pci_address(match[1]), _FAULTY, quote(line), 0
+            )
+        elif line.startswith(_NO_DRIVER):
+            yield Finding(SOURCE, "driver", None, _SUSPECT, quote(line), 0)
+
+
+def uses_mig(gpu: Gpu) -> bool:
+    return gpu.fields.get("mig_mode/current_mig") == "Enabled"

@@ -1,0 +1,114 @@
+"""The node agent's DaemonSet, and the rights that confine each agent to its own Node."""
+
+import json
+
+from closeknit.manifests import names
+from closeknit.manifests.crds import Manifest
+from closeknit.manifests.install_parts import grant, labels, manifest, rule
+from closeknit.manifests.webhooks import NAME, NAMESPACE
+
+AGENT = f"{NAME}-agent"
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_TOKEN_NODE = "authentication.kubernetes.io/node-name"
+_GPU_NODE_LABELS = (
+    "nvidia.com/gpu.present",
+    "feature.node.kubernetes.io/pci-10de.present",
+    "cloud.google.com/gke-accelerator",
+    "kubernetes.azure.com/accelerator",
+    "k8s.amazonaws.com/accelerator",
+    f"{names.OURS}agent",
+)
+
+
+def agent_installation(image: str) -> list[Manifest]:
+    """The confinement comes before the rights that it confines."""
+    binding = {"policyName": AGENT, "validationActions": ["Deny"]}
+    rules = [rule("", ["nodes"], "get list watch"), rule("", ["nodes/status"], "patch")]
+    return [
+        manifest(_ADMISSION, "ValidatingAdmissionPolicy", AGENT, spec=_confinement()),
+        manifest(_ADMISSION, "ValidatingAdmissionPolicyBinding", AGENT, spec=binding),
+        manifest("v1", "ServiceAccount", AGENT),
+        *grant("ClusterRole", rules, AGENT),
+        manifest("apps/v1", "DaemonSet", AGENT, spec=_daemon_set(image)),
+    ]
+
+
+def _confinement() -> Manifest:
+    """RBAC cannot say "its own Node", and a write to a Node's status can also change its labels."""
+    ours = [names.FAULTY, names.SUSPECT]
+    others = "{}.status.?conditions.orValue([]).filter(c, !(c.type in " + json.dumps(ours) + "))"
+    checks = {
+        "an agent may write only to the Node that its token is bound to": (
+            f"request.userInfo.?extra[?'{_TOKEN_NODE}'].orValue([]) == [object.metadata.name]"
+        ),
+        f"an agent may change only the conditions {' and '.join(ours)}": (
+            f"{others.format('object')} == {others.format('oldObject')} && "
+            + _same("dyn({}.status)", "conditions")
+        ),
+        f"an agent may change no metadata but the annotation {names.AGENT_STATE}": (
+            _same("dyn({}.metadata)", "annotations", "managedFields")
+            + " && "
+            + _same("{}.metadata.?annotations.orValue({{}})", names.AGENT_STATE)
+        ),
+    }
+    account = f"system:serviceaccount:{NAMESPACE}:{AGENT}"
+    status = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes/status"]}
+    return {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [{**status, "operations": ["UPDATE"]}]},
+        "matchConditions": [
+            {"name": "agent", "expression": f"request.userInfo.username == '{account}'"}
+        ],
+        "validations": [
+            {"expression": expression, "message": message, "reason": "Forbidden"}
+            for message, expression in checks.items()
+        ],
+    }
+
+
+def _same(mapping: str, *but: str) -> str:
+    """CEL for: that mapping of the object is as it was, but for those keys."""
+    new, old, free = mapping.format("object"), mapping.format("oldObject"), json.dumps(but)
+    return (
+        f"{new}.all(k, k in {free} || (k in {old} && {new}[k] == {old}[k])) && "
+        f"{old}.all(k, k in {free} || k in {new})"
+    )
+
+
+def _daemon_set(image: str) -> Manifest:
+    container = {
+        "name": "agent",
+        "image": image,
+        "command": [NAME, "agent"],
+        "env": [
+            {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
+            # NVIDIA's container runtime then adds nvidia-smi, and no GPU is taken from jobs.
+            {"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"},
+            {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
+        ],
+        "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
+        # Only a privileged container may open /dev/kmsg.
+        "securityContext": {"privileged": True, "runAsUser": 0, "readOnlyRootFilesystem": True},
+        "volumeMounts": [
+            {"name": "kmsg", "mountPath": "/dev/kmsg", "readOnly": True},
+            {"name": "scratch", "mountPath": "/tmp"},
+        ],
+    }
+    terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in _GPU_NODE_LABELS]
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
+    pod = {
+        "serviceAccountName": AGENT,
+        "affinity": {"nodeAffinity": required},
+        "tolerations": [{"operator": "Exists"}],
+        "containers": [container],
+        "volumes": [
+            {"name": "kmsg", "hostPath": {"path": "/dev/kmsg", "type": "CharDevice"}},
+            {"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
+        ],
+    }
+    return {
+        "selector": {"matchLabels": labels(AGENT)},
+        "updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}},
+        "template": {"metadata": {"labels": labels(AGENT)}, "spec": pod},
+    }

@@ -1,0 +1,130 @@
+"""The policy's `verification`, and the objects that run its tests."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from closeknit import model
+from closeknit.manifests import names, wire_core
+from closeknit.manifests import wire_policy as wire
+from closeknit.manifests.crds import Manifest
+from closeknit.manifests.install_parts import grant, labels, manifest, rule
+from closeknit.manifests.scalars import FieldError, parse_duration
+from closeknit.manifests.selectors import to_node_filter
+from closeknit.manifests.topology_requests import check_label_key
+from closeknit.model.values import is_gpu
+
+VERIFICATION = "closeknit-verification"
+"""Of the namespace, the PriorityClass and the Service. The controller can make pods only there."""
+
+_FIELD = "spec.verification"
+_PRIORITY = -1_000_000
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+def to_verification(spec: wire.Verification | None) -> model.Verification | None:
+    """Raises FieldError."""
+    if spec is None:
+        return None
+    if spec.pairs and spec.pairs.within:
+        check_label_key(spec.pairs.within, f"{_FIELD}.pairs.within")
+    seconds = {}
+    for name, text in (("interval", spec.interval), ("timeout", spec.timeout)):
+        seconds[name] = parse_duration(text, f"{_FIELD}.{name}")
+        if not seconds[name]:
+            raise FieldError(f"{_FIELD}.{name}", "it cannot be zero")
+    return model.Verification(
+        template=msgspec.json.encode(spec.template, order="sorted").decode(),
+        nodes=to_node_filter(_pod_spec(spec.template), wire_core.Scheduling()),
+        interval=seconds["interval"],
+        timeout=seconds["timeout"],
+        pairs=spec.pairs is not None,
+        pairs_within=spec.pairs.within if spec.pairs else None,
+        max_tests=spec.max_tests,
+        tolerance=spec.tolerance_percent / 100,
+    )
+
+
+def _pod_spec(tree: Manifest) -> wire_core.PodSpec:
+    field = f"{_FIELD}.template"
+    try:
+        template = msgspec.convert(tree, wire_core.PodTemplate)
+    except msgspec.ValidationError as error:
+        raise FieldError(field, f"not a pod template: {error}") from None
+    if not template.spec.containers:
+        raise FieldError(f"{field}.spec.containers", "it is empty; give the test's container")
+    if names.QUEUE in template.metadata.labels:
+        raise FieldError(f"{field}.metadata.labels", f"tests join no queue; remove {names.QUEUE}")
+    for name in ("nodeName", "priority", "priorityClassName"):
+        if name in tree["spec"]:
+            raise FieldError(f"{field}.spec.{name}", "closeknit sets it; remove it")
+    return template.spec
+
+
+def groundwork() -> dict[str, Manifest]:
+    """What the pods need, by the path of its collection."""
+    service = {"clusterIP": "None", "publishNotReadyAddresses": True}
+    return {
+        "/api/v1/namespaces": manifest("v1", "Namespace", VERIFICATION),
+        "/apis/scheduling.k8s.io/v1/priorityclasses": manifest(
+            "scheduling.k8s.io/v1",
+            "PriorityClass",
+            VERIFICATION,
+            value=_PRIORITY,
+            preemptionPolicy="Never",
+            description="Tests of idle nodes, which give way to all other work.",
+        ),
+        f"/api/v1/namespaces/{VERIFICATION}/services": manifest(
+            "v1",
+            "Service",
+            VERIFICATION,
+            VERIFICATION,
+            spec={**service, "selector": labels(VERIFICATION)},
+        ),
+    }
+
+
+def verification_installation() -> list[Manifest]:
+    rules = [rule("", ["pods"], "create delete"), rule("", ["services"], "get", VERIFICATION)]
+    return [*groundwork().values(), *grant("Role", rules, namespace=VERIFICATION)]
+
+
+def verification_pods(template: str, test: str, nodes: Sequence[model.Node]) -> list[Manifest]:
+    """One pod for each node. The first is the leader, whose termination message is the result."""
+    pods = []
+    for rank, node in enumerate(nodes):
+        tree = msgspec.json.decode(template)
+        name, meta, spec = f"{test}-{rank}", tree.get("metadata", {}), tree["spec"]
+        place = {
+            "CLOSEKNIT_RANK": str(rank),
+            "CLOSEKNIT_NODES": str(len(nodes)),
+            "CLOSEKNIT_LEADER": f"{test}-0.{VERIFICATION}",
+        }
+        for container in (*spec.get("initContainers", ()), *spec["containers"]):
+            given = container.get("env", [])
+            container["env"] = [*({"name": k, "value": v} for k, v in place.items()), *given]
+        _take_gpus(spec["containers"], node)
+        spec["containers"][0].setdefault("terminationMessagePolicy", "FallbackToLogsOnError")
+        _pin(spec, node.name)
+        usual = {"terminationGracePeriodSeconds": 1, "automountServiceAccountToken": False}
+        fixed = {"restartPolicy": "Never", "priorityClassName": VERIFICATION}
+        pod = manifest("v1", "Pod", name, VERIFICATION)
+        pod["spec"] = {**usual, **spec, **fixed, "hostname": name, "subdomain": VERIFICATION}
+        pod["metadata"]["labels"] = meta.get("labels", {}) | labels(VERIFICATION)
+        pod["metadata"]["annotations"] = meta.get("annotations", {})
+        pods.append(pod)
+    return pods
+
+
+def _take_gpus(containers: list[Manifest], node: model.Node) -> None:
+    """All of the node's, unless the template says how many."""
+    limits = (name for each in containers for name in each.get("resources", {}).get("limits", ()))
+    if not any(map(is_gpu, limits)):
+        gpus = {name: str(n) for name, n in node.allocatable.items() if is_gpu(name) and n}
+        containers[0].setdefault("resources", {}).setdefault("limits", {}).update(gpus)
+
+
+def _pin(spec: Manifest, node: str) -> None:
+    """Through kube-scheduler, which also allocates resource claims. The node already matches."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    spec.setdefault("affinity", {})["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": [term]}}
