@@ -1,0 +1,100 @@
+"""A picture of the cluster at one moment: who is where, and what shapes are still free."""
+
+from collections.abc import Iterator
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class NodeState(StrEnum):
+    READY = "ready"
+    SUSPECT = "suspect"
+    FAULTY = "faulty"
+    CORDONED = "cordoned"
+    NOT_READY = "notReady"
+
+
+class _Part(Struct, frozen=True, rename="camel", gc=False):
+    pass
+
+
+class Tenant(_Part, frozen=True):
+    """An admitted gang's GPUs on one node, or those of a pod that no admission covers."""
+
+    name: str
+    """`namespace/name`."""
+    gpus: int
+    gang: str | None = None
+    """The gang's key. None for a pod."""
+    queue: str | None = None
+    """Its ClusterQueue."""
+
+
+class Berth(_Part, frozen=True):
+    """One node."""
+
+    name: str
+    gpus: int
+    free: int
+    """GPUs that a new job could have: none on a node that is unfit, held, spare or in a window."""
+    state: NodeState = NodeState.READY
+    tenants: tuple[Tenant, ...] = ()
+    held_for: str | None = None
+    """A waiting job, as `namespace/name`."""
+    spare: bool = False
+    maintenance: str | None = None
+    """The window that is open on it."""
+
+
+class Domain(_Part, frozen=True):
+    """Only the narrowest domains have `nodes`, and only the others have `domains`."""
+
+    level: str | None
+    """None for the root."""
+    path: tuple[str, ...]
+    gpus: int
+    free: int
+    domains: tuple["Domain", ...] = ()
+    nodes: tuple[Berth, ...] = ()
+
+    def walk(self) -> "Iterator[Domain]":
+        """Itself, and then everything inside it, in label order."""
+        yield self
+        for domain in self.domains:
+            yield from domain.walk()
+
+    def berths(self) -> list[Berth]:
+        return [node for domain in self.walk() for node in domain.nodes]
+
+
+class Strander(_Part, frozen=True):
+    name: str
+    """A job or a pod, as `namespace/name`."""
+    gpus: int
+    """The stranded GPUs of the domains where it runs. Its neighbours count them too."""
+
+
+class Slots(_Part, frozen=True):
+    """How many jobs of one size could start now, each on idle nodes in one domain of a level."""
+
+    level: str | None
+    """None where the job may span all the nodes."""
+    gpus: int
+    count: int
+    stranded: int
+    """Free GPUs outside any slot, in domains that would hold one more if their jobs left."""
+    left_over: int
+    """The other free GPUs: too few for a slot even if nothing ran."""
+    stranded_by: tuple[Strander, ...] = ()
+    """Those that strand the most with the least company come first."""
+
+
+class Hall(_Part, frozen=True):
+    """The nodes of one Topology, or the GPU nodes that are in none."""
+
+    topology: str | None
+    levels: tuple[str, ...]
+    """Widest first, without the hostname."""
+    root: Domain
+    slots: tuple[Slots, ...]
+    """Narrowest level first."""
