@@ -107,6 +107,7 @@ class ProcessGroup:
             "KUBECONFIG": str(self.kubeconfig),
             "KUBECACHEDIR": str(self.folder / "kubectl-cache"),
             "KUBERC": "off",
+            "TMPDIR": str(self.folder),  # A killed child cannot remove its own files.
             "GOGC": "300",  # Spends memory to spare the API server's time, which bounds a test.
             "ETCD_UNSUPPORTED_ARCH": "arm64",  # etcd 3.4 reads this on ARM only.
         }
