@@ -1,50 +1,115 @@
 """`closeknit simulate`."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from closeknit.cli.options import Files, Format, Output
+from closeknit.cli.options import Context, Files, Format, Kubeconfig, Output
+from closeknit.errors import InputError
+
+if TYPE_CHECKING:
+    from closeknit.simulator.study import Study
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+_TRACE = _option(
+    "FILE",
+    "A CSV of jobs, Philly, ITP, Kalos, `sacct -P`, a dump of finished Jobs or Workloads, "
+    "or generate[:jobs=N,load=X,seed=N].",
+)
+_PRESET = _option("NAME", "A made-up cluster: nvl72[:RACKS] or leaf-spine[:LEAVES].")
+_COMPARE = _option(
+    "WHAT",
+    "Also run a file of changes, such as another policy, or a baseline: kueue, kueue-strict, "
+    "kueue-preempt, blind, blind-preempt, or baselines for all five. Repeatable.",
+)
+_CHECKPOINTS = _option("TIME", "Progress between checkpoints; 0 for none. Default: policy, or 30m.")
+_RESTART = _option("TIME", "What each later start costs. Default: the policy's, or 5m.")
+_SPEED_UP = _option("N", "Submit the jobs N times as fast, with their durations unchanged.")
+_WINDOW = _option(
+    "FROM:TO",
+    "When goodput is measured, such as 3d:21d, or all. Default: the last six sevenths of the "
+    "submissions, or all for a trace of a day or less.",
+)
+_EVENTS = _option("FILE", "Write the first run's events, one JSON object a line.")
+_REPORT = _option("FILE", "Write a self-contained HTML report.")
 
 
 def simulate(
-    trace: Annotated[str, typer.Option()],
+    trace: Annotated[str, _TRACE],
     files: Files = None,
+    preset: Annotated[str | None, _PRESET] = None,
+    compare: Annotated[list[str] | None, _COMPARE] = None,
+    checkpoint_every: Annotated[str | None, _CHECKPOINTS] = None,
+    restart_cost: Annotated[str | None, _RESTART] = None,
+    speed_up: Annotated[float, _SPEED_UP] = 1.0,
+    window: Annotated[str | None, _WINDOW] = None,
+    events: Annotated[Path | None, _EVENTS] = None,
+    report: Annotated[Path | None, _REPORT] = None,
     output: Output = Format.TEXT,
-    events: Path | None = None,
-    checkpoint_every: str = "30m",
-    restart_cost: str = "5m",
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
 ) -> None:
-    """Replay a trace of jobs through the scheduler."""
-    import msgspec
-    from msgspec.structs import replace
+    """Replay a trace of jobs through the scheduler, beside other policies. Changes nothing."""
+    from closeknit.simulator.request import Request, prepare
 
-    from closeknit.manifests.inventory import Inventory
-    from closeknit.manifests.reading import read_files
-    from closeknit.manifests.scalars import parse_duration
-    from closeknit.model import Checkpoints
-    from closeknit.simulator import figures
-    from closeknit.simulator.cluster import to_cluster
+    _check_targets([events, report], [trace, *(files or ()), *(compare or ())])
+    request = Request(
+        trace=trace,
+        files=files or (),
+        preset=preset,
+        kubeconfig=kubeconfig,
+        context=context,
+        compare=compare or (),
+        checkpoint_every=checkpoint_every,
+        restart_cost=restart_cost,
+        speed_up=speed_up,
+        window=window,
+    )
+    _run(prepare(request), output, events, report)
+
+
+def _run(study: "Study", output: Format, events: Path | None, report: Path | None) -> None:
     from closeknit.simulator.events import event_lines
-    from closeknit.simulator.jobs import Habits
-    from closeknit.simulator.loop import Replay
-    from closeknit.simulator.screening import Screen
-    from closeknit.simulator.traces import read_trace
-    from closeknit.simulator.traces.drafting import Drafter, in_order
+    from closeknit.simulator.timeline import timeline
+    from closeknit.views.progress import progress_bar
+    from closeknit.views.report import report_html
+    from closeknit.views.simulation import simulation_text
 
-    inventory = Inventory()
-    read_files(files or (), inventory)
-    cluster = to_cluster(inventory)
-    jobs = in_order(read_trace(trace, Drafter(cluster)))
-    habits = Habits(parse_duration(checkpoint_every, "") or None, parse_duration(restart_cost, ""))
-    told = Checkpoints(habits.checkpoint_every, habits.restart_cost)
-    cluster = cluster.plus(replace(cluster.policy, checkpoints=told))
-    replay = Replay(cluster.engine(), habits, Screen(cluster), lambda *_: 1.0)
-    replay.play(jobs, lambda _: None)
-    window = figures.steady_window(jobs) or figures.whole_window(jobs, replay.spells)
-    found = figures.measure("closeknit", replay, window, cluster.capacity)
-    if events:
-        events.write_bytes(b"".join(event_lines(replay.log)))
-    indent = 2 if output is Format.JSON else 0
-    print(msgspec.json.format(msgspec.json.encode({"runs": [found]}), indent=indent).decode())
+    figures, timelines = [], []
+    for contender in study.contenders:
+        with progress_bar(contender.name, len(study.jobs)) as progress:
+            run = study.run(contender, progress)
+        if events and contender is study.contenders[0]:
+            _write(events, event_lines(run.replay.log))
+        figures.append(run.figures)
+        if report:
+            timelines.append(timeline(run))
+    summary = study.summary(figures)
+    print(summary.to_json() if output is Format.JSON else simulation_text(summary))
+    if report:
+        _write(report, [report_html(summary, timelines).encode()])
+
+
+def _check_targets(targets: Sequence[Path | None], inputs: Sequence[str]) -> None:
+    """Before the replay, which may be long."""
+    taken = {Path(each).resolve() for each in inputs}
+    for target in filter(None, targets):
+        if target.resolve() in taken:
+            raise InputError(f"{target}: this command already uses that file; name another")
+        if target.is_dir() or not target.parent.is_dir():
+            raise InputError(f"{target}: name a file, in a folder that exists")
+        taken.add(target.resolve())
+
+
+def _write(path: Path, chunks: Iterable[bytes]) -> None:
+    try:
+        with path.open("wb") as file:
+            file.writelines(chunks)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None

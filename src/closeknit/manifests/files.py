@@ -47,6 +47,10 @@ def files_under(folder: Path) -> list[str]:
 
 def read_text(path: str, errors: str = "strict") -> str:
     """A file or standard input, unzipped and decoded. Raises InputError, without the path."""
+    return decode_text(read_bytes(path), errors)
+
+
+def read_bytes(path: str) -> bytes:
     try:
         if path == STANDARD_INPUT:
             data = _read_bounded(sys.stdin.buffer)
@@ -59,6 +63,10 @@ def read_text(path: str, errors: str = "strict") -> str:
         raise InputError(f"not a whole gzip file: {error}") from None
     except OSError as error:
         raise InputError(error.strerror or str(error)) from None
+    return data
+
+
+def decode_text(data: bytes, errors: str = "strict") -> str:
     encoding = _encoding(data)
     try:
         # Files that were joined together keep their byte order marks.
@@ -70,7 +78,10 @@ def read_text(path: str, errors: str = "strict") -> str:
 
 def read_documents(path: str) -> Iterable[Any]:
     """Raises InputError, without the path, also while it is being iterated."""
-    text = read_text(path)
+    return parse_documents(read_text(path), path)
+
+
+def parse_documents(text: str, path: str) -> Iterable[Any]:
     if re.match(r"\s*[{\[]", text):
         try:
             return json_documents(text)

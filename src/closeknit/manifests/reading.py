@@ -30,7 +30,7 @@ def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) ->
         for file in files_under(Path(path)) if folder else [path]:
             source = Source("standard input" if file == STANDARD_INPUT else file)
             try:
-                _read_file(file, source, inventory)
+                take_documents(read_documents(file), source, inventory)
             except InputError as error:
                 # A folder may also hold Helm values and the like.
                 if not (folder and isinstance(error, _NotAnObject)):
@@ -38,9 +38,9 @@ def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) ->
                 inventory.notes.append(f"{file}: skipped: {error}")
 
 
-def _read_file(path: str, source: Source, inventory: Inventory) -> None:
+def take_documents(documents: Iterable[Any], source: Source, inventory: Inventory) -> None:
     found = False
-    for number, document in enumerate(read_documents(path), 1):
+    for number, document in enumerate(documents, 1):
         if document is not None:
             if not found and not _looks_like_objects(document):
                 raise _NotAnObject("it holds no Kubernetes object, with apiVersion and kind")

@@ -33,7 +33,7 @@ def plan(
     The cluster is read, and never written, if there is no file or if `kubeconfig` or `context` is
     given. `now` defaults to a snapshot's own time, or else the clock. Raises InputError.
     """
-    inventory, _ = _gather(files, kubeconfig, context)
+    inventory, _ = gather(files, kubeconfig, context)
     return Planning(Scene(inventory, _clock(now, inventory))).plan()
 
 
@@ -48,7 +48,7 @@ def why(
     """One job's entry in the plan, with its blockers and remedies. Input is as for `plan`."""
     wanted = Wanted.parse(name, namespace)
     try:
-        inventory, home = _gather(files, kubeconfig, context)
+        inventory, home = gather(files, kubeconfig, context)
     except Forbidden:
         if files or now:
             raise
@@ -66,7 +66,7 @@ def snapshot(
     now: datetime | None = None,
 ) -> bytes:
     """A file on which `plan` and `why` answer as they would now. Input is as for `plan`."""
-    inventory, home = _gather(files, kubeconfig, context)
+    inventory, home = gather(files, kubeconfig, context)
     at = _clock(now, inventory)
     saved = write_snapshot(inventory, at, live=home is not None or inventory.from_cluster)
     if files:
@@ -74,7 +74,7 @@ def snapshot(
     return saved
 
 
-def _gather(
+def gather(
     files: Sequence[Path], kubeconfig: Path | None, context: str | None
 ) -> tuple[Inventory, str | None]:
     """The objects; and the context's namespace, if a cluster was read."""

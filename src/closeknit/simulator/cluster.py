@@ -47,9 +47,8 @@ class Cluster:
         self.catalog = catalog or Catalog()
         self.warnings = list(warnings)
 
-    def plus(self, *facts: Fact, warning: str | None = None) -> "Cluster":
-        warnings = [*self.warnings, warning] if warning else self.warnings
-        return Cluster([*self.facts, *facts], self.catalog, warnings)
+    def plus(self, *facts: Fact) -> "Cluster":
+        return Cluster([*self.facts, *facts], self.catalog, self.warnings)
 
     def of(self, kind: type[T]) -> list[T]:
         return [fact for fact in self.facts if isinstance(fact, kind)]
@@ -118,10 +117,7 @@ class Cluster:
         facts: list[Fact] = [topology, Flavor(_MADE_UP, tolerations=tolerations, topology=_MADE_UP)]
         for namespace, name in sorted({(gang.namespace, gang.queue) for gang in gangs}):
             facts += [ClusterQueue(name, groups, Selector()), LocalQueue(namespace, name, name)]
-        return self.plus(
-            *facts,
-            warning="There is no ClusterQueue, so each queue of the trace may use every node.",
-        )
+        return self.plus(*facts)
 
     def _by_width(self, levels: set[str]) -> tuple[str, ...]:
         """The levels that nodes carry. A wider one has fewer values."""

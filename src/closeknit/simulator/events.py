@@ -16,6 +16,8 @@ def event_lines(log: Iterable[Entry]) -> Iterator[bytes]:
         match detail:
             case Spell() if event == "start":
                 line["nodes"] = detail.nodes
+                if detail.estimate:
+                    line["allReduceGBps"] = round(detail.estimate.all_reduce, 3)
             case Spell(ending=Ending.EVICTED):
                 line |= {"reason": detail.cause, "lostGPUSeconds": round(detail.lost, 3)}
             case Spell(ending=Ending.TIMED_OUT):

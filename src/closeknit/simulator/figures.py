@@ -9,6 +9,7 @@ from msgspec import Struct, field
 
 from closeknit.simulator.jobs import Ending, Job, Spell
 from closeknit.simulator.loop import Replay
+from closeknit.simulator.sampling import Sample
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -46,11 +47,23 @@ class Refused(Record, frozen=True):
     message: str
 
 
-class Figures(Record, frozen=True):
+class Achieved(Record, frozen=True):
+    """Means over the GPU time of jobs of several GPUs."""
+
+    all_reduce: float = field(name="allReduceGBps")
+    of_best: float
+
+
+class Figures(Record, frozen=True, kw_only=True):
     name: str
+    description: str = ""
+    gpus: int
     window: Window
     goodput: float
     occupancy: float
+    idle_fragmented: float
+    idle_held: float
+    bandwidth: Achieved | None
     finished: int
     timed_out: int
     last_finish: float | None
@@ -80,7 +93,9 @@ def whole_window(jobs: Sequence[Job], spells: Iterable[Spell]) -> Window:
     return Window(start, max((spell.end for spell in spells), default=start))
 
 
-def measure(name: str, replay: Replay, window: Window, capacity: int) -> Figures:
+def measure(
+    name: str, replay: Replay, samples: Sequence[Sample], window: Window, capacity: int
+) -> Figures:
     spells = replay.spells
     last = [spell for spell in spells if spell.ending is not Ending.EVICTED]
     causes = Counter(spell.cause for spell in spells if spell.cause)
@@ -88,11 +103,17 @@ def measure(name: str, replay: Replay, window: Window, capacity: int) -> Figures
     room = capacity * (window.end - window.start) or 1.0
     kept = fsum(s.gpus * window.overlap(s.working_from, s.kept_until) / s.stretch for s in spells)
     used = fsum(s.gpus * window.overlap(s.start, s.end) for s in spells)
+    seen = [sample for sample in samples if window.start <= sample.time <= window.end]
+    looked_at = capacity * len(seen) or 1
     return Figures(
         name=name,
+        gpus=capacity,
         window=window,
         goodput=round(kept / room, 6),
         occupancy=round(used / room, 6),
+        idle_fragmented=round(sum(sample.fragmented for sample in seen) / looked_at, 6),
+        idle_held=round(sum(sample.held for sample in seen) / looked_at, 6),
+        bandwidth=_achieved(spells),
         finished=len(last) - timed_out,
         timed_out=timed_out,
         last_finish=max((spell.end for spell in last), default=None),
@@ -104,6 +125,15 @@ def measure(name: str, replay: Replay, window: Window, capacity: int) -> Figures
         delay_by_size=_delays(sorted(last, key=lambda spell: spell.gpus), _size_of),
         never_started=[Refused(u.job.gang.key, u.reason, u.message) for u in replay.unplaced],
     )
+
+
+def _achieved(spells: Iterable[Spell]) -> Achieved | None:
+    priced = [(s.gpus * (s.end - s.start), s.estimate) for s in spells if s.estimate]
+    if not (total := fsum(weight for weight, _ in priced)):
+        return None
+    rate = fsum(weight * estimate.all_reduce for weight, estimate in priced)
+    penalty = fsum(weight * estimate.penalty for weight, estimate in priced)
+    return Achieved(round(rate / total, 2), round(1 - penalty / total, 6))
 
 
 def queue_of(spell: Spell) -> str:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from closeknit.model import Admission, Gang
+from closeknit.model.bandwidth import Estimate
 
 
 class Job(Struct, frozen=True):
@@ -18,6 +19,12 @@ class Job(Struct, frozen=True):
     @property
     def submit(self) -> float:
         return self.gang.queued_at
+
+    def stretch(self, estimate: Estimate | None) -> float:
+        """Only the communicating share of its time grows, as the all-reduce slows."""
+        if estimate is None:
+            return 1.0
+        return 1 + self.comm_fraction * (estimate.best_all_reduce / estimate.all_reduce - 1)
 
 
 class Habits(Struct, frozen=True):
@@ -42,6 +49,7 @@ class Spell(Struct, gc=False):
     gpus: int
     start: float
     working_from: float
+    estimate: Estimate | None
     stretch: float
     """Seconds that each second of progress takes on this placement."""
     done_before: float

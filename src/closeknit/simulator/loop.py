@@ -7,7 +7,8 @@ from typing import Protocol, TypeAlias
 
 from msgspec.structs import replace
 
-from closeknit.model import Admission, Admit, Decision, Evict, Gang, Hold, Refusal
+from closeknit.model import Admission, Admit, Decision, DropHold, Evict, Gang, Hold, Refusal
+from closeknit.model.bandwidth import Estimate
 from closeknit.simulator.jobs import Ending, Habits, Job, Spell, Unplaced
 
 _TOLERANCE = 1e-6
@@ -34,7 +35,7 @@ class Replay:
         scheduler: Scheduler,
         habits: Habits,
         screen: Callable[[Gang], Refusal | None],
-        stretch: Callable[[Job, Admission], float],
+        price: Callable[[Admission], Estimate | None],
     ) -> None:
         """`screen` says why a gang could not start even on the idle cluster."""
         self.scheduler = scheduler
@@ -45,7 +46,7 @@ class Replay:
         self.holds: dict[str, Hold] = {}
         self.settled = 0
         """How many jobs have left for good."""
-        self._habits, self._screen, self._stretch = habits, screen, stretch
+        self._habits, self._screen, self._price = habits, screen, price
         self._present: dict[str, Job] = {}
         self._saved: dict[str, float] = {}
         """The progress of each job that has been evicted."""
@@ -106,7 +107,7 @@ class Replay:
                 elif isinstance(decision, Evict):
                     evicted.append(self._evict(decision, now))
                 else:
-                    self._note_hold(decision.gang, decision, now)
+                    self._note_hold(decision, now)
             # Only now: the scheduler has already applied the whole batch, later evictions too.
             for spell in started:
                 self._report_checkpoints(spell)
@@ -115,7 +116,8 @@ class Replay:
             if not evicted:
                 return
 
-    def _note_hold(self, key: str, decision: Decision, now: float) -> None:
+    def _note_hold(self, decision: Hold | DropHold, now: float) -> None:
+        key = decision.gang
         before = self.holds.pop(key, None)
         if isinstance(decision, Hold):
             self.holds[key] = decision
@@ -128,8 +130,9 @@ class Replay:
         key = admit.gang.key
         job, done = self._present[key], self._saved.get(key)
         working_from = now if done is None else now + self._habits.restart_cost
-        stretch = self._stretch(job, admit.admission)
-        spell = Spell(job, admit.admission, job.gang.gpus, now, working_from, stretch, done or 0.0)
+        admission, estimate = admit.admission, self._price(admit.admission)
+        stretch, gpus = job.stretch(estimate), job.gang.gpus
+        spell = Spell(job, admission, gpus, now, working_from, estimate, stretch, done or 0.0)
         end, ending = working_from + (job.duration - spell.done_before) * stretch, Ending.FINISHED
         if job.gang.time_limit is not None and now + job.gang.time_limit < end - _TOLERANCE:
             end, ending = now + job.gang.time_limit, Ending.TIMED_OUT

@@ -3,7 +3,7 @@
 from closeknit.model import Preempt, Preemption, Strategy
 from closeknit.simulator.baselines.model import Baseline, Setup
 
-__all__ = ["SETUPS", "Baseline"]
+__all__ = ["SETUPS", "Baseline", "Setup"]
 
 SETUPS = {
     "kueue": Setup("a model of Kueue's policies, on the queues as they are written"),

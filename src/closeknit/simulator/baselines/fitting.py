@@ -51,16 +51,17 @@ def fit_pods(domains: Domains, room: Ints, shape: Shape) -> _Shares | None:
     depth = shape.required or shape.preferred or (slice_depth if shape.scatter else 1)
     while tight and depth > 1 and slices[depth].max() < need:
         depth -= 1
-    usable = np.flatnonzero(slices[depth]).tolist()
+    sufficient = np.flatnonzero(slices[depth] >= need).tolist()
+    usable = sufficient or np.flatnonzero(slices[depth]).tolist()
     shares = _share_out(usable, slices[depth], pods[depth], need, tight=tight)
     for at in range(depth, slice_depth):
         pool = sorted(child for domain in shares for child in domains.children(at, domain))
         shares = _share_out(pool, slices[at + 1], pods[at + 1], need, tight=tight)
     shares = {domain: count * size for domain, count in shares.items()}
-    for at in range(slice_depth, domains.leaves):
+    for at in range(slice_depth, domains.leaves):  # Inside a slice, the smallest fill first.
         parents, shares, below = shares, {}, pods[at + 1]
         for domain, count in parents.items():
-            shares |= _share_out(domains.children(at, domain), below, below, count, tight=tight)
+            shares |= _share_out(domains.children(at, domain), below, below, count, tight=False)
     return shares
 
 
@@ -76,7 +77,7 @@ def _share_out(pool: Sequence[int], slices: Ints, pods: Ints, need: int, *, tigh
     )
     shares = {}
     for index, (room, _, domain) in enumerate(ranked):
-        if abs(room) >= need or (index == 0 and abs(ranked[-1][0]) >= need):
+        if abs(room) >= need:
             enough = (each for each in ranked[index:] if abs(each[0]) >= need)
             shares[min(enough, key=lambda each: abs(each[0]))[2]] = need
             break

@@ -1,16 +1,132 @@
 """Traces of jobs, each kind recognised by its content."""
 
+import io
+import re
+import tarfile
+from collections.abc import Callable, Iterator
+from difflib import get_close_matches
+from pathlib import Path
+
+from msgspec import Struct
+
 from closeknit.errors import InputError
-from closeknit.manifests.files import read_text
+from closeknit.manifests.files import decode_text, parse_documents, read_bytes
+from closeknit.manifests.scalars import shown
+from closeknit.model.words import listing
 from closeknit.simulator.jobs import Job
-from closeknit.simulator.traces import native
+from closeknit.simulator.traces import generator, native, public, slurm
 from closeknit.simulator.traces.drafting import Drafter
-from closeknit.simulator.traces.table import Table
+from closeknit.simulator.traces.dumps import dumped_jobs
+from closeknit.simulator.traces.table import Row, Table
 
 
-def read_trace(path: str, drafter: Drafter) -> list[Job]:
+class _Layout(Struct, frozen=True):
+    required: tuple[str, ...]
+    """Where one has several names, joined by `|`, any of them will do."""
+    job: Callable[[Row, Drafter], Job | None]
+    optional: tuple[str, ...] = ()
+    hint: str = ""
+
+    def missing(self, table: Table) -> list[str]:
+        return [each for each in self.required if table.columns.keys().isdisjoint(each.split("|"))]
+
+    def names(self) -> set[str]:
+        return {name for each in (*self.required, *self.optional) for name in each.split("|")}
+
+
+_NATIVE = _Layout(native.REQUIRED, native.native_job, native.OPTIONAL)
+_LAYOUTS = (
+    _NATIVE,
+    _Layout(slurm.REQUIRED, slurm.slurm_job, slurm.OPTIONAL, f"; {slurm.HINT}"),
+    _Layout(public.PHILLY, public.philly_job),
+    _Layout(public.ITP, public.itp_job),
+    _Layout(public.KALOS, public.kalos_job),
+)
+_KNOWN = {name for layout in _LAYOUTS for name in layout.names()}
+_OBJECTS = re.compile(r'\A\s*\[?\s*\{|^(- )?"?(apiVersion|kind)"?: ', re.MULTILINE)
+_SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+
+def read_trace(source: str, drafter: Drafter) -> list[Job]:
+    """A file, `-`, or `generate[:options]`. Raises InputError, naming the line and column."""
+    name, _, options = source.partition(":")
     try:
-        table = Table(read_text(path), (*native.REQUIRED, *native.OPTIONAL))
-        return [native.native_job(row, drafter) for row in table.rows()]
+        if name == generator.NAME and not Path(source).is_file():
+            return generator.generate(options, drafter)
+        jobs = _read(read_bytes(source), source, drafter)
+        if not jobs:
+            raise InputError("; ".join(["it holds no job to replay", *drafter.warnings()]))
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{'standard input' if source == '-' else source}: {error}") from None
+    return jobs
+
+
+def _read(data: bytes, path: str, drafter: Drafter) -> list[Job]:
+    if data[257:262] == b"ustar":
+        return list(_archived(data, drafter))
+    if data.startswith(_SPREADSHEETS):
+        raise InputError("it is a workbook or a zip file; save the sheet as CSV")
+    text = _text(data)
+    if _OBJECTS.search(text):
+        return dumped_jobs(parse_documents(text, path), drafter)
+    return list(_tabled(text, drafter))
+
+
+def _text(data: bytes) -> str:
+    try:
+        return decode_text(data)
+    except InputError:
+        return data.decode("cp1252", "replace")  # Excel's plain CSV, in much of the world.
+
+
+def _archived(data: bytes, drafter: Drafter) -> Iterator[Job]:
+    """Every CSV file of a tar archive, as one trace."""
+    try:
+        with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+            for member in sorted(archive, key=lambda each: each.name):
+                name = Path(member.name).name
+                if member.isfile() and name.endswith(".csv") and not name.startswith("."):
+                    content = data[member.offset_data : member.offset_data + member.size]
+                    try:
+                        yield from _tabled(_text(content), drafter)
+                    except InputError as error:
+                        raise InputError(f"{member.name}: {error}") from None
+    except tarfile.TarError as error:
+        raise InputError(f"not a whole tar archive: {error}") from None
+
+
+def _tabled(text: str, drafter: Drafter) -> Iterator[Job]:
+    table = Table(text, _KNOWN)
+    layout = _layout_of(table)
+    if layout is _NATIVE:
+        _note_strangers(table, drafter)
+    for row in table.rows():
+        if job := layout.job(row, drafter):
+            if not drafter.claim(job.gang.key):
+                column = layout.required[0].partition("|")[0]
+                raise row.error(column, f"{shown(job.gang.key)} is the name of an earlier job")
+            yield job
+
+
+def _layout_of(table: Table) -> _Layout:
+    if not table.header_line:
+        raise InputError(f"line 1: there is no header with {listing(native.REQUIRED)}")
+    layout = min(
+        _LAYOUTS,
+        key=lambda each: (bool(each.missing(table)), -len(each.names() & table.columns.keys())),
+    )
+    if missing := [each.replace("|", " or ") for each in layout.missing(table)]:
+        raise InputError(
+            f"line {table.header_line}: the header lacks column {listing(missing)}{layout.hint}"
+        )
+    return layout
+
+
+def _note_strangers(table: Table, drafter: Drafter) -> None:
+    unused = sorted(set(native.OPTIONAL) - table.columns.keys())
+    for name in table.columns:
+        if name not in _NATIVE.names():
+            guess = "".join(
+                f"; did you mean {each}?" for each in get_close_matches(name, unused, 1)
+            )
+            drafter.notes.append(f"column {shown(name)} is not used{guess}")

@@ -30,10 +30,12 @@ class Drafter:
         self._queues = sorted((each.namespace, each.name) for each in cluster.of(LocalQueue))
         self._open = not cluster.of(ClusterQueue)
         self._strays = 0
+        self._names: Counter[str] = Counter()
+        self._repeats: Counter[str] = Counter()
         domains: Counter[tuple[str, ...]] = Counter()
         for node in cluster.of(Node):
             domains[cluster.path(node)] += node.name in cluster.gpus
-        self.domain_gpus = max(domains.values(), default=0) * cluster.usual_node[1]
+        self._domain_gpus = max(domains.values(), default=0) * cluster.usual_node[1]
         """Of the largest domain at the narrowest level above the node."""
 
     def pod_sets(self, pods: int, gpus: int, request: TopologyRequest) -> tuple[PodSet, ...]:
@@ -51,7 +53,7 @@ class Drafter:
         each = -(-gpus // pods)
         if not levels:
             return self.pod_sets(pods, each, TopologyRequest())
-        fits = pods <= self.domain_gpus // size * (size // each)
+        fits = pods <= self._domain_gpus // size * (size // each)
         mode = Mode.REQUIRED if fits else Mode.PREFERRED
         return self.pod_sets(pods, each, TopologyRequest(mode, levels[-1]))
 
@@ -63,11 +65,14 @@ class Drafter:
         namespace, _, name = named.rpartition("/")
         return namespace or DEFAULT, name
 
-    def tenant(self, named: str) -> tuple[str, str]:
-        """For another scheduler's word for a queue, which this cluster need not know."""
-        if named and self._open:
-            return DEFAULT, named
-        return next((each for each in self._queues if each[1] == named), None) or self.queue("")
+    def tenant(self, *names: str, namespace: str = DEFAULT) -> tuple[str, str]:
+        """For another cluster's words for a queue, which this one need not know."""
+        for name in filter(None, names):
+            if self._open or (namespace, name) in self._queues:
+                return namespace, name
+            if elsewhere := next((each for each in self._queues if each[1] == name), None):
+                return elsewhere
+        return self.queue("")
 
     def _fallback(self) -> tuple[str, str]:
         usual = DEFAULT, DEFAULT
@@ -96,6 +101,16 @@ class Drafter:
             time_limit=time_limit,
         )
         return Job(gang, duration, comm_fraction)
+
+    def claim(self, name: str) -> bool:
+        """Returns whether no earlier job has the name."""
+        self._names[name] += 1
+        return self._names[name] == 1
+
+    def unused(self, name: str) -> str:
+        """For sources in which a name may rightly come again, as a requeued Slurm job's does."""
+        self._repeats[name] += 1
+        return name if self._repeats[name] == 1 else f"{name}#{self._repeats[name]}"
 
     def skip(self, why: str) -> None:
         self._skipped[why] += 1

@@ -22,15 +22,13 @@ _LOWEST_PRIORITY = -(2**31)
 
 
 def native_job(row: Row, drafter: Drafter) -> Job:
-    if not row.raw("name"):
-        raise row.error("name", "it has no value")
     submit, duration = row.moment("submit"), row.seconds("duration")
     pods = row.count("pods", least=1)
     fraction = row.number("comm_fraction", 0.0)
     if fraction > 1:
         raise row.error("comm_fraction", f"{shown(row.text('comm_fraction'))} is above 1")
     return drafter.job(
-        row.raw("name"),
+        row.name("name"),
         drafter.queue(row.text("queue")),
         drafter.pod_sets(pods, row.count("gpus_per_pod"), _request(row, pods)),
         submit,

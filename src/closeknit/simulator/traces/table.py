@@ -26,6 +26,11 @@ def heading(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", name)
 
 
+def in_seconds(*parts: str | None) -> float:
+    days, hours, minutes, seconds = (float(each or 0) for each in parts)
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
 class Table:
     """The header is the early line that has the most known names, under any delimiter."""
 
@@ -100,6 +105,11 @@ class Row:
         index = self._table.columns.get(column, len(self._cells))
         return self._cells[index].strip() if index < len(self._cells) else ""
 
+    def name(self, column: str) -> str:
+        if not self.raw(column):
+            raise self.error(column, "it has no value")
+        return self.raw(column)
+
     def text(self, column: str) -> str:
         """Empty also for the ways in which tools write that there is no value."""
         text = self.raw(column)
@@ -128,8 +138,7 @@ class Row:
         """A number, or [days-]hours:minutes:seconds."""
         text = self.text(column)
         if ":" in text and (clock := _CLOCK.fullmatch(text)):
-            days, hours, minutes, seconds = (float(each or 0) for each in clock.groups())
-            return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+            return in_seconds(*clock.groups())
         return self.number(column, default)
 
     def moment(self, column: str) -> float:

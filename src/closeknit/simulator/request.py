@@ -1,0 +1,148 @@
+"""From what the user named to a study that is ready to run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from closeknit.errors import InputError
+from closeknit.manifests.inventory import Inventory
+from closeknit.manifests.reading import read_files
+from closeknit.manifests.scalars import FieldError, parse_duration, shown
+from closeknit.model import ClusterQueue, Policy
+from closeknit.model.words import clock
+from closeknit.planner.api import gather
+from closeknit.simulator.baselines import SETUPS
+from closeknit.simulator.cluster import Cluster, to_cluster
+from closeknit.simulator.figures import Window, origin, steady_window
+from closeknit.simulator.jobs import Habits, Job
+from closeknit.simulator.presets import preset_facts
+from closeknit.simulator.study import Contender, Study
+from closeknit.simulator.traces import read_trace
+from closeknit.simulator.traces.drafting import Drafter, in_order
+
+_USUAL_CHECKPOINTS = 1800.0
+_ALL_BASELINES = "baselines"
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `closeknit simulate`, as typed."""
+
+    trace: str
+    files: Sequence[str] = ()
+    preset: str | None = None
+    kubeconfig: Path | None = None
+    context: str | None = None
+    compare: Sequence[str] = ()
+    checkpoint_every: str | None = None
+    restart_cost: str | None = None
+    speed_up: float = 1.0
+    window: str | None = None
+
+
+def prepare(request: Request) -> Study:
+    """Raises InputError."""
+    if not 1e-3 <= request.speed_up <= 1e6:
+        raise InputError("--speed-up: it must be between 0.001 and 1000000")
+    if [request.trace, *request.files, *request.compare].count("-") > 1:
+        raise InputError("standard input can stand for only one file")
+    cluster = _cluster(request)
+    drafter = Drafter(cluster)
+    jobs = in_order(read_trace(request.trace, drafter), request.speed_up)
+    try:
+        habits, window = _habits(request, cluster.policy), _window(request.window, jobs)
+    except FieldError as error:
+        raise InputError(str(error)) from None
+    contenders = line_up(cluster, jobs, request.compare)
+    warnings = [f"{request.trace}: {text}" for text in drafter.warnings()]
+    if not (request.preset or cluster.of(ClusterQueue)):
+        warnings.append("There is no ClusterQueue, so each queue of the trace may use every node.")
+    for contender in contenders:
+        warnings += _concerns(contender.cluster, jobs) if contender.baseline is None else ()
+    return Study(request.trace, jobs, habits, window, contenders, [*dict.fromkeys(warnings)])
+
+
+def _cluster(request: Request) -> Cluster:
+    cluster = Cluster(preset_facts(request.preset) if request.preset else ())
+    if request.files or request.kubeconfig or request.context or not request.preset:
+        cluster = _laid_over(cluster, gather(request.files, request.kubeconfig, request.context)[0])
+    if not cluster.capacity:
+        raise InputError(
+            f"{', '.join(request.files[:3]) or 'the cluster'}: no Ready Node has a free GPU; "
+            "add the output of `kubectl get nodes -o yaml`, or --preset nvl72"
+        )
+    return cluster
+
+
+def _laid_over(base: Cluster, inventory: Inventory) -> Cluster:
+    """Link rates describe the hardware, so a policy that has none keeps those beneath it."""
+    cluster = to_cluster(inventory, base.facts)
+    rates = cluster.policy.link_rates or base.policy.link_rates
+    return cluster.plus(replace(cluster.policy, link_rates=rates))
+
+
+def line_up(cluster: Cluster, jobs: Sequence[Job], compare: Sequence[str]) -> list[Contender]:
+    """The engine on the cluster as it is, then each baseline or file that is named."""
+    gangs = [job.gang for job in jobs]
+    base = cluster.with_queues_for(gangs)
+    contenders = [Contender("closeknit", "the engine, on the cluster as given", base)]
+    names = (name for each in compare for name in (SETUPS if each == _ALL_BASELINES else [each]))
+    for name in dict.fromkeys(names):
+        if setup := SETUPS.get(name):
+            contenders.append(Contender(name, setup.description, base, setup))
+            continue
+        changed = _laid_over(cluster, _changes(name)).with_queues_for(gangs)
+        short = Path(name).name
+        label = name if not short or any(each.name == short for each in contenders) else short
+        contenders.append(Contender(label, f"the engine, with {name} laid over", changed))
+    return contenders
+
+
+def _changes(path: str) -> Inventory:
+    if path != "-" and not Path(path).exists():
+        known = ", ".join([*SETUPS, _ALL_BASELINES])
+        raise InputError(f"--compare: {shown(path)} is neither a file nor one of {known}")
+    inventory = Inventory()
+    read_files([path], inventory)
+    if not inventory:
+        raise InputError(f"{path}: there is no object that closeknit reads")
+    return inventory
+
+
+def _habits(request: Request, policy: Policy) -> Habits:
+    interval = policy.checkpoints.interval or _USUAL_CHECKPOINTS
+    cost = policy.checkpoints.restart_cost
+    if request.checkpoint_every is not None:
+        interval = parse_duration(request.checkpoint_every, "--checkpoint-every")
+    if request.restart_cost is not None:
+        cost = parse_duration(request.restart_cost, "--restart-cost")
+    return Habits(interval or None, cost)
+
+
+def _window(text: str | None, jobs: Sequence[Job]) -> Window | None:
+    if text is None:
+        return steady_window(jobs)
+    if text == "all":
+        return None
+    parts = text.split(":")
+    if len(parts) != 2:
+        raise FieldError("--window", f"{shown(text)} is not `all`, or FROM:TO such as 3d:21d")
+    start, end = (origin(jobs) + parse_duration(part, "--window") for part in parts)
+    if end <= start:
+        raise FieldError("--window", "it must end after it starts")
+    return Window(start, end)
+
+
+def _concerns(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[str]:
+    yield from cluster.warnings
+    yield from cluster.engine().warnings()
+    if not cluster.policy.link_rates and any(job.comm_fraction for job in jobs):
+        yield "comm_fraction has no effect: the SchedulerPolicy has no spec.linkRates."
+    for window in cluster.policy.maintenance:
+        if window.end <= jobs[0].submit or window.start > max(j.submit + j.duration for j in jobs):
+            yield (
+                f"Maintenance window {window.name} lies outside the trace, "
+                f"which begins at {clock(jobs[0].submit)}."
+            )

@@ -1,0 +1,118 @@
+"""A run over time, reduced to what its report draws."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from closeknit.model import Node
+from closeknit.model.values import count_gpus
+from closeknit.simulator.figures import HOUR, Record, queue_of
+from closeknit.simulator.jobs import Spell
+from closeknit.simulator.study import Run
+
+_SAMPLES_TO_A_POINT = 4
+_MOST_FRAMES = 240
+
+
+class Stay(Record, frozen=True, array_like=True):
+    first_frame: int
+    after_last_frame: int
+    job: str
+    queue: str
+    places: list[int]
+    """A node's index and the GPUs taken there, over and over."""
+
+
+class Timeline(Record, frozen=True):
+    times: list[float]
+    series: dict[str, list[float | None]]
+    """One value for each time. Shares are of capacity; `lost` is GPU-hours so far."""
+    nodes: list[tuple[str, tuple[str, ...], int]]
+    """The name, path and GPUs of each."""
+    frames: list[float]
+    stays: list[Stay]
+    held: list[list[int]]
+    """For each frame."""
+    waiting: list[int]
+
+
+def timeline(run: Run) -> Timeline:
+    cluster = run.cluster
+    nodes = [
+        (node.name, cluster.path(node), cluster.gpus[node.name])
+        for node in cluster.of(Node)
+        if node.name in cluster.gpus
+    ]
+    nodes.sort(key=lambda node: (node[1], node[0]))
+    index = {name: position for position, (name, *_) in enumerate(nodes)}
+    shown = run.samples[:: -(-len(run.samples) // _MOST_FRAMES) or 1]
+    frames = [sample.time for sample in shown]
+    stays = (_stay(spell, frames, index) for spell in run.replay.spells)
+    return Timeline(
+        *_series(run),
+        nodes=nodes,
+        frames=[round(time, 3) for time in frames],
+        stays=[stay for stay in stays if stay],
+        held=[[index[node] for node in sample.held_nodes if node in index] for sample in shown],
+        waiting=[sample.waiting for sample in shown],
+    )
+
+
+def _stay(spell: Spell, frames: list[float], index: dict[str, int]) -> Stay | None:
+    first, after = bisect_left(frames, spell.start), bisect_left(frames, spell.end)
+    if first == after or not spell.gpus:
+        return None
+    taken: Counter[int] = Counter()
+    for share in spell.admission.assignments:
+        for node in share.nodes if count_gpus(share.requests) else ():
+            taken[index[node]] += count_gpus(share.requests)
+    places = [number for pair in taken.items() for number in pair]
+    return Stay(first, after, spell.job.gang.key, queue_of(spell), places)
+
+
+def _series(run: Run) -> tuple[list[float], dict[str, list[float | None]]]:
+    size, capacity, spells = _SAMPLES_TO_A_POINT, run.cluster.capacity or 1, run.replay.spells
+    count = len(run.samples) // size
+    if not count:
+        return [], {}
+    step = run.samples[1].time - run.samples[0].time
+    edges = run.samples[0].time - step / 2 + np.arange(count + 1) * size * step
+
+    def mean(spans: Sequence[tuple[float, float, float]]) -> NDArray[np.float64]:
+        return np.diff(_integral(spans, edges)) / (size * step)
+
+    def sampled(values: list[int]) -> NDArray[np.float64]:
+        return np.add.reduceat(
+            np.array(values[: count * size]) / size, range(0, count * size, size)
+        )
+
+    priced = [(s, s.estimate) for s in spells if s.estimate]
+    weight = mean([(s.start, s.end, s.gpus) for s, _ in priced])
+    of_best = mean([(s.start, s.end, s.gpus * (1 - found.penalty)) for s, found in priced])
+    restarts = [(s.start, min(s.end, s.working_from), s.gpus) for s in spells]
+    wasted = [(s.kept_until, s.end, s.gpus) for s in spells]
+    kept = [(min(s.working_from, s.end), s.kept_until, s.gpus / s.stretch) for s in spells]
+    series = {
+        "goodput": mean(kept) / capacity,
+        "fragmented": sampled([sample.fragmented for sample in run.samples]) / capacity,
+        "held": sampled([sample.held for sample in run.samples]) / capacity,
+        "waiting": sampled([sample.waiting for sample in run.samples]),
+        "lost": _integral(restarts + wasted, edges)[1:] / HOUR,
+        "bandwidth": of_best / np.where(weight > 1e-6, weight, np.nan),
+    }
+    times = [round(float(time), 3) for time in (edges[:-1] + edges[1:]) / 2]
+    return times, {
+        name: [None if np.isnan(value) else round(float(value), 4) for value in values]
+        for name, values in series.items()
+    }
+
+
+def _integral(
+    spans: Sequence[tuple[float, float, float]], edges: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Up to each edge, the sum of each span's weight times its length so far."""
+    starts, ends, weights = np.array(spans, float).reshape(-1, 3).T
+    return np.array([(weights * (np.clip(edge, starts, ends) - starts)).sum() for edge in edges])

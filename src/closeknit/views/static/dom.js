@@ -1,0 +1,36 @@
+"use strict";
+// Builds elements. Strings become text nodes, so a user's names are never read as markup.
+
+function fill(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}
+
+function html(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+/** The theme's colour for the nth series. */
+function seriesColour(index) {
+  return `var(--series-${index % 8})`;
+}
+
+/** A note that floats over `host`. Call the result with text and a place, or with nothing. */
+function tooltip(host) {
+  const tip = html("div", { class: "tip", role: "status", hidden: "" });
+  host.append(tip);
+  return (text, x, y) => {
+    tip.hidden = !text;
+    if (!text) return;
+    tip.textContent = text;
+    tip.style.left = "0";
+    const fitsOnTheRight = x + 14 + tip.offsetWidth <= host.clientWidth;
+    tip.style.left = `${fitsOnTheRight ? x + 14 : Math.max(0, x - 14 - tip.offsetWidth)}px`;
+    tip.style.top = `${y + 14}px`;
+  };
+}
