@@ -54,7 +54,10 @@ class Ground:
         return fit if self.allowed is None else fit * self.allowed[self.tree(demand).columns]
 
     def holds(self, demand: Demand) -> bool:
-        return most_pods(self.tree(demand), self.fit(demand), demand.shape) >= demand.shape.count
+        fit, shape = self.fit(demand), demand.shape
+        if not np.count_nonzero(fit):
+            return False
+        return shape.count == 1 or most_pods(self.tree(demand), fit, shape) >= shape.count
 
     def place(self, demand: Demand) -> Counts | None:
         ledger, tree, fit = self.rooms.ledger, self.tree(demand), self.fit(demand)

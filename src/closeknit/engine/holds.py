@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from math import inf
 
+import numpy as np
+
 from closeknit.engine.bid import Bid, Rank, rank
 from closeknit.engine.ground import Ground
 from closeknit.engine.joint import gang_fits, place_gang
@@ -16,9 +18,12 @@ from closeknit.engine.ledger import View
 from closeknit.engine.options import Option
 from closeknit.engine.preempt import in_play
 from closeknit.engine.quota import Amounts
+from closeknit.engine.rights import Sway
 from closeknit.engine.search import Candidate, Goal, cheapest_sets
 from closeknit.engine.state import Running, State
-from closeknit.model import Gang, Hold
+from closeknit.model import ClusterQueue, Gang, Hold
+
+_MANY_GANGS = 100
 
 
 @dataclass
@@ -31,8 +36,10 @@ class Claim:
     awaited: set[Running]
     """The gangs whose ending lets the owner start."""
     era: int
+    sway: Sway
+    """Gangs that the owner can evict are let in: kept out, they would only leave GPUs idle."""
     freed: int = 0
-    """GPUs freed elsewhere since a better place was last looked for."""
+    """Gangs that have ended elsewhere since a better place was last looked for."""
     rank: Rank = field(init=False)
 
     def __post_init__(self) -> None:
@@ -66,8 +73,42 @@ class Claim:
 def drain(state: State, bid: Bid, ground: Ground) -> Claim | None:
     """The place that should come free soonest: by time limits, and then by the fewest gangs."""
     ground = ground.seen(View.SOON)
-    claims = [claim for option in bid.options if (claim := _drain(state, bid, ground, option))]
+    claims = []
+    for option in bid.options:
+        few = shortlist(state, ground, option) if bid.account.covers(option.usage) else None
+        claim = _drain(state, bid, ground.only(few), option) if few else None
+        if claim := claim or _drain(state, bid, ground, option):
+            claims.append(claim)
     return min(claims, key=lambda claim: claim.wait, default=None)
+
+
+def _end(running: Running) -> float:
+    return inf if running.end is None else running.end
+
+
+def shortlist(state: State, ground: Ground, option: Option) -> list[int] | None:
+    """On a large cluster, just the nodes that should empty first, to keep the search short."""
+    demand = option.demands[0]
+    tree, shape = ground.tree(demand), demand.shape
+    depth = tree.node_depth if shape.count == 1 else shape.required
+    if len(state.running) < _MANY_GANGS or len(option.demands) > 1 or shape.layers or not depth:
+        return None
+    ends, gangs = state.outlook()
+    now, most = ground.fit(demand), ground.seen(View.DRAINED).fit(demand)
+    owners, short = tree.owners[depth], now < most
+    ends, gangs = np.where(short, ends[tree.columns], -inf), gangs[tree.columns] * short
+    order = np.lexsort((gangs, ends, owners))
+    before = np.cumsum(most[order]) - most[order]
+    needed = (before - before[tree.bounds[depth][owners]] < shape.count) & (most[order] > 0)
+    latest = np.maximum.reduceat(np.where(needed, ends[order], -inf), tree.bounds[depth][:-1])
+    too_small = tree.total(depth, most) < shape.count
+    best = np.lexsort((tree.total(depth, gangs[order] * needed), latest, too_small))[0]
+    return [] if too_small[best] else tree.columns[order[needed & (owners == best)]].tolist()
+
+
+def _outlook(state: State, columns: list[int]) -> tuple[float, int]:
+    ends, gangs = state.outlook()
+    return ends[columns].max(), gangs[columns].sum()
 
 
 def _drain(state: State, bid: Bid, ground: Ground, option: Option) -> Claim | None:
@@ -77,20 +118,22 @@ def _drain(state: State, bid: Bid, ground: Ground, option: Option) -> Claim | No
     if not gang_fits(ground.seen(View.DRAINED), option.demands):
         return None
     has_room = gang_fits(ground, option.demands)
-    running = list(in_play(state, ground, option))
+    running = in_play(state, ground, option, for_quota=not account.covers(usage))
     if not account.covers(usage) and any(usage[i] > account.subtree[i] for i in usage):
         # A borrower is owed nothing: others may refill whatever it would wait for.
         with state.trial() as trial:
             trial.without([r for r in running if r.queue == bid.queue.name])
             if not account.covers(usage):
                 return None
-    candidates = {r: Candidate((inf if r.end is None else r.end,), 1) for r in running}
-    goal = Goal(ground, option, lambda: account.covers(usage))
-    sets = cheapest_sets(state, goal, candidates, exact=False)
-    if not sets:
-        return None
+    sway = Sway.of(bid, option)
     with state.trial() as trial:
-        trial.without(sets[0])
+        trial.without([r for r in running if sway.covers(state, r.gang, r.queue)])
+        candidates = {r: Candidate((_end(r),), 1) for r in running if not r.gone}
+        goal = Goal(ground, option, lambda: account.covers(usage))
+        sets = cheapest_sets(state, goal, candidates, exact=False)
+        if not sets:
+            return None
+        trial.without([*trial.gone, *sets[0]])
         placed = place_gang(ground, option.demands)
     assert placed is not None
     columns: set[int] = set()
@@ -104,7 +147,7 @@ def _drain(state: State, bid: Bid, ground: Ground, option: Option) -> Claim | No
     if (has_room and sets[0]) or any(columns.isdisjoint(r.load) for r in sets[0]):
         columns, domains = set(), {}
     return Claim(
-        bid.gang, bid.queue.name, option, sorted(columns), tuple(domains), set(sets[0]), state.era
+        bid.gang, bid.queue.name, option, sorted(columns), tuple(domains), set(sets[0]), state.era, sway
     )
 
 
@@ -119,7 +162,13 @@ class Holds:
         """Holds from before a restart, until their owners are next weighed."""
 
     def binding(self, gang: Gang, now: float) -> Iterator[Claim]:
-        return (claim for claim in self.claims.values() if claim.binds(gang, now))
+        state = self._state
+        for claim in self.claims.values():
+            if claim.binds(gang, now):
+                queue = state.config.route(gang.namespace, gang.queue)
+                name = queue.name if isinstance(queue, ClusterQueue) else ""
+                if not claim.sway.covers(state, gang, name):
+                    yield claim
 
     def columns(self) -> list[int]:
         return [column for claim in self.claims.values() for column in claim.columns]
@@ -154,13 +203,15 @@ class Holds:
         for claim in self.claims.values():
             if running in claim.awaited:
                 claim.awaited.remove(running)
-            else:
-                claim.freed += running.gpus
+            elif not claim.sway.covers(self._state, running.gang, running.queue):
+                claim.freed += 1
 
     def admitted(self, running: Running) -> None:
         """An admission can undo the grounds of a hold, which its owner must then weigh again."""
         accounts = self._state.config.accounts.queues
         for claim in self.claims.values():
+            if claim.sway.covers(self._state, running.gang, running.queue):
+                continue
             on_its_nodes = any(column in running.load for column in claim.columns)
             if on_its_nodes:
                 claim.awaited.add(running)
@@ -182,7 +233,9 @@ class Holds:
         """Make, keep or move the hold of a gang that cannot start. Returns whether it has one."""
         key, state = bid.gang.key, self._state
         old = self.claims.get(key)
-        if old and not self._due(old, bid):
+        sound = old is not None and not self._in_doubt(old, bid)
+        # On a busy cluster, a better place is looked for only after a share of its gangs has ended.
+        if old and sound and old.freed <= len(state.running) // _MANY_GANGS:
             return True
         columns = old.columns if old else []
         if restored := self.restored.pop(key, None):
@@ -191,6 +244,11 @@ class Holds:
         # It may be let onto nodes that are held for others, but may not hold them too.
         ahead = (claim for claim in self.claims.values() if claim.rank < rank(bid.gang))
         ground = bid.ground.without([column for claim in ahead for column in claim.columns])
+        if old and sound:
+            old.freed = 0
+            few = shortlist(state, ground.seen(View.SOON), old.option)
+            if few and columns and _outlook(state, few) >= _outlook(state, columns):
+                return True
         kept = drain(state, bid, ground.only(columns)) if columns else None
         best = drain(state, bid, ground)
         if kept and kept.columns and (best is None or not best.wait < kept.wait):
@@ -207,8 +265,8 @@ class Holds:
             state.changed(eased=old is not None)
         return True
 
-    def _due(self, claim: Claim, bid: Bid) -> bool:
-        """Whether enough has changed that the hold may be wrong, or a better one may exist."""
+    def _in_doubt(self, claim: Claim, bid: Bid) -> bool:
+        """Whether something has changed that may have made the hold wrong."""
         if claim.era != self._state.era or claim.gang is not bid.gang:
             return True
         if claim.option not in bid.options:
@@ -219,7 +277,7 @@ class Holds:
             return not gang_fits(bid.ground.seen(View.SOON), claim.option.demands) or (
                 not bid.account.covers(claim.option.usage)
             )
-        return claim.freed > 0
+        return False
 
     def hold(self, key: str) -> Hold | None:
         claim = self.claims.get(key)

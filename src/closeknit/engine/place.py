@@ -115,6 +115,8 @@ def _fill_rack(site: Site, span: slice, room: Ints, need: int, counts: Counts) -
 
 def _fewest_nodes(nodes: list[int], sizes: list[int], need: int) -> list[int]:
     """As few as possible, and among those the earliest in `nodes`, in that order."""
+    if need == 1:
+        return nodes[:1]
     by_size: dict[int, deque[int]] = {}
     for rank, node in enumerate(nodes):
         by_size.setdefault(sizes[node], deque()).append(rank)

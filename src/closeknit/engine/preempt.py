@@ -1,6 +1,6 @@
 """Make room for a gang by the cheapest evictions that its rights allow."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -31,15 +31,17 @@ class Plan:
     """The highest priority among the victims, and their total price."""
 
 
-def in_play(state: State, ground: Ground, option: Option) -> Iterator[Running]:
-    """Gangs that hold quota which the option needs, or nodes that it could use."""
+def in_play(state: State, ground: Ground, option: Option, *, for_quota: bool) -> list[Running]:
+    """Gangs on nodes that the option could use, and those that hold quota which it needs."""
     columns: set[int] = set()
     for demand in option.demands:
         usable = ground.seen(View.DRAINED).fit(demand) > 0
         columns.update(ground.tree(demand).columns[usable].tolist())
-    for running in state.running.values():
-        if not (columns.isdisjoint(running.load) and option.usage.keys().isdisjoint(running.usage)):
-            yield running
+    found = {key: r for column in columns for key, r in state.tenants.get(column, {}).items()}
+    if for_quota:
+        usage = option.usage.keys()
+        found |= {key: r for key, r in state.running.items() if not usage.isdisjoint(r.usage)}
+    return list(found.values())
 
 
 class Preemptor:
@@ -76,7 +78,6 @@ class Preemptor:
             return None
         if not grounds or not self._enough_gpus(grounds):
             return None
-        relevant = [r for r in in_play(self._state, self._ground, self._option) if r in grounds]
 
         def has_quota() -> bool:
             return self._has_quota() and not (within and within.would_borrow(usage))
@@ -84,7 +85,8 @@ class Preemptor:
         def excess(victims: Collection[Running]) -> list[Running]:
             return [r for r, cause in rights.causes(victims, within).items() if cause is None]
 
-        candidates = self._priced({running: grounds[running] for running in relevant})
+        relevant = in_play(self._state, self._ground, self._option, for_quota=not has_quota())
+        candidates = self._priced({r: grounds[r] for r in relevant if r in grounds})
         goal = Goal(self._ground, self._option, has_quota, excess)
         sets = cheapest_sets(self._state, goal, candidates)
         if not sets:

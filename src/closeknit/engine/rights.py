@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import ExitStack
 from functools import cached_property
+from typing import NamedTuple
 
 from closeknit.engine.bid import Bid, rank
 from closeknit.engine.options import Option
 from closeknit.engine.price import lost_work
 from closeknit.engine.quota import NO_SHARE, Account, Share
 from closeknit.engine.state import Running, State
-from closeknit.model import Cause, DisruptionBudget, Preempt
+from closeknit.model import Cause, Defragmentation, DisruptionBudget, Gang, Preempt
 from closeknit.model.words import clock
 
 HOUR = 3600.0
@@ -21,12 +22,42 @@ def may_evict_anyone(state: State, bid: Bid, *, holding: bool) -> bool:
     rules, lowest = bid.queue.preemption, min(state.priorities, default=None)
     if lowest is None:
         return False
-    if rules.reclaim is Preempt.ANY or holding:
+    if rules.reclaim is Preempt.ANY or (holding and state.guests):
         return True
     if rules.within_queue is Preempt.LOWER_OR_NEWER:
         return lowest <= bid.gang.priority
     asks = rules.within_queue is not Preempt.NEVER or rules.reclaim is not Preempt.NEVER
     return (asks or bid.defragments) and lowest < bid.gang.priority
+
+
+class Sway(NamedTuple):
+    """The gangs that another is sure to be allowed to evict, whenever they started."""
+
+    priority: int
+    own_queue: str | None
+    everywhere: bool
+
+    @classmethod
+    def of(cls, bid: Bid, option: Option) -> "Sway":
+        rules, usage = bid.policy.defragmentation, option.usage
+        owned = all(amount <= bid.account.subtree[item] for item, amount in usage.items())
+        own = owned and bid.queue.preemption.within_queue is not Preempt.NEVER
+        everywhere = (
+            bid.defragments
+            and rules == Defragmentation(rules.enabled, rules.after)
+            and bid.now >= bid.gang.queued_at + rules.after
+            and bid.account.covers(usage)
+            and not bid.account.would_borrow(usage)
+        )
+        return cls(bid.gang.priority, bid.queue.name if own else None, everywhere)
+
+    def covers(self, state: State, gang: Gang, queue: str) -> bool:
+        if gang.priority >= self.priority:
+            return False
+        if queue == self.own_queue:
+            return True
+        guarded = gang.do_not_evict or any(ns == gang.namespace for ns, _ in state.config.budgets)
+        return self.everywhere and not guarded
 
 
 class Rights:

@@ -14,6 +14,7 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 _MOST_CACHED = 128
+_FEW = 8
 _MOST_PODS_ON_A_NODE = 1 << 20
 
 
@@ -59,6 +60,7 @@ def _recall(cache: dict[K, V], key: K, make: Callable[[], V]) -> V:
 class _Room:
     def __init__(self, ledger: Ledger, tree: Tree, requests: Resources) -> None:
         vector = ledger.vector(requests)
+        self.vector = vector
         self.rows = np.array(list(vector), np.int64)
         self.amounts = np.array(list(vector.values()), np.int64)[:, None]
         self.fit = np.zeros(tree.size, np.int64)
@@ -105,6 +107,9 @@ class Rooms:
             return room.fit
         touched = ledger.touched_since(room.seen, most=tree.size // 8)
         stale: Ints | slice = slice(None)
+        if touched is not None and len(touched) <= _FEW and view is View.NOW:
+            self._patch(room, pod, touched)
+            return room.fit
         if touched is not None:
             positions = tree.positions
             stale = np.array([positions[c] for c in touched if c in positions], np.int64)
@@ -113,3 +118,16 @@ class Rooms:
         room.fit[stale] = fit * self.usable(pod)[stale]
         room.seen = ledger.position
         return room.fit
+
+    def _patch(self, room: _Room, pod: Pod, columns: list[int]) -> None:
+        """The same as `fit` does, without the cost of setting up arrays for a node or two."""
+        free, usable = self.ledger.free.item, self.usable(pod)
+        positions = self.tree(pod.levels).positions
+        for column in columns:
+            position = positions.get(column)
+            if position is not None and usable[position]:
+                fit = min([free(row, column) // amount for row, amount in room.vector.items()])
+                room.fit[position] = min(max(fit, 0), _MOST_PODS_ON_A_NODE)
+            elif position is not None:
+                room.fit[position] = 0
+        room.seen = self.ledger.position

@@ -44,6 +44,10 @@ _GROUNDS = {
 }
 
 
+def _standing(gang: Gang) -> tuple[int, bool]:
+    return gang.priority, gang.evictable
+
+
 class Scheduler:
     def __init__(self, state: State) -> None:
         self.state = state
@@ -62,7 +66,7 @@ class Scheduler:
     def put(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
         state, holds = self.state, self.holds
         old = state.running.get(key)
-        if old and gang and admission == old.admission and gang.priority == old.gang.priority:
+        if old and gang and admission == old.admission and _standing(gang) == _standing(old.gang):
             # Only its notes changed, such as its last checkpoint.
             eased = replace(gang, last_checkpoint=None) != replace(old.gang, last_checkpoint=None)
             old.gang = state.gangs[key] = gang
@@ -215,6 +219,8 @@ class Scheduler:
         if not reservation.enabled or bid.now < gang.queued_at + reservation.after:
             holds.drop(gang.key)
             return False
+        if gang.gpus == 1:
+            return False  # Nothing is smaller, so nothing can starve it.
         place = rank(gang)
         if any(c.queue == bid.queue.name and c.rank < place for c in holds.claims.values()):
             return False

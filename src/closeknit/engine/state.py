@@ -5,12 +5,16 @@ and every other bound pod is charged on its own until it has gone.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from math import inf
+
+import numpy as np
+from numpy.typing import NDArray
 
 from closeknit.engine.config import Config, Setting
 from closeknit.engine.health import Doctor
-from closeknit.engine.ledger import GPUS, Ledger, Load, Vector, accumulate
+from closeknit.engine.ledger import GPUS, Ints, Ledger, Load, Vector, accumulate
 from closeknit.engine.options import Option, add_usage, options_for
 from closeknit.engine.quota import Accounts, Amounts
 from closeknit.engine.room import Rooms
@@ -23,6 +27,7 @@ from closeknit.model import (
     Cohort,
     DisruptionBudget,
     Gang,
+    Misconfigured,
     Node,
     PodSet,
     PodState,
@@ -71,6 +76,8 @@ class State:
         """The gangs promised each column."""
         self.priorities: Counter[int] = Counter()
         """How many admitted gangs have each priority."""
+        self.guests = 0
+        """How many admitted gangs agreed to be evicted from held nodes."""
         self.pods_on: dict[str, dict[str, BoundPod]] = {}
         self.evictions: list[tuple[float, float]] = []
         """The time and lost GPU-seconds of recent defragmentation evictions."""
@@ -88,6 +95,7 @@ class State:
         self._unsettled: set[str] = set()
         self._departed: set[str] = set()
         self._accounts_stale = False
+        self._outlook = np.zeros(0), np.zeros(0, np.int64), -1
         self._options: dict[tuple[str, tuple[PodSet, ...]], list[Option] | Refusal] = {}
 
     def options(self, gang: Gang) -> list[Option] | Refusal:
@@ -95,6 +103,8 @@ class State:
         queue = self.config.route(gang.namespace, gang.queue)
         if isinstance(queue, Refusal):
             return queue
+        if not (gang.queue or gang.quota_free):
+            return Misconfigured("It names no LocalQueue.")
         key = queue.name, gang.pod_sets
         options = self._options.get(key)
         if options is None:
@@ -172,6 +182,7 @@ class State:
     def _book(self, running: Running, sign: int) -> None:
         self.charge(running, sign)
         gang = running.gang
+        self.guests += sign * gang.evictable
         self.priorities[gang.priority] += sign
         if not self.priorities[gang.priority]:
             del self.priorities[gang.priority]
@@ -180,6 +191,20 @@ class State:
                 self.tenants[column][gang.key] = running
             else:
                 del self.tenants[column][gang.key]
+
+    def outlook(self) -> tuple[NDArray[np.float64], Ints]:
+        """For each column, when its last gang's time is up, and how many gangs it has."""
+        ends, gangs, seen = self._outlook
+        touched: Iterable[int] | None = self.ledger.touched_since(seen, most=4 * len(ends))
+        if touched is None or len(ends) != len(self.ledger.nodes):
+            touched = range(len(self.ledger.nodes))
+            ends, gangs = np.zeros(len(touched)), np.zeros(len(touched), np.int64)
+        for column in set(touched):
+            limits = [running.end for running in self.tenants.get(column, {}).values()]
+            ends[column] = max((inf if end is None else end for end in limits), default=-inf)
+            gangs[column] = len(limits)
+        self._outlook = ends, gangs, self.ledger.position
+        return ends, gangs
 
     def charge(self, running: Running, sign: int) -> None:
         self.ledger.charge(running.load, sign)
