@@ -1,28 +1,94 @@
 """Racks drawn for a terminal, one character a node. Colour only repeats what the characters say."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from rich.text import Text
 
 from closeknit.model.cluster import BoundPod, Node
+from closeknit.model.survey import Berth, NodeState, Tenant
 from closeknit.model.values import count_gpus
 from closeknit.model.words import plural
 from closeknit.views.text import plain
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWYZ"  # No X, whose lower case marks a node that is out.
-_COLOURS = ("green", "cyan", "magenta", "yellow", "blue")
-_FREE, _OUT, _SHARED, _OTHER = ".", "x", "+", "#"
-_MEANINGS = {_OTHER: "other work", _SHARED: "shared", _OUT: "not ready or cordoned", _FREE: "free"}
-_STYLES = {_FREE: "dim", _OUT: "bold red"}
+_COLOURS = ("green", "cyan", "magenta", "yellow", "bright_blue")
+_FREE, _SHARED, _OTHER, _HELD, _SPARE, _WINDOW = ".+#~_%"
+_UNFIT = {
+    NodeState.NOT_READY: "x",
+    NodeState.CORDONED: "x",
+    NodeState.FAULTY: "!",
+    NodeState.SUSPECT: "?",
+}
+_MEANINGS = {
+    _OTHER: ("other work", ""),
+    _SHARED: ("shared", ""),
+    "x": ("not ready or cordoned", "bold red"),
+    "!": ("faulty", "bold white on red"),
+    "?": ("suspect", "bold yellow"),
+    _WINDOW: ("in maintenance", "red"),
+    _HELD: ("idle, held for a job", "bold cyan"),
+    _SPARE: ("spare", "bold green"),
+    _FREE: ("free", "dim"),
+}
 _MOST_RACKS_IN_ONE_COLUMN = 12
 _GUTTER = "    "
 
 
-class _Cell(NamedTuple):
-    mark: str
-    free_gpus: int
+class Palette:
+    """A letter for each of the largest owners, and the key to the marks that have been drawn."""
+
+    def __init__(
+        self,
+        berths: Iterable[Berth],
+        owner_of: Callable[[Tenant], str | None],
+        letters: Mapping[str, str] | None = None,
+    ) -> None:
+        self._owner_of = owner_of
+        self._totals: Counter[str] = Counter()
+        for tenant in (tenant for berth in berths for tenant in berth.tenants):
+            if tenant.gpus and (owner := owner_of(tenant)):
+                self._totals[owner] += tenant.gpus
+        totals, wanted = self._totals, letters or {}
+        spare = (letter for letter in _LETTERS if letter not in wanted.values())
+        others = sorted(totals.keys() - wanted.keys(), key=lambda owner: (-totals[owner], owner))
+        self._letters = {owner: letter for owner, letter in wanted.items() if owner in totals}
+        self._letters |= zip(others, spare, strict=False)
+        self._seen: set[str] = set()
+
+    def draw(self, berths: Iterable[Berth]) -> Text:
+        marks = list(map(self._mark, berths))
+        self._seen.update(marks)
+        return Text.assemble(*map(_painted, marks))
+
+    def _mark(self, berth: Berth) -> str:
+        if berth.state in _UNFIT:
+            return _UNFIT[berth.state]
+        owners = {self._owner_of(tenant) for tenant in berth.tenants if tenant.gpus}
+        if len(owners) > 1:
+            return _SHARED
+        if owners:
+            mark = self._letters.get(owners.pop() or "", _OTHER)
+            return mark.lower() if sum(t.gpus for t in berth.tenants) < berth.gpus else mark
+        if berth.maintenance:
+            return _WINDOW
+        return _HELD if berth.held_for else _SPARE if berth.spare else _FREE
+
+    def key(self, width: int) -> list[Text]:
+        entries = [
+            Text.assemble(
+                _painted(letter), f" {plain(owner)} ({plural(self._totals[owner], 'GPU')})"
+            )
+            for owner, letter in sorted(self._letters.items(), key=lambda item: item[1])
+        ]
+        if any(mark.islower() for mark in self._seen - _MEANINGS.keys()):
+            entries.append(Text("lower case: partly used"))
+        entries += [
+            Text.assemble(_painted(mark), f" {meaning}")
+            for mark, (meaning, _) in _MEANINGS.items()
+            if mark in self._seen
+        ]
+        return _wrap(entries, width)
 
 
 def draw_racks(
@@ -37,87 +103,60 @@ def draw_racks(
 
     `letters` gives gangs the capitals that they should keep from one drawing to the next.
     """
-    drawn = {
-        node.name: node
-        for node in sorted(nodes, key=lambda node: node.name)
-        if all(level in node.labels for level in levels)
-    }
-    users: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-    totals: Counter[str] = Counter()
+    tenants = defaultdict(list)
     for pod in pods:
-        if pod.node in drawn and (gpus := count_gpus(pod.requests)):
-            users[pod.node][pod.gang] += gpus
-            if pod.gang:
-                totals[pod.gang] += gpus
-    marks = _choose_letters(totals, letters or {})
-    racks: defaultdict[tuple[str, ...], list[_Cell]] = defaultdict(list)
-    for name, node in drawn.items():
-        racks[tuple(node.labels[level] for level in levels)].append(_cell(node, users[name], marks))
+        tenants[pod.node].append(Tenant(pod.key, count_gpus(pod.requests), pod.gang))
+    racks = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: node.name):
+        if all(level in node.labels for level in levels):
+            path = tuple(node.labels[level] for level in levels)
+            racks[path].append(_berth(node, tuple(tenants[node.name])))
     if not racks:
         return Text("No node has every level's label.")
-    seen = {cell.mark for cells in racks.values() for cell in cells}
-    return Text("\n").join([*_rows(racks, width), *_wrap(_key(totals, marks, seen), width)])
+    palette = Palette((b for rack in racks.values() for b in rack), lambda t: t.gang, letters)
+    rows = rack_rows([("/".join(p), racks[p]) for p in sorted(racks)], palette, width, " GPUs free")
+    if len(rows) > _MOST_RACKS_IN_ONE_COLUMN:
+        rows = in_columns(rows, width)
+    return Text("\n").join([*rows, *palette.key(width)])
 
 
-def _choose_letters(totals: Counter[str], wanted: Mapping[str, str]) -> dict[str, str]:
-    """The largest gangs get what letters are left. Gangs of one size all get one, or none does."""
-    marks = {gang: letter for gang, letter in wanted.items() if gang in totals}
-    spare = [letter for letter in _LETTERS if letter not in wanted.values()]
-    others = sorted(totals.keys() - marks.keys(), key=lambda gang: (-totals[gang], gang))
-    if len(others) > len(spare):
-        others = [gang for gang in others if totals[gang] > totals[others[len(spare)]]]
-    return marks | dict(zip(others, spare, strict=False))
-
-
-def _cell(node: Node, users: Counter[str | None], marks: Mapping[str, str]) -> _Cell:
+def _berth(node: Node, tenants: tuple[Tenant, ...]) -> Berth:
+    gpus = count_gpus(node.allocatable)
     if node.cordoned or not node.ready:
-        return _Cell(_OUT, 0)
-    free = max(0, count_gpus(node.allocatable) - users.total())
-    if len(users) != 1:
-        return _Cell(_SHARED if users else _FREE, free)
-    mark = marks.get(next(iter(users)) or "", _OTHER)
-    return _Cell(mark.lower() if free else mark, free)
+        return Berth(node.name, gpus, 0, NodeState.NOT_READY, tenants)
+    return Berth(node.name, gpus, max(0, gpus - sum(t.gpus for t in tenants)), tenants=tenants)
 
 
-def _painted(mark: str) -> Text:
-    if mark.upper() not in _LETTERS:
-        return Text.assemble((mark, _STYLES.get(mark, "")))
-    return Text.assemble((mark, f"black on {_COLOURS[ord(mark.upper()) % len(_COLOURS)]}"))
+def rack_rows(
+    racks: Sequence[tuple[str, Sequence[Berth]]], palette: Palette, width: int, unit: str
+) -> list[Text]:
+    """One entry for each rack, all of one length: its name, its nodes and its free GPUs.
+
+    A rack that is too long for the width takes several lines, and then no other entry is beside it.
+    """
+    free = [sum(berth.free for berth in berths) for _, berths in racks]
+    indent, digits = max(len(plain(name)) for name, _ in racks), len(str(max(free)))
+    room = max(16, width - indent - digits - len(unit) - 2)
+    length = min(room, max(len(berths) for _, berths in racks))
+    rows = []
+    for (name, berths), idle in zip(racks, free, strict=True):
+        lines = [palette.draw(berths[at : at + length]) for at in range(0, len(berths), length)]
+        lines[-1].pad_right(length - len(lines[-1]))
+        cells = Text("\n" + " " * (indent + 1)).join(lines)
+        rows.append(Text.assemble(f"{plain(name):<{indent}} ", cells, f" {idle:>{digits}}{unit}"))
+    return rows
 
 
-def _rows(racks: Mapping[tuple[str, ...], Sequence[_Cell]], width: int) -> list[Text]:
-    names = {path: plain("/".join(path)) for path in sorted(racks)}
-    free = {path: sum(cell.free_gpus for cell in cells) for path, cells in racks.items()}
-    name_width = max(map(len, names.values()))
-    most_nodes = max(map(len, racks.values()))
-    digits = max(2, len(str(max(free.values()))))
-    entries = [
-        Text.assemble(
-            f"{name:<{name_width}} ",
-            *(_painted(cell.mark) for cell in racks[path]),
-            f"{' ' * (most_nodes - len(racks[path]))} {free[path]:>{digits}} GPUs free",
-        )
-        for path, name in names.items()
-    ]
-    if len(entries) <= _MOST_RACKS_IN_ONE_COLUMN:
-        return entries
-    columns = max(1, (width + 2) // (len(entries[0]) + 2))
+def in_columns(entries: Sequence[Text], width: int) -> list[Text]:
+    columns = max(1, (width + 2) // (max(map(len, entries)) + 2))
     height = -(-len(entries) // columns)
     return [Text("  ").join(entries[row::height]) for row in range(height)]
 
 
-def _key(totals: Counter[str], marks: Mapping[str, str], seen: set[str]) -> list[Text]:
-    entries = [
-        Text.assemble(_painted(letter), f" {plain(gang)} ({plural(totals[gang], 'GPU')})")
-        for gang, letter in sorted(marks.items(), key=lambda item: item[1])
-    ]
-    if any(mark.islower() for mark in seen - {_OUT}):
-        entries.append(Text("lower case: partly used"))
-    return entries + [
-        Text.assemble(_painted(mark), f" {meaning}")
-        for mark, meaning in _MEANINGS.items()
-        if mark in seen
-    ]
+def _painted(mark: str) -> Text:
+    if mark in _MEANINGS:
+        return Text.assemble((mark, _MEANINGS[mark][1]))
+    return Text.assemble((mark, f"black on {_COLOURS[ord(mark.upper()) % len(_COLOURS)]}"))
 
 
 def _wrap(entries: Iterable[Text], width: int) -> list[Text]:
