@@ -8,13 +8,16 @@ from typing import Annotated
 import typer
 
 from closeknit.cli.agent import agent
+from closeknit.cli.check import check
 from closeknit.cli.demo import demo
 from closeknit.cli.health import health
 from closeknit.cli.manifests import manifests
+from closeknit.cli.map import map_
 from closeknit.cli.plan import plan
 from closeknit.cli.serve import serve
 from closeknit.cli.simulate import simulate
 from closeknit.cli.snapshot import snapshot
+from closeknit.cli.topology import topology
 from closeknit.cli.why import why
 from closeknit.errors import InputError
 from closeknit.views.text import plain
@@ -30,6 +33,9 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(plan)
 app.command()(why)
+app.command("map")(map_)
+app.command()(check)
+app.add_typer(topology, name="topology")
 app.command()(snapshot)
 app.command()(simulate)
 app.add_typer(health, name="health")
@@ -56,12 +62,12 @@ def _options(
     pass
 
 
-def main(args: Sequence[str] | None = None) -> None:
+def main(args: Sequence[str] | None = None, name: str = "closeknit") -> None:
     """Run one command, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # As kubectl prints, whatever the locale.
     try:
-        app(args, prog_name="closeknit")
+        app(args, prog_name=name)
     except InputError as error:
         print(f"closeknit: {plain(str(error))}", file=sys.stderr)
         sys.exit(2)

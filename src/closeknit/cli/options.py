@@ -1,5 +1,7 @@
 """Arguments that the read-only commands share."""
 
+import os
+from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +15,18 @@ from closeknit.errors import InputError
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+def contexts() -> list[str]:
+    """The names in the user's kubeconfig, for completion."""
+    from closeknit.manifests.files import read_documents
+
+    paths = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+    names = set()
+    for path in paths.split(os.pathsep):
+        with suppress(InputError, LookupError, TypeError):  # A shell has nowhere to show an error.
+            names |= {str(each["name"]) for doc in read_documents(path) for each in doc["contexts"]}
+    return sorted(names)
 
 
 Files = Annotated[
@@ -29,7 +43,18 @@ Kubeconfig = Annotated[
     typer.Option(metavar="FILE", help="Read this cluster. Files, if any, are laid over it."),
 ]
 Context = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Read the cluster of this kubeconfig context.")
+    str | None,
+    typer.Option(
+        metavar="NAME", help="Read the cluster of this kubeconfig context.", autocompletion=contexts
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAME", help="Show only this namespace's jobs."),
+]
+AllNamespaces = Annotated[
+    bool,
+    typer.Option("--all-namespaces", "-A", help="Every namespace, as by default. Overrides -n."),
 ]
 Now = Annotated[
     str | None,

@@ -5,7 +5,16 @@ from typing import Annotated
 import typer
 
 import closeknit
-from closeknit.cli.options import Context, Files, Format, Kubeconfig, Now, Output, moment
+from closeknit.cli.options import (
+    AllNamespaces,
+    Context,
+    Files,
+    Format,
+    Kubeconfig,
+    Now,
+    Output,
+    moment,
+)
 
 
 def why(
@@ -14,6 +23,7 @@ def why(
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The job's namespace.")
     ] = None,
+    all_namespaces: AllNamespaces = False,
     output: Output = Format.TEXT,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -25,7 +35,7 @@ def why(
     answer = closeknit.why(
         name,
         *files or (),
-        namespace=namespace,
+        namespace=None if all_namespaces else namespace,
         kubeconfig=kubeconfig,
         context=context,
         now=moment(now),

@@ -153,7 +153,7 @@ class Engine:
 
     def survey(self, now: float, gpus: int | None = None) -> tuple[Hall, ...]:
         """Who is where. Slots are for jobs of `gpus`, or else of the size that suits each level."""
-        return survey(self._state, self._scheduler.holds, self._scheduler.judge.windows, now, gpus)
+        return survey(self._scheduler.judge, now, gpus)
 
     def warnings(self) -> list[str]:
         return status.warnings(self._state, self._scheduler.judge.windows)

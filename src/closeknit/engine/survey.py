@@ -4,20 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from closeknit.engine.holds import Holds
+from closeknit.engine.judge import Judge
 from closeknit.engine.ledger import GPUS
-from closeknit.engine.maintenance import Windows
 from closeknit.engine.state import State
 from closeknit.model import HOSTNAME, Node, PodState, Topology, count_gpus
+from closeknit.model.health import Health, Verdict
 from closeknit.model.survey import Berth, Domain, Hall, NodeState, Slots, Strander, Tenant
 
 _Member = tuple[tuple[str, ...], Berth]
 
 
-def survey(
-    state: State, holds: Holds, windows: Windows, now: float, gpus: int | None
-) -> tuple[Hall, ...]:
-    berths = _berths(state, holds, windows, now)
+def survey(judge: Judge, now: float, gpus: int | None) -> tuple[Hall, ...]:
+    state = judge.state
+    state.examine(now)
+    berths = _berths(judge, now)
     halls, outside = [], dict(berths)
     for name, topology in sorted(state.config.topologies.items()):
         members = _members(state, topology, berths)
@@ -26,12 +26,14 @@ def survey(
         if members:
             levels = tuple(level for level in topology.levels if level != HOSTNAME)
             halls.append(_hall(name, levels, members, gpus))
-    if rest := [((), berth) for _, berth in sorted(outside.items()) if berth.gpus]:
+    rest: list[_Member] = [((), berth) for _, berth in sorted(outside.items()) if berth.gpus]
+    if rest:
         halls.append(_hall(None, (), rest, gpus))
     return tuple(halls)
 
 
-def _berths(state: State, holds: Holds, windows: Windows, now: float) -> dict[str, Berth]:
+def _berths(judge: Judge, now: float) -> dict[str, Berth]:
+    state, holds, spares = judge.state, judge.holds, set(judge.spare_columns().tolist())
     held = {
         name: state.gangs[key].ref
         for key in (*holds.restored, *holds.claims)
@@ -42,7 +44,7 @@ def _berths(state: State, holds: Holds, windows: Windows, now: float) -> dict[st
         column: window.name
         for window in state.config.policy.maintenance
         if window.start <= now < window.end
-        for column in windows.columns(window)
+        for column in judge.windows.columns(window)
     }
     ledger = state.ledger
     sizes, unused = ledger.allocatable[GPUS].tolist(), ledger.free[GPUS].tolist()
@@ -50,25 +52,31 @@ def _berths(state: State, holds: Holds, windows: Windows, now: float) -> dict[st
     for column, node in enumerate(ledger.nodes):
         if node is None:
             continue
-        name, condition = node.name, _condition(node)
-        kept = condition is not NodeState.READY or name in held or column in closed
+        name, health = node.name, state.doctor.health(node.name)
+        condition = _condition(node, health)
+        kept = name in held or column in closed or column in spares
         berths[name] = Berth(
             name,
             sizes[column],
-            0 if kept else max(0, unused[column]),
+            0 if kept or condition is not NodeState.READY else max(0, unused[column]),
             condition,
             _tenants(state, column, name, sizes[column] - unused[column]),
             held.get(name),
-            False,
+            column in spares,
             closed.get(column),
+            health.evidence,
         )
     return berths
 
 
-def _condition(node: Node) -> NodeState:
+def _condition(node: Node, health: Health) -> NodeState:
     if not node.ready:
         return NodeState.NOT_READY
-    return NodeState.CORDONED if node.cordoned else NodeState.READY
+    if health.verdict is Verdict.FAULTY:
+        return NodeState.FAULTY
+    if node.cordoned:
+        return NodeState.CORDONED
+    return NodeState.READY if health.verdict is Verdict.HEALTHY else NodeState.SUSPECT
 
 
 def _tenants(state: State, column: int, name: str, used: int) -> tuple[Tenant, ...]:

@@ -32,6 +32,8 @@ _BOOKKEEPING = {
     names.INJECTED,
     names.ARRIVAL,
     names.NODE,
+    names.ADAPTERS,
+    names.INTERFACES,
     *(
         f"{names.KUEUE}{name}"
         for name in ("managed", "tas", "cluster-queue-name", "local-queue-name", "job-owner-gvk")

@@ -1,19 +1,23 @@
 """Everything that was read from files or a cluster, in order, each object with its source."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from closeknit.errors import InputError
 from closeknit.manifests.decoding import ObjectError
 from closeknit.manifests.kinds import Kind, describe, kind_of
+from closeknit.manifests.names import IMPORTED
 from closeknit.manifests.wire import Object
+from closeknit.model import HOSTNAME
 from closeknit.model.words import listing
 
 T = TypeVar("T", bound=Object)
+Witness: TypeAlias = Callable[[Object, Any], None]
 
 
 class Source(Struct, frozen=True):
@@ -23,7 +27,9 @@ class Source(Struct, frozen=True):
 
 
 class Inventory:
-    def __init__(self) -> None:
+    def __init__(self, witness: Witness | None = None) -> None:
+        self.witness = witness
+        """Is shown each object with its whole document, for fields that the structs leave out."""
         self.captured_at: float | None = None
         """When the latest snapshot among the inputs was taken."""
         self.refused: list[ObjectError] = []
@@ -44,7 +50,12 @@ class Inventory:
     def add(self, obj: Object, source: Source) -> None:
         """A later object replaces an earlier one of the same name, as `kubectl apply` would."""
         objects = self._objects[kind_of(obj)]
-        if earlier := objects.get(obj.metadata.key):
+        earlier = objects.get(obj.metadata.key)
+        if earlier and _only_labels(obj):
+            obj, source = _relabelled(earlier[0], obj), earlier[1]
+        elif earlier and _only_labels(earlier[0]):
+            obj = _relabelled(obj, earlier[0])
+        elif earlier:
             self._repeated[earlier[1].name, source.name].add(describe(obj))
         objects[obj.metadata.key] = (obj, source)
         self._positions.setdefault((type(obj), obj.metadata.key), len(self._positions))
@@ -87,3 +98,15 @@ class Inventory:
             for (first, second), objects in self._repeated.items()
         ]
         return sorted({*self.notes, *skipped, *repeated})
+
+
+def _only_labels(obj: Object) -> bool:
+    """A Node that `topology import` printed gives the real one its labels, in either order."""
+    return IMPORTED in obj.metadata.annotations and not obj.metadata.uid
+
+
+def _relabelled(real: Object, imported: Object) -> Object:
+    meta, new = real.metadata, imported.metadata
+    labels = meta.labels | {k: v for k, v in new.labels.items() if k != HOSTNAME}
+    notes = meta.annotations | {k: v for k, v in new.annotations.items() if k != IMPORTED}
+    return replace(real, metadata=replace(meta, labels=labels, annotations=notes))

@@ -31,6 +31,14 @@ INJECTED = f"{OURS}injected"
 ARRIVAL = f"{OURS}arrival"
 NODE = f"{OURS}node"
 
+CLIQUE = "nvidia.com/gpu.clique"
+NVLINK_GROUP_SIZE = f"{OURS}nvlink-group-size"
+GPUS_PER_NUMA_ZONE = f"{OURS}gpus-per-numa-zone"
+NVLINK_LABELS = (CLIQUE, NVLINK_GROUP_SIZE, GPUS_PER_NUMA_ZONE)
+ADAPTERS = f"{OURS}adapters"
+INTERFACES = f"{OURS}interfaces"
+IMPORTED = f"{OURS}imported"
+
 AGENT_STATE = f"{OURS}agent-state"
 REPAIRED = f"{OURS}repaired"
 FAULTY, SUSPECT, SLOW = "CloseknitFaulty", "CloseknitSuspect", "CloseknitSlow"

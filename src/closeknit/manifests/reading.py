@@ -104,7 +104,10 @@ def _take_object(
     obj = decode(kind, document)
     if is_job(obj) and not obj.metadata.uid:
         obj = with_misspellings(obj, document)
-    inventory.add(_named(obj, kind, inventory), source)
+    obj = _named(obj, kind, inventory)
+    inventory.add(obj, source)
+    if inventory.witness:
+        inventory.witness(obj, document)
 
 
 def _named(obj: Object, kind: Kind[Object], inventory: Inventory) -> Object:

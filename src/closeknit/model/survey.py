@@ -44,6 +44,8 @@ class Berth(_Part, frozen=True):
     spare: bool = False
     maintenance: str | None = None
     """The window that is open on it."""
+    evidence: tuple[str, ...] = ()
+    """Why it is not healthy."""
 
 
 class Domain(_Part, frozen=True):

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from closeknit.errors import Forbidden, InputError
 from closeknit.manifests import kinds
-from closeknit.manifests.inventory import Inventory
+from closeknit.manifests.inventory import Inventory, Witness
 from closeknit.manifests.names import DEFAULT
 from closeknit.manifests.reading import read_files
 from closeknit.manifests.snapshots import write_snapshot
@@ -34,7 +34,7 @@ def plan(
     given. `now` defaults to a snapshot's own time, or else the clock. Raises InputError.
     """
     inventory, _ = gather(files, kubeconfig, context)
-    return Planning(Scene(inventory, _clock(now, inventory))).plan()
+    return Planning(Scene(inventory, clock(now, inventory))).plan()
 
 
 def why(
@@ -53,7 +53,7 @@ def why(
         if files or now:
             raise
         return _ask_controller(wanted, kubeconfig, context)
-    scene = Scene(inventory, _clock(now, inventory))
+    scene = Scene(inventory, clock(now, inventory))
     planning = Planning(scene)
     refs = {key: gang.ref for key, gang in planning.gangs.items()}
     return planning.why(wanted.among(refs, home or DEFAULT, scene.left_out))
@@ -67,7 +67,7 @@ def snapshot(
 ) -> bytes:
     """A file on which `plan` and `why` answer as they would now. Input is as for `plan`."""
     inventory, home = gather(files, kubeconfig, context)
-    at = _clock(now, inventory)
+    at = clock(now, inventory)
     saved = write_snapshot(inventory, at, live=home is not None or inventory.from_cluster)
     if files:
         Scene(inventory, at)  # Refuse bad input now, while its file can still be named.
@@ -75,10 +75,13 @@ def snapshot(
 
 
 def gather(
-    files: Sequence[Path], kubeconfig: Path | None, context: str | None
+    files: Sequence[Path],
+    kubeconfig: Path | None,
+    context: str | None,
+    witness: Witness | None = None,
 ) -> tuple[Inventory, str | None]:
     """The objects; and the context's namespace, if a cluster was read."""
-    inventory, home = Inventory(), None
+    inventory, home = Inventory(witness), None
     if kubeconfig or context or not files:
         from closeknit.planner.live import read_cluster  # Slow to import, and files need none.
 
@@ -91,7 +94,7 @@ def gather(
     return inventory, home
 
 
-def _clock(now: datetime | None, inventory: Inventory) -> float:
+def clock(now: datetime | None, inventory: Inventory) -> float:
     if now is not None:
         return now.timestamp()
     return float(int(time.time())) if inventory.captured_at is None else inventory.captured_at

@@ -27,6 +27,12 @@ def read_cluster(
     return asyncio.run(_read(inventory, kubeconfig, context, kinds.KINDS, None))
 
 
+def read_nodes(
+    inventory: Inventory, kubeconfig: str | os.PathLike[str] | None, context: str | None
+) -> None:
+    asyncio.run(_read(inventory, kubeconfig, context, [kinds.NODE], None))
+
+
 def read_workloads(
     inventory: Inventory, kubeconfig: str | os.PathLike[str] | None, context: str | None, where: str
 ) -> str:
@@ -90,4 +96,7 @@ def _decoded(kind: Kind[Object], items: list[msgspec.Raw], inventory: Inventory)
             objects.append(decode(kind, item))
         except ObjectError as error:
             inventory.refused.append(error)
+        else:
+            if inventory.witness and kind != kinds.POD:
+                inventory.witness(objects[-1], msgspec.json.decode(item))
     return objects

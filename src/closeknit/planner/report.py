@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct, field
 
-from closeknit.manifests.wire_workload import Blocker, Remedy
+from closeknit.manifests.wire_workload import Bandwidth, Blocker, Remedy
 
 State: TypeAlias = Literal["running", "admitted", "pending", "invalid"]
 
@@ -66,6 +66,7 @@ class Entry(_Report, frozen=True):
     placement: tuple[Share, ...] = ()
     spans: dict[str, int] = field(default_factory=dict)
     """How many domains it touches at each level."""
+    bandwidth: Bandwidth | None = None
     victims: tuple[Victim, ...] = ()
     hold: Held | None = None
     never_fits: bool = False
@@ -78,6 +79,13 @@ class Entry(_Report, frozen=True):
 class Plan(_Report, frozen=True):
     workloads: tuple[Entry, ...]
     warnings: tuple[str, ...]
+
+    def within(self, namespace: str) -> "Plan":
+        """The same plan, listing only one namespace's jobs."""
+        shown = tuple(entry for entry in self.workloads if entry.namespace == namespace)
+        others = len(self.workloads) - len(shown)
+        note = (f"Jobs outside namespace {namespace} are planned but not shown: {others}.",)
+        return Plan(shown, self.warnings + note if others else self.warnings)
 
 
 class Answer(Entry, frozen=True):

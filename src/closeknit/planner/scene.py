@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -75,6 +76,10 @@ class Scene:
     def concerns_of(self, key: str) -> list[str]:
         head = self.families[key].head
         return [f"{describe(head)}: {text}" for text in job_concerns(head, self._feed.catalog)]
+
+    def value(self, kind: kinds.Kind[Object], key: str) -> Any:
+        """The model's value that is in force for an object, or None."""
+        return self._feed.value(kind, key)
 
     def knows_start(self, key: str) -> bool:
         family = self.families[key]

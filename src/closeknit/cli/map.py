@@ -1,0 +1,58 @@
+"""`closeknit map`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from closeknit.cli.options import (
+    AllNamespaces,
+    Context,
+    Files,
+    Format,
+    Kubeconfig,
+    Namespace,
+    Now,
+    Output,
+    moment,
+)
+
+
+class By(StrEnum):
+    JOB = "job"
+    QUEUE = "queue"
+
+
+def map_(
+    files: Files = None,
+    by: Annotated[By, typer.Option(help="What the letters and colours stand for.")] = By.JOB,
+    gpus: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Count the free slots for jobs of this many GPUs."),
+    ] = None,
+    domain: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="List one domain node by node, such as b1/r07 or r07."),
+    ] = None,
+    planned: Annotated[
+        bool, typer.Option("--planned", help="Draw the cluster as `plan` would leave it.")
+    ] = False,
+    namespace: Namespace = None,
+    all_namespaces: AllNamespaces = False,
+    output: Output = Format.TEXT,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    now: Now = None,
+) -> None:
+    """Draw the racks: who runs where, what is out or held, and what shapes are free."""
+    from closeknit.fabric.mapping import find_domains, survey_cluster
+    from closeknit.views.map import Style, map_json, print_map
+
+    found = survey_cluster(files or (), kubeconfig, context, moment(now), gpus, planned=planned)
+    if domain:
+        found = find_domains(found, domain)
+    if output is Format.JSON:
+        print(map_json(found))
+    else:
+        only = None if all_namespaces else namespace
+        print_map(found, Style(by is By.QUEUE, only, gpus, zoomed=bool(domain)))

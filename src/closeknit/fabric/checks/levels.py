@@ -1,0 +1,145 @@
+"""Whether the nodes' labels make the tree that each Topology describes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from closeknit.fabric.checks.case import Case, Problem, error, warning
+from closeknit.fabric.labels import FAMILIES, is_placeholder, narrowness, provider_levels
+from closeknit.manifests import kinds
+from closeknit.model import HOSTNAME, Node, count_gpus
+from closeknit.model.words import plural, short_level
+
+_RELABEL = "Run `closeknit topology import FILE --apply`, or `kubectl label --overwrite node`."
+
+
+def problems(case: Case) -> Iterator[Problem]:
+    for obj in case.inventory.of(kinds.TOPOLOGY):
+        if topology := case.engine.topology(obj.metadata.name):
+            nodes = _covered(case, topology.name, topology.levels)
+            yield from _tree(f"Topology {topology.name}", topology.levels, nodes)
+    if not case.inventory.count(kinds.TOPOLOGY):
+        yield from _without_topology(case.nodes)
+    yield from _shared_hostnames(case.nodes)
+
+
+def _covered(case: Case, name: str, levels: Sequence[str]) -> list[Node]:
+    """A flavor may also select a cluster's system nodes, which are on no fabric."""
+    flavors = [flavor.name for flavor in case.flavors.values() if flavor.topology == name]
+    selected = {node.name: node for flavor in flavors for node in case.selected[flavor]}
+    nodes = list(selected.values()) if flavors else case.nodes
+    if not any(count_gpus(node.allocatable) for node in nodes):
+        return nodes
+    above = set(levels) - {HOSTNAME}
+    return [n for n in nodes if count_gpus(n.allocatable) or not above.isdisjoint(n.labels)]
+
+
+def _without_topology(nodes: Sequence[Node]) -> Iterator[Problem]:
+    with_gpus = [node for node in nodes if count_gpus(node.allocatable)]
+    provider, levels = provider_levels([node.labels for node in with_gpus])
+    if levels:
+        yield from _tree(f"the {provider} labels", levels, with_gpus)
+    if len(with_gpus) > 1:
+        yield warning(
+            "no-topology",
+            "There is no Topology, so jobs are placed with no regard to the network.",
+            "Run `closeknit topology import` on "
+            + ("these Nodes." if levels else "ibnetdiscover's output or the like, and the Nodes."),
+        )
+
+
+def _tree(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
+    unusable: set[str] = set()
+    for level in levels:
+        if lacking := [node.name for node in nodes if level not in node.labels]:
+            text = f"Left out of {what} for lack of the label {level}"
+            everywhere = len(lacking) == len(nodes)
+            fix = f"Check the level's spelling. {_RELABEL}" if everywhere else _RELABEL
+            yield error("missing-label", text, fix, lacking)
+        blank = {n.name: v for n in nodes if is_placeholder(v := n.labels.get(level, "set"))}
+        if blank:
+            values = ", ".join(sorted(map(repr, set(blank.values()))))
+            text = f"{level} is the placeholder {values}, which would count as one real domain, on"
+            yield error("placeholder-label", text, f"Remove it, or set it. {_RELABEL}", blank)
+        unusable.update(lacking, blank)
+    above = [level for level in levels if level != HOSTNAME]
+    placed = [node for node in nodes if node.name not in unusable]
+    if not (above and placed):
+        return
+    if inverted := list(_wrong_order(what, above, placed)):
+        yield from inverted
+        return
+    for depth in range(2, len(above) + 1):
+        yield from _strays(above[:depth], placed)
+    yield from _odd_sizes(what, above, placed)
+
+
+def _wrong_order(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
+    for outer, inner in pairwise(levels):
+        pairs = {(node.labels[outer], node.labels[inner]) for node in nodes}
+        outers, inners = (len(set(side)) for side in zip(*pairs, strict=True))
+        upside_down = len(pairs) == outers > inners
+        known = next((keys for keys in FAMILIES.values() if {outer, inner} <= set(keys)), None)
+        ranks = narrowness(outer), narrowness(inner)
+        if known:
+            upside_down = known.index(outer) > known.index(inner)
+        elif ranks[0] is not None and ranks[1] is not None:
+            # Names repeat under different parents, so counts alone settle only a clean nesting.
+            plausible = len(pairs) == inners
+            upside_down = (upside_down and inners > 1) or (ranks[0] > ranks[1] and not plausible)
+        if upside_down:
+            yield error(
+                "level-order",
+                f"The levels of {what} are in the wrong order: {outer} ({plural(outers, 'value')}) "
+                f"comes before the wider {inner} ({plural(inners, 'value')}).",
+                f"In spec.levels, list {inner} before {outer}: the widest goes first.",
+            )
+
+
+def _domains(levels: Sequence[str], nodes: Sequence[Node]) -> dict[tuple[str, ...], list[str]]:
+    domains = defaultdict(list)
+    for node in nodes:
+        domains[tuple(node.labels[level] for level in levels)].append(node.name)
+    return domains
+
+
+def _strays(levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
+    """Names may repeat by design. A stray is a small part of a domain under another parent."""
+    domains = _domains(levels[-2:], nodes)
+    parts = defaultdict(list)
+    for (parent, name), members in sorted(domains.items()):
+        parts[name].append((parent, members))
+    whole = [len(each[0][1]) for each in parts.values() if len(each) == 1]
+    if 2 * len(whole) < len(parts):
+        return
+    for name, each in parts.items():
+        (home, most), *others = sorted(each, key=lambda part: -len(part[1]))
+        strays = [node for _, members in others for node in members]
+        if strays and len(most) + len(strays) <= max(whole) + 1:
+            text = (
+                f"{levels[-1]}={name} is in {short_level(levels[-2])} {home} by "
+                f"{plural(len(most), 'node')}, but in {others[0][0]} by"
+            )
+            fix = f"Correct {levels[-2]} or {levels[-1]} on those. {_RELABEL}"
+            clear = len(strays) < len(most)
+            yield (error if clear else warning)("contradictory-labels", text, fix, strays)
+
+
+def _odd_sizes(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
+    sizes = {"/".join(path): len(members) for path, members in _domains(levels, nodes).items()}
+    usual = max(Counter(sizes.values()).items(), key=lambda item: (item[1], item[0]))[0]
+    if odd := [f"{path} ({size})" for path, size in sizes.items() if size != usual]:
+        yield warning(
+            "odd-size",
+            f"The usual {short_level(levels[-1])} of {what} has {plural(usual, 'node')}, unlike",
+            "Look for nodes that have not joined, are unplugged, or carry a neighbour's label.",
+            odd,
+        )
+
+
+def _shared_hostnames(nodes: Sequence[Node]) -> Iterator[Problem]:
+    named = _domains([HOSTNAME], [node for node in nodes if HOSTNAME in node.labels])
+    for (hostname,), names in named.items():
+        if len(names) > 1:
+            text = f"{HOSTNAME}={hostname} is on several Nodes, so pods cannot be pinned to one"
+            yield error("contradictory-labels", text, "Give each its own hostname.", names)

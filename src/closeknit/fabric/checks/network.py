@@ -1,0 +1,162 @@
+"""Multi-node jobs that would not reach the fast network."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from closeknit.fabric.checks.case import Case, Problem, error, is_rdma, warning
+from closeknit.manifests import kinds, names
+from closeknit.manifests.jobs import is_job
+from closeknit.manifests.kinds import describe
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_workload import Workload
+from closeknit.model import Gang, Node, count_gpus
+from closeknit.model.words import listing
+
+_HCA, _IFNAME = "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"
+_MULTUS, _GKE = "k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces"
+_DEEPEST = 12
+
+
+@dataclass(frozen=True)
+class _Template:
+    variables: tuple[tuple[str, str], ...]
+    host_network: bool
+    interfaces: frozenset[str] | None
+    """Those of a pod with its own network. None where a resource claim may add any."""
+    reaches_devices: bool
+    """Whether it gets to RDMA devices in some other way than by asking for them."""
+
+
+class Settings:
+    """Read from whole documents, because the model keeps no env value. Only NCCL's are kept."""
+
+    def __init__(self) -> None:
+        self.templates: dict[str, list[_Template]] = {}
+
+    def note(self, obj: Object, document: Any) -> None:
+        if is_job(obj) or isinstance(obj, Workload):
+            self.templates[describe(obj)] = list(map(_template, _pod_templates(document, 0)))
+
+
+def _items(value: Any) -> list[dict[str, Any]]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _at(value: Any, *path: str) -> Any:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _pod_templates(value: Any, depth: int) -> Iterator[dict[str, Any]]:
+    """Found by their shape, so that every kind of job is read alike."""
+    if _at(value, "spec", "containers"):
+        yield value
+    elif depth < _DEEPEST:
+        for inner in value.values() if isinstance(value, dict) else _items(value):
+            yield from _pod_templates(inner, depth + 1)
+
+
+def _template(template: dict[str, Any]) -> _Template:
+    spec, containers = template["spec"], _items(template["spec"]["containers"])
+    variables = tuple(
+        (each["name"], str(each["value"]))
+        for container in containers
+        for each in _items(container.get("env"))
+        if each.get("name") in (_HCA, _IFNAME)
+        and each.get("value")
+        and "$(" not in str(each["value"])
+    )
+    added = _added_interfaces(_at(template, "metadata", "annotations"))
+    mounts = (str(_at(volume, "hostPath", "path")) for volume in _items(spec.get("volumes")))
+    claims = bool(spec.get("resourceClaims"))
+    privileged = any(_at(each, "securityContext", "privileged") for each in containers)
+    return _Template(
+        variables,
+        bool(spec.get("hostNetwork")),
+        None if claims else frozenset({"eth0", "lo", *added}),
+        claims or privileged or bool(added) or any("infiniband" in path for path in mounts),
+    )
+
+
+def _added_interfaces(annotations: Any) -> list[str]:
+    """Multus numbers them from net1, unless they are named."""
+    found = []
+    for key in (_MULTUS, _GKE):
+        text = str(_at(annotations, key) or "")
+        named = [each.partition("@")[2].strip() for each in text.split(",") if each.strip()]
+        with suppress(ValueError, RecursionError):
+            networks = _items(json.loads(text))
+            named = [each.get("interface") or each.get("interfaceName") or "" for each in networks]
+        found += [str(name) or f"net{number}" for number, name in enumerate(named, 1)]
+    return found
+
+
+def problems(case: Case, settings: Settings) -> Iterator[Problem]:
+    pools: dict[tuple[str, ...], _Pool] = {}
+    alike = defaultdict(list)
+    for gang in case.gangs:
+        flavors = tuple(case.flavors_of(gang))
+        pool = pools[flavors] = pools.get(flavors) or _Pool(case, case.gpu_nodes(flavors))
+        if pool.needs_several(gang):
+            templates = settings.templates.get(describe(case.scene.families[gang.key].head), [])
+            for finding in dict.fromkeys(_findings(gang, templates, pool)):
+                alike[finding].append(gang.ref)
+    for (make, code, text, fix), refs in alike.items():
+        yield make(code, text, fix, refs)
+
+
+class _Pool:
+    """The nodes that a job may get."""
+
+    def __init__(self, case: Case, nodes: list[Node]) -> None:
+        members = {node.name for node in nodes}
+        metas = [n.metadata for n in case.inventory.of(kinds.NODE) if n.metadata.name in members]
+
+        def annotated(key: str) -> set[str]:
+            lists = (meta.annotations.get(key, "").split(",") for meta in metas)
+            return {name.strip() for each in lists for name in each} - {""}
+
+        self.adapters, self.interfaces = annotated(names.ADAPTERS), annotated(names.INTERFACES)
+        offered = {key for node in nodes for key, amount in node.allocatable.items() if amount}
+        self.devices = sorted(filter(is_rdma, offered))
+        self._most_gpus = max((count_gpus(node.allocatable) for node in nodes), default=0)
+
+    def needs_several(self, gang: Gang) -> bool:
+        return gang.gpus > self._most_gpus > 0
+
+
+def _findings(
+    gang: Gang, templates: list[_Template], pool: _Pool
+) -> Iterator[tuple[Any, str, str, str]]:
+    asks = any(is_rdma(resource) for each in gang.pod_sets for resource in each.requests)
+    if pool.devices and not asks and not any(each.reaches_devices for each in templates):
+        text = f"NCCL will fall back to TCP: the nodes offer {listing(pool.devices)}, unasked by"
+        yield warning, "no-rdma", text, f"Add {pool.devices[0]} to the container's limits."
+    for template in templates:
+        for variable, value in template.variables:
+            known: frozenset[str] | set[str] | None = pool.adapters
+            if variable == _IFNAME:
+                known = pool.interfaces if template.host_network else template.interfaces
+            if known and not _selects(value, known):
+                text = f"{variable}={value} selects none of {listing(sorted(known), 12)}, in"
+                yield error, "unknown-adapter", text, "Name one of those, or leave it unset."
+            elif known is not None and not known:
+                key = names.ADAPTERS if variable == _HCA else names.INTERFACES
+                text = f"{variable}={value} cannot be checked, as no Node lists its own, in"
+                how = "Import nvidia-smi topo -m, or annotate" if variable == _HCA else "Annotate"
+                yield warning, "unchecked-adapter", text, f"{how} the Nodes with {key}."
+
+
+def _selects(value: str, known: frozenset[str] | set[str]) -> bool:
+    """NCCL's lists: prefixes, or with `=` exact names; `^` excludes; `:` starts a port."""
+    excludes, exact = value.startswith("^"), value.removeprefix("^").startswith("=")
+    listed = [each.partition(":")[0] for each in value.lstrip("^=").split(",") if each]
+    matched = {
+        n for n in known for each in listed if n == each or (not exact and n.startswith(each))
+    }
+    return bool(known - matched if excludes else matched)

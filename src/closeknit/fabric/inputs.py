@@ -1,0 +1,122 @@
+"""Recognises each input by its content, and hands it to its reader."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from closeknit.errors import InputError
+from closeknit.fabric.machines import Machines
+from closeknit.fabric.readers import ec2, infiniband, inside, providers, slurm, table
+from closeknit.fabric.reading import Reading
+from closeknit.health import smi
+from closeknit.manifests.files import STANDARD_INPUT, parse_documents, read_text
+from closeknit.manifests.inventory import Source
+from closeknit.manifests.reading import take_documents
+
+_STRUCTURED = re.compile(
+    r"""\A\s*(\{|\[\s*[{\]])|^(- )?["']?(apiVersion|kind|items|Instances|topology)["']?:""",
+    re.MULTILINE,
+)
+_PROMPT = re.compile(r"\w@([\w.-]+)[^\n]{0,200}?[$#>] *(?:sudo )?nvidia-smi")
+_ENDINGS = re.compile(r"(\.(gz|xml|txt|out|log|topo|smi))+$", re.IGNORECASE)
+_KINDS = (
+    "ibnetdiscover, Slurm's topology.conf, EC2's instance topology, nvidia-smi -q -x, "
+    "nvidia-smi topo -m, a list of Nodes, or a CSV whose header has a column named host"
+)
+
+
+def read_inputs(arguments: Iterable[str], machines: Machines) -> list[tuple[str, Reading]]:
+    """Each reading with its file. Nodes go to `machines`. Raises InputError."""
+    found = []
+    for host, path in _files(arguments):
+        name = "standard input" if path == STANDARD_INPUT else path
+        try:
+            text = read_text(path)
+            readings = _read_node(text, path, host) or _read_fabric(text, name, host, machines)
+        except (InputError, msgspec.ValidationError) as error:
+            raise InputError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
+        found += [(name, reading) for reading in readings]
+    return found
+
+
+def _files(arguments: Iterable[str]) -> Iterator[tuple[str | None, str]]:
+    for argument in arguments:
+        host, equals, path = argument.partition("=")
+        if equals and re.fullmatch(r"[\w.-]+", host) and not os.path.lexists(argument):
+            yield host, path
+        elif os.path.isdir(argument):  # noqa: PTH112 (never raises)
+            below = sorted(each for each in Path(argument).rglob("[!.]*") if each.is_file())
+            if not below:
+                raise InputError(f"{argument}: the folder has no file")
+            yield from ((None, str(each)) for each in below)
+        else:
+            yield None, argument
+
+
+def _read_node(text: str, path: str, host: str | None) -> list[Reading]:
+    """nvidia-smi's output, which does not say whose it is."""
+    lines = text.splitlines()
+    if smi.XML_ROOT in text:
+        gpus = smi.read_xml(text)
+    else:
+        gpus = smi.read_indented(lines) if "NVSMI LOG" in text else []
+    has_matrix = inside.recognises_matrix(lines)
+    if not (gpus or has_matrix):
+        return []
+    prompts = set(_PROMPT.findall(text))
+    if len(prompts) > 1 or text.count(smi.XML_ROOT) > 1:
+        raise InputError("it holds several reports of nvidia-smi; save one file for each node")
+    told = host or next(iter(prompts), None)
+    name = told or ("stdin" if path == STANDARD_INPUT else _ENDINGS.sub("", Path(path).name))
+    readings = [inside.read_cliques(gpus, name)] if gpus else []
+    readings += [inside.read_matrix(lines, name)] if has_matrix else []
+    for reading in readings:
+        reading.summary = (
+            f"host {name}{'' if told else ' (named after the file)'}: {reading.summary}"
+        )
+    return readings
+
+
+def _read_fabric(text: str, name: str, host: str | None, machines: Machines) -> list[Reading]:
+    if not text.strip():
+        raise InputError("it is empty")
+    if host:
+        raise InputError(f"{host}= names the host of nvidia-smi's output, and this is not that")
+    if _STRUCTURED.search(text):
+        documents = [each for each in parse_documents(text, name) if each is not None]
+        return _read_documents(documents, name, machines)
+    lines = [line.strip(" \xa0") for line in text.splitlines()]
+    flush = [line.strip() for line in lines]
+    if infiniband.recognises(flush):
+        return [infiniband.read(flush)]
+    if slurm.recognises(flush):
+        return slurm.read(flush)
+    if table.recognises(lines):
+        return [table.read(lines)]
+    raise InputError(f"its kind is not recognised; closeknit imports {_KINDS}")
+
+
+def _read_documents(documents: list[Any], name: str, machines: Machines) -> list[Reading]:
+    if documents and all(map(ec2.recognises, documents)):
+        return [ec2.read(documents)]
+    if len(documents) == 1 and slurm.recognises_yaml(documents[0]):
+        return slurm.read_yaml(documents[0])
+    readings = [inside.read_zones(each) for each in _zoned(documents)]
+    before = dict(machines.nodes)
+    take_documents(documents, Source(name), machines.inventory)
+    machines.settle()
+    if new := [node for key, node in machines.nodes.items() if before.get(key) != node]:
+        readings.append(Reading("Nodes", providers.describe(new)))
+    return readings or [Reading("Kubernetes objects", "no Node", warnings=["It adds no Node"])]
+
+
+def _zoned(documents: list[Any]) -> Iterator[Any]:
+    for each in documents:
+        if isinstance(each, dict) and each.get("kind") == "NodeResourceTopology":
+            yield each
+        elif isinstance(each, dict) and isinstance(each.get("items"), list):
+            yield from _zoned(each["items"])

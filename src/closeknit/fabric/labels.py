@@ -1,0 +1,105 @@
+"""What closeknit knows about topology labels: its own, the providers', and the usual words."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from closeknit.manifests.names import CLIQUE, OURS
+
+FABRIC = f"{OURS}fabric"
+BLOCK = f"{OURS}block"
+AWS_LAYER = "topology.k8s.aws/network-node-layer-"
+
+_LONGEST_VALUE = 63
+_TIERS = ("leaf", "spine", "core")
+_MOST_TIERS = range(9, 0, -1)
+_PLACEHOLDER = re.compile(
+    r"(|no-imds-data|unknown|unset|undefined|none|null|nil|n[/_-]?a|tbd|todo|change-?me|-+"
+    r"|0{8}(-0{4}){3}-0{12}(\.\d+)?)",
+    re.IGNORECASE,
+)
+_WORDS = (
+    "region",
+    "zone|az|site|datacenter|dc",
+    "hall|room|fabric|cluster|island",
+    "core|dsw|superspine|superpod",
+    "spine|psw|agg|aggregation|pod|block|row",
+    "leaf|leafgroup|asw|tor|subblock|rack",
+    "clique|nvlink|chassis",
+)
+
+
+def tier_label(tier: int) -> str:
+    """Tier 1 is the switches that hosts hang on."""
+    return OURS + (_TIERS[tier - 1] if tier <= len(_TIERS) else f"tier-{tier}")
+
+
+def _keys(prefix: str, names: str) -> tuple[str, ...]:
+    return tuple(prefix + name for name in names.split())
+
+
+OUR_TIERS = tuple(map(tier_label, _MOST_TIERS))
+FAMILIES: dict[str, tuple[str, ...]] = {
+    "GKE": _keys("cloud.google.com/gce-topology-", "block subblock host"),
+    "AWS": (
+        *(f"{AWS_LAYER}{layer}" for layer in reversed(_MOST_TIERS)),
+        "topology.k8s.aws/ultraserver-id",
+    ),
+    "Nebius": _keys("topology.nebius.com/", "gpu-cluster-id tier-2 tier-1 tier-0"),
+    "CoreWeave": (
+        *_keys("ib.coreweave.cloud/", "fabric superpod leafgroup"),
+        "ds.coreweave.com/nvlink.domain",
+    ),
+    "CoreWeave backend": (
+        *_keys("backend.coreweave.cloud/", "fabric superpod leafgroup"),
+        "ds.coreweave.com/nvlink.domain",
+    ),
+    "OCI": _keys(
+        "oci.oraclecloud.com/",
+        "rdma.hpc_island_id rdma.network_block_id rdma.local_block_id host.gpu_memory_fabric_id",
+    ),
+    "Topograph": (
+        *(f"fabric.topograph.run/tier-{tier}" for tier in (*_MOST_TIERS, 0)),
+        *_keys("accelerator.topograph.run/", "domain sub-domain"),
+    ),
+    "earlier Topograph": _keys("network.topology.nvidia.com/", "core spine leaf accelerator"),
+    "closeknit": OUR_TIERS,
+}
+"""Each provider's keys, widest first."""
+NVLINK_DOMAINS = (CLIQUE, "topology.k8s.aws/capacity-block-id", BLOCK)
+"""Keys that have no fixed place among a provider's: only the nodes show where they nest."""
+
+
+def is_placeholder(value: str) -> bool:
+    return _PLACEHOLDER.fullmatch(value) is not None
+
+
+def label_value(text: str) -> str:
+    """The text, if it is a valid value. If not, a checksum keeps it apart from similar ones."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-_.")
+    if safe == text and len(safe) <= _LONGEST_VALUE:
+        return text
+    digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
+    return f"{safe[: _LONGEST_VALUE - 7]}-{digest}".lstrip("-")
+
+
+def narrowness(name: str) -> int | None:
+    """Where the words of a label or column put it: a `rack` is narrower than a `block`."""
+    words = re.findall(r"[a-z]+", name.rpartition("/")[2].lower().replace("super_", "super"))
+    ranks = [rank for rank, known in enumerate(_WORDS) if set(known.split("|")) & set(words)]
+    return max(ranks, default=None)
+
+
+def provider_levels(nodes: Sequence[Mapping[str, str]]) -> tuple[str, tuple[str, ...]]:
+    """The provider whose labels most nodes carry, and its keys that most of those have."""
+
+    def carrying(keys: Iterable[str]) -> list[Mapping[str, str]]:
+        return [n for n in nodes if any(not is_placeholder(n.get(key, "")) for key in keys)]
+
+    def commonly_set(keys: tuple[str, ...]) -> tuple[int, tuple[str, ...]]:
+        members = len(carrying(keys))
+        return members, tuple(key for key in keys if 2 * len(carrying([key])) > members)
+
+    found = {provider: commonly_set(keys) for provider, keys in FAMILIES.items()}
+    provider = max(found, key=lambda each: (found[each][0], len(found[each][1])))
+    return provider, found[provider][1]

@@ -1,0 +1,48 @@
+"""`aws ec2 describe-instance-topology`. Hosts are instance ids until they are matched to Nodes."""
+
+from typing import Any
+
+import msgspec
+
+from closeknit.fabric.labels import AWS_LAYER, label_value
+from closeknit.fabric.reading import Reading, count
+
+
+class _Instance(msgspec.Struct, rename="pascal"):
+    instance_id: str
+    network_nodes: list[str] | None = None
+    """Widest first."""
+
+
+class _Page(msgspec.Struct, rename="pascal"):
+    instances: list[_Instance]
+    next_token: str | None = None
+
+
+def recognises(document: Any) -> bool:
+    """Also the bare list that `--query Instances` prints."""
+    if isinstance(document, list):
+        return bool(document) and isinstance(document[0], dict) and "NetworkNodes" in document[0]
+    return isinstance(document, dict) and "Instances" in document
+
+
+def read(documents: list[Any]) -> Reading:
+    whole = [{"Instances": each} if isinstance(each, list) else each for each in documents]
+    pages = [msgspec.convert(each, _Page) for each in whole]
+    paths = {
+        each.instance_id: each.network_nodes or [] for page in pages for each in page.instances
+    }
+    depth = max(map(len, paths.values()), default=0)
+    reading = Reading("EC2 instance topology", count(len(paths), "instance"))
+    reading.levels = tuple(f"{AWS_LAYER}{layer}" for layer in range(1, depth + 1))
+    for instance, path in paths.items():
+        if path:
+            # Some instance types have a fourth layer. To the others, their last node is that too.
+            padded = path + path[-1:] * (depth - len(path))
+            reading.hosts[instance] = dict(
+                zip(reading.levels, map(label_value, padded), strict=True)
+            )
+    reading.report("Not placed, as they have no NetworkNodes", paths.keys() - reading.hosts.keys())
+    if pages[-1].next_token:
+        reading.warnings.append("The list is incomplete: it ends with a NextToken")
+    return reading

@@ -1,0 +1,108 @@
+"""The objects that put an imported fabric to use: its Nodes' labels, a Topology and a queue."""
+
+from collections import Counter
+from typing import Any
+
+from closeknit.fabric.importing import Imported, is_node_name
+from closeknit.fabric.labels import label_value
+from closeknit.manifests import kinds, names
+from closeknit.manifests.kinds import Kind
+from closeknit.manifests.wire import Object
+from closeknit.model import HOSTNAME, Taint, format_amount, is_gpu
+
+Manifest = dict[str, Any]
+
+_GPU = "nvidia.com/gpu"
+_USUAL_GPUS = 8
+_AMPLE = {"cpu": "1000", "memory": "16Ti"}
+_OF_THE_MOMENT = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", names.OURS)
+
+
+def node_manifests(found: Imported, gpus: int | None) -> list[Manifest]:
+    """Each has a status only so that `check`, `map` and `plan` can read it with no other file."""
+    members, nodes = set(found.members()), []
+    for host in sorted(members | found.labels.keys()):
+        name, known = host.lower(), found.nodes.get(host)
+        if not is_node_name(name):
+            continue
+        labels = found.labels.get(host, {}) | (found.selector if host in members else {})
+        annotations = {names.IMPORTED: "true"}
+        if host in found.adapters:
+            annotations[names.ADAPTERS] = found.adapters[host]
+        node = _object(kinds.NODE, name)
+        if known:
+            room = {key: format_amount(key, amount) for key, amount in known.allocatable.items()}
+            labels[HOSTNAME] = known.labels.get(HOSTNAME, label_value(name))
+            node["status"] = _status(room, ready=known.ready)
+        elif gpus:
+            labels[HOSTNAME] = label_value(name)
+            node["status"] = _status({**_AMPLE, _GPU: str(gpus)}, ready=True)
+        node["metadata"] |= {"labels": labels, "annotations": annotations}
+        nodes.append(node)
+    return nodes
+
+
+def queue_manifests(found: Imported, gpus: int | None, namespace: str) -> list[Manifest]:
+    members, name = found.members(), found.name
+    if not members:
+        return []
+    levels = [{"nodeLabel": level} for level in (*found.levels, HOSTNAME)]
+    flavor: Manifest = {"nodeLabels": found.selector, "topologyName": name}
+    if tolerations := _tolerations(found):
+        flavor["tolerations"] = tolerations
+    quota = _quota(found) or {_GPU: len(members) * (gpus or _USUAL_GPUS)}
+    resources = [
+        {"name": key, "nominalQuota": format_amount(key, amount)} for key, amount in quota.items()
+    ]
+    group = {"coveredResources": list(quota), "flavors": [{"name": name, "resources": resources}]}
+    local = _object(kinds.LOCAL_QUEUE, name, spec={"clusterQueue": name})
+    local["metadata"]["namespace"] = namespace
+    return [
+        _object(kinds.TOPOLOGY, name, spec={"levels": levels}),
+        _object(kinds.FLAVOR, name, spec=flavor),
+        _object(
+            kinds.CLUSTER_QUEUE, name, spec={"namespaceSelector": {}, "resourceGroups": [group]}
+        ),
+        local,
+    ]
+
+
+def assumptions(found: Imported, gpus: int | None) -> list[str]:
+    """What the manifests take for granted, for want of the real Nodes."""
+    if found.nodes or not found.members():
+        return []
+    if gpus:
+        return [f"The Nodes are stand-ins with {gpus} GPUs and ample CPU and memory, for planning"]
+    return [
+        f"No input describes the Nodes, so they carry labels alone and the quota supposes "
+        f"{_USUAL_GPUS} GPUs each; for check, map and plan, add the output of "
+        "`kubectl get nodes -o yaml`, or --gpus-per-node"
+    ]
+
+
+def _object(kind: Kind[Object], name: str, **fields: object) -> Manifest:
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, **fields}
+
+
+def _status(room: dict[str, str], *, ready: bool) -> Manifest:
+    return {"allocatable": room, "conditions": [{"type": "Ready", "status": str(ready)}]}
+
+
+def _quota(found: Imported) -> dict[str, int]:
+    """All the GPUs that can be used today."""
+    total: Counter[str] = Counter()
+    for node in filter(None, map(found.nodes.get, found.members())):
+        usable = node.ready and not node.cordoned
+        total.update({k: amount * usable for k, amount in node.allocatable.items() if is_gpu(k)})
+    return dict(sorted(total.items()))
+
+
+def _tolerations(found: Imported) -> list[Manifest]:
+    """For the taints that set the whole pool aside, and not those that mark one node's trouble."""
+    nodes = list(filter(None, map(found.nodes.get, found.members())))
+    shared: set[Taint] = set.intersection(*(set(node.taints) for node in nodes)) if nodes else set()
+    return [
+        {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect}
+        for taint in sorted(shared, key=str)
+        if not taint.key.startswith(_OF_THE_MOMENT)
+    ]

@@ -1,0 +1,25 @@
+"""What `check` found."""
+
+import msgspec
+
+from closeknit.fabric.checks.case import Report
+from closeknit.model.words import listing, plural
+from closeknit.views.text import wrapped
+
+
+def check_json(report: Report) -> str:
+    return msgspec.json.format(msgspec.json.encode(report)).decode()
+
+
+def check_text(report: Report) -> str:
+    lines = []
+    for problem in report.problems:
+        lines += [
+            f"{problem.severity.upper()} {problem.code}",
+            wrapped(problem.message),
+            wrapped(problem.fix, indent="       ", first="  Fix: "),
+            "",
+        ]
+    found = f"{plural(report.errors, 'error')} and {plural(report.warnings, 'warning')}"
+    checked = listing([plural(n, noun.removesuffix("s")) for noun, n in report.checked.items()])
+    return "\n".join([*lines, f"{found if report.problems else 'No problems'} in {checked}."])

@@ -1,0 +1,67 @@
+"""An imported fabric: as manifests with a commented summary, as a difference, or as JSON."""
+
+import json
+from collections import Counter, defaultdict
+
+import msgspec
+
+from closeknit.fabric.importing import Imported
+from closeknit.fabric.starter import assumptions, node_manifests, queue_manifests
+from closeknit.manifests.install import to_yaml
+from closeknit.model.words import plural
+from closeknit.views.text import node_ranges, plain
+
+_MOST_SIZES = 16
+
+
+def import_json(found: Imported) -> str:
+    answer = {"levels": found.levels, "nodes": found.labels, "warnings": found.warnings}
+    extra = {"inputs": found.inputs} | ({"changes": found.changes()} if found.nodes else {})
+    return json.dumps(msgspec.to_builtins(answer | extra), indent=2, ensure_ascii=False)
+
+
+def import_notes(found: Imported, gpus: int | None) -> list[str]:
+    notes = [*_summary(found), *(_difference(found) if found.nodes else ())]
+    notes += [f"Warning: {text}" for text in (*found.warnings, *assumptions(found, gpus))]
+    return list(map(plain, notes))
+
+
+def import_yaml(found: Imported, gpus: int | None, namespace: str, *, live: bool) -> str:
+    """A cluster's Nodes are left out: the difference stands for them, and `--apply` writes it."""
+    manifests = queue_manifests(found, gpus, namespace)
+    manifests += [] if live else node_manifests(found, gpus)
+    return "".join(f"# {line}\n" for line in import_notes(found, gpus)) + to_yaml(manifests)
+
+
+def _summary(found: Imported) -> list[str]:
+    lines = [f"{each.file}: {each.kind}: {each.summary}" for each in found.inputs]
+    members = found.members()
+    if found.levels:
+        lines.append(f"Placed {plural(len(members), 'host')}. Levels, widest first:")
+    for depth, level in enumerate(found.levels, 1):
+        paths = (tuple(found.labels[host][key] for key in found.levels[:depth]) for host in members)
+        sizes = [size for _, size in sorted(Counter(paths).items())]
+        shown = ", ".join(map(str, sizes))
+        if len(set(sizes)) == 1:
+            shown = str(sizes[0])
+        elif len(sizes) > _MOST_SIZES:
+            shown = f"{min(sizes)} to {max(sizes)}"
+        lines.append(f"  {level}: {plural(len(sizes), 'domain')} of {shown}")
+    return lines
+
+
+def _difference(found: Imported) -> list[str]:
+    alike = defaultdict(list)
+    changes = found.changes()
+    for change in changes:
+        alike[change.label, change.new, change.old is not None, change.old].append(change.node)
+    lines = [
+        f"  ~ {label}={new} (now {old}) on {node_ranges(nodes, len(nodes))}"
+        if replaces
+        else f"  + {label}={new} on {node_ranges(nodes)}"
+        for (label, new, replaces, old), nodes in sorted(alike.items())
+    ]
+    changed = len({change.node for change in changes})
+    if not changed:
+        return ["No Node's labels differ."]
+    return [f"Labels differ on {plural(changed, 'Node')}:", *lines]
