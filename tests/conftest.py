@@ -1,8 +1,12 @@
+import itertools
+import json
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 
+from closeknit.cli import main
 from closeknit.sandbox import Sandbox, Unavailable, ensure_binaries
 
 
@@ -58,3 +62,58 @@ def serve(sandbox):
     yield controller
     print(controller.process.output(200))
     controller.process.check()
+
+
+@pytest.fixture
+def page():
+    """A page in real Chromium. Any script error or refused resource fails the test."""
+    program = next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    # Not shared between tests: while Playwright is open, asyncio.run cannot be used.
+    with sync_playwright() as playwright:
+        opened, errors = playwright.chromium.launch(executable_path=program).new_page(), []
+        opened.on("pageerror", errors.append)
+        opened.on("console", lambda message: message.type == "error" and errors.append(message))
+        yield opened
+    assert not errors
+
+
+@pytest.fixture
+def run(capsys):
+    """A command, in process: its exit status, standard output and standard error."""
+
+    def command(*args):
+        with pytest.raises(SystemExit) as ended:
+            main([str(arg) for arg in args])
+        return ended.value.code, *capsys.readouterr()
+
+    return command
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Objects, or lists of them, as a new file."""
+    numbers = itertools.count()
+
+    def save(*objects):
+        items = [one for each in objects for one in (each if isinstance(each, list) else [each])]
+        path = tmp_path / f"input{next(numbers)}.json"
+        path.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+        return path
+
+    return save
+
+
+@pytest.fixture
+def ask(run):
+    """A command's JSON."""
+
+    def answer(*args):
+        status, out, err = run(*args, "-o", "json")
+        assert (status, err) == (0, "")
+        return json.loads(out)
+
+    return answer

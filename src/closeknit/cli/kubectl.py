@@ -1,7 +1,9 @@
 """`kubectl closeknit`, and the completion that kubectl asks its plugins for."""
 
+import inspect
 import sys
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import typer
@@ -32,8 +34,7 @@ def complete(args: Sequence[str] | None = None) -> None:
         flag, value = "".join(before[-1:]), word
     found: Sequence[str]
     if flag in _WITH_VALUES or (flag in options and not options[flag].is_flag):
-        choices = getattr(options[flag].type, "choices", ()) if flag in options else ()
-        found = contexts() if flag == "--context" else [str(choice) for choice in choices]
+        found = contexts() if flag == "--context" else _choices(command, options.get(flag))
         files = flag == "--kubeconfig" or (flag in options and options[flag].metavar == "FILE")
     elif word.startswith("-"):
         found, value, files = [f"{f}\t{o.help or ''}" for f, o in options.items()], word, False
@@ -43,6 +44,12 @@ def complete(args: Sequence[str] | None = None) -> None:
         value, files = word, not below
     matching = (each for each in found if each.startswith(value))
     print(*matching, _FILES_TOO if files else _NO_FILES, sep="\n")
+
+
+def _choices(command: Any, option: Any) -> list[str]:
+    """Read from the command's own function, since typer's parameter types are not public."""
+    default = option and inspect.signature(command.callback).parameters[option.name].default
+    return [str(each) for each in type(default)] if isinstance(default, Enum) else []
 
 
 def _leading_flags(args: Sequence[str]) -> tuple[list[str], list[str]]:

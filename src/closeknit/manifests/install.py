@@ -23,6 +23,7 @@ from closeknit.manifests.webhooks import (
     webhook_configuration,
 )
 from closeknit.manifests.wire import Object
+from closeknit.manifests.yaml_text import needs_quotes
 
 _LABELS = labels()
 _PROBE_PORT = 8080
@@ -31,6 +32,13 @@ _PROBE_PORT = 8080
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = "'" if needs_quotes(data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def to_yaml(manifests: Iterable[Manifest]) -> str:
@@ -70,9 +78,8 @@ def _cluster_rules() -> list[Manifest]:
         *_rules([*jobs, kinds.POD], "patch"),
         *_rules([kinds.WORKLOAD], "create patch delete"),
         *_rules([*jobs, *WITH_STATUS], "patch", "/status"),
-        rule("", ["nodes"], "get"),
+        rule("", ["nodes", "namespaces"], "get"),
         rule("", ["nodes/status"], "patch"),
-        rule("", ["namespaces"], "get", VERIFICATION),
         rule("scheduling.k8s.io", ["priorityclasses"], "get", VERIFICATION),
         rule("", ["events", "pods/eviction"], "create"),
         rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),

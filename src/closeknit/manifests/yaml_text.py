@@ -45,6 +45,11 @@ def yaml_documents(text: str) -> Iterator[Any]:
         raise InputError(f"not valid YAML: {str(error).splitlines()[0]}") from None
 
 
+def needs_quotes(text: str) -> bool:
+    """Whether kubectl would read it as something other than a string, as it does `y` and `08`."""
+    return not isinstance(_plain(text), str)
+
+
 @lru_cache(maxsize=65536)
 def _plain(text: str) -> Any:
     """An unquoted scalar. Times and base-60 numbers stay strings."""

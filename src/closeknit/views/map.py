@@ -149,7 +149,7 @@ def _slots(slots: Slots) -> str:
     where = "Anywhere"
     if slots.level:
         where = f"{'On' if slots.level == HOSTNAME else 'In'} one {short_level(slots.level)}"
-    text = f"{where}: {plural(slots.count, f'{slots.gpus}-GPU slot')}"
+    text = f"{where}: {plural(slots.count, 'slot')} of {plural(slots.gpus, 'GPU')}"
     if slots.stranded:
         free = f"{plural(slots.stranded, 'more GPU' if slots.count else 'GPU')}"
         text += f"; {free} {'is' if slots.stranded == 1 else 'are'} free but stranded"

@@ -50,10 +50,12 @@ class Palette:
             if tenant.gpus and (owner := owner_of(tenant)):
                 self._totals[owner] += tenant.gpus
         totals, wanted = self._totals, letters or {}
-        spare = (letter for letter in _LETTERS if letter not in wanted.values())
+        spare = [letter for letter in _LETTERS if letter not in wanted.values()]
         others = sorted(totals.keys() - wanted.keys(), key=lambda owner: (-totals[owner], owner))
         self._letters = {owner: letter for owner, letter in wanted.items() if owner in totals}
-        self._letters |= zip(others, spare, strict=False)
+        # Letters for some of many equal jobs would suggest a difference that is not there.
+        cut = totals[others[len(spare)]] if len(others) > len(spare) else 0
+        self._letters |= zip((o for o in others if totals[o] > cut), spare, strict=False)
         self._seen: set[str] = set()
 
     def draw(self, berths: Iterable[Berth]) -> Text:
@@ -135,7 +137,7 @@ def rack_rows(
     A rack that is too long for the width takes several lines, and then no other entry is beside it.
     """
     free = [sum(berth.free for berth in berths) for _, berths in racks]
-    indent, digits = max(len(plain(name)) for name, _ in racks), len(str(max(free)))
+    indent, digits = max(len(plain(name)) for name, _ in racks), max(2, len(str(max(free))))
     room = max(16, width - indent - digits - len(unit) - 2)
     length = min(room, max(len(berths) for _, berths in racks))
     rows = []

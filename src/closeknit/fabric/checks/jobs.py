@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from closeknit.engine.sizing import rule_for
 from closeknit.fabric.checks.case import Case, Problem, error, warning
 from closeknit.manifests import kinds, names
@@ -30,7 +32,7 @@ def problems(case: Case) -> Iterator[Problem]:
                 alike[refusal.message(), *_advice(refusal)].append(gang.ref)
     for (cause, code, fix), refs in alike.items():
         problem = error(code, "Can never start", fix, refs)
-        yield Problem(problem.severity, code, f"{problem.message} {cause}", fix, problem.objects)
+        yield replace(problem, message=f"{problem.message} {cause}")
     if loose := [gang.ref for gang in case.gangs if _is_loose(case, gang)]:
         yield warning(
             "no-required-level",

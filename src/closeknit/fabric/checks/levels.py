@@ -8,7 +8,7 @@ from closeknit.fabric.checks.case import Case, Problem, error, warning
 from closeknit.fabric.labels import FAMILIES, is_placeholder, narrowness, provider_levels
 from closeknit.manifests import kinds
 from closeknit.model import HOSTNAME, Node, count_gpus
-from closeknit.model.words import plural, short_level
+from closeknit.model.words import listing, plural, short_level
 
 _RELABEL = "Run `closeknit topology import FILE --apply`, or `kubectl label --overwrite node`."
 
@@ -48,20 +48,31 @@ def _without_topology(nodes: Sequence[Node]) -> Iterator[Problem]:
         )
 
 
-def _tree(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
-    unusable: set[str] = set()
+def _unlabelled(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
+    lacking = defaultdict(list)
+    for node in nodes:
+        if missing := tuple(level for level in levels if level not in node.labels):
+            lacking[missing].append(node.name)
+    for missing, names in sorted(lacking.items()):
+        text = f"Left out of {what} for lack of the label {listing(missing, 16)}"
+        fix = (
+            f"Check the spelling in spec.levels. {_RELABEL}"
+            if len(names) == len(nodes)
+            else _RELABEL
+        )
+        yield error("missing-label", text, fix, names)
     for level in levels:
-        if lacking := [node.name for node in nodes if level not in node.labels]:
-            text = f"Left out of {what} for lack of the label {level}"
-            everywhere = len(lacking) == len(nodes)
-            fix = f"Check the level's spelling. {_RELABEL}" if everywhere else _RELABEL
-            yield error("missing-label", text, fix, lacking)
         blank = {n.name: v for n in nodes if is_placeholder(v := n.labels.get(level, "set"))}
-        if blank:
-            values = ", ".join(sorted(map(repr, set(blank.values()))))
+        if blank and level != HOSTNAME:
+            values = listing(sorted(map(repr, set(blank.values()))))
             text = f"{level} is the placeholder {values}, which would count as one real domain, on"
             yield error("placeholder-label", text, f"Remove it, or set it. {_RELABEL}", blank)
-        unusable.update(lacking, blank)
+
+
+def _tree(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
+    unlabelled = list(_unlabelled(what, levels, nodes))
+    yield from unlabelled
+    unusable = {name for problem in unlabelled for name in problem.objects}
     above = [level for level in levels if level != HOSTNAME]
     placed = [node for node in nodes if node.name not in unusable]
     if not (above and placed):

@@ -10,6 +10,7 @@ from closeknit.manifests import kinds
 from closeknit.model import Flavor, Node, Quota, is_gpu
 from closeknit.model.health import Verdict
 
+_ABOUT_NODES = re.compile(r"Left out of Topology|Node .* is (faulty|suspect): ")
 _CREATE = "Create it, or correct the name."
 _ADVICE = tuple(
     (re.compile(pattern), make, code, fix)
@@ -24,7 +25,7 @@ _ADVICE = tuple(
             r"^There are no Nodes",
             warning,
             "input",
-            "Until then, labels and capacity are unchecked.",
+            "Add them, to check labels and capacity.",
         ),
         (r"^Node .*: not used", warning, "input", "Add the output of `kubectl get nodes -o yaml`."),
         (r"skipped|duplicate in|is empty$|not in the input", warning, "input", "Check the input."),
@@ -48,9 +49,9 @@ def problems(case: Case) -> Iterator[Problem]:
 
 
 def _known_to_the_engine(case: Case) -> Iterator[Problem]:
-    """The warnings that `plan` and `serve` give, each with its fix. Labels have a fuller check."""
+    """The warnings that `plan` and `serve` give, each with its fix. Nodes have fuller checks."""
     for text in case.scene.warnings():
-        if not text.startswith("Left out of Topology"):
+        if not _ABOUT_NODES.match(text):
             _, make, code, fix = next(each for each in _ADVICE if each[0].search(text))
             yield make(code, text, fix)
 
