@@ -26,7 +26,8 @@ _PRESET = _option("NAME", "A made-up cluster: nvl72[:RACKS] or leaf-spine[:LEAVE
 _COMPARE = _option(
     "WHAT",
     "Also run a file of changes, such as another policy, or a baseline: kueue, kueue-strict, "
-    "kueue-preempt, blind, blind-preempt, or baselines for all five. Repeatable.",
+    "kueue-preempt, blind, blind-preempt, baselines for all five, or requeue for no hot swap. "
+    "Repeatable.",
 )
 _CHECKPOINTS = _option("TIME", "Progress between checkpoints; 0 for none. Default: policy, or 30m.")
 _RESTART = _option("TIME", "What each later start costs. Default: the policy's, or 5m.")
@@ -35,6 +36,9 @@ _WINDOW = _option(
     "FROM:TO",
     "When goodput is measured, such as 3d:21d, or all. Default: the last six sevenths of the "
     "submissions, or all for a trace of a day or less.",
+)
+_FAULTS = _option(
+    "WHAT", "Fail nodes as an InfiniteHBD trace says, or at a rate: mtbf=240d[,repair=20h,seed=1]."
 )
 _EVENTS = _option("FILE", "Write the first run's events, one JSON object a line.")
 _REPORT = _option("FILE", "Write a self-contained HTML report.")
@@ -49,6 +53,7 @@ def simulate(
     restart_cost: Annotated[str | None, _RESTART] = None,
     speed_up: Annotated[float, _SPEED_UP] = 1.0,
     window: Annotated[str | None, _WINDOW] = None,
+    faults: Annotated[str | None, _FAULTS] = None,
     events: Annotated[Path | None, _EVENTS] = None,
     report: Annotated[Path | None, _REPORT] = None,
     output: Output = Format.TEXT,
@@ -58,7 +63,7 @@ def simulate(
     """Replay a trace of jobs through the scheduler, beside other policies. Changes nothing."""
     from closeknit.simulator.request import Request, prepare
 
-    _check_targets([events, report], [trace, *(files or ()), *(compare or ())])
+    _check_targets([events, report], [trace, faults or "", *(files or ()), *(compare or ())])
     request = Request(
         trace=trace,
         files=files or (),
@@ -70,6 +75,7 @@ def simulate(
         restart_cost=restart_cost,
         speed_up=speed_up,
         window=window,
+        faults=faults,
     )
     _run(prepare(request), output, events, report)
 

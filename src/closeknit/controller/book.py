@@ -16,6 +16,7 @@ from closeknit.manifests import wire_workload as wire
 from closeknit.manifests.cluster import STUCK_AFTER
 from closeknit.manifests.feed import Feed
 from closeknit.manifests.jobs import adapter_for, editing
+from closeknit.manifests.link_rates import write_bandwidth
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.statuses import write_admission, write_hold
 from closeknit.manifests.workloads import PAUSED
@@ -57,6 +58,8 @@ class Book:
         self.wake = wake
         self.ordering = Ordering(feed, wake)
         self.records: dict[str, Record] = {}
+        self.undecided: set[str] = set()
+        """Gangs that the engine has been told of since it last considered everybody."""
         self._on_node: dict[str, set[Record]] = defaultdict(set)
 
     def on_node(self, node: str) -> list[Record]:
@@ -185,6 +188,7 @@ class Book:
         )
         if record.told != (gang, record.charged):
             record.told = (gang, record.charged)
+            self.undecided.add(record.key)
             self.engine.put_gang(gang, record.charged)
 
     def _blocked(self, record: Record, now: float) -> Refusal | None:
@@ -204,7 +208,7 @@ class Book:
     def _write(self, record: Record, admission: Admission) -> wire.Admission:
         written, exact = write_admission(admission, self.engine)
         record.update(admission=written)
-        record.note(pod_sets=exact)
+        record.note(pod_sets=exact, bandwidth=write_bandwidth(self.engine.bandwidth(admission)))
         return written
 
     def _free(self, record: Record) -> None:
@@ -222,6 +226,7 @@ class Book:
 
     def _erase_admission(self, record: Record) -> None:
         record.update(admission=None, reclaimable_pods=())
+        record.note(bandwidth=None)
         record.note(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
 
     def _count_run_time(self, record: Record, now: float) -> None:
@@ -239,7 +244,7 @@ class Book:
         if victims:
             refs = [self.records[each.workload].gang.ref for each in victims]
             text += f" It displaces {listing(refs)}."
-        return text
+        return f"{text} {self.engine.bandwidth(admission).message()}"
 
 
 def has_stopped(record: Record, now: float) -> bool:

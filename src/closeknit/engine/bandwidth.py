@@ -5,9 +5,10 @@ the group with the fewest of the job's GPUs, which also has the fewest of its NI
 """
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import TypeAlias
 
+from closeknit.engine.config import Config
 from closeknit.engine.state import State
 from closeknit.model import HOSTNAME, Admission, Assignment
 from closeknit.model.bandwidth import Bandwidth, Estimate, LinkRates
@@ -26,6 +27,17 @@ def all_reduce(rates: LinkRates, smallest_group: int, network: float | None) -> 
     if network is None:
         return inside
     return min(inside, smallest_group * network * NETWORK_EFFICIENCY)
+
+
+def rate_warnings(config: Config) -> Iterator[str]:
+    known = {HOSTNAME, *(level for each in config.topologies.values() for level in each.levels)}
+    for index, rates in enumerate(config.policy.link_rates):
+        where = f"SchedulerPolicy spec.linkRates[{index}]"
+        for level in (rates.nvlink_level, *(level for level, _ in rates.uplinks)):
+            if level and level not in known:
+                yield f"{where} names the level {level}, which no Topology has."
+        if rates.flavor and rates.flavor not in config.flavors:
+            yield f"{where} names ResourceFlavor {rates.flavor}, which does not exist."
 
 
 class Meter:

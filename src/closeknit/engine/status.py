@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from closeknit.engine.bandwidth import rate_warnings
 from closeknit.engine.ledger import Vector, accumulate
 from closeknit.engine.maintenance import Windows
 from closeknit.engine.quota import Amounts
@@ -91,7 +92,7 @@ def warnings(state: State, windows: Windows) -> list[str]:
             if health.verdict is verdict:
                 alike.setdefault("; ".join(health.evidence), []).append(name)
         found += (f"Node {listing(names)} is {verdict}: {why}." for why, names in alike.items())
-    return [*found, *_idle_rules(state), *_maintenance(state, windows)]
+    return [*found, *_idle_rules(state), *rate_warnings(config), *_maintenance(state, windows)]
 
 
 def _unlabelled(state: State) -> Iterator[str]:

@@ -1,12 +1,13 @@
-"""The SchedulerPolicy's link rates to the model."""
+"""The SchedulerPolicy's link rates to the model, and the estimate that they give to a status."""
 
 from collections.abc import Iterator, Sequence
 
 from closeknit.manifests import wire_policy as wire
+from closeknit.manifests import wire_workload
 from closeknit.manifests.scalars import FieldError, shown
 from closeknit.manifests.topology_requests import check_label_key
 from closeknit.model import HOSTNAME
-from closeknit.model.bandwidth import LINK_PRESETS, LinkRates
+from closeknit.model.bandwidth import LINK_PRESETS, Bandwidth, LinkRates
 
 
 def to_link_rates(entries: Sequence[wire.LinkRates]) -> Iterator[LinkRates]:
@@ -16,6 +17,15 @@ def to_link_rates(entries: Sequence[wire.LinkRates]) -> Iterator[LinkRates]:
         if any(earlier.flavor == entry.flavor for earlier in entries[:index]):
             raise FieldError(f"{field}.flavor", "an earlier entry covers the same; name another")
         yield _rates(entry, field)
+
+
+def write_bandwidth(bandwidth: Bandwidth) -> wire_workload.Bandwidth | None:
+    found = bandwidth.estimate
+    if found is None:
+        return None
+    figures = (found.slowest_link, found.all_reduce, found.best_all_reduce, found.penalty)
+    link, bus, best, penalty = (round(float(each), 3) for each in figures)
+    return wire_workload.Bandwidth(link, bus, best, penalty, bandwidth.rates_message())
 
 
 def _rates(entry: wire.LinkRates, field: str) -> LinkRates:

@@ -102,6 +102,8 @@ class RankNodes(Wire, frozen=True):
     """The pod set."""
     nodes: tuple[str, ...]
     """One for each rank."""
+    levels: tuple[str, ...] = ()
+    """Those that it was placed by, where they are not its flavor's."""
 
 
 class Hold(Wire, frozen=True):
@@ -163,12 +165,23 @@ class RankIndexes(Wire, frozen=True):
     """The completion index that each rank serves, or -1."""
 
 
+class Bandwidth(Wire, frozen=True):
+    """An estimate from the policy's link rates."""
+
+    slowest_link: float = field(name="slowestLinkGBps")
+    all_reduce: float = field(name="allReduceGBps")
+    best_all_reduce: float = field(name="bestAllReduceGBps")
+    penalty: float
+    message: str
+
+
 class Extras(Wire, frozen=True):
     """What a restart needs and Kueue's own fields cannot say."""
 
     pod_sets: tuple[RankNodes, ...] = ()
     """Only for pod sets whose topologyAssignment does not name their nodes."""
     hold: Hold | None = None
+    bandwidth: Bandwidth | None = None
     explanation: Explanation | None = None
     queued_at: Time | None = None
     """Where its age in line is not its job's."""

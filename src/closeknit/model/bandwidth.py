@@ -57,8 +57,8 @@ class Bandwidth(Struct, frozen=True):
             return ""
         verdict = "the best possible"
         if found.penalty > 0:
-            verdict = f"{found.penalty:.0%} below the best shape's {found.best_all_reduce:.4g}"
+            verdict = f"{found.penalty:.0%} below the best shape's {found.best_all_reduce:g}"
         return (
-            f"Slowest link: {found.slowest_link:.4g} GB/s a GPU. "
-            f"Estimated all-reduce: {found.all_reduce:.4g} GB/s, {verdict}."
+            f"Slowest link: {found.slowest_link:g} GB/s a GPU. "
+            f"Estimated all-reduce: {found.all_reduce:g} GB/s, {verdict}."
         )

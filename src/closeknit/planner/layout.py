@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from closeknit.engine import Engine
+from closeknit.manifests.link_rates import write_bandwidth
 from closeknit.model import HOSTNAME, Admission
 from closeknit.model.words import listing, plural, short_level
 from closeknit.planner.report import PlacedPod, Share
@@ -33,6 +34,7 @@ def layout(admission: Admission, engine: Engine) -> dict[str, Any]:
             Share(pod_set, domain, len(nodes), tuple(dict.fromkeys(nodes)))
             for (pod_set, domain), nodes in shares.items()
         ),
+        "bandwidth": write_bandwidth(engine.bandwidth(admission)),
         "spans": spans | {HOSTNAME: len({pod.node for pod in pods})},
     }
 

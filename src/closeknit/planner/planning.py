@@ -1,6 +1,7 @@
 """Lets the engine decide once, and reports what it decided."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec.structs import asdict, replace
 
@@ -176,8 +177,9 @@ class Planning:
                 yield Victim(gang.ref, each.cause, gang.gpus, gang.priority, _hours(each), restarts)
 
 
-def _on(opening: str, fields: dict[str, object]) -> str:
-    return f"{opening} on {whereabouts(fields)}."
+def _on(opening: str, fields: dict[str, Any]) -> str:
+    speed = fields["bandwidth"]
+    return f"{opening} on {whereabouts(fields)}." + (f" {speed.message}" if speed else "")
 
 
 def _hours(eviction: Evict) -> float:

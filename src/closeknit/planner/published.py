@@ -33,7 +33,9 @@ def published_answer(workload: Workload) -> Answer:
             pods = tuple(_pods(workload))
         nodes = listing(list(dict.fromkeys(pod.node for pod in pods)))
         message = f"It runs on {nodes}." if nodes else "It is admitted."
-        return replace(answer, state="running", pods=pods, message=message)
+        speed = workload.status.closeknit.bandwidth
+        message += f" {speed.message}" if speed else ""
+        return replace(answer, state="running", pods=pods, message=message, bandwidth=speed)
     extras = workload.status.closeknit
     found, hold = extras.explanation or _from_condition(workload), extras.hold
     return replace(

@@ -6,15 +6,15 @@ from typing import Any
 import msgspec
 
 from closeknit.model import Hold
-from closeknit.simulator.jobs import Ending, Spell, Unplaced
+from closeknit.simulator.jobs import Change, Ending, Spell, Unplaced
 from closeknit.simulator.loop import Entry
 
 
 def event_lines(log: Iterable[Entry]) -> Iterator[bytes]:
     for time, event, job, detail in log:
-        line: dict[str, Any] = {"time": time, "job": job.gang.key, "event": event}
+        line: dict[str, Any] = {"time": time, "job": job and job.gang.key, "event": event}
         match detail:
-            case Spell() if event == "start":
+            case Spell() if event in ("start", "swap", "resume"):
                 line["nodes"] = detail.nodes
                 if detail.estimate:
                     line["allReduceGBps"] = round(detail.estimate.all_reduce, 3)
@@ -22,6 +22,10 @@ def event_lines(log: Iterable[Entry]) -> Iterator[bytes]:
                 line |= {"reason": detail.cause, "lostGPUSeconds": round(detail.lost, 3)}
             case Spell(ending=Ending.TIMED_OUT):
                 line["reason"] = "TimeLimit"
+            case Spell(ending=Ending.FAULTED):
+                line["lostGPUSeconds"] = round(detail.lost, 3)
+            case Change():
+                line["node"] = detail.node
             case Hold():
                 line["held"] = detail.nodes
             case Unplaced():

@@ -1,6 +1,7 @@
 """A job of a trace, and the record of what became of it."""
 
 from enum import StrEnum
+from math import inf
 
 from msgspec import Struct
 
@@ -35,10 +36,22 @@ class Habits(Struct, frozen=True):
     restart_cost: float
 
 
+class Change(Struct, frozen=True):
+    time: float
+    node: str
+    step: int
+    """1 where a fault begins, and -1 where it is repaired. A node's faults may overlap."""
+
+
 class Ending(StrEnum):
     FINISHED = "finished"
     EVICTED = "evicted"
     TIMED_OUT = "timedOut"
+    FAULTED = "faulted"
+    """A node failed. The job keeps its nodes, in a spell that makes no progress."""
+    SWAPPED = "swapped"
+    MENDED = "mended"
+    """Its failed nodes were repaired."""
 
 
 class Spell(Struct, gc=False):
@@ -52,7 +65,7 @@ class Spell(Struct, gc=False):
     estimate: Estimate | None
     stretch: float
     """Seconds that each second of progress takes on this placement."""
-    done_before: float
+    done_before: float = 0.0
     end: float = 0.0
     kept: float = 0.0
     """Seconds of progress."""
@@ -63,6 +76,14 @@ class Spell(Struct, gc=False):
     @property
     def nodes(self) -> list[str]:
         return [node for share in self.admission.assignments for node in share.nodes]
+
+    @property
+    def stalled(self) -> bool:
+        return self.working_from == inf
+
+    @property
+    def is_last(self) -> bool:
+        return self.ending in (Ending.FINISHED, Ending.TIMED_OUT)
 
     @property
     def kept_until(self) -> float:

@@ -1,20 +1,32 @@
-"""The event loop. It plays the jobs and the clock; every decision is the scheduler's."""
+"""The event loop. It plays the jobs, the nodes and the clock; every decision is the scheduler's."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Sequence
 from heapq import heappop, heappush
 from math import inf
 from typing import Protocol, TypeAlias
 
 from msgspec.structs import replace
 
-from closeknit.model import Admission, Admit, Decision, DropHold, Evict, Gang, Hold, Refusal
+from closeknit.model import (
+    Admission,
+    Admit,
+    Decision,
+    DropHold,
+    Evict,
+    Gang,
+    Hold,
+    Refusal,
+    Stall,
+    Swap,
+)
 from closeknit.model.bandwidth import Estimate
-from closeknit.simulator.jobs import Ending, Habits, Job, Spell, Unplaced
+from closeknit.simulator.jobs import Change, Ending, Habits, Job, Spell, Unplaced
 
 _TOLERANCE = 1e-6
 """Seconds. A checkpoint that falls at the very moment of an eviction counts."""
 
-Entry: TypeAlias = tuple[float, str, Job, Spell | Hold | Unplaced | None]
+Entry: TypeAlias = tuple[float, str, Job | None, Spell | Hold | Unplaced | Change | None]
 """The time, the event's name, its job, and what else there is to say."""
 
 
@@ -27,66 +39,75 @@ class Scheduler(Protocol):
     def next_wake(self) -> float | None: ...
     def waiting(self) -> list[Gang]: ...
     def refusal(self, key: str, now: float) -> Refusal: ...
+    def spares(self) -> Collection[str]: ...
+
+
+class Hardware(Protocol):
+    def screen(self, gang: Gang) -> Refusal | None:
+        """Why the gang could not start even on the idle cluster."""
+
+    def estimate(self, admission: Admission) -> Estimate | None: ...
+
+    def report(self, node: str, *, faulty: bool) -> None:
+        """Let the scheduler know."""
 
 
 class Replay:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        habits: Habits,
-        screen: Callable[[Gang], Refusal | None],
-        price: Callable[[Admission], Estimate | None],
-    ) -> None:
-        """`screen` says why a gang could not start even on the idle cluster."""
+    def __init__(self, scheduler: Scheduler, hardware: Hardware, habits: Habits) -> None:
         self.scheduler = scheduler
         self.log: list[Entry] = []
         self.spells: list[Spell] = []
         self.unplaced: list[Unplaced] = []
         self.running: dict[str, Spell] = {}
         self.holds: dict[str, Hold] = {}
+        self.down: Counter[str] = Counter()
+        """How many faults each failed node has."""
         self.settled = 0
         """How many jobs have left for good."""
-        self._habits, self._screen, self._price = habits, screen, price
+        self._hardware, self._habits = hardware, habits
         self._present: dict[str, Job] = {}
         self._saved: dict[str, float] = {}
-        """The progress of each job that has been evicted."""
+        """The progress of each job that has been stopped."""
         self._ends: list[tuple[float, int, Ending]] = []
+        self._unreported: list[Spell] = []
 
-    def play(self, jobs: Sequence[Job], before: Callable[[float], None]) -> None:
-        """`jobs` are in order of submission. `before` is told each time that is about to come."""
-        arrivals = iter(jobs)
-        coming, now = next(arrivals, None), -inf
-        while (then := self._next_time(coming, now)) < inf:
+    def play(
+        self, jobs: Sequence[Job], faults: Sequence[Change], before: Callable[[float], None]
+    ) -> None:
+        """Both are in time order. `before` is told each time that is about to come."""
+        coming, changes, now = deque(jobs), deque(faults), -inf
+        while coming or self._present:
+            arrival = coming[0].submit if coming else inf
+            then = min(arrival, changes[0].time if changes else inf, self._next_time(now))
+            if then == inf:
+                break
             before(now := then)
             self._end_spells(now)
-            while coming and coming.submit <= now:
-                self._submit(coming, now)
-                coming = next(arrivals, None)
+            while changes and changes[0].time <= now:
+                self._change(changes.popleft(), now)
+            while coming and coming[0].submit <= now:
+                self._submit(coming.popleft(), now)
             self._decide(now)
         for gang in self.scheduler.waiting():
             self._give_up(self._present[gang.key], self.scheduler.refusal(gang.key, now), now)
 
-    def _next_time(self, coming: Job | None, now: float) -> float:
+    def _next_time(self, now: float) -> float:
         ends = self._ends
         while ends and self.spells[ends[0][1]].ending:
             heappop(ends)
-        wake = self.scheduler.next_wake() if self._present else None
-        return min(
-            coming.submit if coming else inf,
-            ends[0][0] if ends else inf,
-            wake if wake is not None and wake > now else inf,
-        )
+        wake = self.scheduler.next_wake()
+        return min(ends[0][0] if ends else inf, wake if wake is not None and wake > now else inf)
 
     def _submit(self, job: Job, now: float) -> None:
         self.log.append((now, "submit", job, None))
-        if refusal := self._screen(job.gang):
+        if refusal := self._hardware.screen(job.gang):
             self._give_up(job, refusal, now)
         else:
             self._present[job.gang.key] = job
-            self.scheduler.put_gang(self._declared(job))
+            self._enqueue(job)
 
-    def _declared(self, job: Job) -> Gang:
-        return replace(job.gang, checkpoint_interval=self._interval(job))
+    def _enqueue(self, job: Job) -> None:
+        self.scheduler.put_gang(replace(job.gang, checkpoint_interval=self._interval(job)))
 
     def _interval(self, job: Job) -> float | None:
         return job.gang.checkpoint_interval or self._habits.checkpoint_every
@@ -96,25 +117,51 @@ class Replay:
         self.log.append((now, "refuse", job, self.unplaced[-1]))
         self.settled += 1
 
+    def _change(self, change: Change, now: float) -> None:
+        """A job stops the moment that a node of its fails, whatever the scheduler makes of it."""
+        node, failing = change.node, change.step > 0
+        self.down[node] += change.step
+        if self.down[node] > failing:
+            return
+        if not failing:
+            del self.down[node]
+        self.log.append((now, "fault" if failing else "repair", None, change))
+        self._hardware.report(node, faulty=failing)
+        for spell in [each for each in self.running.values() if node in each.nodes]:
+            if failing and not spell.stalled:
+                self._close(spell, Ending.FAULTED, now, "stall")
+                self._open(spell.job, spell.admission, now)
+            elif self.down.keys().isdisjoint(spell.nodes):
+                self._close(spell, Ending.MENDED, now)
+                self._open(spell.job, spell.admission, now, "resume")
+
     def _decide(self, now: float) -> None:
         while True:
-            started: list[Spell] = []
-            evicted: list[Job] = []
-            for decision in self.scheduler.decide(now):
-                if isinstance(decision, Admit):
-                    evicted += (self._evict(victim, now) for victim in decision.victims)
-                    started.append(self._start(decision, now))
-                elif isinstance(decision, Evict):
-                    evicted.append(self._evict(decision, now))
-                else:
-                    self._note_hold(decision, now)
+            evicted = [job for each in self.scheduler.decide(now) for job in self._obey(each, now)]
             # Only now: the scheduler has already applied the whole batch, later evictions too.
-            for spell in started:
-                self._report_checkpoints(spell)
+            while self._unreported:
+                self._report_checkpoints(self._unreported.pop())
             for job in evicted:
-                self.scheduler.put_gang(self._declared(job))
+                self._enqueue(job)
             if not evicted:
                 return
+
+    def _obey(self, decision: Decision, now: float) -> list[Job]:
+        """Returns the jobs that it evicts."""
+        if isinstance(decision, Admit | Swap):
+            evicted = [self._evict(victim, now) for victim in decision.victims]
+            key, event = decision.gang.key, "start"
+            if isinstance(decision, Swap):
+                self._close(self.running[key], Ending.SWAPPED, now)
+                event = "swap"
+            self.holds.pop(key, None)
+            self._open(self._present[key], decision.admission, now, event)
+            return evicted
+        if isinstance(decision, Evict):
+            return [self._evict(decision, now)]
+        if not isinstance(decision, Stall):
+            self._note_hold(decision, now)
+        return []
 
     def _note_hold(self, decision: Hold | DropHold, now: float) -> None:
         key = decision.gang
@@ -126,26 +173,29 @@ class Replay:
         elif before:
             self.log.append((now, "unhold", self._present[key], None))
 
-    def _start(self, admit: Admit, now: float) -> Spell:
-        key = admit.gang.key
-        job, done = self._present[key], self._saved.get(key)
-        working_from = now if done is None else now + self._habits.restart_cost
-        admission, estimate = admit.admission, self._price(admit.admission)
-        stretch, gpus = job.stretch(estimate), job.gang.gpus
-        spell = Spell(job, admission, gpus, now, working_from, estimate, stretch, done or 0.0)
-        end, ending = working_from + (job.duration - spell.done_before) * stretch, Ending.FINISHED
-        if job.gang.time_limit is not None and now + job.gang.time_limit < end - _TOLERANCE:
-            end, ending = now + job.gang.time_limit, Ending.TIMED_OUT
+    def _open(self, job: Job, admission: Admission, now: float, event: str = "") -> None:
+        gang, done = job.gang, self._saved.get(job.gang.key)
+        estimate = self._hardware.estimate(admission)
+        spell = Spell(job, admission, gang.gpus, now, now, estimate, job.stretch(estimate))
+        if done is not None:
+            spell.done_before, spell.working_from = done, now + self._habits.restart_cost
+        if self.down and not self.down.keys().isdisjoint(spell.nodes):
+            spell.working_from = inf
+        elif spell.working_from > admission.at or spell.stretch != 1:
+            self._unreported.append(spell)
+        end = spell.working_from + (job.duration - spell.done_before) * spell.stretch
+        ending = Ending.FINISHED
+        if gang.time_limit is not None and admission.at + gang.time_limit < end - _TOLERANCE:
+            end, ending = admission.at + gang.time_limit, Ending.TIMED_OUT
         heappush(self._ends, (end, len(self.spells), ending))
         self.spells.append(spell)
-        self.running[key] = spell
-        self.holds.pop(key, None)
-        self.log.append((now, "start", job, spell))
-        return spell
+        self.running[gang.key] = spell
+        if event:
+            self.log.append((now, event, job, spell))
 
     def _report_checkpoints(self, spell: Spell) -> None:
         """As a job would through its annotations, where they differ from what it declared."""
-        if spell.ending is None and (spell.working_from > spell.start or spell.stretch != 1):
+        if spell.ending is None:
             interval = self._interval(spell.job)
             gang = replace(
                 spell.job.gang,
@@ -157,8 +207,7 @@ class Replay:
     def _evict(self, eviction: Evict, now: float) -> Job:
         spell = self.running[eviction.gang.key]
         spell.cause = eviction.cause.value
-        self._close(spell, Ending.EVICTED, now)
-        self._saved[eviction.gang.key] = spell.done_before + spell.kept
+        self._close(spell, Ending.EVICTED, now, "evict")
         return spell.job
 
     def _end_spells(self, now: float) -> None:
@@ -166,20 +215,22 @@ class Replay:
             _, index, ending = heappop(self._ends)
             spell = self.spells[index]
             if spell.ending is None:
-                self._close(spell, ending, now)
+                self._close(spell, ending, now, "finish")
                 key = spell.job.gang.key
                 self.scheduler.remove_gang(key)
-                del self._present[key]
-                self._saved.pop(key, None)
+                del self._present[key], self._saved[key]
                 self.settled += 1
 
-    def _close(self, spell: Spell, ending: Ending, now: float) -> None:
+    def _close(self, spell: Spell, ending: Ending, now: float, event: str = "") -> None:
         job = spell.job
         spell.end, spell.ending = now, ending
         if ending is Ending.FINISHED:
             spell.kept = job.duration - spell.done_before
         elif interval := self._interval(job):
             progress = max(0.0, now - spell.working_from) / spell.stretch
-            spell.kept = (progress + _TOLERANCE) // interval * interval
+            checkpoints = (progress + _TOLERANCE) // interval
+            spell.kept = min(checkpoints * interval, job.duration - spell.done_before)
+        self._saved[job.gang.key] = spell.done_before + spell.kept
         del self.running[job.gang.key]
-        self.log.append((now, "evict" if ending is Ending.EVICTED else "finish", job, spell))
+        if event:
+            self.log.append((now, event, job, spell))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from closeknit.model.words import clock
 from closeknit.planner.api import gather
 from closeknit.simulator.baselines import SETUPS
 from closeknit.simulator.cluster import Cluster, to_cluster
+from closeknit.simulator.faults import read_faults
 from closeknit.simulator.figures import Window, origin, steady_window
 from closeknit.simulator.jobs import Habits, Job
 from closeknit.simulator.presets import preset_facts
@@ -24,6 +26,7 @@ from closeknit.simulator.traces.drafting import Drafter, in_order
 
 _USUAL_CHECKPOINTS = 1800.0
 _ALL_BASELINES = "baselines"
+_REQUEUE = "requeue"
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Request:
     restart_cost: str | None = None
     speed_up: float = 1.0
     window: str | None = None
+    faults: str | None = None
 
 
 def prepare(request: Request) -> Study:
@@ -56,6 +60,8 @@ def prepare(request: Request) -> Study:
     except FieldError as error:
         raise InputError(str(error)) from None
     contenders = line_up(cluster, jobs, request.compare)
+    if request.faults is not None:
+        contenders = [under_faults(each, jobs, request.faults) for each in contenders]
     warnings = [f"{request.trace}: {text}" for text in drafter.warnings()]
     if not (request.preset or cluster.of(ClusterQueue)):
         warnings.append("There is no ClusterQueue, so each queue of the trace may use every node.")
@@ -92,17 +98,34 @@ def line_up(cluster: Cluster, jobs: Sequence[Job], compare: Sequence[str]) -> li
     for name in dict.fromkeys(names):
         if setup := SETUPS.get(name):
             contenders.append(Contender(name, setup.description, base, setup))
-            continue
-        changed = _laid_over(cluster, _changes(name)).with_queues_for(gangs)
-        short = Path(name).name
-        label = name if not short or any(each.name == short for each in contenders) else short
-        contenders.append(Contender(label, f"the engine, with {name} laid over", changed))
+        elif name == _REQUEUE:
+            health = replace(base.policy.health, hot_swap=False)
+            plain = base.plus(replace(base.policy, health=health, spares=None))
+            contenders.append(Contender(name, "the engine, with no hot swap and no spares", plain))
+        else:
+            changed = _laid_over(cluster, _changes(name)).with_queues_for(gangs)
+            short = Path(name).name
+            label = name if not short or any(each.name == short for each in contenders) else short
+            contenders.append(Contender(label, f"the engine, with {name} laid over", changed))
     return contenders
+
+
+def under_faults(contender: Contender, jobs: Sequence[Job], source: str) -> Contender:
+    """Faults cease at twice the trace's length, so that every replay ends."""
+    if contender.baseline:
+        raise InputError(
+            f"--compare {contender.name}: the baselines do not model faults; "
+            f"use --compare {_REQUEUE}, or a policy file"
+        )
+    start = jobs[0].submit
+    end = start + 2 * (max(job.submit + job.duration for job in jobs) - start)
+    faults = read_faults(source, sorted(contender.cluster.gpus), start, end)
+    return replace_fields(contender, faults=faults)
 
 
 def _changes(path: str) -> Inventory:
     if path != "-" and not Path(path).exists():
-        known = ", ".join([*SETUPS, _ALL_BASELINES])
+        known = ", ".join([*SETUPS, _ALL_BASELINES, _REQUEUE])
         raise InputError(f"--compare: {shown(path)} is neither a file nor one of {known}")
     inventory = Inventory()
     read_files([path], inventory)

@@ -18,10 +18,14 @@ class Sample(Struct, frozen=True):
     time: float
     held: int
     """Idle on nodes that are held for a waiting job."""
+    spare: int
+    """Idle on spares."""
+    down: int
     fragmented: int
     """Idle elsewhere, while a job that has quota and needs no more than are idle lacks a shape."""
     waiting: int
-    held_nodes: tuple[str, ...]
+    marked: dict[str, list[str]]
+    """The nodes that are held, spare and down."""
 
 
 class Sampler:
@@ -50,25 +54,39 @@ class Sampler:
 
     def _look(self, time: float) -> Sample:
         replay, cluster = self._replay, self._cluster
-        idle = cluster.capacity - sum(spell.gpus for spell in replay.running.values())
-        held_nodes = sorted({node for hold in replay.holds.values() for node in hold.nodes})
-        held = self._idle_on(held_nodes) if held_nodes else 0
+        down = {*replay.down}
+        spares = {*replay.scheduler.spares()} - down
+        held = {node for hold in replay.holds.values() for node in hold.nodes} - spares - down
+        used = self._used() if held or spares or down else Counter()
+        on_held, on_spares, on_down = (
+            sum(cluster.gpus.get(node, 0) - used[node] for node in nodes)
+            for nodes in (held, spares, down)
+        )
+        running = sum(spell.gpus for spell in replay.running.values())
+        idle = cluster.capacity - running - on_spares - on_down
         kinds: dict[object, list[Gang]] = {}
         for gang in replay.scheduler.waiting():
             kinds.setdefault((gang.namespace, gang.queue, gang.pod_sets), []).append(gang)
-        stranded = idle > held and any(
+        stranded = idle > on_held and any(
             0 < head.gpus <= idle
             and replay.scheduler.refusal(head.key, time).reason == NoDomainFits.reason
             for head, *_ in kinds.values()
         )
-        waiting = sum(gangs[0].gpus * len(gangs) for gangs in kinds.values())
-        return Sample(time, held, idle - held if stranded else 0, waiting, tuple(held_nodes))
+        return Sample(
+            time,
+            held=on_held,
+            spare=on_spares,
+            down=sum(cluster.gpus[node] for node in down),
+            fragmented=idle - on_held if stranded else 0,
+            waiting=sum(gangs[0].gpus * len(gangs) for gangs in kinds.values()),
+            marked={"held": sorted(held), "spare": sorted(spares), "down": sorted(down)},
+        )
 
-    def _idle_on(self, nodes: list[str]) -> int:
+    def _used(self) -> Counter[str]:
         used: Counter[str] = Counter()
         for spell in self._replay.running.values():
             for share in spell.admission.assignments:
                 gpus = count_gpus(share.requests)
                 for node in share.nodes:
                     used[node] += gpus
-        return sum(self._cluster.gpus.get(node, 0) - used[node] for node in nodes)
+        return used

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from msgspec import json
 from msgspec.structs import replace
 
-from closeknit.model import Admission, Checkpoints
-from closeknit.model.bandwidth import Estimate
+from closeknit.engine import Engine
+from closeknit.model import Checkpoints
 from closeknit.simulator import figures
 from closeknit.simulator.baselines import Baseline, Setup
 from closeknit.simulator.cluster import Cluster
 from closeknit.simulator.figures import Figures, Record, Window
-from closeknit.simulator.jobs import Habits, Job
+from closeknit.simulator.hardware import SimulatedHardware
+from closeknit.simulator.jobs import Change, Habits, Job
 from closeknit.simulator.loop import Replay
 from closeknit.simulator.sampling import Sample, Sampler
-from closeknit.simulator.screening import Screen
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Contender:
     cluster: Cluster
     baseline: Setup | None = None
     """None for the engine."""
+    faults: Sequence[Change] = ()
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,10 @@ class Study:
         jobs, habits = self.jobs, self.habits
         told = Checkpoints(habits.checkpoint_every, habits.restart_cost)
         cluster = contender.cluster.plus(replace(contender.cluster.policy, checkpoints=told))
-        scheduler = (
-            Baseline(cluster, contender.baseline) if contender.baseline else cluster.engine()
-        )
-        replay = Replay(scheduler, habits, Screen(cluster), _pricer(cluster))
+        setup = contender.baseline
+        scheduler = Baseline(cluster, setup) if setup else cluster.engine()
+        hardware = SimulatedHardware(cluster, scheduler if isinstance(scheduler, Engine) else None)
+        replay = Replay(scheduler, hardware, habits)
         end = self.window.end if self.window else max(job.submit + job.duration for job in jobs)
         start = min(jobs[0].submit, self.window.start if self.window else end)
         sampler = Sampler(replay, cluster, start, end, stops=self.window is not None)
@@ -87,7 +88,7 @@ class Study:
             if progress:
                 progress(replay.settled)
 
-        replay.play(jobs, before)
+        replay.play(jobs, contender.faults, before)
         window = self.window or figures.whole_window(jobs, replay.spells)
         sampler.catch_up(window.end)
         found = figures.measure(contender.name, replay, sampler.samples, window, cluster.capacity)
@@ -105,10 +106,3 @@ class Study:
         return Summary(
             trace, habits.checkpoint_every, habits.restart_cost, [*runs], [*self.warnings]
         )
-
-
-def _pricer(cluster: Cluster) -> Callable[[Admission], Estimate | None]:
-    if not cluster.policy.link_rates:
-        return lambda _: None
-    engine = cluster.engine()
-    return lambda admission: engine.bandwidth(admission).estimate

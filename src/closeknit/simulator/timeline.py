@@ -34,7 +34,7 @@ class Timeline(Record, frozen=True):
     """The name, path and GPUs of each."""
     frames: list[float]
     stays: list[Stay]
-    held: list[list[int]]
+    marked: list[dict[str, list[int]]]
     """For each frame."""
     waiting: list[int]
 
@@ -56,7 +56,10 @@ def timeline(run: Run) -> Timeline:
         nodes=nodes,
         frames=[round(time, 3) for time in frames],
         stays=[stay for stay in stays if stay],
-        held=[[index[node] for node in sample.held_nodes if node in index] for sample in shown],
+        marked=[
+            {mark: [index[n] for n in names if n in index] for mark, names in sample.marked.items()}
+            for sample in shown
+        ],
         waiting=[sample.waiting for sample in shown],
     )
 

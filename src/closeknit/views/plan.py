@@ -17,6 +17,7 @@ def plan_text(plan: Plan) -> str:
     waiting = [entry for entry in by_state["pending"] if entry.ref not in evicted]
     sections = {
         "Admitted": placement_table(admitted),
+        "Bandwidth, estimated": _bandwidth_table([*admitted, *by_state["running"]]),
         "Evicted": eviction_table(admitted),
         "Pending": list(_refusals(waiting)),
         "Invalid": list(_refusals(by_state["invalid"])),
@@ -54,6 +55,16 @@ def placement_table(entries: Sequence[Entry]) -> list[str]:
         if not entry.placement:
             rows.append([*lead, "-", "-", "unknown"])
     return table([["JOB", "QUEUE", "GPUS", "DOMAIN", "PODS", "NODES"], *rows]) if rows else []
+
+
+def _bandwidth_table(entries: Sequence[Entry]) -> list[str]:
+    rows = []
+    for entry in entries:
+        if speed := entry.bandwidth:
+            rates = (speed.slowest_link, speed.all_reduce, speed.best_all_reduce)
+            rows.append([entry.ref, *(f"{rate:g} GB/s" for rate in rates), f"{speed.penalty:.0%}"])
+    heading = ["JOB", "SLOWEST LINK", "ALL-REDUCE", "BEST SHAPE", "PENALTY"]
+    return table([heading, *rows]) if rows else []
 
 
 def eviction_table(entries: Sequence[Entry]) -> list[str]:

@@ -1,8 +1,8 @@
 """A simulation's figures, for people: one row a figure, one column a run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias, TypeVar
 
 from closeknit.model.words import listing, plural
 from closeknit.simulator.figures import DAY, HOUR, Delay, Figures
@@ -10,8 +10,26 @@ from closeknit.simulator.study import Summary
 from closeknit.views.plan import bullets, titled
 from closeknit.views.text import table, wrapped
 
+T = TypeVar("T")
+
 _Row: TypeAlias = list[str]
 _MOST_REFUSALS = 8
+_FIGURES: tuple[tuple[str, str, bool, Callable[[Figures], float | None]], ...] = (
+    ("Goodput", ".1%", True, lambda run: run.goodput),
+    ("Occupancy", ".1%", True, lambda run: run.occupancy),
+    ("Idle, fragmented", ".1%", True, lambda run: run.idle_fragmented),
+    ("Idle, held", ".1%", True, lambda run: run.idle_held),
+    ("Idle, spare", ".1%", False, lambda run: run.idle_spare),
+    ("Down", ".1%", False, lambda run: run.down),
+    ("Stops by faults", ",", False, lambda run: run.interruptions),
+    ("Hot swaps", ",", False, lambda run: run.swaps),
+    ("Evictions", ",", True, lambda run: run.evictions),
+    ("Lost GPU-hours", ",.1f", True, lambda run: run.lost_gpu_hours),
+    ("Finished", ",", True, lambda run: run.finished),
+    ("Stopped at time limit", ",", False, lambda run: run.timed_out),
+    ("Never started", ",", False, lambda run: len(run.never_started)),
+    ("All-reduce, of the best", ".1%", False, lambda run: getattr(run.bandwidth, "of_best", None)),
+)
 
 
 def simulation_text(summary: Summary) -> str:
@@ -52,34 +70,31 @@ def premise(summary: Summary) -> str:
 
 
 def figure_rows(runs: Sequence[Figures]) -> list[_Row]:
-    def row(label: str, cell: Callable[[Figures], str]) -> _Row:
-        return [label, *map(cell, runs)]
-
+    """A figure that only some replays have is left out where it is nothing in every run."""
     rows = [
-        row("Goodput", lambda run: f"{run.goodput:.1%}"),
-        row("Occupancy", lambda run: f"{run.occupancy:.1%}"),
-        row("Idle, fragmented", lambda run: f"{run.idle_fragmented:.1%}"),
-        row("Idle, held", lambda run: f"{run.idle_held:.1%}"),
-        row("Evictions", lambda run: f"{run.evictions:,}"),
-        row("Lost GPU-hours", lambda run: f"{run.lost_gpu_hours:,.1f}"),
-        row("Finished", lambda run: f"{run.finished:,}"),
+        [label, *("-" if value is None else format(value, style) for value in values)]
+        for label, style, always, figure in _FIGURES
+        for values in [[figure(run) for run in runs]]
+        if always or any(values)
     ]
-    if any(run.timed_out for run in runs):
-        rows.append(row("Stopped at time limit", lambda run: f"{run.timed_out:,}"))
-    if any(run.never_started for run in runs):
-        rows.append(row("Never started", lambda run: f"{len(run.never_started):,}"))
-    if any(run.bandwidth for run in runs):
-        achieved = [f"{run.bandwidth.of_best:.1%}" if run.bandwidth else "-" for run in runs]
-        rows.append(["All-reduce, of the best", *achieved])
-    rows.append(row("Delay, mean (p95)", lambda run: _delay(run.delay)))
-    for label, groups in (
-        ("  queue {}", [run.delay_by_queue for run in runs]),
-        ("  size {}", [run.delay_by_size for run in runs]),
-    ):
-        names = dict.fromkeys(name for group in groups for name in group)
-        for name in names if len(names) > 1 else ():
-            rows.append([label.format(name), *(_delay(group.get(name)) for group in groups)])
+    rows.append(["Delay, mean (p95)", *(_delay(run.delay) for run in runs)])
+    rows += _breakdown("  queue", [run.delay_by_queue for run in runs], _delay, least=2)
+    rows += _breakdown("  size", [run.delay_by_size for run in runs], _delay, least=2)
+    if any(run.interruptions for run in runs):
+        shares = [run.effective_time_by_size for run in runs]
+        rows += _breakdown("Effective time, size", shares, "{:.1%}".format, least=1)
     return rows
+
+
+def _breakdown(
+    label: str, groups: Sequence[Mapping[str, T]], spell: Callable[[T], str], least: int
+) -> list[_Row]:
+    names = dict.fromkeys(name for group in groups for name in group)
+    return [
+        [f"{label} {name}", *(spell(group[name]) if name in group else "-" for group in groups)]
+        for name in names
+        if len(names) >= least
+    ]
 
 
 def _delay(delay: Delay | None) -> str:

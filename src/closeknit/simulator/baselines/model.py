@@ -118,6 +118,9 @@ class Baseline:
     def next_wake(self) -> None:
         return None
 
+    def spares(self) -> list[str]:
+        return []
+
     def waiting(self) -> list[Gang]:
         return [gang for _, gang in sorted(m for lot in self._lots.values() for m in lot.members)]
 

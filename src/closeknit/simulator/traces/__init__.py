@@ -5,6 +5,7 @@ import re
 import tarfile
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches
+from math import isclose
 from pathlib import Path
 
 from msgspec import Struct
@@ -44,6 +45,7 @@ _LAYOUTS = (
 )
 _KNOWN = {name for layout in _LAYOUTS for name in layout.names()}
 _OBJECTS = re.compile(r'\A\s*\[?\s*\{|^(- )?"?(apiVersion|kind)"?: ', re.MULTILINE)
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -100,12 +102,22 @@ def _tabled(text: str, drafter: Drafter) -> Iterator[Job]:
     layout = _layout_of(table)
     if layout is _NATIVE:
         _note_strangers(table, drafter)
+    durations: list[float] = []
     for row in table.rows():
-        if job := layout.job(row, drafter):
+        if _is_total(row, durations):
+            drafter.notes.append(f"line {row.line} is a row of totals, and is left out")
+        elif job := layout.job(row, drafter):
+            durations.append(job.duration)
             if not drafter.claim(job.gang.key):
                 column = layout.required[0].partition("|")[0]
                 raise row.error(column, f"{shown(job.gang.key)} is the name of an earlier job")
             yield job
+
+
+def _is_total(row: Row, durations: list[float]) -> bool:
+    if len(durations) < 2 or not _TOTAL.fullmatch(row.raw("name")):
+        return False
+    return isclose(row.seconds("duration", 0.0), sum(durations), abs_tol=1)
 
 
 def _layout_of(table: Table) -> _Layout:

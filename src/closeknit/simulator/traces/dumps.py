@@ -16,7 +16,7 @@ from closeknit.manifests.scalars import FieldError, parse_time, to_seconds
 from closeknit.manifests.statuses import admitted_at
 from closeknit.manifests.wire_workload import WorkloadStatus
 from closeknit.manifests.workloads import is_finished, to_gang
-from closeknit.model import Gang
+from closeknit.model import Gang, Repair
 from closeknit.planner.matching import Family, match
 from closeknit.simulator.jobs import Job
 from closeknit.simulator.traces.drafting import Drafter
@@ -69,7 +69,8 @@ def _as_new(family: Family, catalog: Catalog) -> Gang:
     )
     gang = to_gang(fresh, catalog, 0.0)
     limits = (gang.time_limit, adapter_for(job).time_limit(job) if job else None)
-    return replace(gang, last_checkpoint=None, time_limit=min(filter(None, limits), default=None))
+    limit = min(filter(None, limits), default=None)
+    return replace(gang, last_checkpoint=None, time_limit=limit, repair=Repair.NODES)
 
 
 def _ends(documents: Iterable[Any]) -> Iterator[tuple[str, float]]:

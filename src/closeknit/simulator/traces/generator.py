@@ -5,15 +5,15 @@ from itertools import accumulate
 from random import Random
 from typing import Annotated
 
-import msgspec
 from msgspec import Meta, Struct
 
-from closeknit.errors import InputError
 from closeknit.simulator.jobs import Job
+from closeknit.simulator.options import parse_options
 from closeknit.simulator.traces.drafting import Drafter
 
 NAME = "generate"
 
+_EXAMPLE = f"{NAME}:jobs=3000,load=0.85,seed=1,comm_fraction=0"
 _LAB_SIZES = {1: 50, 2: 12, 4: 14, 8: 16, 16: 5, 32: 3}
 """GPUs, and how many jobs in a hundred have them."""
 _PROD_SHARE = 0.015
@@ -32,7 +32,7 @@ class _Recipe(Struct, forbid_unknown_fields=True):
 
 def generate(options: str, drafter: Drafter) -> list[Job]:
     """`options` are such as `jobs=500,load=0.9,seed=7`."""
-    recipe, capacity = _recipe(options), drafter.cluster.capacity
+    recipe, capacity = parse_options(options, _Recipe, _EXAMPLE), drafter.cluster.capacity
     random = Random(recipe.seed)
     large = [2**power for power in range(6, 11) if 2**power <= capacity // 2]
     small = {gpus: share for gpus, share in _LAB_SIZES.items() if gpus <= capacity}
@@ -56,12 +56,3 @@ def generate(options: str, drafter: Drafter) -> list[Job]:
         )
         for index, ((prod, gpus, seconds), submit) in enumerate(zip(drawn, submits, strict=True))
     ]
-
-
-def _recipe(options: str) -> _Recipe:
-    given = dict(each.strip().partition("=")[::2] for each in options.split(",") if each)
-    try:
-        return msgspec.convert(given, _Recipe, strict=False)
-    except msgspec.ValidationError as error:
-        example = f"{NAME}:jobs=3000,load=0.85,seed=1,comm_fraction=0"
-        raise InputError(f"{error}; write it as {example}") from None

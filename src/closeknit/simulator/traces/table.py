@@ -119,7 +119,7 @@ class Row:
         text = self.text(column)
         if not text:
             if default is None:
-                raise self.error(column, "it has no value")
+                raise self.error(column, f"{shown(self.name(column))} is not a number")
             return default
         value = float(text) if text.isascii() and text.isdigit() else self._spelt(column, text)
         if not (math.isfinite(value) and abs(value) <= _LARGEST):

@@ -2,10 +2,10 @@
 // rackmap.css, and knows nothing of where its data comes from.
 //
 //   const map = new RackMap(element, [{ name, path: ["b0", "r1"], gpus: 4 }, ...]);
-//   map.show([{ tenants: [{ label, gpus, colour }], outline, note }, ...]);
+//   map.show([{ tenants: [{ label, gpus, colour }], outline, idle, note }, ...]);
 //
 // Nodes come in path order, and `show` takes one entry for each. A colour is CSS, or a `var()` of
-// the theme. `outline` is a colour too, and `note` is a line for the node's tooltip.
+// the theme. `outline` and `idle` are colours too, and `note` is a line for the node's tooltip.
 
 class RackMap {
   static MOST_ROWS = 18;
@@ -131,7 +131,8 @@ class RackMap {
     const gpus = this.nodes[index].gpus;
     const edge = (gpu) => box.x + Math.round((gpu * box.width) / gpus);
     let taken = 0;
-    for (const tenant of [...(this.states[index]?.tenants ?? []), { gpus, colour: "var(--idle)" }]) {
+    const { tenants = [], idle = "var(--idle)" } = this.states[index] ?? {};
+    for (const tenant of [...tenants, { gpus, colour: idle }]) {
       const until = Math.min(gpus, taken + tenant.gpus);
       const width = edge(until) - edge(taken);
       pen.fillStyle = resolve(tenant.colour);

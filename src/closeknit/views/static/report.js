@@ -10,6 +10,11 @@ const [unitName, unit] = [["d", 86400], ["h", 3600], ["min", 60]]
 const elapsed = (time) => Math.max(0, time - data.origin) / unit;
 const spellTime = (units) => `${number(units)} ${unitName}`;
 const queues = [...new Set(data.runs.flatMap((run) => Object.keys(run.delayByQueue)))].sort();
+const MARKS = {
+  held: { outline: "var(--held)", note: "Held for a waiting job" },
+  spare: { outline: "var(--series-2)", note: "A spare" },
+  down: { outline: "var(--series-4)", note: "Down", idle: "var(--series-4)" },
+};
 
 function keyEntry(label, attributes) {
   return html("li", {}, html("i", attributes), label);
@@ -75,8 +80,8 @@ function nodeStates(line, frame, byJob) {
       states[places[at]].tenants.push({ label: `${job} (${queue})`, gpus: places[at + 1], colour });
     }
   }
-  for (const node of line.held[frame] ?? []) {
-    Object.assign(states[node], { outline: "var(--held)", note: "Held for a waiting job" });
+  for (const [mark, nodes] of Object.entries(line.marked[frame] ?? {})) {
+    for (const node of nodes) Object.assign(states[node], MARKS[mark]);
   }
   return states;
 }
@@ -101,7 +106,9 @@ function drawMap(marks) {
     byId("map-key").replaceChildren(
       ...(byJob ? [] : queues.map(swatch)),
       keyEntry("idle", { style: "background:var(--idle)" }),
-      keyEntry("held", { class: "held" }));
+      ...Object.entries(MARKS)
+        .filter(([mark]) => line.marked.some((marked) => marked[mark].length))
+        .map(([mark, { outline }]) => keyEntry(mark, { style: `border:1.5px solid ${outline}` })));
   }
 
   function choose() {

@@ -1,0 +1,20 @@
+"""Options that are written `name=value,name=value`."""
+
+from typing import TypeVar
+
+import msgspec
+
+from closeknit.errors import InputError
+
+T = TypeVar("T")
+
+
+def parse_options(text: str, kind: type[T], example: str) -> T:
+    given = dict(each.strip().partition("=")[::2] for each in text.split(",") if each)
+    try:
+        return msgspec.convert(given, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem = (
+            str(error).replace("Object contains ", "").replace("Object ", "").replace("$.", "")
+        )
+        raise InputError(f"{problem}; write it as {example}") from None

@@ -1,0 +1,191 @@
+"""Every kind of trace, as its users really save it."""
+
+import gzip
+import io
+import tarfile
+from collections import Counter
+
+import pytest
+from replaying import hall
+
+from closeknit import InputError
+from closeknit.model import Mode
+from closeknit.sandbox import objects
+from closeknit.sandbox.objects import RACK
+from closeknit.simulator.request import Request, prepare
+
+HEADER = "name,submit,duration,pods,gpus_per_pod"
+PLAIN = f"{HEADER}\ncafé,0,1234.5,2,4\nb,60,3600,1,1\n"
+
+
+def facts(study):
+    return [(job.gang.key, job.submit, job.duration, job.gang.gpus) for job in study.jobs]
+
+
+def tarred(**files):
+    with tarfile.open(fileobj=(saved := io.BytesIO()), mode="w:gz") as archive:
+        for name, text in files.items():
+            member = tarfile.TarInfo(f"{name}.csv")
+            member.size = len(text.encode())
+            archive.addfile(member, io.BytesIO(text.encode()))
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PLAIN,
+        PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
+        PLAIN.replace("\n", "\r").encode("cp1252"),
+        PLAIN.replace(",", "\t").encode("utf-16"),
+        gzip.compress(PLAIN.encode()),
+        "sep=;\n" + PLAIN.replace(",", ";").replace("1234.5", "1.234,5").replace("3600", "3.600"),
+        f'March,,,,\n,,,,\n{HEADER},,\n"café",0,"1,234.50",2.0,4,,\n,,,,\nb, 60, 1:00:00, 1, 1\n',
+        "GPUs per pod,Pods,Duration (s),Submit,Name\n1,1,3.6E+03,60,b\n4,2,1234.5,0,café\n",
+        f"{PLAIN}Total,60,4834.5,3,5\n",
+        tarred(one=f"{HEADER}\nb,60,3600,1,1", two=f"{HEADER}\ncafé,0,1234.5,2,4"),
+    ],
+    ids=range(10),
+)
+def test_every_way_of_saving_gives_the_same_jobs(desk, saved):
+    assert facts(desk.study(hall(), saved)) == [("café", 0, 1234.5, 8), ("b", 60, 3600, 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (f"{HEADER}\na,0,1,1,1\n\nb,0,soon,1,1", "line 4, column duration: 'soon' is not a number"),
+        (f"{HEADER}\na,0,NaN,1,1", "line 2, column duration: 'NaN' is not a number"),
+        (f"{HEADER}\na,0,1e999,1,1", "line 2, column duration: '1e999' is too large"),
+        (f"{HEADER}\na,-1,1,1,1", "line 2, column submit: '-1' is below 0"),
+        (f"{HEADER}\na,01/02/2026,1,1,1", "line 2, column submit: '01/02/2026' is not seconds"),
+        (f"{HEADER}\na,0,1,0,1", "line 2, column pods: '0' is below 1"),
+        (f"{HEADER}\na,0,1,1,0.5", "line 2, column gpus_per_pod: '0.5' is not a whole number"),
+        (f"{HEADER}\na,0,1,1", "line 2, column gpus_per_pod: it has no value"),
+        (f"{HEADER}\na,0,1,5,1,1", "line 2: it has 6 cells"),
+        (f"{HEADER}\na,0,1,1,1\na,0,1,1,1", "line 3, column name: 'a' is the name of an earlier"),
+        (f"{HEADER},comm_fraction\na,0,1,1,1,30", "column comm_fraction: '30' is above 1"),
+        (f"{HEADER},required,preferred\na,0,1,1,1,x,y", "column preferred: required is also"),
+        (f"{HEADER},slice_level,slice_size\na,0,1,3,1,x,2", "column slice_size: 2 does not divide"),
+        (f"{HEADER},pods\na,0,1,1,1,1", "line 1: column pods is there twice"),
+        (HEADER.replace(",", ";") + "\na;0;1,234;1;1", "'1,234' could be a fraction or thousands"),
+        ("name,submit,pods,gpus_per_pod\na,0,1,1", "line 1: the header lacks column duration"),
+        ("JobID|JobName|Partition|State\n1|x|p|COMPLETED", "run sacct -P"),
+        (HEADER, "it holds no job"),
+        ("", "there is no header"),
+        (b"PK\x03\x04...", "save the sheet as CSV"),
+    ],
+)
+def test_a_bad_trace_is_named_by_file_line_and_column(desk, text, said):
+    with pytest.raises(InputError) as error:
+        desk.study(hall(), text)
+    assert str(error.value).startswith(str(desk.folder / "trace")) and said in str(error.value)
+
+
+def test_a_misspelt_column_is_pointed_out(desk):
+    (warning,) = desk.study(hall(), f"{HEADER},priorty\na,0,1,1,1,5").warnings
+    assert warning.endswith("column 'priorty' is not used; did you mean priority?")
+
+
+def test_sizes_become_pods_that_suit_the_nodes(desk):
+    itp = "job_id,submission_time,duration,num_gpu\na,0,5,2\nb,10,5,8\nc,30,5,12\n"
+    study = desk.study(hall(2), itp, speed_up=2)
+    shapes = [job.gang.pod_sets[0] for job in study.jobs]
+    assert [(each.count, each.topology.mode, each.topology.level) for each in shapes] == [
+        (1, Mode.REQUIRED, RACK),
+        (2, Mode.REQUIRED, RACK),
+        (3, Mode.PREFERRED, RACK),
+    ]
+    assert [job.submit for job in study.jobs] == [0, 5, 15]
+
+
+def test_philly_and_kalos_are_told_by_their_headers(desk):
+    philly = "timestamp,duration,num_gpus,gpu_time,cluster\n1970-01-02 00:00:00,66.0,8,528,vc1\n"
+    assert facts(desk.study(hall(), philly)) == [("line-2", 86400, 66, 8)]
+    kalos = "job_id,arrival_time,num_iteration,iteration_computing_time,gpu_workers,gpu_per_worker"
+    assert facts(desk.study(hall(), f"{kalos}\n7,313.0,156,0.5,2,8.0")) == [("7", 313, 78, 16)]
+
+
+@pytest.mark.parametrize(
+    ("name", "jobs", "gpu_hours"),
+    [
+        ("acme-kalos-completed.csv", 319, 456_843),
+        ("philly.csv", 82_247, 978_078),
+        ("itp-raw-traces.tar.gz", 69_351, 1_632_720),
+    ],
+)
+def test_the_public_traces_have_their_published_totals(shared, name, jobs, gpu_hours):
+    study = prepare(Request(str(shared / "data/traces" / name), preset="nvl72:1"))
+    trace = study.summary([]).trace
+    assert (trace.jobs, round(trace.gpu_hours)) == (jobs, gpu_hours)
+
+
+SACCT = """\
+JobID|JobName|Partition|Submit|Start|End|Elapsed|State|AllocTRES|Timelimit
+1|say "hi|gpu|1970-01-01T00:01:00|1970-01-01T01:00:00|1970-01-02T02:00:00|1-01:00:00|COMPLETED|\
+cpu=8,gres/gpu:h100=8,gres/gpu=8,node=2|2-00:00:00
+1.batch|batch||1970-01-01T00:01:00|||1-01:00:00|COMPLETED|gres/gpu=4,node=1|
+2_7|array|gpu|1970-01-01T00:02:00|1970-01-01T01:00:00|1970-01-01T01:10:20|10:20|TIMEOUT|\
+gres/gpu:a100=2,gres/gpumem=0,node=2|10:00
+3|cpu|cpu|1970-01-01T00:03:00|1970-01-01T01:00:00|1970-01-01T01:00:09|00:00:09|FAILED|cpu=1|UNLIMITED
+4|live|gpu|1970-01-01T00:04:00|1970-01-01T01:00:00|Unknown|00:05:00|RUNNING|gres/gpu=1|UNLIMITED
+5|gone|gpu|1970-01-01T00:05:00|None|1970-01-01T00:06:00|00:00:00|CANCELLED by 7||Partition_Limit
+"""
+
+
+def test_sacct_gives_the_gpu_jobs_that_ran_and_counts_the_rest(desk):
+    study = desk.study([*hall(), *objects.queue("gpu", 8)], SACCT)
+    assert facts(study) == [("1", 60, 90000, 8), ("2_7", 120, 600, 2)]
+    gangs = [job.gang for job in study.jobs]
+    assert [(g.queue, g.pod_sets[0].count, g.time_limit) for g in gangs] == [
+        ("gpu", 2, 172800),
+        ("gpu", 2, 600),
+    ]
+    left_out = [warning.partition("1 job left out: ")[2] for warning in study.warnings]
+    assert left_out == ["never ran", "no GPUs", "not finished"]
+
+
+def test_a_dump_gives_finished_jobs_and_workloads_as_they_were_submitted(desk):
+    def at(minute):
+        return f"1970-01-01T00:{minute:02}:00Z"
+
+    def condition(kind, minute):
+        return {"type": kind, "status": "True", "lastTransitionTime": at(minute)}
+
+    def dumped(made, created, **status):
+        made["metadata"]["creationTimestamp"] = at(created)
+        return made | {"status": status}
+
+    done = objects.job("done", 2, queue="q", required=RACK, priority_class="high")
+    pod_sets = [{"name": "main", "count": 1, "template": done["spec"]["template"]}]
+    bare = objects.kueue("Workload", "bare", spec={"queueName": "q", "podSets": pod_sets})
+    dump = [
+        objects.kueue("WorkloadPriorityClass", "high", value=100),
+        dumped(done, 1, startTime=at(5), succeeded=2, conditions=[condition("Complete", 15)]),
+        dumped(objects.job("failed"), 2, startTime=at(2), conditions=[condition("Failed", 3)]),
+        dumped(bare, 3, conditions=[condition("QuotaReserved", 4), condition("Finished", 9)]),
+        dumped(objects.job("live", queue="q"), 4, startTime=at(4)),
+    ]
+    study = prepare(Request(desk.save("jobs", dump), [desk.save("cluster.json", hall())]))
+    assert facts(study) == [
+        ("default/done", 60, 600, 8),
+        ("default/failed", 120, 60, 4),
+        ("default/bare", 180, 300, 4),
+    ]
+    first = study.jobs[0].gang
+    assert (first.priority, first.pod_sets[0].topology.level) == (100, RACK)
+    assert study.warnings[0].endswith("1 job left out: not finished")
+    assert study.run(study.contenders[0]).figures.finished == 3
+
+
+def test_the_generator_follows_its_seed_and_its_load():
+    def generated(options):
+        return prepare(Request(f"generate:{options}", preset="leaf-spine"))
+
+    study = generated("jobs=2000,load=0.5")
+    assert facts(study) == facts(generated("jobs=2000,load=0.5"))
+    assert facts(study) != facts(generated("jobs=2000,load=0.5,seed=2"))
+    assert study.summary([]).trace.load == pytest.approx(0.5, abs=0.04)
+    assert Counter(job.gang.queue for job in study.jobs).keys() == {"lab", "prod"}
+    with pytest.raises(InputError, match="unknown field `job`"):
+        generated("job=5")
