@@ -1,7 +1,15 @@
 import pytest
-from world import World, pods, racks
+from world import LOWER, World, pods, racks
 
-from closeknit.model import Cause, DropHold, FrozenMap, Hold, MaintenanceWindow, Reservation
+from closeknit.model import (
+    Cause,
+    Checkpoints,
+    DropHold,
+    FrozenMap,
+    Hold,
+    MaintenanceWindow,
+    Reservation,
+)
 
 HOUR = 3600
 AT_ONCE = Reservation(after=0)
@@ -145,3 +153,36 @@ def test_a_maintenance_window_admits_only_what_ends_in_time(evict, victims):
     assert world.victims() == victims and world.engine.next_wake() == 2 * HOUR
     world.step(HOUR)
     assert not world.engine.waiting()
+
+
+@pytest.mark.parametrize(("max_wait", "wait", "lost"), [(1800, 301, 8), (60, 0, 1500 * 8)])
+def test_an_eviction_is_put_off_until_just_after_a_checkpoint(max_wait, wait, lost):
+    world = World([[8]], reservation=AT_ONCE, checkpoints=Checkpoints(1800, max_wait=max_wait))
+    world.queue("q", preemption=LOWER)
+    world.submit("low", pods(1))
+    world.now = 1500
+    if not world.submit("high", pods(1), priority=1):
+        assert world.explain("high").expected_start == world.engine.next_wake()
+        world.step(world.engine.next_wake() - world.now)
+    assert world.engine.admission("high").at == 1500 + wait
+    assert [victim.lost_gpu_seconds for victim in world.evicted] == [lost]
+
+
+def test_gangs_that_the_owner_can_evict_may_use_its_held_nodes():
+    world = World([[8] * 2], reservation=AT_ONCE)
+    world.queue("q", preemption=LOWER)
+    world.submit("peer", pods(1), priority=5)
+    world.submit("big", pods(2), priority=5)
+    assert world.submit("equal", pods(1), priority=5) is None
+    assert world.submit("low", pods(1))
+    world.finish("peer")
+    assert world.nodes("big") and world.victims() == ["low"]
+
+
+def test_on_a_busy_cluster_the_rack_with_the_fewest_gangs_is_held():
+    world = World([[8] * 8] * 8, reservation=AT_ONCE)
+    for node in world.engine.nodes():
+        for index in range(1 if node.name.startswith("r5") else 2):
+            world.run(f"{node.name}-{index}", [node.name], 4)
+    world.submit("big", pods(8, required="rack"))
+    assert world.engine.hold("big").domains == ("r5",)

@@ -16,6 +16,7 @@ from closeknit.engine.room import objection, selects
 from closeknit.engine.shape import Demand, capacities, most_pods
 from closeknit.engine.tree import path_of
 from closeknit.model import (
+    AwaitingCheckpoints,
     BackingOff,
     Behind,
     Gang,
@@ -70,6 +71,8 @@ def diagnose(judge: Judge, bid: Bid) -> tuple[Option, Refusal]:
 
 def _refusal(judge: Judge, bid: Bid, option: Option) -> Refusal:
     account, name = bid.account, bid.queue.name
+    if (pause := judge.holds.pause_of(bid.gang.key)) and bid.now < pause.until:
+        return AwaitingCheckpoints(pause.until)
     for item, need in option.usage.items():
         if need > (most := account.available(item, idle=True)):
             return OverMaxQuota(name, *item, need, most)

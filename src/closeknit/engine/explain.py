@@ -14,6 +14,7 @@ from closeknit.engine.options import Option
 from closeknit.engine.order import lots_by_queue
 from closeknit.engine.remedies import Remedies
 from closeknit.model import (
+    AwaitingCheckpoints,
     Behind,
     Blocker,
     Explanation,
@@ -78,6 +79,9 @@ class Explainer:
 
     def _explain(self, bid: Bid, option: Option, refusal: Refusal, is_first: bool) -> Explanation:
         judge = self._judge
+        if isinstance(refusal, AwaitingCheckpoints):
+            hold = judge.holds.hold(bid.gang.key)
+            return Explanation(refusal, refusal.message(), expected_start=refusal.until, hold=hold)
         blockers = self._blockers(bid, option, refusal)
         remedies = Remedies(judge, bid, option).all(behind(judge, self._line, bid))
         hold = judge.holds.hold(bid.gang.key)

@@ -8,15 +8,16 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
 from closeknit.engine.bid import Bid, Rank, rank
 from closeknit.engine.ground import Ground
-from closeknit.engine.joint import gang_fits, place_gang
+from closeknit.engine.joint import Placed, gang_fits, place_gang
 from closeknit.engine.ledger import View
 from closeknit.engine.options import Option
-from closeknit.engine.preempt import in_play
+from closeknit.engine.preempt import Plan, in_play
 from closeknit.engine.quota import Amounts
 from closeknit.engine.rights import Sway
 from closeknit.engine.search import Candidate, Goal, cheapest_sets
@@ -24,6 +25,14 @@ from closeknit.engine.state import Running, State
 from closeknit.model import ClusterQueue, Gang, Hold
 
 _MANY_GANGS = 100
+_REVIEW_SHARE = 0.05
+
+
+class Pause(NamedTuple):
+    """The owner could evict its way in now, and waits for its victims' checkpoints."""
+
+    until: float
+    deadline: float
 
 
 @dataclass
@@ -40,6 +49,7 @@ class Claim:
     """Gangs that the owner can evict are let in: kept out, they would only leave GPUs idle."""
     freed: int = 0
     """Gangs that have ended elsewhere since a better place was last looked for."""
+    pause: Pause | None = None
     rank: Rank = field(init=False)
 
     def __post_init__(self) -> None:
@@ -48,10 +58,14 @@ class Claim:
     @property
     def horizon(self) -> float:
         """The owner cannot be expected to start before this."""
+        if self.pause:
+            return self.pause.until
         return max((r.end for r in self.awaited if r.end is not None), default=-inf)
 
     @property
     def expected_start(self) -> float | None:
+        if self.pause:
+            return self.pause.until
         known = self.awaited and all(running.end is not None for running in self.awaited)
         return self.horizon if known else None
 
@@ -136,6 +150,15 @@ def _drain(state: State, bid: Bid, ground: Ground, option: Option) -> Claim | No
         trial.without([*trial.gone, *sets[0]])
         placed = place_gang(ground, option.demands)
     assert placed is not None
+    columns, domains = _footprint(ground, option, placed)
+    # Nodes would stand idle for nothing while the gang waits for quota that is used elsewhere.
+    if (has_room and sets[0]) or any(r.load.keys().isdisjoint(columns) for r in sets[0]):
+        columns, domains = [], ()
+    return Claim(bid.gang, bid.queue.name, option, columns, domains, set(sets[0]), state.era, sway)
+
+
+def _footprint(ground: Ground, option: Option, placed: Placed) -> tuple[list[int], tuple[str, ...]]:
+    """The columns of a placement, and the names of its racks."""
     columns: set[int] = set()
     domains: dict[str, None] = {}
     for demand in option.demands:
@@ -143,12 +166,7 @@ def _drain(state: State, bid: Bid, ground: Ground, option: Option) -> Claim | No
         columns.update(tree.columns[positions].tolist())
         for rack in tree.domains(tree.rack_depth, positions) if tree.rack_depth else ():
             domains[tree.name(tree.rack_depth, rack)] = None
-    # Nodes would stand idle for nothing while the gang waits for quota that is used elsewhere.
-    if (has_room and sets[0]) or any(columns.isdisjoint(r.load) for r in sets[0]):
-        columns, domains = set(), {}
-    return Claim(
-        bid.gang, bid.queue.name, option, sorted(columns), tuple(domains), set(sets[0]), state.era, sway
-    )
+    return sorted(columns), tuple(domains)
 
 
 class Holds:
@@ -233,9 +251,15 @@ class Holds:
         """Make, keep or move the hold of a gang that cannot start. Returns whether it has one."""
         key, state = bid.gang.key, self._state
         old = self.claims.get(key)
+        if old and old.pause and bid.now < old.pause.until:
+            return True
         sound = old is not None and not self._in_doubt(old, bid)
         # On a busy cluster, a better place is looked for only after a share of its gangs has ended.
-        if old and sound and old.freed <= len(state.running) // _MANY_GANGS:
+        if (
+            old
+            and sound
+            and old.freed <= max(0, _REVIEW_SHARE * (len(state.running) - _MANY_GANGS))
+        ):
             return True
         columns = old.columns if old else []
         if restored := self.restored.pop(key, None):
@@ -256,6 +280,32 @@ class Holds:
         if best is None or (not best.awaited and self.quota_holder(bid, best.option.usage)):
             self.drop(key)
             return False
+        self._install(best)
+        return True
+
+    def pause(self, bid: Bid, plan: Plan, pause: Pause) -> None:
+        """Keep the room of a plan that is put off."""
+        columns, domains = _footprint(bid.ground, plan.option, plan.placed)
+        gang, option, era = bid.gang, plan.option, self._state.era
+        claim = Claim(
+            gang,
+            bid.queue.name,
+            option,
+            columns,
+            domains,
+            set(plan.victims),
+            era,
+            Sway.of(bid, option),
+        )
+        claim.pause = pause
+        self._install(claim)
+
+    def pause_of(self, key: str) -> Pause | None:
+        return self.claims[key].pause if key in self.claims else None
+
+    def _install(self, best: Claim) -> None:
+        key, state = best.gang.key, self._state
+        old = self.claims.get(key)
         for other in list(self.claims.values()):
             contested = not set(other.columns).isdisjoint(best.columns) and other.rank > best.rank
             if other is not old and (other.queue == best.queue or contested):
@@ -263,11 +313,10 @@ class Holds:
         self.claims[key] = best
         if old is None or (old.columns, old.awaited) != (best.columns, best.awaited):
             state.changed(eased=old is not None)
-        return True
 
     def _in_doubt(self, claim: Claim, bid: Bid) -> bool:
         """Whether something has changed that may have made the hold wrong."""
-        if claim.era != self._state.era or claim.gang is not bid.gang:
+        if claim.era != self._state.era or claim.gang is not bid.gang or claim.pause:
             return True
         if claim.option not in bid.options:
             return True

@@ -73,6 +73,8 @@ class Judge:
         rules = bid.queue.fungibility
         holding = bid.gang.key in self.holds.claims
         may_evict = may_evict_anyone(self.state, bid, holding=holding)
+        if (pause := self.holds.pause_of(bid.gang.key)) and bid.now < pause.until:
+            may_evict = False
         borrowed: Plan | None = None
         crowded: list[Option] = []
         for option in bid.options:
@@ -157,6 +159,7 @@ class Judge:
                     choice.flavors,
                     nodes,
                     choice.topology,
+                    choice.levels,
                 )
             )
         return Admission(bid.queue.name, tuple(assignments), bid.now)

@@ -46,7 +46,7 @@ class Sway(NamedTuple):
             bid.defragments
             and rules == Defragmentation(rules.enabled, rules.after)
             and bid.now >= bid.gang.queued_at + rules.after
-            and bid.account.covers(usage)
+            and owned
             and not bid.account.would_borrow(usage)
         )
         return cls(bid.gang.priority, bid.queue.name if own else None, everywhere)

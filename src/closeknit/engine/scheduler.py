@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from closeknit.engine.bid import Bid, rank
 from closeknit.engine.clearance import clearance
+from closeknit.engine.holds import Pause
 from closeknit.engine.judge import Judge
 from closeknit.engine.line import Line, Lot
 from closeknit.engine.order import Turn, first, lots_by_queue
@@ -14,6 +15,7 @@ from closeknit.engine.preempt import Plan
 from closeknit.engine.price import lost_work
 from closeknit.engine.rights import HOUR
 from closeknit.engine.state import Running, State
+from closeknit.engine.timing import best_moment
 from closeknit.engine.ward import Ward
 from closeknit.model import (
     Admission,
@@ -207,22 +209,40 @@ class Scheduler:
             plan = self.judge.plan(bid)
             if plan is None and self._reserve(bid):
                 plan = self.judge.plan(bid)
-            if plan is not None:
+            if plan is not None and not self._put_off(bid, plan):
                 return self._admit(bid, plan)
             lot.retry_at = self._retry_at(bid)
         lot.refused_in = self.state.epoch
         return None
 
+    def _may_hold(self, bid: Bid) -> bool:
+        gang, reservation = bid.gang, bid.policy.reservation
+        # Nothing is smaller than one GPU, so nothing can starve a gang of that size.
+        if (
+            not reservation.enabled
+            or bid.now < gang.queued_at + reservation.after
+            or gang.gpus == 1
+        ):
+            return False
+        claims = self.holds.claims.values()
+        return not any(c.queue == bid.queue.name and c.rank < rank(gang) for c in claims)
+
+    def _put_off(self, bid: Bid, plan: Plan) -> bool:
+        """Hold a plan's room and carry it out later, where its victims then lose less."""
+        if not plan.victims or not self._may_hold(bid):
+            return False
+        pause = self.holds.pause_of(bid.gang.key)
+        deadline = pause.deadline if pause else bid.now + bid.policy.checkpoints.max_wait
+        moment = best_moment(bid, plan.victims, deadline)
+        if moment > bid.now:
+            self.holds.pause(bid, plan, Pause(moment, deadline))
+        return moment > bid.now
+
     def _reserve(self, bid: Bid) -> bool:
         """Returns whether its hold now covers gangs that agreed to be evicted."""
-        holds, gang, reservation = self.holds, bid.gang, bid.policy.reservation
-        if not reservation.enabled or bid.now < gang.queued_at + reservation.after:
+        holds, gang = self.holds, bid.gang
+        if not self._may_hold(bid):
             holds.drop(gang.key)
-            return False
-        if gang.gpus == 1:
-            return False  # Nothing is smaller, so nothing can starve it.
-        place = rank(gang)
-        if any(c.queue == bid.queue.name and c.rank < place for c in holds.claims.values()):
             return False
         before = holds.claims.get(gang.key)
         if not holds.consider(bid) or (claim := holds.claims[gang.key]) is before:
@@ -232,6 +252,8 @@ class Scheduler:
     def _retry_at(self, bid: Bid) -> float:
         policy, since = bid.policy, bid.gang.queued_at
         times = [bid.patient_until or inf, self.state.truces.earliest_end(bid.gang.key) or inf]
+        if pause := self.holds.pause_of(bid.gang.key):
+            times.append(pause.until)
         if policy.reservation.enabled:
             times.append(since + policy.reservation.after)
         if bid.defragments:

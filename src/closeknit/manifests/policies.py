@@ -20,8 +20,6 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
     if obj.metadata.name != DEFAULT:
         raise FieldError("metadata.name", f"the one SchedulerPolicy must be named {DEFAULT}")
     spec = obj.spec
-    if spec.spares:
-        check_label_key(spec.spares.level, "spec.spares.level")
     return model.Policy(
         reservation=_reservation(spec.reservation),
         defragmentation=_defragmentation(spec.defragmentation),
@@ -31,6 +29,7 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
             restart_cost=_seconds(
                 spec.checkpoints.restart_cost, _DEFAULTS.checkpoints.restart_cost
             ),
+            max_wait=_seconds(spec.checkpoints.max_wait, _DEFAULTS.checkpoints.max_wait),
         ),
         timeouts=_timeouts(spec.timeouts),
         size_rules=tuple(
@@ -38,15 +37,11 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
             for index, rule in enumerate(spec.size_rules)
         ),
         maintenance=tuple(_windows(spec.maintenance)),
+        health=_health(spec.health),
+        spares=_spares(spec.spares) if spec.spares else None,
         verification=to_verification(spec.verification),
         link_rates=tuple(to_link_rates(spec.link_rates)),
     )
-
-
-def policy_concerns(obj: wire.SchedulerPolicy) -> Iterator[str]:
-    for field, value in (("spares", obj.spec.spares), ("health", obj.spec.health)):
-        if value is not None:
-            yield f"spec.{field} is valid, but this version does not act on it"
 
 
 def _seconds(duration: str | None, default: float) -> float:
@@ -77,6 +72,7 @@ def _timeouts(spec: wire.Timeouts) -> model.Timeouts:
         release=_seconds(spec.release, usual.release),
         start=_seconds(spec.start, usual.start),
         backoff=backoff,
+        repair=_seconds(spec.repair, usual.repair),
         max_backoff=_seconds(spec.max_backoff, max(usual.max_backoff, backoff)),
     )
     for name, seconds in (("release", timeouts.release), ("start", timeouts.start)):
@@ -85,6 +81,29 @@ def _timeouts(spec: wire.Timeouts) -> model.Timeouts:
     if timeouts.max_backoff < backoff and spec.backoff is not None:
         raise FieldError("spec.timeouts.maxBackoff", "it cannot be less than backoff")
     return timeouts
+
+
+def _health(spec: wire.Health) -> model.HealthPolicy:
+    rules = []
+    for index, each in enumerate(spec.conditions):
+        if any(rule.type == each.type for rule in spec.conditions[:index]):
+            raise FieldError(f"spec.health.conditions[{index}].type", f"{each.type} is used twice")
+        rules.append(model.ConditionRule(each.type, each.status, model.Verdict(each.verdict)))
+    for index, key in enumerate(spec.taints):
+        check_label_key(key, f"spec.health.taints[{index}]")
+    return model.HealthPolicy(
+        conditions=tuple(rules),
+        taints=spec.taints,
+        unready_after=_seconds(spec.unready_after, _DEFAULTS.health.unready_after),
+        quiet_period=_seconds(spec.quiet_period, _DEFAULTS.health.quiet_period),
+        max_condemned=spec.max_condemned,
+        hot_swap=spec.hot_swap,
+    )
+
+
+def _spares(spec: wire.Spares) -> model.Spares:
+    check_label_key(spec.level, "spec.spares.level")
+    return model.Spares(spec.level, spec.nodes, spec.lend_to_priority_below)
 
 
 def _size_rule(rule: wire.SizeRule, field: str) -> model.SizeRule:

@@ -33,6 +33,7 @@ class FairSharing(Wire, frozen=True):
 class Checkpoints(Wire, frozen=True):
     interval: Duration | None = None
     restart_cost: Duration | None = None
+    max_wait: Duration | None = None
 
 
 class Timeouts(Wire, frozen=True):
@@ -40,6 +41,7 @@ class Timeouts(Wire, frozen=True):
     start: Duration | None = None
     backoff: Duration | None = None
     max_backoff: Duration | None = None
+    repair: Duration | None = None
 
 
 class Slices(Wire, frozen=True):
@@ -88,10 +90,16 @@ class Spares(Wire, frozen=True):
 class HealthCondition(Wire, frozen=True):
     type: Name
     status: Literal["True", "False", "Unknown"] = "True"
+    verdict: Literal["faulty", "suspect", "healthy"] = "faulty"
 
 
 class Health(Wire, frozen=True):
     conditions: tuple[HealthCondition, ...] = ()
+    taints: tuple[Name, ...] = ()
+    unready_after: Duration | None = None
+    quiet_period: Duration | None = None
+    max_condemned: Count | None = None
+    hot_swap: bool = True
 
 
 class Pairs(Wire, frozen=True):
@@ -118,7 +126,7 @@ class PolicySpec(Wire, frozen=True):
     verification: Verification | None = None
     link_rates: tuple[LinkRates, ...] = ()
     spares: Spares | None = None
-    health: Health | None = None
+    health: Health = Health()
 
 
 class SchedulerPolicy(Object, frozen=True):

@@ -62,6 +62,7 @@ from closeknit.model.queues import (
     Usage,
 )
 from closeknit.model.refusals import (
+    AwaitingCheckpoints,
     BackingOff,
     Behind,
     Misconfigured,
@@ -107,6 +108,7 @@ __all__ = [
     "Admission",
     "Admit",
     "Assignment",
+    "AwaitingCheckpoints",
     "BackingOff",
     "Behind",
     "Blocker",

@@ -28,6 +28,8 @@ class Checkpoints(Struct, frozen=True):
 
     interval: float | None = None
     restart_cost: float = 300.0
+    max_wait: float = 1800.0
+    """How long a gang that is due a hold may wait for its victims to reach a checkpoint."""
 
 
 class Timeouts(Struct, frozen=True):

@@ -63,6 +63,17 @@ class BackingOff(Refusal, frozen=True):
         return f"It did not start in time, and is tried again at {clock(self.until)}."
 
 
+class AwaitingCheckpoints(Refusal, frozen=True):
+    reason = "WaitingForPreemptedWorkloads"
+    until: float
+
+    def message(self) -> str:
+        return (
+            f"It will evict to make room at {clock(self.until)}, just after a checkpoint, "
+            "so that less work is lost."
+        )
+
+
 class Behind(Refusal, frozen=True):
     """It may not pass an earlier gang."""
 
