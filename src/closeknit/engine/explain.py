@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from closeknit.engine.bid import Bid, rank
 from closeknit.engine.blockers import Blockers
 from closeknit.engine.diagnose import behind, diagnose, out_of_line
-from closeknit.engine.holds import drain
+from closeknit.engine.drain import drain
 from closeknit.engine.judge import Judge
 from closeknit.engine.line import Line, likeness
 from closeknit.engine.options import Option

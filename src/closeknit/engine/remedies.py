@@ -8,7 +8,7 @@ from dataclasses import replace as replace_fields
 from msgspec.structs import replace
 
 from closeknit.engine.bid import Bid
-from closeknit.engine.holds import drain
+from closeknit.engine.drain import drain
 from closeknit.engine.judge import Judge
 from closeknit.engine.options import Option
 from closeknit.engine.preempt import Plan

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from closeknit.engine.bid import Bid, rank
 from closeknit.engine.clearance import clearance
-from closeknit.engine.holds import Pause
+from closeknit.engine.drain import Pause
 from closeknit.engine.judge import Judge
 from closeknit.engine.line import Line, Lot
 from closeknit.engine.order import Turn, first, lots_by_queue
