@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 from replaying import hall, row, times
 
 from closeknit import InputError
-from closeknit.sandbox.objects import RACK, policy
+from closeknit.model import Spares
+from closeknit.sandbox.objects import RACK
 from closeknit.simulator.events import event_lines
 from closeknit.simulator.faults import read_faults
 from closeknit.simulator.jobs import Change
@@ -16,13 +18,14 @@ DAY = 86400
 TRAIN = row("train", 0, 7200, 2, required=RACK, priority=9)
 
 
-def struck(desk, cluster, rows, down, up, **options):
+def struck(desk, cluster, rows, down, up, spares=None, **options):
     """A replay in which the first node of `train` is down for a while."""
-    _, events = desk.replay(cluster, rows, **options)
-    node = next(e for e in events if (e["event"], e["job"]) == ("start", "train"))["nodes"][0]
     study = desk.study(cluster, rows, **options)
+    cluster = study.contenders[-1].cluster
+    cluster = cluster.plus(replace(cluster.policy, spares=spares))
+    node = study.run(Contender("", "", cluster)).replay.spells[0].nodes[0]
     faults = [Change(down, node, 1), Change(up, node, -1)]
-    run = study.run(Contender("", "", study.contenders[-1].cluster, faults=faults))
+    run = study.run(Contender("", "", cluster, faults=faults))
     return run.figures, [*map(json.loads, event_lines(run.replay.log))]
 
 
@@ -59,12 +62,10 @@ def test_a_stall_ends_in_a_requeue_at_the_policys_deadline(desk):
 
 def test_a_lent_spare_is_taken_back_and_an_unlent_one_lies_idle(desk):
     rows = [TRAIN, row("inference", 1, 7200, priority=-5)]
-    lent = policy(spares={"level": RACK, "nodes": 1, "lendToPriorityBelow": 0})
-    figures, events = struck(desk, [*hall(nodes=3), lent], rows, 2400, DAY)
+    figures, events = struck(desk, hall(nodes=3), rows, 2400, DAY, Spares(RACK, 1, lend_below=0))
     assert times(events, "swap") == [("train", 2400)]
     assert figures.evictions_by_reason == {"SpareReclaimed": 1}
-    kept = policy(spares={"level": RACK, "nodes": 1})
-    figures, _ = desk.replay([*hall(nodes=3), kept], rows)
+    figures, _ = struck(desk, hall(nodes=3), rows, DAY, 2 * DAY, Spares(RACK, 1))
     assert (figures.idle_spare, figures.idle_fragmented) == (pytest.approx(1 / 3, abs=1e-3), 0)
 
 
