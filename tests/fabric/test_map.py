@@ -1,6 +1,11 @@
 import pytest
 
+from closeknit.engine import Engine
+from closeknit.fabric.mapping import Map
+from closeknit.model import FrozenMap, Node, Policy, Topology
+from closeknit.model.health import NodeCondition, Spares
 from closeknit.sandbox.objects import GPU, RACK, fabric, job, node, policy, queue, racks
+from closeknit.views.map import Style, print_map
 
 NOW = "2026-03-01T12:00:00Z"
 
@@ -19,7 +24,7 @@ def hall():
     """Racks of 5 nodes: one idle, one with a small job, one with two jobs, one half broken."""
     nodes = racks([1, 2, 3, 4], nodes=5)
     nodes[15]["spec"] = {"unschedulable": True}
-    nodes[16]["status"]["conditions"].append({"type": "CloseknitFaulty", "status": "True"})
+    nodes[16]["status"]["conditions"][0]["status"] = "False"
     jobs = [("a", "r02-n01", 1), ("b", "r02-n02", 2), ("c", "r03-n01", 4), ("d", "r04-n05", 4)]
     return [*nodes, *fabric(), *queue("q", 80), *(o for each in jobs for o in running(*each))]
 
@@ -50,7 +55,7 @@ def test_as_many_jobs_start_as_there_are_slots(ask, saved, hall):
 
 def test_it_reads_without_colour(run, saved, hall):
     out = run("map", saved(hall))[1]
-    for row in ("r01 ..... 20 free", "r02 dc... 17 free", "r03 A.... 16 free", "r04 x!..B  8 free"):
+    for row in ("r01 ..... 20 free", "r02 dc... 17 free", "r03 A.... 16 free", "r04 xx..B  8 free"):
         assert row in out
     assert "2 slots of 16 GPUs; 17 more GPUs are free but stranded, by default/a and" in out
     assert "1 node cordoned: r04-n01" in out
@@ -58,7 +63,7 @@ def test_it_reads_without_colour(run, saved, hall):
     assert "r02 ##..." in run("map", saved(hall), "-n", "team")[1]
 
 
-def test_spares_holds_and_windows_are_not_free(run, saved):
+def test_holds_and_windows_are_not_free(run, saved):
     window = {"name": "w", "nodeLabels": {RACK: "r02"}, "start": NOW, "end": "2026-03-02T00:00:00Z"}
     base = [*racks([1, 2], nodes=3), *fabric(), *queue("q", 80), *running("a", "r01-n01")]
     rules = policy(maintenance=[window], reservation={"after": "0s"})
@@ -67,8 +72,20 @@ def test_spares_holds_and_windows_are_not_free(run, saved):
     assert "r01 A~~  0 free" in out
     assert "r02 %%%  0 free" in out
     assert "3 nodes held for default/big" in out
-    out = run("map", saved(base, policy(spares={"level": RACK, "nodes": 1})))[1]
-    assert "r02 .._  8 free" in out
+
+
+def test_spare_and_unwell_nodes_are_not_free(capsys):
+    engine = Engine()
+    engine.put(Topology("hall", (RACK,)))
+    engine.put(Policy(spares=Spares(RACK, 1)))
+    for name, wrong in {"a": "CloseknitFaulty", "b": "CloseknitSuspect", "c": "", "d": ""}.items():
+        conditions = (NodeCondition(wrong, "True", 0),) if wrong else ()
+        labels = FrozenMap({RACK: "r9" if wrong else "r10"})
+        engine.put(Node(name, labels, FrozenMap({GPU: 4}), conditions=conditions))
+    print_map(Map(engine.survey(0), (), ()), Style(False, None, None, zoomed=False))
+    out = capsys.readouterr().out
+    assert "r9  !?  0 free\n  r10 ._  4 free" in out
+    assert "1 node faulty (condition CloseknitFaulty is True): a" in out
 
 
 def test_one_domain_is_listed_node_by_node(run, saved, hall):

@@ -90,7 +90,7 @@ def test_a_node_in_two_blocks_is_in_neither(imported):
 @pytest.mark.parametrize(
     "text",
     [
-        "host,block,rack\na,b1,r1\nb,b1,r1\nc,b1,r2\nd,b2,r1",
+        "```csv\nhost,block,rack,team\na,b1,r1,x\nb,b1,r1,y\nc,b1,r2,x\nd,b2,r1,x\n```",
         "H 3\n\nRack;Host name;GPUs;Block\r\nr1;a;8;b1\nr1; b ;4;b1\n;;;\nr2;c;8;b1\nr1;d;8;b2\n",
         "node\tlower\tupper\na\ts1\tt1\nb\ts1\tt1\nc\ts2\tt1\nd\ts3\tt2",
         "host,nic,leaf,spine\na,0,l1,s\na,1,l2,s\nb,0,l1,s\nc,0,l3,s\nd,0,l1,t",

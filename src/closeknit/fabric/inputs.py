@@ -18,9 +18,10 @@ from closeknit.manifests.inventory import Source
 from closeknit.manifests.reading import take_documents
 
 _STRUCTURED = re.compile(
-    r"""\A\s*(\{|\[\s*[{\]])|^(- )?["']?(apiVersion|kind|items|Instances|topology)["']?:""",
+    r"""\A\s*(\{|\[\s*[{\]])|^(- | *")?(apiVersion|kind|items|Instances|topology)"?:""",
     re.MULTILINE,
 )
+_FENCE = re.compile(r"^```\w*", re.MULTILINE)
 _PROMPT = re.compile(r"\w@([\w.-]+)[^\n]{0,200}?[$#>] *(?:sudo )?nvidia-smi")
 _ENDINGS = re.compile(r"(\.(gz|xml|txt|out|log|topo|smi))+$", re.IGNORECASE)
 _KINDS = (
@@ -35,7 +36,7 @@ def read_inputs(arguments: Iterable[str], machines: Machines) -> list[tuple[str,
     for host, path in _files(arguments):
         name = "standard input" if path == STANDARD_INPUT else path
         try:
-            text = read_text(path)
+            text = _FENCE.sub("", read_text(path))
             readings = _read_node(text, path, host) or _read_fabric(text, name, host, machines)
         except (InputError, msgspec.ValidationError) as error:
             raise InputError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None

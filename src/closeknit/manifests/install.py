@@ -76,8 +76,9 @@ def _cluster_rules() -> list[Manifest]:
     return [
         *_rules(kinds.KINDS, "list watch"),
         *_rules([*jobs, kinds.POD], "patch"),
+        *_rules([kinds.POD], "delete"),
         *_rules([kinds.WORKLOAD], "create patch delete"),
-        *_rules([*jobs, *WITH_STATUS], "patch", "/status"),
+        *_rules([*jobs, kinds.POD, *WITH_STATUS], "patch", "/status"),
         rule("", ["nodes", "namespaces"], "get"),
         rule("", ["nodes/status"], "patch"),
         rule("scheduling.k8s.io", ["priorityclasses"], "get", VERIFICATION),

@@ -1,5 +1,6 @@
 """The survey for a terminal: the tree of racks, what is out or held, and the shapes left free."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ def _tree(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
     if racks[0].level:
         level = plain(short_level(racks[0].level))
         yield Text(f"Each {level} shows one character for each node, and its free GPUs.", "dim")
-    for domain in root.walk():
+    for domain in sorted(root.walk(), key=_as_numbered):
         depth = len(domain.path) - len(root.path)
         if depth and domain.domains and domain.level:
             name = plain(f"{short_level(domain.level)} {domain.path[-1]}")
@@ -106,9 +107,14 @@ def _tree(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
                 "  " * depth, (name, "bold"), f"  {domain.free} of {domain.gpus} free"
             )
         inside = [domain] if domain is racks[0] is root else [d for d in domain.domains if d.nodes]
-        entries = [rows[rack.path] for rack in inside]
+        entries = [rows[rack.path] for rack in sorted(inside, key=_as_numbered)]
         for line in in_columns(entries, room) if dense and entries else entries:
             yield from (Text.assemble(indent, part) for part in line.split("\n"))
+
+
+def _as_numbered(domain: Domain) -> list[tuple[str, str]]:
+    """r99 comes before r100."""
+    return [(re.sub(r"[0-9]+", lambda n: n[0].zfill(20), name), name) for name in domain.path]
 
 
 def _remarks(berth: Berth) -> list[str]:

@@ -28,6 +28,8 @@ class _Layout:
     leaves: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     children: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     blocks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    mentioned: set[str] = field(default_factory=set)
+    """The nodes that upper switches list."""
     sizes: list[int] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -35,6 +37,7 @@ class _Layout:
         # For an upper switch, scontrol also lists all the nodes below it.
         if below := expand(switches):
             self.children[name] += below
+            self.mentioned.update(expand(nodes))
         else:
             self.leaves[name] += expand(nodes)
 
@@ -117,6 +120,8 @@ def _take(line: str, layout: _Layout) -> None:
     known = {"switchname", "switches", "nodes", "blockname", "blocksizes", *_UNUSED}
     if stray := _PAIR.sub("", line).strip() or min(fields.keys() - known, default=""):
         raise InputError(f"{shown(stray)} is not a setting of topology.conf")
+    if any("=" in value for value in fields.values()):
+        raise InputError(f"{shown(line)} has one setting inside another's value")
     if name := fields.get("switchname"):
         layout.add_switch(name, fields.get("switches", ""), fields.get("nodes", ""))
     elif name := fields.get("blockname"):
@@ -144,8 +149,11 @@ def _tree(layout: _Layout) -> Reading:
     links = [(parent, child) for parent, below in layout.children.items() for child in below]
     named = {child for _, child in links}
     reading.report("Named, but never defined", named - {*layout.leaves, *layout.children})
+    reading.report("Not placed, as they hang on no leaf", layout.mentioned - attached.keys())
     tiers = _tiers(layout.children, reading)
     place_hosts(attached, links if tiers else [], tiers, reading)
+    if not attached:
+        reading.warnings.append("No switch lists a node")
     if guids := sum(bool(_GUID.fullmatch(host)) for host in attached):
         reading.warnings.append(f"{guids} of the nodes are adapter GUIDs, which name no Node")
     reading.summary = (

@@ -24,9 +24,10 @@ _HOST_COLUMNS = tuple(
         r"((host|node)-?)?(ip|address|ip-address)",
     )
 )
+_A_SWITCH = re.compile(r"switch|tier|level|layer|domain|group|^[lst]-?\d$|sw\d*$")
 _NOT_A_PLACE = re.compile(
     r"(^|-)(gpus?|cpus?|memory|model|type|product|serial|mac|guid|port|nic|hca|adapter|rail|speed"
-    r"|notes?|comments?|description|owner|status|state|role|os|date|slot|position|unnamed)(-|$)"
+    r"|remarks?|notes?|comments?|description|owner|status|state|role|os|date|slot|position|unnamed)(-|$)"
 )
 
 
@@ -120,20 +121,26 @@ def _level_columns(header: list[str], rows: list[list[str]], reading: Reading) -
             return 1 if nests(one, other) else -1
         return 0 if ranks[0] is None or ranks[1] is None else ranks[0] - ranks[1]
 
-    def is_level(column: int) -> bool:
-        name, values = _slug(header[column]), {row[column] for row in rows} - {""}
-        if not (name and values) or _is_host(name):
-            return False
-        if "/" in header[column] or (narrowness(name) is not None and "port" not in name):
-            return True
-        return not _NOT_A_PLACE.search(name) and not len(values) == len(rows) > 2
-
-    columns = list(filter(is_level, range(len(header))))
+    filled = [c for c, name in enumerate(header) if _slug(name) and any(row[c] for row in rows)]
+    columns = [c for c in filled if not _is_host(header[c]) and _may_be_a_level(header[c])]
+    # Where some columns are plainly switches, one with an unknown name is something else.
+    columns = [c for c in columns if _is_plainly_a_level(header[c])] or [
+        c for c in columns if not len({row[c] for row in rows}) == len(rows) > 2
+    ]
     skipped = set(range(len(header))) - {*columns, _host_column(header)}
     reading.report(
-        "Columns skipped, as they name no switch", filter(None, (header[c] for c in skipped))
+        "Columns skipped, as they seem to name no switch",
+        filter(None, (header[c] for c in skipped)),
     )
     return sorted(columns, key=cmp_to_key(compare))
+
+
+def _may_be_a_level(name: str) -> bool:
+    return "/" in name or not _NOT_A_PLACE.search(_slug(name))
+
+
+def _is_plainly_a_level(name: str) -> bool:
+    return "/" in name or narrowness(name) is not None or bool(_A_SWITCH.search(_slug(name)))
 
 
 def _key(name: str) -> str:
