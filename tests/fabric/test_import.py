@@ -73,6 +73,13 @@ def test_the_output_labels_a_dump_in_either_order_and_tolerates_its_taint(run, a
         assert plan["warnings"] == []
 
 
+def test_with_no_nodes_the_output_claims_no_gpus_and_says_what_to_add(run, ask, written):
+    output = written(run("topology", "import", written(TREE))[1], "out.yaml")
+    (problem,) = ask("check", output)["problems"]
+    assert "--gpus-per-node" in problem["fix"]
+    assert "l1 xx  0 free" in run("map", output)[1]
+
+
 def test_labels_are_written_only_with_apply(sandbox, run, written):
     sandbox.install_crds()
     sandbox.apply([node("n0", {LEAF: "stale"}), node("n1"), node("n2")])

@@ -29,13 +29,12 @@ def node_manifests(found: Imported, gpus: int | None) -> list[Manifest]:
         annotations = {names.IMPORTED: "true"}
         if host in found.adapters:
             annotations[names.ADAPTERS] = found.adapters[host]
+        labels[HOSTNAME] = (known and known.labels.get(HOSTNAME)) or label_value(name)
         node = _object(kinds.NODE, name)
         if known:
             room = {key: format_amount(key, amount) for key, amount in known.allocatable.items()}
-            labels[HOSTNAME] = known.labels.get(HOSTNAME, label_value(name))
             node["status"] = _status(room, ready=known.ready)
         elif gpus:
-            labels[HOSTNAME] = label_value(name)
             node["status"] = _status({**_AMPLE, _GPU: str(gpus)}, ready=True)
         node["metadata"] |= {"labels": labels, "annotations": annotations}
         nodes.append(node)

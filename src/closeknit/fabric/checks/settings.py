@@ -11,6 +11,7 @@ from closeknit.model import Flavor, Node, Quota, is_gpu
 from closeknit.model.health import Verdict
 
 _ABOUT_NODES = re.compile(r"Left out of Topology|Node .* is (faulty|suspect): ")
+_REAL_NODES = "Add the output of `kubectl get nodes -o yaml`, or import with --gpus-per-node."
 _CREATE = "Create it, or correct the name."
 _ADVICE = tuple(
     (re.compile(pattern), make, code, fix)
@@ -27,7 +28,7 @@ _ADVICE = tuple(
             "input",
             "Add them, to check labels and capacity.",
         ),
-        (r"^Node .*: not used", warning, "input", "Add the output of `kubectl get nodes -o yaml`."),
+        (r"^Node .*: not used", warning, "input", _REAL_NODES),
         (r"skipped|duplicate in|is empty$|not in the input", warning, "input", "Check the input."),
         (
             r"not queued|not part of a queued job",
@@ -94,7 +95,8 @@ def _excess_quota(case: Case, quotas: list[tuple[str, Quota]]) -> Iterator[Probl
     """Only for GPUs: quota on CPU and memory is often set high, so that it never binds."""
     owners: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for owner, quota in quotas:
-        if is_gpu(quota.resource) and quota.nominal and case.selected.get(quota.flavor):
+        described = any(node.allocatable for node in case.selected.get(quota.flavor, ()))
+        if is_gpu(quota.resource) and quota.nominal and described:
             owners[quota.flavor, quota.resource][owner] += quota.nominal
     for (name, resource), shares in sorted(owners.items()):
         nodes = [node for node in case.selected[name] if _is_usable(case, case.flavors[name], node)]

@@ -27,7 +27,8 @@ _NIC = re.compile(r"NIC\d+:\s+(\S+)|(mlx\d\w+)\s.*")
 def read_cliques(gpus: list[Gpu], host: str) -> Reading:
     """A host with no entry in `hosts` is in doubt. One with no labels is in no clique."""
     models = listing(sorted({gpu.fields.get("product_name", "unknown model") for gpu in gpus}))
-    reading = Reading("nvidia-smi -q", f"{count(len(gpus), 'GPU')} ({models})")
+    addresses = {gpu.address for gpu in gpus}
+    reading = Reading("nvidia-smi -q", f"{count(len(addresses), 'GPU')} ({models})")
     cliques = set(map(_clique, gpus))
     if None in cliques:
         reading.warnings.append(f"{host} is not placed: its NVLink fabric has not come up")
@@ -74,6 +75,8 @@ def read_matrix(lines: list[str], host: str) -> Reading:
     nvlink = f"NVLink groups of {listing([str(size) for size in groups], 16)}"
     reading = Reading("nvidia-smi topo -m", hosts={host: labels})
     reading.summary = f"{count(len(links), 'GPU')}; {nvlink if groups[-1] > 1 else 'no NVLink'}"
+    if sum(bool(_HEADER.match(line)) for line in lines) > 1:
+        reading.warnings.append("Only its first table is read; save one file for each node")
     if None in zones:
         reading.warnings.append(f"{host}: nvidia-smi does not give its GPUs' NUMA zones")
     else:
