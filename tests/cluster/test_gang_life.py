@@ -6,10 +6,8 @@ from stagehand import (
     QUEUE,
     assigned_nodes,
     by_index,
-    condition,
     job,
     nodes_of,
-    racks_of,
     uids,
 )
 
@@ -276,30 +274,6 @@ def test_a_job_made_again_under_its_name_is_a_new_gang(stage, sandbox):
     assert uids(sandbox.wait_running("train", 2)).isdisjoint(uids(pods))
     (new,) = sandbox.list("Workload")
     assert new["metadata"]["name"] != old["metadata"]["name"]
-
-
-def test_a_gang_that_loses_a_node_is_placed_again_whole(stage, sandbox):
-    stage.build(objects.policy(timeouts={"release": "2s", "backoff": "1s"}), racks=3)
-    pods = stage.run("train", 2, required=RACK, spec={"completions": 3})
-    assert racks_of(pods) == {"r01"}
-
-    def moved_to(rack):
-        running = [p for p in sandbox.pods("train") if p["status"]["phase"] == "Running"]
-        return len(running) == 2 and racks_of(running) == {rack} and running
-
-    # A cordon or a blip takes nothing from the pods that are there.
-    sandbox.patch("Node", "r01-n01", {"spec": {"unschedulable": True}})
-    sandbox.set_node_ready("r01-n02", "False")
-    stage.until("train", "PodsReady", "False", "WaitForRecovery")
-    sandbox.set_node_ready("r01-n02", "True")
-    stage.until("train", "PodsReady", reason="Recovered")
-    assert uids(sandbox.pods("train")) == uids(pods)
-
-    sandbox.kubelet.finish(by_index(pods)[0])
-    sandbox.wait_until(lambda: moved_to("r02"))
-    sandbox.delete("Node", "r02-n01")
-    sandbox.wait_until(lambda: moved_to("r03"))
-    assert "lost r02-n01" in condition(stage.workload("train"), "Evicted")["message"]
 
 
 def test_a_node_lost_before_release_moves_the_gang_at_once(stage, sandbox):

@@ -27,24 +27,29 @@ def run(capsys, *arguments):
 
 def test_the_installation_applies_and_its_account_has_the_rights_it_needs(stage, sandbox, capsys):
     _, text, _ = run(capsys, "manifests", "--image", "example.com/closeknit:1")
-    manifests = {each["kind"]: each for each in yaml.safe_load_all(text)}
+    everything = list(yaml.safe_load_all(text))
+    manifests = {
+        each["kind"]: each for each in everything if each["metadata"]["name"] == "closeknit"
+    }
     (container,) = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert container["image"] == "example.com/closeknit:1"
     # A dry run makes no namespace for the objects that follow.
-    sandbox.apply(manifests["Namespace"])
+    sandbox.apply(each for each in everything if each["kind"] == "Namespace")
     sandbox.kubectl("apply", "--dry-run=server", "-f", "-", stdin=text)
 
     # The webhook's Service is left out: the sandbox has no pod network to reach it by.
-    rights = [
-        each for kind, each in manifests.items() if "Role" in kind or kind == "ServiceAccount"
-    ]
+    rights = [m for m in everything if "Role" in m["kind"] or m["kind"] == "ServiceAccount"]
     registered = manifests["MutatingWebhookConfiguration"] | {"webhooks": []}
     stage.build(rights, registered, nodes=1, preemption=PREEMPTS, start=False)
     stage.start(kubeconfig=sandbox.kubeconfig_for("closeknit", "closeknit-system"))
     stage.run("victim")
     stage.run("urgent", priority_class="high")
     sandbox.delete("Job", "urgent")
-    sandbox.wait_running("victim", 1)
+    (pod,) = sandbox.wait_running("victim", 1)
+    stage.add_nodes(objects.racks([1], 2)[1:])
+    with sandbox.kubelet.silence("r01-n01"):
+        sandbox.delete("Node", "r01-n01")
+        sandbox.wait_until(lambda: not sandbox.find("Pod", pod["metadata"]["name"]))
     sandbox.wait_until(lambda: stage.events("Job", "victim"))
     sandbox.wait_until(lambda: sandbox.get("ClusterQueue", "team").get("status"))
     assert "forbidden" not in stage.serve.process.output(300)

@@ -2,57 +2,14 @@
 
 import random
 import time
-from contextlib import contextmanager
 
 import pytest
 from stagehand import PREEMPTS, assigned_nodes, by_index, condition, job, nodes_of, uids
+from tripwire import kill_once_refused, refusing
 
-from closeknit.sandbox import ApiError, objects
-from closeknit.sandbox.kubelet import RUN_SECONDS
+from closeknit.manifests.names import SANDBOX_RUN_SECONDS
+from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
-
-TRIAL = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trial"}}
-
-
-@contextmanager
-def refusing(sandbox, resource, when):
-    """The API server refuses chosen writes, which stops the controller at one exact step."""
-
-    def admission(kind, **spec):
-        version = "admissionregistration.k8s.io/v1"
-        return {"apiVersion": version, "kind": kind, "metadata": {"name": "wire"}, "spec": spec}
-
-    def in_force():
-        try:
-            sandbox.connection.request(
-                "POST", "/api/v1/namespaces/default/configmaps?dryRun=All", TRIAL
-            )
-        except ApiError as error:
-            return "tripped" in str(error)
-        return False
-
-    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"]}
-    sandbox.apply(
-        admission(
-            "ValidatingAdmissionPolicy",
-            matchConstraints={"resourceRules": [rule | {"resources": [resource, "configmaps"]}]},
-            validations=[
-                {"expression": f"object.kind != 'ConfigMap' && !({when})", "message": "tripped"}
-            ],
-        ),
-        admission(
-            "ValidatingAdmissionPolicyBinding", policyName="wire", validationActions=["Deny"]
-        ),
-    )
-    sandbox.wait_until(in_force)
-    yield
-    sandbox.delete("ValidatingAdmissionPolicyBinding", "wire")
-    sandbox.wait_until(lambda: not in_force())
-
-
-def kill_once_refused(stage):
-    stage.sandbox.wait_until(lambda: "tripped" in stage.serve.process.output(5))
-    stage.serve.kill()
 
 
 def test_a_release_that_was_cut_short_is_finished(stage, sandbox):
@@ -128,7 +85,7 @@ def test_jobs_all_finish_though_the_controller_is_killed_again_and_again(stage, 
                 gpus=chance.choice([1, 2, 4]),
                 required=RACK,
                 priority_class=chance.choice(["low", "high", None]),
-                pod_annotations={RUN_SECONDS: "1"},
+                pod_annotations={SANDBOX_RUN_SECONDS: "1"},
             )
         time.sleep(chance.uniform(0, 0.2))
         stage.serve.restart()

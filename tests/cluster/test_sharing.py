@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from stagehand import PREEMPTS, condition, job, nodes_of, on_rack, racks_of, uids
 
+from closeknit.manifests.names import SANDBOX_RUN_SECONDS
 from closeknit.sandbox import objects
-from closeknit.sandbox.kubelet import RUN_SECONDS
 from closeknit.sandbox.objects import GPU, RACK
 
 
@@ -145,7 +145,7 @@ def test_waiting_for_a_victims_grace_period_does_not_use_up_the_deadline(stage, 
         preemption=PREEMPTS,
     )
     stage.run("victim", 2)
-    seconds = {RUN_SECONDS: "3"}
+    seconds = {SANDBOX_RUN_SECONDS: "3"}
     stage.run("clock", queue="clock", pod_annotations=seconds)
     with sandbox.kubelet.hold_exit(job="victim"):
         stage.submit("urgent", 2, priority_class="high")

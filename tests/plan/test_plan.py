@@ -315,7 +315,6 @@ def template(**spec):
         (kueue("ClusterQueue", "shut"), "admits nobody"),
         (queue("q", 8), "ClusterQueue q and LocalQueue default/q: duplicate"),
         ({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}}, "Secret (v1) s: skip"),
-        (policy(spares={"level": RACK, "nodes": 1}), "spec.spares"),
         (edit(node("dark"), status__conditions=[]), "Node dark: not used"),
         (node("unlabelled"), "unlabelled"),
     ],
@@ -342,6 +341,7 @@ def test_nothing_is_silently_ignored(plan, extra, words):
         (policy(defragmentation={"enable": True}), "spec.defragmentation.enable (did you mean"),
         (policy(reservation={"after": "soon"}), "spec.reservation.after: 'soon' is not a duration"),
         (policy(spares={"level": RACK, "nodes": -1}), "spec.spares.nodes"),
+        (policy(health={"conditions": [{"type": "A"}] * 2}), "spec.health.conditions[1].type"),
         (
             [kueue("Cohort", a, spec={"parentName": b}) for a, b in ("ab", "ba")],
             "Cohort b: spec.parentName: it makes a cycle: b -> a -> b",
@@ -382,4 +382,7 @@ def test_real_node_dumps_are_read(ask, shared):
     dumps = sorted((shared / "data" / "fabric").glob("nodes-*"))
     assert len(dumps) == 3
     for dump in dumps:
-        assert ask("plan", dump) == {"workloads": [], "warnings": []}
+        planned = ask("plan", dump)
+        assert planned["workloads"] == []
+        short = [True] if "one-gpu-missing" in dump.name else []
+        assert ["offers 7 of its 8 GPUs" in warning for warning in planned["warnings"]] == short

@@ -47,7 +47,7 @@ def test_the_story_plays_and_the_cluster_is_handed_over(binaries, tmp_path):
         text = read_until(process, "Ctrl-C")
         assert "\x1b" not in text
         _, *acts, turn = re.split(r"\n(?:\d\. |Your turn)", text)
-        whole, even, waits, starved, started = (" ".join(act.split()) for act in acts)
+        whole, even, waits, starved, started, swap = (" ".join(act.split()) for act in acts)
         assert [rack.count("F") for rack in racks(whole) if "F" in rack] == [16]
         assert [rack.count("P") for rack in racks(even) if "P" in rack] == [16, 16]
         assert "16 + 16 nodes" in even
@@ -59,6 +59,8 @@ def test_the_story_plays_and_the_cluster_is_handed_over(binaries, tmp_path):
         assert "".join(racks(started)).count("E") == "".join(racks(starved)).count("E") == 302
         previewed = re.search(r"GPU-hours.* evict (\d+) jobs", started)
         assert f"{previewed[1]} experiments made way" in started
+        assert "127 of its pods never stopped" in swap
+        assert [rack.count("B") for rack in racks(swap) if "B" in rack] == [16] * 8
 
         suggested = "\n".join(re.findall(r"^    (.*)", turn, re.MULTILINE))
         tried = subprocess.run(["sh", "-ec", suggested], capture_output=True, text=True)

@@ -5,7 +5,7 @@ A transition changes the engine and the record's status together, and leaves the
 
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -17,18 +17,22 @@ from closeknit.manifests.cluster import STUCK_AFTER
 from closeknit.manifests.feed import Feed
 from closeknit.manifests.jobs import adapter_for, editing
 from closeknit.manifests.link_rates import write_bandwidth
-from closeknit.manifests.scalars import to_time
+from closeknit.manifests.scalars import to_seconds, to_time
 from closeknit.manifests.statuses import write_admission, write_hold
-from closeknit.manifests.workloads import PAUSED
+from closeknit.manifests.workloads import PAUSED, bad_nodes
 from closeknit.model import (
     Admission,
     Admit,
     Cause,
     Decision,
     Evict,
+    FrozenMap,
     Hold,
     Refusal,
+    Repair,
+    Stall,
     Stopping,
+    Swap,
 )
 from closeknit.model.words import listing, plural
 
@@ -37,9 +41,16 @@ log = logging.getLogger(__name__)
 HOUR = 3600.0
 DEACTIVATED = "Deactivated"
 JOB_SUSPENDED = "JobSuspended"
+NOT_RUNNING = "Not all of its pods run."
 TIMEOUT = "PodsReadyTimeout"
 
-_OWN_REASON = (Cause.MAINTENANCE, Cause.CLUSTER_QUEUE_STOPPED, Cause.LOCAL_QUEUE_STOPPED)
+_SWAPS_KEPT = 10
+_OWN_REASON = (
+    Cause.NODE_FAILURES,
+    Cause.MAINTENANCE,
+    Cause.CLUSTER_QUEUE_STOPPED,
+    Cause.LOCAL_QUEUE_STOPPED,
+)
 _PREEMPTIONS = frozenset(Cause) - set(_OWN_REASON)
 _RETURNS: dict[str, str] = {
     TIMEOUT: "BackoffFinished",
@@ -74,6 +85,10 @@ class Book:
             self.admit(record, decision.admission, victims, now)
         elif isinstance(decision, Evict):
             self._displace(decision, now)
+        elif isinstance(decision, Swap):
+            self._swap(decision, now)
+        elif isinstance(decision, Stall):
+            self._stall(decision, now)
         else:
             hold = write_hold(decision) if isinstance(decision, Hold) else None
             self.records[decision.gang].note(hold=hold)
@@ -83,9 +98,8 @@ class Book:
         self, record: Record, admission: Admission, victims: Sequence[wire.Victim], now: float
     ) -> None:
         self.charge(record, admission)
-        written = self._write(record, admission)
-        intent = wire.Intent(written, to_time(admission.at), tuple(victims)) if victims else None
-        record.note(intent=intent, hold=None, explanation=None, queue=record.gang.queue)
+        self.take(record, admission, victims, admission.cluster_queue)
+        record.note(hold=None, explanation=None, queue=record.gang.queue)
         self.requeue(record, now)
         reserved = f"Quota reserved in ClusterQueue {admission.cluster_queue}."
         # Its time is the admission's, so it must be new even if no eviction was written between.
@@ -97,8 +111,7 @@ class Book:
             was = record.condition(past)
             record.set(past, False, "QuotaReserved", f"Previously: {was and was.message}", now)
         if record.job:
-            record.set("PodsReady", False, "WaitForStart", "Its pods have not started.", now)
-        self.ordering.take(record.key, admission, [each.workload for each in victims])
+            record.set("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
         record.announce("Admitted", message)
         log.info("%s: %s", record.gang.ref, message)
         self.tell_engine(record, now)
@@ -106,18 +119,29 @@ class Book:
 
     def charge(self, record: Record, admission: Admission) -> None:
         """Make it the record's, as it is found in the API or decided."""
-        record.admission = record.charged = admission
+        self._move(record, admission)
         record.decided = record.gang.pod_sets
         record.resumed = not record.suspended
         record.since, record.progress = admission.at, None
-        for node in nodes_of(admission):
-            self._on_node[node].add(record)
 
-    def shrink(self, record: Record, admission: Admission) -> None:
-        """The engine has the ranks back only when this is written, so nobody need wait for it."""
-        self._leave_nodes(record, nodes_of(record.admission) - nodes_of(admission))
-        record.admission = admission
+    def take(
+        self,
+        record: Record,
+        admission: Admission,
+        victims: Sequence[wire.Victim],
+        queue: str | None,
+    ) -> None:
+        """Put it in the status, to be written once its room is free. A swap takes no quota."""
+        written = self._write(record, admission)
+        intent = wire.Intent(written, to_time(admission.at), tuple(victims)) if victims else None
+        record.note(intent=intent)
+        self.ordering.take(record.key, nodes_of(admission), queue, [v.workload for v in victims])
+
+    def shrink(self, record: Record, admission: Admission, now: float) -> None:
+        self.ordering.vacate(record.key, nodes_of(record.admission), admission.cluster_queue)
+        self._move(record, admission)
         self._write(record, admission)
+        self.tell_engine(record, now)
 
     def evict(
         self, record: Record, reason: str, message: str, now: float, lost: float = 0.0
@@ -138,7 +162,7 @@ class Book:
             record.set("Preempted", True, str(reason), message, now)
         record.set("Requeued", reason not in _RETURNS, shown, message, now)
         if record.job:
-            record.set("PodsReady", False, "WaitForStart", "Its pods have not started.", now)
+            record.set("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
         event = shown if reason in _PREEMPTIONS else f"EvictedDueTo{shown}"
         record.announce(event, message, warning=True)
         log.info("%s: evicted (%s): %s", record.gang.ref, reason, message)
@@ -181,15 +205,20 @@ class Book:
 
     def tell_engine(self, record: Record, now: float) -> None:
         state = record.status.requeue_state
+        # Without our gate, a replacement pod could not be sent to the new node.
+        gated = record.job is not None and editing.is_injected(record.job)
         gang = replace(
             record.gang,
+            repair=record.gang.repair if gated else Repair.NONE,
+            bad_nodes=FrozenMap(bad_nodes(record.status, now) | record.closed),
+            stalled_since=to_seconds(record.status.closeknit.stalled_since),
             blocked=None if record.admission else self._blocked(record, now),
             not_before=state.requeue_at.timestamp() if state and state.requeue_at else None,
         )
-        if record.told != (gang, record.charged):
-            record.told = (gang, record.charged)
+        if record.told != (gang, record.admission):
+            record.told = (gang, record.admission)
             self.undecided.add(record.key)
-            self.engine.put_gang(gang, record.charged)
+            self.engine.put_gang(gang, record.admission)
 
     def _blocked(self, record: Record, now: float) -> Refusal | None:
         if record.paused:
@@ -197,6 +226,37 @@ class Book:
         stopping = self.ordering.is_freeing(record.key) or not has_stopped(record, now)
         stopping = stopping or (record.job is not None and editing.is_injected(record.job))
         return record.gang.blocked or record.trouble or (Stopping() if stopping else None)
+
+    def _swap(self, swap: Swap, now: float) -> None:
+        record = self.records[swap.gang.key]
+        victims = [self._displace(each, now) for each in swap.victims]
+        self.ordering.vacate(record.key, frozenset(move.old for move in swap.moves), None)
+        self._move(record, swap.admission)
+        self.take(record, swap.admission, victims, None)
+        swaps = (*record.status.closeknit.swaps, wire.Swap(to_time(now), swap.message))
+        record.note(swaps=swaps[-_SWAPS_KEPT:])
+        record.announce("Swapped", swap.message, warning=True)
+        log.info("%s: %s", record.gang.ref, swap.message)
+        self.tell_engine(record, now)
+        self.wake(record.key)
+
+    def _stall(self, stall: Stall, now: float) -> None:
+        record = self.records[stall.gang]
+        nodes = tuple(map(wire.UnhealthyNode, stall.nodes))
+        if nodes and nodes != record.status.unhealthy_nodes:
+            record.announce("WaitingForNode", stall.message, warning=True)
+            log.info("%s: %s", record.gang.ref, stall.message)
+        if nodes:
+            record.set("PodsReady", False, recovery_reason(record), stall.message, now)
+        record.update(unhealthy_nodes=nodes)
+        record.note(stalled_since=to_time(stall.since) if nodes else None)
+        self.wake(record.key)
+
+    def _move(self, record: Record, admission: Admission) -> None:
+        self._leave_nodes(record, nodes_of(record.admission) - nodes_of(admission))
+        record.admission = admission
+        for node in nodes_of(admission):
+            self._on_node[node].add(record)
 
     def _displace(self, decision: Evict, now: float) -> wire.Victim:
         record = self.records[decision.gang.key]
@@ -212,10 +272,11 @@ class Book:
         return written
 
     def _free(self, record: Record) -> None:
-        if record.charged:
-            self.ordering.free(record.key, record.charged)
+        if record.admission:
+            self.ordering.free(record.key, record.admission)
         self._leave_nodes(record, nodes_of(record.admission))
-        record.admission = record.charged = record.since = None
+        record.admission = record.since = None
+        record.failures, record.unschedulable, record.closed = Counter(), {}, {}
         record.resumed = False
 
     def _leave_nodes(self, record: Record, nodes: frozenset[str]) -> None:
@@ -225,7 +286,8 @@ class Book:
                 del self._on_node[node]
 
     def _erase_admission(self, record: Record) -> None:
-        record.update(admission=None, reclaimable_pods=())
+        record.update(admission=None, reclaimable_pods=(), unhealthy_nodes=())
+        record.note(stalled_since=None)
         record.note(bandwidth=None)
         record.note(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
 
@@ -255,3 +317,9 @@ def has_stopped(record: Record, now: float) -> bool:
         return False
     due = (pod.metadata.deletion_timestamp for pod in record.pods.values())
     return all(moment and now > moment.timestamp() + STUCK_AFTER for moment in due)
+
+
+def recovery_reason(record: Record) -> str:
+    """PodsReady's reason while some of its pods do not run."""
+    ready = record.condition("PodsReady")
+    return "WaitForRecovery" if ready and ready.reason != "WaitForStart" else "WaitForStart"

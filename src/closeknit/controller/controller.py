@@ -32,6 +32,7 @@ from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import Workload
+from closeknit.model import Admit
 from closeknit.model.words import listing
 
 log = logging.getLogger(__name__)
@@ -40,7 +41,6 @@ _WORKERS = 32
 _ADMISSIONS_AT_ONCE = 16
 _SHORTEST_REST = 0.002
 _TICK = 10.0
-_UNENDED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _JOB_KINDS = tuple(adapter.kind for adapter in ADAPTERS)
 
 
@@ -78,12 +78,12 @@ class Controller:
         self._book = Book(self.feed, self._queue.add)
         self._reviewer = Reviewer(self._book, self._queue.add_at)
         self._roster = Roster(self._book, self._reviewer)
-        self._events = Events(client, self._is_busy)
+        self._events = Events(client, lambda: self._queue.working)
         self._writer = Writer(client, self._book, self._roster, self._reviewer, self._events)
         self._statuses = QueueStatuses(client, self.feed)
         # Each kind is listed after those that are needed to read it.
         self._mirrors = [
-            Mirror(client, kind.path(), _Sink(self, kind), _UNENDED if kind == kinds.POD else None)
+            Mirror(client, kind.path(), _Sink(self, kind))
             for kind in (*kinds.CONFIGURATION, *_JOB_KINDS, kinds.WORKLOAD, kinds.POD)
         ]
 
@@ -110,7 +110,7 @@ class Controller:
         restore(self._book, self._roster, self._reviewer, time.time())
 
     async def run(self) -> None:
-        explainer = Explainer(self._book, self._is_busy)
+        explainer = Explainer(self._book, lambda: self._queue.backlog > 0)
         await asyncio.gather(
             *(mirror.follow() for mirror in self._mirrors),
             self._decide(),
@@ -177,9 +177,6 @@ class Controller:
         for record in records:
             self._queue.add(record.key)
 
-    def _is_busy(self) -> bool:
-        return self._queue.backlog > 0
-
     async def _reconcile(self, key: str) -> None:
         try:
             await self._writer.reconcile(key)
@@ -194,6 +191,8 @@ class Controller:
             self._changed.clear()
             now = time.time()
             decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
+            if sum(isinstance(each, Admit) for each in decisions) < _ADMISSIONS_AT_ONCE:
+                self._book.undecided.clear()
             for decision in decisions:
                 self._book.carry_out(decision, now)
             # Resting for as long as it worked leaves the webhook and the writers half the time.

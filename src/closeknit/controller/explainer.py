@@ -56,6 +56,9 @@ class Explainer:
     def _explain(self, record: Record) -> bool:
         """Whether its status has changed."""
         now = time.time()
+        if record.key in self._book.undecided:
+            self._due = now
+            return False
         try:
             explanation = self._engine.explain(record.key, now)
         except Exception:

@@ -7,7 +7,7 @@ decisions, so none can wait in a circle.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import count
 
@@ -20,11 +20,11 @@ from closeknit.model import Admission
 class _Room:
     number: int
     nodes: frozenset[str]
-    quota: tuple[str, str]
+    quota: tuple[str, str] | None
 
     def follows(self, other: "_Room") -> bool:
-        overlap = self.quota == other.quota or not self.nodes.isdisjoint(other.nodes)
-        return other.number < self.number and overlap
+        same_quota = self.quota is not None and self.quota == other.quota
+        return other.number < self.number and (same_quota or not self.nodes.isdisjoint(other.nodes))
 
 
 class Ordering:
@@ -35,6 +35,7 @@ class Ordering:
         self._wake = wake
         self._numbers = count()
         self._freed: dict[str, _Room] = {}
+        self._vacated: dict[str, list[_Room]] = defaultdict(list)
         self._taken: dict[str, _Room] = {}
         self._waiting: dict[str, set[str]] = defaultdict(set)
         self._unannounced: dict[str, frozenset[str]] = {}
@@ -42,14 +43,26 @@ class Ordering:
         self._spared: set[str] = set()
 
     def free(self, key: str, admission: Admission) -> None:
-        self._freed[key] = self._room(admission)
+        self._freed[key] = self._room(nodes_of(admission), admission.cluster_queue)
         self._taken.pop(key, None)
         self.intent_written(key)
+        self._wake_waiters(key)
 
-    def take(self, key: str, admission: Admission, victims: Collection[str]) -> None:
+    def vacate(self, key: str, nodes: frozenset[str], queue: str | None) -> None:
+        """A gang that runs on has given up room on these nodes, and perhaps that queue's quota."""
+        self._vacated[key].append(self._room(nodes, queue))
+
+    def take(
+        self, key: str, nodes: frozenset[str], queue: str | None, victims: Collection[str]
+    ) -> None:
         """Call it after freeing the victims."""
-        if self._freed:
-            self._taken[key] = self._room(admission)
+        # The victims of an earlier swap must not come to wait on what this one waits for.
+        self.intent_written(key)
+        self._wake_waiters(key)
+        room = self._room(nodes, queue)
+        if earlier := self._taken.get(key):
+            room = _Room(room.number, room.nodes | earlier.nodes, room.quota or earlier.quota)
+        self._taken[key] = room
         if victims:
             self._unannounced[key] = frozenset(victims)
             self._spared.update(victims)
@@ -68,13 +81,10 @@ class Ordering:
         room = self._taken.get(key)
         if room is None:
             return True
-        victims = self._unannounced.get(key, ())
-        # The latest release is likely to be the last written, so waiting on it wakes least.
-        for other in reversed(self._freed):
-            if other not in victims and room.follows(self._freed[other]):
-                self._waiting[other].add(key)
-                return False
-        if not victims:
+        if blocker := next(self._blockers(key, room), None):
+            self._waiting[blocker].add(key)
+            return False
+        if not self.owes_intent(key):
             del self._taken[key]
         return True
 
@@ -83,20 +93,41 @@ class Ordering:
             self._spared.discard(victim)
             self._wake(victim)
 
+    def admission_written(self, key: str) -> None:
+        if self._vacated.pop(key, None):
+            self._wake_waiters(key)
+
     def release_written(self, key: str) -> None:
         self._freed.pop(key, None)
+        self._vacated.pop(key, None)
+        self._wake_waiters(key)
+
+    def _wake_waiters(self, key: str) -> None:
         for waiter in sorted(self._waiting.pop(key, ())):
             self._wake(waiter)
 
-    def _room(self, admission: Admission) -> _Room:
-        quota = (kinds.CLUSTER_QUEUE.name, admission.cluster_queue)
-        queue = self._feed.value(kinds.CLUSTER_QUEUE, admission.cluster_queue)
+    def _blockers(self, key: str, room: _Room) -> Iterator[str]:
+        victims = self._unannounced.get(key, ())
+        # The latest release is likely to be the last written, so waiting on it wakes least.
+        for other in reversed(self._freed):
+            if other not in victims and room.follows(self._freed[other]):
+                yield other
+        awaited = bool(victims) or key in self._vacated
+        for other, rooms in self._vacated.items():
+            # Two running gangs that exchange nodes could otherwise wait for each other.
+            circular = awaited and (other in self._taken or other in self._spared)
+            if other != key and not circular and any(map(room.follows, rooms)):
+                yield other
+
+    def _room(self, nodes: frozenset[str], name: str | None) -> _Room:
+        quota = (kinds.CLUSTER_QUEUE.name, name) if name else None
+        queue = self._feed.value(kinds.CLUSTER_QUEUE, name or "")
         parent = queue.cohort if queue else None
         while parent:
             quota = (kinds.COHORT.name, parent)
             cohort = self._feed.value(kinds.COHORT, parent)
             parent = cohort.parent if cohort else None
-        return _Room(next(self._numbers), nodes_of(admission), quota)
+        return _Room(next(self._numbers), nodes, quota)
 
 
 def nodes_of(admission: Admission | None) -> frozenset[str]:

@@ -1,5 +1,8 @@
-"""The two things that closeknit does to a pod: pin and release it, or evict it."""
+"""What closeknit does to a pod: pin and release it, or remove it in one of three ways."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec.structs import replace
@@ -8,6 +11,7 @@ from closeknit.kube import ApiError, Client
 from closeknit.manifests import kinds, names
 from closeknit.manifests.jobs.editing import GATE
 from closeknit.manifests.patches import merge_patch
+from closeknit.manifests.scalars import to_time
 from closeknit.manifests.wire_core import (
     Affinity,
     NodeRequirement,
@@ -47,8 +51,49 @@ async def evict_pod(client: Client, key: str) -> None:
     """Through the Eviction API, which answers 429 for as long as a disruption budget forbids it."""
     namespace, name = key.split("/")
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    try:
+    with _unless_gone():
         await client.request("POST", f"{kinds.POD.path(namespace, name)}/eviction", body, retries=0)
+
+
+async def disrupt(client: Client, pod: Pod, finalizer: str | None) -> None:
+    """Remove a pod whose rank has moved. No budget may keep a rank on a failed node.
+
+    Without its operator's finalizer it is not counted as a failure, just as on suspension. So a
+    node with eight of a job's pods does not cost the job eight retries.
+    """
+    reason = {"reason": "NodeFailure", "message": "closeknit has moved its rank to another node."}
+    since = {"lastTransitionTime": to_time(time.time())}
+    condition = {"type": "DisruptionTarget", "status": "True", **reason, **since}
+    with _unless_gone():
+        await _patch(client, pod, "/status", status={"conditions": [condition]})
+        if finalizer in pod.metadata.finalizers:
+            await _patch(client, pod, "", {"$deleteFromPrimitiveList/finalizers": [finalizer]})
+        await client.delete(_path(pod), pod.metadata.uid)
+
+
+async def finish_off(client: Client, pod: Pod) -> None:
+    """Do what its dead kubelet would have. Some jobs replace a pod only once it has Failed."""
+    with _unless_gone():
+        await _patch(client, pod, "/status", status={"phase": "Failed"})
+        await client.delete(_path(pod), pod.metadata.uid, force=True)
+
+
+async def _patch(
+    client: Client, pod: Pod, part: str, metadata: dict[str, Any] | None = None, **fields: object
+) -> None:
+    body = {"metadata": {"uid": pod.metadata.uid, **(metadata or {})}, **fields}
+    strategic = "application/strategic-merge-patch+json"
+    await client.request("PATCH", _path(pod) + part, body, content_type=strategic)
+
+
+def _path(pod: Pod) -> str:
+    return kinds.POD.path(pod.metadata.namespace, pod.metadata.name)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
     except ApiError as error:
         if error.status != 404:
             raise

@@ -88,8 +88,9 @@ class QueueStatuses:
     async def _write(self, key: _Key) -> None:
         if stored := self._stored.get(key):
             kind, namespace, name = key
-            status = self._status(key, stored)
-            if patch := merge_patch(stored.status, status):
+            status = to_tree(self._status(key, stored))
+            if stored.status != status:
+                patch = merge_patch(stored.status, status)
                 await self._client.patch(f"{kind.path(namespace, name)}/status", {"status": patch})
                 stored.status = status
 

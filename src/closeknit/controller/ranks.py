@@ -106,9 +106,18 @@ class Ranks:
         self.homes = [self.homes[rank] for rank in kept]
         self.assignment = replace(self.assignment, count=len(kept), nodes=tuple(self.nodes))
 
-    def unbound_nodes(self) -> set[str]:
-        """The nodes that still have a pod to take."""
-        return set(Counter(self.nodes) - Counter(pod.spec.node_name for _, pod in self.pods))
+    def strays(self) -> list[Pod]:
+        """Released pods whose ranks have moved to other nodes."""
+        node_for = dict(zip(self.homes, self.nodes, strict=True))
+        room, strays = Counter(self.nodes), []
+        for index, pod in self.pods:
+            if node := node_of(pod):
+                moved = index is not None and node_for.get(index, node) != node
+                if moved or not room[node]:
+                    strays.append(pod)
+                else:
+                    room[node] -= 1
+        return strays
 
     def _is_spare(self, rank: int) -> bool:
         return self.homes[rank] == NO_INDEX or self._done(self.homes[rank])

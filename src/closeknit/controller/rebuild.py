@@ -69,4 +69,7 @@ def _finish_preemption(
             book.evict(victim, eviction.cause, eviction.message, at, lost)
             if eviction.cause == Cause.DEFRAGMENTATION:
                 book.engine.record_eviction(at, lost)
-    book.admit(record, admission, victims, now)
+    if record.status.admission:
+        book.take(record, admission, victims, None)  # It runs already, so this is a swap.
+    else:
+        book.admit(record, admission, victims, now)

@@ -4,6 +4,7 @@ Once a record is loaded, its `status` is the truth and the Workload's is a copy 
 late watch event can never undo a decision, and everything a restart needs must be in `status`.
 """
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -66,8 +67,6 @@ class Record:
     """What `draft` and `gang` were made from."""
 
     admission: Admission | None = None
-    charged: Admission | None = None
-    """What the engine counts: `admission`, and any ranks whose return is not written yet."""
     decided: tuple[PodSet, ...] = ()
     """The shape that was admitted."""
     told: tuple[Gang, Admission | None] | None = None
@@ -78,6 +77,13 @@ class Record:
     """When the clock of its present deadline started. None while all its pods run."""
     progress: object = None
     """When this changes, the clock starts again."""
+
+    failures: Counter[str] = field(default_factory=Counter)
+    """How many of its pods have failed on each node since one last succeeded there."""
+    unschedulable: dict[str, float] = field(default_factory=dict)
+    """Since when kube-scheduler has refused its pod on each node."""
+    closed: dict[str, str] = field(default_factory=dict)
+    """Nodes that cannot take the pod that now waits for them, with why."""
 
     trouble: Refusal | None = None
     """Why it is out of line while the API server refuses its Workload."""

@@ -1,12 +1,12 @@
 """What must change for one gang, given only how things stand now. Safe to run at any moment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from closeknit.controller.book import DEACTIVATED, JOB_SUSPENDED, Book
-from closeknit.controller.ordering import nodes_of
+from closeknit.controller import faults
+from closeknit.controller.book import DEACTIVATED, JOB_SUSPENDED, NOT_RUNNING, Book, recovery_reason
 from closeknit.controller.ranks import Ranks, ranks_of, written_homes
 from closeknit.controller.record import Record
 from closeknit.manifests import names
@@ -15,11 +15,11 @@ from closeknit.manifests.jobs import adapter_for, editing
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
-from closeknit.manifests.workloads import draft_workload, to_gang
-from closeknit.model import Admission, Clearance, Misconfigured
+from closeknit.manifests.workloads import bad_nodes, draft_workload, to_gang
+from closeknit.model import Admission, Cause, Clearance, Misconfigured
 from closeknit.model.words import listing, plural
 
-NODE_FAILURES = "NodeFailures"
+_DEAD_NODE_CHECK = 5.0
 
 
 @dataclass
@@ -28,6 +28,8 @@ class PodWork:
 
     pins: list[tuple[Pod, str]] = field(default_factory=list)
     evictions: tuple[str, ...] = ()
+    """Verification pods."""
+    strays: list[Pod] = field(default_factory=list)
 
 
 class Reviewer:
@@ -54,7 +56,18 @@ class Reviewer:
             record.gone = True
             self._book.withdraw(record)
             return
+        noted = record.status.closeknit.bad_nodes
+        if noted:
+            record.note(bad_nodes=tuple(each for each in noted if now < each.until.timestamp()))
+            self._wake_at(record.key, min(each.until.timestamp() for each in noted))
         self._book.tell_engine(record, now)
+
+    def stranded(self, record: Record, now: float) -> list[Pod]:
+        """Its deleted pods that no kubelet will ever finish off."""
+        deleted = [pod for pod in record.pods.values() if pod.metadata.deletion_timestamp]
+        if deleted:
+            self._wake_at(record.key, now + _DEAD_NODE_CHECK)
+        return [pod for pod in deleted if faults.is_stranded(pod, self._engine, now)]
 
     def derive(self, record: Record, now: float) -> None:
         """Make `draft` and `gang` again if what they come from has changed."""
@@ -137,7 +150,8 @@ class Reviewer:
         self, record: Record, ranks: list[Ranks], clearance: Clearance, now: float
     ) -> None:
         if clearance.lost:
-            self._lose_nodes(record, clearance.lost, now)
+            message = f"It has lost {listing(clearance.lost)}, so it is placed again as a whole."
+            self._book.evict(record, Cause.NODE_FAILURES, message, now)
             return
         # Time spent on other pods' grace periods is not the gang's fault.
         waiting = bool(clearance.leaving) and not self._book.ordering.owes_intent(record.key)
@@ -178,47 +192,47 @@ class Reviewer:
                 each.give_back()
         assignments = tuple(each.assignment for each in ranks)
         if assignments != admission.assignments:
-            self._book.shrink(record, replace(admission, assignments=assignments))
-        pins = [pin for each in ranks for pin in each.pins() if pin[1] not in clearance.lost]
+            self._book.shrink(record, replace(admission, assignments=assignments), now)
+        pins = [pin for each in ranks for pin in each.pins()]
         record.note(indexes=written_homes(ranks))
-        # A cordon or a taint takes a node from pods still to come, but not from those on it.
-        unbound = {node for each in ranks for node in each.unbound_nodes()}
-        self._watch_health(record, ranks, sorted(unbound.intersection(clearance.lost)), now)
+        if due := faults.gather(record, ranks, pins, clearance, self._engine.policy, now):
+            self._wake_at(record.key, due)
+        self._book.tell_engine(record, now)
+        gated = record.job is not None and editing.is_injected(record.job)
+        strays = [pod for each in ranks for pod in each.strays()] if gated else []
+        self._await_running(record, ranks, strays, clearance, now)
         if record.admission is None:
             return PodWork()
-        return PodWork(pins, clearance.evict if unbound else ())
+        shut = {*clearance.lost, *bad_nodes(record.status, now)}
+        # A pod that waits for its own old self may go; one that waits for a victim may not.
+        others = set(clearance.leaving) - record.pods.keys()
+        ready = [] if others or clearance.evict else [pin for pin in pins if pin[1] not in shut]
+        return PodWork(ready, clearance.evict if pins else (), strays)
 
-    def _watch_health(
-        self, record: Record, ranks: list[Ranks], lost: list[str], now: float
+    def _await_running(
+        self,
+        record: Record,
+        ranks: list[Ranks],
+        strays: list[Pod],
+        clearance: Clearance,
+        now: float,
     ) -> None:
-        nodes = {name: self._engine.node(name) for name in nodes_of(record.admission)}
-        deleted = sorted(name for name, node in nodes.items() if node is None)
-        down = {name for name, node in nodes.items() if node and not node.ready}
-        ready = record.condition("PodsReady")
-        started = ready is not None and ready.reason != "WaitForStart"
-        if deleted or (lost and not started):
-            self._lose_nodes(record, deleted or lost, now)
+        # The engine keeps a stalled gang's deadline, and says what becomes of a node that is down.
+        if record.status.unhealthy_nodes:
+            record.since, record.progress = now, None
             return
-        running = sum(
-            pod.status.phase == "Running" and pod.spec.node_name not in down
-            for each in ranks
-            for _, pod in each.pods
-        )
+        running = sum(pod.status.phase == "Running" for each in ranks for _, pod in each.pods)
+        running -= sum(pod.status.phase == "Running" for pod in strays)
         need = sum(each.expected for each in ranks)
+        reason = recovery_reason(record)
         if running >= need:
-            self._mark_running(record, need, started, now)
+            self._mark_running(record, need, reason != "WaitForStart", now)
             return
-        if started:
-            record.set("PodsReady", False, "WaitForRecovery", "Some of its pods do not run.", now)
+        record.set("PodsReady", False, reason, NOT_RUNNING, now)
         completed = record.job and adapter_for(record.job).completed(record.job)
-        self._note_progress(record, (completed, bool(lost)), now)
-        timeouts = self._engine.policy.timeouts
-        limit = timeouts.release if lost else timeouts.start
-        if not self._is_overdue(record, limit, now):
-            return
-        if lost or down:
-            self._lose_nodes(record, lost or sorted(down), now)
-        else:
+        self._note_progress(record, (completed, bool(clearance.leaving)), now)
+        limit = self._engine.policy.timeouts.start
+        if self._is_overdue(record, limit, now):
             message = f"Only {running} of its {plural(need, 'pod')} ran after {limit:g} s."
             self._book.roll_back(record, message, now)
 
@@ -231,10 +245,6 @@ class Reviewer:
         record.update(requeue_state=None)
         if not started:
             record.announce(reason, f"The whole gang runs: {plural(pods, 'pod')}.")
-
-    def _lose_nodes(self, record: Record, nodes: Sequence[str], now: float) -> None:
-        message = f"It has lost {listing(nodes)}, so it is placed again as a whole."
-        self._book.evict(record, NODE_FAILURES, message, now)
 
     def _note_progress(self, record: Record, progress: object, now: float) -> None:
         if record.since is None or progress != record.progress:

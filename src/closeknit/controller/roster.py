@@ -7,6 +7,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from closeknit.controller.book import Book
+from closeknit.controller.faults import note_end
 from closeknit.controller.ranks import live_pods, node_of
 from closeknit.controller.record import CONDITIONS, Record, is_newer
 from closeknit.controller.review import Reviewer
@@ -109,6 +110,8 @@ class Roster:
     def put_pod(self, pod: Pod) -> None:
         key = pod.metadata.key
         if pod.ended:
+            if record := self._by_job.get(self._owners.get(key, "")):
+                note_end(record, pod, self._book.engine.policy, time.time())
             self.delete_pod(key)
             return
         uid = _job_uid(pod)

@@ -35,6 +35,10 @@ class WorkQueue:
         """How many keys wait for a worker."""
         return len(self._urgent) + len(self._routine)
 
+    @property
+    def working(self) -> bool:
+        return bool(self._running)
+
     def add(self, key: str) -> None:
         if key in self._running:
             self._again.add(key)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from closeknit.controller.book import Book, has_stopped
 from closeknit.controller.events import Events
-from closeknit.controller.pins import evict_pod, pin_patch
+from closeknit.controller.pins import disrupt, evict_pod, finish_off, pin_patch
 from closeknit.controller.record import Record, is_newer, with_condition
 from closeknit.controller.review import PodWork, Reviewer
 from closeknit.controller.roster import Roster
@@ -23,7 +23,7 @@ from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import WorkloadStatus
-from closeknit.model import Misconfigured
+from closeknit.model import Admission, Misconfigured
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,8 @@ class Writer:
             await self._stop(record)
         else:
             await self._start(record, work)
+        stranded = self._reviewer.stranded(record, time.time())
+        await _all(finish_off(self._client, pod) for pod in stranded)
 
     async def _remove(self, record: Record) -> None:
         if workload := record.workload:
@@ -88,7 +90,8 @@ class Writer:
             return False
         if self._ordering.owes_intent(key):
             await self._write_status(record, _intent_alone(record))
-            self._ordering.intent_written(key)
+            if record.status.closeknit.intent is status.closeknit.intent:
+                self._ordering.intent_written(key)
             self._book.wake(key)
             return False
         if status.closeknit.intent:
@@ -98,8 +101,7 @@ class Writer:
         await self._write_status(record, status)
         self._send_events(record, told)
         if admission and record.admission is admission:
-            record.charged = admission
-            self._book.tell_engine(record, time.time())
+            self._ordering.admission_written(key)
         return freeing == self._ordering.is_freeing(key) and not record.gone
 
     async def _create(self, record: Record) -> None:
@@ -208,13 +210,15 @@ class Writer:
             await self._edit_job(job, editing.in_queue(resumed, record.gang.queue))
         elif editing.state_of(job) != editing.ADMITTED:
             await self._edit_job(job, editing.annotated(job, names.STATE, editing.ADMITTED))
-        pins = (self._pin(record, pod, node) for pod, node in work.pins)
-        await _all([*pins, *(evict_pod(self._client, key) for key in work.evictions)])
+        pins = (self._pin(record, admission, pod, node) for pod, node in work.pins)
+        finalizer = adapter_for(job).tracking_finalizer
+        strays = (disrupt(self._client, pod, finalizer) for pod in work.strays)
+        await _all([*pins, *strays, *(evict_pod(self._client, key) for key in work.evictions)])
 
-    async def _pin(self, record: Record, pod: Pod, node: str) -> None:
+    async def _pin(self, record: Record, admission: Admission, pod: Pod, node: str) -> None:
         async with self._pod_writes:
             target = self._book.engine.node(node)
-            if record.admission and target:
+            if record.admission is admission and target:
                 answer = await self._patch(pod, pin_patch(pod, target))
                 if pod.metadata.key in record.pods:
                     self._roster.put_pod(decode(kinds.POD, answer))
@@ -248,6 +252,8 @@ def _path(obj: Object) -> str:
 def _intent_alone(record: Record) -> WorkloadStatus:
     """Its status as it stands in the API, with the intent but not yet the admission."""
     status = record.workload.status if record.workload else WorkloadStatus()
+    if status.admission:
+        return replace(status, closeknit=record.status.closeknit)
     message = "It is admitted once the jobs that it displaces have been evicted."
     reason = "WaitingForPreemptedWorkloads"
     conditions = with_condition(

@@ -110,9 +110,13 @@ class Client:
         """A merge patch. With `metadata.resourceVersion` in it, it fails with 409 if stale."""
         return await self.request("PATCH", path, body, content_type="application/merge-patch+json")
 
-    async def delete(self, path: str, uid: str) -> None:
+    async def delete(self, path: str, uid: str, *, force: bool = False) -> None:
         """Delete that very object, if it is still there, and never a successor of its name."""
-        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        options = {
+            "preconditions": {"uid": uid},
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": 0 if force else None,
+        }
         try:
             await self.request("DELETE", path, options)
         except ApiError as error:

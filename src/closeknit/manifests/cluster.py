@@ -8,7 +8,7 @@ from closeknit.manifests import names
 from closeknit.manifests import wire_core as wire
 from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.requests import pod_requests
-from closeknit.manifests.scalars import FieldError, shown, thousandths, to_resources
+from closeknit.manifests.scalars import FieldError, shown, thousandths, to_resources, to_seconds
 from closeknit.manifests.selectors import to_selector, to_taints
 from closeknit.manifests.wire import holds
 
@@ -16,6 +16,9 @@ STUCK_AFTER = 300.0
 """How long past the end of its grace period a deleted pod is still expected to go."""
 
 _USUAL_POD_SLOTS = 110
+_SETTLING_IN = 600.0
+_LONGEST_EVIDENCE = 300
+_GPU_COUNT = "nvidia.com/gpu.count"
 _MATCHES_NOTHING = model.Selector((model.Requirement("", "In"),))
 
 
@@ -33,7 +36,28 @@ def to_node(obj: wire.Node) -> model.Node:
         taints=to_taints(obj.spec.taints),
         ready=holds(status.conditions, "Ready"),
         cordoned=obj.spec.unschedulable,
+        conditions=tuple(_condition(each, obj) for each in status.conditions),
+        installed_gpus=_installed_gpus(obj),
     )
+
+
+def _condition(condition: wire.NodeCondition, obj: wire.Node) -> model.NodeCondition:
+    """Without what changes as a healthy node reports, so that its heartbeats are equal values."""
+    since = to_seconds(condition.last_transition_time)
+    joined = to_seconds(obj.metadata.creation_timestamp)
+    calm = (condition.status == "True") == (condition.type == "Ready")
+    # A detector's first word on a new node is no recovery from a fault.
+    if calm and since is not None and joined is not None and since < joined + _SETTLING_IN:
+        since = None
+    message = "" if calm else condition.message[:_LONGEST_EVIDENCE]
+    return model.NodeCondition(condition.type, condition.status, since, message)
+
+
+def _installed_gpus(obj: wire.Node) -> int:
+    capacity = to_resources(thousandths(obj.status.capacity, "status.capacity"))
+    labelled = obj.metadata.labels.get(_GPU_COUNT, "")
+    counted = int(labelled) if re.fullmatch(r"[0-9]{1,4}", labelled) else 0
+    return max(model.count_gpus(capacity), counted)
 
 
 def node_concerns(obj: wire.Node) -> Iterator[str]:

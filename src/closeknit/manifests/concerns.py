@@ -7,11 +7,9 @@ from closeknit.manifests import names, wire_core, wire_kueue
 from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.cluster import node_concerns
 from closeknit.manifests.jobs import adapter_for
-from closeknit.manifests.policies import policy_concerns
 from closeknit.manifests.preemption_configs import config_concerns
 from closeknit.manifests.queues import queue_concerns
 from closeknit.manifests.wire import Meta, Object
-from closeknit.manifests.wire_policy import SchedulerPolicy
 from closeknit.manifests.wire_workload import Workload
 from closeknit.model.words import listing
 
@@ -56,8 +54,6 @@ def configuration_concerns(obj: Object) -> list[str]:
             concerns += queue_concerns(obj)
         case wire_kueue.PreemptionConfig():
             concerns += config_concerns(obj)
-        case SchedulerPolicy():
-            concerns += policy_concerns(obj)
     return concerns
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import msgspec
+
 from closeknit.manifests.decoding import to_tree
 
 
 def merge_patch(old: object, new: object) -> dict[str, Any]:
     """From one wire struct or tree to another. A list that differs is replaced whole."""
-    return _difference(to_tree(old), to_tree(new))
+    return _difference(msgspec.to_builtins(old), msgspec.to_builtins(new))
 
 
 def json_patch(tree: Mapping[str, Any], patch: Mapping[str, Any], at: str = "") -> Iterator[object]:
@@ -30,5 +32,5 @@ def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any
         before = old.get(key)
         if before != value:
             nested = isinstance(before, dict) and isinstance(value, dict)
-            patch[key] = _difference(old[key], value) if nested else value
+            patch[key] = _difference(old[key], value) if nested else to_tree(value)
     return patch

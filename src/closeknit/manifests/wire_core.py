@@ -28,10 +28,15 @@ class NodeSpec(Wire, frozen=True):
     taints: tuple[Taint, ...] = ()
 
 
+class NodeCondition(Flag, frozen=True):
+    message: str = ""
+    last_transition_time: Time | None = None
+
+
 class NodeStatus(Wire, frozen=True):
     allocatable: Quantities = field(default_factory=dict)
     capacity: Quantities = field(default_factory=dict)
-    conditions: tuple[Flag, ...] = ()
+    conditions: tuple[NodeCondition, ...] = ()
 
 
 class Node(Object, frozen=True):
@@ -155,6 +160,7 @@ class PodTemplate(Wire, frozen=True):
 
 class ContainerStatus(Wire, frozen=True):
     name: str = ""
+    restart_count: int = 0
     allocated_resources: Quantities = field(default_factory=dict)
     resources: Requirements = Requirements()
 
@@ -181,6 +187,20 @@ class Pod(Object, frozen=True):
         return bool(self.spec.node_name) and not self.ended
 
 
+class PodConditionPattern(Wire, frozen=True):
+    type: str = ""
+    status: str = "True"
+
+
+class FailureRule(Wire, frozen=True):
+    action: str = ""
+    on_pod_conditions: tuple[PodConditionPattern, ...] = ()
+
+
+class PodFailurePolicy(Wire, frozen=True):
+    rules: tuple[FailureRule, ...] = ()
+
+
 class JobSpec(Wire, frozen=True):
     template: PodTemplate
     parallelism: Count = 1
@@ -188,6 +208,9 @@ class JobSpec(Wire, frozen=True):
     completion_mode: Literal["NonIndexed", "Indexed"] = "NonIndexed"
     suspend: bool = False
     active_deadline_seconds: Seconds | None = None
+    backoff_limit: int | None = None
+    backoff_limit_per_index: int | None = None
+    pod_failure_policy: PodFailurePolicy = PodFailurePolicy()
 
 
 class JobStatus(Wire, frozen=True):

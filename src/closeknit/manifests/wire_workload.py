@@ -175,6 +175,21 @@ class Bandwidth(Wire, frozen=True):
     message: str
 
 
+class Swap(Wire, frozen=True):
+    at: Time
+    message: str
+
+
+class BadNode(Wire, frozen=True):
+    name: str
+    evidence: str
+    until: Time
+
+
+class UnhealthyNode(Wire, frozen=True):
+    name: str
+
+
 class Extras(Wire, frozen=True):
     """What a restart needs and Kueue's own fields cannot say."""
 
@@ -188,6 +203,11 @@ class Extras(Wire, frozen=True):
     last_eviction: Eviction | None = None
     defragmented: tuple[Eviction, ...] = ()
     """Its evictions that count towards defragmentation's hourly budget."""
+    swaps: tuple[Swap, ...] = ()
+    """The latest few."""
+    stalled_since: Time | None = None
+    bad_nodes: tuple[BadNode, ...] = ()
+    """Nodes that look healthy, but could not run this job's pods."""
     intent: Intent | None = None
     queue: str = ""
     """The LocalQueue through which it was admitted."""
@@ -203,6 +223,7 @@ class WorkloadStatus(Wire, frozen=True):
     reclaimable_pods: tuple[ReclaimablePods, ...] = ()
     requeue_state: RequeueState | None = None
     accumulated_past_execution_time_seconds: Count = 0
+    unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
     closeknit: Extras = Extras()
 
 

@@ -29,6 +29,7 @@ from closeknit.model import (
     Misconfigured,
     PodSet,
     Refusal,
+    Repair,
     Suspended,
     TopologyRequest,
 )
@@ -103,6 +104,11 @@ def arrival(workload: wire.Workload) -> int:
     return int(noted) if noted.isdecimal() and len(noted) < 20 else 0
 
 
+def bad_nodes(status: wire.WorkloadStatus, now: float) -> FrozenMap[str]:
+    noted = status.closeknit.bad_nodes
+    return FrozenMap({each.name: each.evidence for each in noted if now < each.until.timestamp()})
+
+
 def is_finished(workload: wire.Workload) -> bool:
     return holds(workload.status.conditions, "Finished")
 
@@ -157,6 +163,9 @@ def to_gang(
         do_not_evict=names.DO_NOT_EVICT in meta.annotations
         and reader.annotation(names.DO_NOT_EVICT, parse_boolean) is not False,
         evictable=bool(reader.annotation(names.EVICTABLE, parse_boolean)),
+        repair=adapter_for(job).repair(job) if job else Repair.NONE,
+        bad_nodes=bad_nodes(status, now),
+        stalled_since=to_seconds(status.closeknit.stalled_since),
         pod_labels=_pod_labels(workload, job),
     )
     return replace(gang, blocked=reader.blocked(pod_sets))

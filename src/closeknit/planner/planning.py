@@ -8,10 +8,10 @@ from msgspec.structs import asdict, replace
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.statuses import write_explanation
 from closeknit.manifests.workloads import Invalid
-from closeknit.model import Admit, Evict, Explanation, Hold
+from closeknit.model import Admit, Evict, Explanation, Hold, Stall, Swap
 from closeknit.model.words import listing, plural
 from closeknit.planner.layout import layout, whereabouts
-from closeknit.planner.report import Answer, Entry, Held, Plan, Victim
+from closeknit.planner.report import Answer, Entry, Held, Moved, Plan, Victim
 from closeknit.planner.scene import Scene
 
 _FULLY_EXPLAINED = 200
@@ -26,6 +26,8 @@ class Planning:
         self.gangs = {key: gang for key in scene.families if (gang := scene.engine.gang(key))}
         self._running = {key for key in self.gangs if self._engine.admission(key)}
         self._admitted: dict[str, Admit] = {}
+        self._swaps: dict[str, Swap] = {}
+        self._stalls: dict[str, Stall] = {}
         self._evicted: dict[str, Evict] = {}
         self._displaced_by: dict[str, str] = {}
         self._decide()
@@ -61,13 +63,39 @@ class Planning:
             for decision in decisions:
                 if isinstance(decision, Evict):
                     self._note_eviction(decision, None)
-                elif isinstance(decision, Admit):
-                    self._admitted[decision.gang.key] = decision
+                elif isinstance(decision, Stall):
+                    self._stalls[decision.gang] = decision
+                elif isinstance(decision, Admit | Swap):
+                    self._note_placement(decision)
                     for victim in decision.victims:
                         self._note_eviction(victim, decision.gang.key)
             for key in self._admitted.keys() - self._running:
                 if self._engine.admission(key) is None:
                     self._engine.put_gang(self._admitted.pop(key).gang)
+
+    def _note_placement(self, decision: Admit | Swap) -> None:
+        key = decision.gang.key
+        if isinstance(decision, Admit):
+            self._admitted[key] = decision
+            return
+        if earlier := self._swaps.get(key):
+            decision = replace(
+                decision,
+                moves=earlier.moves + decision.moves,
+                victims=earlier.victims + decision.victims,
+                message=f"{earlier.message} {decision.message}",
+            )
+        self._swaps[key] = decision
+
+    def _with_repairs(self, key: str, entry: Entry) -> Entry:
+        swap, stall = self._swaps.get(key), self._stalls.get(key)
+        told = (entry.message, *(each.message for each in (swap, stall) if each))
+        return replace(
+            entry,
+            message=" ".join(filter(None, told)),
+            swaps=tuple(Moved(**asdict(move)) for move in swap.moves) if swap else (),
+            unhealthy_nodes=stall.nodes if stall else (),
+        )
 
     def _note_eviction(self, eviction: Evict, preemptor: str | None) -> None:
         key = eviction.gang.key
@@ -96,7 +124,8 @@ class Planning:
         if admission := self._engine.admission(key):
             fields = layout(admission, self._engine)
             if key in self._running:
-                return replace(entry, **fields, state="running", message=_on("It runs", fields))
+                entry = replace(entry, **fields, state="running", message=_on("It runs", fields))
+                return self._with_repairs(key, entry)
             return replace(entry, **fields, state="admitted", message=_on("It starts", fields))
         if isinstance(gang.blocked, Invalid):
             cause = gang.blocked
@@ -154,11 +183,11 @@ class Planning:
                 reason="Preempted" if preemptor else eviction.cause.value,
                 message=f"{cause} {loss} {prospects[key][1]}",
             )
-        admit = self._admitted.get(key)
+        admit = self._admitted.get(key) or self._swaps.get(key)
         if admit is None:
             return entry
         victims = tuple(sorted(self._victims(admit, prospects), key=lambda victim: victim.job))
-        pods = sorted(admit.verification_pods)
+        pods = sorted(admit.verification_pods) if isinstance(admit, Admit) else []
         message = entry.message
         if victims:
             lost = round(sum(victim.lost_gpu_hours for victim in victims), 2)
@@ -169,7 +198,9 @@ class Planning:
         evicts = (*(victim.job for victim in victims), *pods)
         return replace(entry, victims=victims, evicts=evicts, message=message)
 
-    def _victims(self, admit: Admit, prospects: dict[str, tuple[bool, str]]) -> Iterator[Victim]:
+    def _victims(
+        self, admit: Admit | Swap, prospects: dict[str, tuple[bool, str]]
+    ) -> Iterator[Victim]:
         for each in admit.victims:
             gang = each.gang
             if gang.key in self._evicted:

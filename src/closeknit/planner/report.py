@@ -42,6 +42,13 @@ class Victim(_Report, frozen=True):
     """Whether it would find other room as soon as its pods had stopped."""
 
 
+class Moved(_Report, frozen=True):
+    pod_set: str
+    rank: int
+    old: str = field(name="from")
+    new: str = field(name="to")
+
+
 class Held(_Report, frozen=True):
     nodes: tuple[str, ...]
     domains: tuple[str, ...]
@@ -70,6 +77,9 @@ class Entry(_Report, frozen=True):
     victims: tuple[Victim, ...] = ()
     hold: Held | None = None
     never_fits: bool = False
+    swaps: tuple[Moved, ...] = ()
+    unhealthy_nodes: tuple[str, ...] = ()
+    """Failed nodes whose ranks have nowhere to go yet."""
 
     @property
     def ref(self) -> str:

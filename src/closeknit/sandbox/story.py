@@ -42,6 +42,7 @@ def play(stage: Stage) -> None:
     _a_wait_and_its_reason(stage)
     _a_fragmented_hall(stage)
     _the_cost_first(stage)
+    _a_swap(stage)
 
 
 def churned(nodes: Sequence[T]) -> tuple[list[T], list[T]]:
@@ -137,6 +138,32 @@ def _the_cost_first(stage: Stage) -> None:
     stage.say(f"The policy is applied, and frontier runs on {stage.wait_placed('frontier', 128)}.")
     moved = before - {pod["metadata"]["uid"] for pod in stage.running_pods()}
     stage.say(f"{plural(len(moved), 'experiment')} made way, and all run again on other nodes.")
+    stage.draw()
+
+
+def _a_swap(stage: Stage) -> None:
+    sandbox = stage.sandbox
+    stage.heading("6. A node fails, and only its rank moves")
+    before = {pod["metadata"]["uid"]: pod["spec"]["nodeName"] for pod in sandbox.pods("frontier")}
+    failed = min(before.values())
+    stage.say(f"Node {failed}, one of frontier's {len(before)}, is marked out of service.")
+    taint = {"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}
+    sandbox.patch("Node", failed, {"spec": {"unschedulable": True, "taints": [taint]}})
+    uid = sandbox.get("Job", "frontier")["metadata"]["uid"]
+
+    def swaps() -> list[Object] | None:
+        (workload,) = sandbox.list("Workload", labels=f"kueue.x-k8s.io/job-uid={uid}")
+        noted: list[Object] | None = workload["status"]["closeknit"].get("swaps")
+        return noted
+
+    stage.quote(sandbox.wait_until(swaps, "the swap")[0]["message"])
+    sandbox.wait_until(
+        lambda: not sandbox.list("Pod", fields=f"spec.nodeName={failed}"), "the old pod to go"
+    )
+    after = {pod["metadata"]["uid"] for pod in sandbox.wait_running("frontier", len(before))}
+    stage.say(
+        f"frontier is whole again, and {len(after & before.keys())} of its pods never stopped."
+    )
     stage.draw()
 
 

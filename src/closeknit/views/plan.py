@@ -13,12 +13,15 @@ def plan_text(plan: Plan) -> str:
         for state in ("admitted", "pending", "invalid", "running")
     }
     admitted = by_state["admitted"]
-    evicted = {victim.job for entry in admitted for victim in entry.victims}
+    repaired = [entry for entry in by_state["running"] if entry.swaps or entry.unhealthy_nodes]
+    evicting = admitted + repaired
+    evicted = {victim.job for entry in evicting for victim in entry.victims}
     waiting = [entry for entry in by_state["pending"] if entry.ref not in evicted]
     sections = {
         "Admitted": placement_table(admitted),
         "Bandwidth, estimated": _bandwidth_table([*admitted, *by_state["running"]]),
-        "Evicted": eviction_table(admitted),
+        "Repairs": bullets([f"{entry.ref}: {entry.message}" for entry in repaired]),
+        "Evicted": eviction_table(evicting),
         "Pending": list(_refusals(waiting)),
         "Invalid": list(_refusals(by_state["invalid"])),
         "Running": placement_table(by_state["running"]),
@@ -31,7 +34,7 @@ def plan_text(plan: Plan) -> str:
         "invalid": len(by_state["invalid"]),
         "running": len(by_state["running"]),
     }
-    return "\n\n".join([*titled(sections), _summary(counts, admitted)])
+    return "\n\n".join([*titled(sections), _summary(counts, evicting)])
 
 
 def titled(sections: dict[str, list[str]]) -> list[str]:

@@ -8,6 +8,7 @@ from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod, PodTemplate
 from closeknit.manifests.wire_workload import PodSet
+from closeknit.model import Repair
 
 J = TypeVar("J", bound=Object)
 
@@ -16,6 +17,8 @@ Outcome: TypeAlias = Literal["Succeeded", "Failed"]
 
 class Adapter(ABC, Generic[J]):
     kind: Kind[J]
+    tracking_finalizer: str | None = None
+    """What its operator puts on a pod until it has counted the pod's end against the job."""
 
     @abstractmethod
     def pod_sets(self, job: J) -> tuple[PodSet, ...]:
@@ -54,6 +57,10 @@ class Adapter(ABC, Generic[J]):
     @abstractmethod
     def slot(self, job: J, pod: Pod) -> tuple[str, int | None]:
         """The pod's pod set, and its index there if it has one. That may exceed the count."""
+
+    @abstractmethod
+    def repair(self, job: J) -> Repair:
+        """Which of its pods may be replaced when a node fails."""
 
     @abstractmethod
     def completed(self, job: J) -> int:

@@ -11,16 +11,19 @@ from closeknit.manifests.jobs.adapter import Adapter, Outcome
 from closeknit.manifests.names import MAIN
 from closeknit.manifests.scalars import to_seconds
 from closeknit.manifests.wire import holds
-from closeknit.manifests.wire_core import Job, Pod, PodTemplate
+from closeknit.manifests.wire_core import Job, Pod, PodConditionPattern, PodTemplate
 from closeknit.manifests.wire_workload import PodSet
+from closeknit.model import Repair
 
 INDEX = "batch.kubernetes.io/job-completion-index"
+_DISRUPTED = PodConditionPattern("DisruptionTarget")
 _NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
 _UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 
 
 class BatchJob(Adapter[Job]):
     kind = kinds.JOB
+    tracking_finalizer = "batch.kubernetes.io/job-tracking"
 
     def pod_sets(self, job: Job) -> tuple[PodSet, ...]:
         spec = job.spec
@@ -68,6 +71,16 @@ class BatchJob(Adapter[Job]):
     def slot(self, job: Job, pod: Pod) -> tuple[str, int | None]:
         index = pod.metadata.labels.get(INDEX) or pod.metadata.annotations.get(INDEX, "")
         return MAIN, int(index) if re.fullmatch(r"[0-9]{1,9}", index) else None
+
+    def repair(self, job: Job) -> Repair:
+        spec = job.spec
+        rules = (r for r in spec.pod_failure_policy.rules if _DISRUPTED in r.on_pod_conditions)
+        action = next((rule.action for rule in rules), "Count")
+        if action == "Ignore":
+            return Repair.SLICES
+        # A job that allows no failure expects all its pods to stop together.
+        allows_none = 0 in (spec.backoff_limit, spec.backoff_limit_per_index)
+        return Repair.NONE if allows_none or action != "Count" else Repair.NODES
 
     def completed(self, job: Job) -> int:
         return job.status.succeeded

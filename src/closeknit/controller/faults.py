@@ -1,0 +1,110 @@
+"""What a gang's pods say about its nodes. The engine decides what to do about it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from closeknit.controller.ranks import Ranks, node_of
+from closeknit.controller.record import Record
+from closeknit.engine import Engine
+from closeknit.engine.health import OUT_OF_SERVICE
+from closeknit.manifests.cluster import STUCK_AFTER
+from closeknit.manifests.scalars import to_time
+from closeknit.manifests.wire import Flag, holds
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import BadNode
+from closeknit.model import Clearance, Policy, Verdict
+
+_TRIES = 3
+_SCHEDULER_PATIENCE = 10.0
+"""kube-scheduler's longest pause between two tries of a pod."""
+_UNSCHEDULABLE = Flag("PodScheduled", "False", "Unschedulable")
+_REJECTIONS = (
+    "OutOf",
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+    "NodeAffinity",
+)
+
+
+def note_end(record: Record, pod: Pod, policy: Policy, now: float) -> None:
+    node, status = pod.spec.node_name, pod.status
+    if pod.metadata.deletion_timestamp or not record.admission:
+        return
+    if status.phase == "Succeeded":
+        del record.failures[node]
+    elif status.reason.startswith(_REJECTIONS):
+        _shun(record, node, f"its kubelet rejected a pod ({status.reason})", policy, now)
+    else:
+        record.failures[node] += 1
+
+
+def gather(
+    record: Record,
+    ranks: Sequence[Ranks],
+    pins: Sequence[tuple[Pod, str]],
+    clearance: Clearance,
+    policy: Policy,
+    now: float,
+) -> float | None:
+    """Note the nodes that its ranks should leave. Returns when to look again."""
+    slots = Counter(node for each in ranks for node in each.nodes)
+    pods = [pod for each in ranks for _, pod in each.pods]
+    unbound = [pod for pod in pods if node_of(pod) and not pod.spec.node_name]
+    # A cordon or a taint takes a node from pods still to come, but not from those on it.
+    awaited = {node for _, node in pins} | set(map(node_of, unbound))
+    closed = dict.fromkeys(awaited.intersection(clearance.lost), "it can no longer take the pod")
+    for node in _failing(record, slots, pods):
+        _shun(record, node, f"its pod failed {_TRIES} times while others ran", policy, now)
+
+    refused = {node_of(pod) for pod in unbound if _UNSCHEDULABLE in pod.status.conditions}
+    # Where no node of several will do, the job is to blame.
+    if clearance.leaving or (len(slots) > 1 and refused >= slots.keys()):
+        refused = set()
+    record.unschedulable = {node: record.unschedulable.get(node, now) for node in refused}
+    due = {node: since + _SCHEDULER_PATIENCE for node, since in record.unschedulable.items()}
+    for node in (node for node in due if now >= due[node]):
+        closed[node] = "kube-scheduler refuses its pod there"
+        # While the rank is there the pod may yet bind. Once it has moved, it must not come back.
+        if node not in slots:
+            _shun(record, node, closed[node], policy, now)
+    record.closed = closed
+    return min((moment for moment in due.values() if moment > now), default=None)
+
+
+def is_stranded(pod: Pod, engine: Engine, now: float) -> bool:
+    """Whether a deleted pod's node is gone, out of service, or silent past the deadline."""
+    name, due = pod.spec.node_name, pod.metadata.deletion_timestamp
+    if not name or due is None or engine.health(name, now).verdict is not Verdict.FAULTY:
+        return False
+    node = engine.node(name)
+    if node is None or any(taint.key == OUT_OF_SERVICE for taint in node.taints):
+        return True
+    since = next((each.since for each in node.conditions if each.type == "Ready"), None)
+    silent = not node.ready and now >= (since or 0.0) + engine.policy.health.unready_after
+    return silent or now > due.timestamp() + STUCK_AFTER
+
+
+def _failing(record: Record, slots: Counter[str], pods: Sequence[Pod]) -> Iterator[str]:
+    """Nodes where a rank keeps failing, so long as some other node's ranks never have."""
+    tries = {node: record.failures[node] // count for node, count in slots.items()}
+    restarts: Counter[str] = Counter()
+    for pod in pods:
+        node = pod.spec.node_name
+        count = max((each.restart_count for each in pod.status.container_statuses), default=0)
+        restarts[node] += count
+        if node in tries and not holds(pod.status.conditions, "Ready"):
+            tries[node] = max(tries[node], record.failures[node] // slots[node] + count)
+    running = {pod.spec.node_name for pod in pods if pod.status.phase == "Running"}
+    if any(not record.failures[node] and not restarts[node] for node in running):
+        yield from (node for node in tries if tries[node] >= _TRIES)
+
+
+def _shun(record: Record, node: str, evidence: str, policy: Policy, now: float) -> None:
+    """For the quiet period only, so that a job is never locked out of the only nodes there are."""
+    noted = record.status.closeknit.bad_nodes
+    del record.failures[node]
+    if all(each.name != node for each in noted):
+        until = to_time(math.ceil(now + max(policy.health.quiet_period, _SCHEDULER_PATIENCE)))
+        record.note(bad_nodes=(*noted, BadNode(node, evidence, until)))
