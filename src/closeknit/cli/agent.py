@@ -37,14 +37,17 @@ def agent(
 ) -> None:
     """Watch one node's kernel log and GPUs, and set CloseknitFaulty and CloseknitSuspect on it."""
     from closeknit.daemon import run_until_signal
+    from closeknit.fabric.readers.inside import nvlink_labels
     from closeknit.health.agent import Settings, run
+    from closeknit.health.follow import KMSG
 
     settings = Settings(
         node=node,
-        logs=tuple(dict.fromkeys(log or [Path("/dev/kmsg")])),
+        logs=tuple(dict.fromkeys(log or [KMSG])),
         probe_every=_seconds(probe_every, "--probe-every", may_be_zero=True),
         warnings_last=_seconds(forget_warnings, "--forget-warnings"),
         faults_last=_seconds(forget_faults, "--forget-faults") if forget_faults else math.inf,
+        labels_for=nvlink_labels,
     )
     run_until_signal(run(settings, kubeconfig))
 

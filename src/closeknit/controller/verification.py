@@ -15,7 +15,7 @@ import msgspec
 
 from closeknit.controller.verification_pods import Outcome, Pod, decode_pod, outcome
 from closeknit.engine import Engine
-from closeknit.health.comparison import Assessment, Group, Result, assess, recent
+from closeknit.health.comparison import Assessment, Group, History, Result, assess
 from closeknit.health.conditions import mark_slow
 from closeknit.health.rounds import next_pairs, next_singles
 from closeknit.kube import Client, KubeError, Mirror
@@ -51,7 +51,7 @@ class Verifier:
         self._config: Verification | None = None
         self._pods: dict[str, Pod] = {}
         self._tests: list[_Test] = []
-        self._results: list[Result] = []
+        self._history = History()
         self._found = Assessment()
         self._due_at: dict[tuple[str, int], float] = {}
         self._resting: dict[str, float] = {}
@@ -104,9 +104,9 @@ class Verifier:
                 if await self._client.get(f"{path}/{VERIFICATION}") is None:
                     await self._client.create(path, obj)
         if not (config and self._config and _trial(config) == _trial(self._config)):
-            self._tests, self._results, self._marks = [], [], {}
+            self._tests, self._history, self._marks = [], History(), {}
         self._due_at, self._resting, self._config = {}, {}, config
-        self._found = assess(self._results, config.tolerance) if config else Assessment()
+        self._found = assess(self._history.results, config.tolerance) if config else Assessment()
 
     def _idle(self, config: Verification) -> dict[str, Node]:
         own = {f"{VERIFICATION}/{name}" for name in self._pods}
@@ -116,7 +116,7 @@ class Verifier:
         """End the tests that have a result, are late, or are on a node that a gang now wants."""
         if not self._tests:
             return
-        idle, known = self._idle(config), len(self._results)
+        idle, known = self._idle(config), len(self._history.results)
         for test in list(self._tests):
             pods = [self._pods[name] for name in test.pods if name in self._pods]
             late = now > test.deadline
@@ -126,16 +126,16 @@ class Verifier:
                 self._end(config, test, ended, now)
             elif late:
                 self._end(config, test, Outcome(problem="its pods never appeared"), now)
-        if len(self._results) != known:
-            self._results = recent(self._results)
-            self._found = assess(self._results, config.tolerance)
+        if len(self._history.results) != known:
+            self._history.trim()
+            self._found = assess(self._history.results, config.tolerance)
 
     def _end(self, config: Verification, test: _Test, ended: Outcome, now: float) -> None:
         self._tests.remove(test)
         where = listing(test.nodes)
         if ended.gbps is not None:
             log.info("Verification of %s: %g GB/s", where, ended.gbps)
-            self._results.append(Result(test.nodes, test.like, ended.gbps))
+            self._history.add(Result(test.nodes, test.like, ended.gbps))
             self._due_at |= {(node, len(test.nodes)): now + config.interval for node in test.nodes}
         elif ended.problem:
             log.warning("Verification of %s told nothing: %s", where, ended.problem)
@@ -179,7 +179,7 @@ class Verifier:
         if config.pairs:
             order.sort(key=lambda name: self._due_at.get((name, 2), 0))
             domains = {n: _domain(config, idle[n]) for n in order if (n,) not in singles}
-            yield from next_pairs(self._found, self._results, domains, due(2), room - len(singles))
+            yield from next_pairs(self._found, self._history, domains, due(2), room - len(singles))
 
     async def _start(self, config: Verification, group: Group) -> None:
         nodes = list(filter(None, map(self._engine.node, group)))

@@ -5,6 +5,7 @@ import logging
 import math
 import shutil
 import time
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,11 @@ import msgspec
 from closeknit.errors import InputError
 from closeknit.health.conditions import NODES, Condition, NodeView, decode_node, publish
 from closeknit.health.findings import tally
-from closeknit.health.follow import Cursor, Follower, follow
+from closeknit.health.follow import KMSG, Cursor, Follower, follow
 from closeknit.health.logs import finding_in, is_boot
 from closeknit.health.memory import Memory
 from closeknit.health.probes import Probes
+from closeknit.health.smi import Gpu
 from closeknit.kube import Client, KubeError, Mirror, connect
 from closeknit.manifests.names import AGENT_STATE, REPAIRED
 
@@ -36,14 +38,16 @@ class Settings:
     probe_every: float = 60.0
     warnings_last: float = 3600.0
     faults_last: float = math.inf
-    poll_every: float = 0.5
+    poll_every: float = 1.0
     boot_id: Path = Path("/proc/sys/kernel/random/boot_id")
+    labels_for: Callable[[list[Gpu], str], Mapping[str, str | None]] | None = None
+    """The Node's NVLink labels, given its GPUs and their matrix. A value of None removes one."""
 
 
 async def run(settings: Settings, kubeconfig: Path | None) -> None:
     """Until it is cancelled. Raises InputError or KubeError if it cannot start."""
     for path in settings.logs:
-        if path.is_dir() or not path.exists():
+        if path != KMSG and (path.is_dir() or not path.exists()):
             raise InputError(f"--log {path}: there is no such file")
     async with connect(kubeconfig) as client:
         body = await client.get(f"{NODES}/{settings.node}")
@@ -136,7 +140,20 @@ class _Agent:
             self._memory.probed = [each for each in tally(state) if each.matters]
             for finding in errors:
                 self._memory.note(finding, time.time())
+            # A GPU or link that has failed is no new layout, and a missing GPU would look like one.
+            if self._settings.labels_for and probes.gpus and not self._memory.probed:
+                await self._label(self._settings.labels_for(probes.gpus, await probes.matrix()))
             await asyncio.sleep(self._settings.probe_every)
+
+    async def _label(self, wanted: Mapping[str, str | None]) -> None:
+        current = self._node.metadata.labels
+        if changes := {key: value for key, value in wanted.items() if current.get(key) != value}:
+            path = f"{NODES}/{self._settings.node}/status"
+            try:
+                await self._client.patch(path, {"metadata": {"labels": changes}})
+                log.info("Labelled the Node: %s", changes)
+            except KubeError as error:
+                log.warning("Will try the labels again: %s", error)
 
     def _should_save(self) -> bool:
         memory, age = self._memory, time.monotonic() - self._saved_at

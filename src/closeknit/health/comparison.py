@@ -5,7 +5,7 @@ slow one counts against a node only where its partners did well without it. It t
 in a row to condemn, and two to clear.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -84,16 +84,29 @@ def assess(results: Iterable[Result], tolerance: float = TOLERANCE) -> Assessmen
     return found
 
 
-def recent(results: Sequence[Result]) -> list[Result]:
-    """Without those that are too old to matter to any of their nodes."""
-    later: defaultdict[Hashable, int] = defaultdict(int)
-    kept = []
-    for result in reversed(results):
-        if any(later[node, result.like] < _KEPT for node in result.nodes):
-            kept.append(result)
-        for node in result.nodes:
-            later[node, result.like] += 1
-    return kept[::-1]
+class History:
+    """The results that still matter, and how often each group has ever been tested."""
+
+    def __init__(self, results: Iterable[Result] = ()) -> None:
+        self.results: list[Result] = []
+        self.met: Counter[Group] = Counter()
+        for result in results:
+            self.add(result)
+
+    def add(self, result: Result) -> None:
+        self.results.append(result)
+        self.met[result.nodes] += 1
+
+    def trim(self) -> None:
+        """Drop results that are too old to matter to any of their nodes."""
+        later: Counter[Hashable] = Counter()
+        kept = []
+        for result in reversed(self.results):
+            if any(later[node, result.like] < _KEPT for node in result.nodes):
+                kept.append(result)
+            for node in result.nodes:
+                later[node, result.like] += 1
+        self.results = kept[::-1]
 
 
 class _Peers:

@@ -23,6 +23,7 @@ class Condition(Struct, frozen=True):
 
 class _Metadata(Struct, frozen=True):
     name: str
+    labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from closeknit.errors import InputError
 from closeknit.health.findings import Finding, Verdict, quote
 from closeknit.manifests.json_text import json_documents
+from closeknit.manifests.scalars import shown
 
 DIAG, HEALTH = "dcgmi diag", "dcgmi health"
 
@@ -161,24 +162,25 @@ def _rows(lines: Sequence[str]) -> str:
 
 def _table_outcomes(lines: Sequence[str]) -> list[_Outcome]:
     outcomes: list[_Outcome] = []
-    test, warning = "", False
+    warnings: dict[str, str] = {}
+    test = heading = ""
     for name, value in _cells(lines):
-        if not name.startswith(("Warning", "Error", "Info")) and (match := _STATUS.match(value)):
-            test, warning = name or test, False
+        heading = name or heading
+        is_remark = name.startswith(("Warning", "Error", "Info"))
+        if not is_remark and (match := _STATUS.match(value)):
+            test = heading = name or test
             gpus = re.sub(r"GPUs?:", "GPU", match[4]) if match[4] and match[4] != "All" else None
             device = f"{match[1]} {match[2]}" if match[1] else gpus
-            # DCGM 4 gives a test's status, and then each GPU's.
-            last = outcomes[-1] if outcomes else None
-            summary = last and match[1] and not last.device and last.status == match[3]
-            detail = outcomes.pop().detail if summary else ""
-            outcomes.append(_Outcome(test, match[3], device, detail))
-        elif outcomes and (
-            warning := name.startswith(("Warning", "Error")) or (warning and not name)
-        ):
-            failed = next((each for each in reversed(outcomes) if each.status != "Pass"), None)
-            if failed and failed.test == test:
-                failed.detail += value
-    return outcomes
+            outcomes.append(_Outcome(test, match[3], device))
+        elif heading.startswith(("Warning", "Error")):
+            warnings[test] = f"{warnings.get(test, '')} {value}"
+    # DCGM 4 gives a test's status, and then each GPU's.
+    by_device = {(each.test, each.status) for each in outcomes if each.device}
+    return [
+        _Outcome(each.test, each.status, each.device, warnings.get(each.test, "").strip())
+        for each in outcomes
+        if each.device or (each.test, each.status) not in by_device
+    ]
 
 
 def _findings(outcomes: Sequence[_Outcome]) -> list[Finding]:
@@ -189,7 +191,7 @@ def _findings(outcomes: Sequence[_Outcome]) -> list[Finding]:
     for each in ran:
         verdict = _GRADES.get(each.status.lower())
         if verdict is None:
-            raise InputError(f"{each.test}: {quote(each.status)!r} is not a status of dcgmi's")
+            raise InputError(f"{each.test}: {shown(each.status)} is not a status of dcgmi's")
         if verdict is not Verdict.HEALTHY:
             if _SETTINGS.search(each.test) or _SETTINGS.match(each.detail):
                 verdict = Verdict.SUSPECT

@@ -1,16 +1,20 @@
 """New lines of a log, each once: across rotation, truncation and the reader's own restarts."""
 
+import ctypes
 import glob
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
+KMSG = Path("/dev/kmsg")
+
 _CHUNK = 2**20
+_READ_ALL, _RING_SIZE = 3, 10
 _MARK = 256
 _SEQUENCE = re.compile(rb"\d+,(\d{1,20}),\d+,")
 
@@ -19,7 +23,7 @@ class Cursor(Struct, frozen=True, array_like=True):
     position: int = 0
     """Bytes of a file, or the next sequence number of /dev/kmsg."""
     mark: int | None = None
-    """A file's checksum just before that position, which knows it under any name."""
+    """A checksum of what was last read, which knows a file under any name."""
 
 
 class Follower(Protocol):
@@ -34,8 +38,11 @@ class Follower(Protocol):
 
 def follow(path: Path, cursor: Cursor, rebooted: bool) -> Follower:
     """Raises OSError."""
+    in_ring = Cursor() if rebooted else cursor
+    if path == KMSG and not path.exists():
+        return RingCopies(_copy_ring, in_ring)
     if path.is_char_device() or path.is_fifo():
-        return _KernelRing(path, Cursor() if rebooted else cursor)
+        return _KernelRing(path, in_ring)
     return _RotatingFile(path, cursor)
 
 
@@ -72,6 +79,42 @@ class _KernelRing:
 
     def close(self) -> None:
         os.close(self._descriptor)
+
+
+class RingCopies:
+    """The kernel's ring through syslog(2), for a container that is not given /dev/kmsg."""
+
+    def __init__(self, copy: Callable[[], bytes], cursor: Cursor) -> None:
+        self.cursor = cursor
+        self._copy = copy
+        copy()  # A missing right is better told at the start.
+
+    def lines(self) -> Iterator[str]:
+        """Those after the line last read, which its timestamp makes unique. If it has gone, all."""
+        ring = self._copy().splitlines()
+        start = len(ring)
+        while start and zlib.crc32(ring[start - 1]) != self.cursor.mark:
+            start -= 1
+        for line in ring[start:]:
+            self.cursor = Cursor(mark=zlib.crc32(line))
+            yield line.decode(errors="replace")
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+def _copy_ring() -> bytes:
+    """It takes nothing from other readers. Raises OSError."""
+    klogctl = getattr(ctypes.CDLL(None, use_errno=True), "klogctl", None)
+    if klogctl is None:
+        raise OSError(0, "this system has no Linux kernel log")
+    # Stamps make the text longer than the ring.
+    buffer = ctypes.create_string_buffer(2 * max(klogctl(_RING_SIZE, None, 0), _CHUNK))
+    length = klogctl(_READ_ALL, buffer, len(buffer))
+    if length < 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{os.strerror(number)}; the kernel's log takes CAP_SYSLOG")
+    return ctypes.string_at(buffer, length)
 
 
 class _OpenFile:

@@ -18,16 +18,19 @@ class Probes:
     def __init__(self, program: str, timeout: float = TIMEOUT) -> None:
         self._program = program
         self._timeout = timeout
+        self.gpus: list[smi.Gpu] = []
+        """As of the last run."""
         self._counters: list[nvlink.GpuLinks] = []
         self._last: asyncio.subprocess.Process | None = None
 
     async def run(self) -> tuple[list[Finding], list[Finding]]:
         """What is wrong now, and the link errors that are new since the last run."""
         state: list[Finding] = []
+        self.gpus = []
         try:
             report = await self._ask("-q", "-x")
             state += smi_checks.failure_findings(report.splitlines())
-            gpus = smi.read_xml(report) if smi.XML_ROOT in report or not state else []
+            self.gpus = gpus = smi.read_xml(report) if smi.XML_ROOT in report or not state else []
             state += smi_checks.gpu_findings(gpus)
             # MIG turns NVLink off, and a machine with one GPU is given no links.
             if len(gpus) < 2 or any(map(smi_checks.uses_mig, gpus)):
@@ -39,6 +42,13 @@ class Probes:
                 smi_checks.SOURCE, "failed", None, Verdict.SUSPECT, quote(str(error)), 1
             )
             return [*state, failure], []
+
+    async def matrix(self) -> str:
+        """What `nvidia-smi topo -m` prints, or nothing: `run` reports a failure to answer."""
+        try:
+            return await self._ask("topo", "-m")
+        except (_NoAnswer, OSError):
+            return ""
 
     def _new_errors(self, counters: list[nvlink.GpuLinks]) -> list[Finding]:
         """The first reading is only a baseline: its errors may be months old."""

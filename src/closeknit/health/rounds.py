@@ -1,9 +1,9 @@
 """Chooses the tests that will tell the most. No I/O, no clock and no chance."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
-from closeknit.health.comparison import Assessment, Group, Result
+from closeknit.health.comparison import Assessment, Group, History
 
 
 def next_singles(found: Assessment, idle: Iterable[str], due: Collection[str]) -> list[Group]:
@@ -14,7 +14,7 @@ def next_singles(found: Assessment, idle: Iterable[str], due: Collection[str]) -
 
 def next_pairs(
     found: Assessment,
-    results: Sequence[Result],
+    history: History,
     idle: Mapping[str, Hashable],
     due: Collection[str],
     most: int | None = None,
@@ -24,7 +24,7 @@ def next_pairs(
     A doubtful node gets a trusted partner, which tells the node from the link. Everyone else gets
     the partner that it has met least, so that every link is tried in time.
     """
-    board = _Board(results, idle, len(idle) if most is None else most)
+    board = _Board(history, idle, len(idle) if most is None else most)
     slow_links = {group for group in found.slow if all(node in due for node in group)}
     for group in sorted(found.repeats | slow_links):
         if len(group) == 2 and all(node in board.free for node in group):
@@ -34,23 +34,24 @@ def next_pairs(
     for node in doubtful + [node for node in idle if (node,) in found.slow and node in due]:
         board.pair(node, trusted - {board.last_partner.get(node)}, due)
     sound = {node for node in idle if (node,) not in found.slow}
-    for node in idle:
-        if node in due:
-            board.pair(node, sound, due)
+    # The last to choose gets whoever is left, so those that have met the fewest choose first.
+    acquaintances = Counter(node for group in history.met for node in group)
+    for node in sorted((node for node in idle if node in due), key=acquaintances.__getitem__):
+        board.pair(node, sound, due)
     return board.pairs[:most]
 
 
 class _Board:
-    def __init__(self, results: Sequence[Result], idle: Mapping[str, Hashable], most: int) -> None:
+    def __init__(self, history: History, idle: Mapping[str, Hashable], most: int) -> None:
         self._most = most
         self.free = dict(idle)
         self.pairs: list[Group] = []
         self.last_partner: dict[str, str] = {}
-        self._met = Counter(result.nodes for result in results)
+        self._met = history.met
         self._domains: dict[Hashable, list[str]] = {}
         for node, domain in idle.items():
             self._domains.setdefault(domain, []).append(node)
-        for one, other in (result.nodes for result in results if len(result.nodes) == 2):
+        for one, other in (result.nodes for result in history.results if len(result.nodes) == 2):
             self.last_partner |= {one: other, other: one}
 
     def pair(self, node: str, among: Collection[str], due: Collection[str]) -> None:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from closeknit.errors import InputError
 from closeknit.health import nvlink, smi, smi_checks
-from closeknit.health.comparison import Assessment, Group, Result, assess
+from closeknit.health.comparison import Assessment, Group, History, Result, assess
 from closeknit.health.dcgm import read_dcgm
 from closeknit.health.findings import Finding, Verdict, tally, worst
 from closeknit.health.logs import read_log
@@ -152,4 +152,4 @@ def _bandwidth_findings(found: Assessment) -> Iterator[Finding]:
 def _next_tests(found: Assessment, results: Sequence[Result]) -> list[Group]:
     paired = {node: each.like for each in results if len(each.nodes) == 2 for node in each.nodes}
     nodes = sorted({node for each in results for node in each.nodes})
-    return next_singles(found, nodes, ()) + next_pairs(found, results, paired, ())
+    return next_singles(found, nodes, ()) + next_pairs(found, History(results), paired, ())

@@ -46,8 +46,10 @@ def _confinement() -> Manifest:
             f"{others.format('object')} == {others.format('oldObject')} && "
             + _same("dyn({}.status)", "conditions")
         ),
-        f"an agent may change no metadata but the annotation {names.AGENT_STATE}": (
-            _same("dyn({}.metadata)", "annotations", "managedFields")
+        f"an agent may change no metadata but its NVLink labels and {names.AGENT_STATE}": (
+            _same("dyn({}.metadata)", "labels", "annotations", "managedFields")
+            + " && "
+            + _same("{}.metadata.?labels.orValue({{}})", *names.NVLINK_LABELS)
             + " && "
             + _same("{}.metadata.?annotations.orValue({{}})", names.AGENT_STATE)
         ),
@@ -88,12 +90,14 @@ def _daemon_set(image: str) -> Manifest:
             {"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "utility"},
         ],
         "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
-        # Only a privileged container may open /dev/kmsg.
-        "securityContext": {"privileged": True, "runAsUser": 0, "readOnlyRootFilesystem": True},
-        "volumeMounts": [
-            {"name": "kmsg", "mountPath": "/dev/kmsg", "readOnly": True},
-            {"name": "scratch", "mountPath": "/tmp"},
-        ],
+        # With SYSLOG it reads the kernel's ring as dmesg does. /dev/kmsg would take full privilege.
+        "securityContext": {
+            "runAsUser": 0,
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"], "add": ["SYSLOG"]},
+        },
+        "volumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
     }
     terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in _GPU_NODE_LABELS]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
@@ -102,10 +106,7 @@ def _daemon_set(image: str) -> Manifest:
         "affinity": {"nodeAffinity": required},
         "tolerations": [{"operator": "Exists"}],
         "containers": [container],
-        "volumes": [
-            {"name": "kmsg", "hostPath": {"path": "/dev/kmsg", "type": "CharDevice"}},
-            {"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}},
-        ],
+        "volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}],
     }
     return {
         "selector": {"matchLabels": labels(AGENT)},
