@@ -53,7 +53,8 @@ class Meter:
         if main is None:
             return Bandwidth(((HOSTNAME, 0),))
         topology = self._state.config.topologies.get(main.topology or "")
-        levels = [level for level in (topology.levels if topology else ()) if level != HOSTNAME]
+        known = main.levels or (topology.levels if topology else ())
+        levels = [level for level in known if level != HOSTNAME]
         gpus: Counter[_Path] = Counter()
         for share in shares or admission.assignments:
             for node, pods in Counter(share.nodes).items():

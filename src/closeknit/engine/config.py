@@ -31,19 +31,22 @@ Setting: TypeAlias = (
     | Policy
 )
 
+NO_QUEUE = ClusterQueue("")
+"""The line of the gangs that run without quota. It has no flavors, and preempts nobody."""
+
 
 class Config:
     def __init__(self) -> None:
         self.policy = Policy()
         self.topologies: dict[str, Topology] = {}
         self.flavors: dict[str, Flavor] = {}
-        self.queues: dict[str, ClusterQueue] = {}
+        self.queues: dict[str, ClusterQueue] = {NO_QUEUE.name: NO_QUEUE}
         self.cohorts: dict[str, Cohort] = {}
         self.local_queues: dict[tuple[str, str], LocalQueue] = {}
         self.namespaces: dict[str, Namespace] = {}
         self.preemption_configs: dict[str, PreemptionConfig] = {}
         self.budgets: dict[tuple[str, str], DisruptionBudget] = {}
-        self.accounts = Accounts((), {})
+        self.accounts = Accounts([NO_QUEUE], {})
         self._routes: dict[tuple[str, str], ClusterQueue | Refusal] = {}
 
     def set(self, setting: Setting, *, present: bool) -> bool:
@@ -81,6 +84,8 @@ class Config:
         return route
 
     def _route(self, namespace: str, name: str) -> ClusterQueue | Refusal:
+        if not name:
+            return NO_QUEUE
         local = self.local_queues.get((namespace, name))
         if local is None:
             return Misconfigured(f"LocalQueue {name} does not exist in namespace {namespace}.")

@@ -34,7 +34,7 @@ class Lot:
 
 def likeness(gang: Gang) -> Hashable:
     asks = gang.pod_sets, gang.time_limit, gang.evictable, gang.do_not_evict, gang.bad_nodes
-    return gang.namespace, gang.queue, gang.priority, asks
+    return gang.namespace, gang.queue, gang.quota_free, gang.priority, asks
 
 
 class Line:

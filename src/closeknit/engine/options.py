@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 
-from closeknit.engine.config import Config
+from msgspec.structs import replace
+
+from closeknit.engine.config import NO_QUEUE, Config
 from closeknit.engine.quota import Amounts
 from closeknit.engine.room import Pod
 from closeknit.engine.shape import Demand, Shape
@@ -35,6 +37,8 @@ class Choice:
     demand: Demand
     flavors: FrozenMap[str]
     topology: str | None
+    levels: tuple[str, ...] = ()
+    """Those that stand in for the topology's."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,9 @@ def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> Deman
     """What a running pod set asks of a node. None where its flavors or levels have gone."""
     try:
         flavors = [config.flavors[name] for name in sorted(set(share.flavors.values()))]
-        levels = config.topologies[share.topology].levels if share.topology else ()
+        levels = share.levels or (
+            config.topologies[share.topology].levels if share.topology else ()
+        )
         shape = _shape(pod_set, levels, "")
     except (KeyError, _MismatchError):
         return None
@@ -104,6 +110,8 @@ def options_for(
 
 def _unit_choices(config: Config, queue: ClusterQueue, unit: list[PodSet]) -> list[list[Choice]]:
     """Pod sets of one unit take the same flavor from each resource group."""
+    if queue is NO_QUEUE:
+        return [[_choice(config, _with_levels(config, pod_set), [], ()) for pod_set in unit]]
     wanted = {name for pod_set in unit for name, amount in pod_set.requests.items() if amount}
     covered = {name for group in queue.resource_groups for name in group.resources}
     if missing := sorted(wanted - covered):
@@ -124,6 +132,17 @@ def _unit_choices(config: Config, queue: ClusterQueue, unit: list[PodSet]) -> li
         reasons = "; ".join(islice(mismatches, 5)) or "it lists none"
         raise _MismatchError(f"No flavor of ClusterQueue {queue.name} suits the job: {reasons}.")
     return found
+
+
+def _with_levels(config: Config, pod_set: PodSet) -> PodSet:
+    """With no flavor to say, the levels are those of a Topology that has all that it names."""
+    request = pod_set.topology
+    named = dict.fromkeys(filter(None, (request.level, *(s.level for s in request.slices))))
+    if request.levels or not named:
+        return pod_set
+    known = (topology.levels for _, topology in sorted(config.topologies.items()))
+    levels = next((each for each in known if named.keys() <= set(each)), tuple(named))
+    return replace(pod_set, topology=replace(request, levels=levels))
 
 
 def _flavors(config: Config, group: ResourceGroup, unit: list[PodSet]) -> list[Flavor]:
@@ -147,11 +166,11 @@ def _choice(
         raise _MismatchError(f"flavors {names} have different topologies")
     topology = next(iter(topologies), None)
     request = pod_set.topology
-    if topology is None and (request.mode or request.slices):
+    if flavors and not (topology or request.levels) and (request.mode or request.slices):
         level = request.level or next((layer.level for layer in request.slices), None)
         needs = f", which level {level} needs" if level else ""
         raise _MismatchError(f"flavor {names} has no topologyName{needs}")
-    levels = config.topologies[topology].levels if topology else ()
+    levels = request.levels or (config.topologies[topology].levels if topology else ())
     charged = {
         resource: flavor.name
         for group, flavor in zip(groups, flavors, strict=True)
@@ -162,8 +181,9 @@ def _choice(
         if flavor.name not in charged.values() and group.resources:
             charged[group.resources[0]] = flavor.name  # Free of charge, but its nodes apply.
     pod = Pod(levels, nodes, pod_set.requests)
-    shape = _shape(pod_set, levels, f"Topology {topology} of flavor {names}")
-    return Choice(Demand(pod_set.name, pod, shape, request.group), FrozenMap(charged), topology)
+    source = "its own topology" if request.levels else f"Topology {topology} of flavor {names}"
+    demand = Demand(pod_set.name, pod, _shape(pod_set, levels, source), request.group)
+    return Choice(demand, FrozenMap(charged), topology, request.levels)
 
 
 def _check_flavor(flavor: Flavor, nodes: NodeFilter) -> None:

@@ -40,7 +40,8 @@ def write_admission(
     written, exact = [], []
     for each in admission.assignments:
         levels, domains = _domains(each, engine)
-        usage = {name: each.count * each.requests.get(name, name == PODS) for name in each.flavors}
+        used = each.flavors or each.requests
+        usage = {name: each.count * each.requests.get(name, name == PODS) for name in used}
         written.append(
             wire.PodSetAssignment(
                 name=each.pod_set,
@@ -50,8 +51,8 @@ def write_admission(
                 topology_assignment=compress(levels, domains) if domains else None,
             )
         )
-        if levels != (HOSTNAME,) or domains != [(node,) for node in each.nodes]:
-            exact.append(wire.RankNodes(each.pod_set, each.nodes))
+        if each.levels or levels != (HOSTNAME,) or domains != [(node,) for node in each.nodes]:
+            exact.append(wire.RankNodes(each.pod_set, each.nodes, each.levels))
     return wire.Admission(admission.cluster_queue, tuple(written)), tuple(exact)
 
 
@@ -131,9 +132,9 @@ def _by_hostname(written: wire.PodSetAssignment) -> bool:
 def _domains(assignment: Assignment, engine: Engine) -> tuple[tuple[str, ...], list[Domain]]:
     """The levels that Kueue would write, and each rank's values for them."""
     topology = engine.topology(assignment.topology) if assignment.topology else None
-    if topology is None:
+    if topology is None and not assignment.levels:
         return (), []
-    levels = (HOSTNAME,) if topology.levels[-1] == HOSTNAME else topology.levels
+    levels = topology.levels if topology and topology.levels[-1] != HOSTNAME else (HOSTNAME,)
     domains: dict[str, Domain] = {}
     for name in set(assignment.nodes):
         node = engine.node(name)
@@ -156,9 +157,8 @@ def _read_assignment(
     count = max(0, min(granted, full - done)) if done else granted
     requests = _requests(written, gang, granted)
     topology = written.topology_assignment
-    nodes: Sequence[str] | None = next(
-        (each.nodes for each in status.closeknit.pod_sets if each.name == name), None
-    )
+    exact = next((each for each in status.closeknit.pod_sets if each.name == name), None)
+    nodes: Sequence[str] | None = exact.nodes if exact else None
     if nodes is None and topology and _by_hostname(written):
         nodes = [feed.node_named(domain[-1]) for domain in expand(topology)]
     if nodes is None and locate:
@@ -175,6 +175,7 @@ def _read_assignment(
         flavors=FrozenMap(written.flavors),
         nodes=tuple(nodes or ()),
         topology=feed.topology_of(written.flavors.values()),
+        levels=exact.levels if exact else (),
     )
 
 

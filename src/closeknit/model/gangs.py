@@ -41,6 +41,10 @@ class TopologyRequest(Struct, frozen=True):
     """Widest first. The first size divides the pod count, and each later one the one before."""
     group: str | None = None
     """Pod sets of one group share their flavors and their domain."""
+    levels: tuple[str, ...] = ()
+    """Node label keys, widest first, to use in place of its flavor's Topology."""
+    weights: tuple[int, ...] = ()
+    """What each domain of those levels costs. Without, the widest level counts first."""
 
 
 class NodeFilter(Struct, frozen=True, cache_hash=True):
@@ -97,6 +101,8 @@ class Gang(Struct, frozen=True):
     """Nodes that the driver found unable to run its pods, with why. Its ranks leave them."""
     stalled_since: float | None = None
     """When it began to wait for a repair, for a driver that has restarted since."""
+    quota_free: bool = False
+    """With no `queue`, it runs without quota instead of being refused."""
 
     @property
     def ref(self) -> str:
@@ -119,6 +125,8 @@ class Assignment(Struct, frozen=True):
     nodes: tuple[str, ...]
     """The node promised to each rank."""
     topology: str | None = None
+    levels: tuple[str, ...] = ()
+    """The levels that it was placed by, where they are not those of `topology`."""
 
 
 class Admission(Struct, frozen=True):

@@ -17,7 +17,8 @@ def layout(admission: Admission, engine: Engine) -> dict[str, Any]:
     touched: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for each in admission.assignments:
         topology = engine.topology(each.topology) if each.topology else None
-        levels = [level for level in topology.levels if level != HOSTNAME] if topology else []
+        known = each.levels or (topology.levels if topology else ())
+        levels = [level for level in known if level != HOSTNAME]
         for rank, name in enumerate(each.nodes):
             pods.append(PlacedPod(each.pod_set, rank, name))
             node = engine.node(name)
