@@ -132,9 +132,9 @@ class Holds:
         return True
 
     def pause(self, bid: Bid, plan: Plan, pause: Pause) -> None:
-        """Keep the room of a plan that is put off."""
+        """Keep the room of a plan that is put off: a newcomer would not reach a checkpoint."""
         columns, domains = footprint(bid.ground, plan.option, plan.placed)
-        awaited, sway = set(plan.victims), Sway.of(bid, plan.option)
+        awaited, sway = set(plan.victims), Sway(bid.gang.priority, None, everywhere=False)
         about = bid.gang, bid.queue.name, plan.option
         self._install(Claim(*about, columns, domains, awaited, self._state.era, sway, pause=pause))
 
