@@ -43,10 +43,13 @@ SETUPS = {
     "Hot swap, 2 lent spares a rack": Policy(spares=Spares(RACK, 2, lend_below=0)),
     "Whole-job requeue, defragmentation": Policy(health=REQUEUE, defragmentation=EVICTS),
     "Hot swap, defragmentation": Policy(defragmentation=EVICTS),
+    "Hot swap, 1 lent spare a rack, defragmentation": Policy(
+        defragmentation=EVICTS, spares=Spares(RACK, 1, lend_below=0)
+    ),
 }
 HEADING = (
     "Set-up",
-    "Effective time, 1,024 GPUs (worst seed)",
+    "Effective time at 1,024 GPUs",
     "At 256 GPUs",
     "Goodput",
     "Idle spares",
@@ -89,10 +92,9 @@ def replay(name: str, faults: str, days: float, seed: int) -> Figures:
 
 
 def cells(runs: list[Figures]) -> list[str]:
-    largest = [run.effective_time_by_size["1024+"] for run in runs]
     requeues = fmean(run.evictions_by_reason.get("NodeFailures", 0) for run in runs)
     return [
-        f"{fmean(largest):.1%} ({min(largest):.1%})",
+        f"{fmean(run.effective_time_by_size['1024+'] for run in runs):.1%}",
         f"{fmean(run.effective_time_by_size['256-1023'] for run in runs):.1%}",
         f"{fmean(run.goodput for run in runs):.1%}",
         f"{fmean(run.idle_spare for run in runs):.1%}",
@@ -107,7 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", default=str(trace), help="as for closeknit simulate")
     parser.add_argument("--days", type=float, default=30)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=1, help="fault histories to average")
     parser.add_argument("--workers", type=int, default=1, help="replays at a time")
     args = parser.parse_args()
     print(f"| {' | '.join(HEADING)} |\n{'|---' * len(HEADING)}|")

@@ -67,7 +67,8 @@ def prepare(request: Request) -> Study:
         warnings.append("There is no ClusterQueue, so each queue of the trace may use every node.")
     for contender in contenders:
         warnings += _concerns(contender.cluster, jobs) if contender.baseline is None else ()
-    return Study(request.trace, jobs, habits, window, contenders, [*dict.fromkeys(warnings)])
+    name = "standard input" if request.trace == "-" else Path(request.trace).name
+    return Study(name, jobs, habits, window, contenders, [*dict.fromkeys(warnings)])
 
 
 def _cluster(request: Request) -> Cluster:

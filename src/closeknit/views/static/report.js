@@ -108,17 +108,18 @@ function drawMap(marks) {
       keyEntry("idle", { style: "background:var(--idle)" }),
       ...Object.entries(MARKS)
         .filter(([mark]) => line.marked.some((marked) => marked[mark].length))
-        .map(([mark, { outline }]) => keyEntry(mark, { style: `border:1.5px solid ${outline}` })));
+        .map(([mark, { outline, idle = "none" }]) =>
+          keyEntry(mark, { style: `border:1.5px solid ${outline};background:${idle}` })));
   }
 
   function choose() {
-    const time = line?.frames[slider.value];
+    const shown = line?.frames[slider.value];
     line = data.timelines[run.value];
+    const goodput = line.series.goodput ?? [];
+    const time = shown ?? line.times[goodput.indexOf(Math.max(...goodput))];
     map.setNodes(line.nodes.map(([name, path, gpus]) => ({ name, path, gpus })));
     slider.max = Math.max(0, line.frames.length - 1);
-    slider.value = time === undefined
-      ? line.frames.length >> 1
-      : line.frames.findLastIndex((frame) => frame <= time);
+    slider.value = line.frames.findLastIndex((frame) => frame <= time);
     show();
   }
 
