@@ -72,7 +72,9 @@ class Judge:
         """Flavors are tried in order, and the queue's fungibility says when to stop."""
         rules = bid.queue.fungibility
         holding = bid.gang.key in self.holds.claims
-        may_evict = may_evict_anyone(self.state, bid, holding=holding)
+        may_evict = may_evict_anyone(
+            self.state, bid.gang, bid.queue, defragments=bid.defragments, holding=holding
+        )
         if (pause := self.holds.pause_of(bid.gang.key)) and bid.now < pause.until:
             may_evict = False
         borrowed: Plan | None = None

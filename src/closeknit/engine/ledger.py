@@ -64,6 +64,7 @@ class Ledger:
         """Columns that hold a verification pod."""
         self._journal: list[int] = []
         self._forgotten = 0
+        self._free_gpus = 0, 0
 
     def column(self, name: str) -> int:
         """A charge may name a node that is not known, and still binds it if it appears."""
@@ -161,6 +162,12 @@ class Ledger:
         if view is View.DRAINED:
             return self.allocatable[at] - self.foreign[at]
         return self.allocatable[at]
+
+    def free_gpus(self) -> int:
+        """Over all nodes, usable or not."""
+        if self._free_gpus[0] != self.position:
+            self._free_gpus = self.position, int(np.maximum(self.free[GPUS], 0).sum())
+        return self._free_gpus[1]
 
     @property
     def position(self) -> int:

@@ -14,9 +14,12 @@ class Lot:
 
     def __init__(self, gang: Gang) -> None:
         self.namespace, self.queue = gang.namespace, gang.queue
+        self.gpus = gang.gpus
         self.members: list[tuple[Rank, Gang]] = []
         self.refused_in = -1
         """The state's epoch when its head was last refused."""
+        self.weighed_in = -1
+        """The state's era when `retry_at` was worked out."""
         self.retry_at = inf
         """When time alone could change that."""
 

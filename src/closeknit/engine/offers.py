@@ -99,9 +99,13 @@ class Market:
         """A node's free slots, and then each further slot for the cheapest gangs that give it."""
         rows, amounts = list(self._vector), list(self._vector.values())
         spare, column = self._spare[node], int(self._tree.columns[node])
+        tenants = self._tenants.get(node, [])
+        if self._most[node] == 1 and self._needs_all(tenants, column, spare):
+            yield Offer(sum([self._shares[index] for index in tenants]), tuple(tenants), 1)
+            return
         frees = {
             index: [self._gangs[index].load[column].get(row, 0) for row in rows]
-            for index in self._tenants.get(node, ())
+            for index in tenants
         }
         offered = price = 0
         victims: list[int] = []
@@ -118,6 +122,14 @@ class Market:
             spare = list(map(int.__add__, spare, frees.pop(index)))
             victims.append(index)
             price += self._shares[index]
+
+    def _needs_all(self, tenants: list[int], column: int, spare: list[int]) -> bool:
+        """Whether a pod needs the GPUs of every gang there, as a whole-node pod does."""
+        gpus = [self._gangs[index].load[column].get(GPUS, 0) for index in tenants]
+        if GPUS not in self._vector or not gpus:
+            return False
+        have = spare[list(self._vector).index(GPUS)]
+        return have + sum(gpus) - min(gpus) < self._vector[GPUS]
 
     def _best_value(self, frees: dict[int, list[int]], lacking: list[int]) -> int:
         def dearness(index: int) -> tuple[bool, int]:

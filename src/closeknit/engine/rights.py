@@ -11,23 +11,25 @@ from closeknit.engine.options import Option
 from closeknit.engine.price import lost_work
 from closeknit.engine.quota import NO_SHARE, Account, Share
 from closeknit.engine.state import Running, State
-from closeknit.model import Cause, Defragmentation, DisruptionBudget, Gang, Preempt
+from closeknit.model import Cause, ClusterQueue, Defragmentation, DisruptionBudget, Gang, Preempt
 from closeknit.model.words import clock
 
 HOUR = 3600.0
 
 
-def may_evict_anyone(state: State, bid: Bid, *, holding: bool) -> bool:
+def may_evict_anyone(
+    state: State, gang: Gang, queue: ClusterQueue, *, defragments: bool, holding: bool
+) -> bool:
     """A cheap test that rules out most gangs."""
-    rules, lowest = bid.queue.preemption, min(state.priorities, default=None)
+    rules, lowest = queue.preemption, min(state.priorities, default=None)
     if lowest is None:
         return False
     if rules.reclaim is Preempt.ANY or (holding and state.guests):
         return True
     if rules.within_queue is Preempt.LOWER_OR_NEWER:
-        return lowest <= bid.gang.priority
+        return lowest <= gang.priority
     asks = rules.within_queue is not Preempt.NEVER or rules.reclaim is not Preempt.NEVER
-    return (asks or bid.defragments) and lowest < bid.gang.priority
+    return (asks or defragments) and lowest < gang.priority
 
 
 class Sway(NamedTuple):

@@ -13,7 +13,7 @@ from closeknit.engine.line import Line, Lot
 from closeknit.engine.order import Turn, first, lots_by_queue
 from closeknit.engine.preempt import Plan
 from closeknit.engine.price import lost_work
-from closeknit.engine.rights import HOUR
+from closeknit.engine.rights import HOUR, may_evict_anyone
 from closeknit.engine.state import Running, State
 from closeknit.engine.timing import best_moment
 from closeknit.engine.ward import Ward
@@ -199,8 +199,11 @@ class Scheduler:
                 holds.drop(gang.key)
 
     def _weigh(self, turn: Turn, lot: Lot, now: float) -> Admit | None:
+        if self._still_hopeless(turn, lot, now):
+            lot.refused_in = self.state.epoch
+            return None
         bid = self.judge.bid(lot.head, now)
-        lot.retry_at = inf
+        lot.retry_at, lot.weighed_in = inf, self.state.era
         if isinstance(bid, Refusal):
             self.holds.drop(lot.head.key)
         else:
@@ -215,21 +218,29 @@ class Scheduler:
         lot.refused_in = self.state.epoch
         return None
 
-    def _may_hold(self, bid: Bid) -> bool:
-        gang, reservation = bid.gang, bid.policy.reservation
-        # Nothing is smaller than one GPU, so nothing can starve a gang of that size.
-        if (
-            not reservation.enabled
-            or bid.now < gang.queued_at + reservation.after
-            or gang.gpus == 1
-        ):
+    def _still_hopeless(self, turn: Turn, lot: Lot, now: float) -> bool:
+        """The common case on a full cluster, which is told without weighing anything."""
+        state, gang = self.state, lot.head
+        if lot.refused_in < 0 or now >= lot.retry_at or lot.weighed_in != state.era:
             return False
-        claims = self.holds.claims.values()
-        return not any(c.queue == bid.queue.name and c.rank < rank(gang) for c in claims)
+        if lot.gpus <= state.ledger.free_gpus() or self._may_hold(gang, turn.queue.name, now):
+            return False
+        defragments = state.config.defragments(turn.queue)
+        return not may_evict_anyone(state, gang, turn.queue, defragments=defragments, holding=False)
+
+    def _may_hold(self, gang: Gang, queue: str, now: float) -> bool:
+        reservation = self.state.config.policy.reservation
+        if not reservation.enabled or now < gang.queued_at + reservation.after:
+            return False
+        place = rank(gang)
+        if any(claim.queue == queue and claim.rank < place for claim in self.holds.claims.values()):
+            return False
+        # Nothing is smaller than one GPU, so nothing can starve a gang of that size.
+        return gang.gpus != 1
 
     def _put_off(self, bid: Bid, plan: Plan) -> bool:
         """Hold a plan's room and carry it out later, where its victims then lose less."""
-        if not plan.victims or not self._may_hold(bid):
+        if not plan.victims or not self._may_hold(bid.gang, bid.queue.name, bid.now):
             return False
         pause = self.holds.pause_of(bid.gang.key)
         deadline = pause.deadline if pause else bid.now + bid.policy.checkpoints.max_wait
@@ -241,7 +252,7 @@ class Scheduler:
     def _reserve(self, bid: Bid) -> bool:
         """Returns whether its hold now covers gangs that agreed to be evicted."""
         holds, gang = self.holds, bid.gang
-        if not self._may_hold(bid):
+        if not self._may_hold(gang, bid.queue.name, bid.now):
             holds.drop(gang.key)
             return False
         before = holds.claims.get(gang.key)

@@ -35,6 +35,8 @@ class Ward:
 
     def rounds(self, now: float) -> Iterator[Decision]:
         state = self._state
+        if not (self._reported or self._stalls) and self._seen and self._seen[0] == state.era:
+            return
         keys, self._reported = self._reported, set()
         era, epoch = self._seen or (-1, -1)
         if era != state.era:
