@@ -18,12 +18,14 @@ from closeknit.model import (
     Admission,
     BoundPod,
     Clearance,
+    ClusterQueue,
     Decision,
     Explanation,
     Flavor,
     Gang,
     Health,
     Hold,
+    LocalQueue,
     Node,
     NodeFilter,
     Policy,
@@ -105,6 +107,9 @@ class Engine:
     def gang(self, key: str) -> Gang | None:
         return self._unsettled.gangs.get(key)
 
+    def gangs(self) -> list[Gang]:
+        return list(self._unsettled.gangs.values())
+
     def admission(self, key: str) -> Admission | None:
         running = self._unsettled.running.get(key)
         return running.admission if running else None
@@ -114,6 +119,11 @@ class Engine:
 
     def waiting(self) -> list[Gang]:
         return sorted(self._scheduler.line.gangs.values(), key=rank)
+
+    @property
+    def backlog(self) -> int:
+        """How many gangs wait."""
+        return len(self._scheduler.line.gangs)
 
     def refusal(self, key: str, now: float) -> Refusal:
         self._unsettled.examine(now)
@@ -139,6 +149,19 @@ class Engine:
     def bandwidth(self, admission: Admission) -> Bandwidth:
         """How wide a placement is and, where the policy has link rates, how fast."""
         return self._meter.bandwidth(admission)
+
+    def cluster_queues(self) -> list[ClusterQueue]:
+        return [queue for name, queue in sorted(self._unsettled.config.queues.items()) if name]
+
+    def local_queues(self) -> list[LocalQueue]:
+        return [queue for _, queue in sorted(self._unsettled.config.local_queues.items())]
+
+    def cluster_queue_of(self, gang: Gang) -> str:
+        """The one that admitted it, or else the one that its LocalQueue names, if any."""
+        if admission := self.admission(gang.key):
+            return admission.cluster_queue
+        local = self._unsettled.config.local_queues.get((gang.namespace, gang.queue))
+        return local.cluster_queue if local else ""
 
     def queue_status(self, name: str) -> QueueStatus:
         return status.queue_status(self._state, name)
