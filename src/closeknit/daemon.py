@@ -1,25 +1,36 @@
 """What the long-running commands share: their log, and how they stop."""
 
 import asyncio
+import json
 import logging
 import signal
 from collections.abc import Coroutine
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from closeknit.errors import InputError
 from closeknit.kube import KubeError
-from closeknit.views.text import plain
+
+FIELDS = "fields"
+"""The key in a log call's `extra` whose mapping is added to the line."""
 
 
-class _PlainFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return plain(super().formatMessage(record))
+class JsonFormatter(logging.Formatter):
+    """One object a line, in ASCII, so that no name can end a line or move a terminal's cursor."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": at.replace("+00:00", "Z"), "level": record.levelname.lower()}
+        line |= {**getattr(record, FIELDS, {}), "message": record.getMessage()}
+        if record.exc_info:
+            line["error"] = self.formatException(record.exc_info)
+        return json.dumps(line)
 
 
 def run_until_signal(work: Coroutine[object, object, None]) -> None:
     """SIGTERM and SIGINT cancel the work. Raises InputError where the cluster is out of reach."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_PlainFormatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("closeknit").setLevel(logging.INFO)
     # Its loaders log what they then raise, and that is reported already.

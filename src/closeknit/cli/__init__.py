@@ -9,6 +9,7 @@ import typer
 
 from closeknit.cli.agent import agent
 from closeknit.cli.check import check
+from closeknit.cli.dashboard import dashboard
 from closeknit.cli.demo import demo
 from closeknit.cli.health import health
 from closeknit.cli.manifests import manifests
@@ -34,6 +35,7 @@ app.command()(demo)
 app.command()(plan)
 app.command()(why)
 app.command("map")(map_)
+app.command()(dashboard)
 app.command()(check)
 app.add_typer(topology, name="topology")
 app.command()(snapshot)

@@ -15,7 +15,10 @@ def serve(
         ),
     ] = None,
     listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="Plain HTTP, for /healthz and /readyz.")
+        str,
+        typer.Option(
+            metavar="HOST:PORT", help="Plain HTTP: the dashboard, /metrics and the probes."
+        ),
     ] = "127.0.0.1:8080",
     webhook_url: Annotated[
         str | None,

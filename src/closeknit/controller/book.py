@@ -3,13 +3,13 @@
 A transition changes the engine and the record's status together, and leaves the writing to others.
 """
 
-import logging
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from closeknit.controller.journal import Journal
 from closeknit.controller.ordering import Ordering, nodes_of
 from closeknit.controller.record import Record
 from closeknit.manifests import wire_workload as wire
@@ -35,8 +35,6 @@ from closeknit.model import (
     Swap,
 )
 from closeknit.model.words import listing, plural
-
-log = logging.getLogger(__name__)
 
 HOUR = 3600.0
 DEACTIVATED = "Deactivated"
@@ -67,6 +65,7 @@ class Book:
         self.feed = feed
         self.engine = feed.engine
         self.wake = wake
+        self.journal = Journal(feed.engine)
         self.ordering = Ordering(feed, wake)
         self.records: dict[str, Record] = {}
         self.undecided: set[str] = set()
@@ -90,6 +89,7 @@ class Book:
         elif isinstance(decision, Stall):
             self._stall(decision, now)
         else:
+            self.journal.held(self.records[decision.gang], decision)
             hold = write_hold(decision) if isinstance(decision, Hold) else None
             self.records[decision.gang].note(hold=hold)
             self.wake(decision.gang)
@@ -113,7 +113,7 @@ class Book:
         if record.job:
             record.set("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
         record.announce("Admitted", message)
-        log.info("%s: %s", record.gang.ref, message)
+        self.journal.admitted(record, admission, message)
         self.tell_engine(record, now)
         self.wake(record.key)
 
@@ -147,10 +147,11 @@ class Book:
         self, record: Record, reason: str, message: str, now: float, lost: float = 0.0
     ) -> wire.Eviction:
         """`reason` is a `Cause`, or Kueue's name for why the controller itself evicts."""
+        shown = "Preempted" if reason in _PREEMPTIONS else str(reason)
+        self.journal.evicted(record, shown, str(reason), message, lost)
         self._count_run_time(record, now)
         self._free(record)
         eviction = wire.Eviction(to_time(now), str(reason), message, lost)
-        shown = "Preempted" if reason in _PREEMPTIONS else str(reason)
         recent = [e for e in record.status.closeknit.defragmented if now - e.at.timestamp() < HOUR]
         recent += [eviction] if reason == Cause.DEFRAGMENTATION else []
         self._erase_admission(record)
@@ -165,7 +166,6 @@ class Book:
             record.set("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
         event = shown if reason in _PREEMPTIONS else f"EvictedDueTo{shown}"
         record.announce(event, message, warning=True)
-        log.info("%s: evicted (%s): %s", record.gang.ref, reason, message)
         self.tell_engine(record, now)
         self.wake(record.key)
         return eviction
@@ -176,6 +176,7 @@ class Book:
         failures = state.count if state else 0
         wait = min(timeouts.backoff * 2.0 ** min(failures, 64), timeouts.max_backoff)
         record.update(requeue_state=wire.RequeueState(failures + 1, to_time(math.ceil(now + wait))))
+        self.journal.timed_out(record)
         self.evict(record, TIMEOUT, message, now)
 
     def requeue(self, record: Record, now: float) -> None:
@@ -193,6 +194,7 @@ class Book:
         message = f"The job {outcome.lower()}."
         record.set("Finished", True, outcome, message, now)
         record.announce("Finished", message)
+        self.journal.finished(record, message)
         self.withdraw(record)
 
     def withdraw(self, record: Record) -> None:
@@ -236,7 +238,7 @@ class Book:
         swaps = (*record.status.closeknit.swaps, wire.Swap(to_time(now), swap.message))
         record.note(swaps=swaps[-_SWAPS_KEPT:])
         record.announce("Swapped", swap.message, warning=True)
-        log.info("%s: %s", record.gang.ref, swap.message)
+        self.journal.swapped(record, swap)
         self.tell_engine(record, now)
         self.wake(record.key)
 
@@ -245,7 +247,7 @@ class Book:
         nodes = tuple(map(wire.UnhealthyNode, stall.nodes))
         if nodes and nodes != record.status.unhealthy_nodes:
             record.announce("WaitingForNode", stall.message, warning=True)
-            log.info("%s: %s", record.gang.ref, stall.message)
+            self.journal.tell(record, "WaitingForNode", stall.message)
         if nodes:
             record.set("PodsReady", False, recovery_reason(record), stall.message, now)
         record.update(unhealthy_nodes=nodes)

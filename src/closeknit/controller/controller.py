@@ -75,11 +75,11 @@ class Controller:
         self.feed = Feed(self.engine)
         self._changed = asyncio.Event()
         self._queue = WorkQueue(self._reconcile, lambda key: self._writer.is_urgent(key))
-        self._book = Book(self.feed, self._queue.add)
-        self._reviewer = Reviewer(self._book, self._queue.add_at)
-        self._roster = Roster(self._book, self._reviewer)
+        self.book = Book(self.feed, self._queue.add)
+        self._reviewer = Reviewer(self.book, self._queue.add_at)
+        self._roster = Roster(self.book, self._reviewer)
         self._events = Events(client, lambda: self._queue.working)
-        self._writer = Writer(client, self._book, self._roster, self._reviewer, self._events)
+        self._writer = Writer(client, self.book, self._roster, self._reviewer, self._events)
         self._statuses = QueueStatuses(client, self.feed)
         # Each kind is listed after those that are needed to read it.
         self._mirrors = [
@@ -107,10 +107,10 @@ class Controller:
         """Read everything. Nothing is decided or written before this has ended."""
         for mirror in self._mirrors:
             await mirror.sync()
-        restore(self._book, self._roster, self._reviewer, time.time())
+        restore(self.book, self._roster, self._reviewer, time.time())
 
     async def run(self) -> None:
-        explainer = Explainer(self._book, lambda: self._queue.backlog > 0)
+        explainer = Explainer(self.book, lambda: self._queue.backlog > 0)
         await asyncio.gather(
             *(mirror.follow() for mirror in self._mirrors),
             self._decide(),
@@ -167,9 +167,9 @@ class Controller:
                 self._changed.set()
             if not self._roster.loading:
                 if changed and kind == kinds.NODE:
-                    self._wake(self._book.on_node(name))
+                    self._wake(self.book.on_node(name))
                 if everything:
-                    self._wake(self._book.records.values())
+                    self._wake(self.book.records.values())
                 if everything or (changed and kind == kinds.LOCAL_QUEUE):
                     self._roster.reconsider()
 
@@ -181,7 +181,7 @@ class Controller:
         try:
             await self._writer.reconcile(key)
         finally:
-            if key not in self._book.records:
+            if key not in self.book.records:
                 self._queue.forget(key)
             self._changed.set()
 
@@ -191,10 +191,11 @@ class Controller:
             self._changed.clear()
             now = time.time()
             decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
+            self.book.journal.decided(decisions, time.time() - now)
             if sum(isinstance(each, Admit) for each in decisions) < _ADMISSIONS_AT_ONCE:
-                self._book.undecided.clear()
+                self.book.undecided.clear()
             for decision in decisions:
-                self._book.carry_out(decision, now)
+                self.book.carry_out(decision, now)
             # Resting for as long as it worked leaves the webhook and the writers half the time.
             await asyncio.sleep(max(time.time() - now, _SHORTEST_REST))
             if not decisions:

@@ -82,6 +82,7 @@ class Explainer:
                 return False
         else:
             record.announce("Pending", new.message, warning=new.never_fits)
+            self._book.journal.tell(record, "Pending", new.message, reason=new.reason)
         record.explained_at = now
         record.note(explanation=new)
         record.set("QuotaReserved", False, new.reason, new.message, now)

@@ -13,6 +13,7 @@ from aiohttp import web
 from closeknit.controller.addresses import Address
 from closeknit.controller.certificate import ensure_certificate
 from closeknit.controller.controller import Controller
+from closeknit.controller.pages import pages
 from closeknit.controller.registration import Registration
 from closeknit.controller.webhook import Webhook
 from closeknit.daemon import run_until_signal
@@ -44,9 +45,9 @@ async def _serve(
     ready = asyncio.Event()
     namespace = os.environ.get(NAMESPACE_VARIABLE, NAMESPACE)
     async with AsyncExitStack() as stack:
-        await _listen(stack, _probe_app(ready), probes)
         client = await stack.enter_async_context(connect(kubeconfig))
         controller = Controller(client)
+        await _listen(stack, pages(client, controller.book, ready.is_set), probes)
         await controller.check_api()
         if webhook:
             await _ensure_namespace(client, namespace)
@@ -85,17 +86,3 @@ async def _listen(
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     await web.SockSite(runner, listener, ssl_context=tls).start()
-
-
-def _probe_app(ready: asyncio.Event) -> web.Application:
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        if ready.is_set():
-            return web.Response(text="ok\n")
-        return web.Response(status=503, text="reading the cluster, or waiting for its first call\n")
-
-    app = web.Application()
-    app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
-    return app

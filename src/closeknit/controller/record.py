@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from closeknit.dashboard.source import Happening
 from closeknit.manifests.jobs import adapter_for, editing
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.wire import Condition, Object, holds
@@ -93,6 +94,7 @@ class Record:
     """With the generation that it made, since the server may add defaults to what was sent."""
     explained_at: float = 0.0
     notices: list[Notice] = field(default_factory=list)
+    history: tuple[Happening, ...] = ()
 
     @property
     def finished(self) -> bool:

@@ -176,7 +176,9 @@ class Reviewer:
             each.start()
         record.note(released_at=to_time(now))
         pods = sum(each.expected for each in ranks)
-        record.announce("Released", f"Released {plural(pods, 'pod')} to their nodes together.")
+        message = f"Released {plural(pods, 'pod')} to their nodes together."
+        record.announce("Released", message)
+        self._book.journal.tell(record, "Released", message)
 
     def _run(
         self,
@@ -244,7 +246,9 @@ class Reviewer:
         record.set("PodsReady", True, reason, "All of its pods run.", now)
         record.update(requeue_state=None)
         if not started:
-            record.announce(reason, f"The whole gang runs: {plural(pods, 'pod')}.")
+            message = f"The whole gang runs: {plural(pods, 'pod')}."
+            record.announce(reason, message)
+            self._book.journal.started(record, message, now)
 
     def _note_progress(self, record: Record, progress: object, now: float) -> None:
         if record.since is None or progress != record.progress:

@@ -7,10 +7,12 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from closeknit.engine import Engine
 from closeknit.errors import InputError
 from closeknit.fabric.combining import combine
 from closeknit.fabric.readers import providers
 from closeknit.manifests import kinds
+from closeknit.manifests.inventory import Inventory
 from closeknit.model import HOSTNAME, Topology
 from closeknit.model.survey import Hall
 from closeknit.model.words import listing
@@ -40,13 +42,20 @@ def survey_cluster(
     engine, warnings = scene.engine, scene.warnings()
     if planned:
         Planning(scene)
-    if not inventory.count(kinds.TOPOLOGY):
-        labelled = combine([("Nodes", each) for each in providers.read(engine.nodes())])
-        if labelled.levels:
-            engine.put(Topology("from-labels", (*labelled.levels, HOSTNAME)))
-            warnings.append("There is no Topology, so the levels are those of the Nodes' labels.")
+    warnings += assume_topology(engine, inventory)
     waiting = tuple(gang.ref for gang in engine.waiting())
     return Map(engine.survey(scene.now, gpus), waiting, tuple(warnings))
+
+
+def assume_topology(engine: Engine, inventory: Inventory) -> list[str]:
+    """Lets a dump of Nodes alone be drawn by its provider's labels. Returns warnings."""
+    if inventory.count(kinds.TOPOLOGY):
+        return []
+    labelled = combine([("Nodes", each) for each in providers.read(engine.nodes())])
+    if not labelled.levels:
+        return []
+    engine.put(Topology("from-labels", (*labelled.levels, HOSTNAME)))
+    return ["There is no Topology, so the levels are those of the Nodes' labels."]
 
 
 def find_domains(whole: Map, wanted: str) -> Map:

@@ -83,6 +83,8 @@ def _cluster_rules() -> list[Manifest]:
         rule("", ["nodes/status"], "patch"),
         rule("scheduling.k8s.io", ["priorityclasses"], "get", VERIFICATION),
         rule("", ["events", "pods/eviction"], "create"),
+        rule("authentication.k8s.io", ["tokenreviews"], "create"),
+        rule("authorization.k8s.io", ["subjectaccessreviews"], "create"),
         rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),
     ]
 
@@ -93,7 +95,10 @@ def _namespace_rules() -> list[Manifest]:
 
 
 def _service() -> Manifest:
-    ports = [{"name": "webhook", "port": 443, "targetPort": "webhook"}]
+    ports = [
+        {"name": "webhook", "port": 443, "targetPort": "webhook"},
+        {"name": "http", "port": _PROBE_PORT, "targetPort": "http"},
+    ]
     return {"selector": _LABELS, "ports": ports}
 
 

@@ -12,7 +12,7 @@ from closeknit.model import Admit, Evict, Explanation, Hold, Stall, Swap
 from closeknit.model.words import listing, plural
 from closeknit.planner.layout import layout, whereabouts
 from closeknit.planner.report import Answer, Entry, Held, Moved, Plan, Victim
-from closeknit.planner.scene import Scene
+from closeknit.planner.situation import Situation
 
 _FULLY_EXPLAINED = 200
 """Trying remedies takes milliseconds a job, so a plan does it only for the front of the line."""
@@ -21,9 +21,9 @@ _FULLY_EXPLAINED = 200
 class Planning:
     """Use it for one answer: telling victims' prospects plays the scene forward."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Situation) -> None:
         self._scene, self._engine, self._now = scene, scene.engine, scene.now
-        self.gangs = {key: gang for key in scene.families if (gang := scene.engine.gang(key))}
+        self.gangs = {gang.key: gang for gang in scene.engine.gangs()}
         self._running = {key for key in self.gangs if self._engine.admission(key)}
         self._admitted: dict[str, Admit] = {}
         self._swaps: dict[str, Swap] = {}

@@ -18,6 +18,7 @@ from closeknit.sandbox import objects, story
 from closeknit.sandbox.binaries import ensure_binaries
 from closeknit.sandbox.cluster import Sandbox
 from closeknit.sandbox.objects import RACK
+from closeknit.sandbox.serve import Serve
 from closeknit.sandbox.stage import Stage
 
 _ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -30,25 +31,25 @@ def run(keep: bool) -> None:
             signal.signal(number, _leave)
     ensure_binaries()  # Its progress bar cannot share the terminal with a spinner.
     console = Console(highlight=False, soft_wrap=True)
-    with _four_racks(console, "Starting Kubernetes and closeknit") as stage:
+    with _four_racks(console, "Starting Kubernetes and closeknit") as (stage, _):
         story.play(stage)
         if not keep:
             console.print()
             stage.say("`closeknit demo --keep` stays up afterwards, for your kubectl.", indent="")
             return
     # Starting afresh is quicker than deleting the story's hundreds of Jobs, and leaves no events.
-    with _four_racks(console, "Making room for your jobs") as stage:
-        _hand_over(stage)
+    with _four_racks(console, "Making room for your jobs") as (stage, serve):
+        _hand_over(stage, serve)
 
 
 @contextmanager
-def _four_racks(console: Console, doing: str) -> Iterator[Stage]:
+def _four_racks(console: Console, doing: str) -> Iterator[tuple[Stage, Serve]]:
     stage = Stage(Sandbox(), console)
     try:
         with stage.busy(doing):
-            stage.sandbox.start().serve()
+            serve = stage.sandbox.start().serve()
             story.set_up(stage)
-        yield stage
+        yield stage, serve
     finally:
         stage.sandbox.stop()
 
@@ -60,7 +61,7 @@ def _leave(number: int, _frame: FrameType | None) -> None:
     sys.exit(128 + number)
 
 
-def _hand_over(stage: Stage) -> None:
+def _hand_over(stage: Stage, serve: Serve) -> None:
     sandbox = stage.sandbox
     sandbox.create(objects.job("finetune", 16, queue=story.RESEARCH, required=RACK))
     sandbox.wait_running("finetune", 16)
@@ -72,6 +73,7 @@ def _hand_over(stage: Stage) -> None:
         f"{SANDBOX_RUN_SECONDS} says. In another terminal:"
     )
     stage.console.print(Text("\n" + "".join(f"    {line}\n" for line in _things_to_try(sandbox))))
+    stage.say(f"The dashboard is at {serve.url}")
     stage.say("The racks are drawn again when they change. Ctrl-C stops and removes everything.")
     _follow(stage)
 

@@ -22,6 +22,7 @@ class Serve:
         wait_until: Callable[[Callable[[], bool], str], object],
     ) -> None:
         self.port = free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}/"
         self.webhook_port = free_port()
         self._wait_until = wait_until
         command = [

@@ -3,12 +3,12 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from importlib.resources import files
 
 import msgspec
 
 from closeknit.simulator.study import Summary
 from closeknit.simulator.timeline import Timeline
+from closeknit.views.assets import assets
 from closeknit.views.simulation import figure_rows, never_started, premise
 
 
@@ -21,17 +21,12 @@ def report_html(summary: Summary, timelines: Sequence[Timeline]) -> str:
         "runs": [msgspec.structs.replace(run, never_started=[]) for run in summary.runs],
         "timelines": timelines,
     }
-    script = _assets("dom.js", "rackmap.js", "charts.js", "report.js")
+    script = assets("dom.js", "rackmap.js", "charts.js", "report.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return _assets("report.html").format(
-        style=_assets("theme.css", "rackmap.css", "report.css"),
+    return assets("report.html").format(
+        style=assets("theme.css", "rackmap.css", "report.css"),
         script=script,
         digest=digest,
         # With no `<`, no name in the data can end its element.
         data=msgspec.json.encode(data).decode().replace("<", "\\u003c"),
     )
-
-
-def _assets(*names: str) -> str:
-    folder = files(__package__) / "static"
-    return "".join((folder / name).read_text(encoding="utf-8") for name in names)

@@ -20,6 +20,22 @@ function seriesColour(index) {
   return `var(--series-${index % 8})`;
 }
 
+function hashOf(name) {
+  let hash = 0;
+  for (const letter of name) hash = (hash * 31 + letter.codePointAt(0)) % 360007;
+  return hash;
+}
+
+/** A colour that a name always has. */
+function nameColour(name) {
+  const hash = hashOf(name);
+  return `hsl(${(hash * 137.5) % 360} 58% ${46 + (hash % 3) * 8}%)`;
+}
+
+function keyEntry(label, attributes) {
+  return html("li", {}, html("i", attributes), label);
+}
+
 /** A note that floats over `host`. Call the result with text and a place, or with nothing. */
 function tooltip(host) {
   const tip = html("div", { class: "tip", role: "status", hidden: "" });

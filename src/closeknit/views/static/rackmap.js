@@ -2,22 +2,25 @@
 // rackmap.css, and knows nothing of where its data comes from.
 //
 //   const map = new RackMap(element, [{ name, path: ["b0", "r1"], gpus: 4 }, ...]);
-//   map.show([{ tenants: [{ label, gpus, colour }], outline, idle, note }, ...]);
+//   map.show([{ tenants: [{ label, gpus, colour, alpha }], outline, idle, crossed, note }, ...]);
 //
 // Nodes come in path order, and `show` takes one entry for each. A colour is CSS, or a `var()` of
 // the theme. `outline` and `idle` are colours too, and `note` is a line for the node's tooltip.
+//
+// A third argument may give `height()`, the room to fill, and `open(node)`, for a click or Enter.
 
 class RackMap {
   static MOST_ROWS = 18;
   static LABEL = 15;
   static GAP = 7;
 
-  constructor(host, nodes) {
+  constructor(host, nodes, options = {}) {
+    this.options = options;
     this.host = host;
     this.canvas = html("canvas", {
       tabindex: "0",
-      role: "img",
-      "aria-label": "Rack map. The arrow keys move from node to node.",
+      role: options.open ? "application" : "img",
+      "aria-label": `Rack map. The arrow keys move from node to node${options.open ? ", and Enter zooms in" : ""}.`,
     });
     host.classList.add("rack-map");
     host.append(this.canvas);
@@ -25,11 +28,23 @@ class RackMap {
     this.setNodes(nodes);
     this.canvas.addEventListener("pointermove", (event) => this.point(event));
     this.canvas.addEventListener("keydown", (event) => this.step(event));
+    this.canvas.addEventListener("click", (event) => {
+      this.point(event);
+      this.open();
+    });
     for (const type of ["pointerleave", "blur"]) {
       this.canvas.addEventListener(type, () => this.select(-1));
     }
-    new ResizeObserver(() => host.clientWidth !== this.width && this.layOut()).observe(host);
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.paint());
+    const scheme = matchMedia("(prefers-color-scheme: dark)");
+    const repaint = () => this.paint();
+    const observer = new ResizeObserver(() => {
+      if (!host.isConnected) {
+        observer.disconnect();
+        scheme.removeEventListener("change", repaint);
+      } else if (host.clientWidth !== this.width) requestAnimationFrame(() => this.layOut());
+    });
+    observer.observe(host);
+    scheme.addEventListener("change", repaint);
   }
 
   setNodes(nodes) {
@@ -37,15 +52,18 @@ class RackMap {
     this.states = [];
     this.selected = -1;
     this.racks = [];
+    this.parents = new Map();
     nodes.forEach((node, index) => {
       const parent = node.path.slice(0, -1).join("/");
       const name = node.path.at(-1) ?? "";
       let rack = this.racks.at(-1);
       if (rack?.parent !== parent || rack.name !== name || rack.size === RackMap.MOST_ROWS) {
         this.racks.push((rack = { parent, name, first: index, size: 0 }));
+        this.parents.set(parent, (this.parents.get(parent) ?? 0) + 1);
       }
       rack.size += 1;
     });
+    this.rows = this.racks.reduce((most, rack) => Math.max(most, rack.size), 0);
     this.layOut();
   }
 
@@ -54,32 +72,56 @@ class RackMap {
     this.select(this.selected);
   }
 
-  /** Racks flow left to right, and a wider gap sets each parent domain apart. */
   layOut() {
-    const { LABEL, GAP } = RackMap;
     this.width = this.host.clientWidth;
-    const parents = new Set(this.racks.map((rack) => rack.parent)).size;
-    const shared = (this.width - (parents - 1) * 2 * GAP) / this.racks.length - GAP;
-    const rackWidth = Math.floor(Math.min(96, Math.max(28, shared)));
-    const rowHeight = this.nodes.length > 800 ? 6 : rackWidth > 48 ? 12 : 9;
-    const rows = this.racks.reduce((most, rack) => Math.max(most, rack.size), 0);
-    const top = LABEL * (parents > 1 ? 2 : 1);
-    const lineHeight = top + rows * rowHeight + 2 * GAP;
-    this.boxes = [];
+    if (this.options.height) this.fit(this.options.height());
+    else {
+      const { GAP } = RackMap;
+      const shared = (this.width - (this.parents.size - 1) * 2 * GAP) / this.racks.length - GAP;
+      const rackWidth = Math.floor(Math.min(96, Math.max(28, shared)));
+      this.flow(rackWidth, this.nodes.length > 800 ? 6 : rackWidth > 48 ? 12 : 9);
+    }
+    this.paint();
+  }
+
+  /** The largest nodes that fit the height, or else the smallest that can be told apart. */
+  fit(height) {
+    let best = { area: 0, size: [20, 5] };
+    for (let rowHeight = 5; rowHeight <= 30; rowHeight++) {
+      const widest = Math.min(this.width - 2, rowHeight * 12);
+      for (let width = widest; width >= Math.max(20, rowHeight * 2.5); width--) {
+        if (width * rowHeight <= best.area) break;
+        if (this.placeRacks(width, rowHeight) > height) continue;
+        best = { area: width * rowHeight, size: [width, rowHeight] };
+      }
+    }
+    this.flow(...best.size);
+  }
+
+  flow(rackWidth, rowHeight) {
+    this.height = this.placeRacks(rackWidth, rowHeight);
+    this.boxes = this.racks.flatMap(({ x, y, size }) => Array.from({ length: size },
+      (_, row) => ({ x, y: y + row * rowHeight, width: rackWidth, height: rowHeight })));
+  }
+
+  /** Left to right. A wider gap sets each parent apart, and one that can stay on a line does. */
+  placeRacks(rackWidth, rowHeight) {
+    const { LABEL, GAP } = RackMap;
+    const top = LABEL * (this.parents.size > 1 ? 2 : 1);
+    const lineHeight = top + this.rows * rowHeight + GAP;
     let [x, y] = [1, 0];
     this.racks.forEach((rack, index) => {
       const opensParent = rack.parent !== this.racks[index - 1]?.parent;
+      const whole = opensParent ? this.parents.get(rack.parent) * (rackWidth + GAP) - GAP : Infinity;
       if (opensParent && index) x += 2 * GAP;
-      if (x + rackWidth > this.width && index) [x, y] = [1, y + lineHeight];
-      Object.assign(rack, { x, y: y + top, width: rackWidth });
-      rack.showsParent = parents > 1 && (opensParent || x === 1);
-      for (let row = 0; row < rack.size; row++) {
-        this.boxes.push({ x, y: rack.y + row * rowHeight, width: rackWidth, height: rowHeight });
-      }
+      if (x + (whole < this.width ? whole : rackWidth) > this.width && index) [x, y] = [1, y + lineHeight];
+      rack.x = x;
+      rack.y = y + top;
+      rack.width = rackWidth;
+      rack.showsParent = this.parents.size > 1 && (opensParent || x === 1);
       x += rackWidth + GAP;
     });
-    this.height = y + lineHeight;
-    this.paint();
+    return y + lineHeight + GAP;
   }
 
   paint() {
@@ -128,26 +170,57 @@ class RackMap {
   }
 
   paintNode(pen, box, index, resolve) {
-    const gpus = this.nodes[index].gpus;
+    // A node that has lost all its GPUs must still be seen.
+    const gpus = this.nodes[index].gpus || 1;
     const edge = (gpu) => box.x + Math.round((gpu * box.width) / gpus);
     let taken = 0;
-    const { tenants = [], idle = "var(--idle)" } = this.states[index] ?? {};
+    const { tenants = [], idle = "var(--idle)", crossed } = this.states[index] ?? {};
     for (const tenant of [...tenants, { gpus, colour: idle }]) {
       const until = Math.min(gpus, taken + tenant.gpus);
       const width = edge(until) - edge(taken);
       pen.fillStyle = resolve(tenant.colour);
+      pen.globalAlpha = tenant.alpha ?? 1;
       if (width) pen.fillRect(edge(taken), box.y, Math.max(1, width - 1), box.height - 1);
       taken = until;
     }
+    pen.globalAlpha = 1;
+    if (box.width >= 100 && box.height >= 16) this.label(pen, box, this.nodes[index], resolve);
+    if (crossed) this.cross(pen, box, resolve("var(--ink)"));
+  }
+
+  /** There is room for a node's name, and for a line between its GPUs. */
+  label(pen, { x, y, width, height }, { name, gpus }, resolve) {
+    pen.fillStyle = resolve("var(--card)");
+    for (let gpu = 1; gpu < gpus && width / gpus > 8; gpu++) {
+      pen.fillRect(x + Math.round((gpu * width) / gpus) - 1, y, 1, height - 1);
+    }
+    const room = Math.min(pen.measureText(name).width, width - 14);
+    pen.globalAlpha = 0.8;
+    pen.fillRect(x + 3, y + height / 2 - 7, room + 6, 13);
+    pen.globalAlpha = 1;
+    this.write(pen, name, x + 6, y + height / 2 + 3.5, room, resolve("var(--ink)"));
+  }
+
+  /** Marks a node that is out for those who cannot tell the colours apart. */
+  cross(pen, { x, y, width, height }, colour) {
+    const [left, size] = [x + width - height, height - 2];
+    pen.strokeStyle = colour;
+    pen.stroke(new Path2D(`M${left - 1} ${y + 0.5}l${size} ${size}m0 ${-size}l${-size} ${size}`));
+  }
+
+  open() {
+    if (this.selected >= 0) this.options.open?.(this.nodes[this.selected]);
   }
 
   point({ offsetX: x, offsetY: y }) {
     const index = this.boxes.findIndex(
       (box) => x >= box.x && x < box.x + box.width && y >= box.y && y < box.y + box.height);
+    this.canvas.style.cursor = index >= 0 && this.options.open ? "pointer" : "";
     if (index !== this.selected) this.select(index);
   }
 
   step(event) {
+    if (event.key === "Enter") return this.open();
     const at = this.racks.findLastIndex((rack) => rack.first <= this.selected);
     const beside = (rack) =>
       rack && rack.first + Math.min(rack.size - 1, at < 0 ? 0 : this.selected - this.racks[at].first);

@@ -16,10 +16,6 @@ const MARKS = {
   down: { outline: "var(--series-4)", note: "Down", idle: "var(--series-4)" },
 };
 
-function keyEntry(label, attributes) {
-  return html("li", {}, html("i", attributes), label);
-}
-
 function swatch(label, index) {
   return keyEntry(label, { style: `background:${seriesColour(index)}` });
 }
@@ -65,17 +61,11 @@ function drawFigures() {
   byId("notes").append(...notes.map((note) => html("li", {}, note)));
 }
 
-function jobColour(name) {
-  let hash = 0;
-  for (const letter of name) hash = (hash * 31 + letter.codePointAt(0)) % 360007;
-  return `hsl(${(hash * 137.5) % 360} 58% ${46 + (hash % 3) * 8}%)`;
-}
-
 function nodeStates(line, frame, byJob) {
   const states = line.nodes.map(() => ({ tenants: [] }));
   for (const [first, after, job, queue, places] of line.stays) {
     if (frame < first || frame >= after) continue;
-    const colour = byJob ? jobColour(job) : seriesColour(Math.max(0, queues.indexOf(queue)));
+    const colour = byJob ? nameColour(job) : seriesColour(Math.max(0, queues.indexOf(queue)));
     for (let at = 0; at < places.length; at += 2) {
       states[places[at]].tenants.push({ label: `${job} (${queue})`, gpus: places[at + 1], colour });
     }

@@ -1,0 +1,95 @@
+"""What `serve` shows at its `--listen` address: the dashboard, the metrics and the probes."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+
+from aiohttp import web
+
+from closeknit.aside import Answers, Unanswered
+from closeknit.controller.book import Book
+from closeknit.controller.gauges import exposition
+from closeknit.dashboard.guard import Guard
+from closeknit.dashboard.site import Site
+from closeknit.dashboard.source import Happening, recorded_history
+from closeknit.kube import Client
+from closeknit.manifests.concerns import job_concerns
+
+_AGEING = 10
+"""Seconds after which a page is made again though nothing has happened."""
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Live:
+    """The controller, as the dashboard's source."""
+
+    live = True
+
+    def __init__(self, book: Book, title: str) -> None:
+        self._book, self._feed = book, book.feed
+        self.engine, self.catalog, self.title = book.engine, book.feed.catalog, title
+
+    @property
+    def now(self) -> float:
+        return time.time()
+
+    def stamp(self) -> Hashable:
+        return self.engine.version, self._book.journal.length, self.now // _AGEING
+
+    def warnings(self) -> list[str]:
+        return [*self._feed.warnings(), *self.engine.warnings()]
+
+    def concerns_of(self, key: str) -> list[str]:
+        record = self._book.records.get(key)
+        return list(job_concerns(record.job or record.draft, self.catalog)) if record else []
+
+    def knows_start(self, key: str) -> bool:
+        return True
+
+    def stop_pods(self, gang: str) -> None:
+        for pod in self._book.records[gang].pods:
+            self.stop_pod(pod)
+
+    def stop_pod(self, key: str) -> None:
+        self._feed.delete_pod(key)
+
+    def history(self, key: str) -> Sequence[Happening]:
+        """What this process has seen, after what the status tells of the time before."""
+        record = self._book.records.get(key)
+        if record is None:
+            return ()
+        queued, *recorded = recorded_history(record.gang, record.status)
+        # A status has whole seconds, so its copy of an event looks a little older.
+        seen_from = record.history[0].at - 2 if record.history else self.now
+        return [queued, *(each for each in recorded if each.at < seen_from), *record.history]
+
+    def recent(self) -> Sequence[Happening]:
+        return self._book.journal.recent
+
+
+def pages(client: Client, book: Book, ready: Callable[[], bool]) -> web.Application:
+    scrapes = Answers(0)
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        if ready():
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="reading the cluster, or waiting for its first call\n")
+
+    async def metrics(request: web.Request) -> web.Response:
+        if not ready():
+            return await readyz(request)
+        stamp = book.engine.version, book.journal.length, int(time.time())
+        try:
+            body = await scrapes.get(None, stamp, partial(exposition, book))
+        except Unanswered as error:
+            return web.Response(status=503, text=f"{error}\n")
+        return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+
+    app = Site(Live(book, client.server), Guard(client), ready).app()
+    app.add_routes(
+        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
+    )
+    return app

@@ -1,0 +1,1 @@
+"""The read-only web pages, on a running controller or on a dump."""

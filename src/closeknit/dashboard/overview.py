@@ -1,0 +1,131 @@
+"""The one document from which the map, the queues and the lists are drawn."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from closeknit.dashboard.source import Happening, Source
+from closeknit.engine import Engine
+from closeknit.model import Admission, ClusterQueue, Gang
+from closeknit.model.survey import Hall
+from closeknit.model.values import format_amount, is_gpu
+from closeknit.planner.planning import Planning
+
+_EXPLAINED_IN_EACH_QUEUE = 50
+_MOST_RECENT = 30
+
+
+class _Part(Struct, frozen=True, rename="camel", omit_defaults=True):
+    pass
+
+
+class Allowance(_Part, frozen=True):
+    flavor: str
+    resource: str
+    gpu: bool
+    nominal: int
+    used: int
+    borrowed: int
+    spelt: tuple[str, ...]
+    """The three amounts, as Kubernetes quantities."""
+
+
+class Queue(_Part, frozen=True):
+    name: str
+    cohort: str | None
+    strategy: str
+    problem: str | None
+    allowances: tuple[Allowance, ...]
+
+
+class Job(_Part, frozen=True):
+    key: str
+    ref: str
+    queue: str
+    """Its ClusterQueue. Empty where it has none."""
+    gpus: int
+    priority: int
+    since: float
+    running: bool = False
+    span: tuple[tuple[str, int], ...] = ()
+    penalty: float | None = None
+    reason: str = ""
+    message: str = ""
+    never: bool = False
+    held: bool = False
+
+
+class Overview(_Part, frozen=True):
+    title: str
+    live: bool
+    now: float
+    halls: tuple[Hall, ...]
+    queues: list[Queue]
+    local_queues: list[str]
+    resources: list[str]
+    """The kinds of accelerator, commonest first."""
+    warnings: list[str]
+    recent: list[Happening]
+    jobs: list[Job]
+    """Those that run, and then those that wait, in line order."""
+
+
+def overview(source: Source) -> Overview:
+    engine, now = source.engine, source.now
+    offered = Counter(name for n in engine.nodes() for name in n.allocatable if is_gpu(name))
+    admitted = ((gang, engine.admission(gang.key)) for gang in engine.gangs())
+    picture = Overview(
+        source.title,
+        source.live,
+        now,
+        engine.survey(now),
+        [_queue(engine, queue) for queue in engine.cluster_queues()],
+        [f"{each.namespace}/{each.name}" for each in engine.local_queues()],
+        [name for name, _ in offered.most_common()],
+        source.warnings(),
+        list(source.recent())[-_MOST_RECENT:],
+        [_running(engine, gang, admission) for gang, admission in admitted if admission],
+    )
+    return replace(picture, jobs=[*picture.jobs, *_line(source, now)])
+
+
+def _queue(engine: Engine, queue: ClusterQueue) -> Queue:
+    status = engine.queue_status(queue.name)
+    usage = {(each.flavor, each.resource): each for each in status.usage}
+    allowances = []
+    for quota in (quota for group in queue.resource_groups for quota in group.quotas):
+        name, used = quota.resource, usage[quota.flavor, quota.resource]
+        amounts = quota.nominal, used.total, used.borrowed
+        spelt = tuple(format_amount(name, amount) for amount in amounts)
+        allowances.append(Allowance(quota.flavor, name, is_gpu(name), *amounts, spelt))
+    problem = None if status.reason == "Ready" else status.message
+    return Queue(queue.name, queue.cohort, queue.strategy, problem, tuple(allowances))
+
+
+def _running(engine: Engine, gang: Gang, admission: Admission) -> Job:
+    found = engine.bandwidth(admission)
+    job = Job(gang.key, gang.ref, admission.cluster_queue, gang.gpus, gang.priority, admission.at)
+    return replace(
+        job, running=True, span=found.span, penalty=found.estimate and found.estimate.penalty
+    )
+
+
+def _line(source: Source, now: float) -> Iterator[Job]:
+    """It lets the engine decide, as a job that only awaits a decision has no refusal."""
+    engine, waiting = source.engine, source.engine.waiting()
+    places: Counter[str] = Counter()
+    Planning(source)
+    for gang in waiting:
+        queue = engine.cluster_queue_of(gang)
+        job = Job(gang.key, gang.ref, queue, gang.gpus, gang.priority, gang.queued_at)
+        places[queue] += 1
+        if engine.admission(gang.key):
+            job = replace(job, reason="CanStart", message="It can start now.")
+        elif places[queue] <= _EXPLAINED_IN_EACH_QUEUE:
+            refusal = engine.refusal(gang.key, now)
+            job = replace(
+                job, reason=refusal.reason, message=refusal.message(), never=refusal.never
+            )
+        yield replace(job, held=engine.hold(gang.key) is not None)

@@ -1,0 +1,121 @@
+"""The routes. Every one is a GET, and every answer is made in a copy of the process."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from closeknit.aside import Answers, Unanswered
+from closeknit.dashboard.details import job_details, node_details
+from closeknit.dashboard.guard import Denial, Guard
+from closeknit.dashboard.overview import overview
+from closeknit.dashboard.source import Source
+from closeknit.dashboard.trial import read_shape, what_if
+from closeknit.errors import InputError
+from closeknit.views.assets import assets
+
+_SCRIPTS = ("words.js", "parts.js", "floor.js", "lists.js", "details.js", "trial.js", "app.js")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_LONGEST_QUERY = 2048
+_LEAST_AGE = 0.5
+
+
+class Site:
+    def __init__(self, source: Source, guard: Guard, ready: Callable[[], bool]) -> None:
+        self._source, self._guard, self._ready = source, guard, ready
+        # A slow question must not freeze the map on the wall.
+        self._overviews, self._details = Answers(_LEAST_AGE), Answers(_LEAST_AGE)
+        self._trials = Answers(0)
+        self._page = assets("index.html", package=__package__)
+
+    def app(self) -> web.Application:
+        script = assets("dom.js", "rackmap.js") + assets(*_SCRIPTS, package=__package__)
+        style = assets("theme.css", "rackmap.css") + assets("dashboard.css", package=__package__)
+        app = web.Application(middlewares=[_limits])
+        app.add_routes(
+            [
+                web.get("/", self._index),
+                web.get("/dashboard.js", _constant(script, "text/javascript")),
+                web.get("/dashboard.css", _constant(style, "text/css")),
+                web.get("/api/{question:overview|job|node|what-if}", self._api),
+            ]
+        )
+        return app
+
+    async def _index(self, request: web.Request) -> web.Response:
+        """The page holds no data. A stranger gets it with the refusal, and it asks for a token."""
+        denial = await self._guard.denial(request)
+        status = denial.status if denial else 200
+        return web.Response(status=status, text=self._page, content_type="text/html")
+
+    async def _api(self, request: web.Request) -> web.Response:
+        # Another site could not read the answer, but it could have the work done.
+        if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+            return _refusal(Denial(403, "Other sites may not ask."))
+        if denial := await self._guard.denial(request):
+            return _refusal(denial)
+        if not self._ready():
+            return _refusal(Denial(503, "closeknit is still reading the cluster."))
+        try:
+            answers, work = self._question(request)
+            body = await answers.get(
+                request.path_qs, self._source.stamp(), lambda: msgspec.json.encode(work())
+            )
+        except InputError as error:
+            return _refusal(Denial(400, str(error)))
+        except Unanswered as error:
+            return _refusal(Denial(503, str(error)))
+        headers = {"ETag": f'"{zlib.crc32(body):x}"'}
+        if request.headers.get("If-None-Match") == headers["ETag"]:
+            return web.Response(status=304, headers=headers)
+        return web.Response(body=body, content_type="application/json", headers=headers)
+
+    def _question(self, request: web.Request) -> tuple[Answers, Callable[[], object]]:
+        source, name = self._source, request.query.get("name", "")
+        match request.match_info["question"]:
+            case "job":
+                return self._details, partial(job_details, source, name)
+            case "node":
+                return self._details, partial(node_details, source, name)
+            case "what-if":
+                return self._trials, partial(what_if, source, read_shape(request.query))
+        if request.query_string:
+            raise InputError("the overview takes no parameters")
+        return self._overviews, partial(overview, source)
+
+
+@web.middleware
+async def _limits(request: web.Request, handler: Handler) -> web.StreamResponse:
+    response: web.StreamResponse
+    if request.body_exists and request.method in ("GET", "HEAD"):
+        response = _refusal(Denial(413, "No request here has a body."))
+    elif len(request.rel_url.raw_query_string) > _LONGEST_QUERY:
+        response = _refusal(Denial(414, "The question is too long."))
+    else:
+        response = await handler(request)
+    response.headers.update(_HEADERS)
+    if response.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _refusal(denial: Denial) -> web.Response:
+    return web.json_response({"error": denial.message}, status=denial.status)
+
+
+def _constant(text: str, content_type: str) -> Handler:
+    async def handler(_: web.Request) -> web.Response:
+        return web.Response(text=text, content_type=content_type)
+
+    return handler

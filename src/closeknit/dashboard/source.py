@@ -1,0 +1,61 @@
+"""What the dashboard looks at, and the history that a Workload's status tells."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.wire_workload import WorkloadStatus
+from closeknit.model import Gang
+from closeknit.planner.situation import Situation
+
+_TOLD = {"Admitted": "Admitted", "PodsReady": "Started", "Finished": "Finished"}
+"""The conditions that mark a moment by becoming true."""
+
+
+class Happening(Struct, frozen=True, gc=False):
+    at: float
+    key: str
+    job: str
+    event: str
+    message: str
+
+
+class Source(Situation, Protocol):
+    """But for `stamp`, it is only ever used in a copy of the process, which may change it."""
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def live(self) -> bool: ...
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    def stamp(self) -> Hashable:
+        """Changes whenever a page may have."""
+
+    def history(self, key: str) -> Sequence[Happening]:
+        """Oldest first. Empty for a job that is not known."""
+
+    def recent(self) -> Sequence[Happening]:
+        """The whole cluster's latest decisions, oldest first."""
+
+
+def recorded_history(gang: Gang, status: WorkloadStatus) -> list[Happening]:
+    """A status keeps only the latest of each kind of event, but it outlasts a restart."""
+    moments = sorted(_moments(gang, status), key=lambda moment: moment[0])
+    return [Happening(at, gang.key, gang.ref, event, message) for at, event, message in moments]
+
+
+def _moments(gang: Gang, status: WorkloadStatus) -> Iterator[tuple[float, str, str]]:
+    yield gang.queued_at, "Queued", f"Submitted to LocalQueue {gang.queue or '(none)'}."
+    if eviction := status.closeknit.last_eviction:
+        yield eviction.at.timestamp(), "Evicted", eviction.message
+    for each in status.conditions:
+        if each.type in _TOLD and each.status == "True" and each.last_transition_time:
+            yield each.last_transition_time.timestamp(), _TOLD[each.type], each.message
+    for swap in status.closeknit.swaps:
+        yield swap.at.timestamp(), "Swapped", swap.message

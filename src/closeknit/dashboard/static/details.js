@@ -1,0 +1,143 @@
+// The pages of one job and of one node.
+
+const VERDICTS = {
+  running: ["Running", "good"],
+  admitted: ["Can start now", "good"],
+  pending: ["Waiting", "warn"],
+  invalid: ["Invalid", "bad"],
+};
+
+/** What `why` says of a job, real or supposed, with its racks drawn. */
+class AnswerView {
+  constructor() {
+    [this.summary, this.rest] = [html("div", { class: "stack" }), html("div", { class: "stack" })];
+    this.floor = new Floor(() => 340, (node) => { location.hash = address("node", node.name); });
+    this.racks = card("Its racks", this.floor.element, html("ul", { class: "key" },
+      ...[["this job", "--series-0"], ["to be evicted", "--warn"], ["other work", "--other"], ["idle", "--idle"]]
+        .map(([label, colour]) => keyEntry(label, { style: `background:var(${colour})` })),
+      keyEntry("its nodes, or held", { style: "border:1.5px solid var(--held)" })));
+    this.racks.hidden = true;
+    this.element = html("div", { class: "stack" }, this.summary, this.racks, this.rest);
+  }
+
+  show(cluster, answer) {
+    redraw(this.summary, ...(answer ? answerSummary(answer) : []));
+    redraw(this.rest, ...(answer ? answerCards(cluster, answer) : []));
+    const names = new Set(answer ? [...answer.pods.map((pod) => pod.node), ...answer.hold?.nodes ?? []] : []);
+    const rackOf = (node) => JSON.stringify([node.hall.name, node.path]);
+    const racks = new Set([...names].map((name) => cluster.nodes.get(name)).filter(Boolean).map(rackOf));
+    this.racks.hidden = !racks.size;
+    if (!racks.size) return;
+    const nodes = [...cluster.nodes.values()].filter((node) => racks.has(rackOf(node)));
+    const ref = `${answer.namespace}/${answer.name}`;
+    const paint = ({ name }) => ({
+      colour: `var(${name === ref ? "--series-0" : answer.evicts.includes(name) ? "--warn" : "--other"})`,
+    });
+    this.floor.draw(nodes, (node) => {
+      const state = nodeState(node, paint);
+      if (!names.has(node.name) || answer.state === "running") return state;
+      return { ...state, outline: "var(--held)", idle: answer.state === "admitted" ? "var(--series-0)" : state.idle };
+    });
+  }
+}
+
+function answerSummary(answer) {
+  const { bandwidth, position, expectedStart } = answer;
+  const span = Object.entries(answer.spans);
+  return [
+    html("section", { class: "card verdict" },
+      html("h2", {}, badge(...VERDICTS[answer.state]), answer.neverFits ? badge("Never fits", "bad") : "", answer.reason ?? ""),
+      html("p", {}, answer.message)),
+    tiles(
+      tile("GPUs", count(answer.gpus), `queue ${answer.queue || "none"}, priority ${answer.priority}`),
+      span.length ? tile("Nodes", count(span.at(-1)[1]), spanWords(span.slice(0, -1))) : "",
+      position ? tile("Place in line", count(position), expectedStart ? `should start by ${moment(Date.parse(expectedStart) / 1000)}` : "") : "",
+      ...(bandwidth ? [
+        tile("Slowest link", `${count(bandwidth.slowestLinkGBps)} GB/s`, "for each GPU"),
+        tile("All-reduce, estimated", `${count(bandwidth.allReduceGBps)} GB/s`, `best shape: ${count(bandwidth.bestAllReduceGBps)} GB/s`),
+        tile("Bandwidth penalty", percent(bandwidth.penalty), "against the best shape", bandwidth.penalty ? "warn" : ""),
+      ] : [span.length && answer.gpus > 1 ? tile("Bandwidth", "unknown", "the SchedulerPolicy has no linkRates for it") : ""])),
+  ];
+}
+
+function answerCards(cluster, answer) {
+  const cost = ({ lostGPUHours: lost }) => lost === undefined || lost === null ? "" : ` That would lose ${count(lost)} GPU-hours of work.`;
+  return [
+    cardOf("It would evict", answer.victims, (victims) =>
+      table(["Job", ">GPUs", ">Priority", ">GPU-hours lost", "Cause", "Then"], victims, (each) => [
+        cluster.jobNamed(each.job), count(each.gpus), String(each.priority), count(each.lostGPUHours),
+        each.cause, each.restartsAtOnce ? "starts elsewhere" : "waits",
+      ])),
+    cardOf("What would help", answer.remedies, (all) => bullets(all.map((each) => each.message + cost(each)))),
+    cardOf("In the way", answer.blockers, (blockers) => table(["Where", "What", "How"], blockers, (each) =>
+      [each.domain ?? "", each.kind === "node" ? nodeLink(each.name) : cluster.jobNamed(each.name), each.message])),
+    cardOf("Warnings", answer.warnings, bullets),
+    cardOf("Ranks", rankRuns(answer.pods), (runs) =>
+      table(["Pod set", ">Ranks", "Node", "Where", "State"], runs, ({ podSet, rank, last, node: name }) => {
+        const node = cluster.nodes.get(name);
+        return [podSet, rank === last ? String(rank) : `${rank}\u2013${last}`, nodeLink(name),
+          node ? domainLink(node) : "", node ? stateBadges(node) : ""];
+      }, 4096)),
+  ];
+}
+
+/** One entry for the ranks that share a node. */
+function rankRuns(pods) {
+  const runs = [];
+  for (const pod of pods) {
+    const run = runs.at(-1);
+    if (run?.node === pod.node && run.podSet === pod.podSet) run.last = pod.rank;
+    else runs.push({ ...pod, last: pod.rank });
+  }
+  return runs;
+}
+
+function jobPage(key) {
+  const [title, past, view] = [html("div"), html("div"), new AnswerView()];
+  const element = html("div", { class: "stack" }, title, html("div", { class: "split" }, view.element, past));
+
+  async function update(cluster) {
+    const { answer, history } = await ask("job", { name: key });
+    redraw(title, html("h1", {}, answer ? `${answer.kind} ${answer.namespace}/${answer.name}` : history[0]?.job ?? key),
+      answer ? "" : note("It has finished, or no longer exists."));
+    view.show(cluster, answer);
+    redraw(past, cardOf("History", history.reverse(), (all) => feed(all.map(({ at, event, message }) =>
+      html("li", {}, html("div", { class: "row note" }, eventBadge(event), moment(at)), html("p", {}, message))))));
+  }
+
+  return { element, update };
+}
+
+function nodePage(name) {
+  const page = plainPage(async (cluster) => {
+    const { node, health } = await ask("node", { name });
+    const title = html("h1", {}, `Node ${name}`);
+    if (!node) return [title, note("There is no such node now.")];
+    const berth = cluster.nodes.get(name);
+    page.up = berth && address("racks", berth.hall.name, ...berth.path);
+    const pairs = (heading) => (entries) => table([heading, "Value"], entries, ([key, value]) => [key, String(value)]);
+    return [
+      title,
+      ...(berth ? berthParts(cluster, berth) : []),
+      card(`Health: ${health.verdict}`, health.evidence.length ? bullets(health.evidence) : note("Nothing speaks against it.")),
+      cardOf("Conditions", node.conditions, (all) => table(["Type", "Status", "Since", "Message"], all,
+        ({ type, status, since, message }) => [type, status, since ? moment(since) : "", message])),
+      cardOf("Taints", node.taints, (all) => table(["Key", "Value", "Effect"], all, (t) => [t.key, t.value, t.effect])),
+      cardOf("Labels", Object.entries(node.labels).sort(), pairs("Label")),
+    ];
+  });
+  return page;
+}
+
+function berthParts(cluster, berth) {
+  const cells = berth.tenants.flatMap((tenant) => Array(Math.min(tenant.gpus, berth.gpus)).fill(tenant));
+  const cell = (_, at) => html("li", { style: `border-color:${cells[at] ? cluster.colourOf(cells[at].queue) : "var(--idle)"}` },
+    cells[at] ? cluster.jobNamed(cells[at].name) : "idle");
+  return [
+    html("p", {}, stateBadges(berth), "In ", domainLink(berth), ". ",
+      ...(berth.heldFor ? ["Held for ", cluster.jobNamed(berth.heldFor), ". "] : []),
+      berth.maintenance ? `In maintenance window ${berth.maintenance}.` : ""),
+    card(`${count(berth.used)} of ${plural(berth.gpus, "GPU")} in use`,
+      html("ul", { class: "gpus" }, ...Array.from({ length: Math.min(berth.gpus, MOST_ROWS) }, cell))),
+  ];
+}

@@ -1,0 +1,145 @@
+// The first page: the racks, from a whole hall down to one, beside the queues and the latest news.
+
+const COLOURINGS = {
+  // A shade for each job shows where one ends and the next begins.
+  queue: (cluster, { name, queue }) => ({ colour: cluster.colourOf(queue), alpha: 1 - (hashOf(name) % 4) * 0.1 }),
+  job: (cluster, { name, gang }) => ({ colour: gang ? nameColour(name) : "var(--other)" }),
+};
+const ROOM_UNDER_THE_MAP = 84;
+let colouring = "queue";
+
+function racksPage(hallName, ...path) {
+  const [top, side, crumbs, key, below] =
+    ["div", "aside", "nav", "div", "div"].map((tag) => html(tag, { class: "stack" }));
+  crumbs.setAttribute("aria-label", "Zoom");
+  let [cluster, hall, domain] = [];
+  const roomLeft = () => innerHeight - floor.element.offsetTop - ROOM_UNDER_THE_MAP;
+  const floor = new Floor(() => Math.max(360, roomLeft()), (node) => {
+    location.hash = domain.nodes.length
+      ? address("node", node.name)
+      : address("racks", hall.name, ...node.path.slice(0, path.length + 1));
+  });
+  const choice = html("select", {}, ...Object.keys(COLOURINGS).map((name) => html("option", {}, name)));
+  choice.value = colouring;
+  choice.addEventListener("change", () => {
+    colouring = choice.value;
+    update(cluster);
+  });
+  const controls = html("div", { class: "controls" }, crumbs, html("label", {}, "Colour by ", choice));
+  const element = html("div", { class: "stack" }, top, html("div", { class: "split" },
+    html("div", { class: "stack" }, html("section", { class: "card" }, controls, floor.element, key), below),
+    side));
+
+  function update(latest) {
+    cluster = latest;
+    hall = hallName ? cluster.halls.find((each) => each.name === hallName) : cluster.halls[0];
+    domain = path.reduce((outer, name) => outer?.domains.find((d) => d.path.at(-1) === name), hall?.root);
+    const nodes = domain ? nodesIn(domain) : [];
+    const missing = note(hallName ? "There is no such domain now." : "There are no GPU nodes.");
+    redraw(top, headlines(cluster, hall));
+    redraw(crumbs, zoomTrail(cluster, hall, path));
+    redraw(key, domain ? mapKey(cluster, nodes) : missing);
+    redraw(side, queuesCard(cluster), lineCard(cluster), recentCard(cluster));
+    redraw(below, domain && insideCard(hall, domain), hall && slotsCard(cluster, hall));
+    floor.draw(nodes, (node) => nodeState(node, (tenant) => COLOURINGS[colouring](cluster, tenant)));
+  }
+
+  return { element, update, up: hallName && address("racks", ...(path.length ? [hallName] : []), ...path.slice(0, -1)) };
+}
+
+function slotWords({ level }) {
+  return level ? `in one ${shortLevel(level)}` : "anywhere";
+}
+
+function headlines(cluster, hall) {
+  const nodes = [...cluster.nodes.values()];
+  const [gpus, used] = [sum(nodes, (node) => node.gpus), sum(nodes, (node) => node.used)];
+  const { waiting, unwell, now } = cluster;
+  const out = unwell.filter((node) => node.state !== "suspect").length;
+  const longest = waiting.reduce((most, job) => Math.max(most, now - job.since), 0);
+  const slots = (hall?.slots ?? []).slice(0, 3).map((each) => tile(
+    `Free ${count(each.gpus)}-GPU slots`, count(each.count), `${slotWords(each)}; ${count(each.stranded)} GPUs stranded`));
+  return tiles(
+    tile("GPUs in use", percent(used / (gpus || 1)), `${count(used)} of ${count(gpus)}`),
+    tile("Running jobs", count(cluster.jobs.length - waiting.length), `on ${plural(nodes.filter((n) => n.used).length, "node")}`),
+    tile("Waiting jobs", count(waiting.length),
+      waiting.length ? `${plural(sum(waiting, (job) => job.gpus), "GPU")}; longest ${duration(longest)}` : "nobody waits"),
+    ...slots,
+    tile("Nodes out", count(out), `of ${count(nodes.length)}; ${count(unwell.length - out)} suspect`, out ? "bad" : ""));
+}
+
+function zoomTrail(cluster, hall, path) {
+  if (!hall) return html("h1", {}, link("Racks", "racks"));
+  const steps = [hall.name, ...path].map((name, at) => link(name, "racks", hall.name, ...path.slice(0, at)));
+  const others = cluster.halls.filter((each) => each !== hall).map((each) => link(each.name, "racks", each.name));
+  return html("div", { class: "controls" },
+    html("h1", {}, ...steps.flatMap((step, at) => at ? [" / ", step] : [step])),
+    others.length ? note("Also: ", commas(others)) : "");
+}
+
+function mapKey(cluster, nodes) {
+  const solid = (label, colour) => keyEntry(label, { style: `background:${colour}` });
+  const ring = (label, colour) => keyEntry(label, { style: `border:1.5px solid ${colour}` });
+  const queues = new Set(nodes.flatMap((node) => node.tenants.map((tenant) => tenant.queue || "")));
+  const states = Object.entries(STATES).filter(([state]) => nodes.some((node) => node.state === state));
+  const rings = [["heldFor", "held for a job", "held"], ["spare", "spare", "good"], ["maintenance", "maintenance", "warn"]];
+  return html("ul", { class: "key" },
+    ...(colouring === "queue" ? [...queues].sort() : []).map((q) => solid(q || "other pods", cluster.colourOf(q))),
+    solid("idle", "var(--idle)"),
+    ...rings.filter(([field]) => nodes.some((node) => node[field])).map(([, label, tone]) => ring(label, `var(--${tone})`)),
+    ...states.map(([, { word, tone }]) => solid(word, `var(--${tone})`)));
+}
+
+function insideCard(hall, domain) {
+  if (domain.nodes.length) {
+    return card("Nodes", table(["Node", "State", ">GPUs", ">Free", "Jobs"], domain.nodes, (node) =>
+      [nodeLink(node.name), stateBadges(node), count(node.gpus), count(node.free), tenantList(node)], Infinity));
+  }
+  const level = shortLevel(hall.levels[domain.path.length]);
+  return card(`By ${level}`, table([level, ">Nodes", ">Unwell", ">GPUs", ">In use", ">Free"], domain.domains, (inner) => {
+    const nodes = nodesIn(inner);
+    const amounts = [nodes.length, sum(nodes, (n) => n.state !== "ready"), inner.gpus, sum(nodes, (n) => n.used), inner.free];
+    return [link(inner.path.at(-1), "racks", hall.name, ...inner.path), ...amounts.map(count)];
+  }, Infinity));
+}
+
+function slotsCard(cluster, hall) {
+  return cardOf(`Free capacity by shape in ${hall.name}`, hall.slots, (slots) =>
+    table(["Shape", ">Slots", ">Stranded GPUs", "Stranded most by"], slots, (each) => [
+      `${plural(each.gpus, "GPU")} ${slotWords(each)}`, count(each.count), count(each.stranded),
+      commas(each.strandedBy.slice(0, 4).map(({ name }) => cluster.jobNamed(name))),
+    ]));
+}
+
+function gpuUse(queue) {
+  const gpus = queue.allowances.filter((each) => each.gpu);
+  const [nominal, used, borrowed] = ["nominal", "used", "borrowed"].map((field) => sum(gpus, (each) => each[field]));
+  return { name: queue.name, nominal, used, borrowed };
+}
+
+function queuesCard(cluster) {
+  const uses = cluster.queues.map(gpuUse).sort((a, b) => b.used - a.used);
+  const scale = Math.max(...uses.flatMap((use) => [use.nominal, use.used]));
+  const rows = uses.slice(0, 6).map((use) => html("li", {},
+    html("div", { class: "row" }, link(use.name, "queues", use.name), html("span", { class: "note" },
+      `${count(use.used)} of ${count(use.nominal)}${use.borrowed ? `, ${count(use.borrowed)} borrowed` : ""}`)),
+    meter(use, cluster.colourOf(use.name), scale)));
+  return card("Queues, in GPUs", feed(rows, "There is no ClusterQueue."), more(uses.length - rows.length, "queues"));
+}
+
+function lineCard(cluster) {
+  const rows = cluster.waiting.slice(0, 5).map((job) => html("li", { title: job.message ?? "" },
+    html("div", { class: "row" }, html("span", {}, dot(cluster.colourOf(job.queue)), jobLink(job)), plural(job.gpus, "GPU")),
+    html("div", { class: "row note" }, reasonBadges(job), duration(cluster.now - job.since))));
+  return card("Waiting", feed(rows, "Nobody waits."), more(cluster.waiting.length - rows.length, "queues"));
+}
+
+function recentCard(cluster) {
+  return cardOf("Latest decisions", cluster.recent.slice(-6).reverse(), (recent) =>
+    feed(recent.map(({ at, key, job, event, message }) => html("li", { class: "row", title: message },
+      html("span", {}, eventBadge(event), jobLink({ key, ref: job })),
+      html("span", { class: "note" }, `${duration(cluster.now - at)} ago`)))));
+}
+
+const feed = (rows, empty) => rows.length ? html("ul", { class: "feed" }, ...rows) : note(empty);
+const more = (left, page) => left > 0 ? note(link(`${count(left)} more`, page)) : "";

@@ -1,0 +1,90 @@
+// The pages that list queues, jobs and unwell nodes.
+
+const REASONS = { TopologyPlacementFailed: "No room in its shape", PendingEvaluation: "Awaiting its turn" };
+
+function reasonBadges(job) {
+  return html("span", {},
+    job.never ? badge("Never fits", "bad") : "",
+    job.reason && !job.never ? badge(REASONS[job.reason] ?? spaced(job.reason), job.reason === "CanStart" ? "good" : "faint") : "",
+    job.held ? badge("Room held", "warn") : "");
+}
+
+function lineTable(cluster, jobs, most) {
+  return table([">Place", "Waiting", ">GPUs", ">Priority", ">For", "Reason", "Why"], jobs, (job, index) => [
+    count(index + 1), jobLink(job), count(job.gpus), String(job.priority),
+    duration(cluster.now - job.since), reasonBadges(job), note(job.message ?? ""),
+  ], most);
+}
+
+function queueCard(cluster, queue, most) {
+  const colour = cluster.colourOf(queue.name);
+  const line = cluster.waiting.filter((job) => job.queue === queue.name);
+  const running = cluster.jobs.filter((job) => job.running && job.queue === queue.name).length;
+  const facts = [queue.cohort && `cohort ${queue.cohort}`, queue.strategy, `${count(running)} running`, `${count(line.length)} waiting`];
+  return card(html("span", {}, dot(colour), link(queue.name, "queues", queue.name)),
+    note(facts.filter(Boolean).join(" \u00b7 ")),
+    queue.problem ? html("p", {}, badge("Admits nothing", "bad"), queue.problem) : "",
+    table(["Flavor", "Resource", "Use", ">Quota", ">In use", ">Borrowed"], queue.allowances,
+      (each) => [each.flavor, each.resource, meter(each, colour), ...each.spelt]),
+    line.length ? lineTable(cluster, line, most) : "");
+}
+
+function queuesPage(only) {
+  return plainPage((cluster) => {
+    const queues = cluster.queues.filter(({ name }) => !only || name === only);
+    const lost = only ? [] : cluster.waiting.filter((job) => !cluster.colours.has(job.queue));
+    return [
+      html("h1", {}, "Queues"),
+      queues.length ? "" : note(only ? `There is no ClusterQueue ${only}.` : "There is no ClusterQueue."),
+      ...queues.map((queue) => queueCard(cluster, queue, only ? 1000 : 10)),
+      cardOf("In no ClusterQueue", lost, (jobs) => lineTable(cluster, jobs)),
+    ];
+  });
+}
+
+function jobsPage() {
+  const [search, results] = [html("input", { type: "search", placeholder: "Job, namespace or queue" }), html("div")];
+  const element = html("div", { class: "stack" },
+    html("div", { class: "controls" }, html("h1", {}, "Jobs"), html("label", {}, "Find ", search)), results);
+  let cluster;
+
+  function update(latest) {
+    cluster = latest;
+    const wanted = search.value.trim().toLowerCase();
+    const jobs = cluster.jobs.filter((job) => `${job.ref} ${job.queue}`.toLowerCase().includes(wanted));
+    const headings = ["Job", "Queue", "State", ">GPUs", ">Priority", ">For", "Spans", ">Bandwidth penalty"];
+    redraw(results, card(plural(jobs.length, "job"), table(headings, jobs.sort((a, b) => b.gpus - a.gpus), (job) => [
+      jobLink(job), html("span", {}, dot(cluster.colourOf(job.queue)), job.queue),
+      job.running ? badge("Running", "good") : html("span", {}, badge("Waiting"), reasonBadges(job)),
+      count(job.gpus), String(job.priority), duration(cluster.now - job.since),
+      spanWords(job.span ?? []), job.penalty === undefined ? "" : percent(job.penalty),
+    ])));
+  }
+
+  search.addEventListener("input", () => cluster && update(cluster));
+  return { element, update };
+}
+
+function healthPage() {
+  return plainPage((cluster) => {
+    const nodes = [...cluster.nodes.values()];
+    const having = (state) => nodes.filter((node) => node.state === state);
+    const unwell = ["faulty", "notReady", "suspect", "cordoned"].flatMap(having);
+    const aside = nodes.filter((node) => node.spare || node.maintenance);
+    const list = (each) => table(["Node", "Where", "State", "Evidence", "Jobs"], each, (node) => [
+      nodeLink(node.name), domainLink(node), stateBadges(node), node.evidence.join("; "), tenantList(node),
+    ], 1000);
+    return [
+      html("h1", {}, "Node health"),
+      tiles(tile("healthy", count(having("ready").length)), ...Object.entries(STATES).map(([state, { word, tone }]) =>
+        tile(word, count(having(state).length), "", having(state).length ? tone : ""))),
+      card("Unwell nodes", unwell.length ? list(unwell) : note("Every node is healthy.")),
+      cardOf("Spares, and nodes in maintenance", aside, list),
+      cardOf("Warnings", cluster.warnings, bullets),
+    ];
+  });
+}
+
+function domainLink({ hall, path }) {
+  return link(path.join(" / ") || hall.name, "racks", hall.name, ...path);
+}

@@ -1,0 +1,168 @@
+// The pieces that the pages share, and the overview in the form that they use it.
+
+const STATES = {
+  suspect: { word: "suspect", tone: "warn" },
+  cordoned: { word: "cordoned", tone: "faint" },
+  faulty: { word: "faulty", tone: "bad" },
+  notReady: { word: "not ready", tone: "bad" },
+};
+// Red and orange are left to mean trouble.
+const QUEUE_SERIES = [0, 2, 3, 6, 5, 7];
+const MOST_ROWS = 200;
+
+class Cluster {
+  constructor(overview) {
+    Object.assign(this, overview);
+    this.nodes = new Map();
+    for (const hall of this.halls) {
+      hall.name = hall.topology ?? "no topology";
+      for (const node of nodesIn(hall.root)) {
+        Object.assign(node, { hall, used: Math.min(node.gpus, sum(node.tenants, (t) => t.gpus)) });
+        if (!this.nodes.has(node.name)) this.nodes.set(node.name, node);
+      }
+    }
+    this.byKey = new Map(this.jobs.map((job) => [job.key, job]));
+    this.byRef = new Map(this.jobs.map((job) => [job.ref, job]));
+    this.waiting = this.jobs.filter((job) => !job.running);
+    this.unwell = [...this.nodes.values()].filter((node) => node.state !== "ready");
+    this.colours = new Map(this.queues.map(({ name }, index) =>
+      [name, index < QUEUE_SERIES.length ? seriesColour(QUEUE_SERIES[index]) : nameColour(name)]));
+  }
+
+  colourOf(queue) {
+    return this.colours.get(queue) ?? "var(--other)";
+  }
+
+  /** A link where the name is that of a job, and text where it is a pod's. */
+  jobNamed(ref) {
+    return this.byRef.has(ref) ? jobLink(this.byRef.get(ref)) : ref;
+  }
+}
+
+function nodesIn(domain) {
+  for (const node of domain.nodes) node.path = domain.path;
+  return [...domain.nodes, ...domain.domains.flatMap(nodesIn)];
+}
+
+const address = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
+const link = (text, ...parts) => html("a", { href: address(...parts) }, text);
+const jobLink = (job) => link(job.ref, "job", job.key);
+const nodeLink = (name) => link(name, "node", name);
+const badge = (text, tone = "faint") => html("span", { class: `badge ${tone}` }, text);
+const note = (...content) => html("p", { class: "note" }, ...content);
+const dot = (colour) => html("i", { class: "dot", style: `background:${colour}` });
+const commas = (items) => html("span", {}, ...items.flatMap((item, at) => at ? [", ", item] : [item]));
+const bullets = (items) => html("ul", {}, ...items.map((item) => html("li", {}, item)));
+
+function card(title, ...content) {
+  return html("section", { class: "card" }, html("h2", {}, title), ...content);
+}
+
+/** A card, or nothing where there are no items. */
+function cardOf(title, items, draw) {
+  return items.length ? card(title, draw(items)) : "";
+}
+
+function tile(label, value, detail = "", tone = "") {
+  return html("div", { class: `tile ${tone}` },
+    html("span", {}, label), html("strong", {}, value), html("small", {}, detail));
+}
+
+const tiles = (...content) => html("div", { class: "tiles" }, ...content);
+
+/** A heading that starts with `>` sets its column to the right. */
+function table(headings, items, cellsOf, most = MOST_ROWS) {
+  const side = (at) => headings[at].startsWith(">") ? { class: "number" } : {};
+  const row = (item, index) =>
+    html("tr", {}, ...cellsOf(item, index).map((cell, at) => html("td", side(at), cell)));
+  const heads = headings.map((text, at) => html("th", { scope: "col", ...side(at) }, text.replace(">", "")));
+  return html("div", { class: "scrolls" },
+    html("table", {},
+      html("thead", {}, html("tr", {}, ...heads)), html("tbody", {}, ...items.slice(0, most).map(row))),
+    items.length > most ? note(`And ${count(items.length - most)} more.`) : "");
+}
+
+/** Use of a quota. The tick is the nominal quota, and what lies beyond it is borrowed. */
+function meter({ nominal, used, borrowed }, colour, scale = Math.max(nominal, used)) {
+  const share = (amount) => `${(100 * amount) / (scale || 1)}%`;
+  return html("div", { class: "meter", style: `--colour:${colour}`, "aria-hidden": "true" },
+    html("i", { style: `width:${share(used - borrowed)}` }),
+    html("i", { class: "borrowed", style: `width:${share(borrowed)}` }),
+    html("b", { style: `left:${share(nominal)}` }));
+}
+
+function stateBadges(node) {
+  const state = STATES[node.state];
+  return html("span", {},
+    state ? badge(state.word, state.tone) : badge("healthy", "good"),
+    node.heldFor ? badge("held") : "",
+    node.spare ? badge("spare") : "",
+    node.maintenance ? badge("maintenance", "warn") : "");
+}
+
+function tenantList(node) {
+  return commas(node.tenants.map((tenant) => tenant.gang
+    ? jobLink({ ref: tenant.name, key: tenant.gang })
+    : `pod ${tenant.name}`));
+}
+
+function eventBadge(event) {
+  const tones = { Admitted: "good", Started: "good", Evicted: "bad", Swapped: "warn", WaitingForNode: "warn" };
+  return badge(spaced(event), tones[event]);
+}
+
+/** Replaces only the children that differ, and keeps the keyboard where it was. */
+function redraw(host, ...content) {
+  const children = content.filter(Boolean);
+  const same = (a) => a.getAttribute("href") === focused.getAttribute("href");
+  const focused = host.contains(document.activeElement) && document.activeElement;
+  const twin = focused && [...host.querySelectorAll("a")].filter(same).indexOf(focused);
+  children.forEach((child, at) => {
+    const old = host.children[at];
+    if (!old) host.append(child);
+    else if (!old.isEqualNode(child)) old.replaceWith(child);
+  });
+  while (host.children.length > children.length) host.lastChild.remove();
+  if (focused && !focused.isConnected) {
+    [...host.querySelectorAll("a")].filter(same)[twin]?.focus({ preventScroll: true });
+  }
+}
+
+/** A page is an element and a way to update it. This one is all drawn from the overview. */
+function plainPage(draw) {
+  const element = html("div", { class: "stack" });
+  return { element, update: async (cluster) => redraw(element, ...await draw(cluster)) };
+}
+
+/** The rack map of some nodes, laid out again only when they are other nodes. */
+class Floor {
+  constructor(height, open) {
+    this.element = html("div");
+    this.options = { height, open };
+  }
+
+  draw(nodes, stateOf) {
+    const layout = JSON.stringify(nodes.map(({ name, path, gpus }) => [name, path, gpus]));
+    if (!this.map) this.map = new RackMap(this.element, nodes, this.options);
+    else if (layout !== this.layout) this.map.setNodes(nodes);
+    this.layout = layout;
+    this.map.show(nodes.map(stateOf));
+  }
+}
+
+function nodeState(node, paint) {
+  const state = STATES[node.state];
+  const marks = [
+    state && { outline: `var(--${state.tone})`, note: [state.word, ...node.evidence].join("\n") },
+    node.maintenance && { outline: "var(--warn)", note: `In maintenance window ${node.maintenance}` },
+    node.heldFor && { outline: "var(--held)", note: `Held for ${node.heldFor}` },
+    node.spare && { outline: "var(--good)", note: "A spare" },
+  ].filter(Boolean);
+  return {
+    tenants: node.tenants.map((tenant) => ({ label: tenant.name, gpus: tenant.gpus, ...paint(tenant) })),
+    outline: marks[0]?.outline,
+    note: marks.map((mark) => mark.note).join("\n"),
+    idle: state ? `var(--${state.tone})` : undefined,
+    crossed: Boolean(state) && node.state !== "suspect",
+  };
+}

@@ -1,0 +1,25 @@
+"""What planning needs of a cluster, whether it was read from files or is being scheduled."""
+
+from typing import Protocol
+
+from closeknit.engine import Engine
+
+
+class Situation(Protocol):
+    @property
+    def engine(self) -> Engine: ...
+
+    @property
+    def now(self) -> float: ...
+
+    def warnings(self) -> list[str]: ...
+
+    def concerns_of(self, key: str) -> list[str]:
+        """What closeknit does not honour in a gang's job."""
+
+    def knows_start(self, key: str) -> bool: ...
+
+    def stop_pods(self, gang: str) -> None:
+        """Play a gang's pods having gone."""
+
+    def stop_pod(self, key: str) -> None: ...
