@@ -222,7 +222,7 @@ class Roster:
         theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
         ours = [each for each in record.status.conditions if each.type in CONDITIONS]
         record.update(conditions=(*ours, *theirs))
-        record.workload = workload
+        record.workload, record.trouble = workload, None
         if record.job is None:
             record.draft = workload
             if is_finished(workload) and not record.finished:

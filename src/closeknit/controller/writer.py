@@ -114,7 +114,6 @@ class Writer:
             if error.refused:
                 await self._step_aside(record, error)
             raise
-        record.trouble = None
         self._roster.put_workload(decode(kinds.WORKLOAD, made))
 
     async def _step_aside(self, record: Record, error: ApiError) -> None:
