@@ -3,6 +3,7 @@
 import numpy as np
 
 from closeknit.engine.ledger import Vector, View, accumulate
+from closeknit.engine.objections import leavers_in_the_way, unbound_forerunners
 from closeknit.engine.options import with_flavors
 from closeknit.engine.room import objection
 from closeknit.engine.state import Running, State
@@ -16,10 +17,12 @@ def clearance(state: State, key: str) -> Clearance:
     evict: list[str] = []
     leaving: list[str] = []
     lost: list[str] = []
+    whole = True
     for name, (ranks, filters) in _promised(state, running).items():
         pods = sorted(state.pods_on.get(name, {}).values(), key=lambda pod: pod.key)
         if sum(pod.gang == key and pod.state is PodState.RUNNING for pod in pods) >= ranks:
             continue
+        whole = False
         node, column = state.ledger.node(name), state.ledger.columns[name]
         rows = list(running.load[column])
         soon, clean = (
@@ -44,7 +47,11 @@ def clearance(state: State, key: str) -> Clearance:
             going = [pod for pod in pods if state.is_leaving(pod)]
             leaving += (pod.key for pod in going)
             evict += _verification_pods(state, pods, going, clean)
-    return Clearance(tuple(evict), tuple(leaving), tuple(lost))
+    if whole:
+        return Clearance()
+    leaving += (pod for pod in leavers_in_the_way(state, running) if pod not in leaving)
+    follows = unbound_forerunners(state, key)
+    return Clearance(tuple(evict), tuple(leaving), tuple(lost), tuple(follows))
 
 
 def _promised(state: State, running: Running) -> dict[str, tuple[int, list[NodeFilter]]]:

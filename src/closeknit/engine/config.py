@@ -104,14 +104,16 @@ class Config:
                 f"ClusterQueue {queue.name} has no spec.namespaceSelector, so it admits nobody. "
                 "Set it to {} to admit every namespace."
             )
-        known = self.namespaces.get(namespace)
-        labels = {**(known.labels if known else {}), "kubernetes.io/metadata.name": namespace}
-        if not queue.namespace_selector.matches(labels):
+        if not queue.namespace_selector.matches(self.namespace_labels(namespace)):
             return Misconfigured(
                 f"Namespace {namespace} does not match the spec.namespaceSelector of "
                 f"ClusterQueue {queue.name}."
             )
         return queue
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        known = self.namespaces.get(name)
+        return {**(known.labels if known else {}), "kubernetes.io/metadata.name": name}
 
     def fault(self, queue: ClusterQueue) -> tuple[str, str] | None:
         """Why a queue admits nothing: Kueue's name for it, and a sentence."""

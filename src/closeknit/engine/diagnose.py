@@ -1,6 +1,7 @@
 """The refusal of a waiting gang, from the same tests that refused it."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from closeknit.engine.joint import Joint
 from closeknit.engine.judge import Judge
 from closeknit.engine.ledger import View
 from closeknit.engine.line import Line, Lot
+from closeknit.engine.objections import inside_nodes, rule_unmet
 from closeknit.engine.options import MOST_OPTIONS, Option
 from closeknit.engine.order import lots_by_queue
 from closeknit.engine.room import objection, selects
@@ -29,6 +31,7 @@ from closeknit.model import (
     Strategy,
     format_amount,
 )
+from closeknit.model.rules import exclusive
 from closeknit.model.words import clock, listing, plural, short_level
 
 
@@ -86,6 +89,9 @@ def _refusal(judge: Judge, bid: Bid, option: Option) -> Refusal:
         return QuotaShort(name, *item, need, account.available(item))
     if claim := judge.holds.quota_holder(bid, option.usage):
         return QuotaHeld(claim.gang.ref)
+    if unmet := rule_unmet(bid.ground, option.demands):
+        return unmet
+    bid = replace(bid, ground=replace(bid.ground, rules=None))
     for demand in option.demands:
         if not bid.ground.holds(demand):
             return _no_domain(judge, bid, option, demand, has_quota=True)
@@ -108,6 +114,7 @@ def _no_domain(
         best, domain = int(room[index]), tree.name(shape.required, index) or None
     most = most_pods(tree, judge.state.rooms.fit(demand.pod, View.EMPTY), shape)
     notes = _unusable(judge, demand) if most < shape.count else _obstacles(judge, bid, demand)
+    notes += inside_nodes(judge.state, demand, View.EMPTY if most < shape.count else View.NOW)
     flavors = next(c.flavors for c in option.choices if c.demand.name == demand.name)
     return NoDomainFits(
         flavor=listing(sorted(set(flavors.values()))),
@@ -137,7 +144,11 @@ def _unusable(judge: Judge, demand: Demand) -> list[str]:
             reasons[f"without the label {missing}"] += 1
         elif reason := objection(pod.nodes, node):
             reasons[reason] += 1
-        elif short := [r for r, n in pod.requests.items() if n > node.allocatable.get(r, 0)]:
+        elif short := [
+            r
+            for r, n in pod.requests.items()
+            if n > node.allocatable.get(r, 0) and not exclusive(r)
+        ]:
             amount = format_amount(short[0], pod.requests[short[0]])
             reasons[f"with less than {amount} {short[0]}"] += 1
     parts = [f"{plural(count, 'node')} {reason}" for reason, count in sorted(reasons.items())]

@@ -1,5 +1,6 @@
 """Which admitted gangs a waiting gang should wait for, and where that would let it start."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
@@ -78,14 +79,17 @@ class Claim:
         return gang.time_limit is None or now + gang.time_limit > self.horizon
 
 
-def drain(state: State, bid: Bid, ground: Ground) -> Claim | None:
-    """The place that should come free soonest: by time limits, and then by the fewest gangs."""
-    ground = ground.seen(View.SOON)
+def drain(state: State, bid: Bid, ground: Ground, held: Collection[int] = ()) -> Claim | None:
+    """The place that should come free soonest: by time limits, and then by the fewest gangs.
+
+    Nodes that are `held` already are preferred: what has drained there is lost if the hold leaves.
+    """
+    ground = ground.seen(View.SOON).favouring(list(held)) if held else ground.seen(View.SOON)
     claims = []
     for option in bid.options:
         few = shortlist(state, ground, option) if bid.account.covers(option.usage) else None
-        claim = _drain(state, bid, ground.only(few), option) if few else None
-        if claim := claim or _drain(state, bid, ground, option):
+        claim = _drain(state, bid, ground.only(few), option, held) if few else None
+        if claim := claim or _drain(state, bid, ground, option, held):
             claims.append(claim)
     return min(claims, key=lambda claim: claim.wait, default=None)
 
@@ -127,7 +131,9 @@ def outlook(state: State, columns: list[int]) -> tuple[float, int]:
     return ends[columns].max(), gangs[columns].sum()
 
 
-def _drain(state: State, bid: Bid, ground: Ground, option: Option) -> Claim | None:
+def _drain(
+    state: State, bid: Bid, ground: Ground, option: Option, held: Collection[int]
+) -> Claim | None:
     account, usage = bid.account, option.usage
     if not account.covers(usage, idle=True):
         return None
@@ -144,7 +150,10 @@ def _drain(state: State, bid: Bid, ground: Ground, option: Option) -> Claim | No
     sway = Sway.of(bid, option)
     with state.trial() as trial:
         trial.without([r for r in running if sway.covers(state, r.gang, r.queue)])
-        candidates = {r: Candidate((_end(r),), 1) for r in running if not r.gone}
+        begun = {r for column in held for r in state.tenants.get(column, {}).values()}
+        candidates = {
+            r: Candidate((_end(r),), 3 if r in begun else 4) for r in running if not r.gone
+        }
         goal = Goal(ground, option, lambda: account.covers(usage))
         sets = cheapest_sets(state, goal, candidates, exact=False)
         if not sets:

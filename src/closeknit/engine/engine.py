@@ -34,10 +34,11 @@ from closeknit.model import (
     Topology,
 )
 from closeknit.model.bandwidth import Bandwidth
+from closeknit.model.rules import NodeZones
 from closeknit.model.survey import Hall
 from closeknit.model.values import count_gpus
 
-Fact: TypeAlias = Node | BoundPod | Setting
+Fact: TypeAlias = Node | BoundPod | NodeZones | Setting
 
 
 class Engine:
@@ -63,6 +64,8 @@ class Engine:
         state = self._unsettled
         if isinstance(fact, BoundPod):
             state.set_pod(fact.key, fact if present else None)
+        elif isinstance(fact, NodeZones):
+            state.set_zones(fact.name, fact.alignment if present else None)
         elif (
             state.set_node(fact.name, fact if present else None)
             if isinstance(fact, Node)

@@ -27,6 +27,7 @@ from closeknit.model import (
     QuotaShort,
     Refusal,
 )
+from closeknit.model.refusals import RuleUnmet
 from closeknit.model.words import clock, listing, plural
 
 
@@ -64,6 +65,7 @@ class Explainer:
         age_matters = too_young or bid.queue.preemption.within_queue is Preempt.LOWER_OR_NEWER
         key = (
             likeness(gang),
+            bid.ground.rules and (gang.pod_labels, gang.set_labels),
             ahead,
             bid.patient_until,
             self._state.truces.binds(gang.key, now),
@@ -101,6 +103,11 @@ class Explainer:
                 return blockers.of_quota(refusal)[: 1 if refusal.never else None]
             case QuotaHeld():
                 return [Blocker("hold", refusal.holder, refusal.message())]
+            case RuleUnmet():
+                text = "is counted by " + listing(refusal.rules)
+                return [
+                    Blocker(kind, name, f"{name} {text}.") for kind, name in refusal.counted[:24]
+                ]
             case Behind():
                 return [Blocker("job", refusal.head, refusal.message())]
             case NoDomainFits() | NoJointFit():
@@ -117,7 +124,7 @@ def _summary(blockers: list[Blocker]) -> list[str]:
     nearest = [blocker for blocker in blockers if blocker.domain == where]
     sentences = [blocker.message for blocker in nearest if blocker.kind == "node"][:3]
     jobs = [blocker for blocker in nearest if blocker.kind == "job" and blocker.nodes]
-    pods = [f"pod {blocker.name}" for blocker in nearest if blocker.kind == "pod"]
+    pods = [f"pod {blocker.name}" for blocker in nearest if blocker.kind == "pod" and blocker.nodes]
     if names := [blocker.name for blocker in jobs] + pods:
         sentences.append(f"In the way{f' in {where}' if where else ''}: {listing(names, 3)}.")
     if protected := next((blocker for blocker in jobs if blocker.protected_by), None):

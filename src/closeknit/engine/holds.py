@@ -11,6 +11,7 @@ from closeknit.engine.bid import Bid, rank
 from closeknit.engine.drain import MANY_GANGS, Claim, Pause, drain, footprint, outlook, shortlist
 from closeknit.engine.joint import gang_fits
 from closeknit.engine.ledger import View
+from closeknit.engine.options import Option
 from closeknit.engine.preempt import Plan
 from closeknit.engine.quota import Amounts
 from closeknit.engine.rights import Sway
@@ -122,7 +123,7 @@ class Holds:
             if few and columns and outlook(state, few) >= outlook(state, columns):
                 return True
         kept = drain(state, bid, ground.only(columns)) if columns else None
-        best = drain(state, bid, ground)
+        best = drain(state, bid, ground, columns)
         if kept and kept.columns and (best is None or not best.wait < kept.wait):
             best = kept
         if best is None or (not best.awaited and self.quota_holder(bid, best.option.usage)):
@@ -137,6 +138,13 @@ class Holds:
         awaited, sway = set(plan.victims), Sway(bid.gang.priority, None, everywhere=False)
         about = bid.gang, bid.queue.name, plan.option
         self._install(Claim(*about, columns, domains, awaited, self._state.era, sway, pause=pause))
+
+    def keep(self, running: Running, option: Option) -> None:
+        """Keep the nodes of a gang that a fault has stopped, until it is back in line."""
+        gang, nobody = running.gang, Sway(running.gang.priority, None, everywhere=False)
+        self._install(
+            Claim(gang, running.queue, option, sorted(running.load), (), set(), -1, nobody)
+        )
 
     def pause_of(self, key: str) -> Pause | None:
         return self.claims[key].pause if key in self.claims else None

@@ -49,6 +49,8 @@ class Joint:
         self._demands = list(demands)
         self._by_name = {demand.name: demand for demand in demands}
         self._hardest_first = sorted(demands, key=self._ease)
+        if rules := ground.rules:
+            self._hardest_first.sort(key=lambda demand: rules.lateness(demand.name))
         self._steps = _STEPS // (1 + ground.tree(demands[0]).size // _NODES_A_STEP)
         self.cut_short = False
 
@@ -95,8 +97,12 @@ class Joint:
         """Pod sets that differ only in name and count, and need no domain each, are one."""
         first = self._demands[0]
         one = replace(first, shape=replace(first.shape, count=0), name="")
-        if first.shape.layers or any(
-            replace(d, shape=replace(d.shape, count=0), name="") != one for d in self._demands
+        if (
+            self._ground.rules
+            or first.shape.layers
+            or any(
+                replace(d, shape=replace(d.shape, count=0), name="") != one for d in self._demands
+            )
         ):
             return None
         large = sum(demand.shape.count > 1 for demand in self._demands)
@@ -141,17 +147,28 @@ class Joint:
         self, ground: Ground, rest: list[Demand], placed: Placed, choices: Choices
     ) -> Placed | None:
         if not rest:
-            return placed
+            return placed if self._keeps_rules(placed) else None
         demand = rest[0]
         self._spend()
-        # One placement of the last pod set is as good as any other.
-        choose = choices if rest[1:] else self._nearest
-        for counts in choose(self._beside_group(ground, demand, placed), demand, placed):
-            with ground.rooms.ledger.taking(ground.load(demand, counts)):
+        # One placement of the last pod set is as good as any other, unless rules count it.
+        choose = choices if rest[1:] or ground.rules else self._nearest
+        here = ground.beside([(self._by_name[name], counts) for name, counts in placed.items()])
+        bounds = here.rules.bounds(demand, here.view) if here.rules else None
+        for counts in choose(self._beside_group(here, demand, placed), demand, placed):
+            if bounds and not bounds.allows(here.pods(demand, counts)):
+                continue
+            with ground.taking(demand, counts):
                 found = self._search(ground, rest[1:], placed | {demand.name: counts}, choices)
             if found:
                 return found
         return None
+
+    def _keeps_rules(self, placed: Placed) -> bool:
+        ground = self._ground
+        if ground.rules is None:
+            return True
+        pods = {name: ground.pods(self._by_name[name], counts) for name, counts in placed.items()}
+        return ground.rules.accepts(self._demands, pods, ground.view)
 
     def _beside_group(self, ground: Ground, demand: Demand, placed: Placed) -> Ground:
         for name, counts in placed.items():

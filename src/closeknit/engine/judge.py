@@ -11,6 +11,7 @@ from closeknit.engine.maintenance import Windows
 from closeknit.engine.options import Option
 from closeknit.engine.preempt import Plan, Preemptor
 from closeknit.engine.rights import may_evict_anyone
+from closeknit.engine.rules import Rules
 from closeknit.engine.sizing import at_its_best, rule_for
 from closeknit.engine.spares import SpareNodes
 from closeknit.engine.state import State
@@ -45,7 +46,8 @@ class Judge:
     def ground(self, gang: Gang, now: float, *, repairing: bool = False) -> Ground:
         """The nodes open to a gang. One that is being repaired may take held nodes and spares."""
         state, spares = self.state, self.state.config.policy.spares
-        ground = Ground(state.rooms, View.NOW).without(state.doctor.faulty)
+        ground = Ground(state.rooms, View.NOW, rules=Rules.of(state.census, gang))
+        ground = ground.without(state.doctor.faulty)
         if gang.bad_nodes:
             known = state.ledger.columns
             ground = ground.without([known[name] for name in gang.bad_nodes if name in known])

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from closeknit.model import PODS, Node, Resources, count_gpus
+from closeknit.model.rules import exclusive
 
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -56,6 +57,8 @@ class Ledger:
         self.nodes: list[Node | None] = []
         self._unused: list[int] = []
         self._rows = {"": GPUS, PODS: POD_SLOTS}
+        self._ones: set[int] = set()
+        """The rows that a node has one of, unless it says that it has none."""
         self._vectors: dict[Resources, Vector] = {}
         self.allocatable, self.free, self.foreign, self.leaving, self.verification = (
             np.zeros((8, 64), np.int64) for _ in range(5)
@@ -100,7 +103,8 @@ class Ledger:
         amounts = self._amounts(node.allocatable) if node else {}
         if node and PODS not in node.allocatable:
             amounts[POD_SLOTS] = _KUBELET_DEFAULT_PODS
-        allocatable = self._dense(amounts)
+        stated = {self._rows[name] for name in node.allocatable} if node and self._ones else set()
+        allocatable = self._dense(dict.fromkeys(self._ones - stated, 1) | amounts)
         self.free[:, column] += allocatable - self.allocatable[:, column]
         self.allocatable[:, column] = allocatable
         self.touch((column,))
@@ -190,6 +194,10 @@ class Ledger:
         for name, amount in resources.items():
             amounts[self._rows.setdefault(name, len(self._rows))] = amount
         self._grow()
+        for name in resources:
+            if (row := self._rows[name]) not in self._ones and exclusive(name):
+                self._ones.add(row)
+                self.allocatable[row, : len(self.nodes)] = self.free[row, : len(self.nodes)] = 1
         return {row: min(amount, _LARGEST_AMOUNT) for row, amount in amounts.items() if amount > 0}
 
     def _dense(self, vector: Vector) -> Ints:

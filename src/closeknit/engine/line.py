@@ -1,7 +1,7 @@
 """The waiting gangs, sorted into lots whose members would all get the same answer."""
 
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
 from math import inf
 
@@ -45,7 +45,7 @@ class Line:
         self.lots: dict[Hashable, Lot] = {}
         self.gangs: dict[str, Gang] = {}
         """Every waiting gang, also those that are blocked or backing off."""
-        self._in_lots: set[str] = set()
+        self._in_lots: dict[str, Hashable] = {}
         self._backoffs: list[tuple[float, str]] = []
 
     def add(self, gang: Gang) -> None:
@@ -57,11 +57,22 @@ class Line:
         else:
             heappush(self._backoffs, (gang.not_before, gang.key))
 
-    def _join(self, gang: Gang) -> None:
-        key = likeness(gang)
+    def divide(self, lot: Lot, tell: Callable[[Gang], Hashable]) -> bool:
+        """Give lots of their own to members that differ from the head. Returns whether any did."""
+        head = tell(lot.head)
+        others = [(gang, mark) for _, gang in lot.members[1:] if (mark := tell(gang)) != head]
+        key = self._in_lots[lot.head.key]
+        for gang, mark in others:
+            self.remove(gang.key)
+            self.gangs[gang.key] = gang
+            self._join(gang, (key, mark))
+        return bool(others)
+
+    def _join(self, gang: Gang, key: Hashable = None) -> None:
+        key = key or likeness(gang)
         lot = self.lots.get(key) or self.lots.setdefault(key, Lot(gang))
         insort(lot.members, (rank(gang), gang), key=lambda member: member[0])
-        self._in_lots.add(gang.key)
+        self._in_lots[gang.key] = key
         if lot.head is gang:
             lot.refused_in = -1
 
@@ -70,12 +81,12 @@ class Line:
         gang = self.gangs.pop(key, None)
         if gang is None or key not in self._in_lots:
             return False
-        self._in_lots.remove(key)
-        lot = self.lots[likeness(gang)]
+        like = self._in_lots.pop(key)
+        lot = self.lots[like]
         index = lot.ahead_of(rank(gang))
         del lot.members[index]
         if not lot.members:
-            del self.lots[likeness(gang)]
+            del self.lots[like]
         elif index == 0:
             lot.refused_in = -1
         return True

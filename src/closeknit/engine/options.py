@@ -25,6 +25,7 @@ from closeknit.model import (
     Resources,
     untolerated,
 )
+from closeknit.model.rules import exclusive
 from closeknit.model.words import listing
 
 MOST_OPTIONS = 512
@@ -65,7 +66,7 @@ def with_flavors(nodes: NodeFilter, flavors: Sequence[Flavor]) -> NodeFilter:
     for flavor in flavors:
         selector |= flavor.node_labels
         tolerations += flavor.tolerations
-    return NodeFilter(FrozenMap(selector), nodes.affinity, tolerations)
+    return NodeFilter(FrozenMap(selector), nodes.affinity, tolerations, nodes.needs)
 
 
 def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> Demand | None:
@@ -78,7 +79,7 @@ def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> Deman
         shape = _shape(pod_set, levels, "")
     except (KeyError, _MismatchError):
         return None
-    pod = Pod(levels, with_flavors(pod_set.nodes, flavors), share.requests)
+    pod = Pod(levels, with_flavors(pod_set.nodes, flavors), share.requests, pod_set.aligned)
     return Demand(pod_set.name, pod, shape, pod_set.topology.group)
 
 
@@ -114,7 +115,7 @@ def _unit_choices(config: Config, queue: ClusterQueue, unit: list[PodSet]) -> li
         return [[_choice(config, _with_levels(config, pod_set), [], ()) for pod_set in unit]]
     wanted = {name for pod_set in unit for name, amount in pod_set.requests.items() if amount}
     covered = {name for group in queue.resource_groups for name in group.resources}
-    if missing := sorted(wanted - covered):
+    if missing := sorted(name for name in wanted - covered if not exclusive(name)):
         raise _MismatchError(
             f"ClusterQueue {queue.name} has no quota for {listing(missing)}, which the job "
             "requests. Add it to coveredResources."
@@ -180,7 +181,7 @@ def _choice(
     for group, flavor in zip(groups, flavors, strict=True):
         if flavor.name not in charged.values() and group.resources:
             charged[group.resources[0]] = flavor.name  # Free of charge, but its nodes apply.
-    pod = Pod(levels, nodes, pod_set.requests)
+    pod = Pod(levels, nodes, pod_set.requests, pod_set.aligned)
     source = "its own topology" if request.levels else f"Topology {topology} of flavor {names}"
     demand = Demand(pod_set.name, pod, _shape(pod_set, levels, source), request.group)
     return Choice(demand, FrozenMap(charged), topology, request.levels)
@@ -225,4 +226,5 @@ def _shape(pod_set: PodSet, levels: tuple[str, ...], topology: str) -> Shape:
         preferred=main if request.mode is Mode.PREFERRED else 0,
         layers=layers,
         scatter=request.mode is Mode.UNCONSTRAINED or not (request.mode or layers),
+        weights=request.weights,
     )

@@ -38,10 +38,13 @@ def in_play(state: State, ground: Ground, option: Option, *, for_quota: bool) ->
         usable = ground.seen(View.DRAINED).fit(demand) > 0
         columns.update(ground.tree(demand).columns[usable].tolist())
     found = {key: r for column in columns for key, r in state.tenants.get(column, {}).items()}
+    if ground.rules:
+        found |= {running.gang.key: running for running in ground.rules.rivals()}
     if for_quota:
         usage = option.usage.keys()
         found |= {key: r for key, r in state.running.items() if not usage.isdisjoint(r.usage)}
-    return list(found.values())
+    anchors = ground.rules.anchors() if ground.rules else ()
+    return [running for running in found.values() if running not in anchors]
 
 
 class Preemptor:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 
+import numpy as np
 from msgspec.structs import replace
 
 from closeknit.engine.bid import Bid
@@ -75,10 +76,23 @@ class Surgeon:
             moved = replace(
                 demand, shape=Shape(len(ranks), layers=tuple(dict(kept[::-1]).items())[::-1])
             )
-            scopes = list(self._scopes(ground, demand, ranks, layers[cut - 1]))
+            scopes = list(
+                self._scopes(self._without(ground, ranks), demand, ranks, layers[cut - 1])
+            )
             if fix := self._find(scopes, moved, ranks):
                 return fix
         return None
+
+    def _without(self, ground: Ground, ranks: list[int]) -> Ground:
+        """With the ranks that stay in place, for pod affinity and spread to count."""
+        if ground.rules is None:
+            return ground
+        ledger, staying = self._state.ledger, {}
+        for share in self._running.admission.assignments:
+            moved = ranks if share.pod_set == self._share.pod_set else ()
+            columns = [ledger.columns[n] for rank, n in enumerate(share.nodes) if rank not in moved]
+            staying[share.pod_set] = np.bincount(np.array(columns, int), None, len(ledger.nodes))
+        return replace_fields(ground, rules=ground.rules.beside(staying))
 
     def _demand(self) -> Demand | None:
         gang, config = self._running.gang, self._state.config

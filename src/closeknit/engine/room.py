@@ -7,8 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from closeknit.engine.ledger import Ints, Ledger, Mask, View
+from closeknit.engine.numa import Numa
 from closeknit.engine.tree import Tree, path_of
 from closeknit.model import Node, NodeFilter, Resources, untolerated
+from closeknit.model.rules import Aligned
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -25,6 +27,7 @@ class Pod(Struct, frozen=True, cache_hash=True):
     nodes: NodeFilter
     """With its flavors' labels and tolerations added."""
     requests: Resources
+    aligned: Aligned = ()
 
 
 def selects(nodes: NodeFilter, node: Node) -> bool:
@@ -43,6 +46,9 @@ def objection(nodes: NodeFilter, node: Node) -> str | None:
         return "cordoned"
     if taint := untolerated(node.taints, nodes.tolerations):
         return f"tainted {taint}"
+    for need in nodes.needs:
+        if not any(term.matches(node.name, node.labels) for term in need.terms):
+            return need.unmet
     return None
 
 
@@ -68,15 +74,16 @@ class _Room:
 
 
 class Rooms:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, numa: Numa) -> None:
+        self.ledger, self.numa = ledger, numa
         self._trees: dict[tuple[str, ...], Tree] = {}
         self._usable: dict[tuple[tuple[str, ...], NodeFilter], Mask] = {}
-        self._rooms: dict[tuple[Pod, View], _Room] = {}
+        self._rooms: dict[tuple[Pod, View, bool], _Room] = {}
 
     def set_node(self, name: str, node: Node | None) -> None:
         old = self.ledger.node(name)
         self.ledger.set_node(name, node)
+        self.numa.set_node(self.ledger.columns[name], node)
         if any(path_of(old, levels) != path_of(node, levels) for levels in self._trees):
             self._trees.clear()
             self._usable.clear()
@@ -99,15 +106,23 @@ class Rooms:
 
         return _recall(self._usable, (pod.levels, pod.nodes), judge)
 
-    def fit(self, pod: Pod, view: View) -> Ints:
-        """Pods that fit each node, in tree order. The array is shared: read it, and only now."""
+    def fit(self, pod: Pod, view: View, close: bool = False) -> Ints:
+        """Pods that fit each node, in tree order. The array is shared: read it, and only now.
+
+        With `close`, only those whose GPUs could share a NUMA zone and an NVLink group.
+        """
         ledger, tree = self.ledger, self.tree(pod.levels)
-        room = _recall(self._rooms, (pod, view), lambda: _Room(ledger, tree, pod.requests))
+        room = _recall(self._rooms, (pod, view, close), lambda: _Room(ledger, tree, pod.requests))
         if room.seen == ledger.position:
             return room.fit
         touched = ledger.touched_since(room.seen, most=tree.size // 8)
         stale: Ints | slice = slice(None)
-        if touched is not None and len(touched) <= _FEW and view is View.NOW:
+        if (
+            touched is not None
+            and len(touched) <= _FEW
+            and view is View.NOW
+            and not (pod.aligned or close)
+        ):
             self._patch(room, pod, touched)
             return room.fit
         if touched is not None:
@@ -115,7 +130,12 @@ class Rooms:
             stale = np.array([positions[c] for c in touched if c in positions], np.int64)
         fit = (ledger.spare(view, room.rows, tree.columns[stale]) // room.amounts).min(axis=0)
         fit = np.minimum(np.maximum(fit, 0), _MOST_PODS_ON_A_NODE)
-        room.fit[stale] = fit * self.usable(pod)[stale]
+        fit *= self.usable(pod)[stale]
+        if pod.aligned:
+            fit = self.numa.admitted(pod.aligned, view, tree.columns[stale], fit)
+        if close:
+            fit = self.numa.close(pod.requests, view, tree.columns[stale], fit)
+        room.fit[stale] = fit
         room.seen = ledger.position
         return room.fit
 

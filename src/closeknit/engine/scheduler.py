@@ -86,7 +86,7 @@ class Scheduler:
                 state.changed(eased=True)
         if admission or gang is None:
             self._announced.pop(key, None)
-        if admission or gang is None or gang.blocked:
+        if admission or gang is None or (gang.blocked and not isinstance(gang.blocked, Stopping)):
             holds.drop(key)
         if left_line:
             # Those behind it may have been refused for its sake.
@@ -191,12 +191,14 @@ class Scheduler:
                 for lot in sorted(each, key=lambda lot: lot.rank)[1:]:
                     del heads[lot.head.key]
         for key in [*holds.claims, *holds.restored]:
-            if key not in heads or not policy.reservation.enabled:
+            gang = self.line.gangs.get(key)
+            stopping = key in holds.claims and gang and isinstance(gang.blocked, Stopping)
+            if not (key in heads or stopping) or not policy.reservation.enabled:
                 holds.drop(key)
-        for gang in sorted((heads[key] for key in holds.restored), key=rank):
-            bid = self.judge.bid(gang, now)
+        for owner in sorted((heads[key] for key in holds.restored), key=rank):
+            bid = self.judge.bid(owner, now)
             if isinstance(bid, Refusal) or not holds.consider(bid):
-                holds.drop(gang.key)
+                holds.drop(owner.key)
 
     def _weigh(self, turn: Turn, lot: Lot, now: float) -> Admit | None:
         if self._still_hopeless(turn, lot, now):
@@ -215,6 +217,9 @@ class Scheduler:
             if plan is not None and not self._put_off(bid, plan):
                 return self._admit(bid, plan)
             lot.retry_at = self._retry_at(bid)
+            # Pod rules select by label, in which the members of a lot may differ.
+            if bid.ground.rules and self.line.divide(lot, self.state.census.standing):
+                self.state.changed(eased=True)
         lot.refused_in = self.state.epoch
         return None
 
@@ -301,6 +306,11 @@ class Scheduler:
         if cause is Cause.DEFRAGMENTATION:
             self.record_eviction(now, lost)
         self.put(gang.key, replace(gang, blocked=Stopping()), None)
+        if cause is Cause.NODE_FAILURES and self._may_hold(gang, running.queue, now):
+            options = state.options(gang)
+            if isinstance(options, list):
+                same = (option for option in options if option.usage == running.usage)
+                self.holds.keep(running, next(same, options[0]))
         return Evict(gang, cause, message, lost)
 
     def record_eviction(self, at: float, lost: float) -> None:

@@ -72,7 +72,9 @@ class _Search:
     def __init__(self, trial: Trial, goal: Goal, prices: dict[Running, int], exact: bool) -> None:
         self._trial, self._goal, self._prices, self._exact = trial, goal, prices, exact
         self._rank = {running: rank for rank, running in enumerate(prices)}
-        self._checks = _CHECKS // (1 if len(goal.option.demands) == 1 else 20)
+        self._checks = _CHECKS // (
+            1 if len(goal.option.demands) == 1 and not goal.ground.rules else 20
+        )
 
     def works(self, gangs: Collection[Running]) -> bool:
         self._trial.without(gangs)
@@ -125,6 +127,9 @@ class _Search:
             if found and len(start) > _EXACT_UP_TO and self._price(start) >= self._price(found[0]):
                 break
             gangs = self._stripped(self._completed(start, pool))
+            # Under a spread constraint, evicting more can make things worse.
+            if self._goal.ground.rules and not self.works(gangs):
+                continue
             if over := self._excess(gangs):
                 excess.update(over)
             elif gangs not in found:

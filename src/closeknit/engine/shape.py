@@ -23,6 +23,8 @@ class Shape(Struct, frozen=True):
     """The depth and size of each layer of slices, widest first."""
     scatter: bool = False
     """Its pods need not be close, so they go where they do least harm."""
+    weights: tuple[int, ...] = ()
+    """What a domain of each level costs. Without, the widest level counts first."""
 
     def granule(self, depth: int) -> int:
         """Every domain of this depth holds a multiple of this many pods."""

@@ -12,9 +12,11 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from closeknit.engine.census import Census
 from closeknit.engine.config import Config, Setting
 from closeknit.engine.health import Doctor
 from closeknit.engine.ledger import GPUS, Ints, Ledger, Load, Vector, accumulate
+from closeknit.engine.numa import Numa
 from closeknit.engine.options import Option, add_usage, options_for
 from closeknit.engine.quota import Accounts, Amounts
 from closeknit.engine.room import Rooms
@@ -33,6 +35,7 @@ from closeknit.model import (
     PodState,
     Refusal,
 )
+from closeknit.model.rules import Alignment
 
 _MOST_OPTION_LISTS = 10_000
 
@@ -68,7 +71,7 @@ class State:
     def __init__(self) -> None:
         self.config = Config()
         self.ledger = Ledger()
-        self.rooms = Rooms(self.ledger)
+        self.rooms = Rooms(self.ledger, Numa(self))
         self.doctor = Doctor(self.ledger)
         self.gangs: dict[str, Gang] = {}
         self.running: dict[str, Running] = {}
@@ -91,6 +94,7 @@ class State:
         self.era = 0
         """Rises when nodes, settings or unmanaged pods change: all but the gangs themselves."""
         self._pods: dict[str, BoundPod] = {}
+        self.census = Census(self, self._pods)
         self._pods_of: dict[str, set[str]] = {}
         self._unsettled: set[str] = set()
         self._departed: set[str] = set()
@@ -137,16 +141,22 @@ class State:
             return False
         self.doctor.node_changed(self.ledger.node(name), node)
         self.rooms.set_node(name, node)
+        self.census.node_changed()
         self.truces.news()
         (self._departed.discard if node else self._departed.add)(name)
         self.era += 1
         self.changed(eased=node is not None and node.ready and not node.cordoned)
         return True
 
+    def set_zones(self, name: str, report: Alignment | None) -> None:
+        if self.rooms.numa.set_report(name, report):
+            self.changed(eased=True)
+
     def set_pod(self, key: str, pod: BoundPod | None) -> None:
         old = self._pods.get(key)
         if old == pod:
             return
+        self.census.pod_changed(old, pod)
         if old:
             del self._pods[key], self.pods_on[old.node][key]
             self._unsettled.add(old.node)
@@ -161,7 +171,7 @@ class State:
                 self._pods_of.setdefault(pod.gang, set()).add(key)
 
     def set_gang(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
-        old = self.running.pop(key, None)
+        old, known = self.running.pop(key, None), key in self.gangs
         if old:
             self._book(old, -1)
             self.former[key] = list(old.load)
@@ -175,6 +185,9 @@ class State:
             if admission:
                 self.running[key] = Running(self.ledger, gang, admission)
                 self._book(self.running[key], 1)
+        self.census.gang_changed(key, gang, admitted=admission is not None)
+        if known and self.rooms.numa.reports:
+            self.rooms.numa.moved(key, old, self.running.get(key))
         for pod in self._pods_of.get(key, ()):
             self._unsettled.add(self._pods[pod].node)
         self.changed(eased=old is not None)
@@ -234,6 +247,9 @@ class State:
     def examine(self, now: float) -> None:
         """Settle, and bring the nodes' verdicts up to this time."""
         self.settle()
+        if self.census.stirred:
+            self.census.stirred = False
+            self.changed(eased=True)
         if self.doctor.examine(self.config.policy.health, now):
             self.era += 1
             self.changed(eased=True)

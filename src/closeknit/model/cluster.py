@@ -5,6 +5,7 @@ from enum import Enum
 from msgspec import Struct
 
 from closeknit.model.health import NodeCondition
+from closeknit.model.rules import PodTerm
 from closeknit.model.selectors import Selector, Taint
 from closeknit.model.values import NO_LABELS, Labels, Resources
 
@@ -54,6 +55,10 @@ class BoundPod(Struct, frozen=True):
     state: PodState = PodState.RUNNING
     verification: bool = False
     """An idle-node verification pod, which gives way to any gang."""
+    labels: Labels = NO_LABELS
+    anti_affinity: tuple[PodTerm, ...] = ()
+    pending: bool = False
+    """Released to its node, with rules that kube-scheduler has yet to check."""
 
 
 class DisruptionBudget(Struct, frozen=True):

@@ -102,10 +102,12 @@ class Clearance(Struct, frozen=True):
     """Pods on their way out, which must have gone first."""
     lost: tuple[str, ...] = ()
     """Nodes that can no longer take their ranks: gone, unfit, or filled by somebody else."""
+    follows: tuple[str, ...] = ()
+    """Jobs whose pods must bind first, as their affinity or spread would count this gang's."""
 
     @property
     def clear(self) -> bool:
-        return not (self.evict or self.leaving or self.lost)
+        return not (self.evict or self.leaving or self.lost or self.follows)
 
 
 class Blocker(Struct, frozen=True):

@@ -5,7 +5,8 @@ from enum import StrEnum
 from msgspec import Struct
 
 from closeknit.model.refusals import Refusal
-from closeknit.model.selectors import NodeTerm, Toleration
+from closeknit.model.rules import Aligned, PodRules
+from closeknit.model.selectors import NodeNeed, NodeTerm, Toleration
 from closeknit.model.values import NO_LABELS, FrozenMap, Labels, Resources, count_gpus
 
 
@@ -52,6 +53,7 @@ class NodeFilter(Struct, frozen=True, cache_hash=True):
     affinity: tuple[NodeTerm, ...] | None = None
     """Any one term must match. None where the pod has no required node affinity."""
     tolerations: tuple[Toleration, ...] = ()
+    needs: tuple[NodeNeed, ...] = ()
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):
@@ -61,6 +63,8 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     """One pod's effective requests, without its pod slot."""
     topology: TopologyRequest = TopologyRequest()
     nodes: NodeFilter = NodeFilter()
+    rules: PodRules | None = None
+    aligned: Aligned = ()
 
     @property
     def gpus(self) -> int:
@@ -103,6 +107,11 @@ class Gang(Struct, frozen=True):
     """When it began to wait for a repair, for a driver that has restarted since."""
     quota_free: bool = False
     """With no `queue`, it runs without quota instead of being refused."""
+    set_labels: FrozenMap[Labels] | None = None
+    """The labels of each pod set's pods, where they are not all `pod_labels`."""
+
+    def labels_of(self, pod_set: str) -> Labels:
+        return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels
 
     @property
     def ref(self) -> str:

@@ -48,6 +48,12 @@ class Suspended(Refusal, frozen=True):
         return self.cause
 
 
+class Incomplete(Suspended, frozen=True):
+    """Some of its pods, or an object that describes them, do not exist yet."""
+
+    reason = "Incomplete"
+
+
 class Stopping(Refusal, frozen=True):
     reason = "PendingEvaluation"
 
@@ -164,7 +170,8 @@ class NoDomainFits(Refusal, frozen=True):
         if self.domain:
             text += f". The best is {self.domain}, with room for {self.best}."
         else:
-            text += f". Flavor {self.flavor} has room for {self.best}."
+            where = f"Flavor {self.flavor}" if self.flavor else "The cluster"
+            text += f". {where} has room for {self.best}."
         if self.most is not None:
             text += f" It never fits these nodes: with nothing running, the most is {self.most}."
         return " ".join((text, *self.notes))
@@ -182,3 +189,26 @@ class NoJointFit(Refusal, frozen=True):
         if self.cut_short:
             return f"{text}; the search for a way to fit them together was cut short."
         return f"{text}, but not together."
+
+
+class RuleUnmet(Refusal, frozen=True):
+    """There is room, but no placement in it keeps the pods' affinity or spread."""
+
+    reason = "TopologyPlacementFailed"
+    rules: tuple[str, ...]
+    counted: tuple[tuple[str, str], ...]
+    """The kind and name of each job or pod that the rules count against it."""
+    hopeless: bool
+
+    @property
+    def never(self) -> bool:
+        return self.hopeless
+
+    def message(self) -> str:
+        together = " together" if len(self.rules) > 1 else ""
+        text = f"Quota and room are fine, but no placement keeps {listing(self.rules)}{together}."
+        if self.counted:
+            text += f" Counted against it: {listing([name for _, name in self.counted], 3)}."
+        return (
+            f"{text} It never fits these nodes, even with nothing running." if self.never else text
+        )

@@ -60,6 +60,14 @@ class NodeTerm(Struct, frozen=True):
         )
 
 
+class NodeNeed(Struct, frozen=True):
+    """Nodes that a pod is confined to by something other than its own spec, such as a volume."""
+
+    terms: tuple[NodeTerm, ...]
+    unmet: str
+    """What the other nodes are, in words."""
+
+
 class Taint(Struct, frozen=True):
     key: str
     value: str = ""

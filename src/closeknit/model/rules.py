@@ -1,0 +1,90 @@
+"""What kube-scheduler and the kubelet ask of a pod's place, beyond room and the node's labels."""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from closeknit.model.selectors import Requirement, Selector
+from closeknit.model.values import Resources
+
+NOTHING = Selector((Requirement("", "In"),))
+
+_EXCLUSIVE = "exclusive:"
+CHANNEL = f"{_EXCLUSIVE}the ComputeDomain channel"
+
+Aligned: TypeAlias = tuple[Resources, ...]
+"""For each container of a pod, what the kubelet aligns to NUMA zones."""
+
+
+def host_port(port: int, protocol: str) -> str:
+    return f"{_EXCLUSIVE}host port {port}/{protocol}"
+
+
+def exclusive(resource: str) -> str | None:
+    """The name in words of a resource that each node has one of, and that quota ignores."""
+    return resource[len(_EXCLUSIVE) :] if resource.startswith(_EXCLUSIVE) else None
+
+
+class PodQuery(Struct, frozen=True, cache_hash=True):
+    selector: Selector
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+    """Adds the namespaces that it selects."""
+
+    def __str__(self) -> str:
+        def spell(need: Requirement) -> str:
+            if need.operator == "In" and len(need.values) == 1:
+                return f"{need.key}={need.values[0]}"
+            return f"{need.key} {need.operator} {','.join(need.values)}".strip()
+
+        if self.selector == NOTHING:
+            return "no pods"
+        needs = ", ".join(map(spell, self.selector.requirements))
+        return f"pods with {needs}" if needs else "all pods"
+
+
+class PodTerm(Struct, frozen=True):
+    """One term of a required pod affinity or anti-affinity."""
+
+    key: str
+    pods: PodQuery
+
+
+class Spread(Struct, frozen=True):
+    key: str
+    pods: PodQuery
+    max_skew: int = 1
+    binding: bool = True
+    min_domains: int = 1
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class PodRules(Struct, frozen=True, cache_hash=True):
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+
+
+class Zone(Struct, frozen=True):
+    capacity: Resources
+    allocatable: Resources
+    available: Resources
+
+
+class Alignment(Struct, frozen=True, cache_hash=True):
+    """A node's NUMA zones as last reported, in order, and its kubelet's topology policy."""
+
+    zones: tuple[Zone, ...]
+    policy: str = "none"
+    whole_pods: bool = False
+
+    @property
+    def strict(self) -> bool:
+        return self.policy in ("restricted", "single-numa-node")
+
+
+class NodeZones(Struct, frozen=True):
+    name: str
+    """The node's."""
+    alignment: Alignment
