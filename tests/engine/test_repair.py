@@ -12,6 +12,7 @@ from closeknit.model import (
     HealthPolicy,
     NodeCondition,
     Repair,
+    Reservation,
     Spares,
     Stall,
     Swap,
@@ -235,3 +236,25 @@ def test_random_failures_never_break_a_slice_or_move_a_healthy_rank():
                 if swap.gang.pod_sets[0].topology.mode == "required":
                     assert len({node[:2] for node in nodes}) == 1, seed
     assert swaps > 100
+
+
+def test_a_requeued_gangs_nodes_are_kept_from_the_backlog_while_it_stops():
+    world = World([[8] * 3], reservation=Reservation(after=0), health=HealthPolicy(hot_swap=False))
+    world.submit("big", pods(2))
+    world.submit("neighbour", pods(1))
+    world.submit("backlog", pods(1))
+    fail(world, "r0-n0")
+    assert world.victims() == ["big"] and world.nodes("backlog") is None
+    world.finish("neighbour")
+    assert world.nodes("big") == ["r0-n1", "r0-n2"]
+
+
+def test_a_hold_that_loses_a_node_keeps_its_other_racks():
+    world = World([[8] * 2] * 4, reservation=Reservation(after=0))
+    for name in ("r0-n0", "r0-n1", "r1-n0", "r1-n1", "r2-n0", "r3-n0"):
+        world.run(name, [name])
+    world.submit("big", pods(4, preferred="rack", slices=[("rack", 2)]))
+    world.finish("r0-n0", "r1-n0")
+    assert world.engine.hold("big").domains == ("r2", "r3")
+    fail(world, "r2-n1")
+    assert world.engine.hold("big").domains == ("r0", "r3")
