@@ -186,3 +186,13 @@ def test_on_a_busy_cluster_the_rack_with_the_fewest_gangs_is_held():
             world.run(f"{node.name}-{index}", [node.name], 4)
     world.submit("big", pods(8, required="rack"))
     assert world.engine.hold("big").domains == ("r5",)
+
+
+def test_on_a_busy_cluster_a_sliced_gang_holds_the_emptiest_racks():
+    world = World([[8] * 5] * 14, reservation=AT_ONCE)
+    for node in world.engine.nodes():
+        for index in range(1 if node.name.startswith(("r5-", "r9-")) else 2):
+            world.run(f"{node.name}-{index}", [node.name], 4)
+    world.submit("big", pods(8, preferred="rack", slices=[("rack", 4)]))
+    hold = world.engine.hold("big")
+    assert racks(hold.nodes) == {"r5": 4, "r9": 4}

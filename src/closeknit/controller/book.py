@@ -102,6 +102,7 @@ class Book:
         record.note(hold=None, explanation=None, queue=record.gang.queue)
         self.requeue(record, now)
         reserved = f"Quota reserved in ClusterQueue {admission.cluster_queue}."
+        reserved = reserved if admission.cluster_queue else "It runs without quota."
         # Its time is the admission's, so it must be new even if no eviction was written between.
         record.set("QuotaReserved", False, "Pending", "", now)
         record.set("QuotaReserved", True, "QuotaReserved", reserved, admission.at)
@@ -304,6 +305,7 @@ class Book:
         nodes = list(dict.fromkeys(node for each in admission.assignments for node in each.nodes))
         pods = sum(each.count for each in admission.assignments)
         text = f"Admitted by ClusterQueue {admission.cluster_queue}: "
+        text = text if admission.cluster_queue else "Admitted without quota: "
         text += f"{plural(pods, 'pod')} on {listing(nodes, most=4)}."
         if victims:
             refs = [self.records[each.workload].gang.ref for each in victims]

@@ -44,6 +44,10 @@ _TICK = 10.0
 _JOB_KINDS = tuple(adapter.kind for adapter in ADAPTERS)
 
 
+def _is_optional(kind: Kind[Object]) -> bool:
+    return kind.optional or kind in kinds.SURROUNDINGS
+
+
 @dataclass(frozen=True)
 class _Sink:
     controller: "Controller"
@@ -73,6 +77,7 @@ class Controller:
         self._client = client
         self.engine = Engine()
         self.feed = Feed(self.engine)
+        self.feed.catalog.complete = True
         self._changed = asyncio.Event()
         self._queue = WorkQueue(self._reconcile, lambda key: self._writer.is_urgent(key))
         self.book = Book(self.feed, self._queue.add)
@@ -83,7 +88,7 @@ class Controller:
         self._statuses = QueueStatuses(client, self.feed)
         # Each kind is listed after those that are needed to read it.
         self._mirrors = [
-            Mirror(client, kind.path(), _Sink(self, kind))
+            Mirror(client, kind.path(), _Sink(self, kind), optional=_is_optional(kind))
             for kind in (*kinds.CONFIGURATION, *_JOB_KINDS, kinds.WORKLOAD, kinds.POD)
         ]
 
@@ -96,7 +101,7 @@ class Controller:
             except ApiError as error:
                 if error.status != 404:
                     raise
-                missing.append(kind.name)
+                missing += [] if _is_optional(kind) else [kind.name]
         if missing:
             raise InputError(
                 f"the cluster at {self._client.server} does not serve {listing(missing, most=3)}; "
@@ -163,7 +168,7 @@ class Controller:
         finally:
             changed = self.feed.value(kind, key) != value
             everything = self.feed.catalog.version != catalog or (changed and kind == kinds.POLICY)
-            if changed or kind not in kinds.CONFIGURATION:
+            if changed or kind not in kinds.CONFIGURATION or kind in kinds.SURROUNDINGS:
                 self._changed.set()
             if not self._roster.loading:
                 if changed and kind == kinds.NODE:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from closeknit.kube import ApiError, Client
 from closeknit.manifests import kinds, names
-from closeknit.manifests.jobs.editing import GATE
+from closeknit.manifests.jobs.adapter import GATE
 from closeknit.manifests.patches import merge_patch
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.wire_core import (

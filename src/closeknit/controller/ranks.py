@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from closeknit.manifests import names
 from closeknit.manifests.jobs import adapter_for
-from closeknit.manifests.jobs.editing import GATE
+from closeknit.manifests.jobs.adapter import GATE
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import RankIndexes

@@ -52,7 +52,8 @@ class Reviewer:
             self._check_time_limit(record, record.admission, now)
         if record.admission and (grounds := self._grounds(record, record.admission)):
             self._book.evict(record, *grounds, now)
-        if job and not record.draft.spec.queue_name and not editing.is_injected(job):
+        opted_out = not (record.draft.spec.queue_name or record.gang.quota_free)
+        if job and opted_out and not editing.is_injected(job):
             record.gone = True
             self._book.withdraw(record)
             return
@@ -154,7 +155,10 @@ class Reviewer:
             self._book.evict(record, Cause.NODE_FAILURES, message, now)
             return
         # Time spent on other pods' grace periods is not the gang's fault.
-        waiting = bool(clearance.leaving) and not self._book.ordering.owes_intent(record.key)
+        others = clearance.leaving or clearance.follows
+        waiting = bool(others) and not self._book.ordering.owes_intent(record.key)
+        if waiting:  # Pods on other nodes than its own wake nothing.
+            self._wake_at(record.key, now + 0.5)
         self._note_progress(record, (waiting, record.resumed), now)
         limit = self._engine.policy.timeouts.release
         if waiting or not self._is_overdue(record, limit, now):

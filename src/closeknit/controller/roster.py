@@ -18,7 +18,7 @@ from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing
 from closeknit.manifests.wire import Meta, Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import Workload
-from closeknit.manifests.workloads import draft_workload, is_finished, job_identity, queue_of
+from closeknit.manifests.workloads import draft_workload, is_finished, job_identity, opts_in
 from closeknit.model import Admission, Gang
 
 log = logging.getLogger(__name__)
@@ -147,7 +147,7 @@ class Roster:
 
     def _enrol(self, job: Object, now: float) -> Record | None:
         adapter, catalog = adapter_for(job), self._book.feed.catalog
-        if adapter.outcome(job) or not queue_of(job, catalog):
+        if adapter.outcome(job) or not opts_in(job, catalog):
             return None
         draft = draft_workload(job, catalog)
         if draft.metadata.key in self._book.records:

@@ -18,7 +18,7 @@ from closeknit.manifests.feed import Feed
 from closeknit.manifests.jobs import editing, is_job
 from closeknit.manifests.patches import json_patch, merge_patch
 from closeknit.manifests.wire import Object, Wire
-from closeknit.manifests.workloads import queue_of, why_invalid
+from closeknit.manifests.workloads import opts_in, queue_of, why_invalid
 from closeknit.views.text import plain
 
 _LARGEST_REVIEW = 7 * 2**20
@@ -74,6 +74,7 @@ class Webhook:
         app = web.Application(client_max_size=_LARGEST_REVIEW)
         for path, check in {
             "/jobs": self._queue_job,
+            "/policy-jobs": self._queue_job,
             "/default": self._queue_unlabelled_job,
             "/job-edits": self._check_edit,
             "/config": self._check_configuration,
@@ -89,9 +90,9 @@ class Webhook:
     async def _queue_job(self, request: _Request) -> _Answer:
         """For a job that is created, or resumed by its user. Only an admission may start it."""
         job = request.job(request.object)
-        queue = queue_of(job, self._catalog)
-        if queue is None:
+        if not opts_in(job, self._catalog):
             return {}
+        queue = queue_of(job, self._catalog) or ""
         submitted = editing.as_submitted(job)
         if request.old_object is None:
             self._refuse_invalid(submitted)
@@ -109,7 +110,7 @@ class Webhook:
     async def _check_edit(self, request: _Request) -> _Answer:
         """A job that was already invalid may be edited freely, so it can be mended in steps."""
         before, after = request.job(request.old_object or {}), request.job(request.object)
-        if queue_of(after, self._catalog) and not why_invalid(before, self._catalog):
+        if opts_in(after, self._catalog) and not why_invalid(before, self._catalog):
             self._refuse_invalid(after)
         return {}
 

@@ -207,8 +207,8 @@ class Writer:
             }
             resumed = editing.resumed(job, record.draft.metadata.name, flavors)
             await self._edit_job(job, editing.in_queue(resumed, record.gang.queue))
-        elif editing.state_of(job) != editing.ADMITTED:
-            await self._edit_job(job, editing.annotated(job, names.STATE, editing.ADMITTED))
+        elif editing.state_of(job) != names.ADMITTED:
+            await self._edit_job(job, editing.annotated(job, names.STATE, names.ADMITTED))
         pins = (self._pin(record, admission, pod, node) for pod, node in work.pins)
         finalizer = adapter_for(job).tracking_finalizer
         strays = (disrupt(self._client, pod, finalizer) for pod in work.strays)

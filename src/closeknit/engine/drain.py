@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-import numpy as np
-
 from closeknit.engine.bid import Bid, Rank, rank
 from closeknit.engine.ground import Ground
 from closeknit.engine.joint import Placed, gang_fits, place_gang
@@ -15,12 +13,9 @@ from closeknit.engine.options import Option
 from closeknit.engine.preempt import in_play
 from closeknit.engine.rights import Sway
 from closeknit.engine.search import Candidate, Goal, cheapest_sets
-from closeknit.engine.shape import capacities
+from closeknit.engine.shortlist import MOVING, STAYING, shortlist
 from closeknit.engine.state import Running, State
 from closeknit.model import Gang
-
-MANY_GANGS = 100
-"""From here on, a full search for every change would take too long."""
 
 
 class Pause(NamedTuple):
@@ -87,7 +82,7 @@ def drain(state: State, bid: Bid, ground: Ground, held: Collection[int] = ()) ->
     ground = ground.seen(View.SOON).favouring(list(held)) if held else ground.seen(View.SOON)
     claims = []
     for option in bid.options:
-        few = shortlist(state, ground, option) if bid.account.covers(option.usage) else None
+        few = promising(state, bid, ground, option, held)
         claim = _drain(state, bid, ground.only(few), option, held) if few else None
         if claim := claim or _drain(state, bid, ground, option, held):
             claims.append(claim)
@@ -98,37 +93,14 @@ def _end(running: Running) -> float:
     return inf if running.end is None else running.end
 
 
-def shortlist(state: State, ground: Ground, option: Option) -> list[int] | None:
-    """On a large cluster, just the nodes that should empty first, to keep the search short."""
-    demand = option.demands[0]
-    tree, shape = ground.tree(demand), demand.shape
-    if len(state.running) < MANY_GANGS or len(option.demands) > 1 or not tree.size:
+def promising(
+    state: State, bid: Bid, ground: Ground, option: Option, held: Collection[int]
+) -> list[int] | None:
+    """The shortlist, which counts every gang, and so is no guide for one that may evict some."""
+    sway = Sway.of(bid, option)
+    if (sway.own_queue or sway.everywhere) and min(state.priorities, default=inf) < sway.priority:
         return None
-    if any(size > 1 for _, size in shape.layers):
-        return None
-    ends, gangs = state.outlook()
-    now, most = ground.fit(demand), ground.seen(View.DRAINED).fit(demand)
-    room = capacities(tree, most, shape)
-    tightest = tree.node_depth if shape.count == 1 else max(shape.required, shape.preferred)
-    depths = range(tightest, shape.required - 1, -1)
-    depth = next((depth for depth in depths if room[depth].max() >= shape.count), None)
-    if depth is None:
-        return None
-    owners, short = tree.owners[depth], now < most
-    ends, gangs = np.where(short, ends[tree.columns], -inf), gangs[tree.columns] * short
-    order = np.lexsort((gangs, ends, owners))
-    before = np.cumsum(most[order]) - most[order]
-    needed = (before - before[tree.bounds[depth][owners]] < shape.count) & (most[order] > 0)
-    latest = np.maximum.reduceat(np.where(needed, ends[order], -inf), tree.bounds[depth][:-1])
-    too_small = room[depth] < shape.count
-    best = np.lexsort((tree.total(depth, gangs[order] * needed), latest, too_small))[0]
-    columns: list[int] = tree.columns[order[needed & (owners == best)]].tolist()
-    return columns
-
-
-def outlook(state: State, columns: list[int]) -> tuple[float, int]:
-    ends, gangs = state.outlook()
-    return ends[columns].max(), gangs[columns].sum()
+    return shortlist(state, ground.seen(View.SOON), option, held)
 
 
 def _drain(
@@ -152,7 +124,9 @@ def _drain(
         trial.without([r for r in running if sway.covers(state, r.gang, r.queue)])
         begun = {r for column in held for r in state.tenants.get(column, {}).values()}
         candidates = {
-            r: Candidate((_end(r),), 3 if r in begun else 4) for r in running if not r.gone
+            r: Candidate((_end(r),), STAYING if r in begun else MOVING)
+            for r in running
+            if not r.gone
         }
         goal = Goal(ground, option, lambda: account.covers(usage))
         sets = cheapest_sets(state, goal, candidates, exact=False)

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 
 from closeknit.engine.bid import Bid, rank
-from closeknit.engine.drain import MANY_GANGS, Claim, Pause, drain, footprint, outlook, shortlist
+from closeknit.engine.drain import Claim, Pause, drain, footprint, promising
 from closeknit.engine.joint import gang_fits
 from closeknit.engine.ledger import View
 from closeknit.engine.options import Option
 from closeknit.engine.preempt import Plan
 from closeknit.engine.quota import Amounts
 from closeknit.engine.rights import Sway
+from closeknit.engine.shortlist import MANY_GANGS, outlook
 from closeknit.engine.state import Running, State
 from closeknit.model import ClusterQueue, Gang, Hold
 
@@ -119,8 +120,8 @@ class Holds:
         ground = bid.ground.without([column for claim in ahead for column in claim.columns])
         if old and sound:
             old.freed = 0
-            few = shortlist(state, ground.seen(View.SOON), old.option)
-            if few and columns and outlook(state, few) >= outlook(state, columns):
+            few = promising(state, bid, ground, old.option, columns)
+            if few and (not columns or outlook(state, few) >= outlook(state, columns)):
                 return True
         kept = drain(state, bid, ground.only(columns)) if columns else None
         best = drain(state, bid, ground, columns)

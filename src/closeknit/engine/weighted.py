@@ -56,9 +56,9 @@ class _Scales:
                 costs = self.costs(depth + 1, child)
                 steps.append((child, costs, table))
                 table = self._merged(table, costs)
-        table = table + self._weights[depth]
-        table[0] = 0
-        return table
+        total: Costs = table + self._weights[depth]
+        total[0] = 0
+        return total
 
     def _merged(self, table: Costs, costs: Costs) -> Costs:
         merged = np.full(len(table) + len(costs) - 1, np.inf)

@@ -12,6 +12,8 @@ from closeknit.kube.errors import ApiError, KubeError
 
 log = logging.getLogger(__name__)
 
+_LOOK_AGAIN = 2.0
+
 
 class Sink(Protocol):
     """Neither method may raise. `namespace` is empty for a cluster-scoped object."""
@@ -35,7 +37,17 @@ _decode = msgspec.json.Decoder(_Object).decode
 
 
 class Mirror:
-    def __init__(self, client: Client, path: str, sink: Sink, params: Params | None = None) -> None:
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        sink: Sink,
+        params: Params | None = None,
+        *,
+        optional: bool = False,
+    ) -> None:
+        """An `optional` collection that is not served counts as empty, until it is."""
+        self._optional = optional
         self._client = client
         self._path = path
         self._sink = sink
@@ -46,13 +58,17 @@ class Mirror:
     async def sync(self) -> None:
         """List everything, and tell the sink what differs from last time, deletions included."""
         vanished = set(self._seen)
-        version = ""
-        async for page in self._client.pages(self._path, self._params):
-            version = page.metadata.version
-            for body in page.items or ():
-                metadata = _decode(body).metadata
-                vanished.discard((metadata.namespace, metadata.name))
-                self._put(metadata, body)
+        version = None
+        try:
+            async for page in self._client.pages(self._path, self._params):
+                version = page.metadata.version
+                for body in page.items or ():
+                    metadata = _decode(body).metadata
+                    vanished.discard((metadata.namespace, metadata.name))
+                    self._put(metadata, body)
+        except ApiError as error:
+            if not (self._optional and error.status == 404):
+                raise
         for key in sorted(vanished):
             self._delete(key)
         self._version = version
@@ -64,12 +80,12 @@ class Mirror:
             try:
                 if self._version is None:
                     await self.sync()
-                await self._watch()
+                await (asyncio.sleep(_LOOK_AGAIN) if self._version is None else self._watch())
                 failures = 0
                 await asyncio.sleep(backoff(0))
             except KubeError as error:
                 # 504 is the answer to a version from the future, as after a restore of etcd.
-                if isinstance(error, ApiError) and error.status in (410, 504):
+                if isinstance(error, ApiError) and error.status in (404, 410, 504):
                     self._version = None
                 elif failures == 3:
                     log.warning("Cannot watch %s, and will keep trying: %s", self._path, error)

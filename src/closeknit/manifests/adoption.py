@@ -34,7 +34,7 @@ def _assignment(
         with naming(pod):
             for resource, amount in pod_requests(pod).items():
                 requests[resource] = max(amount, requests.get(resource, 0))
-    flavors = {}
+    flavors: dict[str, str] = {}
     for group in queue.resource_groups:
         best = max(group.flavors, key=lambda flavor: _matches(flavor, nodes, feed))
         flavors |= {name: best for name in group.resources if name in requests or name == PODS}

@@ -1,9 +1,16 @@
 """The objects that give a job its priority, its requests and its queue."""
 
 from closeknit.manifests import kinds, names
-from closeknit.manifests.requests import Amounts, default_requests, template_requests
+from closeknit.manifests.attachments import Attachments
+from closeknit.manifests.requests import (
+    Amounts,
+    default_limits,
+    default_requests,
+    template_requests,
+)
 from closeknit.manifests.scalars import thousandths
 from closeknit.manifests.selectors import to_node_filter
+from closeknit.manifests.topology_policies import to_policy_request
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import (
     LimitRange,
@@ -12,9 +19,14 @@ from closeknit.manifests.wire_core import (
     RuntimeClass,
     Scheduling,
 )
+from closeknit.manifests.wire_extras import NodeResourceTopology
+from closeknit.manifests.wire_jobs import TrainingRuntime
 from closeknit.manifests.wire_kueue import LocalQueue, WorkloadPriorityClass
+from closeknit.manifests.wire_policy import TopologyPolicy
 from closeknit.manifests.wire_workload import PriorityClassRef
-from closeknit.model import NodeFilter, Resources
+from closeknit.manifests.zones import aligned
+from closeknit.model import NodeFilter, Resources, TopologyRequest
+from closeknit.model.rules import Aligned
 
 _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -25,9 +37,15 @@ class Catalog:
         """Rises with each change, after which waiting jobs must be converted again."""
         self.default_queues: set[str] = set()
         """The namespaces that have a LocalQueue named `default`."""
+        self.training_runtimes: dict[str, TrainingRuntime] = {}
+        self.topology_policies: dict[str, TopologyRequest] = {}
+        self.attachments = Attachments()
+        self.complete = False
+        """Whether a volume or claim that it has not been given is known not to exist."""
+        self._has_zones = False
         self._pod_classes: dict[str, PriorityClass] = {}
         self._workload_classes: dict[str, int] = {}
-        self._limit_ranges: dict[str, dict[str, Amounts]] = {}
+        self._limit_ranges: dict[str, dict[str, tuple[Amounts, Amounts]]] = {}
         self._runtimes: dict[str, tuple[Amounts, Scheduling]] = {}
 
     def put(self, obj: Object) -> None:
@@ -39,13 +57,20 @@ class Catalog:
             case WorkloadPriorityClass():
                 self._workload_classes[name] = obj.value
             case LimitRange():
-                self._limit_ranges.setdefault(namespace, {})[name] = default_requests(obj)
+                requests = default_requests(obj)
+                self._limit_ranges.setdefault(namespace, {})[name] = default_limits(obj), requests
+            case TopologyPolicy():
+                self.topology_policies[name] = to_policy_request(obj)
+            case NodeResourceTopology() if not self._has_zones:
+                self._has_zones = True
             case RuntimeClass():
                 overhead = thousandths(obj.overhead.pod_fixed, "overhead.podFixed")
                 self._runtimes[name] = (overhead, obj.scheduling)
+            case TrainingRuntime():
+                self.training_runtimes[obj.metadata.key] = obj
             case LocalQueue() if name == names.DEFAULT and namespace not in self.default_queues:
                 self.default_queues.add(namespace)
-            case _:
+            case _ if not self.attachments.set(type(obj), obj.metadata.key, obj):
                 return
         self.version += 1
 
@@ -59,9 +84,15 @@ class Catalog:
                 self._limit_ranges.get(namespace, {}).pop(name, None)
             case kinds.RUNTIME_CLASS:
                 self._runtimes.pop(name, None)
+            case kinds.TRAINING_RUNTIME | kinds.CLUSTER_RUNTIME:
+                self.training_runtimes.pop(f"{namespace}/{name}".lstrip("/"), None)
             case kinds.LOCAL_QUEUE if name == names.DEFAULT:
                 self.default_queues.discard(namespace)
-            case _:
+            case kinds.TOPOLOGY_POLICY:
+                self.topology_policies.pop(name, None)
+            case _ if not self.attachments.set(
+                kind.struct, f"{namespace}/{name}".lstrip("/"), None
+            ):
                 return
         self.version += 1
 
@@ -93,12 +124,22 @@ class Catalog:
 
     def shape(self, namespace: str, spec: PodSpec, field: str) -> tuple[Resources, NodeFilter]:
         """What a pod made from this template will ask for, and where it may run."""
-        defaults: Amounts = {}
-        # Of two LimitRanges, the first by name fills a gap first.
-        for _, amounts in sorted(self._limit_ranges.get(namespace, {}).items(), reverse=True):
-            defaults |= amounts
+        _, defaults = self._defaults(namespace)
         overhead, scheduling = self._runtimes.get(spec.runtime_class_name, ({}, Scheduling()))
         return template_requests(spec, field, defaults, overhead), to_node_filter(spec, scheduling)
+
+    def aligned(self, namespace: str, spec: PodSpec, field: str) -> Aligned:
+        """What kubelets align for such a pod. Nothing, until some node reports NUMA zones."""
+        return aligned(spec, field, *self._defaults(namespace)) if self._has_zones else ()
+
+    def _defaults(self, namespace: str) -> tuple[Amounts, Amounts]:
+        """Limits and requests. Of two LimitRanges, the first by name fills a gap first."""
+        limits: Amounts = {}
+        requests: Amounts = {}
+        for _, each in sorted(self._limit_ranges.get(namespace, {}).items(), reverse=True):
+            limits |= each[0]
+            requests |= each[1]
+        return limits, requests
 
     def _pod_class_value(self, name: str) -> int | None:
         found = self._pod_classes.get(name)

@@ -1,16 +1,19 @@
 """Nodes, pods, namespaces and disruption budgets to the model. Each function raises FieldError."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from closeknit import model
 from closeknit.manifests import names
 from closeknit.manifests import wire_core as wire
 from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.pod_rules import host_ports, to_terms
 from closeknit.manifests.requests import pod_requests
 from closeknit.manifests.scalars import FieldError, shown, thousandths, to_resources, to_seconds
 from closeknit.manifests.selectors import to_selector, to_taints
 from closeknit.manifests.wire import holds
+from closeknit.model.rules import NOTHING
 
 STUCK_AFTER = 300.0
 """How long past the end of its grace period a deleted pod is still expected to go."""
@@ -19,7 +22,6 @@ _USUAL_POD_SLOTS = 110
 _SETTLING_IN = 600.0
 _LONGEST_EVIDENCE = 300
 _GPU_COUNT = "nvidia.com/gpu.count"
-_MATCHES_NOTHING = model.Selector((model.Requirement("", "In"),))
 
 
 def to_node(obj: wire.Node) -> model.Node:
@@ -84,19 +86,28 @@ def to_bound_pod(pod: wire.Pod, gang: str | None, catalog: Catalog, now: float) 
     if due := pod.metadata.deletion_timestamp:
         late = now > due.timestamp() + STUCK_AFTER
         state = model.PodState.STUCK if late else model.PodState.LEAVING
+    spec, meta, requests = pod.spec, pod.metadata, pod_requests(pod)
+    if (ports := host_ports(spec)) or catalog.attachments.holds_claims(pod):
+        requests = model.FrozenMap(catalog.attachments.of_pod(pod, Counter(requests | ports)))
+    apart = spec.affinity.pod_anti_affinity.required if spec.affinity else ()
+    ruled = bool(spec.affinity or spec.topology_spread_constraints)
+    scheduled = pod.status.phase == "Running" or holds(pod.status.conditions, "PodScheduled")
     return model.BoundPod(
         key=pod.metadata.key,
         node=pod.spec.node_name,
-        requests=pod_requests(pod),
+        requests=requests,
         gang=gang,
         state=state,
         verification=gang is None and is_verification(pod, catalog),
+        labels=model.FrozenMap(meta.labels),
+        anti_affinity=to_terms(apart, meta.namespace, meta.labels),
+        pending=ruled and not scheduled,
     )
 
 
 def to_budget(obj: wire.PodDisruptionBudget) -> model.DisruptionBudget:
     """Until Kubernetes has filled in its status, a budget allows nothing."""
-    selector = _MATCHES_NOTHING if obj.spec.selector is None else to_selector(obj.spec.selector)
+    selector = NOTHING if obj.spec.selector is None else to_selector(obj.spec.selector)
     allowed = obj.status.disruptions_allowed or 0
     return model.DisruptionBudget(obj.metadata.namespace, obj.metadata.name, selector, allowed)
 

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Mapping
 from closeknit.manifests import names, wire_core, wire_kueue
 from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.cluster import node_concerns
+from closeknit.manifests.constraints import attached, labels_of, rule_concerns
 from closeknit.manifests.jobs import adapter_for
+from closeknit.manifests.names import meant_for_us
 from closeknit.manifests.preemption_configs import config_concerns
 from closeknit.manifests.queues import queue_concerns
 from closeknit.manifests.wire import Meta, Object
-from closeknit.manifests.wire_workload import Workload
+from closeknit.manifests.wire_workload import PodSet, Workload
 from closeknit.model.words import listing
 
 _PLACES = {
@@ -30,6 +32,8 @@ _BOOKKEEPING = {
     names.INJECTED,
     names.ARRIVAL,
     names.NODE,
+    names.GANG,
+    names.ROLE,
     names.ADAPTERS,
     names.INTERFACES,
     *(
@@ -40,6 +44,7 @@ _BOOKKEEPING = {
     f"{names.KUEUE}is-group-workload",
 }
 """Written by closeknit or Kueue, not by users."""
+_OF_POD_GROUPS = {names.POD_GROUP, names.GROUP_SIZE, names.POD_INDEX, names.POD_INDEX_LABEL}
 
 
 def configuration_concerns(obj: Object) -> list[str]:
@@ -70,7 +75,9 @@ def job_concerns(job: Object, catalog: Catalog) -> list[str]:
         in_force |= {k: annotations[k] for k in names.TEMPLATE_ANNOTATIONS if k in annotations}
         concerns += _stray_keys(template.labels, "a label of the pod template", in_force)
         concerns += _stray_keys(annotations, _TEMPLATE_ANNOTATION, in_force)
-        concerns += _template_concerns(pod_set.template.spec, catalog)
+        concerns += _template_concerns(pod_set, meta.namespace, catalog)
+        labels = labels_of(pod_set, None if isinstance(job, Workload) else job)
+        concerns += rule_concerns(pod_set, job, labels)
         if pod_set.min_count is not None:
             concerns.append("minCount has no effect: a gang is admitted whole")
     concerns += _stray_keys(meta.labels, _JOB_LABEL, in_force)
@@ -78,14 +85,8 @@ def job_concerns(job: Object, catalog: Catalog) -> list[str]:
     return list(dict.fromkeys(concerns))
 
 
-def meant_for_us(key: str) -> bool:
-    """Whether a label or annotation is Kueue's or closeknit's, however badly it is spelt."""
-    prefix, _, name = key.lower().rpartition("/")
-    return "kueue" in prefix or "closeknit" in prefix or name.startswith("podset-")
-
-
 def is_known(key: str) -> bool:
-    return key in _PLACE_OF or key in _BOOKKEEPING
+    return key in _PLACE_OF or key in _BOOKKEEPING or key in _OF_POD_GROUPS
 
 
 def _unknown_fields(meta: Meta) -> Iterator[str]:
@@ -96,6 +97,8 @@ def _stray_keys(given: Mapping[str, str], place: str, in_force: Mapping[str, str
     for key in sorted(filter(meant_for_us, given)):
         if key in _BOOKKEEPING or _PLACE_OF.get(key) == place or in_force.get(key) == given[key]:
             continue
+        if key in _OF_POD_GROUPS and "pod template" in place:
+            continue
         if key in _PLACE_OF:
             yield f"{key} has no effect as {place}; make it {_PLACE_OF[key]}"
             continue
@@ -105,19 +108,14 @@ def _stray_keys(given: Mapping[str, str], place: str, in_force: Mapping[str, str
         yield f"{key} is not known to closeknit, and has no effect{hint}"
 
 
-def _template_concerns(spec: wire_core.PodSpec, catalog: Catalog) -> Iterator[str]:
+def _template_concerns(pod_set: PodSet, namespace: str, catalog: Catalog) -> Iterator[str]:
+    spec, found = pod_set.template.spec, attached(pod_set, namespace, catalog)
     affinity = spec.affinity or wire_core.Affinity()
-    ports = [port for each in (*spec.containers, *spec.init_containers) for port in each.ports]
     present = {
-        "podAffinity": affinity.pod_affinity != wire_core.PodAffinity(),
-        "podAntiAffinity": affinity.pod_anti_affinity != wire_core.PodAffinity(),
+        "preferred podAffinity": affinity.pod_affinity.preferred,
+        "preferred podAntiAffinity": affinity.pod_anti_affinity.preferred,
         "preferred nodeAffinity": affinity.node_affinity.preferred,
-        "topologySpreadConstraints": spec.topology_spread_constraints,
-        "hostPort": any(port.host_port or spec.host_network for port in ports),
-        "persistent volumes": any(
-            each.persistent_volume_claim or each.ephemeral for each in spec.volumes
-        ),
-        "resourceClaims": spec.resource_claims,
+        **dict.fromkeys(found.unmodelled, True),
         "Gt and Lt tolerations": any(each.operator in ("Gt", "Lt") for each in spec.tolerations),
         "other schedulingGates": any(not meant_for_us(g.name) for g in spec.scheduling_gates),
         f"schedulerName {spec.scheduler_name}": spec.scheduler_name
@@ -125,5 +123,7 @@ def _template_concerns(spec: wire_core.PodSpec, catalog: Catalog) -> Iterator[st
     }
     if unmodelled := [name for name, value in present.items() if value]:
         yield f"placement does not take account of {listing(unmodelled, most=len(present))}"
+    for name in found.missing:
+        yield f"{name} was not found; on a cluster, the job waits until it exists"
     if spec.runtime_class_name and not catalog.has_runtime(spec.runtime_class_name):
         yield f"RuntimeClass {spec.runtime_class_name} was not found, so no overhead is counted"

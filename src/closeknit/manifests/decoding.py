@@ -12,7 +12,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from closeknit.errors import InputError
-from closeknit.manifests.kinds import KUEUE_GROUP, WORKLOAD, Kind, kind_of
+from closeknit.manifests.kinds import KUEUE_GROUP, WORKLOAD, Kind, kind_of, real
 from closeknit.manifests.names import DEFAULT
 from closeknit.manifests.older import upgrade
 from closeknit.manifests.scalars import DURATION_HINT, TIME_HINT, FieldError, shown
@@ -48,6 +48,7 @@ def naming(obj: Object) -> Iterator[None]:
     try:
         yield
     except FieldError as error:
+        obj = real(obj)
         meta = obj.metadata
         name = meta.name or meta.generate_name
         raise ObjectError(kind_of(obj), meta.namespace, name, str(error)) from None
@@ -152,6 +153,9 @@ def _unknown_fields(tree: Any, info: inspect.Type, path: str, complete: bool) ->
     if isinstance(info, inspect.VarTupleType) and isinstance(tree, list):
         for index, item in enumerate(tree):
             yield from _unknown_fields(item, info.item_type, f"{path}[{index}]", complete)
+    elif isinstance(info, inspect.DictType) and isinstance(tree, dict):
+        for key, item in tree.items():
+            yield from _unknown_fields(item, info.value_type, f"{path}.{key}", complete)
     elif isinstance(info, inspect.StructType) and isinstance(tree, dict):
         known = {field.encode_name: field.type for field in info.fields}
         for key, value in tree.items():
@@ -201,8 +205,17 @@ def _follow(location: str, value: Any, info: inspect.Type) -> tuple[str, Any, in
             path, value, info = f"{path}[{index}]", value[int(index)], info.item_type
         elif isinstance(info, inspect.DictType):
             info = info.value_type
-            fine = (str,) if isinstance(info, inspect.StrType) else (str, int, float)
-            key = next((key for key in value if type(value[key]) not in fine), next(iter(value)))
+            key = next((key for key in value if not _suits(value[key], info)), next(iter(value)))
             path, value = f"{path}[{key}]", value[key]
         info = _bare(info)
     return path.lstrip("."), value, info
+
+
+def _suits(value: Any, info: inspect.Type) -> bool:
+    if not isinstance(info, inspect.StructType):
+        return type(value) in ((str,) if isinstance(info, inspect.StrType) else (str, int, float))
+    try:
+        msgspec.convert(value, info.cls)
+    except msgspec.ValidationError:
+        return False
+    return True

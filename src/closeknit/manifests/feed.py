@@ -1,7 +1,8 @@
 """Keeps an engine current with configuration, nodes and pods, for `plan` and `serve` alike."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -16,9 +17,12 @@ from closeknit.manifests.kinds import Kind, kind_of
 from closeknit.manifests.policies import to_policy
 from closeknit.manifests.preemption_configs import to_preemption_config
 from closeknit.manifests.scalars import FieldError
+from closeknit.manifests.slices import CHANNEL_DRIVER, GPU_DRIVER
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_extras import ResourceSlice
 from closeknit.manifests.wire_kueue import Cohort
+from closeknit.manifests.zones import to_zones
 from closeknit.model.words import listing
 
 _Key: TypeAlias = tuple[Kind[Object], str]
@@ -34,6 +38,7 @@ _CONVERTERS: dict[Kind[Object], Callable[[Any], Any]] = {
     kinds.LOCAL_QUEUE: queues.to_local_queue,
     kinds.PREEMPTION_CONFIG: to_preemption_config,
     kinds.POLICY: to_policy,
+    kinds.ZONES: to_zones,
 }
 
 
@@ -48,6 +53,9 @@ class Feed:
         self._errors: dict[_Key, ObjectError] = {}
         self._cyclic: dict[str, Cohort] = {}
         self._pods: dict[str, model.BoundPod] = {}
+        self._bare_nodes: dict[str, model.Node] = {}
+        """Without the devices of their ResourceSlices."""
+        self._claimants: dict[str, tuple[Pod, str | None, float]] = {}
         self._by_hostname: dict[str, str] = {}
 
     def put(self, obj: Object) -> None:
@@ -55,7 +63,7 @@ class Feed:
         kind = kind_of(obj)
         key = (kind, obj.metadata.key)
         try:
-            with naming(obj):
+            with naming(obj), self._following_devices(*key, obj):
                 self.catalog.put(obj)
                 if convert := _CONVERTERS.get(kind):
                     value = convert(obj)
@@ -84,7 +92,10 @@ class Feed:
 
     def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
         key = (kind, f"{namespace}/{name}" if namespace else name)
-        self.catalog.delete(kind, namespace, name)
+        with self._following_devices(*key, None):
+            self.catalog.delete(kind, namespace, name)
+        if kind == kinds.NODE:
+            self._bare_nodes.pop(name, None)
         self._errors.pop(key, None)
         self._concerns.pop(key, None)
         if (value := self._values.pop(key, None)) is not None:
@@ -102,10 +113,13 @@ class Feed:
         with naming(pod):
             bound = cluster.to_bound_pod(pod, gang, self.catalog, now)
         self._pods[bound.key] = bound
+        if self.catalog.attachments.holds_claims(pod):
+            self._claimants[bound.key] = pod, gang, now
         self.engine.put(bound)
         return bound
 
     def delete_pod(self, key: str) -> None:
+        self._claimants.pop(key, None)
         if bound := self._pods.pop(key, None):
             self.engine.remove(bound)
 
@@ -137,7 +151,34 @@ class Feed:
             + [f"{error} (refused)" for error in self._errors.values()]
         )
 
+    @contextmanager
+    def _following_devices(
+        self, kind: Kind[Object], key: str, obj: Object | None
+    ) -> Iterator[None]:
+        """Put again the nodes and pods whose devices a change bears on."""
+        attachments = self.catalog.attachments
+        holder = attachments.holder(key)
+        yield
+        if kind == kinds.CLAIM:
+            for pod in {holder, attachments.holder(key)} & self._claimants.keys():
+                self.put_pod(*self._claimants[pod or ""])
+        elif kind == kinds.SLICE:
+            self._set_slice(key, obj if isinstance(obj, ResourceSlice) else None)
+
+    def _set_slice(self, name: str, obj: ResourceSlice | None) -> None:
+        slices = self.catalog.attachments.slices
+        before = slices.publishes(GPU_DRIVER), slices.publishes(CHANNEL_DRIVER)
+        nodes = slices.set(name, obj) & self._bare_nodes.keys()
+        if before != (slices.publishes(GPU_DRIVER), slices.publishes(CHANNEL_DRIVER)):
+            self.catalog.version += 1
+            nodes = set(self._bare_nodes)
+        for node in nodes:
+            self._set((kinds.NODE, node), self._bare_nodes[node])
+
     def _set(self, key: _Key, value: Any) -> None:
+        if isinstance(value, model.Node):
+            self._bare_nodes[value.name] = value
+            value = self.catalog.attachments.slices.equip(value)
         self._forget_hostname(self._values.get(key))
         self._values[key] = value
         self.engine.put(value)

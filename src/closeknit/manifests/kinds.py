@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from closeknit.manifests import wire_core as core
+from closeknit.manifests import wire_extras as extras
+from closeknit.manifests import wire_jobs as jobs
 from closeknit.manifests import wire_kueue as kueue
-from closeknit.manifests.wire import Object
-from closeknit.manifests.wire_policy import SchedulerPolicy
+from closeknit.manifests.wire import Object, OwnerReference
+from closeknit.manifests.wire_policy import SchedulerPolicy, TopologyPolicy
 from closeknit.manifests.wire_workload import Workload
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
@@ -23,10 +25,14 @@ class Kind(Generic[T_co]):
     versions: tuple[str, ...] = ("v1",)
     """The first is the one that closeknit serves and writes; the others can be read."""
     namespaced: bool = False
+    called: str = ""
+    """Its name in the API, where that is not its struct's."""
+    optional: bool = False
+    """Whether a cluster may lack it, as it does until the kind's operator is installed."""
 
     @property
     def name(self) -> str:
-        return self.struct.__name__
+        return self.called or self.struct.__name__
 
     @property
     def api_version(self) -> str:
@@ -37,11 +43,21 @@ class Kind(Generic[T_co]):
         """Whether it needs a CRD."""
         return self.group in (KUEUE_GROUP, OUR_GROUP)
 
+    def is_named_by(self, owner: OwnerReference) -> bool:
+        """Files written by hand may leave out the version."""
+        group = owner.api_version.rpartition("/")[0]
+        return owner.kind == self.name and (group == self.group or not owner.api_version)
+
     def path(self, namespace: str = "", name: str = "") -> str:
         """Its place in the API: of one object, of a namespace's, or of all."""
         root = "apis" if self.group else "api"
         parts = (root, self.api_version, namespace and f"namespaces/{namespace}", self.plural, name)
         return "/" + "/".join(filter(None, parts))
+
+
+def _others(struct: type[T_co], api_version: str, plural: str, called: str = "") -> Kind[T_co]:
+    group, version = api_version.split("/")
+    return Kind(struct, group, plural, (version,), not plural.startswith("cluster"), called, True)
 
 
 _BETA = ("v1beta2", "v1beta1")
@@ -64,6 +80,47 @@ WORKLOAD_CLASS = Kind(kueue.WorkloadPriorityClass, KUEUE_GROUP, "workloadpriorit
 PREEMPTION_CONFIG = Kind(kueue.PreemptionConfig, KUEUE_GROUP, "preemptionconfigs", ("v1alpha1",))
 WORKLOAD = Kind(Workload, KUEUE_GROUP, "workloads", _BETA, namespaced=True)
 POLICY = Kind(SchedulerPolicy, OUR_GROUP, "schedulerpolicies", ("v1alpha1",))
+TOPOLOGY_POLICY = Kind(TopologyPolicy, OUR_GROUP, "topologypolicies", ("v1alpha1",))
+
+_DRA, _DRA_VERSIONS = "resource.k8s.io", ("v1", *_BETA)
+ZONES = Kind(
+    extras.NodeResourceTopology,
+    "topology.node.k8s.io",
+    "noderesourcetopologies",
+    ("v1alpha2", "v1alpha1"),
+)
+SLICE = Kind(extras.ResourceSlice, _DRA, "resourceslices", _DRA_VERSIONS)
+CLAIM = Kind(extras.ResourceClaim, _DRA, "resourceclaims", _DRA_VERSIONS, True)
+SURROUNDINGS: tuple[Kind[Object], ...] = (
+    Kind(extras.PersistentVolume, "", "persistentvolumes"),
+    Kind(extras.PersistentVolumeClaim, "", "persistentvolumeclaims", namespaced=True),
+    Kind(extras.DeviceClass, _DRA, "deviceclasses", _DRA_VERSIONS),
+    Kind(extras.ResourceClaimTemplate, _DRA, "resourceclaimtemplates", _DRA_VERSIONS, True),
+    Kind(extras.ComputeDomain, "resource.nvidia.com", "computedomains", ("v1beta1",), True),
+    CLAIM,
+    SLICE,
+    ZONES,
+)
+"""What confines pods from outside. A cluster need not serve these."""
+
+DEPLOYMENT = Kind(jobs.Deployment, "apps", "deployments", namespaced=True)
+STATEFUL_SET = Kind(jobs.StatefulSet, "apps", "statefulsets", namespaced=True)
+JOB_SET = _others(jobs.JobSet, "jobset.x-k8s.io/v1alpha2", "jobsets")
+LEADER_WORKER_SET = _others(jobs.LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1", "leaderworkersets")
+PYTORCH_JOB = _others(jobs.PyTorchJob, "kubeflow.org/v1", "pytorchjobs")
+MPI_JOB = _others(jobs.MPIJob, "kubeflow.org/v2beta1", "mpijobs")
+_TRAINER = "trainer.kubeflow.org/v1alpha1"
+TRAIN_JOB = _others(jobs.TrainJob, _TRAINER, "trainjobs")
+TRAINING_RUNTIME = _others(jobs.TrainingRuntime, _TRAINER, "trainingruntimes")
+CLUSTER_RUNTIME = _others(jobs.ClusterTrainingRuntime, _TRAINER, "clustertrainingruntimes")
+RAY_JOB = _others(jobs.RayJob, "ray.io/v1", "rayjobs")
+RAY_CLUSTER = _others(jobs.RayCluster, "ray.io/v1", "rayclusters")
+POD_GROUP = _others(jobs.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups")
+NATIVE_POD_GROUP = _others(
+    jobs.NativePodGroup, "scheduling.k8s.io/v1alpha2", "podgroups", "PodGroup"
+)
+POD_GANG = Kind(jobs.PodGang, OUR_GROUP, "", namespaced=True)
+"""No API serves it."""
 
 CONFIGURATION: tuple[Kind[Object], ...] = (
     POLICY,
@@ -71,6 +128,8 @@ CONFIGURATION: tuple[Kind[Object], ...] = (
     LIMIT_RANGE,
     PRIORITY_CLASS,
     RUNTIME_CLASS,
+    TRAINING_RUNTIME,
+    CLUSTER_RUNTIME,
     WORKLOAD_CLASS,
     TOPOLOGY,
     FLAVOR,
@@ -78,14 +137,29 @@ CONFIGURATION: tuple[Kind[Object], ...] = (
     COHORT,
     CLUSTER_QUEUE,
     LOCAL_QUEUE,
+    TOPOLOGY_POLICY,
     BUDGET,
+    *SURROUNDINGS,
     NODE,
 )
 """What `Feed.put` takes."""
-KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, JOB, WORKLOAD, POD)
+JOBS: tuple[Kind[Object], ...] = (
+    JOB,
+    JOB_SET,
+    PYTORCH_JOB,
+    MPI_JOB,
+    TRAIN_JOB,
+    RAY_JOB,
+    RAY_CLUSTER,
+)
+HEADS: tuple[Kind[Object], ...] = (STATEFUL_SET, LEADER_WORKER_SET, POD_GROUP, NATIVE_POD_GROUP)
+"""What groups pods that are queued by their gates."""
+KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *HEADS, WORKLOAD, POD)
+"""What is read from a cluster. There, a Deployment is known by its pods alone."""
+READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT)
 
-_BY_STRUCT = {kind.struct: kind for kind in KINDS}
-_BY_NAME = {(kind.group, kind.name): kind for kind in KINDS}
+_BY_STRUCT = {kind.struct: kind for kind in (*READABLE, POD_GANG)}
+_BY_NAME = {(kind.group, kind.name): kind for kind in READABLE}
 
 
 def kind_of(obj: Object) -> Kind[Any]:
@@ -97,6 +171,15 @@ def find_kind(api_version: str, name: str) -> Kind[Object] | None:
     return _BY_NAME.get((api_version.rpartition("/")[0], name))
 
 
+def kind_name(obj: Object) -> str:
+    return obj.kind if isinstance(obj, jobs.PodGang) else kind_of(obj).name
+
+
+def real(obj: Object) -> Object:
+    """The object of the API that stands for it."""
+    return obj.origin if isinstance(obj, jobs.PodGang) else obj
+
+
 def describe(obj: Object) -> str:
     """`Job team/train`."""
-    return f"{type(obj).__name__} {obj.metadata.key}"
+    return f"{kind_name(obj)} {obj.metadata.key}"

@@ -10,6 +10,11 @@ JOB_UID = f"{KUEUE}job-uid"
 POD_SET = f"{KUEUE}podset"
 WORKLOAD = f"{KUEUE}workload"
 POD_GROUP = f"{KUEUE}pod-group-name"
+GROUP_SIZE = f"{KUEUE}pod-group-total-count"
+POD_INDEX = f"{KUEUE}pod-group-pod-index"
+POD_INDEX_LABEL = f"{KUEUE}pod-group-pod-index-label"
+ROLE = f"{KUEUE}role-hash"
+COSCHEDULING = "scheduling.x-k8s.io/pod-group"
 TOPOLOGY_GATE = f"{KUEUE}topology"
 
 REQUIRED = f"{KUEUE}podset-required-topology"
@@ -20,6 +25,7 @@ SLICE_SIZE = f"{KUEUE}podset-slice-size"
 SLICE_LAYERS = f"{KUEUE}podset-slice-required-topology-constraints"
 GROUP = f"{KUEUE}podset-group-name"
 
+TOPOLOGY_POLICY = "scheduling.k8s.io/topology-policy"
 CHECKPOINT_INTERVAL = f"{OURS}checkpoint-interval"
 LAST_CHECKPOINT = f"{OURS}last-checkpoint"
 DO_NOT_EVICT = f"{OURS}do-not-evict"
@@ -30,6 +36,9 @@ STATE = f"{OURS}state"
 INJECTED = f"{OURS}injected"
 ARRIVAL = f"{OURS}arrival"
 NODE = f"{OURS}node"
+GANG = f"{OURS}gang"
+QUEUED, ADMITTED = "Queued", "Admitted"
+"""The values of STATE."""
 
 CLIQUE = "nvidia.com/gpu.clique"
 NVLINK_GROUP_SIZE = f"{OURS}nvlink-group-size"
@@ -48,7 +57,7 @@ PREEMPTION_CONFIG = f"{KUEUE}preemption-config-name"
 QUEUEING_STRATEGY = f"{OURS}queueing-strategy"
 
 JOB_LABELS = (QUEUE, PRIORITY_CLASS, MAX_EXEC_TIME)
-JOB_ANNOTATIONS = (CHECKPOINT_INTERVAL, LAST_CHECKPOINT, DO_NOT_EVICT, EVICTABLE)
+JOB_ANNOTATIONS = (CHECKPOINT_INTERVAL, LAST_CHECKPOINT, DO_NOT_EVICT, EVICTABLE, TOPOLOGY_POLICY)
 TEMPLATE_ANNOTATIONS = (
     REQUIRED,
     PREFERRED,
@@ -63,3 +72,11 @@ DEFAULT = "default"
 """The namespace, LocalQueue, WorkloadPriorityClass and SchedulerPolicy that need no naming."""
 MAIN = "main"
 """The pod set of a job that has only one."""
+SYSTEM_NAMESPACES = ("kube-system", "closeknit-system", "closeknit-verification")
+"""Nothing in these is ever queued."""
+
+
+def meant_for_us(key: str) -> bool:
+    """Whether a label or annotation is Kueue's or closeknit's, however badly it is spelt."""
+    prefix, _, name = key.lower().rpartition("/")
+    return "kueue" in prefix or "closeknit" in prefix or name.startswith("podset-")

@@ -13,6 +13,11 @@ def merge_patch(old: object, new: object) -> dict[str, Any]:
     return _difference(msgspec.to_builtins(old), msgspec.to_builtins(new))
 
 
+def keeping_patch(tree: Mapping[str, Any], old: object, new: object) -> dict[str, Any]:
+    """A merge patch whose lists keep the fields of `tree` that the wire structs do not know."""
+    return _difference(tree, _kept(tree, to_tree(old), to_tree(new)))
+
+
 def json_patch(tree: Mapping[str, Any], patch: Mapping[str, Any], at: str = "") -> Iterator[object]:
     """A merge patch for `tree`, spelt as the operations that a webhook must answer with."""
     for key, value in patch.items():
@@ -24,6 +29,21 @@ def json_patch(tree: Mapping[str, Any], patch: Mapping[str, Any], at: str = "") 
             yield from json_patch(tree[key], value, path)
         else:
             yield {"op": "add", "path": path, "value": value}
+
+
+def _kept(tree: Any, old: Any, new: Any) -> Any:
+    """`tree`, changed as `old` was to make `new`."""
+    if old == new and tree is not None:
+        return tree
+    if isinstance(tree, dict) and isinstance(new, dict):
+        old = old or {}
+        changed = {k: _kept(tree.get(k), old.get(k), v) for k, v in new.items() if v != old.get(k)}
+        return {key: tree[key] for key in tree if key in new or key not in old} | changed
+    if not (isinstance(tree, list) and isinstance(old, list) and isinstance(new, list)):
+        return new
+    if len(old) == len(new):
+        return list(map(_kept, tree, old, new))
+    return [tree[old.index(each)] if each in old else each for each in new]
 
 
 def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

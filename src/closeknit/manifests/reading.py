@@ -12,7 +12,7 @@ from closeknit.manifests.decoding import decode, with_misspellings
 from closeknit.manifests.files import STANDARD_INPUT, files_under, read_documents
 from closeknit.manifests.inventory import Inventory, Source
 from closeknit.manifests.jobs import is_job
-from closeknit.manifests.kinds import Kind, find_kind
+from closeknit.manifests.kinds import DEPLOYMENT, HEADS, Kind, find_kind
 from closeknit.manifests.scalars import shown
 from closeknit.manifests.snapshots import is_snapshot, read_header
 from closeknit.manifests.wire import Object
@@ -25,7 +25,7 @@ class _NotAnObject(InputError):
 
 def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) -> None:
     """Files, folders and `-`. Raises InputError, which names the file, object and field."""
-    for path in map(os.fspath, paths):
+    for path in (os.fspath(each) for each in paths):
         folder = path not in (STANDARD_INPUT, "") and os.path.isdir(path)  # noqa: PTH112 (never raises)
         for file in files_under(Path(path)) if folder else [path]:
             source = Source("standard input" if file == STANDARD_INPUT else file)
@@ -102,7 +102,7 @@ def _take_object(
     if not (meta.get("name") or meta.get("generateName")):
         raise InputError(f"{where}: {name}: metadata.name is missing")
     obj = decode(kind, document)
-    if is_job(obj) and not obj.metadata.uid:
+    if (is_job(obj) or kind in (*HEADS, DEPLOYMENT)) and not obj.metadata.uid:
         obj = with_misspellings(obj, document)
     obj = _named(obj, kind, inventory)
     inventory.add(obj, source)

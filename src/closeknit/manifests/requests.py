@@ -40,6 +40,11 @@ def default_requests(limit_range: LimitRange) -> Amounts:
     return defaults
 
 
+def default_limits(limit_range: LimitRange) -> Amounts:
+    limits = (each for each in limit_range.spec.limits if each.type == "Container")
+    return thousandths({k: v for each in limits for k, v in (each.max | each.default).items()}, "")
+
+
 def _asked(containers: tuple[Container, ...], field: str) -> list[Amounts]:
     asked = []
     for index, container in enumerate(containers):

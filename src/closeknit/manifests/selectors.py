@@ -26,16 +26,17 @@ def to_tolerations(tolerations: Iterable[wire.Toleration]) -> tuple[model.Tolera
 def to_node_filter(spec: wire_core.PodSpec, runtime: wire_core.Scheduling) -> model.NodeFilter:
     """The pod's own constraints, and those that its RuntimeClass adds when it is created."""
     required = spec.affinity.node_affinity.required if spec.affinity else None
-    terms = None
-    if required is not None:
-        terms = tuple(
-            model.NodeTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
-            for term in required.node_selector_terms
-        )
     return model.NodeFilter(
         selector=model.FrozenMap({**runtime.node_selector, **spec.node_selector}),
-        affinity=terms,
+        affinity=None if required is None else to_node_terms(required),
         tolerations=to_tolerations((*spec.tolerations, *runtime.tolerations)),
+    )
+
+
+def to_node_terms(selector: wire_core.NodeSelector) -> tuple[model.NodeTerm, ...]:
+    return tuple(
+        model.NodeTerm(_requirements(term.match_expressions), _requirements(term.match_fields))
+        for term in selector.node_selector_terms
     )
 
 

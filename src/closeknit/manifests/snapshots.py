@@ -9,10 +9,11 @@ import msgspec
 
 from closeknit.errors import InputError
 from closeknit.manifests import kinds
-from closeknit.manifests.concerns import is_known, meant_for_us
+from closeknit.manifests.concerns import is_known
 from closeknit.manifests.decoding import ObjectError, encode
 from closeknit.manifests.inventory import Inventory
 from closeknit.manifests.jobs.batch import INDEX
+from closeknit.manifests.names import meant_for_us
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.wire import Time, Wire
 
@@ -45,7 +46,7 @@ def write_snapshot(inventory: Inventory, now: float, live: bool) -> bytes:
     )
     header = Header(FORMAT_VERSION, to_time(now), live, tuple(inventory.warnings()), refused)
     head = {"apiVersion": API_VERSION, "kind": KIND, **msgspec.to_builtins(header)}
-    items = (_scrubbed(encode(obj)) for kind in kinds.KINDS for obj in inventory.of(kind))
+    items = (_scrubbed(encode(obj)) for kind in kinds.READABLE for obj in inventory.of(kind))
     lines = b",\n".join(map(msgspec.json.encode, items))
     return msgspec.json.encode(head)[:-1] + b',"items":[\n' + lines + b"\n]}\n"
 

@@ -28,6 +28,7 @@ _SUSPENDED = "(has({0}.spec.suspend) && {0}.spec.suspend)"
 _NEW_OR_RESUMED = (
     f"oldObject == null || ({_SUSPENDED.format('oldObject')} && !{_SUSPENDED.format('object')})"
 )
+_NAMES_A_POLICY = f"object.metadata.?annotations[?'{names.TOPOLOGY_POLICY}'].orValue('') != ''"
 _EDITED = (
     f"oldObject != null && {_NOT_DELETED} && "
     "(object.spec != oldObject.spec || "
@@ -57,6 +58,8 @@ def webhook_configuration(
     webhooks = [
         _webhook(target, "jobs", jobs, [theirs, _NEW_OR_RESUMED], "Fail")
         | {"objectSelector": labelled},
+        _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, theirs, _NEW_OR_RESUMED], "Fail")
+        | {"objectSelector": _selector(names.QUEUE, "DoesNotExist")},
         _webhook(target, "job-edits", jobs, [theirs, _EDITED], "Ignore")
         | {"objectSelector": labelled},
         _webhook(target, "config", _rules(CONFIGURATION_KINDS), [_NOT_DELETED], "Ignore"),

@@ -52,6 +52,7 @@ class Requirements(Wire, frozen=True):
 class Port(Wire, frozen=True):
     container_port: int = 0
     host_port: int = 0
+    protocol: str = "TCP"
 
 
 class Container(Wire, frozen=True):
@@ -93,6 +94,10 @@ class NodeAffinity(Wire, frozen=True):
 class PodAffinityTerm(Wire, frozen=True):
     topology_key: str = ""
     label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
 
 
 class WeightedPodAffinityTerm(Wire, frozen=True):
@@ -116,6 +121,10 @@ class SpreadConstraint(Wire, frozen=True):
     max_skew: int = 0
     when_unsatisfiable: str = ""
     label_selector: LabelSelector | None = None
+    min_domains: Count | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: Literal["", "Honor", "Ignore"] = ""
+    node_taints_policy: Literal["", "Honor", "Ignore"] = ""
 
 
 class ClaimSource(Wire, frozen=True):
@@ -132,6 +141,15 @@ class Named(Wire, frozen=True):
     name: str = ""
 
 
+class SchedulingGroup(Wire, frozen=True):
+    pod_group_name: str = ""
+
+
+class PodClaim(Named, frozen=True):
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -146,9 +164,10 @@ class PodSpec(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     scheduler_name: str = ""
+    scheduling_group: SchedulingGroup | None = None
     restart_policy: str = ""
     host_network: bool = False
 

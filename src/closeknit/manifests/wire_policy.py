@@ -1,4 +1,4 @@
-"""closeknit's SchedulerPolicy. A field that is None takes the model's default."""
+"""SchedulerPolicy and TopologyPolicy. A field that is None takes the model's default."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -127,6 +127,21 @@ class PolicySpec(Wire, frozen=True):
     link_rates: tuple[LinkRates, ...] = ()
     spares: Spares | None = None
     health: Health = Health()
+
+
+class WeightedLevel(Wire, frozen=True):
+    label_key: Name
+    weight: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
+    name: str = ""
+
+
+class TopologyPolicySpec(Wire, frozen=True):
+    levels: Annotated[tuple[WeightedLevel, ...], msgspec.Meta(max_length=16)]
+    optimization: Literal["MinimizeSpread"] = "MinimizeSpread"
+
+
+class TopologyPolicy(Object, frozen=True, kw_only=True):
+    spec: TopologyPolicySpec
 
 
 class SchedulerPolicy(Object, frozen=True):

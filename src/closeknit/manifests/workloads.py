@@ -10,9 +10,12 @@ from msgspec.structs import replace
 from closeknit.manifests import names
 from closeknit.manifests import wire_workload as wire
 from closeknit.manifests.catalog import Catalog
+from closeknit.manifests.constraints import attach, labels_of
 from closeknit.manifests.decoding import naming
-from closeknit.manifests.jobs import adapter_for
-from closeknit.manifests.kinds import WORKLOAD, kind_of
+from closeknit.manifests.jobs import adapter_for, parent_of
+from closeknit.manifests.jobs.groups import named_group
+from closeknit.manifests.kinds import WORKLOAD, kind_name, kind_of
+from closeknit.manifests.pod_rules import to_rules
 from closeknit.manifests.scalars import (
     FieldError,
     parse_boolean,
@@ -21,11 +24,14 @@ from closeknit.manifests.scalars import (
     parse_time,
     to_seconds,
 )
+from closeknit.manifests.topology_policies import under_policy
 from closeknit.manifests.topology_requests import check_groups, parse_annotations, to_request
 from closeknit.manifests.wire import Meta, Object, OwnerReference, holds
+from closeknit.manifests.wire_jobs import PodGang
 from closeknit.model import (
     FrozenMap,
     Gang,
+    Incomplete,
     Misconfigured,
     PodSet,
     Refusal,
@@ -45,15 +51,40 @@ class Invalid(Misconfigured, frozen=True):
     """The job contradicts itself. The webhook refuses it, and `plan` calls it invalid."""
 
 
+def why_exempt(job: Object) -> str | None:
+    """Why it is never queued, whatever its labels say."""
+    if parent := parent_of(job):
+        return f"it belongs to {parent.kind} {parent.name}"
+    if job.metadata.namespace in names.SYSTEM_NAMESPACES:
+        return f"nothing in {job.metadata.namespace} is"
+    return adapter_for(job).exempt(job)
+
+
 def queue_of(job: Object, catalog: Catalog) -> str | None:
     """The job's LocalQueue, or None if it has not opted in. Verification jobs never do."""
+    if why_exempt(job):
+        return None
     if queue := job.metadata.labels.get(names.QUEUE):
         return queue
     if job.metadata.namespace not in catalog.default_queues:
         return None
-    templates = (pod_set.template for pod_set in adapter_for(job).pod_sets(job))
-    verifies = all(catalog.pod_priority(template.spec) < 0 for template in templates)
+    if isinstance(job, PodGang):
+        # Its queue was written on its pods as they were released, unless it had none.
+        return None if job.released else names.DEFAULT
+    templates = [pod_set.template for pod_set in adapter_for(job).pod_sets(job)]
+    if any(map(named_group, templates)):
+        return None  # Its pods are queued with the rest of their group.
+    verifies = bool(templates) and all(catalog.pod_priority(t.spec) < 0 for t in templates)
     return None if verifies and names.PRIORITY_CLASS not in job.metadata.labels else names.DEFAULT
+
+
+def needs_no_queue(job: Object) -> bool:
+    """Whether it asks for a gang in a way that knows nothing of Kueue."""
+    return bool(job.metadata.annotations.get(names.TOPOLOGY_POLICY))
+
+
+def opts_in(job: Object, catalog: Catalog) -> bool:
+    return needs_no_queue(job) or queue_of(job, catalog) is not None
 
 
 def workload_name(job: Object) -> str:
@@ -61,7 +92,7 @@ def workload_name(job: Object) -> str:
     kind, meta = kind_of(job), job.metadata
     identity = "\n".join((kind.name, kind.group, meta.name, meta.uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
-    return f"{f'{kind.name.lower()}-{meta.name}'[:247]}-{digest[:5]}"
+    return f"{f'{kind_name(job).lower()}-{meta.name}'[:247]}-{digest[:5]}"
 
 
 def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
@@ -75,12 +106,15 @@ def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
     with suppress(FieldError):
         limit = parse_count(meta.labels.get(names.MAX_EXEC_TIME, ""), names.MAX_EXEC_TIME)
     owner = OwnerReference(kind.api_version, kind.name, meta.name, meta.uid, True, True)
+    # A gang of pods may outlive any one object, so nothing owns its Workload.
+    loose = isinstance(job, PodGang)
     return wire.Workload(
         metadata=Meta(
             name=workload_name(job),
             namespace=meta.namespace,
             labels={names.JOB_UID: meta.uid},
-            owner_references=(owner,),
+            annotations={names.GANG: f"{kind_name(job)}/{meta.name}"} if loose else {},
+            owner_references=() if loose else (owner,),
         ),
         spec=wire.WorkloadSpec(
             pod_sets=pod_sets,
@@ -122,6 +156,9 @@ def is_admitted(workload: wire.Workload) -> bool:
 
 def job_identity(workload: wire.Workload) -> tuple[str, str]:
     """The kind and name that users know it by. A pod group has many owners, and its own name."""
+    kind, _, name = workload.metadata.annotations.get(names.GANG, "").partition("/")
+    if name:
+        return kind, name
     owner = workload.metadata.owner
     if owner is None or len(workload.metadata.owner_references) > 1:
         return WORKLOAD.name, workload.metadata.name
@@ -166,7 +203,9 @@ def to_gang(
         repair=adapter_for(job).repair(job) if job else Repair.NONE,
         bad_nodes=bad_nodes(status, now),
         stalled_since=to_seconds(status.closeknit.stalled_since),
-        pod_labels=_pod_labels(workload, job),
+        pod_labels=FrozenMap(pair for each in reader.labels.values() for pair in each.items()),
+        set_labels=FrozenMap(reader.labels) if len(reader.labels) > 1 else None,
+        quota_free=needs_no_queue(job or workload),
     )
     return replace(gang, blocked=reader.blocked(pod_sets))
 
@@ -184,13 +223,6 @@ def _with_request(pod_set: wire.PodSet) -> wire.PodSet:
     return replace(pod_set, topology_request=request)
 
 
-def _pod_labels(workload: wire.Workload, job: Object | None) -> FrozenMap[str]:
-    labels = dict(adapter_for(job).pod_labels(job)) if job else {}
-    for pod_set in workload.spec.pod_sets:
-        labels |= pod_set.template.metadata.labels
-    return FrozenMap(labels)
-
-
 class _Reader:
     """Reads a gang's parts, noting what is wrong with each and carrying on."""
 
@@ -199,6 +231,8 @@ class _Reader:
         self._meta = (job or workload).metadata
         self._invalid: list[str] = []
         self._missing_class: wire.PriorityClassRef | None = None
+        self._missing: list[str] = []
+        self.labels = {each.name: labels_of(each, job) for each in workload.spec.pod_sets}
 
     def pod_sets(self) -> tuple[PodSet, ...]:
         asked = self._workload.spec.pod_sets
@@ -236,13 +270,21 @@ class _Reader:
         return None if text is None else self._attempt(lambda: parse(text, name))
 
     def blocked(self, pod_sets: tuple[PodSet, ...]) -> Refusal | None:
+        adapter = adapter_for(self._job) if self._job else None
+        if problem := adapter and adapter.problem(self._job):
+            return Invalid(f"{problem}.")
+        lacks = adapter and adapter.lacks(self._job)
+        if lacks and not (self._invalid and self._workload.spec.pod_sets):
+            return Incomplete(lacks)
         if self._invalid:
             return Invalid(" ".join(f"{problem}." for problem in self._invalid))
         if not self._workload.spec.active:
             return Suspended("It is deactivated: its Workload has spec.active set to false.")
         if ref := self._missing_class:
             return Misconfigured(f"{ref.kind} {ref.name} does not exist.")
-        if not self._workload.spec.queue_name:
+        if self._missing:
+            return Misconfigured(f"{self._missing[0]} does not exist.")
+        if not (self._workload.spec.queue_name or needs_no_queue(self._job or self._workload)):
             return Misconfigured("It names no LocalQueue: set spec.queueName.")
         if not pod_sets:
             return Suspended("It has no pods to run.")
@@ -261,7 +303,21 @@ class _Reader:
             self._invalid.append(f"{field}.spec.nodeName would bypass the queue; {fix}")
         several = len(self._workload.spec.pod_sets) > 1
         request = self._attempt(lambda: to_request(asked), f"Pod set {asked.name}: " * several)
-        return PodSet(asked.name, asked.count, requests, request or TopologyRequest(), nodes)
+        request = self._with_policy(request or TopologyRequest())
+        namespace, labels, catalog = self._meta.namespace, self.labels[asked.name], self._catalog
+        rules = self._attempt(lambda: to_rules(spec, namespace, labels, f"{field}.spec"))
+        aligned = catalog.aligned(namespace, spec, f"{field}.spec")
+        pod_set = PodSet(asked.name, asked.count, requests, request, nodes, rules, aligned)
+        pod_set, missing = attach(pod_set, spec, namespace, labels, catalog)
+        self._missing += missing if catalog.complete else ()
+        return pod_set
+
+    def _with_policy(self, request: TopologyRequest) -> TopologyRequest:
+        name = self._meta.annotations.get(names.TOPOLOGY_POLICY, "")
+        if policy := self._catalog.topology_policies.get(name):
+            return under_policy(request, policy)
+        self._missing += [f"TopologyPolicy {name}"] if name else []
+        return request
 
     def _needed(self) -> Mapping[str, int]:
         if self._job:

@@ -82,7 +82,11 @@ async def _list(
             async for page in client.pages(path, _UNFINISHED if kind == kinds.POD else None):
                 objects += _decoded(kind, page.items or [], inventory)
         except ApiError as error:
-            if error.status != 404 or not kind.custom:
+            optional = kind in kinds.SURROUNDINGS
+            if optional and error.status == 403:
+                inventory.notes.append(f"You may not list {kind.plural}, so none is counted.")
+                return None
+            if error.status != 404 or not (kind.custom or optional):
                 raise
         else:
             return objects

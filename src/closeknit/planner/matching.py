@@ -16,7 +16,7 @@ from closeknit.manifests.statuses import as_intended
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import Workload
-from closeknit.manifests.workloads import draft_workload, is_admitted, is_finished, queue_of
+from closeknit.manifests.workloads import draft_workload, is_admitted, is_finished, opts_in
 
 _Owner: TypeAlias = tuple[str, str, str]
 """Namespace, kind and name."""
@@ -62,7 +62,7 @@ class Family:
             return True
         meta = self.head.metadata
         predates = meta.generation and self.pods and names.QUEUE not in meta.labels
-        return not predates and queue_of(self.head, catalog) is not None
+        return not predates and opts_in(self.head, catalog)
 
     def current_workload(self, catalog: Catalog) -> Workload:
         """An admitted Workload is the record of what runs. Any other follows its job."""

@@ -4,11 +4,25 @@ from typing import Any
 
 from closeknit.manifests.jobs.adapter import Adapter
 from closeknit.manifests.jobs.batch import BatchJob
-from closeknit.manifests.wire import Object
+from closeknit.manifests.jobs.jobset import JobSets
+from closeknit.manifests.jobs.kubeflow import MPIJobs, PyTorchJobs
+from closeknit.manifests.jobs.pods import PodGangs
+from closeknit.manifests.jobs.ray import RayClusters, RayJobs
+from closeknit.manifests.jobs.trainer import TrainJobs
+from closeknit.manifests.wire import Object, OwnerReference
 
-ADAPTERS: tuple[Adapter[Any], ...] = (BatchJob(),)
+ADAPTERS: tuple[Adapter[Any], ...] = (
+    BatchJob(),
+    JobSets(),
+    PyTorchJobs(),
+    MPIJobs(),
+    TrainJobs(),
+    RayJobs(),
+    RayClusters(),
+)
+"""The kinds that can be suspended."""
 
-_BY_STRUCT = {adapter.kind.struct: adapter for adapter in ADAPTERS}
+_BY_STRUCT = {adapter.kind.struct: adapter for adapter in (*ADAPTERS, PodGangs())}
 
 
 def adapter_for(job: Object) -> Adapter[Any]:
@@ -17,3 +31,9 @@ def adapter_for(job: Object) -> Adapter[Any]:
 
 def is_job(obj: Object) -> bool:
     return type(obj) in _BY_STRUCT
+
+
+def parent_of(job: Object) -> OwnerReference | None:
+    """The job whose operator made this one. Only the topmost is ever queued."""
+    owner = job.metadata.owner
+    return owner if owner and any(each.kind.is_named_by(owner) for each in ADAPTERS) else None

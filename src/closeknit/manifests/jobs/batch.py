@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from closeknit.manifests import kinds
-from closeknit.manifests.jobs.adapter import Adapter, Outcome
+from closeknit.manifests.jobs.adapter import Adapter, Outcome, ending, number
 from closeknit.manifests.names import MAIN
 from closeknit.manifests.scalars import to_seconds
 from closeknit.manifests.wire import holds
@@ -43,15 +43,15 @@ class BatchJob(Adapter[Job]):
         return {MAIN: max(0, min(spec.parallelism, left))}
 
     def pod_labels(self, job: Job) -> Mapping[str, str]:
-        return dict.fromkeys(_NAME_LABELS, job.metadata.name)
+        meta = job.metadata
+        uids = dict.fromkeys(_UID_LABELS, meta.uid or meta.key)
+        return dict.fromkeys(_NAME_LABELS, meta.name) | uids
 
     def suspended(self, job: Job) -> bool:
         return job.spec.suspend
 
     def outcome(self, job: Job) -> Outcome | None:
-        if holds(job.status.conditions, "Complete"):
-            return "Succeeded"
-        return "Failed" if holds(job.status.conditions, "Failed") else None
+        return ending(job.status.conditions, "Complete")
 
     def started_at(self, job: Job) -> float | None:
         return to_seconds(job.status.start_time)
@@ -60,17 +60,15 @@ class BatchJob(Adapter[Job]):
         return job.spec.active_deadline_seconds
 
     def owner_of(self, pod: Pod) -> tuple[str, str] | None:
-        if owner := pod.metadata.owner:
-            ours = owner.kind == self.kind.name and owner.api_version in ("", self.kind.api_version)
-            return (owner.name, owner.uid) if ours else None
+        if pod.metadata.owner:
+            return super().owner_of(pod)
         labels = pod.metadata.labels
         name = next((labels[key] for key in _NAME_LABELS if key in labels), None)
         uid = next((labels[key] for key in _UID_LABELS if key in labels), "")
         return (name, uid) if name else None
 
     def slot(self, job: Job, pod: Pod) -> tuple[str, int | None]:
-        index = pod.metadata.labels.get(INDEX) or pod.metadata.annotations.get(INDEX, "")
-        return MAIN, int(index) if re.fullmatch(r"[0-9]{1,9}", index) else None
+        return MAIN, number(pod, INDEX)
 
     def repair(self, job: Job) -> Repair:
         spec = job.spec

@@ -13,15 +13,13 @@ from msgspec.structs import replace
 
 from closeknit.manifests import names
 from closeknit.manifests.jobs import adapter_for
+from closeknit.manifests.jobs.adapter import GATE
 from closeknit.manifests.wire import Object, Toleration, Wire
-from closeknit.manifests.wire_core import Named, PodTemplate
+from closeknit.manifests.wire_core import PodSpec, PodTemplate
+from closeknit.manifests.wire_jobs import PodGang
 from closeknit.model import Flavor
 
 J = TypeVar("J", bound=Object)
-
-QUEUED = "Queued"
-ADMITTED = "Admitted"
-GATE = Named(names.TOPOLOGY_GATE)
 
 
 class _Added(Wire, frozen=True):
@@ -35,11 +33,15 @@ def state_of(job: Object) -> str | None:
 
 def is_paused(job: Object) -> bool:
     """Whether its user suspended it while it ran. It is out of line until they resume it."""
-    return adapter_for(job).suspended(job) and state_of(job) == ADMITTED
+    return adapter_for(job).suspended(job) and state_of(job) == names.ADMITTED
 
 
 def is_injected(job: Object) -> bool:
     return names.INJECTED in job.metadata.annotations
+
+
+def gates_its_pods(job: Object | None) -> bool:
+    return isinstance(job, PodGang) or (job is not None and is_injected(job))
 
 
 def annotated(job: J, key: str, value: str | None) -> J:
@@ -48,25 +50,23 @@ def annotated(job: J, key: str, value: str | None) -> J:
 
 
 def in_queue(job: J, queue: str) -> J:
-    labels = {**job.metadata.labels, names.QUEUE: queue}
+    labels = job.metadata.labels | ({names.QUEUE: queue} if queue else {})
     return replace(job, metadata=replace(job.metadata, labels=labels))
 
 
 def queued(job: J) -> J:
     """Suspended by closeknit."""
-    return annotated(_edited(job, True, {}), names.STATE, QUEUED)
+    return annotated(_edited(job, True, {}), names.STATE, names.QUEUED)
 
 
 def resumed(job: J, workload: str, flavors: Mapping[str, Sequence[Flavor]]) -> J:
     """Running, with its pods gated and given their flavors' node labels and tolerations."""
     job = as_submitted(job)
     templates, added = {}, {}
-    for each in adapter_for(job).pod_sets(job):
-        templates[each.name], added[each.name] = _inject(
-            each.template, each.name, workload, flavors.get(each.name, ())
-        )
+    for name, template in adapter_for(job).templates(job).items():
+        templates[name], added[name] = _inject(template, name, workload, flavors.get(name, ()))
     job = annotated(job, names.INJECTED, msgspec.json.encode(added).decode())
-    return annotated(_edited(job, False, templates), names.STATE, ADMITTED)
+    return annotated(_edited(job, False, templates), names.STATE, names.ADMITTED)
 
 
 def as_submitted(job: J) -> J:
@@ -80,10 +80,19 @@ def as_submitted(job: J) -> J:
         added = {}
     adapter = adapter_for(job)
     templates = {
-        each.name: _strip(each.template, added.get(each.name, _Added()))
-        for each in adapter.pod_sets(job)
+        name: _strip(template, added.get(name, _Added()))
+        for name, template in adapter.templates(job).items()
     }
     return annotated(_edited(job, adapter.suspended(job), templates), names.INJECTED, None)
+
+
+def further_tolerations(spec: PodSpec, flavors: Sequence[Flavor]) -> tuple[Toleration, ...]:
+    offered = dict.fromkeys(
+        Toleration(each.key, each.operator, each.value, each.effect, each.seconds)  # type: ignore[arg-type]
+        for flavor in flavors
+        for each in flavor.tolerations
+    )
+    return tuple(each for each in offered if each not in spec.tolerations)
 
 
 def _edited(job: J, suspend: bool, templates: Mapping[str, PodTemplate]) -> J:
@@ -97,12 +106,7 @@ def _inject(
     meta, spec = template.metadata, template.spec
     wanted = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
     selector = _without(wanted, list(spec.node_selector))
-    offered = dict.fromkeys(
-        Toleration(each.key, each.operator, each.value, each.effect, each.seconds)  # type: ignore[arg-type]
-        for flavor in flavors
-        for each in flavor.tolerations
-    )
-    tolerations = tuple(each for each in offered if each not in spec.tolerations)
+    tolerations = further_tolerations(spec, flavors)
     meta = replace(
         meta,
         labels={**meta.labels, names.POD_SET: pod_set},

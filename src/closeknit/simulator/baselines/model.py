@@ -37,6 +37,7 @@ from closeknit.model import (
     ResourceGroup,
     Strategy,
 )
+from closeknit.model.rules import NodeZones
 from closeknit.simulator.baselines.fitting import Ints
 from closeknit.simulator.baselines.floor import Floor
 from closeknit.simulator.baselines.tenants import Tenant, Tenants
@@ -80,7 +81,7 @@ class Baseline:
     def __init__(self, cluster: Cluster, setup: Setup) -> None:
         self._config, self._blind = Config(), setup.blind
         for fact in cluster.facts:
-            if not isinstance(fact, Node | BoundPod):
+            if not isinstance(fact, Node | NodeZones | BoundPod):
                 self._config.set(fact, present=True)
         queues = list(self._config.queues.values())
         self._merged = _merge(cluster, *setup.one_queue) if setup.one_queue else None

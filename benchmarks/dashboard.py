@@ -1,0 +1,169 @@
+"""Time the dashboard on a busy, simulated hall, and time decisions with and without viewers.
+
+python benchmarks/dashboard.py [--racks 128] [--seconds 15] [--screenshot FILE]
+
+The controller's own book, engine and pages run here, with no API server. It needs `chromium`.
+"""
+
+import argparse
+import asyncio
+import itertools
+import random
+import shutil
+import socket
+import statistics
+import time
+from types import SimpleNamespace
+
+import aiohttp
+from aiohttp import web
+from msgspec.structs import replace
+from playwright.async_api import async_playwright
+
+from closeknit.controller.book import Book
+from closeknit.controller.pages import pages
+from closeknit.controller.record import Record
+from closeknit.engine import Engine
+from closeknit.manifests import kinds
+from closeknit.manifests.decoding import decode
+from closeknit.manifests.feed import Feed
+from closeknit.manifests.workloads import draft_workload, to_gang
+from closeknit.model import NodeCondition, Repair, Reservation
+from closeknit.sandbox import objects
+from closeknit.sandbox.objects import BLOCK, RACK
+
+WHOLE, SLICED = {"required": RACK}, {"preferred": BLOCK, "slices": (RACK, 16)}
+# Each queue's share of the GPUs, and its jobs: weight, name, pods and request.
+QUEUES = {
+    "pretraining": (0.42, [(2, "frontier", 128, SLICED), (3, "ablation", 64, SLICED)]),
+    "post-training": (0.24, [(14, "rlhf", 16, WHOLE), (5, "distill", 32, SLICED)]),
+    "research": (0.16, [(30, "sweep", 2, WHOLE), (22, "probe", 4, WHOLE), (14, "vlm", 8, WHOLE)]),
+    "inference": (0.12, [(14, "serve", 8, WHOLE), (14, "batch", 2, WHOLE)]),
+    "evaluation": (0.06, [(40, "eval", 1, WHOLE), (14, "judge", 2, WHOLE)]),
+}
+MIX = [(weight, queue, *job) for queue, (_, jobs) in QUEUES.items() for weight, *job in jobs]
+QUESTION = f"api/what-if?queue=default/research&pods=16&gpus=4&mode=required&level={RACK}"
+
+
+class Hall:
+    def __init__(self, racks):
+        self.book, self.rng = Book(Feed(Engine()), lambda key: None), random.Random(1)
+        self.engine, self.numbers = self.book.engine, itertools.count(1)
+        policy = objects.policy(
+            linkRates=[{"preset": "gb200-nvl72"}], reservation={"enabled": False}
+        )
+        setting = [
+            *objects.racks(range(1, racks + 1), racks_per_block=8),
+            *objects.fabric(),
+            policy,
+        ]
+        for name, (share, _) in QUEUES.items():
+            setting += objects.queue(name, round(share * racks) * 72, cohortName="lab")
+        by_name = {kind.name: kind for kind in kinds.CONFIGURATION}
+        for obj in setting:
+            self.book.feed.put(decode(by_name[obj["kind"]], obj))
+        steps = 5 * racks
+        for step in range(steps):
+            self.step(time.time() - 15 * (steps - step))
+        self.break_nodes(max(1, racks // 24))
+
+    def step(self, now):
+        """A job arrives, one ends if the line is long, and the engine decides."""
+        book = self.book
+        _, queue, name, pods, request = self.rng.choices(MIX, [each[0] for each in MIX])[0]
+        job = objects.job(f"{name}-{next(self.numbers)}", pods, queue=queue, **request)
+        draft = draft_workload(decode(kinds.JOB, job), book.feed.catalog)
+        gang = replace(to_gang(draft, book.feed.catalog, now), repair=Repair.NODES)
+        book.records[gang.key] = Record(gang.key, draft, gang)
+        book.tell_engine(book.records[gang.key], now)
+        running = [record for record in book.records.values() if record.admission]
+        for record in self.rng.sample(running, min(len(running), self.engine.backlog // 8)):
+            book.finish(record, "Succeeded", now)
+            del book.records[record.key]
+        for decision in self.engine.decide(now):
+            book.carry_out(decision, now)
+
+    def break_nodes(self, count):
+        signs = {"GpuMemWatch": "Xid 48: double-bit ECC error", "GpuThermalWatch": "GPU 2 at 91 C"}
+        for sign in signs.items():
+            for node in self.rng.sample(self.engine.nodes(), count):
+                condition = NodeCondition(sign[0], "True", time.time(), sign[1])
+                self.engine.put(replace(node, conditions=(condition,)))
+
+
+async def decide_for(hall, seconds):
+    """Milliseconds from each job's arrival until it has been decided."""
+    delays, end = [], time.monotonic() + seconds
+    while (due := time.monotonic() + 0.05) < end:
+        await asyncio.sleep(0.05)
+        hall.step(time.time())
+        delays.append(1000 * (time.monotonic() - due))
+    cuts = statistics.quantiles(delays, n=100, method="inclusive")
+    return f"median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms"
+
+
+async def paint(browser, url, hall):
+    """Milliseconds from navigation to the frame after the map is drawn, with nothing cached."""
+    hall.step(time.time())
+    await asyncio.sleep(1)
+    page = await browser.new_page(viewport={"width": 1920, "height": 1080}, color_scheme="dark")
+    await page.add_init_script("""new MutationObserver((_, observer) => {
+        if (!document.querySelector("canvas")) return;
+        observer.disconnect();
+        requestAnimationFrame(() => setTimeout(() => { window.painted = performance.now(); }));
+    }).observe(document, { childList: true, subtree: true });""")
+    await page.goto(url)
+    return page, await (await page.wait_for_function("() => window.painted")).json_value()
+
+
+async def keep_asking(session, url, times):
+    while True:
+        began = time.monotonic()
+        async with session.get(url, raise_for_status=True) as response:
+            await response.read()
+        times.append(1000 * (time.monotonic() - began))
+        await asyncio.sleep(2)
+
+
+async def measure(hall, url, args):
+    async with async_playwright() as playwright, aiohttp.ClientSession() as session:
+        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        print(f"Decisions with no viewer: {await decide_for(hall, args.seconds)}")
+        paints = []
+        for _ in range(5):
+            page, milliseconds = await paint(browser, url, hall)
+            paints.append(milliseconds)
+            await page.close()
+        print(f"First paint: median {statistics.median(paints):.0f} ms, most {max(paints):.0f} ms")
+        page, _ = await paint(browser, url, hall)
+        times = {QUESTION: [], "metrics": []}
+        asking = [asyncio.create_task(keep_asking(session, url + p, t)) for p, t in times.items()]
+        delays = await decide_for(hall, args.seconds)
+        print(f"Decisions with a viewer, and a what-if and a scrape every 2 s: {delays}")
+        for task in asking:
+            task.cancel()
+        what_if, scrape = map(statistics.median, times.values())
+        print(f"A what-if: median {what_if:.0f} ms. A scrape: median {scrape:.0f} ms")
+        if args.screenshot:
+            hall.engine.put(replace(hall.engine.policy, reservation=Reservation(after=1800)))
+            page, _ = await paint(browser, url, hall)
+            await page.screenshot(path=args.screenshot)
+
+
+async def main(args):
+    hall = Hall(args.racks)
+    print(f"{len(hall.engine.nodes())} nodes, {len(hall.engine.gangs())} jobs")
+    runner = web.AppRunner(pages(SimpleNamespace(server="a simulated hall"), hall.book, lambda: 1))
+    await runner.setup()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        await web.SockSite(runner, listener).start()
+        await measure(hall, f"http://127.0.0.1:{listener.getsockname()[1]}/", args)
+        await runner.cleanup()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--racks", type=int, default=128)
+    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--screenshot", metavar="FILE")
+    asyncio.run(main(parser.parse_args()))

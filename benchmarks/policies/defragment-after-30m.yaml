@@ -1,0 +1,6 @@
+apiVersion: closeknit.dev/v1alpha1
+kind: SchedulerPolicy
+metadata: {name: default}
+spec:
+  reservation: {after: 10m}
+  defragmentation: {enabled: true, after: 30m}

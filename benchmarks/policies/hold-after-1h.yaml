@@ -1,0 +1,5 @@
+apiVersion: closeknit.dev/v1alpha1
+kind: SchedulerPolicy
+metadata: {name: default}
+spec:
+  reservation: {after: 1h}

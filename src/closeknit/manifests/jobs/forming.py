@@ -1,0 +1,254 @@
+"""From one group's pods, and the object that groups them, to its gangs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from closeknit.manifests import kinds, names
+from closeknit.manifests.jobs import groups, owners
+from closeknit.manifests.jobs.adapter import is_gated, number
+from closeknit.manifests.jobs.groups import Group
+from closeknit.manifests.scalars import FieldError, parse_count, to_seconds
+from closeknit.manifests.wire import Meta, Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_jobs import NativePodGroup, PodGang, PodGroup
+from closeknit.manifests.wire_workload import PodSet
+from closeknit.model import Repair
+from closeknit.model.words import plural
+
+
+class Formed(NamedTuple):
+    gang: PodGang
+    pods: Sequence[Pod]
+
+
+class _Terms(NamedTuple):
+    size: int
+    """How many pods go together."""
+    lacks: str | None = None
+    problem: str | None = None
+
+
+def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) -> Iterator[Formed]:
+    """`orphans` says that the head was deleted, so that the pods should not wait for it.
+
+    Pods beyond the group's size are gangs of one. A pod that we never gated is in no gang.
+    """
+    uid = group.uid
+    waiting = [pod for pod in pods if is_gated(pod)]
+    released = [pod for pod in pods if not is_gated(pod)]
+    members = [pod for pod in released if pod.metadata.annotations.get(names.GANG) == uid]
+    apart = [pod for pod in released if pod.metadata.annotations.get(names.GANG) != uid]
+    lone = [pod for pod in apart if names.GANG in pod.metadata.annotations]
+    if group.kind == kinds.POD:
+        lone += members + waiting
+    elif not isinstance(head, owners.GangOwner):
+        terms = _Terms(1) if orphans else _terms(group, head, pods)
+        formed, surplus = _counted(group, head, terms, members, waiting, apart)
+        lone += surplus
+        yield from formed
+    elif any(map(_is_alive, apart)) and not any(map(_is_alive, members)):
+        lone += waiting  # It ran before it was queued, and its pods are being replaced one by one.
+    elif members or waiting or group in declared(head):
+        yield _templated(group, head, members + waiting)
+    for pod in lone:
+        yield Formed(_of_pods(groups.alone(pod), None, _Terms(1), [pod], [pod]), [pod])
+
+
+def declared(head: Object) -> list[Group]:
+    """The gangs that an owner stands for, even while they have no pods."""
+    meta = head.metadata
+    if not isinstance(head, owners.GangOwner) or names.STATE not in meta.annotations:
+        return []
+    if not head.spec.replicas or any(groups.named_group(s.template) for s in owners.pod_sets(head)):
+        return []
+    whole = Group(kinds.kind_of(head), meta.namespace, meta.name)
+    if whole.kind == kinds.STATEFUL_SET:
+        return [whole]
+    return [whole._replace(part=str(index)) for index in range(head.spec.replicas)]
+
+
+def has_succeeded(pod: Pod) -> bool:
+    """A pod that is evicted may exit with 0 too."""
+    return pod.status.phase == "Succeeded" and not pod.metadata.deletion_timestamp
+
+
+def _is_alive(pod: Pod) -> bool:
+    return not pod.ended and not pod.metadata.deletion_timestamp
+
+
+def _terms(group: Group, head: Object | None, pods: Sequence[Pod]) -> _Terms:
+    if isinstance(head, PodGroup):
+        return _Terms(head.spec.min_member)
+    if isinstance(head, NativePodGroup):
+        policy = head.spec.scheduling_policy.gang
+        return _Terms(policy.min_count if policy else 1)
+    if group.kind != kinds.WORKLOAD:
+        return _Terms(len(pods), lacks=f"{group.kind.name} {group.name} does not exist.")
+    try:
+        sizes = sorted({total_count(pod) for pod in pods if _is_alive(pod)})
+    except FieldError as error:
+        return _Terms(len(pods), problem=str(error))
+    if len(sizes) > 1:
+        both = f"{sizes[0]} on one pod and {sizes[-1]} on another"
+        return _Terms(sizes[-1], problem=f"{names.GROUP_SIZE} is {both}; make them agree")
+    return _Terms(sizes[0] if sizes else min(map(_stated_count, pods), default=1))
+
+
+def total_count(pod: Pod) -> int:
+    """Raises FieldError."""
+    text = pod.metadata.annotations.get(names.GROUP_SIZE)
+    if text is None:
+        raise FieldError(names.POD_GROUP, f"add the annotation {names.GROUP_SIZE}")
+    return parse_count(text, names.GROUP_SIZE)
+
+
+def _stated_count(pod: Pod) -> int:
+    return number(pod, names.GROUP_SIZE) or 1
+
+
+def _counted(
+    group: Group,
+    head: Object | None,
+    terms: _Terms,
+    members: list[Pod],
+    waiting: list[Pod],
+    apart: list[Pod],
+) -> tuple[list[Formed], list[Pod]]:
+    """The gang of a group that is known by its size, if there is one, and its surplus pods."""
+    queue = sorted(
+        groups.in_order(list(filter(_is_alive, waiting))),
+        key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
+    )
+    begun, others = ([p for p in ps if _is_alive(p) or has_succeeded(p)] for ps in (members, apart))
+    if queue and _is_past_run(begun + others, queue, terms.size):
+        members, begun, others = [], [], []
+    size = max(terms.size - len(others), 1)
+    vacancies = max(size - len(begun), 0)
+    chosen, surplus = queue[:vacancies], queue[vacancies:] if begun else []
+    leaving = {pod.metadata.name for pod in surplus}
+    pods = members + [pod for pod in waiting if pod.metadata.name not in leaving]
+    if not pods:
+        return [], surplus
+    gang = _of_pods(group, head, terms._replace(size=size), begun + chosen, pods)
+    return [Formed(gang, pods)], surplus
+
+
+def _is_past_run(earlier: Sequence[Pod], queue: Sequence[Pod], size: int) -> bool:
+    """Whether the group has run to its end, and its name is being used again."""
+    makers = {pod.metadata.owner for pod in earlier} - {None}
+    done = len(earlier) >= size and all(pod.ended for pod in earlier)
+    return done and not any(pod.metadata.owner in makers for pod in queue)
+
+
+def _of_pods(
+    group: Group, head: Object | None, terms: _Terms, counted: Sequence[Pod], pods: Sequence[Pod]
+) -> PodGang:
+    counted = [pod for pod in counted if _is_alive(pod) or has_succeeded(pod)]
+    pod_sets, slots = groups.shape_of(counted or pods[:1], group.kind == kinds.POD)
+    problem = terms.problem
+    if head:
+        pod_sets, problem = _constrained(pod_sets, head)
+    done = [pod for pod in counted if pod.ended]
+    lacks = terms.lacks
+    if not lacks and not problem and len(counted) < terms.size:
+        lacks = f"It has {len(counted)} of its {plural(terms.size, 'pod')}."
+    kept = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+    over = bool(kept) and all(pod.ended for pod in pods)
+    replaced = group.kind != kinds.POD and all(pod.metadata.owner for pod in pods)
+    return _gang(
+        group,
+        head,
+        pods,
+        pod_sets=pod_sets,
+        slots=slots,
+        succeeded=Counter(slots[pod.metadata.name][0] for pod in done),
+        repair=Repair.NODES if replaced else Repair.NONE,
+        lacks=lacks,
+        problem=problem,
+        outcome=("Succeeded" if len(done) >= terms.size else "Failed") if over else None,
+        patience=head.spec.schedule_timeout_seconds if isinstance(head, PodGroup) else None,
+    )
+
+
+def _constrained(
+    pod_sets: tuple[PodSet, ...], head: Object
+) -> tuple[tuple[PodSet, ...], str | None]:
+    """With what a PodGroup asks of the whole, and why that cannot be had."""
+    keys = []
+    if isinstance(head, NativePodGroup):
+        keys = [each.key for each in head.spec.scheduling_constraints.topology]
+        wanted = {names.REQUIRED: keys[0]} if keys else {}
+        pod_sets = tuple(_amended(s, wanted, head.spec.priority_class_name) for s in pod_sets)
+    asked = [
+        groups.only(each.template.metadata.annotations, names.TEMPLATE_ANNOTATIONS)
+        for each in pod_sets
+    ]
+    led = len(pod_sets) == 2 and min(each.count for each in pod_sets) == 1
+    if led and asked[0] == asked[1] and set(asked[0]) in ({names.REQUIRED}, {names.PREFERRED}):
+        pod_sets = tuple(_amended(each, {names.GROUP: "group"}) for each in pod_sets)
+    field = "spec.schedulingConstraints.topology"
+    if len(keys) > 1:
+        return pod_sets, f"{field} has {len(keys)} keys; keep one"
+    if keys and len(pod_sets) > 1 and not led:
+        return pod_sets, f"{field} needs pods that are all alike, but for one leader"
+    return pod_sets, None
+
+
+def _amended(pod_set: PodSet, annotations: dict[str, str], priority_class: str = "") -> PodSet:
+    meta, spec = pod_set.template.metadata, pod_set.template.spec
+    template = replace(
+        pod_set.template,
+        metadata=replace(meta, annotations=meta.annotations | annotations),
+        spec=replace(spec, priority_class_name=priority_class or spec.priority_class_name),
+    )
+    return replace(pod_set, template=template)
+
+
+def _templated(group: Group, head: owners.GangOwner, pods: Sequence[Pod]) -> Formed:
+    gang = _gang(
+        group,
+        head,
+        pods,
+        pod_sets=owners.pod_sets(head),
+        slots={pod.metadata.name: owners.slot(head, pod) for pod in pods},
+        at_first=owners.pods_at_first(head),
+        repair=owners.repair(head),
+        problem=owners.problem(head),
+    )
+    return Formed(gang, pods)
+
+
+def _gang(group: Group, head: Object | None, pods: Sequence[Pod], **fields: Any) -> PodGang:
+    """What its head says of its queue and priority outranks what its pods say."""
+    source = head or min(pods, key=lambda pod: (not _is_alive(pod), pod.metadata.name))
+    own = head.metadata if head else Meta()
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    for pod in sorted(pods, key=_is_alive):
+        labels |= groups.only(pod.metadata.labels, names.JOB_LABELS)
+        annotations |= groups.only(pod.metadata.annotations, names.JOB_ANNOTATIONS)
+    annotations |= {key: value for key, value in own.annotations.items() if key != names.STATE}
+    born = (pod.metadata.creation_timestamp for pod in pods)
+    numbered = group.kind == kinds.LEADER_WORKER_SET
+    meta = Meta(
+        name=f"{group.name}-{group.part}" if numbered else group.name,
+        namespace=group.namespace,
+        uid=group.uid,
+        creation_timestamp=own.creation_timestamp or min(filter(None, born), default=None),
+        labels=labels | own.labels,
+        annotations=annotations,
+        unknown_fields=own.unknown_fields,
+    )
+    alive = [is_gated(pod) for pod in pods if _is_alive(pod)]
+    origin = Meta(source.metadata.name, namespace=group.namespace, uid=source.metadata.uid)
+    return PodGang(
+        metadata=meta,
+        kind=kinds.POD_GROUP.name if group.kind == kinds.WORKLOAD else group.kind.name,
+        origin=replace(source, metadata=origin) if head else Pod(metadata=origin),
+        released=not all(alive),
+        gated=any(alive),
+        **fields,
+    )

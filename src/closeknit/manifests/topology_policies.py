@@ -1,0 +1,32 @@
+"""TopologyPolicy: weighted levels that a job names, in place of a flavor's Topology."""
+
+from msgspec.structs import replace
+
+from closeknit.manifests.scalars import FieldError
+from closeknit.manifests.topology_requests import check_label_key
+from closeknit.manifests.wire_policy import TopologyPolicy
+from closeknit.model import HOSTNAME, Mode, TopologyRequest
+
+
+def to_policy_request(policy: TopologyPolicy) -> TopologyRequest:
+    """Of two levels with one weight, the one listed first is the closer. Raises FieldError."""
+    listed = policy.spec.levels
+    for index, level in enumerate(listed):
+        field = f"spec.levels[{index}].labelKey"
+        check_label_key(level.label_key, field)
+        if any(each.label_key == level.label_key for each in listed[:index]):
+            raise FieldError(field, f"{level.label_key} is listed twice; keep one")
+    widest_first = sorted(listed, key=lambda level: -level.weight)[::-1]
+    keys = tuple(level.label_key for level in widest_first)
+    if not keys:
+        raise FieldError("spec.levels", "it is empty; list at least one level")
+    if HOSTNAME in keys[:-1]:
+        raise FieldError("spec.levels", f"nothing is closer than {HOSTNAME}; weight it highest")
+    weights = tuple(level.weight for level in widest_first)
+    return TopologyRequest(Mode.PREFERRED, keys[-1], levels=keys, weights=weights)
+
+
+def under_policy(asked: TopologyRequest, policy: TopologyRequest) -> TopologyRequest:
+    """A pod set's own annotations still apply, to the policy's levels."""
+    mode = asked if asked.mode else policy
+    return replace(policy, mode=mode.mode, level=mode.level, slices=asked.slices, group=asked.group)

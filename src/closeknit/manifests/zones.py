@@ -1,0 +1,57 @@
+"""NodeResourceTopology to the model, and what of a pod the kubelet aligns."""
+
+from closeknit.manifests import wire_extras as wire
+from closeknit.manifests.requests import Amounts
+from closeknit.manifests.scalars import FieldError, shown, thousandths, to_resources
+from closeknit.manifests.wire_core import PodSpec
+from closeknit.model import CPU
+from closeknit.model.rules import Aligned, Alignment, NodeZones, Zone
+
+_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
+_OLDER = {"SingleNUMANode": "single-numa-node", "Restricted": "restricted"}
+_MOST_ZONES = 16
+
+
+def to_zones(obj: wire.NodeResourceTopology) -> NodeZones:
+    """Raises FieldError."""
+    attributes = {each.name: each.value for each in obj.attributes}
+    older = next(iter(obj.topology_policies), "")
+    implied = next((policy for name, policy in _OLDER.items() if older.startswith(name)), "none")
+    policy = attributes.get("topologyManagerPolicy", implied)
+    if policy not in _POLICIES:
+        known = ", ".join(_POLICIES)
+        raise FieldError(
+            "attributes", f"topologyManagerPolicy {shown(policy)} is not one of {known}"
+        )
+    scope = attributes.get("topologyManagerScope", "pod" if older.endswith("PodLevel") else "")
+    numbered = sorted(enumerate(obj.zones), key=lambda each: (len(each[1].name), each[1].name))
+    zones = tuple(_zone(zone, f"zones[{at}]") for at, zone in numbered if zone.type == "Node")
+    if len(zones) > _MOST_ZONES:
+        raise FieldError("zones", f"closeknit reads up to {_MOST_ZONES} NUMA zones")
+    return NodeZones(obj.metadata.name, Alignment(zones, policy, scope == "pod"))
+
+
+def _zone(zone: wire.Zone, field: str) -> Zone:
+    parts = (
+        thousandths({r.name: getattr(r, part) for r in zone.resources}, f"{field}.resources.{part}")
+        for part in ("capacity", "allocatable", "available")
+    )
+    return Zone(*map(to_resources, parts))
+
+
+def aligned(spec: PodSpec, field: str, default_limits: Amounts, defaults: Amounts) -> Aligned:
+    """Devices always; memory and whole CPUs only in the Guaranteed class."""
+    running, guaranteed = [], True
+    for index, container in enumerate((*spec.init_containers, *spec.containers)):
+        own = thousandths(container.resources.limits, field)
+        requests = defaults | own | thousandths(container.resources.requests, field)
+        limits = default_limits | own
+        guaranteed &= all(0 < limits.get(n, 0) == requests.get(n) for n in (CPU, "memory"))
+        if index >= len(spec.init_containers) or container.restart_policy == "Always":
+            running.append(requests)
+
+    def is_aligned(name: str, amount: int) -> bool:
+        return "/" in name or (guaranteed and (name != CPU or amount % 1000 == 0))
+
+    kept = ({n: a for n, a in each.items() if a and is_aligned(n, a)} for each in running)
+    return tuple(to_resources(each) for each in kept if each)
