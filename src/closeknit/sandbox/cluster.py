@@ -36,7 +36,7 @@ class Sandbox(Client):
         self._cleanup = ExitStack()
         self._controller_manager: Process | None = None
         self._serves: list[Serve] = []
-        self._has_crds = False
+        self.has_crds = False
 
     def __enter__(self) -> Self:
         return self.start()
@@ -168,9 +168,9 @@ class Sandbox(Client):
         return done.stdout
 
     def install_crds(self) -> None:
-        if not self._has_crds:
+        if not self.has_crds:
             self.apply(self.closeknit("manifests", "--crds"))
-            self._has_crds = True
+            self.has_crds = True
 
     def serve(self, *flags: str, kubeconfig: Path | None = None, wait: bool = True) -> Serve:
         """Apply the CRDs and run the controller, until `reset` or `stop`."""
