@@ -1,7 +1,8 @@
+import pytest
 from msgspec.structs import replace
 from world import World, pods
 
-from closeknit.model import Defragmentation, Preempt, Preemption
+from closeknit.model import Defragmentation, NodeCondition, Preempt, Preemption, Spares, Taint
 
 
 def owed():
@@ -75,3 +76,64 @@ def test_never_is_told_from_not_now():
     world.submit("never", pods(3, required="rack"))
     assert "pod other/r0-n1" in world.explain("later").message
     assert [world.refusal(name).never for name in ("later", "never")] == [False, True]
+
+
+def change(world, name, **fields):
+    world.put(replace(world.engine.node(name), **fields))
+
+
+@pytest.mark.parametrize(
+    "outage",
+    [
+        {"cordoned": True, "taints": (Taint("node.kubernetes.io/unschedulable"),)},
+        {"ready": False, "taints": (Taint("node.kubernetes.io/unreachable", "", "NoExecute"),)},
+        {"conditions": (NodeCondition("GpuMemWatch", "True"),)},
+    ],
+)
+def test_a_node_that_is_out_of_service_means_not_now_and_is_the_remedy(outage):
+    world = World([[8] * 3, [8] * 3])
+    for name in ("r0-n0", "r0-n1", "r1-n2"):
+        change(world, name, **outage)
+    world.submit("job", pods(3, required="rack"))
+    explanation = world.explain("job")
+    assert not explanation.refusal.never
+    assert remedies(explanation)["nodes"] == "With r1-n2 back in service it would start now."
+    assert world.step() == []
+
+
+def test_a_sliced_job_is_told_how_many_slices_fit_and_where_the_next_is_nearest():
+    world = World([[8] * 4 + [0] * 4, [8] * 4, [8] * 3 + [0], [8] * 3])
+    world.submit("job", pods(12, slices=[("rack", 4)]))
+    message = world.explain("job").message
+    assert "has room for 2 of its 3 slices. The rack nearest to taking another is r2," in message
+    assert "with room for 3 of the 4 pods" in message
+    assert "In the way in r2: pod other/r2-n3." in message
+
+
+def test_the_nearest_rack_is_inside_the_best_block_and_may_have_a_cordoned_node():
+    world = World([[[8, 8, 8], [8, 8, 8]], [[8, 8, 0], [8, 8, 0]]])
+    change(world, "b0-r1-n0", cordoned=True)
+    world.submit("job", pods(6, required="block", slices=[("rack", 3)]))
+    message = world.explain("job").message
+    assert "The best is b0, with room for 1 of its 2 slices." in message
+    assert "another is b0/r1" in message and "Node b0-r1-n0 is cordoned." in message
+
+
+def test_a_job_that_needs_the_spares_never_fits():
+    world = World([[8] * 3, [8, 0, 0]], spares=Spares("rack", 1))
+    world.submit("whole", pods(3, required="rack"))
+    world.submit("later", pods(4))
+    assert [world.refusal(name).never for name in ("whole", "later")] == [True, False]
+    explanation = world.explain("whole")
+    assert "keeps 1 node spare" in explanation.message and "spares" in remedies(explanation)
+    assert world.step() == []
+
+
+def test_a_toleration_is_offered_for_the_pools_taint_but_not_for_one_nodes():
+    world = World([[8] * 3])
+    change(world, "r0-n0", taints=(Taint("broken"),))
+    world.submit("three", pods(3))
+    assert "toleration" not in remedies(world.explain("three"))
+    for name in ("r0-n0", "r0-n1", "r0-n2"):
+        change(world, name, taints=(Taint("nvidia.com/gpu", "present"),))
+    assert "a toleration for nvidia.com/gpu" in world.explain("three").message

@@ -41,6 +41,12 @@ def test_the_text_says_who_is_in_the_way_and_what_would_help(run, blocked):
         assert words in out
 
 
+def test_many_users_of_the_quota_take_one_line(run, saved):
+    users = [running(f"u{n}", [f"r01-n0{n}"]) for n in range(1, 5)]
+    path = saved(hall(1, 5, quota=16), *users, job("next", queue="q"))
+    assert "and 1 more use it. None may be evicted" in run("why", "next", path)[1]
+
+
 def test_time_limits_give_an_expected_start(ask, saved):
     limited, *pods = running("a", ["r01-n01"])
     limited["spec"]["activeDeadlineSeconds"] = 3 * 3600

@@ -7,13 +7,14 @@ import numpy as np
 from closeknit.engine.bid import Bid
 from closeknit.engine.judge import Judge
 from closeknit.engine.ledger import View
+from closeknit.engine.nearness import fit_at_best, towards_a_slice
 from closeknit.engine.options import Option
 from closeknit.engine.rights import Rights
 from closeknit.engine.room import objection, selects
 from closeknit.engine.shape import Demand, capacities
 from closeknit.engine.state import Running
 from closeknit.model import Blocker, Node, QuotaShort, Verdict, count_gpus, format_amount
-from closeknit.model.words import clock, listing, plural
+from closeknit.model.words import clock, listing, nodes_are
 
 _NEAREST = 3
 _MOST_DOMAINS = 12
@@ -56,17 +57,16 @@ class Blockers:
         if not tree.size:
             return []
         depth = shape.required or (shape.layers[0][0] if shape.layers else tree.rack_depth)
-        fit, empty = ground.fit(demand), self._state.rooms.fit(demand.pod, View.EMPTY)
+        fit, empty = ground.fit(demand), fit_at_best(self._state.rooms, demand)
         now, most = capacities(tree, fit, shape)[depth], capacities(tree, empty, shape)[depth]
-        free = tree.total(depth, fit)
         if shape.required:
             # The best as the refusal names it, and then those that could hold the gang.
-            order = np.lexsort((-free, -now))
+            order = np.lexsort((-tree.total(depth, fit), -now))
             rest = order[1:][np.argsort(most[order[1:]] < shape.count, kind="stable")]
             order = np.concatenate((order[:1], rest))[:_NEAREST]
         else:
             # It may span domains, so those that are nearly whole again matter, not the whole ones.
-            order = np.lexsort((-free, most <= now))
+            order, _ = towards_a_slice(ground, demand, depth)
             gain = np.cumsum((most - now)[order])
             enough = int(np.searchsorted(gain, shape.count - int(now.sum()))) + 1
             order = order[: min(max(enough, _NEAREST), _MOST_DOMAINS)]
@@ -142,9 +142,8 @@ class Blockers:
             kept.append(("spare", spares.level, judge.spare_columns().tolist(), "as spare"))
         for kind, name, columns, purpose in kept:
             if nodes := tuple(sorted(names[column] for column in columns if column in names)):
-                yield Blocker(
-                    kind, name, f"{plural(len(nodes), 'node')} held {purpose}.", where, nodes
-                )
+                text = f"{nodes_are(nodes, 3)} held {purpose}."
+                yield Blocker(kind, name, text, where, nodes)
 
     def _job(
         self, running: Running, does: str, where: str | None = None, nodes: tuple[str, ...] = ()

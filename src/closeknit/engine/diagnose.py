@@ -3,19 +3,17 @@
 from collections import Counter
 from dataclasses import replace
 
-import numpy as np
-
 from closeknit.engine.bid import Bid, rank
-from closeknit.engine.ground import Ground
 from closeknit.engine.joint import Joint
 from closeknit.engine.judge import Judge
 from closeknit.engine.ledger import View
 from closeknit.engine.line import Line, Lot
+from closeknit.engine.nearness import best_domain, fit_at_best, in_service, towards_a_slice
 from closeknit.engine.objections import inside_nodes, rule_unmet
 from closeknit.engine.options import MOST_OPTIONS, Option
 from closeknit.engine.order import lots_by_queue
 from closeknit.engine.room import objection, selects
-from closeknit.engine.shape import Demand, capacities, most_pods
+from closeknit.engine.shape import Demand, most_pods
 from closeknit.engine.tree import path_of
 from closeknit.model import (
     AwaitingCheckpoints,
@@ -28,6 +26,7 @@ from closeknit.model import (
     QuotaHeld,
     QuotaShort,
     Refusal,
+    Spares,
     Strategy,
     format_amount,
 )
@@ -80,9 +79,8 @@ def _refusal(judge: Judge, bid: Bid, option: Option) -> Refusal:
         if need > (most := account.available(item, idle=True)):
             return OverMaxQuota(name, *item, need, most)
     short = [(i, need) for i, need in option.usage.items() if need > account.available(i)]
-    empty = Ground(judge.state.rooms, View.EMPTY)
     for demand in option.demands:
-        if not empty.holds(demand) and bid.patient_until is None:
+        if _most(judge, bid, demand) < demand.shape.count and bid.patient_until is None:
             return _no_domain(judge, bid, option, demand, has_quota=not short)
     if short:
         item, need = short[0]
@@ -102,18 +100,34 @@ def _refusal(judge: Judge, bid: Bid, option: Option) -> Refusal:
     return Refusal()
 
 
+def _most(judge: Judge, bid: Bid, demand: Demand) -> int:
+    """What one domain could hold at best. A node that is out of service is expected back."""
+    fit = fit_at_best(judge.state.rooms, demand, _barred_spares(bid))
+    return most_pods(bid.ground.tree(demand), fit, demand.shape)
+
+
+def _barred_spares(bid: Bid) -> Spares | None:
+    spares, gang = bid.policy.spares, bid.gang
+    return spares if spares and gang.gpus and not spares.lends_to(gang.priority) else None
+
+
 def _no_domain(
     judge: Judge, bid: Bid, option: Option, demand: Demand, *, has_quota: bool
 ) -> NoDomainFits:
     tree, shape = bid.ground.tree(demand), demand.shape
-    best, domain = 0, None
+    best, domain, nearest = 0, None, None
     if tree.size:
-        fit = bid.ground.fit(demand)
-        room = capacities(tree, fit, shape)[shape.required]
-        index = int(np.lexsort((-tree.total(shape.required, fit), -room))[0])
-        best, domain = int(room[index]), tree.name(shape.required, index) or None
-    most = most_pods(tree, judge.state.rooms.fit(demand.pod, View.EMPTY), shape)
+        index, best = best_domain(bid.ground, demand)
+        domain = tree.name(shape.required, index) or None
+        if shape.layers:
+            depth = shape.layers[0][0]
+            inside = tree.within(depth, tree.span(shape.required, index))
+            order, towards = towards_a_slice(bid.ground, demand, depth)
+            first = next(each for each in order.tolist() if each in inside)
+            nearest = tree.name(depth, first), int(towards[first])
+    most = _most(judge, bid, demand)
     notes = _unusable(judge, demand) if most < shape.count else _obstacles(judge, bid, demand)
+    notes += _spares(judge, bid, demand, never=most < shape.count)
     notes += inside_nodes(judge.state, demand, View.EMPTY if most < shape.count else View.NOW)
     flavors = next(c.flavors for c in option.choices if c.demand.name == demand.name)
     return NoDomainFits(
@@ -124,6 +138,7 @@ def _no_domain(
         best=best,
         domain=domain,
         slices=tuple((tree.levels[depth - 1], size) for depth, size in shape.layers),
+        nearest=nearest,
         most=most if most < shape.count else None,
         notes=tuple(notes),
         has_quota=has_quota,
@@ -142,7 +157,7 @@ def _unusable(judge: Judge, demand: Demand) -> list[str]:
         elif path_of(node, pod.levels) is None:
             missing = next(level for level in pod.levels if level not in node.labels)
             reasons[f"without the label {missing}"] += 1
-        elif reason := objection(pod.nodes, node):
+        elif reason := objection(pod.nodes, in_service(node)):
             reasons[reason] += 1
         elif short := [
             r
@@ -153,6 +168,17 @@ def _unusable(judge: Judge, demand: Demand) -> list[str]:
             reasons[f"with less than {amount} {short[0]}"] += 1
     parts = [f"{plural(count, 'node')} {reason}" for reason, count in sorted(reasons.items())]
     return [f"Left out: {'; '.join(parts[:6])}."] if parts else []
+
+
+def _spares(judge: Judge, bid: Bid, demand: Demand, *, never: bool) -> list[str]:
+    if (spares := _barred_spares(bid)) is None:
+        return []
+    fit = judge.state.rooms.fit(demand.pod, View.EMPTY if never else View.NOW)
+    free = set(bid.ground.tree(demand).columns[fit > 0].tolist())
+    if free.isdisjoint(judge.spare_columns().tolist()):
+        return []
+    each = f"each {short_level(spares.level)}"
+    return [f"The policy keeps {plural(spares.nodes, 'node')} spare in {each}."]
 
 
 def _obstacles(judge: Judge, bid: Bid, demand: Demand) -> list[str]:
@@ -175,10 +201,6 @@ def _obstacles(judge: Judge, bid: Bid, demand: Demand) -> list[str]:
     )
     if faulty := sorted(tree.names[tree.positions[c]] for c in free & {*state.doctor.faulty}):
         notes.append(f"Free but faulty: {listing(faulty, 3)}.")
-    spares = bid.policy.spares
-    if spares and not spares.lends_to(gang.priority) and free & {*judge.spare_columns().tolist()}:
-        each = f"each {short_level(spares.level)}"
-        notes.append(f"The policy keeps {plural(spares.nodes, 'node')} spare in {each}.")
     soon = bid.ground.seen(View.SOON)
     if soon.holds(demand):
         names = (tree.names[position] for position in soon.place(demand) or ())

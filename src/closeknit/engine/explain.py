@@ -90,7 +90,9 @@ class Explainer:
         expected = hold.expected_start if hold else None
         if hold is None and is_first and (claim := drain(self._state, bid, bid.ground)):
             expected = claim.expected_start
-        sentences = [refusal.message(), *_summary(blockers), *_outlook(hold, expected)]
+        # Where it never fits, the refusal has already counted the nodes that are left out.
+        summary = [] if refusal.never else _summary(blockers)
+        sentences = [refusal.message(), *summary, *_outlook(hold, expected)]
         sentences += (remedy.message for remedy in remedies[:1] if remedy.kind != "jobs")
         return Explanation(
             refusal, " ".join(sentences), tuple(blockers), tuple(remedies), None, expected, hold

@@ -1,6 +1,7 @@
 """Changes with which a waiting gang would start now. Each is tried before it is offered."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace as replace_fields
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from closeknit.engine.bid import Bid
 from closeknit.engine.drain import drain
 from closeknit.engine.judge import Judge
+from closeknit.engine.nearness import in_service
 from closeknit.engine.options import Option
 from closeknit.engine.preempt import Plan
 from closeknit.engine.price import lost_work
@@ -28,7 +30,10 @@ from closeknit.model import (
     Refusal,
     Remedy,
     Slice,
+    Toleration,
+    count_gpus,
     format_amount,
+    untolerated,
 )
 from closeknit.model.words import listing, plural, short_level
 
@@ -48,12 +53,14 @@ class Remedies:
             text = f"With BestEffortFIFO on ClusterQueue {ahead.queue} it would start now."
             return [Remedy("strategy", text)]
         tries: list[Callable[[], Iterator[Remedy]]] = [
+            self._toleration,
             self._smaller_slices,
             self._looser_level,
             self._defragmentation,
             self._preemption,
             self._more_quota,
-            self._uncordon,
+            self._back_in_service,
+            self._no_spares,
             self._higher_priority,
             self._fewer_pods,
             self._stop_jobs,
@@ -197,28 +204,65 @@ class Remedies:
         finally:
             config.accounts = accounts
 
-    def _uncordon(self) -> Iterator[Remedy]:
-        rooms, demands = self._state.rooms, self._option.demands
+    def _toleration(self) -> Iterator[Remedy]:
+        """Only for the taint that most of its nodes have: a rarer one is there to keep jobs off."""
+        demands, gang = self._option.demands, self._bid.gang
+        taints = Counter(
+            untolerated(in_service(node).taints, demand.pod.nodes.tolerations)
+            for node in filter(None, self._state.ledger.nodes)
+            for demand in demands
+            if selects(demand.pod.nodes, node) and count_gpus(node.allocatable)
+        )
+        for taint, _ in taints.most_common(1):
+            if taint:
+                added = Toleration(taint.key, "Exists")
+                pod_sets = tuple(
+                    replace(s, nodes=replace(s.nodes, tolerations=(*s.nodes.tolerations, added)))
+                    for s in gang.pod_sets
+                )
+                change = f"With a toleration for {taint.key}, on the job or its flavor,"
+                plan = self._plan(replace(gang, pod_sets=pod_sets))
+                yield from self._remedy("toleration", change, plan)
+
+    def _no_spares(self) -> Iterator[Remedy]:
+        config = self._state.config
+        policy = config.policy
+        if policy.spares:
+            config.policy = replace(policy, spares=None)
+            try:
+                plan = self._plan(self._bid.gang)
+            finally:
+                config.policy = policy
+            yield from self._remedy("spares", "With no spares in the SchedulerPolicy", plan)
+
+    def _back_in_service(self) -> Iterator[Remedy]:
+        rooms, doctor, bid = self._state.rooms, self._state.doctor, self._bid
+        faulty, sick = doctor.faulty, set(doctor.faulty)
         down = {
-            node.name: node
-            for node in rooms.ledger.nodes
+            column: node
+            for column, node in enumerate(rooms.ledger.nodes)
             if node
-            and (node.cordoned or not node.ready)
-            and any(selects(demand.pod.nodes, node) for demand in demands)
+            and (node.cordoned or not node.ready or column in sick)
+            and any(selects(demand.pod.nodes, node) for demand in self._option.demands)
         }
         if not down:
             return
         try:
-            for name, node in down.items():
-                rooms.set_node(name, replace(node, cordoned=False, ready=True))
-            plan = self._judge.plan(self._bid)
+            doctor.faulty = []
+            for node in down.values():
+                rooms.set_node(node.name, in_service(node))
+            ground = self._judge.ground(bid.gang, bid.now).avoiding(list(down))
+            plan = self._judge.plan(replace_fields(bid, ground=ground))
         finally:
-            for name, node in down.items():
-                rooms.set_node(name, node)
+            doctor.faulty = faulty
+            for node in down.values():
+                rooms.set_node(node.name, node)
         if plan:
-            shares = self._judge.admission(self._bid, plan).assignments
-            names = sorted({name for share in shares for name in share.nodes} & down.keys())
-            yield from self._remedy("nodes", f"With {listing(names)} Ready and uncordoned", plan)
+            used = {
+                n for share in self._judge.admission(bid, plan).assignments for n in share.nodes
+            }
+            names = sorted(node.name for node in down.values() if node.name in used)
+            yield from self._remedy("nodes", f"With {listing(names)} back in service", plan)
 
     def _stop_jobs(self) -> Iterator[Remedy]:
         claim = drain(self._state, self._bid, self._bid.ground)

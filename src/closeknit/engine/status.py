@@ -10,7 +10,7 @@ from closeknit.engine.maintenance import Windows
 from closeknit.engine.quota import Amounts
 from closeknit.engine.state import State
 from closeknit.model import QueueStatus, StopPolicy, Usage, Verdict
-from closeknit.model.words import clock, listing
+from closeknit.model.words import clock, listing, nodes_are
 
 _READY = "Ready", "It can admit new workloads."
 _MOST_NAMES = 200
@@ -91,7 +91,7 @@ def warnings(state: State, windows: Windows) -> list[str]:
         for name, health in sorted(state.doctor.verdicts.items()):
             if health.verdict is verdict:
                 alike.setdefault("; ".join(health.evidence), []).append(name)
-        found += (f"Node {listing(names)} is {verdict}: {why}." for why, names in alike.items())
+        found += (f"{nodes_are(names)} {verdict}: {why}." for why, names in alike.items())
     return [*found, *_idle_rules(state), *rate_warnings(config), *_maintenance(state, windows)]
 
 

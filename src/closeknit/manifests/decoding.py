@@ -181,6 +181,8 @@ def _reword(error: str, tree: Any, info: inspect.Type) -> str:
         return f"{path}.{missing[1]} is missing".lstrip(".")
     if isinstance(info, inspect.LiteralType):
         wanted = "one of " + ", ".join(f'"{each}"' for each in info.values if each)
+        if not isinstance(value, str) and str(value) in info.values:
+            wanted += "; put it in quotes"
     elif isinstance(info, inspect.DateTimeType):
         wanted = TIME_HINT
     elif isinstance(info, inspect.StrType) and info.pattern:

@@ -148,8 +148,10 @@ class NoDomainFits(Refusal, frozen=True):
     best: int
     domain: str | None
     slices: tuple[tuple[str, int], ...] = ()
+    nearest: tuple[str, int] | None = None
+    """The domain that is nearest to taking one more slice, and its room towards that."""
     most: int | None = None
-    """What the best domain would hold if nothing ran, where even that is too few."""
+    """What the best domain would hold with nothing in the way, where even that is too few."""
     notes: tuple[str, ...] = ()
     """Sentences on what else bears on it: nodes left out, holds, pods that are leaving."""
     has_quota: bool = True
@@ -168,13 +170,28 @@ class NoDomainFits(Refusal, frozen=True):
         for level, size in self.slices:
             text += f", in slices of {size} to a {short_level(level)}"
         if self.domain:
-            text += f". The best is {self.domain}, with room for {self.best}."
+            text += f". The best is {self.domain}, with room for {self._share(self.best)}."
         else:
             where = f"Flavor {self.flavor}" if self.flavor else "The cluster"
-            text += f". {where} has room for {self.best}."
+            text += f". {where} has room for {self._share(self.best)}."
+        if self.nearest and self.slices[0][1] > 1:
+            (level, size), (name, room) = self.slices[0], self.nearest
+            text += (
+                f" The {short_level(level)} nearest to taking {'another' if self.best else 'one'}"
+                f" is {name}, with room for {room} of the {size} pods."
+            )
         if self.most is not None:
-            text += f" It never fits these nodes: with nothing running, the most is {self.most}."
+            most = self._share(self.most)
+            text += f" It never fits these nodes: with nothing running, there is room for {most}."
         return " ".join((text, *self.notes))
+
+    def _share(self, pods: int) -> str:
+        if not self.slices:
+            return str(pods)
+        size = self.slices[0][1]
+        if self.need == size:
+            return "no slice"
+        return f"{pods // size or 'none'} of its {self.need // size} slices"
 
 
 class NoJointFit(Refusal, frozen=True):

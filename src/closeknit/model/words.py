@@ -19,6 +19,10 @@ def listing(names: Sequence[str], most: int = 5) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
+def nodes_are(names: Sequence[str], most: int = 5) -> str:
+    return f"Node {names[0]} is" if len(names) == 1 else f"Nodes {listing(names, most)} are"
+
+
 def short_level(label: str) -> str:
     """`rack` for `example.com/rack`."""
     name = label.rpartition("/")[2]

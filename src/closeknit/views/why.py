@@ -40,8 +40,9 @@ def _blockers(blockers: Sequence[Blocker]) -> Iterator[str]:
             texts = [blocker.message for blocker in each]
             if protection and len(each) > _TOLD_SINGLY:
                 jobs = listing([blocker.name for blocker in each], _TOLD_SINGLY)
-                nodes = plural(len({node for blocker in each for node in blocker.nodes}), "node")
-                texts = [f"{jobs} run on {nodes}. None may be evicted: {protection}."]
+                nodes = {node for blocker in each for node in blocker.nodes}
+                does = f"run on {plural(len(nodes), 'node')}" if nodes else "use it"
+                texts = [f"{jobs} {does}. None may be evicted: {protection}."]
             yield from (wrapped(text, f"{indent}  ", f"{indent}- ") for text in texts)
 
 
