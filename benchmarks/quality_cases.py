@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+from msgspec.structs import replace
+
 from closeknit.manifests.files import read_text
 from closeknit.manifests.inventory import Inventory
 from closeknit.manifests.reading import read_files
@@ -19,6 +21,7 @@ DAY = 86400
 DAYS = 21
 ITP_DAYS, KALOS_DAYS = 28, 90
 SLICE_GPUS = 64
+LIMITS = (DAY / 24, DAY / 6, DAY / 2, DAY, 3 * DAY, 7 * DAY, 14 * DAY, 30 * DAY)
 LOAD = 0.88
 """What the mixed trace offers its cluster."""
 
@@ -75,6 +78,16 @@ def mixed(data: Path) -> Case:
     return cluster, in_order(read_trace(str(data / "bench/mixed-21d.csv.gz"), Drafter(cluster)))
 
 
+def limited(data: Path) -> Case:
+    """The mixed trace, with each job given the shortest round time limit that it ends within."""
+    cluster, jobs = mixed(data)
+
+    def limit(job: Job) -> float:
+        return next((step for step in LIMITS if step > job.duration), 2 * job.duration)
+
+    return cluster, [replace(job, gang=replace(job.gang, time_limit=limit(job))) for job in jobs]
+
+
 def stretch(data: Path, first_day: int) -> Case:
     """The mixed trace's recipe, which starts at day 2 of ITP, from another day."""
     drafter = Drafter(racks(data))
@@ -106,6 +119,7 @@ def at_load(jobs: list[Job], cluster: Cluster) -> list[Job]:
 
 CASES: dict[str, Callable[[Path], Case]] = {
     "mixed": mixed,
+    "limited": limited,
     "itp-16": partial(stretch, first_day=16),
     "itp-30": partial(stretch, first_day=30),
     "philly": philly,

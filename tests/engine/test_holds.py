@@ -196,3 +196,17 @@ def test_on_a_busy_cluster_a_sliced_gang_holds_the_emptiest_racks():
     world.submit("big", pods(8, preferred="rack", slices=[("rack", 4)]))
     hold = world.engine.hold("big")
     assert racks(hold.nodes) == {"r5": 4, "r9": 4}
+
+
+@pytest.mark.parametrize(
+    ("most", "limit", "held"), [(24, None, True), (23, None, False), (23, HOUR, True)]
+)
+def test_a_gang_over_the_open_ended_size_is_held_for_only_behind_time_limits(most, limit, held):
+    world = World([[8] * 3] * 2, reservation=Reservation(after=0, max_open_ended_gpus=most))
+    world.run("endless", ["r0-n0"])
+    for name in ("r1-n0", "r1-n1"):
+        world.run(name, [name], time_limit=limit)
+    world.submit("big", pods(3, required="rack"))
+    hold = world.engine.hold("big")
+    assert bool(hold) == held
+    assert not limit or hold.nodes == ("r1-n0", "r1-n1", "r1-n2")

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from closeknit.engine.bid import Bid, Rank, rank
 from closeknit.engine.ground import Ground
 from closeknit.engine.joint import Placed, gang_fits, place_gang
@@ -87,6 +89,21 @@ def drain(state: State, bid: Bid, ground: Ground, held: Collection[int] = ()) ->
         if claim := claim or _drain(state, bid, ground, option, held):
             claims.append(claim)
     return min(claims, key=lambda claim: claim.wait, default=None)
+
+
+def needs_time_limits(bid: Bid) -> bool:
+    """The more jobs a hold waits for, the likelier that one runs for weeks beside idle nodes."""
+    most = bid.policy.reservation.max_open_ended_gpus
+    return most is not None and bid.gang.gpus > most
+
+
+def drains_in_time(state: State, bid: Bid, ground: Ground) -> bool:
+    """Whether the gang fits on nodes that are empty, or whose gangs all have time limits."""
+    ends, _ = state.outlook()
+    if not np.isfinite(ends).any():
+        return False
+    timed = ground.only(np.flatnonzero(ends < inf).tolist()).seen(View.DRAINED)
+    return any(gang_fits(timed, option.demands) for option in bid.options)
 
 
 def _end(running: Running) -> float:

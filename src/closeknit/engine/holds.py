@@ -8,7 +8,15 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 
 from closeknit.engine.bid import Bid, rank
-from closeknit.engine.drain import Claim, Pause, drain, footprint, promising
+from closeknit.engine.drain import (
+    Claim,
+    Pause,
+    drain,
+    drains_in_time,
+    footprint,
+    needs_time_limits,
+    promising,
+)
 from closeknit.engine.joint import gang_fits
 from closeknit.engine.ledger import View
 from closeknit.engine.options import Option
@@ -118,6 +126,11 @@ class Holds:
         # It may be let onto nodes that are held for others, but may not hold them too.
         ahead = (claim for claim in self.claims.values() if claim.rank < rank(bid.gang))
         ground = bid.ground.without([column for claim in ahead for column in claim.columns])
+        # A hold that stands is kept, or what has drained for it would be wasted.
+        timed_only = not (restored or (old and not old.pause)) and needs_time_limits(bid)
+        if timed_only and not drains_in_time(state, bid, ground):
+            self.drop(key)
+            return False
         if old and sound:
             old.freed = 0
             few = promising(state, bid, ground, old.option, columns)
@@ -127,6 +140,8 @@ class Holds:
         best = drain(state, bid, ground, columns)
         if kept and kept.columns and (best is None or not best.wait < kept.wait):
             best = kept
+        if best and timed_only and best.awaited and best.expected_start is None:
+            best = None
         if best is None or (not best.awaited and self.quota_holder(bid, best.option.usage)):
             self.drop(key)
             return False

@@ -52,7 +52,8 @@ def _seconds(duration: str | None, default: float) -> float:
 def _reservation(spec: wire.Reservation | None) -> model.Reservation:
     if spec is None:
         return _DEFAULTS.reservation
-    return model.Reservation(spec.enabled, _seconds(spec.after, _DEFAULTS.reservation.after))
+    after = _seconds(spec.after, _DEFAULTS.reservation.after)
+    return model.Reservation(spec.enabled, after, spec.max_open_ended_gpus)
 
 
 def _defragmentation(spec: wire.Defragmentation) -> model.Defragmentation:

@@ -16,6 +16,7 @@ Rate: TypeAlias = Annotated[float, msgspec.Meta(ge=0.001, le=1e6)]
 class Reservation(Wire, frozen=True):
     enabled: bool = True
     after: Duration | None = None
+    max_open_ended_gpus: Count | None = field(default=None, name="maxOpenEndedGPUs")
 
 
 class Defragmentation(Wire, frozen=True):

@@ -11,6 +11,8 @@ from closeknit.model.values import Labels
 class Reservation(Struct, frozen=True):
     enabled: bool = True
     after: float = 3600.0
+    max_open_ended_gpus: int | None = None
+    """A larger gang gets a hold only where time limits say when it will start."""
 
 
 class Defragmentation(Struct, frozen=True):
@@ -88,7 +90,7 @@ class Verification(Struct, frozen=True):
 
 
 class Policy(Struct, frozen=True):
-    reservation: Reservation = Reservation()
+    reservation: Reservation = Reservation(max_open_ended_gpus=256)
     defragmentation: Defragmentation = Defragmentation()
     fair_sharing: bool = False
     checkpoints: Checkpoints = Checkpoints()

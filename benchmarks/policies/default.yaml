@@ -1,5 +1,4 @@
 apiVersion: closeknit.dev/v1alpha1
 kind: SchedulerPolicy
 metadata: {name: default}
-spec:
-  reservation: {after: 6h}
+spec: {}
