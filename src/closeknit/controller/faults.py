@@ -19,12 +19,19 @@ _TRIES = 3
 _SCHEDULER_PATIENCE = 10.0
 """kube-scheduler's longest pause between two tries of a pod."""
 _UNSCHEDULABLE = Flag("PodScheduled", "False", "Unschedulable")
+_REFUSED = "kube-scheduler refuses its pod there"
 _REJECTIONS = (
     "OutOf",
     "UnexpectedAdmissionError",
     "TopologyAffinityError",
     "SMTAlignmentError",
     "NodeAffinity",
+    "NodePorts",
+    "NodeShutdown",
+    "TaintToleration",
+    "AppArmor",
+    "SysctlForbidden",
+    "PodOSNotSupported",
 )
 
 
@@ -54,23 +61,45 @@ def gather(
     unbound = [pod for pod in pods if node_of(pod) and not pod.spec.node_name]
     # A cordon or a taint takes a node from pods still to come, but not from those on it.
     awaited = {node for _, node in pins} | set(map(node_of, unbound))
-    closed = dict.fromkeys(awaited.intersection(clearance.lost), "it can no longer take the pod")
+    lost = awaited.intersection(clearance.lost)
+    record.closed = dict.fromkeys(lost, "it can no longer take the pod")
     for node in _failing(record, slots, pods):
         _shun(record, node, f"its pod failed {_TRIES} times while others ran", policy, now)
+    return _note_refusals(record, slots, pods, clearance, policy, now)
 
-    refused = {node_of(pod) for pod in unbound if _UNSCHEDULABLE in pod.status.conditions}
-    # Where no node of several will do, the job is to blame.
-    if clearance.leaving or (len(slots) > 1 and refused >= slots.keys()):
-        refused = set()
-    record.unschedulable = {node: record.unschedulable.get(node, now) for node in refused}
-    due = {node: since + _SCHEDULER_PATIENCE for node, since in record.unschedulable.items()}
-    for node in (node for node in due if now >= due[node]):
-        closed[node] = "kube-scheduler refuses its pod there"
-        # While the rank is there the pod may yet bind. Once it has moved, it must not come back.
-        if node not in slots:
-            _shun(record, node, closed[node], policy, now)
-    record.closed = closed
-    return min((moment for moment in due.values() if moment > now), default=None)
+
+def _note_refusals(
+    record: Record,
+    slots: Counter[str],
+    pods: Sequence[Pod],
+    clearance: Clearance,
+    policy: Policy,
+    now: float,
+) -> float | None:
+    """Shun each node where kube-scheduler goes on refusing a pod."""
+    waiting = (pod for pod in pods if node_of(pod) in slots and not pod.spec.node_name)
+    refused = {p.metadata.key: node_of(p) for p in waiting if _UNSCHEDULABLE in p.status.conditions}
+    nodes, noted = set(refused.values()), record.status.closeknit.bad_nodes
+    # Until the rank has moved, its pod may yet bind.
+    forgiven = slots.keys() - nodes
+    kept = tuple(each for each in noted if each.evidence != _REFUSED or each.name not in forgiven)
+    if kept != noted:
+        record.note(bad_nodes=kept)
+    left = sum(each.evidence == _REFUSED and each.name not in slots for each in kept)
+    # Where no node will do, time after time, the job is to blame.
+    if clearance.leaving or (nodes >= slots.keys() and left >= (_TRIES - 1) * len(slots)):
+        refused = {}
+    # Under a spread or an affinity, each pod that binds may let the next one follow.
+    if any(pod.spec.node_name and pod.metadata.key in record.unschedulable for pod in pods):
+        record.unschedulable = {}
+    record.unschedulable = {key: record.unschedulable.get(key, now) for key in refused}
+    due = min(record.unschedulable.values(), default=-math.inf) + _SCHEDULER_PATIENCE
+    if now < due:
+        return due
+    # Those that are refused together move together, so that they can stay in one domain.
+    for node in refused.values():
+        _shun(record, node, _REFUSED, policy, now)
+    return None
 
 
 def is_stranded(pod: Pod, engine: Engine, now: float) -> bool:

@@ -82,7 +82,7 @@ class Record:
     failures: Counter[str] = field(default_factory=Counter)
     """How many of its pods have failed on each node since one last succeeded there."""
     unschedulable: dict[str, float] = field(default_factory=dict)
-    """Since when kube-scheduler has refused its pod on each node."""
+    """Since when kube-scheduler has refused each of its pods."""
     closed: dict[str, str] = field(default_factory=dict)
     """Nodes that cannot take the pod that now waits for them, with why."""
 

@@ -82,7 +82,7 @@ class Census:
         self._watchers: set[str] = set()
         self._sensitive: dict[str, list[PodQuery]] = {}
         self.follows: dict[str, list[str]] = {}
-        """For an admitted gang, those admitted before it whose rules count its pods."""
+        """For an admitted gang, the earlier ones whose rules count its pods, or the reverse."""
         self.stirred = False
         """Whether some rule's answer may have changed for the better, though no room was freed."""
 
@@ -101,7 +101,7 @@ class Census:
             self._pod_labels.set(either.key, pod.labels.items() if pod else ())
         self.stirred |= bool(self._watchers)
 
-    def gang_changed(self, key: str, gang: Gang | None, *, admitted: bool) -> None:
+    def gang_changed(self, key: str, gang: Gang | None, *, admitted: bool, anew: bool) -> None:
         rules = [each.rules for each in gang.pod_sets if each.rules] if gang else []
         (self._watchers.add if rules and not admitted else self._watchers.discard)(key)
         self.stirred |= admitted and bool(self._watchers)
@@ -116,7 +116,7 @@ class Census:
             for earlier in self.follows.values():
                 if key in earlier:
                     earlier.remove(key)
-        elif key not in self.follows and key not in self._sensitive:
+        elif anew:
             self._line_up(gang)
 
     def _line_up(self, gang: Gang) -> None:
@@ -125,10 +125,25 @@ class Census:
             for key, queries in self._sensitive.items()
             if any(self.selects([query], gang, s.name) for query in queries for s in gang.pod_sets)
         ]
-        if earlier:
-            self.follows[gang.key] = earlier
         if queries := order_sensitive(gang):
             self._sensitive[gang.key] = queries
+            counted = {s.running for q in queries for s in self.find((q,), gang.key) if s.running}
+            earlier += (each.gang.key for each in counted if not self.is_bound(each))
+        if earlier:
+            self.follows[gang.key] = sorted(set(earlier))
+
+    def is_bound(self, running: "Running") -> bool:
+        """Whether kube-scheduler can see all of its pods."""
+        gang = running.gang
+        ranks = Counter(node for share in running.admission.assignments for node in share.nodes)
+        pods = (pod for node in ranks for pod in self._state.pods_on.get(node, {}).values())
+        bound = Counter(
+            pod.node
+            for pod in pods
+            if pod.gang == gang.key and pod.state is PodState.RUNNING and not pod.pending
+        )
+        # Nobody reports the pods of a Workload that stands alone.
+        return gang.kind == "Workload" or ranks <= bound
 
     def matches(self, queries: Iterable[PodQuery], namespace: str, labels: Labels) -> bool:
         return all(q.selector.matches(labels) and self._covers(q, namespace) for q in queries)

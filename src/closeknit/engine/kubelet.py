@@ -44,7 +44,9 @@ def admits(
 class _Kubelet:
     def __init__(self, alignment: Alignment) -> None:
         self._alignment, zones = alignment, alignment.zones
-        self._names = names = sorted({name for zone in zones for name in zone.allocatable})
+        # A resource whose manager is off is reported with nothing allocatable.
+        names = sorted({n for zone in zones for n, amount in zone.allocatable.items() if amount})
+        self._names = names
         self._capacity = tuple(tuple(z.capacity.get(n, 0) for z in zones) for n in names)
         self.allocatable = tuple(tuple(z.allocatable.get(n, 0) for z in zones) for n in names)
         self.available = tuple(tuple(z.available.get(n, 0) for z in zones) for n in names)

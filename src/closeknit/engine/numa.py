@@ -1,7 +1,7 @@
 """The inside of nodes: which the kubelet would refuse, and where a pod's GPUs can be close.
 
-Reports of NUMA zones lag. Ranks promised since the last one are played through the kubelet's
-policy first, and so are pods that the report's totals cannot account for.
+Reports of NUMA zones lag. Pods and promised ranks that a report's totals cannot account for are
+played through the kubelet's policy first.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ from closeknit.model.rules import Aligned, Alignment
 from closeknit.model.values import is_gpu
 
 if TYPE_CHECKING:
-    from closeknit.engine.state import Running, State
+    from closeknit.engine.state import State
 
 _GROUP_LABELS = ("closeknit.dev/nvlink-group-size", "closeknit.dev/gpus-per-numa-zone")
 
@@ -28,6 +28,7 @@ class _Resident(NamedTuple):
     aligned: Aligned
     stays: bool
     fresh: bool = False
+    """Known not to be in the report."""
 
 
 def _gpus_of(requests: Resources) -> Aligned:
@@ -40,8 +41,6 @@ class Numa:
         self.reports: dict[str, Alignment] = {}
         self._groups: dict[int, list[int]] = {}
         """For each column, the sizes of the groups that its labels put its GPUs in."""
-        self._fresh: dict[str, set[str]] = {}
-        """For each node, the gangs that its report is known not to include."""
         self._supposed: list[tuple[Aligned, Ints]] = []
 
     @property
@@ -58,23 +57,11 @@ class Numa:
         if self.reports.get(name) == report:
             return False
         self.reports.pop(name, None)
-        fresh = self._fresh.pop(name, set())
         if report:
             self.reports[name] = report
-            self._fresh[name] = fresh - {p.gang for p in self._state.pods_on.get(name, {}).values()}
         if name in self._ledger.columns:
             self._ledger.touch([self._ledger.columns[name]])
         return True
-
-    def moved(self, key: str, old: "Running | None", new: "Running | None") -> None:
-        before, after = (
-            {node for share in each.admission.assignments for node in share.nodes}
-            if each
-            else set()
-            for each in (old, new)
-        )
-        for name in (before ^ after) & self._fresh.keys():
-            (self._fresh[name].add if name in after else self._fresh[name].discard)(key)
 
     @contextmanager
     def supposing(self, aligned: Aligned, pods: Ints) -> Iterator[None]:
@@ -142,7 +129,8 @@ class Numa:
         """Oldest first, as far as is known."""
         state, node = self._state, self._ledger.nodes[column]
         name = node.name if node else ""
-        for pod in state.pods_on.get(name, {}).values():
+        pods = state.pods_on.get(name, {}).values()
+        for pod in pods:
             leaving = state.is_leaving(pod)
             if count_gpus(pod.requests) and (leaving or pod.gang not in state.running):
                 stays = view in (View.NOW, View.CLEAN) if leaving else not pod.verification
@@ -150,7 +138,9 @@ class Numa:
         for running in sorted(state.tenants.get(column, {}).values(), key=lambda r: r.admission.at):
             asks = {each.name: each.aligned for each in running.gang.pod_sets}
             stays = not running.gone and view is not View.DRAINED
-            fresh = running.gang.key in self._fresh[name]
+            # Every GPU in a report is accounted for, but its CPUs may be anybody's.
+            by_gpus = GPUS in running.load[column]
+            fresh = not by_gpus and all(pod.gang != running.gang.key for pod in pods)
             for share in running.admission.assignments:
                 rank = _Resident(asks.get(share.pod_set, ()), stays, fresh)
                 yield from [rank] * share.nodes.count(name)

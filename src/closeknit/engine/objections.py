@@ -1,6 +1,5 @@
 """Which pod rule keeps a gang waiting, and whom an admitted gang's rules make it wait for."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from closeknit.engine.ledger import View
 from closeknit.engine.rules import Rules
 from closeknit.engine.shape import Demand
 from closeknit.engine.state import Running, State
-from closeknit.model import FrozenMap, PodState
+from closeknit.model import FrozenMap
 from closeknit.model.refusals import RuleUnmet
 from closeknit.model.rules import PodRules, exclusive
 from closeknit.model.words import listing, plural
@@ -137,19 +136,6 @@ def leavers_in_the_way(state: State, running: Running) -> list[str]:
 
 
 def unbound_forerunners(state: State, key: str) -> list[str]:
-    """The gangs that were placed without it in mind, and must bind before its pods could count."""
-
-    def is_bound(running: Running) -> bool:
-        gang = running.gang
-        ranks = Counter(node for share in running.admission.assignments for node in share.nodes)
-        pods = (pod for node in ranks for pod in state.pods_on.get(node, {}).values())
-        bound = Counter(
-            pod.node
-            for pod in pods
-            if pod.gang == gang.key and pod.state is PodState.RUNNING and not pod.pending
-        )
-        # Nobody reports the pods of a Workload that stands alone.
-        return gang.kind == "Workload" or ranks <= bound
-
+    """The gangs that must bind first, as its rules count their pods or theirs count its."""
     earlier = (state.running[each] for each in state.census.follows.get(key, ()))
-    return [running.gang.ref for running in earlier if not is_bound(running)]
+    return [running.gang.ref for running in earlier if not state.census.is_bound(running)]

@@ -171,7 +171,7 @@ class State:
                 self._pods_of.setdefault(pod.gang, set()).add(key)
 
     def set_gang(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
-        old, known = self.running.pop(key, None), key in self.gangs
+        old = self.running.pop(key, None)
         if old:
             self._book(old, -1)
             self.former[key] = list(old.load)
@@ -185,9 +185,7 @@ class State:
             if admission:
                 self.running[key] = Running(self.ledger, gang, admission)
                 self._book(self.running[key], 1)
-        self.census.gang_changed(key, gang, admitted=admission is not None)
-        if known and self.rooms.numa.reports:
-            self.rooms.numa.moved(key, old, self.running.get(key))
+        self.census.gang_changed(key, gang, admitted=admission is not None, anew=old is None)
         for pod in self._pods_of.get(key, ()):
             self._unsettled.add(self._pods[pod].node)
         self.changed(eased=old is not None)

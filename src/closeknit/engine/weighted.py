@@ -1,4 +1,4 @@
-"""Choose the racks whose domains weigh least in sum, for a pod set that prices each level."""
+"""Choose the domains that weigh least in sum, for a pod set that prices each level."""
 
 from dataclasses import replace
 
@@ -22,24 +22,25 @@ def narrowed(site: Site, fit: Ints) -> Site:
 
 
 def _lightest(tree: Tree, fit: Ints, shape: Shape) -> Mask | None:
-    """The nodes of those racks. None where one rack is enough, or nothing is."""
-    if not tree.size or shape.layers or shape.required >= tree.rack_depth:
+    """The nodes of those domains. None where one of the closest is enough, or nothing is."""
+    closest = len(shape.weights)
+    if not tree.size or shape.layers or shape.required >= closest:
         return None
     room = capacities(tree, fit, shape)
-    if room[tree.rack_depth].max() >= shape.count or room[shape.required].max() < shape.count:
+    if room[closest].max() >= shape.count or room[shape.required].max() < shape.count:
         return None
     scales = _Scales(tree, room, shape)
     tops = np.flatnonzero(room[shape.required] >= shape.count).tolist()
     top = min(tops, key=lambda domain: scales.costs(shape.required, domain)[shape.count])
-    racks = scales.racks(shape.required, top, shape.count)
-    return np.isin(tree.owners[tree.rack_depth], racks)
+    return np.isin(tree.owners[closest], scales.leaves(shape.required, top, shape.count))
 
 
 class _Scales:
-    """A knapsack over the tree. Among equal weights, the racks with the least room win."""
+    """A knapsack over the tree. Among equal weights, the domains with the least room win."""
 
     def __init__(self, tree: Tree, room: list[Ints], shape: Shape) -> None:
         self._tree, self._room, self._need = tree, room, shape.count
+        self._closest = len(shape.weights)
         unit = float(room[0][0] + 1)
         self._weights = [0.0, *(weight * unit for weight in shape.weights)]
         self._steps: dict[tuple[int, int], list[tuple[int, Costs, Costs]]] = {}
@@ -47,12 +48,13 @@ class _Scales:
     def costs(self, depth: int, domain: int) -> Costs:
         """The least weight with which the domain holds each number of pods or more."""
         tree, room = self._tree, int(self._room[depth][domain])
-        if depth == tree.rack_depth:
+        if depth == self._closest:
             table = np.full(min(room, self._need) + 1, float(room))
         else:
             table = np.zeros(1)
             steps = self._steps[depth, domain] = []
-            for child in tree.within(depth + 1, tree.span(depth, domain)):
+            children = tree.within(depth + 1, tree.span(depth, domain))
+            for child in filter(self._room[depth + 1].item, children):
                 costs = self.costs(depth + 1, child)
                 steps.append((child, costs, table))
                 table = self._merged(table, costs)
@@ -67,13 +69,13 @@ class _Scales:
             np.minimum(part, table + cost, out=part)
         return merged[: self._need + 1]
 
-    def racks(self, depth: int, domain: int, need: int) -> list[int]:
-        if depth == self._tree.rack_depth:
+    def leaves(self, depth: int, domain: int, need: int) -> list[int]:
+        if depth == self._closest:
             return [domain]
         found = []
         for child, costs, before in reversed(self._steps[depth, domain]):
             shares = np.arange(max(0, need - len(before) + 1), min(need, len(costs) - 1) + 1)
             if share := int(shares[(costs[shares] + before[need - shares]).argmin()]):
-                found += self.racks(depth + 1, child, share)
+                found += self.leaves(depth + 1, child, share)
                 need -= share
         return found

@@ -93,7 +93,8 @@ class Attachments:
         found = Attached()
         for volume in spec.volumes:
             if volume.persistent_volume_claim:
-                self._volume(found, f"{namespace}/{volume.persistent_volume_claim.claim_name}")
+                name = volume.persistent_volume_claim.claim_name
+                self._volume(found, f"{namespace}/{name}", count)
             elif volume.ephemeral:
                 found.unmodelled.append(f"ephemeral volume {volume.name}")
         for claim in spec.resource_claims:
@@ -133,13 +134,14 @@ class Attachments:
         found = self._objects.get((kind, key))
         return found if isinstance(found, kind) else None
 
-    def _volume(self, found: Attached, key: str) -> None:
+    def _volume(self, found: Attached, key: str, count: int) -> None:
         claim = self._get(wire.PersistentVolumeClaim, key)
         if claim is None:
             found.missing.append(f"PersistentVolumeClaim {key}")
             return
-        if "ReadWriteOncePod" in claim.spec.access_modes:
-            found.unmodelled.append(f"the ReadWriteOncePod mode of PersistentVolumeClaim {key}")
+        modes = claim.spec.access_modes
+        if modes == ("ReadWriteOncePod",) or (modes == ("ReadWriteOnce",) and count > 1):
+            found.unmodelled.append(f"the {modes[0]} mode of PersistentVolumeClaim {key}")
         volume = self._get(wire.PersistentVolume, claim.spec.volume_name)
         if volume is None:
             found.unmodelled.append(f"PersistentVolumeClaim {key}, which has no volume yet")

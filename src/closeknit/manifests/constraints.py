@@ -44,7 +44,7 @@ def attach(
 
 
 def attached(asked: WirePodSet, namespace: str, catalog: Catalog) -> Attached:
-    return catalog.attachments.of_template(namespace, asked.template.spec, 1, 0)
+    return catalog.attachments.of_template(namespace, asked.template.spec, max(1, asked.count), 0)
 
 
 def rule_concerns(asked: WirePodSet, head: Object, labels: Labels) -> Iterator[str]:

@@ -160,6 +160,8 @@ READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT)
 
 _BY_STRUCT = {kind.struct: kind for kind in (*READABLE, POD_GANG)}
 _BY_NAME = {(kind.group, kind.name): kind for kind in READABLE}
+# As published guides spell it, though Kubernetes has no such kind.
+_BY_NAME["scheduling.k8s.io", TOPOLOGY_POLICY.name] = TOPOLOGY_POLICY
 
 
 def kind_of(obj: Object) -> Kind[Any]:

@@ -1,5 +1,7 @@
 """NodeResourceTopology to the model, and what of a pod the kubelet aligns."""
 
+from collections import Counter
+
 from closeknit.manifests import wire_extras as wire
 from closeknit.manifests.requests import Amounts
 from closeknit.manifests.scalars import FieldError, shown, thousandths, to_resources
@@ -41,17 +43,27 @@ def _zone(zone: wire.Zone, field: str) -> Zone:
 
 def aligned(spec: PodSpec, field: str, default_limits: Amounts, defaults: Amounts) -> Aligned:
     """Devices always; memory and whole CPUs only in the Guaranteed class."""
-    running, guaranteed = [], True
-    for index, container in enumerate((*spec.init_containers, *spec.containers)):
+    containers = (*spec.init_containers, *spec.containers)
+    # The kubelet's CPU and memory managers pass over pods with pod-level resources.
+    asks, guaranteed = [], spec.resources is None
+    for container in containers:
         own = thousandths(container.resources.limits, field)
-        requests = defaults | own | thousandths(container.resources.requests, field)
+        asks.append(defaults | own | thousandths(container.resources.requests, field))
         limits = default_limits | own
-        guaranteed &= all(0 < limits.get(n, 0) == requests.get(n) for n in (CPU, "memory"))
-        if index >= len(spec.init_containers) or container.restart_policy == "Always":
-            running.append(requests)
+        guaranteed &= all(0 < limits.get(n, 0) == asks[-1].get(n) for n in (CPU, "memory"))
 
     def is_aligned(name: str, amount: int) -> bool:
         return "/" in name or (guaranteed and (name != CPU or amount % 1000 == 0))
 
-    kept = ({n: a for n, a in each.items() if a and is_aligned(n, a)} for each in running)
-    return tuple(to_resources(each) for each in kept if each)
+    running: list[Counter[str]] = []
+    peak = Counter[str]()
+    for index, (container, amounts) in enumerate(zip(containers, asks, strict=True)):
+        kept = +Counter({n: a for n, a in amounts.items() if is_aligned(n, a)})
+        if index >= len(spec.init_containers) or container.restart_policy == "Always":
+            running.append(kept)
+        else:
+            peak |= kept
+    # The others take over what an init container had, so only its excess adds to them.
+    if excess := peak - sum(running, Counter[str]()):
+        running[-1:] = [sum(running[-1:], excess)]
+    return tuple(to_resources(each) for each in running if each)

@@ -47,6 +47,7 @@ class Scene:
         """Why each job that has no gang has none, by `namespace/name`."""
         self._inventory = inventory
         self._feed = Feed(self.engine)
+        self._feed.catalog.complete = inventory.from_cluster
         self._concerns: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._configure()
         self._guesser = Guesser(self.engine.nodes())

@@ -23,6 +23,7 @@ _CONTROLLERS = (
     "namespace",
     "podgc",
     "replicaset",
+    "resourceclaim-controller",
     "resourcequota",
     "statefulset",
     "taint-eviction-controller",
