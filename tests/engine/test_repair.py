@@ -141,6 +141,20 @@ def test_a_blip_moves_nothing_but_a_long_silence_does():
     assert world.nodes("job") == ["r0-n1"]
 
 
+@pytest.mark.parametrize(("told", "moves_after"), [(0, 300), (None, 300), (3500, 200)])
+def test_an_outage_is_not_dated_from_when_the_node_became_ready(told, moves_after):
+    world = World([[8, 8]])
+    world.submit("job", pods(1))
+    slow = NodeCondition("CloseknitSlow", "True")
+    change(world, "r0-n0", conditions=(NodeCondition("Ready", "True", 0), slow))
+    world.step(3600)
+    down = (NodeCondition("Ready", "Unknown", told), slow)
+    assert change(world, "r0-n0", ready=False, conditions=down) == []
+    assert world.step(moves_after - 1) == []
+    world.step(1)
+    assert world.nodes("job") == ["r0-n1"]
+
+
 def test_a_recovered_node_is_used_last_until_it_has_been_quiet():
     world = World([[8, 8]])
     fail(world, "r0-n0")

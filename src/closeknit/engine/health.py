@@ -54,6 +54,10 @@ class _Sign(NamedTuple):
     """It is a detector's word, and detectors can go wrong everywhere at once."""
 
 
+def _ready_since(node: Node) -> float | None:
+    return next((each.since for each in node.conditions if each.type == "Ready"), None)
+
+
 class Doctor:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -63,6 +67,8 @@ class Doctor:
         self._signs: dict[str, list[_Sign]] = {}
         self._ill_since: dict[str, float] = {}
         self._recovered: dict[str, float] = {}
+        self._fell: dict[str, tuple[float | None, float | None]] = {}
+        """For a node that stopped being Ready: the time that it gave before, and when it fell."""
         self._gpus_by_type: dict[str, Counter[int]] = defaultdict(Counter)
         self._usual_gpus: dict[str, int] = {}
         self.next_change = inf
@@ -77,6 +83,10 @@ class Doctor:
         return self.verdicts.get(name, _HEALTHY)
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
+        if old and (new is None or new.ready):
+            self._fell.pop(old.name, None)
+        elif old and old.ready:
+            self._fell[old.name] = _ready_since(old), None
         for node, step in ((old, -1), (new, 1)):
             if node:
                 self._changed.add(node.name)
@@ -110,7 +120,7 @@ class Doctor:
         since = self._ill_since.pop(name, now)
         if node is None:
             self._recovered.pop(name, None)
-        elif signs := list(self._signs_of(node, since)):
+        elif signs := list(self._signs_of(node, now)):
             self._signs[name], self._ill_since[name] = signs, since
         else:
             # The conditions' own times carry the quiet period across a restart.
@@ -124,11 +134,18 @@ class Doctor:
     def _watches(self, condition: str) -> bool:
         return condition in self._rules and self._rules[condition].verdict is Verdict.FAULTY
 
-    def _signs_of(self, node: Node, since: float) -> Iterator[_Sign]:
+    def _unready_since(self, node: Node, now: float) -> float:
+        """The condition's time, unless it has none or kept the one from when it was Ready."""
+        before, seen = self._fell.get(node.name, (None, None))
+        seen = now if seen is None else seen
+        self._fell[node.name] = before, seen
+        told = _ready_since(node)
+        return seen if told is None or told == before else told
+
+    def _signs_of(self, node: Node, now: float) -> Iterator[_Sign]:
         policy = self._policy
         if not node.ready:
-            told = next((c.since for c in node.conditions if c.type == "Ready"), None)
-            yield _Sign("it is not Ready", (since if told is None else told) + policy.unready_after)
+            yield _Sign("it is not Ready", self._unready_since(node, now) + policy.unready_after)
         for taint in node.taints:
             if taint.key == OUT_OF_SERVICE or taint.key in policy.taints:
                 yield _Sign(f"it is tainted {taint}", -inf, taint.key != OUT_OF_SERVICE)

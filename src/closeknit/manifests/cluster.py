@@ -49,7 +49,8 @@ def _condition(condition: wire.NodeCondition, obj: wire.Node) -> model.NodeCondi
     joined = to_seconds(obj.metadata.creation_timestamp)
     calm = (condition.status == "True") == (condition.type == "Ready")
     # A detector's first word on a new node is no recovery from a fault.
-    if calm and since is not None and joined is not None and since < joined + _SETTLING_IN:
+    settling = since is not None and joined is not None and since < joined + _SETTLING_IN
+    if calm and settling and condition.type != "Ready":
         since = None
     message = "" if calm else condition.message[:_LONGEST_EVIDENCE]
     return model.NodeCondition(condition.type, condition.status, since, message)
