@@ -9,11 +9,13 @@ import argparse
 import asyncio
 import itertools
 import random
+import resource
 import shutil
 import socket
 import statistics
 import time
 from types import SimpleNamespace
+from unittest import mock
 
 import aiohttp
 from aiohttp import web
@@ -28,7 +30,7 @@ from closeknit.manifests import kinds
 from closeknit.manifests.decoding import decode
 from closeknit.manifests.feed import Feed
 from closeknit.manifests.workloads import draft_workload, to_gang
-from closeknit.model import NodeCondition, Repair, Reservation
+from closeknit.model import NodeCondition, Reservation
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import BLOCK, RACK
 
@@ -62,10 +64,13 @@ class Hall:
         by_name = {kind.name: kind for kind in kinds.CONFIGURATION}
         for obj in setting:
             self.book.feed.put(decode(by_name[obj["kind"]], obj))
-        steps = 5 * racks
-        for step in range(steps):
-            self.step(time.time() - 15 * (steps - step))
-        self.break_nodes(max(1, racks // 24))
+        steps, end = 5 * racks, time.time()
+        for left in range(steps, 0, -1):
+            # The journal stamps what it tells with the clock.
+            with mock.patch("time.time", return_value=end - 15 * left):
+                if left == 20:
+                    self.break_nodes(max(1, racks // 24))
+                self.step(time.time())
 
     def step(self, now):
         """A job arrives, one ends if the line is long, and the engine decides."""
@@ -73,7 +78,7 @@ class Hall:
         _, queue, name, pods, request = self.rng.choices(MIX, [each[0] for each in MIX])[0]
         job = objects.job(f"{name}-{next(self.numbers)}", pods, queue=queue, **request)
         draft = draft_workload(decode(kinds.JOB, job), book.feed.catalog)
-        gang = replace(to_gang(draft, book.feed.catalog, now), repair=Repair.NODES)
+        gang = to_gang(draft, book.feed.catalog, now)
         book.records[gang.key] = Record(gang.key, draft, gang)
         book.tell_engine(book.records[gang.key], now)
         running = [record for record in book.records.values() if record.admission]
@@ -82,6 +87,11 @@ class Hall:
             del book.records[record.key]
         for decision in self.engine.decide(now):
             book.carry_out(decision, now)
+        # There is no API server to write evictions to, and no pod to wait for.
+        for record in book.records.values():
+            if book.ordering.is_freeing(record.key):
+                book.ordering.release_written(record.key)
+                book.tell_engine(record, now)
 
     def break_nodes(self, count):
         signs = {"GpuMemWatch": "Xid 48: double-bit ECC error", "GpuThermalWatch": "GPU 2 at 91 C"}
@@ -102,8 +112,14 @@ async def decide_for(hall, seconds):
     return f"median {cuts[49]:.1f} ms, 99th percentile {cuts[98]:.1f} ms"
 
 
+def copies_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 async def paint(browser, url, hall):
-    """Milliseconds from navigation to the frame after the map is drawn, with nothing cached."""
+    """Milliseconds from navigation to the frame after the map is drawn, with nothing cached; and
+    of CPU, in the copy of the server that answers and on the page's main thread."""
     hall.step(time.time())
     await asyncio.sleep(1)
     page = await browser.new_page(viewport={"width": 1920, "height": 1080}, color_scheme="dark")
@@ -112,8 +128,12 @@ async def paint(browser, url, hall):
         observer.disconnect();
         requestAnimationFrame(() => setTimeout(() => { window.painted = performance.now(); }));
     }).observe(document, { childList: true, subtree: true });""")
+    tools, before = await page.context.new_cdp_session(page), copies_cpu()
+    await tools.send("Performance.enable", {"timeDomain": "threadTicks"})
     await page.goto(url)
-    return page, await (await page.wait_for_function("() => window.painted")).json_value()
+    wall = await (await page.wait_for_function("() => window.painted")).json_value()
+    spent = {m["name"]: m["value"] for m in (await tools.send("Performance.getMetrics"))["metrics"]}
+    return page, (wall, 1000 * (copies_cpu() - before), 1000 * spent["TaskDuration"])
 
 
 async def keep_asking(session, url, times):
@@ -128,13 +148,20 @@ async def keep_asking(session, url, times):
 async def measure(hall, url, args):
     async with async_playwright() as playwright, aiohttp.ClientSession() as session:
         browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        if args.screenshot:
+            hall.engine.put(replace(hall.engine.policy, reservation=Reservation(after=1800)))
+            page, _ = await paint(browser, url, hall)
+            await page.screenshot(path=args.screenshot)
+            return
         print(f"Decisions with no viewer: {await decide_for(hall, args.seconds)}")
         paints = []
         for _ in range(5):
             page, milliseconds = await paint(browser, url, hall)
             paints.append(milliseconds)
             await page.close()
-        print(f"First paint: median {statistics.median(paints):.0f} ms, most {max(paints):.0f} ms")
+        wall, server, own = map(statistics.median, zip(*paints, strict=True))
+        print(f"First paint: median {wall:.0f} ms, most {max(paints)[0]:.0f} ms")
+        print(f"Its CPU time: median {server:.0f} ms in the server, {own:.0f} ms in the page")
         page, _ = await paint(browser, url, hall)
         times = {QUESTION: [], "metrics": []}
         asking = [asyncio.create_task(keep_asking(session, url + p, t)) for p, t in times.items()]
@@ -144,10 +171,6 @@ async def measure(hall, url, args):
             task.cancel()
         what_if, scrape = map(statistics.median, times.values())
         print(f"A what-if: median {what_if:.0f} ms. A scrape: median {scrape:.0f} ms")
-        if args.screenshot:
-            hall.engine.put(replace(hall.engine.policy, reservation=Reservation(after=1800)))
-            page, _ = await paint(browser, url, hall)
-            await page.screenshot(path=args.screenshot)
 
 
 async def main(args):
@@ -165,5 +188,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--racks", type=int, default=128)
     parser.add_argument("--seconds", type=float, default=15)
-    parser.add_argument("--screenshot", metavar="FILE")
+    parser.add_argument(
+        "--screenshot", metavar="FILE", help="Save the first page, and time nothing."
+    )
     asyncio.run(main(parser.parse_args()))

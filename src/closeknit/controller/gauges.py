@@ -1,5 +1,6 @@
 """The gauges, read from the engine at each scrape, so that nothing deleted leaves a series."""
 
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,6 +23,8 @@ _HELP = {
     "cluster_queue_lending_limit": "Lending limit, where one is set.",
     "cluster_queue_resource_usage": "Quota in use.",
     "cluster_queue_resource_reservation": "Quota reserved.",
+    "cluster_queue_weighted_share": "Its fair share, in thousandths.",
+    "cohort_weighted_share": "Its fair share, in thousandths.",
     "resource_usage": "Quota in use.",
     "resource_reservation": "Quota reserved.",
     "free_slots": "Jobs of a size that could start now, each inside one domain of a level.",
@@ -59,6 +62,8 @@ class _Gauges:
             self._gangs(queue.name, by_queue[queue.name])
         for local in engine.local_queues():
             self._local_queue(local.namespace, local.name, by_local_queue)
+        if engine.policy.fair_sharing:
+            self._shares(engine.cluster_queues())
         halls = engine.survey(self._now)
         self._slots(halls)
         self._nodes(halls)
@@ -111,6 +116,17 @@ class _Gauges:
                 if amount is not None:
                     value = _in_units(quota.resource, amount)
                     self._set("kueue_", f"cluster_queue_{metric}", value, **labels)
+
+    def _shares(self, queues: Sequence[ClusterQueue]) -> None:
+        for queue in queues:
+            share = self._engine.queue_status(queue.name).share
+            labels = {"cluster_queue": queue.name, "cohort": queue.cohort or ""}
+            value = math.nan if share is None else float(1000 * share)
+            self._set("kueue_", "cluster_queue_weighted_share", value, **labels)
+        for cohort in sorted({queue.cohort for queue in queues if queue.cohort}):
+            share = self._engine.cohort_share(cohort)
+            value = math.inf if share is None else float(1000 * share)
+            self._set("kueue_", "cohort_weighted_share", value, cohort=cohort)
 
     def _gangs(self, queue: str, gangs: Sequence[Gang]) -> None:
         engine, records = self._engine, self._book.records

@@ -46,12 +46,12 @@ class Source(Situation, Protocol):
 
 def recorded_history(gang: Gang, status: WorkloadStatus) -> list[Happening]:
     """A status keeps only the latest of each kind of event, but it outlasts a restart."""
-    moments = sorted(_moments(gang, status), key=lambda moment: moment[0])
+    queued = gang.queued_at, "Queued", f"Submitted to LocalQueue {gang.queue or '(none)'}."
+    moments = [queued, *sorted(_moments(status), key=lambda moment: moment[0])]
     return [Happening(at, gang.key, gang.ref, event, message) for at, event, message in moments]
 
 
-def _moments(gang: Gang, status: WorkloadStatus) -> Iterator[tuple[float, str, str]]:
-    yield gang.queued_at, "Queued", f"Submitted to LocalQueue {gang.queue or '(none)'}."
+def _moments(status: WorkloadStatus) -> Iterator[tuple[float, str, str]]:
     if eviction := status.closeknit.last_eviction:
         yield eviction.at.timestamp(), "Evicted", eviction.message
     for each in status.conditions:

@@ -11,7 +11,7 @@ const VERDICTS = {
 class AnswerView {
   constructor() {
     [this.summary, this.rest] = [html("div", { class: "stack" }), html("div", { class: "stack" })];
-    this.floor = new Floor(() => 340, (node) => { location.hash = address("node", node.name); });
+    this.floor = new Floor(() => 380, (node) => { location.hash = address("node", node.name); });
     this.racks = card("Its racks", this.floor.element, html("ul", { class: "key" },
       ...[["this job", "--series-0"], ["to be evicted", "--warn"], ["other work", "--other"], ["idle", "--idle"]]
         .map(([label, colour]) => keyEntry(label, { style: `background:var(${colour})` })),
@@ -30,11 +30,11 @@ class AnswerView {
     if (!racks.size) return;
     const nodes = [...cluster.nodes.values()].filter((node) => racks.has(rackOf(node)));
     const ref = `${answer.namespace}/${answer.name}`;
-    const paint = ({ name }) => ({
-      colour: `var(${name === ref ? "--series-0" : answer.evicts.includes(name) ? "--warn" : "--other"})`,
-    });
+    const colourOf = (name) => `var(${name === ref ? "--series-0" : answer.evicts.includes(name) ? "--warn" : "--other"})`;
+    const ranks = new Map(rankRuns(answer.pods).map((run) => [run.node, `rank ${rankWords(run)}`]));
     this.floor.draw(nodes, (node) => {
-      const state = nodeState(node, paint);
+      const state = nodeState(node, ({ name }) =>
+        ({ colour: colourOf(name), ...(name === ref && { caption: ranks.get(node.name) }) }));
       if (!names.has(node.name) || answer.state === "running") return state;
       return { ...state, outline: "var(--held)", idle: answer.state === "admitted" ? "var(--series-0)" : state.idle };
     });
@@ -46,10 +46,10 @@ function answerSummary(answer) {
   const span = Object.entries(answer.spans);
   return [
     html("section", { class: "card verdict" },
-      html("h2", {}, badge(...VERDICTS[answer.state]), answer.neverFits ? badge("Never fits", "bad") : "", answer.reason ?? ""),
+      html("h2", {}, badge(...VERDICTS[answer.state]), answer.neverFits ? badge("Never fits", "bad") : "", answer.reason ? reasonWords(answer.reason) : ""),
       html("p", {}, answer.message)),
     tiles(
-      tile("GPUs", count(answer.gpus), `queue ${answer.queue || "none"}, priority ${answer.priority}`),
+      tile("GPUs", count(answer.gpus), `${answer.queue || "no queue"}, priority ${answer.priority}`),
       span.length ? tile("Nodes", count(span.at(-1)[1]), spanWords(span.slice(0, -1))) : "",
       position ? tile("Place in line", count(position), expectedStart ? `should start by ${moment(Date.parse(expectedStart) / 1000)}` : "") : "",
       ...(bandwidth ? [
@@ -73,13 +73,14 @@ function answerCards(cluster, answer) {
       [each.domain ?? "", each.kind === "node" ? nodeLink(each.name) : cluster.jobNamed(each.name), each.message])),
     cardOf("Warnings", answer.warnings, bullets),
     cardOf("Ranks", rankRuns(answer.pods), (runs) =>
-      table(["Pod set", ">Ranks", "Node", "Where", "State"], runs, ({ podSet, rank, last, node: name }) => {
-        const node = cluster.nodes.get(name);
-        return [podSet, rank === last ? String(rank) : `${rank}\u2013${last}`, nodeLink(name),
-          node ? domainLink(node) : "", node ? stateBadges(node) : ""];
+      table(["Pod set", ">Ranks", "Node", "Where", "State"], runs, (run) => {
+        const node = cluster.nodes.get(run.node);
+        return [run.podSet, rankWords(run), nodeLink(run.node), node ? domainLink(node) : "", node ? stateBadges(node) : ""];
       }, 4096)),
   ];
 }
+
+const rankWords = ({ rank, last }) => rank === last ? String(rank) : `${rank}\u2013${last}`;
 
 /** One entry for the ranks that share a node. */
 function rankRuns(pods) {

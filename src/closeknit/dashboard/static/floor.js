@@ -1,11 +1,10 @@
 // The first page: the racks, from a whole hall down to one, beside the queues and the latest news.
 
 const COLOURINGS = {
-  // A shade for each job shows where one ends and the next begins.
-  queue: (cluster, { name, queue }) => ({ colour: cluster.colourOf(queue), alpha: 1 - (hashOf(name) % 4) * 0.1 }),
-  job: (cluster, { name, gang }) => ({ colour: gang ? nameColour(name) : "var(--other)" }),
+  queue: (cluster, { queue }) => ({ colour: cluster.colourOf(queue) }),
+  job: (cluster, { name, gang }) => ({ colour: gang ? calmColour(name) : "var(--other)" }),
 };
-const ROOM_UNDER_THE_MAP = 84;
+const ROOM_UNDER_THE_MAP = 50;
 let colouring = "queue";
 
 function racksPage(hallName, ...path) {
@@ -58,12 +57,13 @@ function headlines(cluster, hall) {
   const out = unwell.filter((node) => node.state !== "suspect").length;
   const longest = waiting.reduce((most, job) => Math.max(most, now - job.since), 0);
   const slots = (hall?.slots ?? []).slice(0, 3).map((each) => tile(
-    `Free ${count(each.gpus)}-GPU slots`, count(each.count), `${slotWords(each)}; ${count(each.stranded)} GPUs stranded`));
+    `Free ${count(each.gpus)}-GPU slots`, [count(each.count), html("small", {}, ` ${slotWords(each)}`)],
+    `${plural(each.stranded, "GPU")} stranded`));
   return tiles(
     tile("GPUs in use", percent(used / (gpus || 1)), `${count(used)} of ${count(gpus)}`),
     tile("Running jobs", count(cluster.jobs.length - waiting.length), `on ${plural(nodes.filter((n) => n.used).length, "node")}`),
-    tile("Waiting jobs", count(waiting.length),
-      waiting.length ? `${plural(sum(waiting, (job) => job.gpus), "GPU")}; longest ${duration(longest)}` : "nobody waits"),
+    tile("Waiting jobs", [count(waiting.length), html("small", {}, ` for ${plural(sum(waiting, (job) => job.gpus), "GPU")}`)],
+      waiting.length ? `longest ${duration(longest)}` : "nobody waits"),
     ...slots,
     tile("Nodes out", count(out), `of ${count(nodes.length)}; ${count(unwell.length - out)} suspect`, out ? "bad" : ""));
 }
@@ -87,7 +87,7 @@ function mapKey(cluster, nodes) {
     ...(colouring === "queue" ? [...queues].sort() : []).map((q) => solid(q || "other pods", cluster.colourOf(q))),
     solid("idle", "var(--idle)"),
     ...rings.filter(([field]) => nodes.some((node) => node[field])).map(([, label, tone]) => ring(label, `var(--${tone})`)),
-    ...states.map(([, { word, tone }]) => solid(word, `var(--${tone})`)));
+    ...states.map(([state, { word, tone }]) => keyEntry(word, { class: state, style: `background:var(--${tone})` })));
 }
 
 function insideCard(hall, domain) {
@@ -111,18 +111,12 @@ function slotsCard(cluster, hall) {
     ]));
 }
 
-function gpuUse(queue) {
-  const gpus = queue.allowances.filter((each) => each.gpu);
-  const [nominal, used, borrowed] = ["nominal", "used", "borrowed"].map((field) => sum(gpus, (each) => each[field]));
-  return { name: queue.name, nominal, used, borrowed };
-}
-
 function queuesCard(cluster) {
   const uses = cluster.queues.map(gpuUse).sort((a, b) => b.used - a.used);
   const scale = Math.max(...uses.flatMap((use) => [use.nominal, use.used]));
   const rows = uses.slice(0, 6).map((use) => html("li", {},
     html("div", { class: "row" }, link(use.name, "queues", use.name), html("span", { class: "note" },
-      `${count(use.used)} of ${count(use.nominal)}${use.borrowed ? `, ${count(use.borrowed)} borrowed` : ""}`)),
+      `${count(use.used)} of ${count(use.nominal)}${use.borrowed ? ` \u00b7 ${count(use.borrowed)} borrowed` : ""}`)),
     meter(use, cluster.colourOf(use.name), scale)));
   return card("Queues, in GPUs", feed(rows, "There is no ClusterQueue."), more(uses.length - rows.length, "queues"));
 }

@@ -1,11 +1,11 @@
 // The pages that list queues, jobs and unwell nodes.
 
 const REASONS = { TopologyPlacementFailed: "No room in its shape", PendingEvaluation: "Awaiting its turn" };
+const reasonWords = (reason) => REASONS[reason] ?? spaced(reason);
 
 function reasonBadges(job) {
   return html("span", {},
-    job.never ? badge("Never fits", "bad") : "",
-    job.reason && !job.never ? badge(REASONS[job.reason] ?? spaced(job.reason), job.reason === "CanStart" ? "good" : "faint") : "",
+    job.never ? badge("Never fits", "bad") : badge(reasonWords(job.reason ?? "Waiting"), job.reason === "CanStart" ? "good" : "faint"),
     job.held ? badge("Room held", "warn") : "");
 }
 
@@ -43,7 +43,7 @@ function queuesPage(only) {
 }
 
 function jobsPage() {
-  const [search, results] = [html("input", { type: "search", placeholder: "Job, namespace or queue" }), html("div")];
+  const [search, results] = [html("input", { type: "search", placeholder: "Job or queue" }), html("div")];
   const element = html("div", { class: "stack" },
     html("div", { class: "controls" }, html("h1", {}, "Jobs"), html("label", {}, "Find ", search)), results);
   let cluster;
@@ -55,7 +55,7 @@ function jobsPage() {
     const headings = ["Job", "Queue", "State", ">GPUs", ">Priority", ">For", "Spans", ">Bandwidth penalty"];
     redraw(results, card(plural(jobs.length, "job"), table(headings, jobs.sort((a, b) => b.gpus - a.gpus), (job) => [
       jobLink(job), html("span", {}, dot(cluster.colourOf(job.queue)), job.queue),
-      job.running ? badge("Running", "good") : html("span", {}, badge("Waiting"), reasonBadges(job)),
+      job.running ? badge("Running", "good") : reasonBadges(job),
       count(job.gpus), String(job.priority), duration(cluster.now - job.since),
       spanWords(job.span ?? []), job.penalty === undefined ? "" : percent(job.penalty),
     ])));

@@ -6,8 +6,7 @@ const STATES = {
   faulty: { word: "faulty", tone: "bad" },
   notReady: { word: "not ready", tone: "bad" },
 };
-// Red and orange are left to mean trouble.
-const QUEUE_SERIES = [0, 2, 3, 6, 5, 7];
+const QUEUE_COLOURS = 7;
 const MOST_ROWS = 200;
 
 class Cluster {
@@ -16,6 +15,7 @@ class Cluster {
     this.nodes = new Map();
     for (const hall of this.halls) {
       hall.name = hall.topology ?? "no topology";
+      putInOrder(hall.root);
       for (const node of nodesIn(hall.root)) {
         Object.assign(node, { hall, used: Math.min(node.gpus, sum(node.tenants, (t) => t.gpus)) });
         if (!this.nodes.has(node.name)) this.nodes.set(node.name, node);
@@ -25,8 +25,9 @@ class Cluster {
     this.byRef = new Map(this.jobs.map((job) => [job.ref, job]));
     this.waiting = this.jobs.filter((job) => !job.running);
     this.unwell = [...this.nodes.values()].filter((node) => node.state !== "ready");
-    this.colours = new Map(this.queues.map(({ name }, index) =>
-      [name, index < QUEUE_SERIES.length ? seriesColour(QUEUE_SERIES[index]) : nameColour(name)]));
+    const largestFirst = this.queues.map(gpuUse).sort((a, b) => b.nominal - a.nominal);
+    this.colours = new Map(largestFirst.map(({ name }, index) =>
+      [name, index < QUEUE_COLOURS ? `var(--queue-${index})` : calmColour(name)]));
   }
 
   colourOf(queue) {
@@ -39,8 +40,26 @@ class Cluster {
   }
 }
 
-function nodesIn(domain) {
+/** Rack 9 comes before rack 10. */
+function putInOrder(domain) {
   for (const node of domain.nodes) node.path = domain.path;
+  domain.nodes.sort((a, b) => naturally(a.name, b.name));
+  domain.domains.sort((a, b) => naturally(a.path.at(-1), b.path.at(-1))).forEach(putInOrder);
+}
+
+/** Red, orange and yellow are left to mean trouble. */
+function calmColour(name) {
+  const hash = hashOf(name);
+  return `oklch(${0.6 + (hash % 3) * 0.05} 0.12 ${125 + ((hash * 137.5) % 220)})`;
+}
+
+function gpuUse(queue) {
+  const gpus = queue.allowances.filter((each) => each.gpu);
+  const [nominal, used, borrowed] = ["nominal", "used", "borrowed"].map((field) => sum(gpus, (each) => each[field]));
+  return { name: queue.name, nominal, used, borrowed };
+}
+
+function nodesIn(domain) {
   return [...domain.nodes, ...domain.domains.flatMap(nodesIn)];
 }
 
@@ -65,7 +84,7 @@ function cardOf(title, items, draw) {
 
 function tile(label, value, detail = "", tone = "") {
   return html("div", { class: `tile ${tone}` },
-    html("span", {}, label), html("strong", {}, value), html("small", {}, detail));
+    html("span", {}, label), html("strong", {}, ...[value].flat()), html("small", {}, detail));
 }
 
 const tiles = (...content) => html("div", { class: "tiles" }, ...content);
@@ -152,17 +171,20 @@ class Floor {
 
 function nodeState(node, paint) {
   const state = STATES[node.state];
+  const out = Boolean(state) && node.state !== "suspect";
   const marks = [
-    state && { outline: `var(--${state.tone})`, note: [state.word, ...node.evidence].join("\n") },
+    state && { note: [state.word, ...node.evidence].join("\n") },
     node.maintenance && { outline: "var(--warn)", note: `In maintenance window ${node.maintenance}` },
     node.heldFor && { outline: "var(--held)", note: `Held for ${node.heldFor}` },
     node.spare && { outline: "var(--good)", note: "A spare" },
   ].filter(Boolean);
   return {
-    tenants: node.tenants.map((tenant) => ({ label: tenant.name, gpus: tenant.gpus, ...paint(tenant) })),
-    outline: marks[0]?.outline,
+    tenants: node.tenants.map((tenant) =>
+      ({ label: tenant.name, gpus: tenant.gpus, caption: tenant.name.split("/").at(-1), ...paint(tenant) })),
+    outline: marks.find((mark) => mark.outline)?.outline,
     note: marks.map((mark) => mark.note).join("\n"),
-    idle: state ? `var(--${state.tone})` : undefined,
-    crossed: Boolean(state) && node.state !== "suspect",
+    idle: out ? `var(--${state.tone})` : undefined,
+    crossed: out,
+    flag: state && state.tone !== "faint" && (node.used || !out) ? `var(--${state.tone})` : undefined,
   };
 }

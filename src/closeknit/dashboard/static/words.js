@@ -4,6 +4,7 @@ const count = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 }
 const percent = (share) => `${Math.round(share * 100)}%`;
 const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 const sum = (items, amount) => items.reduce((total, item) => total + amount(item), 0);
+const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 function shortLevel(label) {
   const name = label.split("/").at(-1);

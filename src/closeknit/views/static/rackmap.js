@@ -2,10 +2,11 @@
 // rackmap.css, and knows nothing of where its data comes from.
 //
 //   const map = new RackMap(element, [{ name, path: ["b0", "r1"], gpus: 4 }, ...]);
-//   map.show([{ tenants: [{ label, gpus, colour, alpha }], outline, idle, crossed, note }, ...]);
+//   map.show([{ tenants: [{ label, gpus, colour, alpha, caption }], outline, idle, crossed, flag, note }, ...]);
 //
 // Nodes come in path order, and `show` takes one entry for each. A colour is CSS, or a `var()` of
-// the theme. `outline` and `idle` are colours too, and `note` is a line for the node's tooltip.
+// the theme. `outline`, `idle` and `flag` are colours too, and `note` is a line for the node's tooltip.
+// Neighbours that one tenant fills are joined, and its `caption` is written there if it fits.
 //
 // A third argument may give `height()`, the room to fill, and `open(node)`, for a click or Enter.
 
@@ -13,6 +14,8 @@ class RackMap {
   static MOST_ROWS = 18;
   static LABEL = 15;
   static GAP = 7;
+  /** From this width on, each node has its name beside it. */
+  static ROOMY = 320;
 
   constructor(host, nodes, options = {}) {
     this.options = options;
@@ -88,7 +91,7 @@ class RackMap {
   fit(height) {
     let best = { area: 0, size: [20, 5] };
     for (let rowHeight = 5; rowHeight <= 30; rowHeight++) {
-      const widest = Math.min(this.width - 2, rowHeight * 12);
+      const widest = Math.min(this.width - 2, rowHeight * (this.racks.length > 2 ? 12 : 60));
       for (let width = widest; width >= Math.max(20, rowHeight * 2.5); width--) {
         if (width * rowHeight <= best.area) break;
         if (this.placeRacks(width, rowHeight) > height) continue;
@@ -100,8 +103,13 @@ class RackMap {
 
   flow(rackWidth, rowHeight) {
     this.height = this.placeRacks(rackWidth, rowHeight);
-    this.boxes = this.racks.flatMap(({ x, y, size }) => Array.from({ length: size },
-      (_, row) => ({ x, y: y + row * rowHeight, width: rackWidth, height: rowHeight })));
+    const used = this.racks.reduce((most, rack) => Math.max(most, rack.x), 1);
+    const slack = this.width - 2 - rackWidth - used;
+    if (slack < this.width / 12) for (const rack of this.racks) rack.x += Math.floor((slack * (rack.x - 1)) / used);
+    const longest = this.nodes.reduce((most, node) => Math.max(most, node.name.length), 0);
+    this.gutter = rackWidth >= RackMap.ROOMY && rowHeight >= 14 ? Math.min(longest * 7 + 12, Math.round(rackWidth / 3)) : 0;
+    this.boxes = this.racks.flatMap(({ x, y, size }) => Array.from({ length: size }, (_, row) =>
+      ({ x: x + this.gutter, y: y + row * rowHeight, width: rackWidth - this.gutter, height: rowHeight })));
   }
 
   /** Left to right. A wider gap sets each parent apart, and one that can stay on a line does. */
@@ -134,19 +142,31 @@ class RackMap {
       return name ? known.get(name) : colour;
     };
     for (const rack of this.racks) {
-      this.write(pen, rack.name, rack.x, rack.y - 4, rack.width + 4, resolve("var(--faint)"));
+      this.write(pen, rack.name, rack.x + this.gutter, rack.y - 4, rack.width + 4, resolve("var(--faint)"));
       if (!rack.showsParent) continue;
       const room = (rack.width + RackMap.GAP) * this.racks.filter(
         (other) => other.parent === rack.parent && other.y === rack.y).length;
       this.write(pen, rack.parent, rack.x, rack.y - 4 - RackMap.LABEL, room, resolve("var(--ink)"));
     }
-    this.boxes.forEach((box, index) => this.paintNode(pen, box, index, resolve));
+    const chosen = new Set(this.states[this.selected]?.tenants?.map((tenant) => tenant.label));
+    const strength = ({ label, alpha = 1 }) => label && chosen.size && !chosen.has(label) ? alpha * 0.5 : alpha;
+    for (const run of this.runs((index) => !this.gutter && this.filler(index))) this.paintRun(pen, run, strength, resolve);
     this.boxes.forEach((box, index) => {
-      const outline = index === this.selected ? "var(--ink)" : this.states[index]?.outline;
-      if (!outline) return;
-      pen.strokeStyle = resolve(outline);
-      pen.strokeRect(box.x - 0.5, box.y - 0.5, box.width, box.height);
+      const { crossed, flag } = this.states[index] ?? {};
+      if (this.gutter) {
+        this.write(pen, this.nodes[index].name, box.x - this.gutter, box.y + box.height / 2 + 3.5, this.gutter - 8, resolve("var(--ink)"));
+      }
+      if (crossed) this.cross(pen, box, resolve("var(--card)"));
+      if (flag) this.flag(pen, box, resolve(flag), resolve("var(--card)"));
     });
+    const outlineOf = (index) => this.states[index]?.outline;
+    const outline = ({ index, rows }, colour) => {
+      const { x, y, width, height } = this.boxes[index];
+      pen.strokeStyle = resolve(colour);
+      pen.strokeRect(x - 0.5, y - 0.5, width, rows * height);
+    };
+    for (const run of this.runs(outlineOf)) if (run.key) outline(run, run.key);
+    if (this.selected >= 0) outline({ index: this.selected, rows: 1 }, "var(--ink)");
   }
 
   freshPen() {
@@ -169,36 +189,74 @@ class RackMap {
     pen.fillText(shown, x, y);
   }
 
-  paintNode(pen, box, index, resolve) {
+  /** The nodes, with neighbours in a rack joined where they have the same key. */
+  runs(keyOf) {
+    const runs = [];
+    for (const { first, size } of this.racks) {
+      for (let index = first; index < first + size; index++) {
+        const key = keyOf(index);
+        if (key && index > first && runs.at(-1).key === key) runs.at(-1).rows += 1;
+        else runs.push({ key, index, rows: 1 });
+      }
+    }
+    return runs;
+  }
+
+  filler(index) {
+    const [tenant] = this.states[index]?.tenants ?? [];
+    return tenant?.gpus >= this.nodes[index].gpus && `${tenant.label} ${tenant.caption}`;
+  }
+
+  paintRun(pen, { index, rows }, strength, resolve) {
+    const box = this.boxes[index];
+    const height = rows * box.height - 1;
     // A node that has lost all its GPUs must still be seen.
     const gpus = this.nodes[index].gpus || 1;
     const edge = (gpu) => box.x + Math.round((gpu * box.width) / gpus);
+    const { tenants = [], idle = "var(--idle)" } = this.states[index] ?? {};
     let taken = 0;
-    const { tenants = [], idle = "var(--idle)", crossed } = this.states[index] ?? {};
     for (const tenant of [...tenants, { gpus, colour: idle }]) {
       const until = Math.min(gpus, taken + tenant.gpus);
-      const width = edge(until) - edge(taken);
+      const [x, width] = [edge(taken), Math.max(1, edge(until) - edge(taken) - 1)];
+      if (until === taken) continue;
       pen.fillStyle = resolve(tenant.colour);
-      pen.globalAlpha = tenant.alpha ?? 1;
-      if (width) pen.fillRect(edge(taken), box.y, Math.max(1, width - 1), box.height - 1);
+      pen.globalAlpha = strength(tenant);
+      pen.beginPath();
+      pen.roundRect(x, box.y, width, height, Math.min(3, height / 6));
+      pen.fill();
+      pen.fillStyle = resolve("var(--card)");
+      pen.globalAlpha = 0.16;
+      for (let row = 1; row < rows; row++) pen.fillRect(x, box.y + row * box.height - 1, width, 1);
+      for (let gpu = taken + 1; gpu < until && box.width / gpus > 16; gpu++) pen.fillRect(edge(gpu) - 1, box.y, 1, height);
+      pen.globalAlpha = 1;
+      if (strength(tenant) < 1) pen.fillStyle = resolve("var(--ink)");
+      if (tenant.caption) this.caption(pen, tenant.caption, x, box.y, width, height);
       taken = until;
     }
-    pen.globalAlpha = 1;
-    if (box.width >= 100 && box.height >= 16) this.label(pen, box, this.nodes[index], resolve);
-    if (crossed) this.cross(pen, box, resolve("var(--ink)"));
   }
 
-  /** There is room for a node's name, and for a line between its GPUs. */
-  label(pen, { x, y, width, height }, { name, gpus }, resolve) {
-    pen.fillStyle = resolve("var(--card)");
-    for (let gpu = 1; gpu < gpus && width / gpus > 8; gpu++) {
-      pen.fillRect(x + Math.round((gpu * width) / gpus) - 1, y, 1, height - 1);
-    }
-    const room = Math.min(pen.measureText(name).width, width - 14);
-    pen.globalAlpha = 0.8;
-    pen.fillRect(x + 3, y + height / 2 - 7, room + 6, 13);
-    pen.globalAlpha = 1;
-    this.write(pen, name, x + 6, y + height / 2 + 3.5, room, resolve("var(--ink)"));
+  /** Across if it fits, or else along the rack. */
+  caption(pen, text, x, y, width, height) {
+    if (Math.min(width, height) < 13 || Math.max(width, height) < 28) return;
+    const length = pen.measureText(text).width + 6;
+    const upright = length > width && height > width;
+    const room = upright ? height : width;
+    if (length > room && room < 70) return;
+    pen.save();
+    pen.translate(x + width / 2, y + height / 2);
+    if (upright) pen.rotate(-Math.PI / 2);
+    pen.textAlign = "center";
+    this.write(pen, text, 0, 4, room - 6, pen.fillStyle);
+    pen.restore();
+  }
+
+  /** A warning triangle, rimmed so that it shows on any colour. */
+  flag(pen, { x, y, width, height }, colour, rim) {
+    const shape = new Path2D(`M${x + width - 9} ${y + height / 2 - 6}l6.5 11h-13z`);
+    Object.assign(pen, { fillStyle: colour, strokeStyle: rim, lineWidth: 3, lineJoin: "round" });
+    pen.stroke(shape);
+    pen.fill(shape);
+    pen.lineWidth = 1;
   }
 
   /** Marks a node that is out for those who cannot tell the colours apart. */
