@@ -1,7 +1,6 @@
 """`closeknit manifests`, and how `closeknit serve` starts."""
 
 import asyncio
-import base64
 import json
 import socket
 
@@ -10,10 +9,7 @@ import yaml
 from stagehand import PREEMPTS
 
 from closeknit.cli import main
-from closeknit.controller.addresses import Address
-from closeknit.controller.certificate import ensure_certificate, issue
 from closeknit.controller.controller import Controller
-from closeknit.controller.registration import Registration
 from closeknit.kube import connect
 from closeknit.sandbox import Sandbox, free_port, objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
@@ -65,32 +61,6 @@ def test_the_crds_keep_unknown_fields_and_know_kueues_short_names(sandbox):
     assert stored["later"] == {"a": 1}
     assert stored["resourceGroups"] == queue["spec"]["resourceGroups"]
     assert "team" in sandbox.kubectl("get", "cq,lq,rf,wl,kwl,wpc,topo,co")
-
-
-def test_the_certificate_is_kept_until_the_address_changes(sandbox):
-    async def certificates():
-        async with connect(sandbox.kubeconfig) as client:
-            hosts = ("127.0.0.1", "127.0.0.1", "localhost")
-            return [await ensure_certificate(client, "default", host) for host in hosts]
-
-    first, again, moved = asyncio.run(certificates())
-    assert first == again != moved
-    stored = sandbox.get("Secret", "closeknit-webhook")["data"]["tls.crt"]
-    assert base64.b64decode(stored) == moved.public
-
-
-def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):
-    sandbox.install_crds()
-
-    async def round_trip():
-        async with connect(sandbox.kubeconfig) as client:
-            # Nothing listens there.
-            registration = Registration(client, "default", Address("127.0.0.1", free_port()), set())
-            await registration.start(issue("127.0.0.1").public)
-            await asyncio.wait_for(registration.round_trip(), 1)
-
-    with pytest.raises(TimeoutError):
-        asyncio.run(round_trip())
 
 
 def test_heartbeats_cause_no_scheduling_work(stage, sandbox):

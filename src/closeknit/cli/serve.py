@@ -27,9 +27,19 @@ def serve(
             help="Outside a cluster: where to listen for the API server's webhook calls.",
         ),
     ] = None,
+    lease_seconds: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            min=3,
+            max=3600,
+            help="How long a leader may be silent before another replica takes over.",
+        ),
+    ] = 15,
 ) -> None:
     """Run the controller: queue Jobs, place their pods, and release each gang whole."""
     from closeknit.controller.addresses import listen_address, webhook_address
     from closeknit.controller.process import run
 
-    run(kubeconfig, listen_address(listen), webhook_address(webhook_url) if webhook_url else None)
+    webhook = webhook_address(webhook_url) if webhook_url else None
+    run(kubeconfig, listen_address(listen), webhook, lease_seconds)

@@ -2,8 +2,13 @@
 
 import os
 import socket
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+from aiohttp import web
 
 from closeknit.errors import InputError
 
@@ -27,6 +32,20 @@ class Address(NamedTuple):
             code = getattr(error, "errno", None)
             cause = os.strerror(code) if code and code > 0 else error
             raise InputError(f"{purpose}: cannot listen at {self}: {cause}") from error
+
+
+@asynccontextmanager
+async def listening(
+    app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    """The address stays taken afterwards, until `listener` is closed."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener.dup(), ssl_context=tls).start()
+        yield
+    finally:
+        await runner.cleanup()
 
 
 def _parse(url: str, default_port: int | None) -> Address | None:

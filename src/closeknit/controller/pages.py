@@ -18,6 +18,9 @@ from closeknit.manifests.concerns import job_concerns
 _AGEING = 10
 """Seconds after which a page is made again though nothing has happened."""
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_LEADER = b"""# HELP closeknit_leader 1 on the replica that schedules.
+# TYPE closeknit_leader gauge
+closeknit_leader"""
 
 
 class Live:
@@ -26,28 +29,32 @@ class Live:
     live = True
 
     def __init__(self, book: Book, title: str) -> None:
-        self._book, self._feed = book, book.feed
-        self.engine, self.catalog, self.title = book.engine, book.feed.catalog, title
+        self.title = title
+        self.turn_to(book)
+
+    def turn_to(self, book: Book) -> None:
+        self.book, self._feed = book, book.feed
+        self.engine, self.catalog = book.engine, book.feed.catalog
 
     @property
     def now(self) -> float:
         return time.time()
 
     def stamp(self) -> Hashable:
-        return self.engine.version, self._book.journal.length, self.now // _AGEING
+        return self.engine.version, self.book.journal.length, self.now // _AGEING
 
     def warnings(self) -> list[str]:
         return [*self._feed.warnings(), *self.engine.warnings()]
 
     def concerns_of(self, key: str) -> list[str]:
-        record = self._book.records.get(key)
+        record = self.book.records.get(key)
         return list(job_concerns(record.job or record.draft, self.catalog)) if record else []
 
     def knows_start(self, key: str) -> bool:
         return True
 
     def stop_pods(self, gang: str) -> None:
-        for pod in self._book.records[gang].pods:
+        for pod in self.book.records[gang].pods:
             self.stop_pod(pod)
 
     def stop_pod(self, key: str) -> None:
@@ -55,7 +62,7 @@ class Live:
 
     def history(self, key: str) -> Sequence[Happening]:
         """What this process has seen, after what the status tells of the time before."""
-        record = self._book.records.get(key)
+        record = self.book.records.get(key)
         if record is None:
             return ()
         queued, *recorded = recorded_history(record.gang, record.status)
@@ -64,10 +71,12 @@ class Live:
         return [queued, *(each for each in recorded if each.at < seen_from), *record.history]
 
     def recent(self) -> Sequence[Happening]:
-        return self._book.journal.recent
+        return self.book.journal.recent
 
 
-def pages(client: Client, book: Book, ready: Callable[[], bool]) -> web.Application:
+def pages(
+    client: Client, live: Live, ready: Callable[[], bool], why_idle: Callable[[], str]
+) -> web.Application:
     scrapes = Answers(0)
 
     async def healthz(_: web.Request) -> web.Response:
@@ -81,15 +90,22 @@ def pages(client: Client, book: Book, ready: Callable[[], bool]) -> web.Applicat
     async def metrics(request: web.Request) -> web.Response:
         if not ready():
             return await readyz(request)
+        if why_idle():
+            return _exposed(_LEADER + b" 0\n")
+        book = live.book
         stamp = book.engine.version, book.journal.length, int(time.time())
         try:
             body = await scrapes.get(None, stamp, partial(exposition, book))
         except Unanswered as error:
             return web.Response(status=503, text=f"{error}\n")
-        return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})
+        return _exposed(body + _LEADER + b" 1\n")
 
-    app = Site(Live(book, client.server), Guard(client), ready).app()
+    app = Site(live, Guard(client), why_idle).app()
     app.add_routes(
         [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
     )
     return app
+
+
+def _exposed(body: bytes) -> web.Response:
+    return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})

@@ -1,17 +1,24 @@
-"""Keeps the webhook configuration in the cluster current, and proves that it works."""
+"""Keeps the webhook's configuration and certificate current, and proves that they work.
+
+The leader does the upkeep. A standby only adds to the configuration what it needs to answer.
+"""
 
 import asyncio
 import itertools
 import logging
 import secrets
+import ssl
 import time
-from collections.abc import Set
+from collections.abc import Collection, Set
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
 from closeknit.controller.addresses import Address
-from closeknit.kube import Client, KubeError
+from closeknit.controller.certificate import Authority, store_authority, stored_authority
+from closeknit.controller.lease import Lease
+from closeknit.kube import ApiError, Client, Fence, KubeError
 from closeknit.manifests import kinds
 from closeknit.manifests.webhooks import NAME, PROBE, service_target, webhook_configuration
 
@@ -19,58 +26,105 @@ log = logging.getLogger(__name__)
 
 _CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _TICK = 0.1
-_DRIFT_CHECK = 10.0
+_DRIFT_CHECK = 2.0
+_AFTER_REFUSAL = 10.0
 _EXPECT_FOR = 10.0
+_SPREAD = 5.0
+"""Seconds for every API server to learn of a new authority, before any replica uses it."""
 _PROBES_BEFORE_WARNING = 50
+_TRIES = 3
+
+
+class _Stored:
+    """The configuration as it was read. Empty where there is none."""
+
+    def __init__(self, body: bytes | None) -> None:
+        tree = msgspec.json.decode(body or b"{}")
+        self.version: str = tree.get("metadata", {}).get("resourceVersion", "")
+        self.webhooks: list[dict[str, Any]] = tree.get("webhooks", [])
+        called = self.webhooks[0]["clientConfig"] if self.webhooks else {}
+        self.url: str | None = called.get("url", "").rpartition("/")[0] or None
+        self.bundle = msgspec.convert(called.get("caBundle", ""), bytes)
+        self.namespaces = {
+            namespace
+            for webhook in self.webhooks
+            for term in webhook.get("namespaceSelector", {}).get("matchExpressions", ())
+            if term["operator"] == "In"
+            for namespace in term["values"]
+        }
 
 
 class Registration:
     def __init__(
-        self, client: Client, namespace: str, address: Address | None, default_queues: Set[str]
+        self,
+        client: Client,
+        lease: Lease,
+        namespace: str,
+        address: Address | None,
+        default_queues: Set[str],
     ) -> None:
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._client = client
+        self._lease = lease
+        self._as_leader = client.behind(Fence(lambda: lease.permit(lease.term)))
         self._namespace = namespace
         self._default_queues = default_queues
-        self._target = {"url": f"https://{address}"} if address else service_target(namespace)
-        self.host = address.host if address else f"{NAME}.{namespace}.svc"
+        self._url = f"https://{address}" if address else None
+        self._host = address.host if address else f"{NAME}.{namespace}.svc"
         self._user = ""
+        self._authority: Authority | None = None
         self._expected: dict[str, float] = {}
-        self._registered: frozenset[str] | None = None
+        self._registered: set[str] = set()
         self._version = ""
-        self._writing = asyncio.Lock()
         self._probe = f"probe-{secrets.token_hex(8)}"
         self._reached = False
 
-    async def start(self, authority: bytes) -> None:
-        self._target = self._target | {"caBundle": authority}
+    async def start(self) -> None:
+        """Returns once `tls` has a certificate, for which a standby may wait on the leader."""
         review = await self._client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
         self._user = msgspec.json.decode(review)["status"]["userInfo"]["username"]
-        await self._register()
+        await self._refresh()
+        while self._authority is None:
+            await asyncio.sleep(_TICK)
+            await self._refresh()
 
     async def keep_current(self) -> None:
-        checked = time.monotonic()
+        checked, term = time.monotonic(), self._lease.term
         while True:
             await asyncio.sleep(_TICK)
             try:
-                if time.monotonic() - checked > _DRIFT_CHECK:
-                    checked = time.monotonic()
-                    if await self._stored_version() != self._version:
-                        self._registered = None
-                await self._register()
+                if self._lease.term != term or time.monotonic() - checked > _DRIFT_CHECK:
+                    checked, term = time.monotonic(), self._lease.term
+                    await self._refresh()
+                elif term and self._authority and self._wanted() != self._registered:
+                    await self._register(self._authority)
             except KubeError as error:
-                log.warning("Cannot keep the webhook configuration current: %s", error)
-                await asyncio.sleep(_DRIFT_CHECK if error.refused else 1)
+                log.warning("Cannot keep the webhook's registration current: %s", error)
+                await asyncio.sleep(_AFTER_REFUSAL if error.refused else _DRIFT_CHECK)
+
+    async def superseded(self) -> None:
+        """Return once another replica has registered its own URL."""
+        while True:
+            if (await self._read()).url != self._url:
+                return
+            await asyncio.sleep(_TICK)
 
     async def expect_default_queue(self, namespace: str) -> None:
         """Select the namespace before its queue exists, so that the very next job is caught."""
         self._expected[namespace] = time.monotonic() + _EXPECT_FOR
         with suppress(KubeError):
-            await self._register()
+            for _ in range(_TRIES):
+                stored = await self._read()
+                if namespace in stored.namespaces or stored.url != self._url:
+                    return
+                webhooks = self._webhooks(stored.bundle, {*stored.namespaces, namespace})
+                if await _write(self._client, stored, webhooks):
+                    return
 
     async def await_default_queue(self, namespace: str) -> None:
         """A job can reach the webhook before the watch has brought the queue created before it."""
         for _ in range(100):
-            if namespace in self._default_queues or namespace not in self._expected:
+            if namespace in self._default_queues:
                 return
             await asyncio.sleep(0.01)
 
@@ -79,12 +133,14 @@ class Registration:
         probe = {
             "apiVersion": kinds.WORKLOAD.api_version,
             "kind": kinds.WORKLOAD.name,
-            "metadata": {"name": self._probe, "labels": {PROBE: "true"}},
+            "metadata": {"name": self._probe, "labels": {PROBE: self._probe}},
             "spec": {"podSets": []},
         }
         cause = "no call has come"
         for attempt in itertools.count(1):
             try:
+                if not self._lease.term:
+                    await self._invite_probe()
                 await self._client.create(
                     f"{kinds.WORKLOAD.path(self._namespace)}?dryRun=All", probe
                 )
@@ -93,35 +149,83 @@ class Registration:
             if self._reached:
                 return
             if attempt == _PROBES_BEFORE_WARNING:
-                url = self._target["url"]
+                url = self._url
                 log.warning("The API server has not reached the webhook at %s: %s", url, cause)
             await asyncio.sleep(_TICK if attempt < _PROBES_BEFORE_WARNING else 1)
 
     def note_probe(self, name: str) -> None:
         self._reached |= name == self._probe
 
-    async def _register(self) -> None:
-        async with self._writing:
-            now = time.monotonic()
-            self._expected = {
-                namespace: until
-                for namespace, until in self._expected.items()
-                if until > now and namespace not in self._default_queues
-            }
-            namespaces = frozenset({*self._default_queues, *self._expected})
-            if namespaces == self._registered:
+    async def _invite_probe(self) -> None:
+        """Only the leader's URL is registered, so add one for our probe. The leader removes it."""
+        stored, name = await self._read(), f"{self._probe}.{kinds.OUR_GROUP}"
+        if stored.webhooks and all(each["name"] != name for each in stored.webhooks):
+            ours = next(w for w in self._webhooks(stored.bundle) if w["name"].startswith("probe."))
+            ours |= {"name": name, "objectSelector": {"matchLabels": {PROBE: self._probe}}}
+            await _write(self._client, stored, [*stored.webhooks, ours])
+
+    async def _refresh(self) -> None:
+        authority = await stored_authority(self._client, self._namespace)
+        if authority:
+            self._use(authority)
+        if self._lease.term:
+            await (self._register(authority) if authority and not authority.due else self._rotate())
+
+    async def _rotate(self) -> None:
+        """An authority is trusted before it is stored, so whatever is stored is safe to use."""
+        authority = Authority.new()
+        await self._register(authority)
+        if self._authority:
+            log.info("Replacing the webhook's certificate")
+            await asyncio.sleep(_SPREAD)
+        await store_authority(self._as_leader, self._namespace, authority)
+        self._use(authority)
+
+    def _use(self, authority: Authority) -> None:
+        if not self._authority or self._authority.certificate != authority.certificate:
+            authority.equip(self.tls, self._host)
+            self._authority = authority
+
+    async def _register(self, authority: Authority) -> None:
+        while True:
+            stored = await self._read()
+            # A standby has been told of these queues before our watch has.
+            for namespace in stored.namespaces - self._registered:
+                self._expected[namespace] = time.monotonic() + _EXPECT_FOR
+            bundle, namespaces = authority.added_to(stored.bundle), self._wanted()
+            same = (bundle, namespaces) == (stored.bundle, self._registered)
+            if same and stored.version == self._version:
                 return
-            body = webhook_configuration(self._target, self._user, namespaces)
-            if await self._stored_version() is None:
-                answer = await self._client.create(_CONFIGURATIONS, body)
-            else:
-                answer = await self._client.patch(f"{_CONFIGURATIONS}/{NAME}", body)
-            self._registered, self._version = namespaces, _version(answer)
+            if version := await _write(self._as_leader, stored, self._webhooks(bundle, namespaces)):
+                self._registered, self._version = namespaces, version
+                return
 
-    async def _stored_version(self) -> str | None:
-        stored = await self._client.get(f"{_CONFIGURATIONS}/{NAME}")
-        return None if stored is None else _version(stored)
+    def _wanted(self) -> set[str]:
+        now = time.monotonic()
+        self._expected = {
+            namespace: until
+            for namespace, until in self._expected.items()
+            if until > now and namespace not in self._default_queues
+        }
+        return {*self._default_queues, *self._expected}
+
+    def _webhooks(self, bundle: bytes, namespaces: Collection[str] = ()) -> list[dict[str, Any]]:
+        target = {"url": self._url} if self._url else service_target(self._namespace)
+        made = webhook_configuration(target | {"caBundle": bundle}, self._user, namespaces)
+        return list(made["webhooks"])
+
+    async def _read(self) -> _Stored:
+        return _Stored(await self._client.get(f"{_CONFIGURATIONS}/{NAME}"))
 
 
-def _version(body: bytes) -> str:
-    return str(msgspec.json.decode(body)["metadata"]["resourceVersion"])
+async def _write(client: Client, stored: _Stored, webhooks: list[dict[str, Any]]) -> str | None:
+    """Its new version, or None where it has changed since it was read."""
+    body = {"metadata": {"name": NAME, "resourceVersion": stored.version}, "webhooks": webhooks}
+    try:
+        if stored.version:
+            return _Stored(await client.patch(f"{_CONFIGURATIONS}/{NAME}", body)).version
+        return _Stored(await client.create(_CONFIGURATIONS, body)).version
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        return None

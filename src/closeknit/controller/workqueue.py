@@ -67,7 +67,11 @@ class WorkQueue:
             self._timers.pop(key)[1].cancel()
 
     async def run(self, workers: int) -> None:
-        await asyncio.gather(*(self._work() for _ in range(workers)))
+        try:
+            await asyncio.gather(*(self._work() for _ in range(workers)))
+        finally:
+            for key in list(self._timers):
+                self.forget(key)
 
     def _ring(self, key: str) -> None:
         del self._timers[key]

@@ -77,7 +77,7 @@ def show(dump: Dump, listener: socket.socket) -> None:
 
 
 async def _serve(dump: Dump, listener: socket.socket) -> None:
-    app = Site(dump, Guard(None), lambda: True).app()
+    app = Site(dump, Guard(None)).app()
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

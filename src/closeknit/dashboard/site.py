@@ -32,8 +32,9 @@ _LEAST_AGE = 0.5
 
 
 class Site:
-    def __init__(self, source: Source, guard: Guard, ready: Callable[[], bool]) -> None:
-        self._source, self._guard, self._ready = source, guard, ready
+    def __init__(self, source: Source, guard: Guard, why_idle: Callable[[], str] = str) -> None:
+        """`why_idle` says why the source has nothing to show, or is empty."""
+        self._source, self._guard, self._why_idle = source, guard, why_idle
         # A slow question must not freeze the map on the wall.
         self._overviews, self._details = Answers(_LEAST_AGE), Answers(_LEAST_AGE)
         self._trials = Answers(0)
@@ -65,8 +66,8 @@ class Site:
             return _refusal(Denial(403, "Other sites may not ask."))
         if denial := await self._guard.denial(request):
             return _refusal(denial)
-        if not self._ready():
-            return _refusal(Denial(503, "closeknit is still reading the cluster."))
+        if cause := self._why_idle():
+            return _refusal(Denial(503, cause))
         try:
             answers, work = self._question(request)
             body = await answers.get(

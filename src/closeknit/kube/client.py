@@ -1,11 +1,12 @@
 """Requests to the API server, with its rules for paging, watching and trying again."""
 
 import asyncio
+import copy
 import os
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ import msgspec
 
 from closeknit.kube.credentials import Credentials, load_credentials
 from closeknit.kube.errors import ApiError, KubeError, api_error, one_line
+from closeknit.kube.fence import Fence, FencedBody
 
 PAGE_SIZE = 500
 _WATCH_SECONDS = 300
@@ -66,8 +68,15 @@ class Client:
         self._retries = retries
         self._renewing = asyncio.Lock()
         self._renewed_at = -_FRESH_SECONDS
+        self._fence: Fence | None = None
         self.server = credentials.server
         self.namespace = credentials.namespace
+
+    def behind(self, fence: Fence) -> "Client":
+        """A client on the same connections, each of whose writes must pass the fence."""
+        fenced = copy.copy(self)
+        fenced._fence = fence
+        return fenced
 
     async def request(
         self,
@@ -86,8 +95,9 @@ class Client:
         failures = 0
         while True:
             try:
-                async with self._open(method, path, content_type, options) as response:
-                    return await response.read()
+                with self._passing(method, options) as sent:
+                    async with self._open(method, path, content_type, sent) as response:
+                        return await response.read()
             except KubeError as error:
                 if failures >= allowed or (isinstance(error, ApiError) and not error.transient):
                     raise
@@ -162,6 +172,17 @@ class Client:
                         raise api_error(bytes(event.object))
                     yield event
                 await asyncio.sleep(0)  # A busy stream always has data, and would never yield.
+
+    @contextmanager
+    def _passing(self, method: str, options: dict[str, Any]) -> Iterator[Mapping[str, Any]]:
+        if self._fence is None or method == "GET":
+            yield options
+            return
+        with self._fence.passing() as seconds:
+            # The server gives up on a write that it could not make while the lease lasted.
+            params = {**(options["params"] or {}), "timeout": f"{seconds:.1f}s"}
+            body = FencedBody(options["data"] or b"", self._fence)
+            yield options | {"params": params, "data": body}
 
     @asynccontextmanager
     async def _open(

@@ -91,7 +91,12 @@ def _cluster_rules() -> list[Manifest]:
 
 def _namespace_rules() -> list[Manifest]:
     # A right to create cannot be limited to one name.
-    return [rule("", ["secrets"], "create"), rule("", ["secrets"], "get patch", SECRET)]
+    return [
+        rule("", ["secrets"], "create"),
+        rule("", ["secrets"], "get patch", SECRET),
+        rule("coordination.k8s.io", ["leases"], "create"),
+        rule("coordination.k8s.io", ["leases"], "get patch", NAME),
+    ]
 
 
 def _service() -> Manifest:

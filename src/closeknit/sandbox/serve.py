@@ -1,5 +1,7 @@
 """`closeknit serve` as a child process of a sandbox."""
 
+import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -53,6 +55,23 @@ class Serve:
 
     def kill(self) -> None:
         self.process.kill()
+
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: signal.Signals) -> None:
+        if pid := self.process.pid:
+            os.kill(pid, number)
+
+    def leads(self) -> bool:
+        """Whether it holds the lease, has read the cluster and schedules."""
+        try:
+            return "\ncloseknit_leader 1" in self.get("/metrics")[1]
+        except (OSError, HTTPException):
+            return False
 
     def restart(self) -> None:
         """`kill -9` it if it runs, start it, and wait until it is ready."""

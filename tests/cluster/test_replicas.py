@@ -1,0 +1,191 @@
+"""Two replicas: one writes, both answer, and the lease passes between them."""
+
+import asyncio
+import base64
+import threading
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pytest
+from stagehand import QUEUE, job, uids
+
+from closeknit.controller.addresses import Address
+from closeknit.controller.certificate import Authority
+from closeknit.controller.lease import Identity, Lease
+from closeknit.controller.registration import Registration
+from closeknit.kube import Fence, KubeError, connect
+from closeknit.sandbox import ApiError, free_port, objects
+
+OURS = "closeknit-system"
+SECRET = "closeknit-webhook"
+HOOKS = "MutatingWebhookConfiguration"
+
+
+def called(sandbox):
+    return sandbox.get(HOOKS, "closeknit")["webhooks"][0]["clientConfig"]
+
+
+@contextmanager
+def none_refused(sandbox):
+    """Jobs are submitted throughout, as dry runs, and the webhook must suspend every one."""
+    answers, done = [], threading.Event()
+
+    def submit():
+        path = sandbox.resource("Job").path("default") + "?dryRun=All"
+        while not done.wait(0.03):
+            try:
+                answers.append(
+                    sandbox.connection.request("POST", path, job("x"))["spec"]["suspend"]
+                )
+            except ApiError as error:
+                answers.append(error)
+
+    thread = threading.Thread(target=submit)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    assert set(answers) == {True}
+
+
+def test_certificates_rotate_and_the_leader_hands_over_with_no_request_refused(stage, sandbox):
+    stage.build()
+    first, second = stage.serve, sandbox.serve()
+    assert (first.leads(), second.leads()) == (True, False)
+    assert "stands by" in second.get("/api/overview")[1]
+    kept = stage.run("kept")
+    ending = Authority.new(timedelta(days=30)).data()
+
+    def stored():
+        return base64.b64decode(sandbox.get("Secret", SECRET, OURS)["data"]["tls.crt"])
+
+    with none_refused(sandbox):
+        before = stored()
+        sandbox.delete("Secret", SECRET, OURS)
+        sandbox.wait_until(lambda: sandbox.find("Secret", SECRET, OURS))
+        assert stored() != before
+        assert first.process.terminate() == 0
+        assert str(second.webhook_port) in called(sandbox)["url"]
+        stage.run("later")
+
+    sandbox.patch("Secret", SECRET, {"data": ending}, OURS)
+    sandbox.wait_until(lambda: stored() != ending["tls.crt"])
+    # A fresh connection must be shown the new certificate, since nothing else is trusted now.
+    sandbox.delete(HOOKS, "closeknit")
+    sandbox.wait_until(lambda: sandbox.find(HOOKS, "closeknit"))
+    assert base64.b64decode(called(sandbox)["caBundle"]) == stored()
+    sandbox.wait_until(lambda: stage.submit("last")["spec"]["suspend"])
+    assert uids(sandbox.pods("kept")) == uids(kept)
+
+
+def test_a_standby_answers_and_a_paused_leader_writes_nothing_on_waking(stage, sandbox):
+    stage.build(nodes=1, start=False)
+    first = stage.serve = sandbox.serve("--lease-seconds=6")
+    second = sandbox.serve()
+
+    # A Service would send calls to either. Here they are sent to the standby by hand.
+    hooks = sandbox.get(HOOKS, "closeknit")["webhooks"]
+    stage.run("a")
+    stage.submit("b")
+    stage.waits("b")
+    first.pause()
+    for hook in hooks:
+        url = hook["clientConfig"]["url"]
+        hook["clientConfig"]["url"] = url.replace(str(first.webhook_port), str(second.webhook_port))
+    sandbox.patch(HOOKS, "closeknit", {"webhooks": hooks})
+    sandbox.wait_until(lambda: stage.submit("c", priority_class="high"))
+    sandbox.create(objects.kueue("LocalQueue", "default", spec={"clusterQueue": "team"}))
+    assert stage.submit("caught", queue=None)["metadata"]["labels"][QUEUE] == "default"
+
+    sandbox.wait_until(second.leads)
+    sandbox.delete("Job", "a")
+    sandbox.wait_running("c", 1)
+    sandbox.delete("Job", "c")
+    pods = sandbox.wait_running("b", 1)
+    stage.until("b", "PodsReady")
+    # With the new leader paused in its turn, any write is the old one's.
+    second.pause()
+    sandbox.delete("Job", "caught")
+
+    def versions():
+        kinds = ("Workload", "ClusterQueue", "LocalQueue", "Lease", HOOKS)
+        found = [each["metadata"] for kind in kinds for each in sandbox.list(kind)]
+        return {
+            each["uid"]: each["resourceVersion"]
+            for each in found
+            if not each["name"].startswith(("apiserver-", "job-caught-"))
+        }
+
+    before = versions()
+    first.resume()
+    sandbox.wait_until(lambda: "Standing by" in first.process.output())
+    assert versions() == before
+
+    second.kill()
+    sandbox.wait_until(first.leads)
+    assert uids(sandbox.pods("b")) == uids(pods)
+
+
+def test_a_lease_fences_writes_once_it_goes_unrenewed_and_passes_on_only_after_that(sandbox):
+    maps = "/api/v1/namespaces/default/configmaps"
+
+    async def play():
+        async with connect(sandbox.kubeconfig, retries=0) as client:
+            one, other, reborn = (
+                Lease(client, "default", Identity("host", seat, "", pid), 3, lambda: None)
+                for seat, pid in (("x", "1"), ("y", "2"), ("y", "3"))
+            )
+            await one.attempt()
+            fenced = client.behind(Fence(lambda: one.permit(1)))
+            await fenced.create(maps, {"metadata": {"name": "in-time"}})
+            while not other.term:
+                await other.attempt()
+                await asyncio.sleep(0.1)
+            assert one.term
+            with pytest.raises(KubeError, match="does not hold the lease"):
+                await fenced.create(maps, {"metadata": {"name": "late"}})
+            await one.attempt()
+            assert not one.term
+
+            # The lease runs out between a write's start and its reaching the wire.
+            lapsing = client.behind(Fence(iter([5, 0]).__next__))
+            with pytest.raises(KubeError, match="does not hold the lease"):
+                await lapsing.create(maps, {"metadata": {"name": "paused"}})
+
+            await reborn.attempt()
+            assert reborn.term
+            await reborn.release()
+            await one.attempt()
+            assert (one.term, one.permit(1)) == (2, 0)
+
+    asyncio.run(play())
+    assert [each["metadata"]["name"] for each in sandbox.list("ConfigMap", "default")] == [
+        "in-time"
+    ]
+
+
+def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):
+    sandbox.install_crds()
+
+    async def round_trip():
+        async with connect(sandbox.kubeconfig) as client:
+            lease = Lease(client, "default", Identity("host", "x", "", "1"), 60, lambda: None)
+            await lease.attempt()
+            nobody = Address("127.0.0.1", free_port())
+            registration = Registration(client, lease, "default", nobody, set())
+            await registration.start()
+            await asyncio.wait_for(registration.round_trip(), 1)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(round_trip())
+
+
+def test_an_authority_that_was_replaced_is_trusted_for_a_while_only(monkeypatch):
+    old, new, next_ = (Authority.new() for _ in range(3))
+    bundle = next_.added_to(new.added_to(old.added_to(b"junk")))
+    assert new.added_to(bundle) == bundle
+    monkeypatch.setattr("closeknit.controller.certificate._OVERLAP", timedelta(0))
+    assert new.added_to(bundle) == new.data()["tls.crt"] + next_.data()["tls.crt"]
+    assert Authority.read(old.data() | {"tls.key": new.data()["tls.key"]}) is None
