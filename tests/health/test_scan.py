@@ -99,6 +99,7 @@ def test_public_diagnostic_of_the_wrong_shape(cli, shared):
         b'{"status": "Pass"}',
         b"<html><body>502</body></html>",
         b"2025-01-01T00:00:00Z INFO main: started\n",
+        b"2025-01-01T00:00:00.123456789Z Epoch 1: loss 2.5\n",
         b"[Sun Feb 23 16:24:18 2025] [error] no such page\n",
         b"GPU 0: NVIDIA H100 (UUID: GPU-1)\n",
         bytes(range(256)),

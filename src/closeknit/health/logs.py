@@ -12,7 +12,8 @@ _LONGEST_LINE = 4096
 _CLUES = ("Xid", "NVRM", "NVSwitch", "peermem", "carrier", "Link ", "fabric manager")
 """Most lines hold none of these, and looking for them is far quicker than any pattern."""
 
-_XID = re.compile(rf"(?<!\w)(S?)Xid \((?:PCI:)?({PCI}(?:\.\d)?)\): *(\d{{1,6}})\b,? *(.*)")
+_MIG = r"(?: GPU-C?I:\d+){0,2}"
+_XID = re.compile(rf"(?<!\w)(S?)Xid \((?:PCI:)?({PCI}(?:\.\d)?){_MIG}\): *(\d{{1,6}})\b,? *(.*)")
 _PROCESS = re.compile(r"^pid=[^,]*, (?:name=[^,]*, )?")
 _LINK = re.compile(r"\b(?:[Ll]ink|port) (\d{1,4})\b")
 _SWITCH = re.compile(
@@ -21,7 +22,7 @@ _SWITCH = re.compile(
 _GPU = re.compile(rf"GPU (?:at )?(?:PCI:)?({PCI})")
 _FLAP = re.compile(
     r"(?<![\w.-])(ib(?:\d|[ops]\d|P\d)[\w.]{0,15}): (?:[Ll]ost carrier|Link (?:down|DOWN))"
-    rf"|mlx5_core {PCI}\.\d:? ([\w.]{{1,15}}): Link down"
+    rf"|mlx5_core {PCI}\.\d:? ([\w.]{{1,15}}): (?:Link down|Port: \d+ Link DOWN)"
 )
 _REPEATED = re.compile(r"message repeated (\d{1,9}) times: \[")
 _BOOT = re.compile(r"(?:\] |kernel: |;|:\d\d |^)Linux version \d+\.\d+")
@@ -39,15 +40,18 @@ _PHRASES = (
 _TIME = r"\d\d:\d\d:\d\d"
 _DATE = rf"\d{{4}}-\d\d-\d\dT{_TIME}"
 _NO_LEVEL = r"(?!\[?(?i:trace|debug|info|notice|warn|warning|error|fatal|critical)\b)"
+_NOT_A_PODS = r"(?![\d.]*Z (?!\S+ kernel: ))"
+"""`kubectl logs --timestamps` ends its stamps with Z. Syslog gives an offset."""
 _FABRIC_MANAGER = re.compile(rf"\[\w{{3}} +\d+ \d{{4}} {_TIME}\] \[([A-Z]+)\] \[tid \d+\]")
 _STAMP = re.compile(
     r"[>\s]*(?:<\d+>)?(?:\w+ *:\w+ *: )?(?:"
     r"\[ *\+?\d+\.\d{6}\]"  # dmesg
-    rf"|\[\w{{3}} \w{{3}} +\d+ {_TIME} \d{{4}}\] {_NO_LEVEL}"  # dmesg -T
+    rf"|\[[\w.]{{1,5}} +[\w.]{{2,6}} +\d+ {_TIME} \d{{4}}\] {_NO_LEVEL}"  # dmesg -T, in any language
     r"|\[\w{3} ?\d+ \d\d:\d\d\]"  # dmesg -H
     rf"|{_DATE},\d{{6}}[+-]\d\d:?\d\d "  # dmesg --time-format iso
     r"|\d+,\d+,\d+,[-c+][^;]*;"  # /dev/kmsg
-    rf"|(?:\w{{3}} +\d+ {_TIME}|{_DATE})\S* {_NO_LEVEL}[\w.-]+ [\w./()@-]+(?:\[\d+\])?: "  # syslog
+    rf"|(?:\w{{3}} +\d+ {_TIME}|{_DATE}){_NOT_A_PODS}\S* {_NO_LEVEL}"  # syslog
+    r"[\w.-]+ [\w./()@-]+(?:\[\d+\])?: "
     r"|NVRM: |nvidia-nvswitch\d*: |Linux version \d"
     r")"
 )
