@@ -57,6 +57,10 @@ class Record:
     workload: Workload | None = None
     """As the API server has it."""
     status: WorkloadStatus = field(default_factory=WorkloadStatus)
+    manifest: bytes = b""
+    """The job's whole JSON, kept only until its Workload has been made."""
+    inherited: dict[str, str | None] = field(default_factory=dict)
+    """The annotations that `job` has here but not yet in the API, since Kueue last handled it."""
     gone: bool = False
     """Its job is deleted or has opted out, so only the Workload is left to remove."""
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 from msgspec import inspect
@@ -14,9 +14,11 @@ from msgspec.structs import replace
 from closeknit.errors import InputError
 from closeknit.manifests.kinds import KUEUE_GROUP, WORKLOAD, Kind, kind_of, real
 from closeknit.manifests.names import DEFAULT
+from closeknit.manifests.notes import unpack
 from closeknit.manifests.older import upgrade
 from closeknit.manifests.scalars import DURATION_HINT, TIME_HINT, FieldError, shown
 from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_workload import Workload
 
 T = TypeVar("T", bound=Object)
 
@@ -66,7 +68,7 @@ def decode(kind: Kind[T], data: bytes | msgspec.Raw | Mapping[str, Any]) -> T:
     namespace = (obj.metadata.namespace or DEFAULT) if kind.namespaced else ""
     if namespace != obj.metadata.namespace:
         obj = replace(obj, metadata=replace(obj.metadata, namespace=namespace))
-    return obj
+    return cast(T, unpack(obj)) if isinstance(obj, Workload) else obj
 
 
 def with_misspellings(obj: T, tree: Mapping[str, Any]) -> T:

@@ -77,10 +77,12 @@ COHORT = Kind(kueue.Cohort, KUEUE_GROUP, "cohorts", _ALPHA_TOO)
 CLUSTER_QUEUE = Kind(kueue.ClusterQueue, KUEUE_GROUP, "clusterqueues", _BETA)
 LOCAL_QUEUE = Kind(kueue.LocalQueue, KUEUE_GROUP, "localqueues", _BETA, namespaced=True)
 WORKLOAD_CLASS = Kind(kueue.WorkloadPriorityClass, KUEUE_GROUP, "workloadpriorityclasses", _BETA)
-PREEMPTION_CONFIG = Kind(kueue.PreemptionConfig, KUEUE_GROUP, "preemptionconfigs", ("v1alpha1",))
+PREEMPTION_CONFIG = Kind(
+    kueue.PreemptionConfig, KUEUE_GROUP, "preemptionconfigs", ("v1alpha1",), optional=True
+)
 WORKLOAD = Kind(Workload, KUEUE_GROUP, "workloads", _BETA, namespaced=True)
-POLICY = Kind(SchedulerPolicy, OUR_GROUP, "schedulerpolicies", ("v1alpha1",))
-TOPOLOGY_POLICY = Kind(TopologyPolicy, OUR_GROUP, "topologypolicies", ("v1alpha1",))
+POLICY = Kind(SchedulerPolicy, OUR_GROUP, "schedulerpolicies", ("v1alpha1",), optional=True)
+TOPOLOGY_POLICY = Kind(TopologyPolicy, OUR_GROUP, "topologypolicies", ("v1alpha1",), optional=True)
 
 _DRA, _DRA_VERSIONS = "resource.k8s.io", ("v1", *_BETA)
 ZONES = Kind(

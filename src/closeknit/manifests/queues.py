@@ -88,9 +88,14 @@ def queue_concerns(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
 
 def _unsupported(spec: wire.ClusterQueueSpec) -> str | None:
     checks = [check.name for check in spec.admission_checks_strategy.admission_checks]
-    if not checks:
-        return None
-    return f"it relies on admission checks ({listing(checks)}), which closeknit does not run"
+    mode = spec.admission_scope and spec.admission_scope.admission_mode
+    relied_on = {
+        f"admission checks ({listing(checks)})": bool(checks),
+        f"spec.admissionScope's {mode}": mode == "UsageBasedAdmissionFairSharing",
+        "spec.concurrentAdmissionPolicy": spec.concurrent_admission_policy is not None,
+    }
+    parts = [name for name, present in relied_on.items() if present]
+    return f"it relies on {listing(parts)}, which closeknit does not run" if parts else None
 
 
 def _weight(sharing: wire.FairSharing) -> Fraction:

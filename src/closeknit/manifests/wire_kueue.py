@@ -82,6 +82,10 @@ class AdmissionChecksStrategy(Wire, frozen=True):
     admission_checks: tuple[AdmissionCheckRule, ...] = ()
 
 
+class AdmissionScope(Wire, frozen=True):
+    admission_mode: Literal["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"]
+
+
 class ClusterQueueSpec(Wire, frozen=True):
     resource_groups: tuple[ResourceGroup, ...] = ()
     namespace_selector: LabelSelector | None = None
@@ -92,6 +96,8 @@ class ClusterQueueSpec(Wire, frozen=True):
     stop_policy: StopPolicy = "None"
     fair_sharing: FairSharing = FairSharing()
     admission_checks_strategy: AdmissionChecksStrategy = AdmissionChecksStrategy()
+    admission_scope: AdmissionScope | None = None
+    concurrent_admission_policy: dict[str, Any] | None = None
 
 
 class ClusterQueue(Object, frozen=True):

@@ -1,5 +1,7 @@
 """Kueue's Workload, with closeknit's own state under `status.closeknit`."""
 
+from typing import Any
+
 from msgspec import field
 
 from closeknit.manifests.wire import Condition, Count, Int32, Object, Time, Wire
@@ -83,8 +85,9 @@ class PodSetAssignment(Wire, frozen=True, omit_defaults=False):
 
 
 class Admission(Wire, frozen=True):
-    cluster_queue: str
-    pod_set_assignments: tuple[PodSetAssignment, ...]
+    cluster_queue: str = ""
+    """Absent for a gang that needs no quota."""
+    pod_set_assignments: tuple[PodSetAssignment, ...] = ()
 
 
 class ReclaimablePods(Wire, frozen=True):
@@ -224,6 +227,8 @@ class WorkloadStatus(Wire, frozen=True):
     requeue_state: RequeueState | None = None
     accumulated_past_execution_time_seconds: Count = 0
     unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
+    admission_checks: tuple[dict[str, Any], ...] = ()
+    """Kueue's, kept for its return."""
     closeknit: Extras = Extras()
 
 

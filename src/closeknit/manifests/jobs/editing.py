@@ -25,6 +25,8 @@ J = TypeVar("J", bound=Object)
 class _Added(Wire, frozen=True):
     node_selector: tuple[str, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    labels: tuple[str, ...] = ()
+    annotations: tuple[str, ...] = ()
 
 
 def state_of(job: Object) -> str | None:
@@ -41,7 +43,11 @@ def is_injected(job: Object) -> bool:
 
 
 def gates_its_pods(job: Object | None) -> bool:
-    return isinstance(job, PodGang) or (job is not None and is_injected(job))
+    """Kueue gives no gate to a job that it admits on a flavor without a topology."""
+    if job is None or isinstance(job, PodGang):
+        return job is not None
+    templates = adapter_for(job).templates(job).values() if is_injected(job) else ()
+    return bool(templates) and all(GATE in each.spec.scheduling_gates for each in templates)
 
 
 def annotated(job: J, key: str, value: str | None) -> J:
@@ -86,6 +92,25 @@ def as_submitted(job: J) -> J:
     return annotated(_edited(job, adapter.suspended(job), templates), names.INJECTED, None)
 
 
+def added_since(job: Object, submitted: Mapping[str, PodTemplate]) -> str:
+    """What another controller's admission added to those templates, as `resumed` would note it."""
+    added = {}
+    for name, now in adapter_for(job).templates(job).items():
+        was = submitted.get(name, now)
+        added[name] = _Added(
+            tuple(key for key in now.spec.node_selector if key not in was.spec.node_selector),
+            tuple(each for each in now.spec.tolerations if each not in was.spec.tolerations),
+            _new_keys(now.metadata.labels, was.metadata.labels),
+            _new_keys(now.metadata.annotations, was.metadata.annotations),
+        )
+    return msgspec.json.encode(added).decode()
+
+
+def _new_keys(now: Mapping[str, str], was: Mapping[str, str]) -> tuple[str, ...]:
+    """Kueue's own only: it leaves the Job controller's labels out of a Workload."""
+    return tuple(key for key in now if key not in was and key.startswith(names.KUEUE))
+
+
 def further_tolerations(spec: PodSpec, flavors: Sequence[Flavor]) -> tuple[Toleration, ...]:
     offered = dict.fromkeys(
         Toleration(each.key, each.operator, each.value, each.effect, each.seconds)  # type: ignore[arg-type]
@@ -125,8 +150,8 @@ def _strip(template: PodTemplate, added: _Added) -> PodTemplate:
     meta, spec = template.metadata, template.spec
     meta = replace(
         meta,
-        labels=_without(meta.labels, [names.POD_SET]),
-        annotations=_without(meta.annotations, [names.WORKLOAD]),
+        labels=_without(meta.labels, [names.POD_SET, *added.labels]),
+        annotations=_without(meta.annotations, [names.WORKLOAD, *added.annotations]),
     )
     spec = replace(
         spec,
