@@ -46,7 +46,7 @@ _FABRIC_MANAGER = re.compile(rf"\[\w{{3}} +\d+ \d{{4}} {_TIME}\] \[([A-Z]+)\] \[
 _STAMP = re.compile(
     r"[>\s]*(?:<\d+>)?(?:\w+ *:\w+ *: )?(?:"
     r"\[ *\+?\d+\.\d{6}\]"  # dmesg
-    rf"|\[[\w.]{{1,5}} +[\w.]{{2,6}} +\d+ {_TIME} \d{{4}}\] {_NO_LEVEL}"  # dmesg -T, in any language
+    rf"|\[[\w.]{{1,5}} +[\w.]{{2,6}} +\d+ {_TIME} \d{{4}}\] {_NO_LEVEL}"  # dmesg -T, any locale
     r"|\[\w{3} ?\d+ \d\d:\d\d\]"  # dmesg -H
     rf"|{_DATE},\d{{6}}[+-]\d\d:?\d\d "  # dmesg --time-format iso
     r"|\d+,\d+,\d+,[-c+][^;]*;"  # /dev/kmsg
