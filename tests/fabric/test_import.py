@@ -73,11 +73,25 @@ def test_the_output_labels_a_dump_in_either_order_and_tolerates_its_taint(run, a
         assert plan["warnings"] == []
 
 
-def test_with_no_nodes_the_output_claims_no_gpus_and_says_what_to_add(run, ask, written):
+def test_with_no_nodes_gpus_are_supposed_until_a_real_node_is_given(run, ask, written, saved):
     output = written(run("topology", "import", written(TREE))[1], "out.yaml")
+    assert "status" not in output.read_text()
     (problem,) = ask("check", output)["problems"]
     assert "--gpus-per-node" in problem["fix"]
-    assert "l1 xx  0 free" in run("map", output)[1]
+    assert "4 nodes, 32 GPUs" in run("map", output)[1]
+    (hall,) = ask("map", output, saved(node("n0")))["halls"]
+    assert hall["root"]["gpus"] == 4
+
+
+def test_the_starter_queue_covers_all_that_the_nodes_offer(run, ask, written, saved):
+    nodes = [node(f"n{number}") for number in range(4)]
+    for each in nodes:
+        each["status"]["allocatable"]["rdma/ib"] = "8"
+    train = job("train", 4, queue="fabric")
+    container = train["spec"]["template"]["spec"]["containers"][0]
+    container["resources"]["limits"] |= {"cpu": "144", "memory": "900Gi", "rdma/ib": "8"}
+    output = written(run("topology", "import", written(TREE), saved(nodes))[1], "out.yaml")
+    assert ask("plan", output, saved(train))["workloads"][0]["state"] == "admitted"
 
 
 def test_labels_are_written_only_with_apply(sandbox, run, written):

@@ -32,6 +32,7 @@ def test_domains(imported, data, name, by_level):
     ("name", "domains", "said"),
     [
         ("ibnetdiscover-ndr.out", 8, "582 adapters (40 inside switches, 69 unnamed, 473 named)"),
+        ("ibnetdiscover-ndr.out", 8, "fewer than the usual 4 leaves: A09-P1-IBLEAF-01-01 (3)"),
         ("ibnetdiscover-no-switch.out", 0, "no switch: dgx-gb200-n01-c1"),
         ("lingjun-topo.csv", 119, "847 hosts"),
         ("nodes-aks-34-one-gpu-missing.json.gz", 0, "32 with 8, 1 with 0 and 1 with 7"),
@@ -87,9 +88,12 @@ def test_a_real_fabric_goes_from_dump_to_plan(run, ask, imported, data, written,
     assert sorted(map(len, dgx)) == [10, 11, 14, 15, 16, 17, 18, 18]
     assert all(len({host.split("-")[3] for host in group}) == 1 for group in dgx)
 
-    fabric = written(run("topology", "import", dump, "--gpus-per-node", 4)[1], "fabric.yaml")
-    train = saved(job("train", 17, queue="fabric", required=LEAF))
-    assert [problem["code"] for problem in ask("check", fabric, train)["problems"]] == ["odd-size"]
-    assert "In one leaf: 4 slots of 64 GPUs" in run("map", fabric)[1]
+    fabric = written(run("topology", "import", dump)[1], "fabric.yaml")
+    train = job("train", 17, queue="fabric", gpus=8, required=LEAF)
+    train["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] = "1Ti"
+    train = saved(train)
+    codes = [problem["code"] for problem in ask("check", fabric, train)["problems"]]
+    assert codes == ["odd-size", "input"]
+    assert "In one leaf: 4 slots of 128 GPUs" in run("map", fabric)[1]
     (entry,) = ask("plan", fabric, train)["workloads"]
     assert sorted(pod["node"] for pod in entry["pods"]) in dgx

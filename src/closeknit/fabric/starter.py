@@ -7,14 +7,14 @@ from closeknit.fabric.importing import Imported, is_node_name
 from closeknit.fabric.labels import label_value
 from closeknit.manifests import kinds, names
 from closeknit.manifests.kinds import Kind
+from closeknit.manifests.scalars import thousandths, to_resources
+from closeknit.manifests.stand_ins import USUAL_GPUS, node_status, supposed_room
 from closeknit.manifests.wire import Object
 from closeknit.model import HOSTNAME, Taint, format_amount, is_gpu
 
 Manifest = dict[str, Any]
 
-_GPU = "nvidia.com/gpu"
-_USUAL_GPUS = 8
-_AMPLE = {"cpu": "1000", "memory": "16Ti"}
+_NOT_REQUESTED = ("pods", "attachable-volumes-")
 _OF_THE_MOMENT = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", names.OURS)
 
 
@@ -33,9 +33,9 @@ def node_manifests(found: Imported, gpus: int | None) -> list[Manifest]:
         node = _object(kinds.NODE, name)
         if known:
             room = {key: format_amount(key, amount) for key, amount in known.allocatable.items()}
-            node["status"] = _status(room, ready=known.ready)
+            node["status"] = node_status(room, ready=known.ready)
         elif gpus:
-            node["status"] = _status({**_AMPLE, _GPU: str(gpus)}, ready=True)
+            node["status"] = node_status(supposed_room(gpus))
         node["metadata"] |= {"labels": labels, "annotations": annotations}
         nodes.append(node)
     return nodes
@@ -49,7 +49,7 @@ def queue_manifests(found: Imported, gpus: int | None, namespace: str) -> list[M
     flavor: Manifest = {"nodeLabels": found.selector, "topologyName": name}
     if tolerations := _tolerations(found):
         flavor["tolerations"] = tolerations
-    quota = _quota(found) or {_GPU: len(members) * (gpus or _USUAL_GPUS)}
+    quota = _quota(found, gpus)
     resources = [
         {"name": key, "nominalQuota": format_amount(key, amount)} for key, amount in quota.items()
     ]
@@ -73,8 +73,8 @@ def assumptions(found: Imported, gpus: int | None) -> list[str]:
     if gpus:
         return [f"The Nodes are stand-ins with {gpus} GPUs and ample CPU and memory, for planning"]
     return [
-        f"No input describes the Nodes, so they carry labels alone and the quota supposes "
-        f"{_USUAL_GPUS} GPUs each; for check, map and plan, add the output of "
+        f"No input describes the Nodes, so they carry labels alone, and the quota, check, map and "
+        f"plan suppose {USUAL_GPUS} GPUs each; to correct that, add the output of "
         "`kubectl get nodes -o yaml`, or --gpus-per-node"
     ]
 
@@ -83,17 +83,22 @@ def _object(kind: Kind[Object], name: str, **fields: object) -> Manifest:
     return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, **fields}
 
 
-def _status(room: dict[str, str], *, ready: bool) -> Manifest:
-    return {"allocatable": room, "conditions": [{"type": "Ready", "status": str(ready)}]}
-
-
-def _quota(found: Imported) -> dict[str, int]:
-    """All the GPUs that can be used today."""
+def _quota(found: Imported, gpus: int | None) -> dict[str, int]:
+    """The GPUs that can be used today, and all else too: a queue refuses what it does not cover."""
+    members = found.members()
     total: Counter[str] = Counter()
-    for node in filter(None, map(found.nodes.get, found.members())):
+    for node in filter(None, map(found.nodes.get, members)):
         usable = node.ready and not node.cordoned
-        total.update({k: amount * usable for k, amount in node.allocatable.items() if is_gpu(k)})
-    return dict(sorted(total.items()))
+        for key, amount in node.allocatable.items():
+            if is_gpu(key):
+                total[key] += amount * usable
+            elif amount and not key.startswith(_NOT_REQUESTED):
+                total[key] += amount
+    if not any(map(is_gpu, total)):
+        room = to_resources(thousandths(supposed_room(gpus or USUAL_GPUS), "allocatable"))
+        for key, amount in room.items():
+            total.setdefault(key, len(members) * amount)
+    return dict(sorted(total.items(), key=lambda item: (not is_gpu(item[0]), item[0])))
 
 
 def _tolerations(found: Imported) -> list[Manifest]:

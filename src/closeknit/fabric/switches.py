@@ -42,7 +42,16 @@ def group_by_leaves(attached: Mapping[str, set[str]], reading: Reading) -> dict[
     reading.report("Not placed, as they are cabled equally to several leaf groups", torn)
     reading.report("Placed by most of their links, but also cabled to another leaf group", crossed)
     reading.report("Placed, but short of a link that their neighbours have", {*short} - {*crossed})
+    _report_missing_rails(list(owned.values()), reading)
     return {host: min(owned[group]) for w, group in group_of.items() for host in wirings[w]}
+
+
+def _report_missing_rails(groups: list[set[str]], reading: Reading) -> None:
+    """A leaf that is down takes one rail from a whole group, so no host differs from the next."""
+    for usual, times in Counter(map(len, groups)).most_common(1):
+        if 2 * times > len(groups):
+            fewer = (f"{min(each)} ({len(each)})" for each in groups if len(each) < usual)
+            reading.report(f"Leaf groups with fewer than the usual {usual} leaves", fewer)
 
 
 def place_hosts(

@@ -60,6 +60,11 @@ class Inventory:
         objects[obj.metadata.key] = (obj, source)
         self._positions.setdefault((type(obj), obj.metadata.key), len(self._positions))
 
+    def amend(self, obj: Object) -> None:
+        """Change an object that has been read. It keeps its source and its place."""
+        objects = self._objects[kind_of(obj)]
+        objects[obj.metadata.key] = obj, objects[obj.metadata.key][1]
+
     def position(self, obj: Object) -> int:
         return self._positions[type(obj), obj.metadata.key]
 

@@ -12,6 +12,7 @@ from closeknit.manifests.inventory import Inventory, Witness
 from closeknit.manifests.names import DEFAULT
 from closeknit.manifests.reading import read_files
 from closeknit.manifests.snapshots import write_snapshot
+from closeknit.manifests.stand_ins import suppose_nodes
 from closeknit.manifests.workloads import is_finished, job_identity
 from closeknit.planner.naming import Wanted
 from closeknit.planner.planning import Planning
@@ -87,6 +88,7 @@ def gather(
 
         home = read_cluster(inventory, kubeconfig, context)
     read_files(files, inventory)
+    suppose_nodes(inventory)
     if home is None and not inventory and inventory.captured_at is None:
         hint = next(iter(inventory.warnings()), "the list is empty")
         named = ", ".join(os.fspath(file) for file in files[:3])

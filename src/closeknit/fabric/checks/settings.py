@@ -10,7 +10,7 @@ from closeknit.manifests import kinds
 from closeknit.model import Flavor, Node, Quota, is_gpu
 from closeknit.model.health import Verdict
 
-_ABOUT_NODES = re.compile(r"Left out of Topology|Node .* is (faulty|suspect): ")
+_ABOUT_NODES = re.compile(r"Left out of Topology|Nodes? .* (is|are) (faulty|suspect): ")
 _REAL_NODES = "Add the output of `kubectl get nodes -o yaml`, or import with --gpus-per-node."
 _CREATE = "Create it, or correct the name."
 _ADVICE = tuple(
@@ -28,7 +28,7 @@ _ADVICE = tuple(
             "input",
             "Add them, to check labels and capacity.",
         ),
-        (r"^Node .*: not used", warning, "input", _REAL_NODES),
+        (r"^Nodes? .*: not used|^The imported Nodes", warning, "input", _REAL_NODES),
         (r"skipped|duplicate in|is empty$|not in the input", warning, "input", "Check the input."),
         (
             r"not queued|not part of a queued job",
