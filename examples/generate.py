@@ -17,7 +17,7 @@ FIRST_NODE = """\
   kind: Node
   metadata: {metadata}
   status:
-    allocatable: {{cpu: "144", memory: 960Gi, pods: "110", nvidia.com/gpu: "4"}}
+    allocatable: {{cpu: "144", memory: 960Gi, pods: "110", nvidia.com/gpu: "{gpus}"}}
     conditions: [{{type: Ready, status: "True"}}]
 """
 
@@ -60,17 +60,17 @@ def slots(prefix, racks, racks_per_block):
     ]
 
 
-def nodes(comment, pool, chosen):
+def nodes(comment, pool, chosen, gpus=4, levels=("block", "rack")):
     lines, named = [], set()
     for block, rack, name in chosen:
         shared = f"<<: *{rack}"
         if rack not in named:
             named.add(rack)
-            place = f"example.com/block: {block}, example.com/rack: {rack}"
+            place = f"example.com/{levels[0]}: {block}, example.com/{levels[1]}: {rack}"
             shared = f"<<: &{rack} {{example.com/pool: {pool}, {place}}}"
         metadata = f"{{name: {name}, labels: {{kubernetes.io/hostname: {name}, {shared}}}}}"
         later = f"- {{<<: *node, metadata: {metadata}}}\n"
-        lines.append(later if lines else FIRST_NODE.format(metadata=metadata))
+        lines.append(later if lines else FIRST_NODE.format(metadata=metadata, gpus=gpus))
     return f"# {comment}\n{LIST}{''.join(lines)}"
 
 
@@ -95,7 +95,15 @@ def pods(names):
 
 def main():
     busy, idle = churned(slots("big", 24, 4))
+    domains = [
+        (f"row{1 + (size > 7)}", f"of{size}", f"fabric-of{size}-n{slot:02}")
+        for size in (6, 7, 8, 12)
+        for slot in range(1, size + 1)
+    ]
     files = {
+        "topology-policy/1-nodes.yaml": nodes(
+            "NVLink domains of 6, 7, 8 and 12 nodes.", "fabric", domains, 8, ("row", "nvlink")
+        ),
         "nvl72/1-nodes.yaml": nodes(
             "Four NVL72 racks of 18 nodes with 4 GPUs, in two blocks.", "nvl72", slots("nvl", 4, 2)
         ),

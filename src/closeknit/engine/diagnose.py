@@ -201,6 +201,9 @@ def _obstacles(judge: Judge, bid: Bid, demand: Demand) -> list[str]:
     )
     if faulty := sorted(tree.names[tree.positions[c]] for c in free & {*state.doctor.faulty}):
         notes.append(f"Free but faulty: {listing(faulty, 3)}.")
+    if shunned := sorted(name for name in gang.bad_nodes if state.ledger.columns.get(name) in free):
+        why = f"on {shunned[0]}, {gang.bad_nodes[shunned[0]]}"
+        notes.append(f"For now it avoids {listing(shunned, 3)}: {why}.")
     soon = bid.ground.seen(View.SOON)
     if soon.holds(demand):
         names = (tree.names[position] for position in soon.place(demand) or ())

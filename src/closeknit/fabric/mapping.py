@@ -13,6 +13,7 @@ from closeknit.fabric.combining import combine
 from closeknit.fabric.readers import providers
 from closeknit.manifests import kinds
 from closeknit.manifests.inventory import Inventory
+from closeknit.manifests.topology_policies import levels_by_policy
 from closeknit.model import HOSTNAME, Topology
 from closeknit.model.survey import Hall
 from closeknit.model.words import listing
@@ -48,8 +49,12 @@ def survey_cluster(
 
 
 def assume_topology(engine: Engine, inventory: Inventory) -> list[str]:
-    """Lets a dump of Nodes alone be drawn by its provider's labels. Returns warnings."""
+    """With no Topology, draws by policies or a provider's labels. Returns warnings."""
     if inventory.count(kinds.TOPOLOGY):
+        return []
+    if policies := levels_by_policy(inventory.of(kinds.TOPOLOGY_POLICY)):
+        for name, levels in policies.items():
+            engine.put(Topology(name, tuple(dict.fromkeys((*levels, HOSTNAME)))))
         return []
     labelled = combine([("Nodes", each) for each in providers.read(engine.nodes())])
     if not labelled.levels:

@@ -88,7 +88,7 @@ def _scrubbed(tree: Any) -> Any:
         kept = {
             key: value if key == INDEX or is_known(key) else ""
             for key, value in meta.pop("annotations", {}).items()
-            if key == INDEX or meant_for_us(key)
+            if key == INDEX or is_known(key) or meant_for_us(key)
         }
         if kept:
             meta["annotations"] = kept

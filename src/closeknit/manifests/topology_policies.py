@@ -1,5 +1,8 @@
 """TopologyPolicy: weighted levels that a job names, in place of a flavor's Topology."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from closeknit.manifests.scalars import FieldError
@@ -24,6 +27,15 @@ def to_policy_request(policy: TopologyPolicy) -> TopologyRequest:
         raise FieldError("spec.levels", f"nothing is closer than {HOSTNAME}; weight it highest")
     weights = tuple(level.weight for level in widest_first)
     return TopologyRequest(Mode.PREFERRED, keys[-1], levels=keys, weights=weights)
+
+
+def levels_by_policy(policies: Iterable[TopologyPolicy]) -> dict[str, tuple[str, ...]]:
+    """Widest first. A policy that is refused is reported elsewhere."""
+    found = {}
+    for policy in policies:
+        with suppress(FieldError):
+            found[policy.metadata.name] = to_policy_request(policy).levels
+    return dict(sorted(found.items()))
 
 
 def under_policy(asked: TopologyRequest, policy: TopologyRequest) -> TopologyRequest:

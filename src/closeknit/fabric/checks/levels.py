@@ -7,9 +7,11 @@ from itertools import pairwise
 from closeknit.fabric.checks.case import Case, Problem, error, warning
 from closeknit.fabric.labels import FAMILIES, is_placeholder, narrowness, provider_levels
 from closeknit.manifests import kinds
+from closeknit.manifests.topology_policies import levels_by_policy
 from closeknit.model import HOSTNAME, Node, count_gpus
 from closeknit.model.words import listing, plural, short_level
 
+_POLICY = kinds.TOPOLOGY_POLICY.name
 _RELABEL = "Run `closeknit topology import FILE --apply`, or `kubectl label --overwrite node`."
 
 
@@ -18,7 +20,13 @@ def problems(case: Case) -> Iterator[Problem]:
         if topology := case.engine.topology(obj.metadata.name):
             nodes = _covered(case, topology.name, topology.levels)
             yield from _tree(f"Topology {topology.name}", topology.levels, nodes)
-    if not case.inventory.count(kinds.TOPOLOGY):
+    policies = levels_by_policy(case.inventory.of(kinds.TOPOLOGY_POLICY))
+    for name, levels in policies.items():
+        # A policy may be meant for one kind of machine: that which has its closest level.
+        closest = [level for level in levels if level != HOSTNAME][-1:]
+        nodes = [node for node in case.nodes if node.labels.keys() >= set(closest)]
+        yield from _tree(f"{_POLICY} {name}", levels, nodes or case.nodes)
+    if not (case.inventory.count(kinds.TOPOLOGY) or policies):
         yield from _without_topology(case.nodes)
     yield from _shared_hostnames(case.nodes)
 
@@ -103,7 +111,9 @@ def _wrong_order(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Ite
                 "level-order",
                 f"The levels of {what} are in the wrong order: {outer} ({plural(outers, 'value')}) "
                 f"comes before the wider {inner} ({plural(inners, 'value')}).",
-                f"In spec.levels, list {inner} before {outer}: the widest goes first.",
+                f"In spec.levels, weight {outer} above {inner}: the closest weighs most."
+                if what.startswith(_POLICY)
+                else f"In spec.levels, list {inner} before {outer}: the widest goes first.",
             )
 
 
