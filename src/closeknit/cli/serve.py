@@ -36,9 +36,22 @@ def serve(
             help="How long a leader may be silent before another replica takes over.",
         ),
     ] = 15,
+    shadow: Annotated[
+        bool,
+        typer.Option(
+            "--shadow",
+            help="Beside Kueue: write nothing, and log where closeknit would decide otherwise.",
+        ),
+    ] = False,
 ) -> None:
     """Run the controller: queue Jobs, place their pods, and release each gang whole."""
     from closeknit.controller.addresses import listen_address, webhook_address
+
+    if shadow:
+        from closeknit.controller.shadow import run as run_shadow
+
+        run_shadow(kubeconfig, listen_address(listen))
+        return
     from closeknit.controller.process import run
 
     webhook = webhook_address(webhook_url) if webhook_url else None
