@@ -61,7 +61,7 @@ class Sandbox(Client):
         self._cleanup.callback(self.processes.close)
         self.kubeconfig = self.processes.kubeconfig
         self.kubectl_path = binaries / "kubectl"
-        self._plane = plane = ControlPlane(binaries, self.processes)
+        self.plane = plane = ControlPlane(binaries, self.processes)
         self.url = plane.url
         plane.start_etcd()
         self.api_server = plane.start_api_server()
@@ -148,7 +148,7 @@ class Sandbox(Client):
         path = self.resource("ServiceAccount").path(namespace, account, "token")
         token = self.connection.request("POST", path, {"spec": {}})["status"]["token"]
         kubeconfig = self.processes.folder / f"kubeconfig_{namespace}_{account}"
-        self._plane.write_kubeconfig(kubeconfig, token, namespace)
+        self.plane.write_kubeconfig(kubeconfig, token, namespace)
         return kubeconfig
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:

@@ -3,11 +3,14 @@
 import base64
 import json
 import secrets
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from closeknit.sandbox.errors import SandboxError
 from closeknit.sandbox.processes import LOOPBACK, Process, ProcessGroup, free_port
 
 # No node lifecycle controller: it would mark nodes that send no heartbeat as NotReady. The taint
@@ -35,7 +38,8 @@ class ControlPlane:
     def __init__(self, binaries: Path, group: ProcessGroup) -> None:
         self._binaries = binaries
         self._group = group
-        self._etcd_url = f"http://{LOOPBACK}:{free_port()}"
+        self._etcd_port = free_port()
+        self._etcd_url = f"http://{LOOPBACK}:{self._etcd_port}"
         self.port = free_port()
         self.url = f"https://{LOOPBACK}:{self.port}"
         self.token = secrets.token_hex(16)
@@ -80,13 +84,16 @@ class ControlPlane:
                 serialization.NoEncryption(),
             )
         )
+        return self.add_api_server(self.port)
+
+    def add_api_server(self, port: int, *flags: str) -> Process:
         return self._spawn(
             "kube-apiserver",
             f"--etcd-servers={self._etcd_url}",
             f"--bind-address={LOOPBACK}",
             f"--advertise-address={LOOPBACK}",
-            f"--secure-port={self.port}",
-            f"--cert-dir={folder}",
+            f"--secure-port={port}",
+            f"--cert-dir={self._group.folder}",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--token-auth-file=tokens.csv",
@@ -95,7 +102,16 @@ class ControlPlane:
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
+            *flags,
         )
+
+    def compact(self, revision: int) -> None:
+        """Have etcd forget what came before, as the API server has it do every five minutes."""
+        with closing(HTTPConnection(LOOPBACK, self._etcd_port, timeout=60)) as link:
+            link.request("POST", "/v3/kv/compaction", json.dumps({"revision": revision}))
+            reply = link.getresponse()
+            if reply.status != 200 and b"has been compacted" not in (cause := reply.read()):
+                raise SandboxError(f"etcd did not compact: {cause!r}")
 
     def start_controller_manager(self) -> Process:
         return self._spawn_client(
