@@ -128,6 +128,8 @@ def test_what_if_says_where_a_job_would_go_and_what_it_would_evict(url, lax_page
     page.reload()
     expect(page.locator("section", has_text="It would evict").last).to_contain_text("default/other")
     expect(page.locator("section", has_text="Pod set")).to_contain_text("r10-n01")
+    page.goto(page.url.replace("team", "gone"))
+    expect(verdict).to_contain_text("gone")
     page.get_by_role("link", name="Jobs").click()
     page.get_by_label("Find").fill("oth")
     expect(page.locator("tbody tr")).to_contain_text(["Running"])

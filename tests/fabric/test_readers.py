@@ -136,7 +136,8 @@ def test_the_smallest_nvlink_group_counts_and_older_drivers_give_only_cpus(ask, 
 
 
 def test_numa_zones_with_gpus(imported):
-    zones = [{"resources": [{"name": "nvidia.com/gpu", "allocatable": n}]} for n in ("4", 2, 0)]
+    gpus = {"name": "nvidia.com/gpu", "capacity": 4, "available": 0}
+    zones = [{"resources": [{**gpus, "allocatable": n}]} for n in ("4", 2, 0)]
     kind = {"apiVersion": "topology.node.k8s.io/v1alpha2", "kind": "NodeResourceTopology"}
     text = json.dumps({**kind, "metadata": {"name": "n"}, "zones": zones})
     assert imported(text)["nodes"] == {"n": {NUMA: "2"}}

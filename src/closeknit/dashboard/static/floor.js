@@ -38,7 +38,7 @@ function racksPage(hallName, ...path) {
     redraw(top, headlines(cluster, hall));
     redraw(crumbs, zoomTrail(cluster, hall, path));
     redraw(key, domain ? mapKey(cluster, nodes) : missing);
-    redraw(side, queuesCard(cluster), lineCard(cluster), recentCard(cluster));
+    redraw(side, queuesCard(cluster), lineCard(cluster), recentCard(cluster), warningsLink(cluster));
     redraw(below, domain && insideCard(hall, domain), hall && slotsCard(cluster, hall));
     floor.draw(nodes, (node) => nodeState(node, (tenant) => COLOURINGS[colouring](cluster, tenant)));
   }
@@ -55,6 +55,7 @@ function headlines(cluster, hall) {
   const [gpus, used] = [sum(nodes, (node) => node.gpus), sum(nodes, (node) => node.used)];
   const { waiting, unwell, now } = cluster;
   const out = unwell.filter((node) => node.state !== "suspect").length;
+  const wanted = sum(waiting, (job) => job.gpus);
   const longest = waiting.reduce((most, job) => Math.max(most, now - job.since), 0);
   const slots = (hall?.slots ?? []).slice(0, 3).map((each) => tile(
     `Free ${count(each.gpus)}-GPU slots`, [count(each.count), html("small", {}, ` ${slotWords(each)}`)],
@@ -62,7 +63,7 @@ function headlines(cluster, hall) {
   return tiles(
     tile("GPUs in use", percent(used / (gpus || 1)), `${count(used)} of ${count(gpus)}`),
     tile("Running jobs", count(cluster.jobs.length - waiting.length), `on ${plural(nodes.filter((n) => n.used).length, "node")}`),
-    tile("Waiting jobs", [count(waiting.length), html("small", {}, ` for ${plural(sum(waiting, (job) => job.gpus), "GPU")}`)],
+    tile("Waiting jobs", [count(waiting.length), html("small", {}, wanted ? ` for ${plural(wanted, "GPU")}` : "")],
       waiting.length ? `longest ${duration(longest)}` : "nobody waits"),
     ...slots,
     tile("Nodes out", count(out), `of ${count(nodes.length)}; ${count(unwell.length - out)} suspect`, out ? "bad" : ""));
@@ -135,5 +136,6 @@ function recentCard(cluster) {
       html("span", { class: "note" }, `${duration(cluster.now - at)} ago`)))));
 }
 
+const warningsLink = ({ warnings }) => warnings.length ? html("p", { class: "card note" }, link(plural(warnings.length, "warning"), "health")) : "";
 const feed = (rows, empty) => rows.length ? html("ul", { class: "feed" }, ...rows) : note(empty);
 const more = (left, page) => left > 0 ? note(link(`${count(left)} more`, page)) : "";

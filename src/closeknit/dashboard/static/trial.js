@@ -34,7 +34,12 @@ function whatIfPage(query = "") {
     if (!query) return;
     const given = new URLSearchParams(query);
     form.elements.level.value = "";
-    for (const field of form.elements) if (given.has(field.name)) field.value = given.get(field.name);
+    for (const field of [...form.elements].filter(({ name }) => given.has(name))) {
+      const value = given.get(field.name);
+      field.value = value;
+      // An old link may name a queue or level that has gone. The answer should say so.
+      if (field.options && field.value !== value) field.append(html("option", { value, selected: "" }, value));
+    }
     answer();
   }
 

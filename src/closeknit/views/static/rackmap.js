@@ -225,7 +225,7 @@ class RackMap {
       pen.roundRect(x, box.y, width, height, Math.min(3, height / 6));
       pen.fill();
       pen.fillStyle = resolve("var(--card)");
-      pen.globalAlpha = 0.16;
+      pen.globalAlpha = tenant.label ? 0.18 : 0.7;
       for (let row = 1; row < rows; row++) pen.fillRect(x, box.y + row * box.height - 1, width, 1);
       for (let gpu = taken + 1; gpu < until && box.width / gpus > 16; gpu++) pen.fillRect(edge(gpu) - 1, box.y, 1, height);
       pen.globalAlpha = 1;
