@@ -181,6 +181,26 @@ def test_a_rank_that_keeps_failing_moves_unless_all_do(stage, sandbox):
     sandbox.wait_until(lambda: not left & set(assigned_nodes(stage.workload("unlucky"))))
 
 
+def test_a_node_that_refused_a_pod_is_tried_again_and_a_dead_one_is_waited_for(stage, sandbox):
+    stage.build(objects.policy(health={"quietPeriod": "1s"}), racks=2, nodes=2)
+    refused = stage.run("refused", 2, required=RACK)
+    bereft = stage.run("bereft", 2, required=RACK, spec={"backoffLimit": 3})
+    report(sandbox, "Pod", refused[0]["metadata"]["name"], phase="Failed", reason="OutOfcpu")
+    sandbox.wait_until(lambda: unhealthy(stage, "refused") == nodes_of(refused[:1]))
+    with sandbox.kubelet.silence("r02-n01"):
+        sandbox.delete("Node", "r02-n01")
+        sandbox.delete("Pod", by_index(bereft)[0]["metadata"]["name"])
+        stage.gated("bereft", 1)
+
+        again = sandbox.wait_running("refused", 2)
+        assert nodes_of(again) == nodes_of(refused) and uids(refused[1:]) < uids(again)
+        assert not stage.workload("refused")["status"]["closeknit"].get("badNodes")
+        stage.gated("bereft", 1)
+        stage.add_nodes(objects.racks([2], 3)[2:])
+        assert nodes_of(swapped(stage, "bereft", bereft, "r02-n01")) == ["r02-n02", "r02-n03"]
+    assert sandbox.get("Job", "bereft")["status"].get("failed", 0) <= 1
+
+
 def test_a_pod_that_kube_scheduler_refuses_is_placed_again(stage, sandbox):
     stage.build(nodes=3)
     # Anti-affinity that only the pod already there declares.
