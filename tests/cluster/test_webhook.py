@@ -68,7 +68,7 @@ def test_a_default_queue_opts_its_namespace_in_from_the_next_job_on(stage, sandb
 
     def selected():
         hooks = sandbox.get("MutatingWebhookConfiguration", "closeknit")["webhooks"]
-        return any(hook["namespaceSelector"] for hook in hooks)
+        return any(hook["name"].startswith("default.") for hook in hooks)
 
     assert selected()
     sandbox.delete("LocalQueue", "default")

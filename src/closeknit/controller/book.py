@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from closeknit.controller.journal import Journal
 from closeknit.controller.ordering import Ordering, nodes_of
+from closeknit.controller.pod_gangs import is_loose, released_pods
 from closeknit.controller.record import Record
 from closeknit.manifests import wire_workload as wire
 from closeknit.manifests.cluster import STUCK_AFTER
@@ -209,7 +210,7 @@ class Book:
     def tell_engine(self, record: Record, now: float) -> None:
         state = record.status.requeue_state
         # Without our gate, a replacement pod could not be sent to the new node.
-        gated = record.job is not None and editing.is_injected(record.job)
+        gated = editing.gates_its_pods(record.job)
         gang = replace(
             record.gang,
             repair=record.gang.repair if gated else Repair.NONE,
@@ -317,9 +318,11 @@ def has_stopped(record: Record, now: float) -> bool:
     """Whether its job is suspended and its pods have gone, but for any that may never go."""
     if record.job is None:
         return True
-    if not record.suspended or not adapter_for(record.job).stopped(record.job):
+    loose = is_loose(record)
+    if not (loose or (record.suspended and adapter_for(record.job).stopped(record.job))):
         return False
-    due = (pod.metadata.deletion_timestamp for pod in record.pods.values())
+    pods = released_pods(record) if loose else record.pods.values()
+    due = (pod.metadata.deletion_timestamp for pod in pods)
     return all(moment and now > moment.timestamp() + STUCK_AFTER for moment in due)
 
 

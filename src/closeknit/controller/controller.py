@@ -12,6 +12,7 @@ import msgspec
 from closeknit.controller.book import Book
 from closeknit.controller.events import Events
 from closeknit.controller.explainer import Explainer
+from closeknit.controller.keeper import Keeper
 from closeknit.controller.queue_status import QueueStatuses
 from closeknit.controller.rebuild import restore
 from closeknit.controller.record import Record
@@ -28,6 +29,7 @@ from closeknit.manifests.crds import WITH_STATUS
 from closeknit.manifests.decoding import ObjectError, decode
 from closeknit.manifests.feed import Feed
 from closeknit.manifests.jobs import ADAPTERS, is_job
+from closeknit.manifests.jobs.groups import Group
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
@@ -89,7 +91,7 @@ class Controller:
         # Each kind is listed after those that are needed to read it.
         self._mirrors = [
             Mirror(client, kind.path(), _Sink(self, kind), optional=_is_optional(kind))
-            for kind in (*kinds.CONFIGURATION, *_JOB_KINDS, kinds.WORKLOAD, kinds.POD)
+            for kind in (*kinds.CONFIGURATION, *_JOB_KINDS, *kinds.HEADS, kinds.POD, kinds.WORKLOAD)
         ]
 
     async def check_api(self) -> None:
@@ -124,6 +126,7 @@ class Controller:
             explainer.run(),
             self._statuses.run(),
             Verifier(self._client, self.engine).run(),
+            Keeper(self._client, self._roster, self._events).run(),
             self._tick(),
         )
 
@@ -143,6 +146,8 @@ class Controller:
                 self._roster.put_workload(obj)
             elif is_job(obj):
                 self._roster.put_job(obj)
+            elif kind in kinds.HEADS:
+                self._roster.gathering.put_head(obj)
             else:
                 self.feed.put(obj)
 
@@ -154,6 +159,8 @@ class Controller:
                 self._roster.delete_workload(f"{namespace}/{name}")
             elif kind in _JOB_KINDS:
                 self._roster.delete_job(kind.name, namespace, name)
+            elif kind in kinds.HEADS:
+                self._roster.gathering.delete_head(Group(kind, namespace, name))
             else:
                 self._statuses.delete(kind, namespace, name)
                 self.feed.delete(kind, namespace, name)
@@ -194,6 +201,7 @@ class Controller:
         """A failure here ends the process: a fresh one is safer than a half-applied decision."""
         while True:
             self._changed.clear()
+            self._roster.settle()
             now = time.time()
             decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
             self.book.journal.decided(decisions, time.time() - now)

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 
 from closeknit.kube import Client, KubeError
-from closeknit.manifests.kinds import kind_of
+from closeknit.manifests.kinds import kind_of, real
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.wire import Object
 
@@ -28,7 +28,7 @@ class Events:
 
     def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
         """The oldest events are dropped if too many wait."""
-        now = to_time(time.time())
+        now, subject = to_time(time.time()), real(subject)
         kind, meta = kind_of(subject), subject.metadata
         event: dict[str, object] = {
             "metadata": {"name": f"{meta.name[:200].rstrip('.-')}.{time.time_ns():x}"},

@@ -22,9 +22,9 @@ from closeknit.manifests.wire_core import (
 from closeknit.model import HOSTNAME, Node
 
 
-def pin_patch(pod: Pod, node: Node) -> dict[str, Any]:
-    """One update both narrows the pod to its node and removes our gate."""
-    spec, hostname = pod.spec, node.labels.get(HOSTNAME)
+def pin_patch(pod: Pod, node: Node, edited: Pod) -> dict[str, Any]:
+    """One update makes the pod as `edited`, narrows it to its node and removes our gate."""
+    spec, hostname = edited.spec, node.labels.get(HOSTNAME)
     pinned = replace(
         spec,
         scheduling_gates=tuple(gate for gate in spec.scheduling_gates if gate != GATE),
@@ -32,7 +32,9 @@ def pin_patch(pod: Pod, node: Node) -> dict[str, Any]:
         # Only a node's name is sure to be unique.
         affinity=spec.affinity if hostname == node.name else _by_name(spec.affinity, node.name),
     )
-    return {"metadata": {"annotations": {names.NODE: node.name}}, "spec": merge_patch(spec, pinned)}
+    meta = {} if edited is pod else merge_patch(pod.metadata, edited.metadata)
+    meta["annotations"] = meta.get("annotations", {}) | {names.NODE: node.name}
+    return {"metadata": meta, "spec": merge_patch(pod.spec, pinned)}
 
 
 def _by_name(affinity: Affinity | None, name: str) -> Affinity:
@@ -55,13 +57,19 @@ async def evict_pod(client: Client, key: str) -> None:
         await client.request("POST", f"{kinds.POD.path(namespace, name)}/eviction", body, retries=0)
 
 
-async def disrupt(client: Client, pod: Pod, finalizer: str | None) -> None:
-    """Remove a pod whose rank has moved. No budget may keep a rank on a failed node.
+async def disrupt(
+    client: Client,
+    pod: Pod,
+    finalizer: str | None,
+    cause: str = "NodeFailure",
+    message: str = "closeknit has moved its rank to another node.",
+) -> None:
+    """Remove a pod whose rank has moved or is lost. No budget may keep it where it is.
 
     Without its operator's finalizer it is not counted as a failure, just as on suspension. So a
     node with eight of a job's pods does not cost the job eight retries.
     """
-    reason = {"reason": "NodeFailure", "message": "closeknit has moved its rank to another node."}
+    reason = {"reason": cause, "message": message}
     since = {"lastTransitionTime": to_time(time.time())}
     condition = {"type": "DisruptionTarget", "status": "True", **reason, **since}
     with _unless_gone():

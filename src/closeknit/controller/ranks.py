@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from closeknit.manifests import names
 from closeknit.manifests.jobs import adapter_for
-from closeknit.manifests.jobs.adapter import GATE
+from closeknit.manifests.jobs.adapter import GATE, is_gated
+from closeknit.manifests.jobs.groups import name_order
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import RankIndexes
@@ -16,10 +17,6 @@ from closeknit.model import Admission, Assignment
 NO_INDEX = -1
 
 _Indexed = tuple[int | None, Pod]
-
-
-def is_gated(pod: Pod) -> bool:
-    return GATE in pod.spec.scheduling_gates
 
 
 def node_of(pod: Pod) -> str:
@@ -38,7 +35,7 @@ def live_pods(job: Object, pods: Iterable[Pod]) -> dict[str, list[_Indexed]]:
             pod_set, index = adapter.slot(job, pod)
             by_set[pod_set].append((index, pod))
     for members in by_set.values():
-        members.sort(key=lambda member: (member[0] or 0, member[1].metadata.name))
+        members.sort(key=lambda member: (member[0] or 0, *name_order(member[1])))
     return by_set
 
 
@@ -52,28 +49,38 @@ class Ranks:
         pods: Sequence[_Indexed],
         expected: int,
         done: Callable[[int], bool],
+        first: int | None = None,
+        one_by_one: bool = False,
     ) -> None:
+        """`first` is how many of its pods are made before any of the gang runs, if not all."""
         self.assignment = assignment
         self.nodes = list(assignment.nodes)
         self.homes = list(range(len(self.nodes)) if homes is None else homes)
         self.pods = pods
         self.expected = expected
         self._done = done
+        self._first = None if one_by_one else first
+        begun = first is None or (len(pods) > first and not one_by_one)
+        self.due = expected if begun else min(expected, max(first or 0, len(pods)))
+        """How many pods there should be by now. The ranks of a later stage wait for it."""
 
     @property
     def complete(self) -> bool:
         """Whether every pod exists, with nothing but our gate to keep it from binding."""
         free = sum(set(pod.spec.scheduling_gates) <= {GATE} for _, pod in self.pods)
-        return free >= self.expected
+        return free >= self.due
 
     def start(self) -> None:
         """Give the ranks to the indexes that there are, lowest first."""
         indexes = sorted({index for index, _ in self.pods if index is not None})
-        if indexes:
+        if indexes and self.due == self.expected:
             self.homes = (indexes + [NO_INDEX] * len(self.nodes))[: len(self.nodes)]
 
     def pins(self) -> list[tuple[Pod, str]]:
         """A node for each gated pod that a free slot can be found for."""
+        released = sum(not is_gated(pod) for _, pod in self.pods)
+        if released == self._first and not self.complete:
+            return []
         vacant = dict.fromkeys(self._vacant())
         rank_of = {index: rank for rank, index in enumerate(self.homes)}
         spare = iter([rank for rank in vacant if self._is_spare(rank)])
@@ -145,9 +152,17 @@ def ranks_of(
     adapter = adapter_for(job)
     expected, done = adapter.expected_pods(job), adapter.index_done(job)
     noted = {each.name: each.indexes for each in homes}
-    live = live_pods(job, pods)
+    live, first, singly = live_pods(job, pods), adapter.pods_at_first(job), adapter.one_by_one(job)
     return [
-        Ranks(each, noted.get(name), live.get(name, []), expected.get(name, 0), done)
+        Ranks(
+            each,
+            noted.get(name),
+            live.get(name, []),
+            expected.get(name, 0),
+            done,
+            first.get(name),
+            singly,
+        )
         for each in admission.assignments
         for name in [each.pod_set]
     ]

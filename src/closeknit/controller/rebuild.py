@@ -13,6 +13,7 @@ from closeknit.model import Admission, Cause
 
 def restore(book: Book, roster: Roster, reviewer: Reviewer, now: float) -> None:
     """Call it once, when everything has been listed."""
+    roster.settle()
     records = list(book.records.values())
     intents = []
     for record in records:

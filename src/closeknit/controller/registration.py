@@ -72,6 +72,7 @@ class Registration:
         self._url = f"https://{address}" if address else None
         self._host = address.host if address else f"{NAME}.{namespace}.svc"
         self._user = ""
+        self._native = False
         self._authority: Authority | None = None
         self._expected: dict[str, float] = {}
         self._registered: set[str] = set()
@@ -83,6 +84,9 @@ class Registration:
         """Returns once `tls` has a certificate, for which a standby may wait on the leader."""
         review = await self._client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
         self._user = msgspec.json.decode(review)["status"]["userInfo"]["username"]
+        self._native = (
+            await self._client.get(f"{kinds.NATIVE_POD_GROUP.path()}?limit=1") is not None
+        )
         await self._refresh()
         while self._authority is None:
             await asyncio.sleep(_TICK)
@@ -211,7 +215,9 @@ class Registration:
 
     def _webhooks(self, bundle: bytes, namespaces: Collection[str] = ()) -> list[dict[str, Any]]:
         target = {"url": self._url} if self._url else service_target(self._namespace)
-        made = webhook_configuration(target | {"caBundle": bundle}, self._user, namespaces)
+        made = webhook_configuration(
+            target | {"caBundle": bundle}, self._user, namespaces, self._native
+        )
         return list(made["webhooks"])
 
     async def _read(self) -> _Stored:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from closeknit.controller import faults
+from closeknit.controller import faults, pod_gangs
 from closeknit.controller.book import DEACTIVATED, JOB_SUSPENDED, NOT_RUNNING, Book, recovery_reason
 from closeknit.controller.ranks import Ranks, ranks_of, written_homes
 from closeknit.controller.record import Record
@@ -48,7 +48,7 @@ class Reviewer:
             return
         self.derive(record, now)
         if record.admission:
-            record.resumed |= not record.suspended
+            record.resumed |= not record.suspended or pod_gangs.is_loose(record)
             self._check_time_limit(record, record.admission, now)
         if record.admission and (grounds := self._grounds(record, record.admission)):
             self._book.evict(record, *grounds, now)
@@ -72,6 +72,7 @@ class Reviewer:
 
     def derive(self, record: Record, now: float) -> None:
         """Make `draft` and `gang` again if what they come from has changed."""
+        pod_gangs.keep_ranks(record)
         catalog, spent = (
             self._book.feed.catalog,
             record.status.accumulated_past_execution_time_seconds,
@@ -136,13 +137,15 @@ class Reviewer:
         gang, job = record.gang, record.job
         if not record.active:
             return DEACTIVATED, "Its Workload has spec.active set to false."
-        if record.paused or (record.resumed and record.suspended):
+        switched_off = record.resumed and record.suspended and not pod_gangs.is_loose(record)
+        if record.paused or switched_off:
             return JOB_SUSPENDED, "Its user suspended it."
         if record.draft.spec.queue_name != record.status.closeknit.queue:
             return "QueueChanged", f"It was moved out of queue {record.status.closeknit.queue}."
         slots = {each.pod_set: each.count for each in admission.assignments}
         needed = adapter_for(job).expected_pods(job) if job else {}
         grown = any(count > slots.get(name, 0) for name, count in needed.items())
+        grown = grown or pod_gangs.has_outgrown(record, admission)
         if grown or (not record.released and gang.pod_sets != record.decided):
             return "Resized", "It asks for other pods than were admitted, so it is placed again."
         return None
@@ -160,10 +163,10 @@ class Reviewer:
         if waiting:  # Pods on other nodes than its own wake nothing.
             self._wake_at(record.key, now + 0.5)
         self._note_progress(record, (waiting, record.resumed), now)
-        limit = self._engine.policy.timeouts.release
+        limit = pod_gangs.patience(record) or self._engine.policy.timeouts.release
         if waiting or not self._is_overdue(record, limit, now):
             return
-        have, need = (sum(len(r.pods) for r in ranks), sum(r.expected for r in ranks))
+        have, need = (sum(len(r.pods) for r in ranks), sum(r.due for r in ranks))
         if not record.resumed:
             cause = "Its job could not be resumed"
         elif have < need:
@@ -179,7 +182,7 @@ class Reviewer:
         for each in ranks:
             each.start()
         record.note(released_at=to_time(now))
-        pods = sum(each.expected for each in ranks)
+        pods = sum(each.due for each in ranks)
         message = f"Released {plural(pods, 'pod')} to their nodes together."
         record.announce("Released", message)
         self._book.journal.tell(record, "Released", message)
@@ -204,7 +207,7 @@ class Reviewer:
         if due := faults.gather(record, ranks, pins, clearance, self._engine.policy, now):
             self._wake_at(record.key, due)
         self._book.tell_engine(record, now)
-        gated = record.job is not None and editing.is_injected(record.job)
+        gated = editing.gates_its_pods(record.job)
         strays = [pod for each in ranks for pod in each.strays()] if gated else []
         self._await_running(record, ranks, strays, clearance, now)
         if record.admission is None:
@@ -229,7 +232,7 @@ class Reviewer:
             return
         running = sum(pod.status.phase == "Running" for each in ranks for _, pod in each.pods)
         running -= sum(pod.status.phase == "Running" for pod in strays)
-        need = sum(each.expected for each in ranks)
+        need = sum(each.due for each in ranks)
         reason = recovery_reason(record)
         if running >= need:
             self._mark_running(record, need, reason != "WaitForStart", now)
@@ -237,7 +240,13 @@ class Reviewer:
         record.set("PodsReady", False, reason, NOT_RUNNING, now)
         completed = record.job and adapter_for(record.job).completed(record.job)
         self._note_progress(record, (completed, bool(clearance.leaving)), now)
-        limit = self._engine.policy.timeouts.start
+        limit, own = self._engine.policy.timeouts.start, pod_gangs.patience(record)
+        if (
+            own
+            and reason == "WaitForStart"
+            and not all(p.spec.node_name for r in ranks for _, p in r.pods)
+        ):
+            limit = min(limit, own)
         if self._is_overdue(record, limit, now):
             message = f"Only {running} of its {plural(need, 'pod')} ran after {limit:g} s."
             self._book.roll_back(record, message, now)

@@ -14,9 +14,14 @@ from closeknit.controller.review import Reviewer
 from closeknit.manifests import kinds, names
 from closeknit.manifests.adoption import adopt
 from closeknit.manifests.cluster import STUCK_AFTER
-from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing
+from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing, parent_of
+from closeknit.manifests.jobs.adapter import is_gated
+from closeknit.manifests.jobs.gathering import Gathering
+from closeknit.manifests.jobs.groups import Group
+from closeknit.manifests.jobs.lineage import Lineage
 from closeknit.manifests.wire import Meta, Object
 from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_jobs import PodGang, TrainJob
 from closeknit.manifests.wire_workload import Workload
 from closeknit.manifests.workloads import draft_workload, is_finished, job_identity, opts_in
 from closeknit.model import Admission, Gang
@@ -33,6 +38,11 @@ class Roster:
         self.loading = True
         self.jobs: dict[str, Object] = {}
         """By UID."""
+        self.gathering = Gathering()
+        self.changed_groups: set[Group] = set()
+        """For whoever writes their status."""
+        self._lineage = Lineage[str]()
+        self._unclaimed: dict[str, Pod] = {}
         self._book = book
         self._reviewer = reviewer
         self._uids: dict[tuple[str, str, str], str] = {}
@@ -53,19 +63,51 @@ class Roster:
         if not meta.deletion_timestamp and is_newer(job, self.jobs.get(meta.uid)):
             self._uids[name] = meta.uid
             self.jobs[meta.uid] = job
-            if not self.loading:
-                self.take_in(job)
+            parent = owner.uid if (owner := parent_of(job)) else None
+            if parent != self._lineage.parent(meta.uid):
+                top = self._lineage.top(meta.uid)
+                self._lineage.link(meta.uid, parent)
+                for pod in list(self._pods.get(top, {}).values()):
+                    self._file(pod)
+            self._refresh(self._lineage.top(meta.uid))
 
     def delete_job(self, kind: str, namespace: str, name: str) -> None:
         uid = self._uids.pop((kind, namespace, name), "")
-        self.jobs.pop(uid, None)
-        self._left_alone.discard(uid)
-        if record := self._by_job.get(uid):
-            self._retire(record)
+        self._forget(uid)
+        if (top := self._lineage.top(uid)) != uid:
+            self._lineage.link(uid, None)
+            self._refresh(top)
+
+    def settle(self) -> None:
+        """Catch up with the gangs that are made of pods. One pass serves many events."""
+        if not self.gathering.stale:
+            return
+        changes = self.gathering.settle()
+        self.changed_groups.update(g for g in changes.groups if g.kind == kinds.POD_GROUP)
+        for uid in changes.gone:
+            self._forget(uid)
+        self.jobs |= {gang.metadata.uid: gang for gang in changes.gangs}
+        for pod in changes.moved:
+            self._file(pod)
+        for gang in changes.gangs:
+            record = self._by_job.get(gang.metadata.uid)
+            if record and record.finished and not gang.outcome:
+                self._retire(record)  # Its name is being used again.
+            self._refresh(gang.metadata.uid)
+
+    def unclaimed(self) -> list[Pod]:
+        """Gated pods that no gang will release, and that will not go with a deleted owner."""
+        return [
+            pod
+            for key, pod in self._unclaimed.items()
+            if (key not in self._owners or self._owners[key] in self.jobs)
+            and (name := pod.metadata.annotations.get(names.WORKLOAD)) is not None
+            and f"{pod.metadata.namespace}/{name}" not in self._book.records
+        ]
 
     def take_in(self, job: Object) -> None:
         """Bring its record up to date, making one if the job has opted in."""
-        now, uid = time.time(), job.metadata.uid
+        now, uid, job = time.time(), job.metadata.uid, self._resolved(job)
         record = self._by_job.get(uid) or self._enrol(job, now)
         if record and not record.gone:
             record.job = job
@@ -73,9 +115,9 @@ class Roster:
             self._book.wake(record.key)
 
     def reconsider(self) -> None:
-        """After a change to the queues, which may have opted jobs in."""
+        """After a change to the queues, which may have opted jobs in, or to a training runtime."""
         for uid, job in list(self.jobs.items()):
-            if uid not in self._by_job:
+            if uid not in self._by_job or isinstance(job, TrainJob):
                 self.take_in(job)
 
     def put_workload(self, workload: Workload) -> None:
@@ -109,23 +151,33 @@ class Roster:
 
     def put_pod(self, pod: Pod) -> None:
         key = pod.metadata.key
+        known = self.gathering.pod(key) or self._pods.get(self._owners.get(key, ""), {}).get(key)
+        if is_newer(pod, known):
+            self.gathering.put_pod(pod)
+            self._file(pod)
+
+    def delete_pod(self, key: str) -> None:
+        self.gathering.delete_pod(key)
+        self._unfile(key)
+
+    def _file(self, pod: Pod) -> None:
+        key = pod.metadata.key
         if pod.ended:
             if record := self._by_job.get(self._owners.get(key, "")):
                 note_end(record, pod, self._book.engine.policy, time.time())
-            self.delete_pod(key)
+            self._unfile(key)
             return
-        uid = _job_uid(pod)
+        uid = self.gathering.home(pod) or self._job_of(pod)
         if self._owners.get(key, uid) != uid:
-            self.delete_pod(key)
+            self._unfile(key)
         if uid:
-            if not is_newer(pod, self._pods[uid].get(key)):
-                return
             self._owners[key] = uid
             self._pods[uid][key] = pod
         self._charge(pod, uid)
         self._pod_changed(uid, self._pod_nodes.get(key))
 
-    def delete_pod(self, key: str) -> None:
+    def _unfile(self, key: str) -> None:
+        self._unclaimed.pop(key, None)
         uid = self._owners.pop(key, "")
         if uid:
             del self._pods[uid][key]
@@ -145,6 +197,29 @@ class Roster:
                 self._pod_changed(uid, self._pod_nodes.get(key))
                 del self._leaving[key]
 
+    def _job_of(self, pod: Pod) -> str:
+        """A pod stays with its JobSet, say, after the Job between them has gone."""
+        uid, key = _job_uid(pod), pod.metadata.key
+        if uid and uid not in self.jobs and (last := self._owners.get(key)):
+            return last if _job_uid(self._pods[last][key]) == uid and last in self.jobs else uid
+        return self._lineage.top(uid)
+
+    def _resolved(self, job: Object) -> Object:
+        below = [self.jobs[uid] for uid in self._lineage.descendants(job.metadata.uid)]
+        runtimes = self._book.feed.catalog.training_runtimes
+        resolved: Object = adapter_for(job).resolved(job, below, runtimes)
+        return resolved
+
+    def _refresh(self, uid: str) -> None:
+        if not self.loading and uid in self.jobs:
+            self.take_in(self.jobs[uid])
+
+    def _forget(self, uid: str) -> None:
+        self.jobs.pop(uid, None)
+        self._left_alone.discard(uid)
+        if record := self._by_job.get(uid):
+            self._retire(record)
+
     def _enrol(self, job: Object, now: float) -> Record | None:
         adapter, catalog = adapter_for(job), self._book.feed.catalog
         if adapter.outcome(job) or not opts_in(job, catalog):
@@ -152,7 +227,9 @@ class Roster:
         draft = draft_workload(job, catalog)
         if draft.metadata.key in self._book.records:
             return None  # Its predecessor's name has the same short hash, and is about to go.
-        noted = {names.ARRIVAL: job.metadata.resource_version}
+        pods = self._pods.get(job.metadata.uid, {}).values()
+        versions = (each.metadata.resource_version for each in (job, *pods))
+        noted = {names.ARRIVAL: next(filter(None, versions), "")}
         record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
         self._reviewer.derive(record, now)
         running = self._running_admission(record, job, now)
@@ -166,7 +243,7 @@ class Roster:
     def _predates_us(self, job: Object) -> bool:
         """Whether it has begun without passing the webhook. Stopping it would lose its work."""
         adapter, uid = adapter_for(job), job.metadata.uid
-        if editing.state_of(job):
+        if editing.state_of(job) or isinstance(job, PodGang):
             return False
         bound = any(pod.spec.node_name for pod in self._pods.get(uid, {}).values())
         paused = adapter.suspended(job) and adapter.started_at(job) is not None
@@ -178,6 +255,8 @@ class Roster:
     def _running_admission(self, record: Record, job: Object, now: float) -> Admission | None:
         """For a job that names a queue, and runs whole without a Workload: its place as it is."""
         feed, gang = self._book.feed, record.gang
+        if isinstance(job, PodGang):
+            return self._standing_admission(gang, job, now)
         queue = feed.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
         if record.suspended or gang.blocked or not queue or names.QUEUE not in job.metadata.labels:
             return None
@@ -189,11 +268,31 @@ class Roster:
         shape = tuple(replace(each, count=expected[each.name]) for each in gang.pod_sets)
         return adopt(replace(gang, pod_sets=shape), bound, feed, now)
 
+    def _standing_admission(self, gang: Gang, job: PodGang, now: float) -> Admission | None:
+        """Released pods cannot be queued again, only deleted. So they keep the room they have."""
+        live = live_pods(job, self._pods.get(job.metadata.uid, {}).values())
+        placed = {
+            name: [
+                replace(p, spec=replace(p.spec, node_name=node_of(p)))
+                for _, p in pods
+                if node_of(p)
+            ]
+            for name, pods in live.items()
+        }
+        shape = tuple(
+            replace(s, count=len(placed[s.name])) for s in gang.pod_sets if placed.get(s.name)
+        )
+        return adopt(replace(gang, pod_sets=shape), placed, self._book.feed, now) if shape else None
+
     def _load(self, workload: Workload) -> Record:
         """A record for a Workload that was there before this process, or that stands alone."""
         meta, owner = workload.metadata, workload.metadata.owner
         owned = owner is not None and (owner.api_version, owner.kind) in _JOB_KINDS
         job = self.jobs.get(owner.uid) if owner and owned else None
+        if names.GANG in meta.annotations:
+            self.settle()
+            job = self.jobs.get(meta.labels.get(names.JOB_UID, ""))
+        job = job and self._resolved(job)
         if job and (job.metadata.uid in self._by_job or job.metadata.namespace != meta.namespace):
             job = None
         record = _blank(workload, job)
@@ -203,7 +302,9 @@ class Roster:
         record.gone = job is None and (owned or (owner is None and names.JOB_UID in meta.labels))
         if job:
             kept = Meta(meta.name, namespace=meta.namespace, labels=meta.labels)
-            kept = replace(kept, annotations=meta.annotations, owner_references=(owner,))
+            kept = replace(
+                kept, annotations=meta.annotations, owner_references=meta.owner_references
+            )
             record.draft = Workload(metadata=kept, spec=workload.spec)
             drafted = draft_workload(job, self._book.feed.catalog).spec
             if drafted.priority_class_ref == workload.spec.priority_class_ref:
@@ -252,6 +353,10 @@ class Roster:
         # A released pod counts from its release: it may be bound before we hear of it.
         if record and not pod.spec.node_name and (node := node_of(pod)):
             pod = replace(pod, spec=replace(pod.spec, node_name=node))
+        if record is None and is_gated(pod) and not pod.metadata.deletion_timestamp:
+            self._unclaimed[key] = pod
+        else:
+            self._unclaimed.pop(key, None)
         if pod.spec.node_name:
             self._pod_nodes[key] = pod.spec.node_name
         if pod.metadata.deletion_timestamp:

@@ -1,4 +1,4 @@
-"""The admission webhook: suspends jobs that opt in, and refuses what could never work."""
+"""The admission webhook: holds back jobs and pods that opt in, and refuses what cannot work."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -15,9 +15,12 @@ from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.concerns import configuration_concerns, job_concerns
 from closeknit.manifests.decoding import ObjectError, decode
 from closeknit.manifests.feed import Feed
-from closeknit.manifests.jobs import editing, is_job
-from closeknit.manifests.patches import json_patch, merge_patch
+from closeknit.manifests.gating import owner_problem, pod_concerns, pod_problem
+from closeknit.manifests.jobs import adapter_for, editing, groups, is_job, owners
+from closeknit.manifests.patches import json_patch, patch_for
+from closeknit.manifests.webhooks import POD_HOOKS
 from closeknit.manifests.wire import Object, Wire
+from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.workloads import opts_in, queue_of, why_invalid
 from closeknit.views.text import plain
 
@@ -47,10 +50,18 @@ class _Request(Wire, frozen=True):
             raise web.HTTPBadRequest(text=f"closeknit does not review {self.kind.kind}\n")
         return decode(kind, tree)
 
-    def job(self, tree: dict[str, Any]) -> Object:
+    def job(self, tree: dict[str, Any], catalog: Catalog) -> Object:
         if not is_job(job := self.read(tree)):
             raise web.HTTPBadRequest(text=f"{self.kind.kind} is not a job\n")
-        return job
+        resolved: Object = adapter_for(job).resolved(job, (), catalog.training_runtimes)
+        return resolved
+
+    def answer(self, old: Object, new: Object, warnings: list[str]) -> "_Answer":
+        operations = list(json_patch(self.object, patch_for(self.object, old, new)))
+        answer: _Answer = {"warnings": warnings}
+        if operations:
+            answer |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(operations)}
+        return answer
 
 
 class _Review(Wire, frozen=True):
@@ -77,6 +88,9 @@ class Webhook:
             "/policy-jobs": self._queue_job,
             "/default": self._queue_unlabelled_job,
             "/job-edits": self._check_edit,
+            **{f"/{name}": self._gate_pod for name in POD_HOOKS},
+            "/owners": self._hand_down,
+            "/owner-edits": self._hand_down,
             "/config": self._check_configuration,
             "/probe": self._note_probe,
         }.items():
@@ -89,7 +103,7 @@ class Webhook:
 
     async def _queue_job(self, request: _Request) -> _Answer:
         """For a job that is created, or resumed by its user. Only an admission may start it."""
-        job = request.job(request.object)
+        job = request.job(request.object, self._catalog)
         if not opts_in(job, self._catalog):
             return {}
         queue = queue_of(job, self._catalog) or ""
@@ -100,23 +114,41 @@ class Webhook:
             edited, warnings = submitted, job_concerns(submitted, self._catalog)
         else:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
-        patch = merge_patch(job, editing.in_queue(editing.queued(edited), queue))
-        operations = list(json_patch(request.object, patch))
-        answer: _Answer = {"warnings": warnings}
-        if operations:
-            answer |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(operations)}
-        return answer
+        return request.answer(job, editing.in_queue(editing.queued(edited), queue), warnings)
+
+    async def _gate_pod(self, request: _Request) -> _Answer:
+        if not isinstance(pod := request.read(request.object), Pod):
+            raise web.HTTPBadRequest(text=f"{request.kind.kind} is not a pod\n")
+        if groups.group_of(pod) is None:
+            return {}
+        _refuse(pod, pod_problem(pod, self._catalog))
+        # A controller would only log them, once for each pod.
+        warnings = [] if pod.metadata.owner else pod_concerns(pod, self._catalog)
+        return request.answer(pod, groups.gated(pod), warnings)
+
+    async def _hand_down(self, request: _Request) -> _Answer:
+        """For the kinds that cannot be suspended: their pods are made to opt in."""
+        owner, before = (
+            request.read(request.object),
+            request.read(request.old_object or request.object),
+        )
+        if not (isinstance(owner, owners.PodOwner) and isinstance(before, owners.PodOwner)):
+            raise web.HTTPBadRequest(text=f"{request.kind.kind} makes no pods\n")
+        edited = owners.handed_down(owner, before)
+        if request.old_object is None or not owner_problem(before, self._catalog):
+            _refuse(owner, owner_problem(edited, self._catalog))
+        return request.answer(owner, edited, pod_concerns(edited, self._catalog))
 
     async def _check_edit(self, request: _Request) -> _Answer:
         """A job that was already invalid may be edited freely, so it can be mended in steps."""
-        before, after = request.job(request.old_object or {}), request.job(request.object)
+        before = request.job(request.old_object or {}, self._catalog)
+        after = request.job(request.object, self._catalog)
         if opts_in(after, self._catalog) and not why_invalid(before, self._catalog):
             self._refuse_invalid(after)
         return {}
 
     def _refuse_invalid(self, job: Object) -> None:
-        if problem := why_invalid(job, self._catalog):
-            raise _Refused(f"{kinds.describe(job)}: {problem}")
+        _refuse(job, why_invalid(job, self._catalog))
 
     async def _check_configuration(self, request: _Request) -> _Answer:
         obj = request.read(request.object)
@@ -135,6 +167,11 @@ class Webhook:
     async def _note_probe(self, request: _Request) -> _Answer:
         self._registration.note_probe(request.name)
         return {}
+
+
+def _refuse(obj: Object, problem: str | None) -> None:
+    if problem:
+        raise _Refused(f"{kinds.describe(obj)}: {problem}")
 
 
 def _handler(

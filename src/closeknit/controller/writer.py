@@ -6,24 +6,27 @@ import time
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from closeknit.controller.book import Book, has_stopped
 from closeknit.controller.events import Events
 from closeknit.controller.pins import disrupt, evict_pod, finish_off, pin_patch
+from closeknit.controller.pod_gangs import is_loose, released_pods
 from closeknit.controller.record import Record, is_newer, with_condition
 from closeknit.controller.review import PodWork, Reviewer
 from closeknit.controller.roster import Roster
 from closeknit.kube import ApiError, Client
 from closeknit.manifests import kinds, names
 from closeknit.manifests.decoding import decode, encode
-from closeknit.manifests.jobs import adapter_for, editing
-from closeknit.manifests.patches import merge_patch
+from closeknit.manifests.jobs import adapter_for, editing, groups
+from closeknit.manifests.patches import merge_patch, patch_for
 from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.wire import Object
-from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_core import Job, Pod
+from closeknit.manifests.wire_jobs import PodGang
 from closeknit.manifests.wire_workload import WorkloadStatus
-from closeknit.model import Admission, Misconfigured
+from closeknit.model import Admission, Flavor, Misconfigured
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +53,7 @@ class Writer:
         return bool(record and (record.admission or self._ordering.is_freeing(key)))
 
     async def reconcile(self, key: str) -> None:
+        self._roster.settle()
         record = self._book.records.get(key)
         if record is None:
             return
@@ -76,7 +80,8 @@ class Writer:
         if workload := record.workload:
             await self._client.delete(_path(workload), workload.metadata.uid)
         self._ordering.release_written(record.key)
-        if job := record.job and self._roster.jobs.get(record.job.metadata.uid):
+        job = record.job and self._roster.jobs.get(record.job.metadata.uid)
+        if job and not is_loose(record):
             await self._edit_job(job, editing.annotated(job, names.STATE, None))
         self._roster.drop(record)
 
@@ -173,7 +178,9 @@ class Writer:
 
     async def _stop(self, record: Record) -> None:
         job = record.job
-        if job and not record.suspended:
+        if job and is_loose(record):
+            await self._delete_released(record, job)
+        elif job and not record.suspended:
             await self._suspend(record, job)
         elif job and editing.is_injected(job) and has_stopped(record, time.time()):
             unlocked = adapter_for(job).unlocked(job)
@@ -183,6 +190,17 @@ class Writer:
         if self._ordering.is_freeing(record.key):
             self._ordering.release_written(record.key)
             self._book.wake(record.key)
+
+    async def _delete_released(self, record: Record, job: Object) -> None:
+        evicted, finalizer = record.condition("Evicted"), adapter_for(job).tracking_finalizer
+        why = (evicted.reason, evicted.message) if evicted else ("Evicted", "It has no admission.")
+        pods = (pod for pod in released_pods(record) if not pod.metadata.deletion_timestamp)
+        try:
+            await _all(disrupt(self._client, pod, finalizer, *why) for pod in pods)
+        except ApiError as error:
+            if error.refused:  # As in `_suspend`.
+                self._ordering.release_written(record.key)
+            raise
 
     async def _suspend(self, record: Record, job: Object) -> None:
         # With the UID for a guard, the operator's frequent status updates cannot hold it up.
@@ -195,37 +213,57 @@ class Writer:
             raise
 
     async def _start(self, record: Record, work: PodWork) -> None:
-        job, admission, engine = record.job, record.admission, self._book.engine
+        job, admission = record.job, record.admission
         if job is None or admission is None:
             return
-        if record.suspended:
-            flavors = {
-                each.pod_set: list(
-                    filter(None, map(engine.flavor, sorted({*each.flavors.values()})))
-                )
-                for each in admission.assignments
-            }
-            resumed = editing.resumed(job, record.draft.metadata.name, flavors)
-            await self._edit_job(job, editing.in_queue(resumed, record.gang.queue))
-        elif editing.state_of(job) != names.ADMITTED:
-            await self._edit_job(job, editing.annotated(job, names.STATE, names.ADMITTED))
+        if not is_loose(record):
+            await self._resume(record, job, admission)
         pins = (self._pin(record, admission, pod, node) for pod, node in work.pins)
         finalizer = adapter_for(job).tracking_finalizer
         strays = (disrupt(self._client, pod, finalizer) for pod in work.strays)
         await _all([*pins, *strays, *(evict_pod(self._client, key) for key in work.evictions)])
 
+    async def _resume(self, record: Record, job: Object, admission: Admission) -> None:
+        if record.suspended:
+            resumed = editing.resumed(job, record.draft.metadata.name, self._flavors(admission))
+            if adapter_for(job).resumes_in_steps and not editing.is_injected(job):
+                resumed = editing.queued(resumed)
+            await self._edit_job(job, editing.in_queue(resumed, record.gang.queue))
+        elif editing.state_of(job) != names.ADMITTED:
+            await self._edit_job(job, editing.annotated(job, names.STATE, names.ADMITTED))
+
+    def _flavors(self, admission: Admission) -> dict[str, list[Flavor]]:
+        find = self._book.engine.flavor
+        return {
+            each.pod_set: list(filter(None, map(find, sorted({*each.flavors.values()}))))
+            for each in admission.assignments
+        }
+
     async def _pin(self, record: Record, admission: Admission, pod: Pod, node: str) -> None:
         async with self._pod_writes:
             target = self._book.engine.node(node)
             if record.admission is admission and target:
-                answer = await self._patch(pod, pin_patch(pod, target))
+                edited = pod
+                if isinstance(job := record.job, PodGang):
+                    pod_set, _ = adapter_for(job).slot(job, pod)
+                    if (flavors := self._flavors(admission).get(pod_set)) is None:
+                        return  # It has left the gang since its pin was chosen.
+                    edited = groups.enrolled(pod, job, pod_set, record.gang.queue, flavors)
+                answer = await self._patch(pod, pin_patch(pod, target, edited))
                 if pod.metadata.key in record.pods:
                     self._roster.put_pod(decode(kinds.POD, answer))
 
     async def _edit_job(
         self, job: Object, edited: Object, part: str = "", guard: dict[str, str] | None = None
     ) -> Object:
-        answer = await self._patch(job, merge_patch(job, edited), part, guard)
+        if isinstance(job, Job) or guard:
+            answer = await self._patch(job, merge_patch(job, edited), part, guard)
+        else:
+            # Templates sit in lists, which a patch replaces whole, with all that we do not read.
+            answer = await self._client.request("GET", _path(job))
+            tree = msgspec.json.decode(answer)
+            if tree["metadata"]["resourceVersion"] == job.metadata.resource_version:
+                answer = await self._patch(job, patch_for(tree, job, edited), part)
         written: Object = decode(kinds.kind_of(job), answer)
         if job.metadata.uid in self._roster.jobs:
             self._roster.put_job(written)

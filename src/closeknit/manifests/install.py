@@ -76,9 +76,10 @@ def _cluster_rules() -> list[Manifest]:
     return [
         *_rules(kinds.KINDS, "list watch"),
         *_rules([*jobs, kinds.POD], "patch"),
+        *_rules([kind for kind in jobs if kind != kinds.JOB], "get"),
         *_rules([kinds.POD], "delete"),
         *_rules([kinds.WORKLOAD], "create patch delete"),
-        *_rules([*jobs, kinds.POD, *WITH_STATUS], "patch", "/status"),
+        *_rules([kinds.JOB, kinds.POD, kinds.POD_GROUP, *WITH_STATUS], "patch", "/status"),
         rule("", ["nodes", "namespaces"], "get"),
         rule("", ["nodes/status"], "patch"),
         rule("scheduling.k8s.io", ["priorityclasses"], "get", VERIFICATION),

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from closeknit.manifests.decoding import to_tree
+from closeknit.manifests.wire_core import Job
 
 
 def merge_patch(old: object, new: object) -> dict[str, Any]:
@@ -13,8 +14,10 @@ def merge_patch(old: object, new: object) -> dict[str, Any]:
     return _difference(msgspec.to_builtins(old), msgspec.to_builtins(new))
 
 
-def keeping_patch(tree: Mapping[str, Any], old: object, new: object) -> dict[str, Any]:
+def patch_for(tree: Mapping[str, Any], old: object, new: object) -> dict[str, Any]:
     """A merge patch whose lists keep the fields of `tree` that the wire structs do not know."""
+    if isinstance(old, Job):  # The structs know every field of the lists that change in a Job.
+        return merge_patch(old, new)
     return _difference(tree, _kept(tree, to_tree(old), to_tree(new)))
 
 

@@ -1,7 +1,7 @@
 """The webhook configuration, for the installation and for the controller that keeps it current.
 
 It selects as little as it can. While the controller is down, only two things are refused:
-creating a job that opts in, and resuming one.
+creating a job or a pod that opts in, and resuming a job.
 """
 
 import json
@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from closeknit.manifests import kinds, names
 from closeknit.manifests.crds import Manifest
 from closeknit.manifests.jobs import ADAPTERS
+from closeknit.manifests.jobs.owners import SET_NAME
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
 
@@ -24,7 +25,7 @@ PROBE = f"{names.OURS}probe"
 CONFIGURATION_KINDS = tuple(kind for kind in kinds.CONFIGURATION if kind.custom)
 
 _NOT_DELETED = "!has(object.metadata.deletionTimestamp)"
-_SUSPENDED = "(has({0}.spec.suspend) && {0}.spec.suspend)"
+_SUSPENDED = "({0}.spec.?suspend.orValue(false) || {0}.spec.?runPolicy.?suspend.orValue(false))"
 _NEW_OR_RESUMED = (
     f"oldObject == null || ({_SUSPENDED.format('oldObject')} && !{_SUSPENDED.format('object')})"
 )
@@ -39,15 +40,32 @@ _EDITED = (
     + ")"
 )
 
+_JOB_KINDS = json.dumps([adapter.kind.name for adapter in ADAPTERS])
+_OUTSIDE_A_JOB = f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in {_JOB_KINDS})"
+_NOT_ADMITTED = f"!object.metadata.?annotations[?'{names.WORKLOAD}'].hasValue()"
+_QUEUE = f"{{0}}.metadata.?labels[?'{names.QUEUE}'].orValue('')"
+_NEW_OR_MOVED = f"oldObject == null || {_QUEUE.format('oldObject')} != {_QUEUE.format('object')}"
+
+POD_HOOKS = {
+    "pods": (names.QUEUE, _OUTSIDE_A_JOB),
+    "coscheduled-pods": (names.COSCHEDULING, "true"),
+    "kueue-group-pods": (names.POD_GROUP, "true"),
+    "native-group-pods": (None, "has(object.spec.schedulingGroup)"),
+}
+"""The ways in which a pod opts in: a label, and a further condition."""
+
 
 def service_target(namespace: str) -> Manifest:
     return {"service": {"name": NAME, "namespace": namespace, "port": 443}}
 
 
 def webhook_configuration(
-    target: Manifest, user: str, default_namespaces: Collection[str] = ()
+    target: Manifest, user: str, default_namespaces: Collection[str] = (), native: bool = False
 ) -> Manifest:
-    """`target` is a clientConfig without its path. `user` is who the controller signs in as."""
+    """`target` is a clientConfig without its path. `user` is who the controller signs in as.
+
+    `native` says that the cluster has Kubernetes' own PodGroup, whose pods no label can select.
+    """
     jobs = _rules(adapter.kind for adapter in ADAPTERS)
     # A user may share the controller's identity, as on a laptop, but not its field manager.
     theirs = (
@@ -55,13 +73,14 @@ def webhook_configuration(
         f"request.options.?fieldManager.orValue('') == '{NAME}')"
     )
     labelled = _selector(names.QUEUE, "Exists")
+    started = [theirs, _NEW_OR_RESUMED, _OUTSIDE_A_JOB]
     webhooks = [
-        _webhook(target, "jobs", jobs, [theirs, _NEW_OR_RESUMED], "Fail")
-        | {"objectSelector": labelled},
-        _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, theirs, _NEW_OR_RESUMED], "Fail")
+        _webhook(target, "jobs", jobs, started, "Fail") | {"objectSelector": labelled},
+        _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail")
         | {"objectSelector": _selector(names.QUEUE, "DoesNotExist")},
         _webhook(target, "job-edits", jobs, [theirs, _EDITED], "Ignore")
         | {"objectSelector": labelled},
+        *_pod_webhooks(target, native),
         _webhook(target, "config", _rules(CONFIGURATION_KINDS), [_NOT_DELETED], "Ignore"),
         _webhook(target, "probe", _rules([kinds.WORKLOAD]), [], "Ignore")
         | {"objectSelector": _selector(PROBE, "Exists")},
@@ -69,7 +88,7 @@ def webhook_configuration(
     if default_namespaces:
         chosen = _selector("kubernetes.io/metadata.name", "In", sorted(default_namespaces))
         webhooks.append(
-            _webhook(target, "default", jobs, [theirs, _NEW_OR_RESUMED], "Fail")
+            _webhook(target, "default", jobs, started, "Fail")
             | {"objectSelector": _selector(names.QUEUE, "DoesNotExist")}
             | {"namespaceSelector": chosen}
         )
@@ -79,6 +98,28 @@ def webhook_configuration(
         "metadata": {"name": NAME},
         "webhooks": webhooks,
     }
+
+
+def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
+    rules = [rule | {"operations": ["CREATE"]} for rule in _rules([kinds.POD])]
+    webhooks = [
+        _webhook(target, name, rules, [_NOT_ADMITTED, condition], "Fail")
+        | ({"objectSelector": _selector(label, "Exists")} if label else {})
+        for name, (label, condition) in POD_HOOKS.items()
+        if label or native
+    ]
+    makers = _rules([kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET])
+    for name, condition, on_failure in (
+        ("owners", _NEW_OR_MOVED, "Fail"),
+        ("owner-edits", _EDITED, "Ignore"),
+    ):
+        selector = _selector(names.QUEUE, "Exists")
+        # A LeaderWorkerSet's own StatefulSets are left as it made them.
+        selector["matchExpressions"] += _selector(SET_NAME, "DoesNotExist")["matchExpressions"]
+        webhook = _webhook(target, name, makers, [condition], on_failure)
+        webhooks.append(webhook | {"objectSelector": selector})
+    outside = _selector("kubernetes.io/metadata.name", "NotIn", list(names.SYSTEM_NAMESPACES))
+    return [each | {"namespaceSelector": outside} for each in webhooks]
 
 
 def _webhook(

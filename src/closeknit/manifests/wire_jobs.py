@@ -323,6 +323,7 @@ class PodGang(Object, frozen=True, kw_only=True):
     """Each member's pod set and index, by the pod's name."""
     succeeded: dict[str, int] = field(default_factory=dict)
     at_first: dict[str, int] = field(default_factory=dict)
+    one_by_one: bool = False
     repair: Repair = Repair.NONE
     released: bool = False
     """Whether any member that is alive has lost its gate."""

@@ -12,7 +12,7 @@ from closeknit.manifests import wire_workload as wire
 from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.constraints import attach, labels_of
 from closeknit.manifests.decoding import naming
-from closeknit.manifests.jobs import adapter_for, parent_of
+from closeknit.manifests.jobs import adapter_for, is_job, parent_of
 from closeknit.manifests.jobs.groups import named_group
 from closeknit.manifests.kinds import WORKLOAD, kind_name, kind_of
 from closeknit.manifests.pod_rules import to_rules
@@ -80,7 +80,11 @@ def queue_of(job: Object, catalog: Catalog) -> str | None:
 
 def needs_no_queue(job: Object) -> bool:
     """Whether it asks for a gang in a way that knows nothing of Kueue."""
-    return bool(job.metadata.annotations.get(names.TOPOLOGY_POLICY))
+    if isinstance(job, PodGang):
+        return True
+    return bool(job.metadata.annotations.get(names.TOPOLOGY_POLICY)) and not (
+        is_job(job) and why_exempt(job)
+    )
 
 
 def opts_in(job: Object, catalog: Catalog) -> bool:

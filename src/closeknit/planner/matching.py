@@ -9,14 +9,17 @@ from msgspec.structs import replace
 from closeknit.manifests import kinds, names
 from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.inventory import Inventory
-from closeknit.manifests.jobs import ADAPTERS, adapter_for
+from closeknit.manifests.jobs import ADAPTERS, adapter_for, parent_of
 from closeknit.manifests.jobs.editing import as_submitted, is_paused
+from closeknit.manifests.jobs.groups import group_of, named_group
+from closeknit.manifests.jobs.lineage import Lineage
 from closeknit.manifests.scalars import to_seconds
 from closeknit.manifests.statuses import as_intended
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_workload import Workload
 from closeknit.manifests.workloads import draft_workload, is_admitted, is_finished, opts_in
+from closeknit.planner.pod_gangs import PodGangs
 
 _Owner: TypeAlias = tuple[str, str, str]
 """Namespace, kind and name."""
@@ -30,6 +33,8 @@ class Family:
     """The job, or else the Workload."""
     workload: Workload | None = None
     pods: list[Pod] = field(default_factory=list)
+    source: Object | None = None
+    """For a gang that is made of pods: the object of the input that it comes from."""
 
     @property
     def job(self) -> Object | None:
@@ -99,17 +104,37 @@ class Family:
         return known[0] if len(known) == 1 else named, None
 
 
-def match(inventory: Inventory) -> tuple[list[Family], list[Pod]]:
-    """The families, and the pods that belong to none."""
-    index = _Index(inventory)
-    strays = []
+def match(inventory: Inventory, catalog: Catalog) -> tuple[list[Family], list[Pod], dict[str, str]]:
+    """The families, the pods that belong to none, and why some other objects have none."""
+    index, loose = _Index(inventory, catalog), PodGangs(inventory, catalog)
+    grouped = {each: False for each in index.families if _is_grouped(each, catalog)}
+    strays: list[Pod] = []
     for pod in inventory.of(kinds.POD):
         family = index.family_of(pod)
+        if family in grouped:
+            grouped[family], family = True, None
         if family is None:
-            strays.append(pod)
+            (loose.put_pod if group_of(pod) else strays.append)(pod)
         elif pod.holds_room:
             family.pods.append(pod)
-    return index.families, strays
+    for family, has_pods in grouped.items():
+        loose.put_job(family.head, has_pods)
+    gathered, rest = loose.settle()
+    families = [each for each in index.families if each not in grouped]
+    for gang, source, pods in gathered:
+        workload = index.of_pod_gangs.pop(gang.metadata.uid, None)
+        families.append(Family(gang, workload, [pod for pod in pods if pod.holds_room], source))
+    families += (Family(each, each) for each in index.of_pod_gangs.values())
+    return families, strays + rest, loose.left_out
+
+
+def _is_grouped(family: Family, catalog: Catalog) -> bool:
+    """Whether it is a job that is queued only through its pods' group."""
+    if family.workload:
+        return False
+    templates = adapter_for(family.head).pod_sets(family.head)
+    named = any(named_group(each.template) for each in templates)
+    return named and not opts_in(family.head, catalog)
 
 
 def _same(first: str, second: str) -> bool:
@@ -124,8 +149,10 @@ def _claim(workload: Workload) -> tuple[bool, bool, float, str]:
 
 
 class _Index:
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Inventory, catalog: Catalog) -> None:
         self.families: list[Family] = []
+        self.of_pod_gangs: dict[str, Workload] = {}
+        """By the gang's UID."""
         self._owners: dict[_Owner, tuple[str, Family]] = {}
         self._workloads: dict[str, Family] = {}
         for adapter in ADAPTERS:
@@ -138,7 +165,7 @@ class _Index:
             map(as_intended, inventory.of(kinds.WORKLOAD)), key=_claim, reverse=True
         ):
             self._add(workload)
-        self._fold_children()
+        self._fold_children(catalog)
 
     def family_of(self, pod: Pod) -> Family | None:
         meta = pod.metadata
@@ -159,6 +186,9 @@ class _Index:
 
     def _add(self, workload: Workload) -> None:
         meta, owner = workload.metadata, workload.metadata.owner
+        if names.GANG in meta.annotations and names.JOB_UID in meta.labels:
+            self.of_pod_gangs.setdefault(meta.labels[names.JOB_UID], workload)
+            return
         family = owner and self._find(meta.namespace, owner.kind, owner.name, owner.uid)
         ending = workload.condition("Finished")
         if ending and is_finished(workload) and ending.reason in ("OutOfSync", "OwnerNotFound"):
@@ -174,14 +204,20 @@ class _Index:
                 self._owners.setdefault((meta.namespace, each.kind, each.name), (each.uid, family))
         self._workloads[meta.key] = family
 
-    def _fold_children(self) -> None:
+    def _fold_children(self, catalog: Catalog) -> None:
         """A job that another kind's operator made, as a JobSet's are, counts under its parent."""
-        children = set()
-        for key, (uid, family) in self._owners.items():
-            owner = family.head.metadata.owner
-            if owner and family.workload is None:
-                parent = self._find(key[0], owner.kind, owner.name, owner.uid)
-                if parent and parent.workload:
-                    self._owners[key] = (uid, parent)
-                    children.add(family)
-        self.families = [family for family in self.families if family not in children]
+        lineage = Lineage[Family]()
+        for family in self.families:
+            meta = family.head.metadata
+            if meta.owner and family.workload is None:
+                parent = self._find(
+                    meta.namespace, meta.owner.kind, meta.owner.name, meta.owner.uid
+                )
+                if parent and (parent.workload or parent_of(family.head)):
+                    lineage.link(family, parent)
+        self._owners = {key: (uid, lineage.top(f)) for key, (uid, f) in self._owners.items()}
+        self.families = [each for each in self.families if lineage.parent(each) is None]
+        for family in self.families:
+            if job := family.job:
+                below = [each.head for each in lineage.descendants(family)]
+                family.head = adapter_for(job).resolved(job, below, catalog.training_runtimes)

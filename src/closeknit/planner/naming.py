@@ -16,9 +16,9 @@ class Wanted:
 
     @classmethod
     def parse(cls, text: str, namespace: str | None) -> "Wanted":
-        """NAME, NAMESPACE/NAME, or job/NAME as kubectl prints it."""
+        """NAME, NAMESPACE/NAME, or KIND/NAME as kubectl prints it."""
         prefix, _, name = text.rpartition("/")
-        if prefix in ("job", "jobs", "job.batch", "workload", "workload.kueue.x-k8s.io"):
+        if prefix in ("job", "jobs", "pod", "workload") or "." in prefix:  # No namespace has a dot.
             prefix = ""
         if prefix and namespace and prefix != namespace:
             raise InputError(f"{text} is not in --namespace {namespace}")

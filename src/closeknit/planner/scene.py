@@ -19,7 +19,7 @@ from closeknit.manifests.statuses import admitted_at, names_its_nodes, read_admi
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import BudgetStatus, Pod
 from closeknit.manifests.wire_workload import Workload
-from closeknit.manifests.workloads import PAUSED, is_admitted, to_gang
+from closeknit.manifests.workloads import PAUSED, is_admitted, to_gang, why_exempt
 from closeknit.model import (
     Admission,
     FrozenMap,
@@ -51,13 +51,13 @@ class Scene:
         self._concerns: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._configure()
         self._guesser = Guesser(self.engine.nodes())
-        families, strays = match(inventory)
+        families, strays, self.left_out = match(inventory, self._feed.catalog)
         self._displaced = _displaced(inventory)
         for pod in strays:
             self._put_stray(pod)
         for family in sorted(families, key=_sequence):
             gang = None
-            with inventory.using(family.head):
+            with inventory.using(family.source or family.head):
                 gang = self._put_family(family)
             self._put_pods(family.pods, gang)
         self._restore()
@@ -96,7 +96,7 @@ class Scene:
         self._feed.delete_pod(key)
 
     def _warn(self, obj: Object, text: str) -> None:
-        self._concerns[type(obj).__name__, text].append(obj.metadata.key)
+        self._concerns[kinds.kind_name(obj), text].append(obj.metadata.key)
 
     def _configure(self) -> None:
         for error in self._inventory.refused:
@@ -109,9 +109,7 @@ class Scene:
     def _put_stray(self, pod: Pod) -> None:
         if pod.ended:
             return
-        if names.QUEUE in pod.metadata.labels and not pod.metadata.owner:
-            self._warn(pod, "only Jobs and Workloads are queued, so its queue label has no effect")
-        elif not pod.holds_room and not is_verification(pod, self._feed.catalog):
+        if not pod.holds_room and not is_verification(pod, self._feed.catalog):
             self._warn(pod, "not bound to a node and not part of a queued job, so it takes no room")
         self._put_pods([pod], None)
 
@@ -137,13 +135,18 @@ class Scene:
         for concern in job_concerns(head, catalog):
             if queued or names.KUEUE in concern or names.OURS in concern:
                 self._warn(head, concern)
+        if not queued and job and (cause := why_exempt(job)):
+            self.left_out[gang.ref] = f"is not queued: {cause}"
+            if names.QUEUE in head.metadata.labels:
+                self._warn(head, f"not queued, and so not planned: {cause}")
+            return None
         if not queued:
             self.left_out[gang.ref] = f"is not queued: it has no label {names.QUEUE}"
             self._warn(head, f"not queued, and so not planned; add the label {names.QUEUE}")
             return None
         admission = self._admission(family, workload, gang)
         if admission is None:
-            gang = _waiting(family, gang, self._inventory.position(head))
+            gang = _waiting(family, gang, self._inventory.position(family.source or head))
         elif isinstance(gang.blocked, Misconfigured):
             self._warn(head, f"running, but {gang.blocked.message()}")
         self.engine.put_gang(gang, admission)

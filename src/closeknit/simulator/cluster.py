@@ -149,7 +149,7 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
             for obj in sorted(inventory.of(kind), key=lambda each: each.metadata.key):
                 with inventory.using(obj):
                     feed.put(obj)
-    families, strays = match(inventory)
+    families, strays, _ = match(inventory, feed.catalog)
     for pod in strays:
         with inventory.using(pod):
             feed.put_pod(pod, None, 0.0)

@@ -30,6 +30,8 @@ class Adapter(ABC, Generic[J]):
     """The label in which its operator gives every pod the job's name."""
     tracking_finalizer: str | None = None
     """What its operator puts on a pod until it has counted the pod's end against the job."""
+    resumes_in_steps = False
+    """Whether its operator refuses an edit to its templates in the write that resumes it."""
 
     @abstractmethod
     def pod_sets(self, job: J) -> tuple[PodSet, ...]:
@@ -77,6 +79,10 @@ class Adapter(ABC, Generic[J]):
     def pods_at_first(self, job: J) -> Mapping[str, int]:
         """For pod sets whose operator makes only so many pods until others run."""
         return {}
+
+    def one_by_one(self, job: J) -> bool:
+        """Whether the pods that come later each wait for the one before."""
+        return False
 
     def pod_labels(self, job: J) -> Mapping[str, str]:
         """The labels that the operator adds to every pod, which disruption budgets may select."""

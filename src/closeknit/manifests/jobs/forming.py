@@ -11,8 +11,8 @@ from closeknit.manifests.jobs import groups, owners
 from closeknit.manifests.jobs.adapter import is_gated, number
 from closeknit.manifests.jobs.groups import Group
 from closeknit.manifests.scalars import FieldError, parse_count, to_seconds
-from closeknit.manifests.wire import Meta, Object
-from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire import LabelSelector, Meta, Object
+from closeknit.manifests.wire_core import Affinity, Pod, PodAffinityTerm
 from closeknit.manifests.wire_jobs import NativePodGroup, PodGang, PodGroup
 from closeknit.manifests.wire_workload import PodSet
 from closeknit.model import Repair
@@ -34,27 +34,61 @@ class _Terms(NamedTuple):
 def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) -> Iterator[Formed]:
     """`orphans` says that the head was deleted, so that the pods should not wait for it.
 
-    Pods beyond the group's size are gangs of one. A pod that we never gated is in no gang.
+    Pods beyond the group's size are gangs of one. A grouped pod that we never gated is in no gang.
     """
-    uid = group.uid
-    waiting = [pod for pod in pods if is_gated(pod)]
-    released = [pod for pod in pods if not is_gated(pod)]
-    members = [pod for pod in released if pod.metadata.annotations.get(names.GANG) == uid]
-    apart = [pod for pod in released if pod.metadata.annotations.get(names.GANG) != uid]
-    lone = [pod for pod in apart if names.GANG in pod.metadata.annotations]
     if group.kind == kinds.POD:
-        lone += members + waiting
-    elif not isinstance(head, owners.GangOwner):
-        terms = _Terms(1) if orphans else _terms(group, head, pods)
+        yield from (Formed(lone(pod), [pod]) for pod in pods if _is_ours(pod))
+        return
+    uid = group.uid
+    pods = [pod for pod in pods if names.WORKLOAD not in pod.metadata.annotations]
+    waiting = [pod for pod in pods if is_gated(pod)]
+    members = [pod for pod in pods if groups.gang_of(pod) == uid]
+    apart = [pod for pod in pods if not is_gated(pod) and groups.gang_of(pod) != uid]
+    singles = list(filter(groups.gang_of, apart))
+    if not isinstance(head, owners.GangOwner):
+        headless = head is None and group.kind != kinds.WORKLOAD and (orphans or bool(members))
+        terms = _Terms(1) if headless else _terms(group, head, pods)
         formed, surplus = _counted(group, head, terms, members, waiting, apart)
-        lone += surplus
+        singles += surplus
         yield from formed
     elif any(map(_is_alive, apart)) and not any(map(_is_alive, members)):
-        lone += waiting  # It ran before it was queued, and its pods are being replaced one by one.
+        singles += waiting  # It ran before it was queued; its pods are being replaced one by one.
     elif members or waiting or group in declared(head):
-        yield _templated(group, head, members + waiting)
-    for pod in lone:
-        yield Formed(_of_pods(groups.alone(pod), None, _Terms(1), [pod], [pod]), [pod])
+        yield templated(group, head, members + waiting)
+    joins = uid if any(map(_is_alive, members)) else None
+    for pod in singles:
+        yield Formed(_single(pod, head, joins), [pod])
+
+
+def lone(pod: Pod) -> PodGang:
+    return _of_pods(groups.alone(pod), None, _Terms(1), [pod], [pod])
+
+
+def _is_ours(pod: Pod) -> bool:
+    """One that ran before it could be gated is taken where it stands, unless Kueue had it."""
+    adoptable = bool(pod.spec.node_name) and f"{names.KUEUE}managed" not in pod.metadata.labels
+    return is_gated(pod) or bool(groups.gang_of(pod)) or adoptable
+
+
+def _single(pod: Pod, head: Object | None, joins: str | None) -> PodGang:
+    """A pod beyond its group's size. A required level keeps it with the gang that it `joins`."""
+    meta, spec = pod.metadata, pod.spec
+    level = meta.annotations.get(names.REQUIRED)
+    if isinstance(head, NativePodGroup) and (keys := head.spec.scheduling_constraints.topology):
+        level = keys[0].key
+    if joins and level and is_gated(pod):
+        affinity = spec.affinity or Affinity()
+        near = PodAffinityTerm(level, LabelSelector({names.GANG: joins}))
+        terms = replace(affinity.pod_affinity, required=(*affinity.pod_affinity.required, near))
+        spec = replace(spec, affinity=replace(affinity, pod_affinity=terms))
+    own = head.metadata if head else Meta()
+    kept = {k: v for k, v in meta.annotations.items() if k not in names.TEMPLATE_ANNOTATIONS}
+    meta = replace(
+        meta,
+        labels=meta.labels | groups.only(own.labels, names.JOB_LABELS),
+        annotations=kept | groups.only(own.annotations, names.JOB_ANNOTATIONS),
+    )
+    return lone(replace(pod, metadata=meta, spec=spec))
 
 
 def declared(head: Object) -> list[Group]:
@@ -207,7 +241,7 @@ def _amended(pod_set: PodSet, annotations: dict[str, str], priority_class: str =
     return replace(pod_set, template=template)
 
 
-def _templated(group: Group, head: owners.GangOwner, pods: Sequence[Pod]) -> Formed:
+def templated(group: Group, head: owners.GangOwner, pods: Sequence[Pod]) -> Formed:
     gang = _gang(
         group,
         head,
@@ -215,6 +249,7 @@ def _templated(group: Group, head: owners.GangOwner, pods: Sequence[Pod]) -> For
         pod_sets=owners.pod_sets(head),
         slots={pod.metadata.name: owners.slot(head, pod) for pod in pods},
         at_first=owners.pods_at_first(head),
+        one_by_one=group.kind == kinds.STATEFUL_SET,
         repair=owners.repair(head),
         problem=owners.problem(head),
     )

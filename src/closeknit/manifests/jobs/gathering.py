@@ -29,6 +29,8 @@ class Gathering:
 
     def __init__(self) -> None:
         self._heads: dict[Group, Object] = {}
+        self.headless: set[Group] = set()
+        """Groups whose head was deleted. Their gated pods wait until `orphan` is called."""
         self._orphaned: set[Group] = set()
         self._pods: dict[Group, dict[str, Pod]] = defaultdict(dict)
         self._groups: dict[str, Group] = {}
@@ -37,6 +39,10 @@ class Gathering:
         self._gangs: dict[Group, dict[str, PodGang]] = {}
         self._homes: dict[str, str] = {}
         self._stale: dict[Group, None] = {}
+
+    @property
+    def stale(self) -> bool:
+        return bool(self._stale)
 
     def head(self, group: Group) -> Object | None:
         return self._heads.get(group.whole)
@@ -58,11 +64,18 @@ class Gathering:
             self.delete_head(whole)
         elif not (isinstance(head, owners.GangOwner) and owners.is_child(head)):
             self._heads[whole] = head
+            self.headless.discard(whole)
             self._orphaned.discard(whole)
-            self._touch([*self._parts.get(whole, ()), *declared(head)])
+            self._touch([whole, *self._parts.get(whole, ()), *declared(head)])
 
     def delete_head(self, whole: Group) -> None:
-        if self._heads.pop(whole, None) and whole in self._parts:
+        if self._heads.pop(whole, None):
+            self.headless.add(whole)
+            self._touch([whole, *self._parts.get(whole, ())])
+
+    def orphan(self, whole: Group) -> None:
+        self.headless.discard(whole)
+        if whole in self._parts:
             self._orphaned.add(whole)
             self._touch(self._parts[whole])
 

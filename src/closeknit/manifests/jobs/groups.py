@@ -9,15 +9,16 @@ import msgspec
 from msgspec.structs import replace
 
 from closeknit.manifests import kinds, names
-from closeknit.manifests.jobs import owners
+from closeknit.manifests.jobs import owners, parent_of
 from closeknit.manifests.jobs.adapter import GATE, is_gated, number
 from closeknit.manifests.jobs.batch import INDEX
+from closeknit.manifests.jobs.editing import further_tolerations
 from closeknit.manifests.jobs.kubeflow import REPLICA_INDEX
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Meta, Object
 from closeknit.manifests.wire_core import NodeSelector, Pod, PodSpec, PodTemplate
 from closeknit.manifests.wire_workload import PodSet
-from closeknit.model import HOSTNAME
+from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (names.POD_INDEX, INDEX, owners.POD_INDEX, REPLICA_INDEX)
 
@@ -58,9 +59,9 @@ def named_group(pod: Pod | PodTemplate) -> tuple[Kind[Object], str] | None:
 
 
 def group_of(pod: Pod) -> Group | None:
-    """None for a pod that has not opted in, or is queued through its job."""
+    """None for a pod that has not opted in. A PodGroup also has those queued through their job."""
     meta, owner = pod.metadata, pod.metadata.owner
-    if names.WORKLOAD in meta.annotations:
+    if names.WORKLOAD in meta.annotations and names.COSCHEDULING not in meta.labels:
         return None
     if not is_gated(pod) and (
         meta.namespace in names.SYSTEM_NAMESPACES or (owner and owner.kind == "DaemonSet")
@@ -68,7 +69,7 @@ def group_of(pod: Pod) -> Group | None:
         return None
     if named := named_group(pod):
         return Group(named[0], meta.namespace, named[1])
-    if names.QUEUE not in meta.labels:
+    if names.QUEUE not in meta.labels or parent_of(pod):
         # A gate is ours to remove, whatever has become of the label that brought it.
         return alone(pod) if is_gated(pod) else None
     if (name := meta.labels.get(owners.SET_NAME)) and owners.GROUP_INDEX in meta.labels:
@@ -83,6 +84,22 @@ def gated(pod: Pod) -> Pod:
     return replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
 
 
+def enrolled(pod: Pod, gang: Object, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:
+    """As it is released: with what a later process needs to find its gang and its place."""
+    meta, spec = pod.metadata, pod.spec
+    labels = {names.GANG: gang.metadata.uid} | ({names.QUEUE: queue} if queue else {})
+    meta = replace(
+        meta, labels=meta.labels | labels, annotations=meta.annotations | {names.ROLE: pod_set}
+    )
+    tolerations = spec.tolerations + further_tolerations(spec, flavors)
+    return replace(pod, metadata=meta, spec=replace(spec, tolerations=tolerations))
+
+
+def gang_of(pod: Pod) -> str | None:
+    """The UID of the gang that it was released in."""
+    return None if is_gated(pod) else pod.metadata.labels.get(names.GANG)
+
+
 def index_of(pod: Pod) -> int | None:
     chosen = pod.metadata.annotations.get(names.POD_INDEX_LABEL)
     found = (number(pod, key) for key in ((chosen,) if chosen else _INDEXES))
@@ -90,8 +107,12 @@ def index_of(pod: Pod) -> int | None:
 
 
 def in_order(pods: Sequence[Pod]) -> list[Pod]:
-    """By index, and else by name, with `w-2` before `w-10`."""
-    return sorted(pods, key=lambda p: (index_of(p) or 0, len(p.metadata.name), p.metadata.name))
+    return sorted(pods, key=lambda pod: (index_of(pod) or 0, *name_order(pod)))
+
+
+def name_order(pod: Pod) -> tuple[int, str]:
+    """`w-2` comes before `w-10`."""
+    return len(pod.metadata.name), pod.metadata.name
 
 
 def shape_of(pods: Sequence[Pod], lone: bool) -> tuple[tuple[PodSet, ...], Slots]:
@@ -112,7 +133,7 @@ def shape_of(pods: Sequence[Pod], lone: bool) -> tuple[tuple[PodSet, ...], Slots
 
 def _role(pod: Pod) -> str:
     """Pinning changes a pod, so its role is written on it at the same time."""
-    if role := pod.metadata.annotations.get(names.ROLE):
+    if gang_of(pod) and (role := pod.metadata.annotations.get(names.ROLE)):
         return role
     spec = replace(
         _unpinned(pod),
@@ -130,12 +151,12 @@ def _template(members: Sequence[Pod]) -> PodTemplate:
     labels = {
         key: value
         for key, value in meta.labels.items()
-        if all(each.metadata.labels.get(key) == value for each in members)
+        if key != names.GANG and all(each.metadata.labels.get(key) == value for each in members)
     }
     annotations = {
         key: value
         for key, value in meta.annotations.items()
-        if names.meant_for_us(key) and key not in (names.NODE, names.GANG, names.ROLE)
+        if names.meant_for_us(key) and key not in (*names.JOB_ANNOTATIONS, names.NODE, names.ROLE)
     }
     claims = (v for v in spec.volumes if v.persistent_volume_claim or v.ephemeral)
     volumes = tuple(v for v in claims if all(v in each.spec.volumes for each in members))

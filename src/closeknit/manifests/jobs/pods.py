@@ -26,7 +26,10 @@ class PodGangs(Adapter[PodGang]):
         return (*present, *held.values())
 
     def template_field(self, job: PodGang, pod_set: str) -> str:
-        return f"the template of pod set {pod_set}"
+        if job.kind == kinds.LEADER_WORKER_SET.name:
+            role = "leader" if pod_set == "leader" else "worker"
+            return f"spec.leaderWorkerTemplate.{role}Template"
+        return "spec.template" if job.kind == kinds.STATEFUL_SET.name else "pod"
 
     def problem(self, job: PodGang) -> str | None:
         return job.problem
@@ -42,6 +45,9 @@ class PodGangs(Adapter[PodGang]):
 
     def pods_at_first(self, job: PodGang) -> Mapping[str, int]:
         return job.at_first
+
+    def one_by_one(self, job: PodGang) -> bool:
+        return job.one_by_one and bool(job.at_first)
 
     def outcome(self, job: PodGang) -> Outcome | None:
         return job.outcome

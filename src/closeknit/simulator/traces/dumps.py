@@ -30,7 +30,7 @@ def dumped_jobs(documents: Iterable[Any], drafter: Drafter) -> list[Job]:
         catalog.put(obj)
     ends = dict(_ends(documents))
     jobs = []
-    for family in match(inventory)[0]:
+    for family in match(inventory, catalog)[0]:
         start, end = _run(family, ends)
         submit = to_seconds(family.head.metadata.creation_timestamp)
         if end is None:

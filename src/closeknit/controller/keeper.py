@@ -1,0 +1,130 @@
+"""Chores that belong to no one gang: PodGroups' status, and gates that nobody is left to open."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from closeknit.controller.events import Events
+from closeknit.controller.roster import Roster
+from closeknit.kube import Client, KubeError
+from closeknit.manifests import kinds
+from closeknit.manifests.jobs.adapter import GATE, is_gated
+from closeknit.manifests.jobs.groups import Group
+from closeknit.manifests.patches import merge_patch
+from closeknit.manifests.scalars import to_seconds, to_time
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_jobs import PodGroup, PodGroupStatus
+from closeknit.model.words import plural
+
+log = logging.getLogger(__name__)
+
+_PAUSE = 0.25
+_GRACE = 3.0
+"""What is deleted along with something else should have gone by then."""
+
+
+class Keeper:
+    def __init__(self, client: Client, roster: Roster, events: Events) -> None:
+        self._client = client
+        self._roster = roster
+        self._gathering = roster.gathering
+        self._events = events
+        self._headless: dict[Group, float] = {}
+        self._unclaimed: dict[str, float] = {}
+        self._deadlines: dict[Group, float] = {}
+        self._warned: set[Group] = set()
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_PAUSE)
+            now = time.time()
+            self._let_go_of_heads(now)
+            await self._open_gates(now)
+            due = {group for group, deadline in self._deadlines.items() if now >= deadline}
+            changed, self._roster.changed_groups = self._roster.changed_groups, set()
+            for group in changed | due:
+                await self._report(group, now)
+
+    def _let_go_of_heads(self, now: float) -> None:
+        self._headless = {each: self._headless.get(each, now) for each in self._gathering.headless}
+        for whole, since in self._headless.items():
+            if now >= since + _GRACE:
+                self._gathering.orphan(whole)
+        self._roster.settle()
+
+    async def _open_gates(self, now: float) -> None:
+        """For pods that outlive their job, as after `kubectl delete --cascade=orphan`."""
+        pods = {pod.metadata.uid: pod for pod in self._roster.unclaimed()}
+        self._unclaimed = {uid: self._unclaimed.get(uid, now) for uid in pods}
+        for uid, pod in pods.items():
+            if now >= self._unclaimed[uid] + _GRACE:
+                self._unclaimed[uid] = now
+                gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
+                opened = replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
+                if await self._patch(pod, opened):
+                    log.info("%s has outlived its job, and is let go", kinds.describe(pod))
+
+    async def _report(self, group: Group, now: float) -> None:
+        head, pods = self._gathering.head(group), self._gathering.pods(group)
+        self._deadlines.pop(group, None)
+        if not isinstance(head, PodGroup):
+            self._warned.discard(group)
+            return
+        self._watch_timeout(group, head, pods, now)
+        status = group_status(head, pods, now)
+        if status != head.status and not await self._patch(head, replace(head, status=status)):
+            self._deadlines[group] = now + _GRACE
+
+    def _watch_timeout(self, group: Group, head: PodGroup, pods: Sequence[Pod], now: float) -> None:
+        """Gated pods hold nothing, so a group that is overdue is only reported."""
+        limit, gated = head.spec.schedule_timeout_seconds, list(filter(is_gated, pods))
+        if not limit or not gated:
+            self._warned.discard(group)
+            return
+        deadline = limit + min(to_seconds(p.metadata.creation_timestamp) or now for p in gated)
+        if now < deadline:
+            self._deadlines[group] = deadline
+        elif group not in self._warned:
+            self._warned.add(group)
+            message = (
+                f"After its scheduleTimeoutSeconds of {limit}, it has {plural(len(gated), 'pod')} "
+                "still gated. They stay in line, and take no room."
+            )
+            self._events.record(head, "Timeout", message, warning=True)
+
+    async def _patch(self, obj: Object, edited: Object) -> bool:
+        meta, patch = obj.metadata, merge_patch(obj, edited)
+        path = kinds.kind_of(obj).path(meta.namespace, meta.name) + "/status" * ("status" in patch)
+        try:
+            await self._client.patch(
+                path, patch | {"metadata": {"resourceVersion": meta.resource_version}}
+            )
+        except KubeError as error:
+            level = logging.WARNING if error.refused else logging.DEBUG
+            log.log(level, "Cannot write %s: %s", kinds.describe(obj), error)
+            return False
+        return True
+
+
+def group_status(head: PodGroup, pods: Sequence[Pod], now: float) -> PodGroupStatus:
+    """With Coscheduling's phases."""
+    pods = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+    counts, least = Counter(pod.status.phase for pod in pods), head.spec.min_member
+    running, succeeded, failed = counts["Running"], counts["Succeeded"], counts["Failed"]
+    if len(pods) < least:
+        phase = "Pending"
+    elif succeeded >= least:
+        phase = "Finished"
+    elif running + succeeded >= least:
+        phase = "Running"
+    else:
+        phase = "Failed" if failed and not counts["Pending"] else "Scheduling"
+    makers = {owner.name for pod in pods if (owner := pod.metadata.owner)}
+    occupants = ",".join(f"{head.metadata.namespace}/{name}" for name in sorted(makers))
+    began = None if phase == "Pending" else head.status.schedule_start_time or to_time(now)
+    return PodGroupStatus(phase, running, succeeded, failed, occupants, began)

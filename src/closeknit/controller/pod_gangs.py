@@ -1,0 +1,45 @@
+"""How a gang that is queued by its pods' gates differs from a job that can be suspended."""
+
+from msgspec.structs import replace
+
+from closeknit.controller.record import Record
+from closeknit.manifests.jobs.adapter import is_gated
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_jobs import PodGang
+from closeknit.model import Admission
+
+
+def is_loose(record: Record) -> bool:
+    return isinstance(record.job, PodGang)
+
+
+def released_pods(record: Record) -> list[Pod]:
+    """What an eviction must delete, since no pod can be gated again."""
+    return [pod for pod in record.pods.values() if not is_gated(pod)]
+
+
+def keep_ranks(record: Record) -> None:
+    """Once it is released, the ranks of the pods that it loses wait for their replacements."""
+    if isinstance(job := record.job, PodGang):
+        waits = job.lacks and record.admission and record.released
+        record.job = replace(job, held=record.draft.spec.pod_sets if waits else ())
+
+
+def has_outgrown(record: Record, admission: Admission) -> bool:
+    """Whether its gated pods are something other than replacements that fit their ranks."""
+    job = record.job
+    if not (isinstance(job, PodGang) and job.gated):
+        return False
+    if job.lacks and not job.released:
+        return True
+    promised = {each.pod_set: each.requests for each in admission.assignments}
+    return any(
+        amount > promised.get(each.name, each.requests).get(resource, 0)
+        for each in record.gang.pod_sets
+        for resource, amount in each.requests.items()
+    )
+
+
+def patience(record: Record) -> float | None:
+    """A PodGroup's own limit on each wait between its admission and the binding of its pods."""
+    return record.job.patience if isinstance(record.job, PodGang) else None

@@ -1,0 +1,34 @@
+import pytest
+from hall import CLUSTER, FOREIGN, Hall, crd
+
+from closeknit.manifests.install import installation
+from closeknit.sandbox import objects
+
+
+@pytest.fixture(scope="module")
+def built(session_sandbox):
+    """One controller, with only its installed rights, that started before the kinds' CRDs came."""
+    sandbox, everything = session_sandbox, installation()
+    sandbox.install_crds()
+    wanted = ("Namespace", "ServiceAccount", "Role", "RoleBinding", "ClusterRole")
+    rights = [each for each in everything if each["kind"] in (*wanted, "ClusterRoleBinding")]
+    urgent = objects.kueue("WorkloadPriorityClass", "urgent", value=100)
+    sandbox.apply(rights, everything[-1] | {"webhooks": []}, CLUSTER.read_text(), urgent)
+    serve = sandbox.serve(kubeconfig=sandbox.kubeconfig_for("closeknit", "closeknit-system"))
+    crds = sandbox.apply(map(crd, FOREIGN))
+    yield Hall(sandbox, serve)
+    sandbox.reset()
+    for each in crds:
+        sandbox.delete(each["kind"], each["metadata"]["name"])
+    gone = {kind.group for kind in FOREIGN}
+    sandbox.wait_until(lambda: not gone & {each.group for each in sandbox.discover()})
+
+
+@pytest.fixture
+def hall(built):
+    yield built
+    log = built.serve.process.output(300)
+    print(log[-4000:])
+    built.clear()
+    assert "Traceback" not in log
+    assert "forbidden" not in log

@@ -1,0 +1,144 @@
+"""The cluster of examples/kinds on the sandbox, seen through the API server alone."""
+
+import gzip
+import json
+from pathlib import Path
+
+import yaml
+from operators import operate
+
+from closeknit.manifests import kinds
+from closeknit.sandbox import objects
+from closeknit.sandbox.cluster import is_running
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "kinds"
+CLUSTER = EXAMPLES / "0-cluster.yaml"
+REAL_CRDS = EXAMPLES.parents[2] / "shared" / "data" / "crds"
+QUEUE = "kueue.x-k8s.io/queue-name"
+GATE = {"name": "kueue.x-k8s.io/topology"}
+FOREIGN = [
+    kind
+    for kind in kinds.KINDS
+    if kind.optional
+    and kind not in (kinds.NATIVE_POD_GROUP, kinds.TRAINING_RUNTIME)
+    and kind not in kinds.SURROUNDINGS
+]
+
+
+def load(text):
+    found = list(yaml.load_all(text, yaml.CSafeLoader))
+    items = (item for each in found for item in each.get("items", [each]))
+    return json.loads(json.dumps(list(items)))  # No two objects share a part.
+
+
+def example(name):
+    return load((EXAMPLES / f"{name}.yaml").read_text())
+
+
+def crd(kind):
+    """The project's own, or else one that keeps every field."""
+    for path in REAL_CRDS.glob(f"{kind.group}_{kind.plural}.yaml*"):
+        return load((gzip.open if path.suffix == ".gz" else open)(path, "rb").read())[0]
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": kind.versions[0], "served": True, "storage": True, "schema": schema}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{kind.plural}.{kind.group}"},
+        "spec": {
+            "group": kind.group,
+            "names": {"kind": kind.name, "plural": kind.plural},
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "versions": [version | {"subresources": {"status": {}}}],
+        },
+    }
+
+
+def condition(obj, type_):
+    found = (each for each in obj.get("status", {}).get("conditions", []) if each["type"] == type_)
+    return next(found, {})
+
+
+def is_gated(pod):
+    return GATE in pod["spec"].get("schedulingGates", ())
+
+
+def uids(pods):
+    return {pod["metadata"]["uid"] for pod in pods}
+
+
+def nodes_of(pods):
+    return [pod["spec"]["nodeName"] for pod in pods]
+
+
+class Hall:
+    def __init__(self, sandbox, serve):
+        self.sandbox, self.serve = sandbox, serve
+        self.kinds = []
+
+    def submit(self, manifests):
+        self.kinds += [each["kind"] for each in manifests if each["kind"] not in self.kinds]
+        return self.sandbox.apply(manifests)
+
+    def until(self, probe, what):
+        """The stand-in operators work while a test waits."""
+
+        def step():
+            for kind in self.kinds:
+                operate(self.sandbox, kind)
+            return probe()
+
+        return self.sandbox.wait_until(step, what, 90)
+
+    def pods(self, prefix=""):
+        """Those that ask for GPUs, by name."""
+        return [
+            pod
+            for pod in self.sandbox.list("Pod", "default")
+            if pod["metadata"]["name"].startswith(prefix)
+            and pod["spec"]["containers"][0]["resources"]
+        ]
+
+    def running(self, prefix, count, without=()):
+        def probe():
+            pods = list(filter(is_running, self.pods(prefix)))
+            return len(pods) == count and not uids(pods) & uids(without) and pods
+
+        return self.until(probe, f"{count} running pods of {prefix}")
+
+    def gated(self, prefix, count):
+        def probe():
+            pods = list(filter(is_gated, self.pods(prefix)))
+            return len(pods) == count and pods
+
+        return self.until(probe, f"{count} gated pods of {prefix}")
+
+    def workloads(self, name):
+        found = self.sandbox.list("Workload")
+        return [w for w in found if w["metadata"]["name"].partition("-")[2].startswith(name)]
+
+    def reaches(self, name, type_, status="True", saying=""):
+        """Its Workloads, once all have such a condition."""
+
+        def probe():
+            found = self.workloads(name)
+            told = [condition(each, type_) for each in found]
+            met = (c.get("status") == status and saying in c["reason"] + c["message"] for c in told)
+            return all(met) and found
+
+        return self.until(probe, f"{name}: {type_}={status} {saying}")
+
+    def occupy(self, nodes=8, name="urgent"):
+        """A Job that outranks everything."""
+        self.submit([objects.job(name, nodes, queue="kinds", gpus=8, priority_class="urgent")])
+        return self.running(name, nodes)
+
+    def clear(self):
+        """Deleting everything must leave nothing behind, with no help."""
+        for kind in self.kinds:
+            self.sandbox.delete_all(kind)
+        self.kinds = []
+        self.until(
+            lambda: not any(self.sandbox.list(kind, "default") for kind in ("Pod", "Workload")),
+            "every pod and Workload to go",
+        )
