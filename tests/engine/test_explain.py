@@ -78,6 +78,15 @@ def test_never_is_told_from_not_now():
     assert [world.refusal(name).never for name in ("later", "never")] == [False, True]
 
 
+def test_settings_that_are_switched_off_are_warned_of():
+    world = World([[8]], defragmentation=Defragmentation(after=60))
+    world.queue("heavy", weight=3)
+    weight, defragmentation = world.engine.warnings()
+    assert "weight of heavy" in weight and "without enabled: true" in defragmentation
+    world.policy(defragmentation=Defragmentation(enabled=True, after=60), fair_sharing=True)
+    assert not world.engine.warnings()
+
+
 def change(world, name, **fields):
     world.put(replace(world.engine.node(name), **fields))
 

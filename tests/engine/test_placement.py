@@ -298,6 +298,17 @@ def test_size_rules_give_large_jobs_a_default_shape():
     assert world.submit("small", pods(3))
 
 
+def test_slices_take_the_place_of_a_size_rules_default_level():
+    rules = (SizeRule(min_gpus=8, required="rack"), SizeRule(min_gpus=32, slices=Slice("rack", 2)))
+    world = World([[8] * 3] * 4 + [[8]], size_rules=rules)
+    assert racks(world.submit("by-rule", pods(4))) == {"r0": 2, "r1": 2}
+    assert racks(world.submit("own", pods(6, slices=[("rack", 3)]))) == {"r2": 3, "r3": 3}
+    assert world.submit("small", pods(3)) is None
+    assert "set by sizeRules" in world.refusal("small").message()
+    assert world.submit("asked", pods(3, required="rack")) is None
+    assert "sizeRules" not in world.refusal("asked").message()
+
+
 def test_a_size_rule_makes_a_job_wait_rather_than_cross_a_level():
     world = World([[8, 0], [8, 0]], size_rules=(SizeRule(16, "q", never_cross="rack"),))
     world.queue("free")

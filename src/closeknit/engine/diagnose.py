@@ -14,6 +14,7 @@ from closeknit.engine.options import MOST_OPTIONS, Option
 from closeknit.engine.order import lots_by_queue
 from closeknit.engine.room import objection, selects
 from closeknit.engine.shape import Demand, most_pods
+from closeknit.engine.sizing import is_ruled
 from closeknit.engine.tree import path_of
 from closeknit.model import (
     AwaitingCheckpoints,
@@ -128,6 +129,8 @@ def _no_domain(
     most = _most(judge, bid, demand)
     notes = _unusable(judge, demand) if most < shape.count else _obstacles(judge, bid, demand)
     notes += _spares(judge, bid, demand, never=most < shape.count)
+    if bid.patient_until is None and is_ruled(demand, bid.gang):
+        notes.insert(0, "That shape is set by sizeRules in the SchedulerPolicy.")
     notes += inside_nodes(judge.state, demand, View.EMPTY if most < shape.count else View.NOW)
     flavors = next(c.flavors for c in option.choices if c.demand.name == demand.name)
     return NoDomainFits(

@@ -42,14 +42,24 @@ def ruled_demand(demand: Demand, rule: SizeRule, pod_set: PodSet) -> Demand:
     request = pod_set.topology
     if not pod_set.gpus and not request.group:
         return demand
-    if request.mode is None:
-        demand = _required(demand, depth(rule.required))
     if rule.slices and not (request.slices or request.group or request.mode is Mode.UNCONSTRAINED):
         at, size = depth(rule.slices.level), rule.slices.size
-        if at and pod_set.count % size == 0:
+        if at >= max(1, depth(request.level)) and pod_set.count % size == 0:
             shape = replace(demand.shape, layers=((at, size),), scatter=False)
             demand = replace(demand, shape=shape)
+    # Slices of a level are a request to span that level.
+    spans = any(at <= depth(rule.required) for at, _ in demand.shape.layers)
+    if request.mode is None and not spans:
+        demand = _required(demand, depth(rule.required))
     return _required(demand, depth(rule.never_cross))
+
+
+def is_ruled(demand: Demand, gang: Gang) -> bool:
+    """Whether it has a required level or slices that the job did not ask for."""
+    request = next(each.topology for each in gang.pod_sets if each.name == demand.name)
+    shape, asked = demand.shape, request.level if request.mode is Mode.REQUIRED else None
+    level = demand.pod.levels[shape.required - 1] if shape.required else None
+    return level != asked or len(shape.layers) != len(request.slices)
 
 
 def _required(demand: Demand, depth: int) -> Demand:

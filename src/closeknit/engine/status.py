@@ -9,7 +9,15 @@ from closeknit.engine.ledger import Vector, accumulate
 from closeknit.engine.maintenance import Windows
 from closeknit.engine.quota import Amounts
 from closeknit.engine.state import State
-from closeknit.model import QueueStatus, StopPolicy, Usage, Verdict
+from closeknit.model import (
+    ClusterQueue,
+    Cohort,
+    Defragmentation,
+    QueueStatus,
+    StopPolicy,
+    Usage,
+    Verdict,
+)
 from closeknit.model.words import clock, listing, nodes_are
 
 _READY = "Ready", "It can admit new workloads."
@@ -116,6 +124,17 @@ def _idle_rules(state: State) -> Iterator[str]:
     known = {level for topology in config.topologies.values() for level in topology.levels}
     if (spares := config.policy.spares) and spares.level not in known:
         yield f"SchedulerPolicy spec.spares names the level {spares.level}, which no Topology has."
+    queues = config.queues.values()
+    accounts: list[ClusterQueue | Cohort] = [*queues, *config.cohorts.values()]
+    weighted = sorted(each.name for each in accounts if each.weight != 1)
+    if weighted and not config.policy.fair_sharing:
+        yield (
+            f"The fairSharing.weight of {listing(weighted)} has no effect without "
+            "spec.fairSharing.enabled in the SchedulerPolicy."
+        )
+    tuned = config.policy.defragmentation != Defragmentation()
+    if tuned and queues and not any(map(config.defragments, queues)):
+        yield "SchedulerPolicy spec.defragmentation has no effect without enabled: true."
     for index, rule in enumerate(config.policy.size_rules):
         where = f"SchedulerPolicy spec.sizeRules[{index}]"
         for level in (rule.required, rule.never_cross, rule.slices.level if rule.slices else None):

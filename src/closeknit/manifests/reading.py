@@ -99,7 +99,7 @@ def _take_object(
         known = listing(kind.versions)
         who = f"{name} {meta.get('name', '')}"
         raise InputError(f"{who}: apiVersion: {api_version} is unknown; closeknit reads {known}")
-    if not (meta.get("name") or meta.get("generateName")):
+    if meta.get("name") in (None, "") and not meta.get("generateName"):
         raise InputError(f"{where}: {name}: metadata.name is missing")
     obj = decode(kind, document)
     if (is_job(obj) or kind in (*HEADS, DEPLOYMENT)) and not obj.metadata.uid:

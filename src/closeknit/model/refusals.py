@@ -174,7 +174,7 @@ class NoDomainFits(Refusal, frozen=True):
         else:
             where = f"Flavor {self.flavor}" if self.flavor else "The cluster"
             text += f". {where} has room for {self._share(self.best)}."
-        if self.nearest and self.nearest[1]:
+        if self.nearest and self.nearest[1] and not self.most:
             (level, size), (name, room) = self.slices[0], self.nearest
             text += (
                 f" The {short_level(level)} nearest to taking {'another' if self.best else 'one'}"

@@ -54,7 +54,7 @@ def _remedy(remedy: Remedy) -> str:
 
 def _outlook(answer: Answer) -> Iterator[str]:
     if answer.never_fits:
-        yield "Waiting will not help: the job, the queues or the nodes must change."
+        yield "Waiting will not help: the job, the queues, the policy or the nodes must change."
     if answer.position is not None:
         yield f"It is number {answer.position} in its ClusterQueue's line."
     if answer.hold and answer.hold.nodes:
