@@ -310,3 +310,14 @@ def test_a_search_over_hundreds_of_victims_spares_all_that_it_can():
     [admit] = world.engine.decide(0)
     assert len(admit.victims) == 96
     assert set(racks(world.nodes("hero")).values()) == {16}
+
+
+def test_a_gang_whose_pods_have_all_succeeded_can_be_a_victim():
+    world = World([[8], [8]], defragmentation=DEFRAGMENT)
+    world.queue("other")
+    for name in ("r0-n0", "r1-n0"):
+        world.run(name, [name], queue="other")
+        done = world.gang(name, pods(0), queue="other")
+        world.engine.put_gang(done, world.engine.admission(name))
+    assert world.submit("urgent", pods(1), priority=10)
+    assert len(world.victims()) == 1

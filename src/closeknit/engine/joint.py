@@ -34,13 +34,13 @@ def place_gang(ground: Ground, demands: Sequence[Demand]) -> Placed | None:
     if len(demands) == 1:
         counts = ground.place(demands[0]) if ground.holds(demands[0]) else None
         return None if counts is None else {demands[0].name: counts}
-    return Joint(ground, demands).solve()
+    return Joint(ground, demands).solve() if demands else {}
 
 
 def gang_fits(ground: Ground, demands: Sequence[Demand]) -> bool:
     if len(demands) == 1:
         return ground.holds(demands[0])
-    return Joint(ground, demands).solve() is not None
+    return place_gang(ground, demands) is not None
 
 
 class Joint:

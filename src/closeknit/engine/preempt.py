@@ -169,7 +169,7 @@ class Preemptor:
             for running in sorted(plan.victims, key=lambda running: rank(running.gang)):
                 options = self._state.options(running.gang)
                 for option in () if isinstance(options, Refusal) else options:
-                    if placed := place_gang(ground, option.demands):
+                    if (placed := place_gang(ground, option.demands)) is not None:
                         take(option.demands, placed)
                         break
                 else:
