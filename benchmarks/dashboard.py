@@ -14,7 +14,6 @@ import shutil
 import socket
 import statistics
 import time
-from types import SimpleNamespace
 from unittest import mock
 
 import aiohttp
@@ -23,7 +22,7 @@ from msgspec.structs import replace
 from playwright.async_api import async_playwright
 
 from closeknit.controller.book import Book
-from closeknit.controller.pages import pages
+from closeknit.controller.pages import Live, pages
 from closeknit.controller.record import Record
 from closeknit.engine import Engine
 from closeknit.manifests import kinds
@@ -176,7 +175,7 @@ async def measure(hall, url, args):
 async def main(args):
     hall = Hall(args.racks)
     print(f"{len(hall.engine.nodes())} nodes, {len(hall.engine.gangs())} jobs")
-    runner = web.AppRunner(pages(SimpleNamespace(server="a simulated hall"), hall.book, lambda: 1))
+    runner = web.AppRunner(pages(None, Live(hall.book, "a simulated hall"), lambda: True, str))
     await runner.setup()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         await web.SockSite(runner, listener).start()

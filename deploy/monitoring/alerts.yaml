@@ -7,7 +7,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No closeknit controller is reporting.
+          summary: No closeknit controller reports that it is scheduling.
           description: Running jobs go on, but no queued job starts. Look at the controller's pods and log.
 
       - alert: CloseknitSlowDecisions

@@ -5,16 +5,18 @@ import json
 import re
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
-from aiohttp.test_utils import make_mocked_request
+from aiohttp.test_utils import TestClient, TestServer, make_mocked_request
 from playwright.sync_api import expect
 
 from closeknit.controller.addresses import Address
 from closeknit.dashboard.guard import Guard
+from closeknit.dashboard.site import Site
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
 from closeknit.sandbox.serve import CLOSEKNIT
@@ -134,6 +136,25 @@ def test_what_if_says_where_a_job_would_go_and_what_it_would_evict(url, lax_page
     page.get_by_label("Find").fill("oth")
     expect(page.locator("tbody tr")).to_contain_text(["Running"])
     expect(page.get_by_role("heading", level=2)).to_have_text("1 job")
+
+
+def test_a_page_that_reaches_a_standby_tries_again_for_the_leader(url, lax_page):
+    async def from_a_standby():
+        site = Site(None, Guard(None), lambda: "It stands by.")
+        async with TestClient(TestServer(site.app(), host="127.0.0.1")) as client:
+            response = await client.get("/api/what-if")
+            assert response.headers["Connection"] == "close"
+            return {
+                "status": response.status,
+                "headers": {"Retry-After": response.headers["Retry-After"]},
+            }
+
+    with ThreadPoolExecutor() as pool:  # Playwright has this thread's event loop.
+        refusal = pool.submit(asyncio.run, from_a_standby()).result()
+    lax_page.route("**/api/what-if?*", lambda route: route.fulfill(**refusal), times=3)
+    lax_page.goto(f"{url}#/what-if")
+    lax_page.get_by_role("button", name="Ask").click()
+    expect(lax_page.locator(".verdict")).to_contain_text("Never fits")
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
 import pytest
 
@@ -67,6 +68,10 @@ def test_the_story_plays_and_the_cluster_is_handed_over(binaries, tmp_path):
         assert (tried.returncode, tried.stderr) == (0, "")
         assert "too-wide" in tried.stdout
         read_until(process, "mine (32 GPUs)")
+        address = re.search(r"dashboard is at http://(127\.0\.0\.1:\d+)/", turn)[1]
+        with closing(HTTPConnection(address, timeout=60)) as link:
+            link.request("GET", "/api/overview")
+            assert b"default/mine" in link.getresponse().read()
 
         [kubeconfig] = tmp_path.glob("*/kubeconfig")
         port = int(re.search(r"127\.0\.0\.1:(\d+)", kubeconfig.read_text())[1])

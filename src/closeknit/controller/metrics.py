@@ -15,8 +15,8 @@ from prometheus_client import (
 from closeknit.model import Cause
 from closeknit.model.bandwidth import Bandwidth
 
-ROLE = "standalone"
-"""Kueue's `replica_role` where there is no leader election."""
+ROLE = "leader"
+"""Kueue's `replica_role`. A standby reports none of these metrics."""
 
 _QUEUE = "cluster_queue"
 _WAITS = (1.0, *(2.5 * 2**step for step in range(15)))

@@ -67,7 +67,11 @@ class Site:
         if denial := await self._guard.denial(request):
             return _refusal(denial)
         if cause := self._why_idle():
-            return _refusal(Denial(503, cause))
+            # Behind a Service, the page's next connection may reach the leader.
+            response = _refusal(Denial(503, cause))
+            response.headers["Retry-After"] = "0"
+            response.force_close()
+            return response
         try:
             answers, work = self._question(request)
             body = await answers.get(

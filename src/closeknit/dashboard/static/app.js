@@ -5,12 +5,13 @@ const PAGES = new Map(Object.entries({
   "what-if": whatIfPage, job: jobPage, node: nodePage,
 }));
 const POLL_MILLISECONDS = 1000;
+const TRIES_FOR_THE_LEADER = 8;
 const [main, trouble, signIn, source] =
   ["main", "#trouble", "#sign-in", "#source"].map((selector) => document.querySelector(selector));
 let [page, current, version, timer] = [];
 
 /** Null where `known` is still the answer's version. */
-async function request(path, known) {
+async function request(path, known, tries = TRIES_FOR_THE_LEADER) {
   const token = sessionStorage.getItem("token");
   const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(known && { "If-None-Match": known }) };
   const response = await fetch(`api/${path}`, { headers }).catch(() => {
@@ -19,6 +20,7 @@ async function request(path, known) {
   if (response.status === 304) return null;
   if (response.ok) return response;
   const { error = `The server answered ${response.status}.` } = await response.json().catch(() => ({}));
+  if (response.headers.get("Retry-After") === "0" && tries > 1) return request(path, known, tries - 1);
   throw Object.assign(new Error(error), { refused: [401, 403].includes(response.status) });
 }
 
