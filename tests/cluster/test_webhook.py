@@ -1,5 +1,7 @@
 """What the webhook changes, what it refuses, and what goes on while it is down."""
 
+import json
+
 import pytest
 from stagehand import GATE, QUEUE, condition, job, uids
 
@@ -49,6 +51,26 @@ def test_a_user_cannot_pass_the_queue_by_resuming_or_copying_a_job(stage, sandbo
     for name in ("second", "copy"):
         stage.waits(name, "WaitingForQuota")
         assert not sandbox.pods(name)
+
+
+def test_applying_a_manifest_again_leaves_its_job_running(stage, sandbox):
+    stage.build()
+    sandbox.patch("ResourceFlavor", objects.FLAVOR, {"spec": {"tolerations": [{"key": "pool"}]}})
+
+    def apply(name, suspend):
+        manifest = job(name, spec={"suspend": suspend})
+        manifest["spec"]["template"]["spec"]["tolerations"] = [{"operator": "Exists"}]
+        out = sandbox.kubectl("apply", "-f", "-", "-o", "json", stdin=json.dumps(manifest))
+        return json.loads(out)["spec"]["suspend"]
+
+    for name, suspend in (("same", True), ("changed", False)):
+        apply(name, suspend)
+        sandbox.wait_running(name, 1)
+    assert (apply("same", True), apply("changed", True)) == (False, True)
+    assert {"key": "pool", "operator": "Equal"} in sandbox.get("Job", "same")["spec"]["template"][
+        "spec"
+    ]["tolerations"]
+    assert stage.suspend("same")["spec"]["suspend"] is True
 
 
 def test_a_default_queue_opts_its_namespace_in_from_the_next_job_on(stage, sandbox):

@@ -17,6 +17,7 @@ from closeknit.manifests.decoding import ObjectError, decode
 from closeknit.manifests.feed import Feed
 from closeknit.manifests.gating import owner_problem, pod_concerns, pod_problem
 from closeknit.manifests.jobs import adapter_for, editing, groups, is_job, owners
+from closeknit.manifests.jobs.reapplying import as_admitted
 from closeknit.manifests.patches import json_patch, patch_for
 from closeknit.manifests.webhooks import POD_HOOKS
 from closeknit.manifests.wire import Object, Wire
@@ -27,12 +28,17 @@ from closeknit.views.text import plain
 _LARGEST_REVIEW = 7 * 2**20
 """Two objects of the API server's largest size."""
 _MOST_WARNINGS = 10
+_RUNS_ON = "it runs on, as its manifest already said suspend: true; kubectl patch can suspend it"
 
 
 class _Kind(Wire, frozen=True):
     group: str
     version: str
     kind: str
+
+
+class _Options(Wire, frozen=True):
+    field_manager: str = ""
 
 
 class _Request(Wire, frozen=True):
@@ -43,6 +49,7 @@ class _Request(Wire, frozen=True):
     name: str = ""
     namespace: str = ""
     dry_run: bool = False
+    options: _Options | None = None
 
     def read(self, tree: dict[str, Any]) -> Object:
         kind = kinds.find_kind(f"{self.kind.group}/{self.kind.version}", self.kind.kind)
@@ -145,7 +152,9 @@ class Webhook:
         after = request.job(request.object, self._catalog)
         if opts_in(after, self._catalog) and not why_invalid(before, self._catalog):
             self._refuse_invalid(after)
-        return {}
+        kept = as_admitted(before, after, (request.options or _Options()).field_manager)
+        ignored = adapter_for(kept).suspended(kept) != adapter_for(after).suspended(after)
+        return request.answer(after, kept, [_RUNS_ON] if ignored else [])
 
     def _refuse_invalid(self, job: Object) -> None:
         _refuse(job, why_invalid(job, self._catalog))
