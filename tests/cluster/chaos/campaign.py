@@ -1,0 +1,179 @@
+"""Rounds of overlapping faults under churn. After each, the cluster must settle and be judged.
+
+The seed fixes which faults are drawn, with their targets and lengths, but not how they interleave.
+"""
+
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from chaos.checker import Checker, differences, is_over
+from chaos.faults import WEIGHTS
+from chaos.scene import is_paused
+from closeknit.sandbox import SandboxError
+
+_ROUND = 50
+_PATIENCE = 110
+"""Under the two minutes after which the controller would roll a stuck gang back, and hide it."""
+_QUIET = 2.5
+"""Longer than the controller may put off writing a status."""
+_USERS = 3
+
+
+class Campaign:
+    def __init__(self, scene, seed):
+        self.scene = scene
+        self.checker = Checker()
+        self.dealt = Counter()
+        self.history = []
+        self._chance = random.Random(seed)
+        self._targets = set()
+        self._lock = threading.Lock()
+
+    def run(self, faults):
+        """The first round has one fault of each sort."""
+        self._settle()
+        drawn = self._chance.sample(list(WEIGHTS), len(WEIGHTS))
+        while (left := faults - self.dealt.total()) > 0:
+            drawn = drawn or self._chance.choices(
+                list(WEIGHTS), list(WEIGHTS.values()), k=min(left, _ROUND)
+            )
+            self._round(drawn)
+            drawn = None
+            self._compare_with_a_rebuild()
+            print(f"{self.dealt.total()} faults: {dict(self.checker.tally)}", flush=True)
+        self._drain()
+
+    def report(self):
+        parts = (self.dealt, self.scene.network.seen, self.checker.tally)
+        return "\n".join(f"{n:7} {what}" for part in parts for what, n in sorted(part.items()))
+
+    def _round(self, drawn):
+        over = threading.Event()
+        with ThreadPoolExecutor(_USERS + len(drawn)) as pool:
+            users = [pool.submit(self._use, self._fork(), over) for _ in range(_USERS)]
+            try:
+                dealt = []
+                for fault in drawn:
+                    time.sleep(self._chance.uniform(0.1, 1.0))
+                    dealt.append(pool.submit(self._deal, fault, self._fork()))
+                for each in dealt:
+                    each.result()
+            finally:
+                over.set()
+            for each in users:
+                each.result()
+
+    def _fork(self):
+        return random.Random(self._chance.random())
+
+    def _use(self, chance, over):
+        while not over.wait(chance.uniform(0.2, 1.2)):
+            self.scene.churn(chance)
+
+    def _deal(self, fault, chance):
+        steps = fault(self.scene, chance)
+        target = next(steps)
+        while not self._take(target):
+            time.sleep(0.3)
+        try:
+            if target == "replicas":
+                self._wait(lambda: [] if self.scene.leader() else ["nobody holds the lease"])
+            for seconds in steps:
+                with self._lock:
+                    self.dealt[fault.__name__.replace("_", " ")] += 1
+                self.history.append(("Fault", f"{fault.__name__} {target}", seconds, time.time()))
+                time.sleep(seconds)
+            if target == "replicas":
+                time.sleep(1.5)  # So that the next leader gets something done.
+        finally:
+            self._targets.remove(target)
+
+    def _take(self, target):
+        with self._lock:
+            free = target not in self._targets
+            self._targets.add(target)
+        return free
+
+    def _wait(self, objections):
+        deadline = time.monotonic() + _PATIENCE
+        while found := list(objections()):
+            self._revive()
+            assert time.monotonic() < deadline, "\n".join(found)
+            time.sleep(0.4)
+
+    def _revive(self):
+        """As a kubelet would. `serve` may give up on the API server only as it starts."""
+        for replica in self.scene.ports:
+            try:
+                replica.process.check()
+            except SandboxError as error:
+                last = replica.process.output(1)
+                if "status 2" not in str(error) or not any(
+                    cause in last for cause in ("cannot reach", "injected", "(re)initializing")
+                ):
+                    raise
+                replica.kill()
+                replica.process.start()
+
+    def _catch_up(self):
+        changes = self.scene.api.changes()
+        self.history += changes
+        for change in changes:
+            self.checker.see(*change)
+        strays = [f"written without the lease: {each}" for each in self.scene.network.strays]
+        assert not self.checker.violations + strays, "\n".join(self.checker.violations + strays)
+        return changes
+
+    def _settle(self, standby=True):
+        """Returns all that is known of the state, once it is right and has stopped changing."""
+        state, since = None, 0.0
+
+        def objections():
+            nonlocal state, since
+            if self._catch_up():
+                state = None
+            if found := list(self.checker.unsettled()):
+                return found
+            if standby and not all(replica.is_ready() for replica in self.scene.ports):
+                return ["a replica is not ready"]
+            if state is None:
+                state, since = self.checker.published(), time.monotonic()
+            if time.monotonic() - since < _QUIET:
+                return ["the cluster goes on changing"]
+            if (memory := self.scene.memory()) is None:
+                return ["no replica leads"]
+            state |= memory
+            return []
+
+        self._wait(objections)
+        self.checker.rest()
+        return state
+
+    def _compare_with_a_rebuild(self):
+        live = self._settle()
+        self._wait(lambda: [] if self.scene.leader() else ["nobody holds the lease"])
+        if leader := self.scene.leader():
+            leader.kill()
+            leader.process.start()
+        self._wait(lambda: [] if self.scene.memory() else ["no replica leads"])
+        found = differences(live, self._settle(standby=False))
+        assert not found, "\n".join(found)
+
+    def _drain(self):
+        """Every job that is left gets its turn."""
+
+        def unfinished():
+            self._catch_up()
+            jobs = {n: job for n, job in self.checker.now["Job"].items() if not is_over(job)}
+            for name, job in jobs.items():
+                if is_paused(job):
+                    self.scene.suspend(name, False)
+                elif job["status"].get("ready"):
+                    self.scene.finish(name)
+            return [f"job lost: {name} has not had its turn" for name in jobs]
+
+        self._wait(unfinished)
+        self._settle()

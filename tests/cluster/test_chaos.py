@@ -1,0 +1,29 @@
+"""The seeded fault test. `make faults` runs it for long."""
+
+import json
+import os
+from contextlib import ExitStack
+
+import pytest
+from chaos.campaign import Campaign
+from chaos.faults import WEIGHTS
+from chaos.scene import Scene
+
+FAULTS = int(os.environ.get("CLOSEKNIT_FAULTS", 1))
+SEED = int(os.environ.get("CLOSEKNIT_SEED", 1))
+
+
+@pytest.mark.timeout(600 + 20 * FAULTS)
+def test_nothing_is_violated_whatever_fails(sandbox, tmp_path):
+    with ExitStack() as stack:
+        campaign = Campaign(Scene(sandbox, SEED, stack), SEED)
+        try:
+            campaign.run(FAULTS)
+        finally:
+            logs = [replica.process.output() for replica in campaign.scene.ports]
+            (tmp_path / "replicas.log").write_text("\n".join(sorted("\n".join(logs).splitlines())))
+            with (tmp_path / "history.jsonl").open("w") as file:
+                file.writelines(json.dumps(each) + "\n" for each in campaign.history)
+            print(f"{campaign.report()}\nThe history and the logs are in {tmp_path}")
+    assert not [line for log in logs for line in log.splitlines() if "Traceback" in line]
+    assert campaign.checker.tally["admissions"] and len(campaign.dealt) > len(WEIGHTS) / 2
