@@ -117,6 +117,9 @@ def wrapping(levels):
 
 UNUSABLE = {
     "line 2, column 1: not valid YAML": b"a: [1\n",
+    "line 2: not valid YAML: it is indented with a tab": b"spec:\n\ta: 1",
+    "line 2: not valid YAML: it is indented with no-break": "a:\n\xa0\xa0b: 1\n  c: 2".encode(),
+    "code fence": b"```yaml\nkind: Node\n```",
     "not valid JSON": b'{"kind": "List", "items": [',
     "line 2: the key 'kind' is repeated; is a --- missing?": b"kind: Node\nkind: Pod",
     "the key 'a' is repeated": b'{"a": 1, "a": 2}',

@@ -287,10 +287,8 @@ def template(**spec):
 @pytest.mark.parametrize(
     ("extra", "words"),
     [
-        (template(topologySpreadConstraints=[{"topologyKey": RACK}]), "topologySpreadConstraints"),
-        (template(volumes=[{"persistentVolumeClaim": {"claimName": "c"}}]), "persistent volumes"),
-        (template(resourceClaims=[{"name": "gpu"}]), "resourceClaims"),
-        (template(containers=[{"ports": [{"hostPort": 80}]}]), "hostPort"),
+        (template(schedulerName="volcano"), "schedulerName volcano"),
+        (template(volumes=[{"persistentVolumeClaim": {"claimName": "c"}}]), "was not found"),
         (template(runtimeClassName="kata"), "RuntimeClass kata"),
         (
             job("j", queue="q", pod_annotations={"kueue.x-k8s.io/podset-requird-topology": RACK}),
@@ -309,6 +307,10 @@ def template(**spec):
         ),
         (edit(job("j", queue="q"), spec__paralelism=2), "paralelism (did you mean parallelism?)"),
         (template(containers=[{"resources": {"limit": {GPU: 8}}}]), "did you mean limits?"),
+        (template(containers=[{"limits": {GPU: 8}}]), "[0].limits (is it indented wrongly?)"),
+        (template(containers=[{"resources": {GPU: 8}}]), f"resources.{GPU} (is it indented"),
+        (template(resources={"limits": {GPU: 8}}), f"spec.resources.limits.{GPU} (is it indented"),
+        (edit(job("j", queue="q"), spec__template__annotations={}), "template.annotations (is it"),
         (running("j", ["r01-n01"], priority_class="gold"), "gold does not exist"),
         (job("j"), "Job default/j: not queued"),
         (queue("other", 1, cohort="all"), "spec.cohort (did you mean cohortName?)"),

@@ -12,12 +12,13 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from closeknit.errors import InputError
+from closeknit.manifests import wire_core as core
 from closeknit.manifests.kinds import KUEUE_GROUP, WORKLOAD, Kind, kind_of, real
 from closeknit.manifests.names import DEFAULT
 from closeknit.manifests.notes import unpack
 from closeknit.manifests.older import upgrade
 from closeknit.manifests.scalars import DURATION_HINT, TIME_HINT, FieldError, shown
-from closeknit.manifests.wire import Object
+from closeknit.manifests.wire import Meta, Object
 from closeknit.manifests.wire_workload import Workload
 
 T = TypeVar("T", bound=Object)
@@ -33,6 +34,24 @@ _WORDS = {
     "int | str": "a number or a percentage",
     "datetime": TIME_HINT,
 }
+
+
+_NESTED = (
+    core.Job,
+    core.JobSpec,
+    core.PodTemplate,
+    core.PodSpec,
+    core.Container,
+    core.Requirements,
+    Meta,
+)
+_OFTEN_MISPLACED = {
+    *("labels", "annotations", "parallelism", "completions", "completionMode", "template", "spec"),
+    *("nodeSelector", "affinity", "tolerations", "priorityClassName", "containers"),
+    *("resources", "requests", "limits"),
+}
+"""In those structs, Kubernetes has none of these fields that closeknit lacks."""
+_INDENT_HINT = "(is it indented wrongly?)"
 
 
 class ObjectError(InputError):
@@ -163,11 +182,22 @@ def _unknown_fields(tree: Any, info: inspect.Type, path: str, complete: bool) ->
         for key, value in tree.items():
             here = f"{path}.{key}".lstrip(".")
             if key in known:
+                if info.cls is core.PodSpec and key == "resources":
+                    yield from _pod_level_devices(value, here)
                 yield from _unknown_fields(value, known[key], here, complete and key != "template")
+            elif info.cls in _NESTED and (key in _OFTEN_MISPLACED or "/" in key):
+                yield f"{here} {_INDENT_HINT}"
             elif meant := _nearest(key[:100], tuple(known), 0.6 if complete else 0.87):
                 yield f"{here} (did you mean {meant}?)"
             elif complete:
                 yield here
+
+
+def _pod_level_devices(resources: Any, path: str) -> Iterator[str]:
+    """A container's resources, indented too little, are the pod's, which cannot name a GPU."""
+    for part, amounts in resources.items() if isinstance(resources, dict) else ():
+        if isinstance(amounts, dict):
+            yield from (f"{path}.{part}.{name} {_INDENT_HINT}" for name in amounts if "/" in name)
 
 
 @lru_cache(maxsize=4096)

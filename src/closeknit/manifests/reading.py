@@ -43,7 +43,7 @@ def take_documents(documents: Iterable[Any], source: Source, inventory: Inventor
     for number, document in enumerate(documents, 1):
         if document is not None:
             if not found and not _looks_like_objects(document):
-                raise _NotAnObject("it holds no Kubernetes object, with apiVersion and kind")
+                raise _NotAnObject("it holds no Kubernetes object, as `kubectl get -o yaml` prints")
             found = True
             _take(document, f"document {number}", {}, source, inventory)
     if not found:

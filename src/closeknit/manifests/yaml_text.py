@@ -30,6 +30,11 @@ _OCTAL = re.compile(r"[-+]?0[0-7]*")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _LONGEST_NUMBER = 80
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
+_PASTED = {
+    "\t": "it is indented with a tab; use spaces",
+    "\xa0": "it is indented with no-break spaces; use plain ones",
+    "```": "it is Markdown's code fence; remove it",
+}
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 
 
@@ -40,9 +45,20 @@ def yaml_documents(text: str) -> Iterator[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise InputError(f"{where}not valid YAML: {error.problem}") from None
+        pasted = _pasted(text, mark.line) if mark else None
+        raise InputError(pasted or f"{where}not valid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise InputError(f"not valid YAML: {str(error).splitlines()[0]}") from None
+
+
+def _pasted(text: str, line: int) -> str | None:
+    """What copying from a page or an editor left on that line or the one before."""
+    first = max(line - 1, 0)
+    for number, content in enumerate(text.split("\n", line + 1)[first : line + 1], first + 1):
+        for start, cause in _PASTED.items():
+            if content.lstrip(" ").startswith(start):
+                return f"line {number}: not valid YAML: {cause}"
+    return None
 
 
 def needs_quotes(text: str) -> bool:
