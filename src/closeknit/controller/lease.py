@@ -28,6 +28,8 @@ LOOK = 0.5
 _WRITING_SHARE = 2 / 3
 """Of the lease's duration. The rest is for writes that are under way to land."""
 _RENEWING_SHARE = 2 / 15
+_PATIENCE_SHARE = 2 / 5
+"""Short enough for a second try in time, where a connection has died without a word."""
 
 
 def _clock() -> float:
@@ -142,7 +144,7 @@ class Lease:
     async def attempt(self) -> None:
         """One try at renewing or taking it."""
         try:
-            async with asyncio.timeout(self._duration * (1 - _WRITING_SHARE)):
+            async with asyncio.timeout(self._duration * _PATIENCE_SHARE):
                 await self._attempt()
         except TimeoutError:
             raise KubeError("the API server did not answer in time") from None
@@ -151,6 +153,10 @@ class Lease:
                 raise
 
     async def _attempt(self) -> None:
+        if self.term:
+            # One request rather than two. It fails if anybody else has touched the lease.
+            with suppress(ApiError):
+                return await self._hold(exists=True)
         exists = await self.look()
         mine = self.holder == str(self._identity)
         # A lease that was deleted does not tell who has held it meanwhile.

@@ -19,7 +19,6 @@ _PATIENCE = 110
 """Under the two minutes after which the controller would roll a stuck gang back, and hide it."""
 _QUIET = 2.5
 """Longer than the controller may put off writing a status."""
-_USERS = 3
 
 
 class Campaign:
@@ -43,7 +42,10 @@ class Campaign:
             self._round(drawn)
             drawn = None
             self._compare_with_a_rebuild()
-            print(f"{self.dealt.total()} faults: {dict(self.checker.tally)}", flush=True)
+            print(
+                f"{time.strftime('%X')} {self.dealt.total()} faults: {dict(self.checker.tally)}",
+                flush=True,
+            )
         self._drain()
 
     def report(self):
@@ -52,12 +54,13 @@ class Campaign:
 
     def _round(self, drawn):
         over = threading.Event()
-        with ThreadPoolExecutor(_USERS + len(drawn)) as pool:
-            users = [pool.submit(self._use, self._fork(), over) for _ in range(_USERS)]
+        habits = (self.scene.submit, self.scene.submit, self.scene.end)
+        with ThreadPoolExecutor(len(habits) + len(drawn)) as pool:
+            users = [pool.submit(self._use, each, self._fork(), over) for each in habits]
             try:
                 dealt = []
                 for fault in drawn:
-                    time.sleep(self._chance.uniform(0.1, 1.0))
+                    time.sleep(self._chance.uniform(0.1, 1.6))
                     dealt.append(pool.submit(self._deal, fault, self._fork()))
                 for each in dealt:
                     each.result()
@@ -69,9 +72,9 @@ class Campaign:
     def _fork(self):
         return random.Random(self._chance.random())
 
-    def _use(self, chance, over):
+    def _use(self, habit, chance, over):
         while not over.wait(chance.uniform(0.2, 1.2)):
-            self.scene.churn(chance)
+            habit(chance)
 
     def _deal(self, fault, chance):
         steps = fault(self.scene, chance)
@@ -79,15 +82,13 @@ class Campaign:
         while not self._take(target):
             time.sleep(0.3)
         try:
-            if target == "replicas":
-                self._wait(lambda: [] if self.scene.leader() else ["nobody holds the lease"])
+            if target == "replicas":  # Otherwise they would be down so much that little happened.
+                self._wait(self._unready)
             for seconds in steps:
                 with self._lock:
                     self.dealt[fault.__name__.replace("_", " ")] += 1
                 self.history.append(("Fault", f"{fault.__name__} {target}", seconds, time.time()))
                 time.sleep(seconds)
-            if target == "replicas":
-                time.sleep(1.5)  # So that the next leader gets something done.
         finally:
             self._targets.remove(target)
 
@@ -103,6 +104,10 @@ class Campaign:
             self._revive()
             assert time.monotonic() < deadline, "\n".join(found)
             time.sleep(0.4)
+
+    def _unready(self):
+        ready = self.scene.leader() and all(each.is_ready() for each in self.scene.ports)
+        return [] if ready else ["there is no leader and standby"]
 
     def _revive(self):
         """As a kubelet would. `serve` may give up on the API server only as it starts."""
@@ -137,8 +142,8 @@ class Campaign:
                 state = None
             if found := list(self.checker.unsettled()):
                 return found
-            if standby and not all(replica.is_ready() for replica in self.scene.ports):
-                return ["a replica is not ready"]
+            if standby and (found := self._unready()):
+                return found
             if state is None:
                 state, since = self.checker.published(), time.monotonic()
             if time.monotonic() - since < _QUIET:
@@ -154,7 +159,6 @@ class Campaign:
 
     def _compare_with_a_rebuild(self):
         live = self._settle()
-        self._wait(lambda: [] if self.scene.leader() else ["nobody holds the lease"])
         if leader := self.scene.leader():
             leader.kill()
             leader.process.start()

@@ -10,6 +10,8 @@ from chaos.checker import name_of
 from chaos.scene import CONFIGURATION, LEASE_SECONDS, NODES, OURS, policy
 from closeknit.sandbox.client import STRATEGIC_PATCH
 
+_FRAIL = NODES[4:]
+"""The first rack never fails, so that nothing can excuse a move from there."""
 WEIGHTS = {}
 """By fault. Those that start a process are rare, since they take the most time."""
 
@@ -22,7 +24,7 @@ def fault(weight):
     return register
 
 
-@fault(5)
+@fault(4)
 def leader_killed(scene, chance):
     yield "replicas"
     if leader := scene.leader():
@@ -50,12 +52,12 @@ def leader_terminated(scene, chance):
         leader.process.start()
 
 
-@fault(4)
+@fault(3)
 def leader_paused(scene, chance):
     yield "replicas"
     if leader := scene.leader():
         leader.pause()
-        yield chance.uniform(0.5, 1.8) * LEASE_SECONDS
+        yield chance.uniform(0.7, 1.6) * LEASE_SECONDS
         leader.resume()
 
 
@@ -168,7 +170,7 @@ def _set(scene, node, type_, status):
 
 @fault(6)
 def node_silent(scene, chance):
-    yield (node := name_of(chance.choice(NODES)))
+    yield (node := name_of(chance.choice(_FRAIL)))
     with scene.sandbox.kubelet.silence(node):
         _set(scene, node, "Ready", "Unknown")
         yield chance.uniform(0.5, 5)
@@ -177,7 +179,7 @@ def node_silent(scene, chance):
 
 @fault(6)
 def node_faulty(scene, chance):
-    yield (node := name_of(chance.choice(NODES)))
+    yield (node := name_of(chance.choice(_FRAIL)))
     _set(scene, node, "CloseknitFaulty", "True")
     yield chance.uniform(0.5, 4)
     _set(scene, node, "CloseknitFaulty", "False")
@@ -185,7 +187,7 @@ def node_faulty(scene, chance):
 
 @fault(4)
 def node_deleted(scene, chance):
-    yield name_of(node := chance.choice(NODES))
+    yield name_of(node := chance.choice(_FRAIL))
     with scene.sandbox.kubelet.silence(name_of(node)):
         scene.api.delete("Node", name_of(node))
         yield chance.uniform(0.5, 4)
@@ -194,6 +196,6 @@ def node_deleted(scene, chance):
 
 @fault(3)
 def pods_slow_to_exit(scene, chance):
-    yield (node := name_of(chance.choice(NODES)))
+    yield (node := name_of(chance.choice(_FRAIL)))
     with scene.sandbox.kubelet.hold_exit(node=node):
         yield chance.uniform(2, 6)

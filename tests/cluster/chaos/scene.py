@@ -14,9 +14,10 @@ from closeknit.sandbox import ApiError, objects
 from closeknit.sandbox.objects import RACK
 
 OURS = "closeknit-system"
-LEASE_SECONDS = 5
+LEASE_SECONDS = 6
 NODES = objects.racks([1, 2, 3], 4)
-_MOST_JOBS = 16
+_FEWEST_JOBS = 10
+_MOST_JOBS = 20
 
 
 def _queue(name, gpus, cohort=None):
@@ -95,27 +96,32 @@ class Scene:
                 return found | dict(_berths(overview["halls"]))
         return None
 
-    def churn(self, chance):
-        """What one user does. It is refused while no replica answers, and then simply not done."""
+    def submit(self, chance):
+        """It is refused while no replica answers, and is then simply not done."""
         with suppress(ApiError):
-            jobs = self.api.list("Job")
-            if over := [each for each in jobs if is_over(each)]:
-                self.api.delete("Job", name_of(over[0]))
-            jobs = [each for each in jobs if not is_over(each)]
-            running = [each for each in jobs if each["status"].get("ready")]
-            roll = chance.random()
-            if not running or chance.random() > (len(jobs) / _MOST_JOBS) ** 3 / 2:
-                if len(jobs) < 1.5 * _MOST_JOBS:
-                    self._submit(chance)
-            elif roll < 0.7:
-                self.finish(name_of(chance.choice(running)))
-            elif roll < 0.8:
-                self.finish(name_of(chance.choice(running)), most=1)
+            if len(self._unfinished()) < _MOST_JOBS:
+                self._submit(chance)
+
+    def end(self, chance):
+        """A job finishes, whole or in part, or its user deletes, suspends or resumes it."""
+        with suppress(ApiError):
+            jobs, roll = self._unfinished(), chance.random()
+            running = [name_of(each) for each in jobs if each["status"].get("ready")]
+            paused = [name_of(each) for each in jobs if is_paused(each)]
+            if not running or len(jobs) < _FEWEST_JOBS:
+                return
+            if roll < 0.8:
+                self.finish(chance.choice(running), most=1 if roll < 0.1 else None)
             elif roll < 0.9:
                 self.api.delete("Job", name_of(chance.choice(jobs)))
             else:
-                paused = [each for each in jobs if is_paused(each)]
-                self.suspend(name_of(chance.choice(paused or running)), not paused)
+                self.suspend(chance.choice(paused or running), not paused)
+
+    def _unfinished(self):
+        jobs = self.api.list("Job")
+        for over in [each for each in jobs if is_over(each)][2:]:
+            self.api.delete("Job", name_of(over))
+        return [each for each in jobs if not is_over(each)]
 
     def finish(self, name, most=None):
         running = [pod for pod in self.api.pods(name) if holds(pod, "Ready")]
