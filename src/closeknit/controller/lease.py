@@ -156,7 +156,8 @@ class Lease:
         if self.term:
             # One request rather than two. It fails if anybody else has touched the lease.
             with suppress(ApiError):
-                return await self._hold(exists=True)
+                await self._hold(exists=True)
+                return
         exists = await self.look()
         mine = self.holder == str(self._identity)
         # A lease that was deleted does not tell who has held it meanwhile.
