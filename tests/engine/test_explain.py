@@ -138,6 +138,12 @@ def test_a_job_that_needs_the_spares_never_fits():
     assert world.step() == []
 
 
+def test_a_blocks_spare_need_not_be_in_the_rack_that_the_job_needs():
+    world = World([[[8, 0], [8]]], spares=Spares("block", 1))
+    world.submit("job", pods(2, required="rack"))
+    assert not world.refusal("job").never
+
+
 def test_a_toleration_is_offered_for_the_pools_taint_but_not_for_one_nodes():
     world = World([[8] * 3])
     change(world, "r0-n0", taints=(Taint("broken"),))

@@ -176,9 +176,13 @@ def _unusable(judge: Judge, demand: Demand) -> list[str]:
 def _spares(judge: Judge, bid: Bid, demand: Demand, *, never: bool) -> list[str]:
     if (spares := _barred_spares(bid)) is None:
         return []
-    fit = judge.state.rooms.fit(demand.pod, View.EMPTY if never else View.NOW)
-    free = set(bid.ground.tree(demand).columns[fit > 0].tolist())
-    if free.isdisjoint(judge.spare_columns().tolist()):
+    rooms, tree, shape = judge.state.rooms, bid.ground.tree(demand), demand.shape
+    if never:
+        matter = most_pods(tree, fit_at_best(rooms, demand), shape) >= shape.count
+    else:
+        free = set(tree.columns[rooms.fit(demand.pod, View.NOW) > 0].tolist())
+        matter = not free.isdisjoint(judge.spare_columns().tolist())
+    if not matter:
         return []
     each = f"each {short_level(spares.level)}"
     return [f"The policy keeps {plural(spares.nodes, 'node')} spare in {each}."]

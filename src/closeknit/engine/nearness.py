@@ -33,9 +33,12 @@ def fit_at_best(rooms: Rooms, demand: Demand, spares: Spares | None = None) -> I
         if node and (back := in_service(node)) != node and not objection(pod.nodes, back):
             vector = ledger.vector(pod.requests)
             fit[position] = min(ledger.allocatable[row, column] // n for row, n in vector.items())
-    if spares and spares.level in tree.levels:
-        # The spares may be whichever of a domain's GPU nodes suit the pod least.
-        owners = tree.owners[min(tree.levels.index(spares.level) + 1, tree.node_depth)]
+    depth = tree.levels.index(spares.level) + 1 if spares and spares.level in tree.levels else 0
+    bound = (demand.shape.required, *(at for at, _ in demand.shape.layers))
+    # The spares of a domain wider than the shape's may be in some other part of it.
+    if spares and depth and not any(depth < at < tree.node_depth for at in bound):
+        # They may be whichever of its GPU nodes suit the pod least.
+        owners = tree.owners[depth]
         order = np.lexsort((fit, owners))
         order = order[ledger.allocatable[GPUS, tree.columns[order]] > 0]
         place = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
