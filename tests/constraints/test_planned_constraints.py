@@ -225,6 +225,21 @@ def test_claimed_gpus_count_in_quota_and_placement(plan):
     assert (len(found.nodes("plugin")), found.nodes("a")) == (1, [])
 
 
+def test_a_named_claim_counts_once_and_keeps_its_pods_together(plan):
+    cluster = [*hall(1, gpus=0), c.devices("r01-n01", 2), c.devices("r01-n02", 4)]
+    claim = thing(c.DRA, "ResourceClaim", "ours", spec=c.claim_template("", 4)["spec"]["spec"])
+    sharing = job("a", 2, 0, spec={"resourceClaims": [{"name": "x", "resourceClaimName": "ours"}]})
+    assert plan(cluster, claim, sharing).nodes("a") == ["r01-n02"] * 2
+
+    named = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["r01-n02"]}]}
+    results = [{"driver": c.GPUS, "device": f"gpu-{number}"} for number in range(4)]
+    allocation = {"devices": {"results": results}, "nodeSelector": {"nodeSelectorTerms": [named]}}
+    claim["status"] = {"allocation": allocation, "reservedFor": [{"name": "first"}]}
+    cluster += [claim, pod("first", "r01-n02"), c.claim_template("three", 3)]
+    found = plan(cluster, sharing, job("b", 1, 0, spec=c.claims("three")))
+    assert (found.nodes("a"), found.nodes("b")) == (["r01-n02"] * 2, [])
+
+
 def test_a_node_has_one_compute_domain_channel(plan):
     channel = {"channel": {"resourceClaimTemplate": {"name": "imex"}}}
     domain = thing("resource.nvidia.com/v1beta1", "ComputeDomain", "imex", spec=channel)

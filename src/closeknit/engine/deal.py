@@ -11,7 +11,7 @@ from itertools import combinations, islice, product
 
 import numpy as np
 
-from closeknit.engine.bounds import ANY, Bounds, Limit, Tally, by_domain
+from closeknit.engine.bounds import ANY, Bounds, Limit, Tally
 from closeknit.engine.ledger import Ints
 from closeknit.engine.place import Site
 from closeknit.engine.shape import Counts, Shape, capacities
@@ -72,9 +72,8 @@ class Dealer:
             return packed
         for way in (self._greedily, self._exhaustively):
             for scope in self._scopes(fit):
-                nodes = self._in_order(scope)
                 for limits in self._limits(scope):
-                    hands = way(_Hand(scope, limits, self._tree.columns), nodes)
+                    hands = way(_Hand(scope, limits, self._tree.columns), self._in_order(scope))
                     if counts := next(filter(self._valid, hands), None):
                         return dict(sorted(counts.items()))
             if not self._doubtful:
@@ -107,9 +106,29 @@ class Dealer:
         room = capacities(tree, fit, shape)
         tightest = shape.required if shape.scatter else max(tree.rack_depth, shape.required)
         for depth in range(tightest, shape.required - 1, -1):
-            for domain in np.argsort(room[depth], kind="stable").tolist():
-                if room[depth][domain] >= shape.count:
-                    yield fit * (tree.owners[depth] == domain)
+            most = np.minimum(room[depth], self._ceilings(depth, fit))
+            domains = np.flatnonzero(most >= shape.count)
+            for domain in domains[np.argsort(room[depth][domains], kind="stable")].tolist():
+                yield fit * (tree.owners[depth] == domain)
+
+    def _ceilings(self, depth: int, fit: Ints) -> Ints:
+        """The most that the rules could allow each domain, which rules out most at little cost."""
+        tree, bounds = self._tree, self._bounds
+        ceilings = np.full(len(tree.bounds[depth]) - 1, ANY)
+        limits = [(ids, _one_each(ids), 0) for ids in bounds.apart]
+        for tally in bounds.spreads:
+            floor = tally.floor(tally.counts)
+            emptiest = int(np.count_nonzero(tally.eligible & (tally.counts == floor)))
+            limits.append((tally.ids, tally.limit(floor).most, emptiest))
+        for ids, most, emptiest in limits:
+            keys = tree.owners[depth] * len(most) + ids[tree.columns] % len(most)
+            pairs, members = np.unique(keys, return_inverse=True)
+            domains, values = np.divmod(pairs, len(most))
+            allowed = np.bincount(domains, np.minimum(np.bincount(members, fit), most[values]))
+            # A domain that may reach all of a spread's emptiest can raise its floor.
+            allowed[(np.bincount(domains) >= emptiest) & (emptiest > 0)] = ANY
+            ceilings = np.minimum(ceilings, allowed.astype(np.int64))
+        return ceilings
 
     def _in_order(self, fit: Ints) -> list[int]:
         site, tree = self._site, self._tree
@@ -125,12 +144,9 @@ class Dealer:
 
     def _limits(self, fit: Ints) -> Iterator[list[Limit]]:
         """Each choice of the spreads' floors. The finest label comes first."""
-        room, spreads, apart = self._by_column(fit), self._bounds.spreads, []
+        spreads, apart = self._bounds.spreads, []
         for ids in self._bounds.apart:
-            most = np.minimum(by_domain(ids, room), 1)
-            most[-1] = ANY
-            if most[:-1].sum() + room[ids < 0].sum() < self._shape.count:
-                return
+            most = _one_each(ids)
             apart.append(Limit(ids, np.zeros_like(most), most))
         # The highest floor allows the most, so with several spreads it is the likeliest.
         floors = [self._floors(tally, fit)[:: 1 if len(spreads) == 1 else -1] for tally in spreads]
@@ -178,6 +194,10 @@ class Dealer:
             elif index < len(nodes) and rest[index] >= left >= hand.owed():
                 shares = range(min(left, hand.room(nodes[index])) + 1)
                 stack += [(index + 1, left - n, len(hand.dealt), n) for n in shares]
+
+
+def _one_each(ids: Ints) -> Ints:
+    return np.append(np.ones(ids.max() + 1, np.int64), ANY)
 
 
 def _nests(fine: Ints, coarse: Ints) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Protocol
 
@@ -45,11 +46,16 @@ class Mirror:
         params: Params | None = None,
         *,
         optional: bool = False,
+        older: Sequence[str] = (),
     ) -> None:
-        """An `optional` collection that is not served counts as empty, until it is."""
+        """An `optional` collection that is not served counts as empty, until it is.
+
+        `older` are its paths in other API versions, for a server that lacks the first.
+        """
         self._optional = optional
         self._client = client
         self._path = path
+        self._paths = (path, *older)
         self._sink = sink
         self._params = params
         self._seen: dict[tuple[str, str], str] = {}
@@ -59,16 +65,20 @@ class Mirror:
         """List everything, and tell the sink what differs from last time, deletions included."""
         vanished = set(self._seen)
         version = None
-        try:
-            async for page in self._client.pages(self._path, self._params):
-                version = page.metadata.version
-                for body in page.items or ():
-                    metadata = _decode(body).metadata
-                    vanished.discard((metadata.namespace, metadata.name))
-                    self._put(metadata, body)
-        except ApiError as error:
-            if not (self._optional and error.status == 404):
-                raise
+        for path in self._paths:
+            try:
+                async for page in self._client.pages(path, self._params):
+                    version = page.metadata.version
+                    for body in page.items or ():
+                        metadata = _decode(body).metadata
+                        vanished.discard((metadata.namespace, metadata.name))
+                        self._put(metadata, body)
+            except ApiError as error:
+                if not (self._optional and error.status == 404):
+                    raise
+            else:
+                self._path = path
+                break
         for key in sorted(vanished):
             self._delete(key)
         self._version = version

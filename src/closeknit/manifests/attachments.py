@@ -79,7 +79,9 @@ class Attachments:
         if holder := self.holder(key) if kind is wire.ResourceClaim else None:
             self._holders[holder].add(key)
         asked = (kind, key) in self._asked or len(self._asked) >= _MOST_REMEMBERED
-        return asked and before != obj
+        if changed := asked and before != obj:
+            self._asked.clear()  # Every job is read again, and asks again for what it needs.
+        return changed
 
     def holder(self, claim: str) -> str | None:
         """A shared claim counts once: against the first pod that it is reserved for."""
