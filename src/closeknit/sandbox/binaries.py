@@ -10,6 +10,7 @@ import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from closeknit.sandbox.errors import Unavailable
 
@@ -20,7 +21,25 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 BIN_VARIABLE = "CLOSEKNIT_SANDBOX_BIN"
 CHANNEL_VARIABLE = "CLOSEKNIT_SANDBOX_CHANNEL"
 
-_SPECS = (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}")
+
+class Bundle(NamedTuple):
+    """Conda packages, and those of their programs that are kept."""
+
+    folder: str
+    title: str
+    specs: tuple[str, ...]
+    programs: tuple[str, ...]
+
+    def missing_from(self, folder: Path) -> list[str]:
+        return [name for name in self.programs if not os.access(folder / name, os.X_OK)]
+
+
+_CONTROL_PLANE = Bundle(
+    f"kubernetes-{KUBERNETES}-etcd-{ETCD}",
+    f"Kubernetes {KUBERNETES} and etcd {ETCD}",
+    (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}"),
+    PROGRAMS,
+)
 
 
 def ensure_binaries() -> Path:
@@ -29,14 +48,19 @@ def ensure_binaries() -> Path:
         raise Unavailable("the sandbox does not run on Windows itself; use WSL")
     if chosen := os.environ.get(BIN_VARIABLE):
         folder = Path(chosen).absolute()
-        if missing := _missing(folder):
+        if missing := _CONTROL_PLANE.missing_from(folder):
             raise Unavailable(f"{BIN_VARIABLE} is {chosen}, which lacks {', '.join(missing)}")
         return folder
+    return ensure_bundle(_CONTROL_PLANE)
+
+
+def ensure_bundle(bundle: Bundle) -> Path:
+    """The folder of its programs, in the cache."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    prefix = cache / "closeknit" / f"kubernetes-{KUBERNETES}-etcd-{ETCD}-{platform.machine()}"
-    if _missing(prefix / "bin"):
+    prefix = cache / "closeknit" / f"{bundle.folder}-{platform.machine()}"
+    if bundle.missing_from(prefix / "bin"):
         try:
-            _install(prefix)
+            _install(bundle, prefix)
         except OSError as error:
             raise Unavailable(
                 f"cannot write to {prefix.parent} (XDG_CACHE_HOME moves it): {error}"
@@ -44,16 +68,12 @@ def ensure_binaries() -> Path:
     return prefix / "bin"
 
 
-def _missing(folder: Path) -> list[str]:
-    return [name for name in PROGRAMS if not os.access(folder / name, os.X_OK)]
-
-
-def _install(prefix: Path) -> None:
+def _install(bundle: Bundle, prefix: Path) -> None:
     import fcntl  # Absent on Windows, where this module must still import.
 
     if find_spec("rattler") is None:
         raise Unavailable(
-            "downloading the control plane needs closeknit's `sandbox` extra: "
+            f"downloading {bundle.title} needs closeknit's `sandbox` extra: "
             f"run `{sys.executable} -m pip install py-rattler`"
         )
     prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -61,35 +81,33 @@ def _install(prefix: Path) -> None:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            print("Waiting for another process to install the control plane.", file=sys.stderr)
+            print("Waiting for another process to finish installing.", file=sys.stderr)
             fcntl.flock(lock, fcntl.LOCK_EX)
-        if not _missing(prefix / "bin"):
+        if not bundle.missing_from(prefix / "bin"):
             return
         staging = prefix.parent / "staging"
         for leftover in (staging, prefix):
             shutil.rmtree(leftover, ignore_errors=True)
         try:
-            _stage(staging).rename(prefix)
+            _stage(bundle, staging).rename(prefix)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _stage(staging: Path) -> Path:
+def _stage(bundle: Bundle, staging: Path) -> Path:
     from closeknit.sandbox.download import download
 
     channel = os.environ.get(CHANNEL_VARIABLE) or "conda-forge"
     prefix = staging / "prefix"
-    print(f"Installing Kubernetes {KUBERNETES} and etcd from {channel}, once.", file=sys.stderr)
+    print(f"Installing {bundle.title} from {channel}, once.", file=sys.stderr)
     try:
-        asyncio.run(download(channel, _SPECS, prefix, staging / "cache"))
+        asyncio.run(download(channel, bundle.specs, prefix, staging / "cache"))
     except Exception as error:  # rattler's errors share no base class.
         cause = " ".join(str(error).split())
-        raise Unavailable(
-            f"cannot install Kubernetes {KUBERNETES} and etcd {ETCD} from {channel}: {cause}"
-        ) from error
-    if missing := _missing(prefix / "bin"):
+        raise Unavailable(f"cannot install {bundle.title} from {channel}: {cause}") from error
+    if missing := bundle.missing_from(prefix / "bin"):
         raise Unavailable(f"{channel} has no {', '.join(missing)} for this platform")
     for program in (prefix / "bin").iterdir():
-        if program.name not in PROGRAMS:
+        if program.name not in bundle.programs:
             program.unlink()
     return prefix
