@@ -6,13 +6,14 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test lint format constraints clean
+.PHONY: help demo test lint format chart constraints clean
 
 help:
 	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
 	@echo "make test         run the tests (ARGS goes to pytest)"
 	@echo "make lint         check style, types and import layers"
 	@echo "make format       fix what can be fixed of style"
+	@echo "make chart        write charts/closeknit again from the manifests"
 	@echo "make constraints  pin the newest versions of all dependencies"
 	@echo "make clean        remove $(VENV) and the tools' caches"
 
@@ -31,6 +32,9 @@ lint: $(VENV)/.has-dev
 format: $(VENV)/.has-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+chart: $(VENV)/.has-dev
+	$(BIN)/python -m closeknit.manifests.chart charts/closeknit
 
 # Run it with Python 3.11: what resolves there also installs on later versions.
 constraints: | $(BIN)/pip

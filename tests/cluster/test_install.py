@@ -6,7 +6,6 @@ import socket
 
 import pytest
 import yaml
-from stagehand import PREEMPTS
 
 from closeknit.cli import main
 from closeknit.controller.controller import Controller
@@ -21,34 +20,17 @@ def run(capsys, *arguments):
     return raised.value.code, *capsys.readouterr()
 
 
-def test_the_installation_applies_and_its_account_has_the_rights_it_needs(stage, sandbox, capsys):
+def test_the_installation_passes_a_server_side_dry_run(sandbox, capsys):
     _, text, _ = run(capsys, "manifests", "--image", "example.com/closeknit:1")
     everything = list(yaml.safe_load_all(text))
-    manifests = {
-        each["kind"]: each for each in everything if each["metadata"]["name"] == "closeknit"
-    }
-    (container,) = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
-    assert container["image"] == "example.com/closeknit:1"
+    specs = (
+        each["spec"]["template"]["spec"] for each in everything if "apps" in each["apiVersion"]
+    )
+    assert [spec["containers"][0]["image"] for spec in specs] == ["example.com/closeknit:1"] * 2
     # A dry run makes no namespace for the objects that follow.
     sandbox.apply(each for each in everything if each["kind"] == "Namespace")
-    sandbox.kubectl("apply", "--dry-run=server", "-f", "-", stdin=text)
-
-    # The webhook's Service is left out: the sandbox has no pod network to reach it by.
-    rights = [m for m in everything if "Role" in m["kind"] or m["kind"] == "ServiceAccount"]
-    registered = manifests["MutatingWebhookConfiguration"] | {"webhooks": []}
-    stage.build(rights, registered, nodes=1, preemption=PREEMPTS, start=False)
-    stage.start(kubeconfig=sandbox.kubeconfig_for("closeknit", "closeknit-system"))
-    stage.run("victim")
-    stage.run("urgent", priority_class="high")
-    sandbox.delete("Job", "urgent")
-    (pod,) = sandbox.wait_running("victim", 1)
-    stage.add_nodes(objects.racks([1], 2)[1:])
-    with sandbox.kubelet.silence("r01-n01"):
-        sandbox.delete("Node", "r01-n01")
-        sandbox.wait_until(lambda: not sandbox.find("Pod", pod["metadata"]["name"]))
-    sandbox.wait_until(lambda: stage.events("Job", "victim"))
-    sandbox.wait_until(lambda: sandbox.get("ClusterQueue", "team").get("status"))
-    assert "forbidden" not in stage.serve.process.output(300)
+    told = sandbox.kubectl("apply", "--dry-run=server", "-f", "-", stdin=text)
+    assert told.count("(server dry run)") == len(everything)
 
 
 def test_the_crds_keep_unknown_fields_and_know_kueues_short_names(sandbox):

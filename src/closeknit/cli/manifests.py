@@ -1,8 +1,27 @@
 """`closeknit manifests`."""
 
+import re
 from typing import Annotated
 
 import typer
+
+
+def _dns_label(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise typer.BadParameter("use 1 to 63 lowercase letters, digits and inner hyphens")
+    return name
+
+
+Home = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        help="The controller's namespace. Default: closeknit-system.",
+        callback=_dns_label,
+    ),
+]
 
 
 def manifests(
@@ -11,11 +30,26 @@ def manifests(
         str | None,
         typer.Option(metavar="NAME", help="The controller's image. Default: closeknit:VERSION."),
     ] = None,
+    namespace: Home = None,
+    no_kueue_crds: Annotated[
+        bool, typer.Option("--no-kueue-crds", help="For a cluster that has Kueue's own CRDs.")
+    ] = False,
+    no_agent: Annotated[
+        bool, typer.Option("--no-agent", help="Leave out the health agent.")
+    ] = False,
 ) -> None:
     """Print everything to install, for `kubectl apply -f -`."""
-    from closeknit.manifests.crds import definitions
     from closeknit.manifests.install import installation, to_yaml
+    from closeknit.manifests.install_controller import Choices
 
-    if crds and image:
-        raise typer.BadParameter("the CRDs name no image", param_hint="--image")
-    print(to_yaml(definitions() if crds else installation(image)), end="")
+    if crds and (image or namespace or no_agent):
+        raise typer.BadParameter("it goes only with --no-kueue-crds", param_hint="--crds")
+    usual = Choices()
+    choices = Choices(
+        namespace=namespace or usual.namespace,
+        image=image or usual.image,
+        kueue_crds=not no_kueue_crds,
+        agent=not no_agent,
+    )
+    chosen = installation(choices)
+    print(to_yaml(m for m in chosen if not crds or m["kind"] == "CustomResourceDefinition"), end="")

@@ -4,12 +4,19 @@ import json
 
 from closeknit.manifests import names
 from closeknit.manifests.crds import Manifest
-from closeknit.manifests.install_parts import grant, labels, manifest, rule
-from closeknit.manifests.webhooks import NAME, NAMESPACE
+from closeknit.manifests.install_controller import Choices
+from closeknit.manifests.install_parts import (
+    account,
+    admission_policy,
+    grant,
+    labels,
+    manifest,
+    rule,
+)
+from closeknit.manifests.webhooks import NAME
 
 AGENT = f"{NAME}-agent"
 
-_ADMISSION = "admissionregistration.k8s.io/v1"
 _TOKEN_NODE = "authentication.kubernetes.io/node-name"
 _GPU_NODE_LABELS = (
     "nvidia.com/gpu.present",
@@ -21,20 +28,18 @@ _GPU_NODE_LABELS = (
 )
 
 
-def agent_installation(image: str) -> list[Manifest]:
+def agent_installation(choices: Choices) -> list[Manifest]:
     """The confinement comes before the rights that it confines."""
-    binding = {"policyName": AGENT, "validationActions": ["Deny"]}
     rules = [rule("", ["nodes"], "get list watch"), rule("", ["nodes/status"], "patch")]
     return [
-        manifest(_ADMISSION, "ValidatingAdmissionPolicy", AGENT, spec=_confinement()),
-        manifest(_ADMISSION, "ValidatingAdmissionPolicyBinding", AGENT, spec=binding),
+        *_confinement(choices.namespace),
         manifest("v1", "ServiceAccount", AGENT),
         *grant("ClusterRole", rules, AGENT),
-        manifest("apps/v1", "DaemonSet", AGENT, spec=_daemon_set(image)),
+        manifest("apps/v1", "DaemonSet", AGENT, spec=_daemon_set(choices)),
     ]
 
 
-def _confinement() -> Manifest:
+def _confinement(namespace: str) -> list[Manifest]:
     """RBAC cannot say "its own Node", and a write to a Node's status can also change its labels."""
     ours = [names.FAULTY, names.SUSPECT]
     others = "{}.status.?conditions.orValue([]).filter(c, !(c.type in " + json.dumps(ours) + "))"
@@ -54,19 +59,10 @@ def _confinement() -> Manifest:
             + _same("{}.metadata.?annotations.orValue({{}})", names.AGENT_STATE)
         ),
     }
-    account = f"system:serviceaccount:{NAMESPACE}:{AGENT}"
+    user = account(namespace, AGENT)
     status = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes/status"]}
-    return {
-        "failurePolicy": "Fail",
-        "matchConstraints": {"resourceRules": [{**status, "operations": ["UPDATE"]}]},
-        "matchConditions": [
-            {"name": "agent", "expression": f"request.userInfo.username == '{account}'"}
-        ],
-        "validations": [
-            {"expression": expression, "message": message, "reason": "Forbidden"}
-            for message, expression in checks.items()
-        ],
-    }
+    rules = [{**status, "operations": ["UPDATE"]}]
+    return admission_policy(AGENT, rules, checks, f"request.userInfo.username == '{user}'")
 
 
 def _same(mapping: str, *but: str) -> str:
@@ -78,10 +74,10 @@ def _same(mapping: str, *but: str) -> str:
     )
 
 
-def _daemon_set(image: str) -> Manifest:
+def _daemon_set(choices: Choices) -> Manifest:
     container = {
         "name": "agent",
-        "image": image,
+        "image": choices.image,
         "command": [NAME, "agent"],
         "env": [
             {"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
@@ -103,6 +99,7 @@ def _daemon_set(image: str) -> Manifest:
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
     pod = {
         "serviceAccountName": AGENT,
+        "imagePullSecrets": choices.pull_secrets,
         "affinity": {"nodeAffinity": required},
         "tolerations": [{"operator": "Exists"}],
         "containers": [container],

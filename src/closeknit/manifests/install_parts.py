@@ -1,9 +1,15 @@
 """The pieces that the installation's objects are made of."""
 
-from closeknit.manifests.crds import Manifest
-from closeknit.manifests.webhooks import NAME, NAMESPACE
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
-_RBAC = "rbac.authorization.k8s.io"
+from closeknit.manifests.crds import Manifest
+from closeknit.manifests.kinds import Kind
+from closeknit.manifests.webhooks import NAME, NAMESPACE
+from closeknit.manifests.wire import Object
+
+RBAC = "rbac.authorization.k8s.io"
+_ADMISSION = "admissionregistration.k8s.io/v1"
 _CLUSTER_SCOPED = ("Cluster", "Namespace", "PriorityClass", "ValidatingAdmissionPolicy")
 
 
@@ -19,19 +25,50 @@ def manifest(
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
 
 
+def collection_of(obj: Manifest) -> str:
+    """Its place in the API. Every kind in the installation has a regular plural."""
+    kind, version, namespace = (
+        obj["kind"].lower(),
+        obj["apiVersion"],
+        obj["metadata"].get("namespace"),
+    )
+    plural = f"{kind[:-1]}ies" if kind.endswith("y") else kind + "e" * kind.endswith("s") + "s"
+    scope = f"namespaces/{namespace}/" if namespace else ""
+    return f"/{'apis' if '/' in version else 'api'}/{version}/{scope}{plural}"
+
+
+def path_of(obj: Manifest) -> str:
+    return f"{collection_of(obj)}/{obj['metadata']['name']}"
+
+
+def moved(obj: Manifest, namespace: str) -> Manifest:
+    """For a controller that has another namespace than the usual one."""
+
+    def home(named: Manifest) -> Manifest:
+        return named | {"namespace": namespace} if named.get("namespace") == NAMESPACE else named
+
+    subjects = {"subjects": list(map(home, obj["subjects"]))} if "subjects" in obj else {}
+    return obj | {"metadata": home(obj["metadata"]), **subjects}
+
+
+def account(namespace: str, name: str = NAME) -> str:
+    """A ServiceAccount's user name."""
+    return f"system:serviceaccount:{namespace}:{name}"
+
+
 def grant(
-    kind: str, rules: list[Manifest], account: str = NAME, namespace: str = NAMESPACE
+    kind: str, rules: list[Manifest], name: str = NAME, namespace: str = NAMESPACE
 ) -> list[Manifest]:
     """A Role or ClusterRole and its binding, both named after the account."""
     return [
-        manifest(f"{_RBAC}/v1", kind, account, namespace, rules=rules),
+        manifest(f"{RBAC}/v1", kind, name, namespace, rules=rules),
         manifest(
-            f"{_RBAC}/v1",
+            f"{RBAC}/v1",
             f"{kind}Binding",
-            account,
+            name,
             namespace,
-            roleRef={"apiGroup": _RBAC, "kind": kind, "name": account},
-            subjects=[{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}],
+            roleRef={"apiGroup": RBAC, "kind": kind, "name": name},
+            subjects=[{"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}],
         ),
     ]
 
@@ -39,3 +76,38 @@ def grant(
 def rule(group: str, resources: list[str], verbs: str, name: str = "") -> Manifest:
     found = {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
     return found | ({"resourceNames": [name]} if name else {})
+
+
+def rules_for(covered: Iterable[Kind[Object]], verbs: str, suffix: str = "") -> list[Manifest]:
+    by_group = defaultdict(list)
+    for kind in covered:
+        by_group[kind.group].append(kind.plural + suffix)
+    return [rule(group, resources, verbs) for group, resources in by_group.items()]
+
+
+def admission_policy(
+    name: str,
+    rules: list[Manifest],
+    checks: Mapping[str, str],
+    condition: str = "",
+    variables: Mapping[str, str] | None = None,
+    **selectors: Manifest,
+) -> list[Manifest]:
+    """A policy and its binding. `checks` maps each refusal to the CEL that must hold."""
+    spec: Manifest = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": rules, **selectors},
+        "validations": [
+            {"expression": expression, "message": message, "reason": "Forbidden"}
+            for message, expression in checks.items()
+        ],
+    }
+    if condition:
+        spec["matchConditions"] = [{"name": "concerned", "expression": condition}]
+    if variables:
+        spec["variables"] = [{"name": key, "expression": text} for key, text in variables.items()]
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        manifest(_ADMISSION, "ValidatingAdmissionPolicy", name, spec=spec),
+        manifest(_ADMISSION, "ValidatingAdmissionPolicyBinding", name, spec=binding),
+    ]

@@ -35,6 +35,7 @@ CHECKPOINT_INTERVAL = f"{OURS}checkpoint-interval"
 LAST_CHECKPOINT = f"{OURS}last-checkpoint"
 DO_NOT_EVICT = f"{OURS}do-not-evict"
 EVICTABLE = f"{OURS}evictable"
+QUEUED_ONLY = f"{OURS}queued-only"
 SANDBOX_RUN_SECONDS = f"{OURS}sandbox-run-seconds"
 
 STATE = f"{OURS}state"

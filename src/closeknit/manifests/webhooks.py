@@ -5,7 +5,7 @@ creating a job or a pod that opts in, and resuming a job.
 """
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from closeknit.manifests import kinds, names
 from closeknit.manifests.crds import Manifest
@@ -25,9 +25,9 @@ PROBE = f"{names.OURS}probe"
 CONFIGURATION_KINDS = tuple(kind for kind in kinds.CONFIGURATION if kind.custom)
 
 _NOT_DELETED = "!has(object.metadata.deletionTimestamp)"
-_SUSPENDED = "({0}.spec.?suspend.orValue(false) || {0}.spec.?runPolicy.?suspend.orValue(false))"
+SUSPENDED = "({0}.spec.?suspend.orValue(false) || {0}.spec.?runPolicy.?suspend.orValue(false))"
 _NEW_OR_RESUMED = (
-    f"oldObject == null || ({_SUSPENDED.format('oldObject')} && !{_SUSPENDED.format('object')})"
+    f"oldObject == null || ({SUSPENDED.format('oldObject')} && !{SUSPENDED.format('object')})"
 )
 _NAMES_A_POLICY = f"object.metadata.?annotations[?'{names.TOPOLOGY_POLICY}'].orValue('') != ''"
 _EDITED = (
@@ -59,19 +59,28 @@ def service_target(namespace: str) -> Manifest:
     return {"service": {"name": NAME, "namespace": namespace, "port": 443}}
 
 
+def not_ours(user: str) -> str:
+    """A user may share the controller's identity, as on a laptop, but not its field manager."""
+    return (
+        f"!(request.userInfo.username == {json.dumps(user, ensure_ascii=False)} && "
+        f"request.options.?fieldManager.orValue('') == '{NAME}')"
+    )
+
+
 def webhook_configuration(
-    target: Manifest, user: str, default_namespaces: Collection[str] = (), native: bool = False
+    target: Manifest,
+    user: str,
+    default_namespaces: Collection[str] = (),
+    native: bool = False,
+    spared: Sequence[str] = (),
 ) -> Manifest:
     """`target` is a clientConfig without its path. `user` is who the controller signs in as.
 
     `native` says that the cluster has Kubernetes' own PodGroup, whose pods no label can select.
+    `spared` are the PriorityClasses whose Jobs a `default` queue does not take.
     """
     jobs = _rules(adapter.kind for adapter in ADAPTERS)
-    # A user may share the controller's identity, as on a laptop, but not its field manager.
-    theirs = (
-        f"!(request.userInfo.username == {json.dumps(user, ensure_ascii=False)} && "
-        f"request.options.?fieldManager.orValue('') == '{NAME}')"
-    )
+    theirs = not_ours(user)
     labelled = _selector(names.QUEUE, "Exists")
     started = [theirs, _NEW_OR_RESUMED, _OUTSIDE_A_JOB]
     webhooks = [
@@ -87,8 +96,13 @@ def webhook_configuration(
     ]
     if default_namespaces:
         chosen = _selector("kubernetes.io/metadata.name", "In", sorted(default_namespaces))
+        verifies = (
+            "request.kind.kind == 'Job' && "
+            f"object.spec.template.spec.?priorityClassName.orValue('') in {json.dumps(spared)} && "
+            f"!object.metadata.?labels[?'{names.PRIORITY_CLASS}'].hasValue()"
+        )
         webhooks.append(
-            _webhook(target, "default", jobs, started, "Fail")
+            _webhook(target, "default", jobs, [*started, f"!({verifies})"], "Fail")
             | {"objectSelector": _selector(names.QUEUE, "DoesNotExist")}
             | {"namespaceSelector": chosen}
         )

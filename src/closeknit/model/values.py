@@ -9,7 +9,7 @@ CPU = "cpu"
 PODS = "pods"
 HOSTNAME = "kubernetes.io/hostname"
 
-_ACCELERATOR_SUFFIXES = ("/gpu", "/tpu", "/gaudi", "/neuron")
+ACCELERATOR_SUFFIXES = ("/gpu", "/tpu", "/gaudi", "/neuron")
 _BINARY_UNITS = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
@@ -36,7 +36,7 @@ NO_RESOURCES: Resources = FrozenMap()
 
 
 def is_gpu(resource: str) -> bool:
-    return resource.endswith(_ACCELERATOR_SUFFIXES)
+    return resource.endswith(ACCELERATOR_SUFFIXES)
 
 
 def count_gpus(resources: Mapping[str, int]) -> int:

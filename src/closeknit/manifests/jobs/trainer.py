@@ -14,7 +14,7 @@ from closeknit.manifests.wire_jobs import JobSet, JobSetSpec, ReplicatedJob, Tra
 from closeknit.manifests.wire_workload import PodSet
 from closeknit.model import Repair
 
-_MANAGER = f"{names.OURS}admission"
+MANAGER = f"{names.OURS}admission"
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 _NODE = "node"
 """The name of the container that trains, and of MPI's workers."""
@@ -93,7 +93,7 @@ class TrainJobs(Adapter[TrainJob]):
     ) -> TrainJob:
         patches = job.spec.runtime_patches
         if templates:
-            patches = tuple(each for each in patches if each.manager != _MANAGER)
+            patches = tuple(each for each in patches if each.manager != MANAGER)
         roles = tuple(
             wire.ReplicatedJobPatch(name, wire.JobPatch(wire.JobPatchSpec(template)))
             for name, template in templates.items()
@@ -101,7 +101,7 @@ class TrainJobs(Adapter[TrainJob]):
         )
         if roles:
             patch = wire.RuntimeSpecPatch(wire.JobSetPatch(wire.JobSetPatchSpec(roles)))
-            patches += (wire.RuntimePatch(_MANAGER, patch),)
+            patches += (wire.RuntimePatch(MANAGER, patch),)
         return replace(job, spec=replace(job.spec, suspend=suspend, runtime_patches=patches))
 
 
@@ -109,7 +109,7 @@ def _role(job: TrainJob, policy: wire.MLPolicy | None, role: ReplicatedJob) -> R
     template = role.template.spec.template
     for patch in job.spec.runtime_patches:
         for each in patch.training_runtime_spec.template.spec.replicated_jobs:
-            if each.name == role.name and patch.manager != _MANAGER:
+            if each.name == role.name and patch.manager != MANAGER:
                 template = _patched(template, each.template.spec.template)
     trains = role.template.metadata.labels.get(_STEP) == "trainer"
     mpi, asked = policy and policy.mpi, job.spec.trainer.num_nodes

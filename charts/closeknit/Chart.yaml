@@ -1,0 +1,6 @@
+# Made by `make chart` from src/closeknit/manifests. Do not edit.
+apiVersion: v2
+name: closeknit
+description: A topology-aware GPU gang scheduler for Kubernetes
+version: 0.1.0
+appVersion: 0.1.0

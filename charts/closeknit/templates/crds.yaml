@@ -1,0 +1,342 @@
+{{/* Made by `make chart` from src/closeknit/manifests. Do not edit. */}}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: schedulerpolicies.closeknit.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: closeknit.dev
+  names:
+    kind: SchedulerPolicy
+    plural: schedulerpolicies
+    singular: schedulerpolicy
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Valid
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Valid')].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              reservation:
+                type: object
+                properties:
+                  enabled:
+                    type: boolean
+                    default: true
+                  after:
+                    type: string
+                  maxOpenEndedGPUs:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                x-kubernetes-preserve-unknown-fields: true
+              defragmentation:
+                type: object
+                properties:
+                  enabled:
+                    type: boolean
+                  after:
+                    type: string
+                  minRuntime:
+                    type: string
+                  maxEvictionsPerHour:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  maxLostGPUHoursPerHour:
+                    type: number
+                x-kubernetes-preserve-unknown-fields: true
+              fairSharing:
+                type: object
+                properties:
+                  enabled:
+                    type: boolean
+                x-kubernetes-preserve-unknown-fields: true
+              checkpoints:
+                type: object
+                properties:
+                  interval:
+                    type: string
+                  restartCost:
+                    type: string
+                  maxWait:
+                    type: string
+                x-kubernetes-preserve-unknown-fields: true
+              timeouts:
+                type: object
+                properties:
+                  release:
+                    type: string
+                  start:
+                    type: string
+                  backoff:
+                    type: string
+                  maxBackoff:
+                    type: string
+                  repair:
+                    type: string
+                x-kubernetes-preserve-unknown-fields: true
+              sizeRules:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    minGPUs:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    clusterQueue:
+                      type: string
+                    required:
+                      type: string
+                    slices:
+                      type: object
+                      properties:
+                        level:
+                          type: string
+                        size:
+                          type: integer
+                          minimum: 1
+                          maximum: 2147483647
+                      required:
+                      - level
+                      - size
+                      x-kubernetes-preserve-unknown-fields: true
+                    neverCross:
+                      type: string
+                    waitForPreferred:
+                      type: string
+                  x-kubernetes-preserve-unknown-fields: true
+              maintenance:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                    nodeLabels:
+                      type: object
+                      additionalProperties:
+                        type: string
+                    start:
+                      type: string
+                      format: date-time
+                    end:
+                      type: string
+                      format: date-time
+                    holdFrom:
+                      type: string
+                      format: date-time
+                    evict:
+                      type: boolean
+                  required:
+                  - name
+                  - nodeLabels
+                  - start
+                  - end
+                  x-kubernetes-preserve-unknown-fields: true
+              verification:
+                type: object
+                properties:
+                  template:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  interval:
+                    type: string
+                  timeout:
+                    type: string
+                  pairs:
+                    type: object
+                    properties:
+                      within:
+                        type: string
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxTests:
+                    type: integer
+                    minimum: 1
+                    maximum: 1000
+                  tolerancePercent:
+                    type: integer
+                    minimum: 1
+                    maximum: 99
+                required:
+                - template
+                x-kubernetes-preserve-unknown-fields: true
+              linkRates:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    flavor:
+                      type: string
+                    preset:
+                      type: string
+                    gpuLinkGBps:
+                      type: number
+                    networkGBps:
+                      type: number
+                    nvlinkLevel:
+                      type: string
+                    uplinks:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          level:
+                            type: string
+                          GBps:
+                            type: number
+                        required:
+                        - level
+                        - GBps
+                        x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-preserve-unknown-fields: true
+              spares:
+                type: object
+                properties:
+                  level:
+                    type: string
+                  nodes:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  lendToPriorityBelow:
+                    type: integer
+                    minimum: -2147483648
+                    maximum: 2147483647
+                required:
+                - level
+                - nodes
+                x-kubernetes-preserve-unknown-fields: true
+              health:
+                type: object
+                properties:
+                  conditions:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        type:
+                          type: string
+                        status:
+                          type: string
+                          enum:
+                          - 'False'
+                          - 'True'
+                          - Unknown
+                          default: 'True'
+                        verdict:
+                          type: string
+                          enum:
+                          - faulty
+                          - healthy
+                          - suspect
+                          default: faulty
+                      required:
+                      - type
+                      x-kubernetes-preserve-unknown-fields: true
+                  taints:
+                    type: array
+                    items:
+                      type: string
+                  unreadyAfter:
+                    type: string
+                  quietPeriod:
+                    type: string
+                  maxCondemned:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  hotSwap:
+                    type: boolean
+                    default: true
+                x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-preserve-unknown-fields: true
+          kind:
+            type: string
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-preserve-unknown-fields: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: topologypolicies.closeknit.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: closeknit.dev
+  names:
+    kind: TopologyPolicy
+    plural: topologypolicies
+    singular: topologypolicy
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              levels:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    labelKey:
+                      type: string
+                    weight:
+                      type: integer
+                      minimum: 0
+                      maximum: 1000000
+                    name:
+                      type: string
+                  required:
+                  - labelKey
+                  - weight
+                  x-kubernetes-preserve-unknown-fields: true
+              optimization:
+                type: string
+                enum:
+                - MinimizeSpread
+                default: MinimizeSpread
+            required:
+            - levels
+            x-kubernetes-preserve-unknown-fields: true
+          kind:
+            type: string
+        required:
+        - spec
+        x-kubernetes-preserve-unknown-fields: true

@@ -1,0 +1,455 @@
+{{/* Made by `make chart` from src/closeknit/manifests. Do not edit. */}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-jobs
+  labels:
+    app.kubernetes.io/name: closeknit-jobs
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - v1alpha2
+      resources:
+      - jobsets
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - pytorchjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v2beta1
+      resources:
+      - mpijobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - v1alpha1
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      resources:
+      - rayjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      resources:
+      - rayclusters
+      operations:
+      - CREATE
+      - UPDATE
+  validations:
+  - expression: oldObject == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
+      without
+    reason: Forbidden
+  - expression: variables.parents == variables.oldParents || variables.byOperator
+    message: only a job's operator may make that job an owner, or end its ownership; leave metadata.ownerReferences
+      alone
+    reason: Forbidden
+  - expression: oldObject == null || !variables.queued || !(oldObject.spec.?suspend.orValue(false) ||
+      oldObject.spec.?runPolicy.?suspend.orValue(false)) || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
+    message: it is queued, and only its admission may resume it
+    reason: Forbidden
+  - expression: oldObject == null || ["closeknit.dev/injected"].all(key, object.metadata.?annotations[?key]
+      == oldObject.metadata.?annotations[?key]) && (object.metadata.?annotations[?'closeknit.dev/state'].orValue('')
+      == oldObject.metadata.?annotations[?'closeknit.dev/state'].orValue('') || ((oldObject.spec.?suspend.orValue(false)
+      || oldObject.spec.?runPolicy.?suspend.orValue(false)) && (object.spec.?suspend.orValue(false) ||
+      object.spec.?runPolicy.?suspend.orValue(false)) && object.metadata.?annotations[?'closeknit.dev/state'].orValue('')
+      == 'Queued'))
+    message: the annotations closeknit.dev/state and closeknit.dev/injected are closeknit's; leave them
+      alone
+    reason: Forbidden
+  - expression: oldObject == null || oldObject.metadata.?annotations[?'scheduling.k8s.io/topology-policy'].orValue('')
+      == '' || object.metadata.?annotations[?'scheduling.k8s.io/topology-policy'].orValue('') != '' ||
+      object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+    message: the annotation scheduling.k8s.io/topology-policy cannot be removed from a job that has no
+      queue
+    reason: Forbidden
+  - expression: oldObject == null || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
+      || variables.queued || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+      || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == ''
+    message: a running job cannot join a queue; suspend it first
+    reason: Forbidden
+  - expression: oldObject == null || !variables.admitted || size(variables.oldTemplates) == 0 || !variables.oldTemplates.all(each,
+      each.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology')) ||
+      (size(variables.templates) > 0 && variables.templates.all(each, each.?spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/topology')))
+    message: the gate kueue.x-k8s.io/topology must stay on every template of an admitted job
+    reason: Forbidden
+  - expression: oldObject == null || !variables.admitted || variables.templates == variables.oldTemplates
+      || ['update', 'patch'].exists(verb, authorizer.group(request.resource.group).resource(request.resource.resource).subresource('status').namespace(request.namespace).check(verb).allowed())
+    message: an admitted job's pod templates cannot change; suspend it, and wait for it to stop
+    reason: Forbidden
+  - expression: oldObject == null || request.kind.kind != 'Job' || !variables.queued || variables.admitted
+      || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false)) || dyn(object).spec.parallelism
+      <= dyn(oldObject).spec.parallelism
+    message: it was admitted as it ran, so its new pods would not wait; suspend it before it grows
+    reason: Forbidden
+  matchConditions:
+  - name: concerned
+    expression: '!(request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:closeknit" && request.options.?fieldManager.orValue('''')
+      == ''closeknit'') && (oldObject == null ? size(object.metadata.?ownerReferences.orValue([]).filter(owner,
+      owner.kind in ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet",
+      "DaemonSet"])) > 0 && ((has(object.metadata.labels) && ["kueue.x-k8s.io/queue-name"].exists(key,
+      key in object.metadata.labels)) || (has(object.metadata.annotations) && ["closeknit.dev/state",
+      "closeknit.dev/injected", "scheduling.k8s.io/topology-policy"].exists(key, key in object.metadata.annotations)))
+      : ((has(object.metadata.labels) && ["kueue.x-k8s.io/queue-name"].exists(key, key in object.metadata.labels))
+      || (has(object.metadata.annotations) && ["closeknit.dev/state", "closeknit.dev/injected", "scheduling.k8s.io/topology-policy"].exists(key,
+      key in object.metadata.annotations)) || (has(oldObject.metadata.labels) && ["kueue.x-k8s.io/queue-name"].exists(key,
+      key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations) && ["closeknit.dev/state",
+      "closeknit.dev/injected", "scheduling.k8s.io/topology-policy"].exists(key, key in oldObject.metadata.annotations))
+      || size(oldObject.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
+      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])) > 0))'
+  variables:
+  - name: parents
+    expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
+      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])
+  - name: oldParents
+    expression: 'oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([]).filter(owner,
+      owner.kind in ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet",
+      "DaemonSet"])'
+  - name: byOperator
+    expression: '(variables.parents + variables.oldParents).all(owner, [''update'', ''patch''].exists(verb,
+      authorizer.group({"Job": ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob":
+      ["kubeflow.org", "pytorchjobs"], "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org",
+      "trainjobs"], "RayJob": ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet":
+      ["apps", "statefulsets"], "DaemonSet": ["apps", "daemonsets"]}[owner.kind][0]).resource({"Job":
+      ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob": ["kubeflow.org", "pytorchjobs"],
+      "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org", "trainjobs"], "RayJob":
+      ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet": ["apps", "statefulsets"],
+      "DaemonSet": ["apps", "daemonsets"]}[owner.kind][1]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+  - name: queued
+    expression: oldObject.metadata.?annotations[?'closeknit.dev/state'].orValue('') != ''
+  - name: templates
+    expression: 'request.kind.kind == ''Job'' ? [dyn(object).spec.template] : request.kind.kind == ''JobSet''
+      ? dyn(object).spec.?replicatedJobs.orValue([]).map(role, role.template.spec.template) : request.kind.kind
+      == ''PyTorchJob'' ? dyn(object).spec.pytorchReplicaSpecs.map(role, dyn(object).spec.pytorchReplicaSpecs[role].template)
+      : request.kind.kind == ''MPIJob'' ? dyn(object).spec.mpiReplicaSpecs.map(role, dyn(object).spec.mpiReplicaSpecs[role].template)
+      : request.kind.kind == ''TrainJob'' ? dyn(object).spec.?runtimePatches.orValue([]).filter(patch,
+      patch.manager == ''closeknit.dev/admission'')[?0].?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).map(role,
+      role.template.spec.template) : request.kind.kind == ''RayJob'' ? (has(dyn(object).spec.rayClusterSpec)
+      ? [dyn(object).spec.rayClusterSpec.headGroupSpec.template] + dyn(object).spec.rayClusterSpec.?workerGroupSpecs.orValue([]).map(group,
+      group.template) : []) + (has(dyn(object).spec.submitterPodTemplate) ? [dyn(object).spec.submitterPodTemplate]
+      : []) : request.kind.kind == ''RayCluster'' ? [dyn(object).spec.headGroupSpec.template] + dyn(object).spec.?workerGroupSpecs.orValue([]).map(group,
+      group.template) : []'
+  - name: oldTemplates
+    expression: 'request.kind.kind == ''Job'' ? [dyn(oldObject).spec.template] : request.kind.kind ==
+      ''JobSet'' ? dyn(oldObject).spec.?replicatedJobs.orValue([]).map(role, role.template.spec.template)
+      : request.kind.kind == ''PyTorchJob'' ? dyn(oldObject).spec.pytorchReplicaSpecs.map(role, dyn(oldObject).spec.pytorchReplicaSpecs[role].template)
+      : request.kind.kind == ''MPIJob'' ? dyn(oldObject).spec.mpiReplicaSpecs.map(role, dyn(oldObject).spec.mpiReplicaSpecs[role].template)
+      : request.kind.kind == ''TrainJob'' ? dyn(oldObject).spec.?runtimePatches.orValue([]).filter(patch,
+      patch.manager == ''closeknit.dev/admission'')[?0].?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).map(role,
+      role.template.spec.template) : request.kind.kind == ''RayJob'' ? (has(dyn(oldObject).spec.rayClusterSpec)
+      ? [dyn(oldObject).spec.rayClusterSpec.headGroupSpec.template] + dyn(oldObject).spec.rayClusterSpec.?workerGroupSpecs.orValue([]).map(group,
+      group.template) : []) + (has(dyn(oldObject).spec.submitterPodTemplate) ? [dyn(oldObject).spec.submitterPodTemplate]
+      : []) : request.kind.kind == ''RayCluster'' ? [dyn(oldObject).spec.headGroupSpec.template] + dyn(oldObject).spec.?workerGroupSpecs.orValue([]).map(group,
+      group.template) : []'
+  - name: admitted
+    expression: oldObject.metadata.?annotations[?'closeknit.dev/injected'].orValue('') != '' || (size(variables.oldParents)
+      > 0 && variables.oldTemplates.exists(each, each.?spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/topology')) && !variables.byOperator)
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-jobs
+  labels:
+    app.kubernetes.io/name: closeknit-jobs
+spec:
+  policyName: closeknit-jobs
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-pods
+  labels:
+    app.kubernetes.io/name: closeknit-pods
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods/resize
+      operations:
+      - UPDATE
+  validations:
+  - expression: oldObject == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
+      without
+    reason: Forbidden
+  - expression: variables.parents == variables.oldParents || variables.byOperator
+    message: only a job's operator may make that job an owner, or end its ownership; leave metadata.ownerReferences
+      alone
+    reason: Forbidden
+  - expression: '!(oldObject == null) || size(variables.parents) > 0 || !((has(object.metadata.annotations)
+      && ["kueue.x-k8s.io/workload", "closeknit.dev/node"].exists(key, key in object.metadata.annotations))
+      || (has(object.metadata.labels) && ["closeknit.dev/gang"].exists(key, key in object.metadata.labels)))'
+    message: a new pod cannot name a Workload or an admission; remove kueue.x-k8s.io/workload, closeknit.dev/node
+      and closeknit.dev/gang
+    reason: Forbidden
+  - expression: '!(oldObject == null) || object.metadata.?annotations[?''kueue.x-k8s.io/workload''].orValue('''')
+      != '''' || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/topology'')
+      || object.metadata.?annotations[?''kueue.x-k8s.io/pod-group-name''].orValue('''') == '''''
+    message: the annotation kueue.x-k8s.io/pod-group-name needs a label of the same name
+    reason: Forbidden
+  - expression: oldObject == null || (!oldObject.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'kueue.x-k8s.io/topology') || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'kueue.x-k8s.io/topology'))
+    message: only closeknit may remove the gate kueue.x-k8s.io/topology, when the pod's turn comes
+    reason: Forbidden
+  - expression: oldObject == null || (["kueue.x-k8s.io/podset", "closeknit.dev/gang", "kueue.x-k8s.io/pod-group-name",
+      "scheduling.x-k8s.io/pod-group", "batch.kubernetes.io/controller-uid", "controller-uid"].all(key,
+      object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) && ["kueue.x-k8s.io/workload",
+      "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-group-total-count"].all(key,
+      object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+    message: the labels and annotations that tie a pod to its job, group and node cannot change
+    reason: Forbidden
+  - expression: oldObject == null || (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') || oldObject.?spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/topology'))
+    message: only a pod that still waits may change its queue
+    reason: Forbidden
+  - expression: oldObject == null || (!(size(variables.oldParents) > 0) || !has(oldObject.metadata.labels)
+      || oldObject.metadata.labels.all(key, object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])
+      || variables.byOperator)
+    message: a queued job's pod may gain labels, but not change or lose them
+    reason: Forbidden
+  - expression: oldObject == null || (request.?subResource.orValue('') == '' && object.spec.containers.map(each,
+      each.?resources.?requests) == oldObject.spec.containers.map(each, each.?resources.?requests))
+    message: a queued pod cannot be resized, since its quota would not follow
+    reason: Forbidden
+  matchConditions:
+  - name: concerned
+    expression: '!(request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:closeknit" && request.options.?fieldManager.orValue('''')
+      == ''closeknit'') && (object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/topology'')
+      || (has(object.metadata.labels) && ["kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/podset", "closeknit.dev/gang",
+      "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.labels))
+      || (has(object.metadata.annotations) && ["kueue.x-k8s.io/workload", "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name"].exists(key,
+      key in object.metadata.annotations)) || (oldObject != null && (oldObject.?spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/topology'') || (has(oldObject.metadata.labels) && ["kueue.x-k8s.io/queue-name",
+      "kueue.x-k8s.io/podset", "closeknit.dev/gang", "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key,
+      key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations) && ["kueue.x-k8s.io/workload",
+      "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name"].exists(key, key in oldObject.metadata.annotations)))))'
+  variables:
+  - name: parents
+    expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
+      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])
+  - name: oldParents
+    expression: 'oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([]).filter(owner,
+      owner.kind in ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet",
+      "DaemonSet"])'
+  - name: byOperator
+    expression: '(variables.parents + variables.oldParents).all(owner, [''update'', ''patch''].exists(verb,
+      authorizer.group({"Job": ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob":
+      ["kubeflow.org", "pytorchjobs"], "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org",
+      "trainjobs"], "RayJob": ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet":
+      ["apps", "statefulsets"], "DaemonSet": ["apps", "daemonsets"]}[owner.kind][0]).resource({"Job":
+      ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob": ["kubeflow.org", "pytorchjobs"],
+      "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org", "trainjobs"], "RayJob":
+      ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet": ["apps", "statefulsets"],
+      "DaemonSet": ["apps", "daemonsets"]}[owner.kind][1]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-pods
+  labels:
+    app.kubernetes.io/name: closeknit-pods
+spec:
+  policyName: closeknit-pods
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-pod-makers
+  labels:
+    app.kubernetes.io/name: closeknit-pod-makers
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - deployments
+      operations:
+      - UPDATE
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - statefulsets
+      operations:
+      - UPDATE
+    - apiGroups:
+      - leaderworkerset.x-k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - leaderworkersets
+      operations:
+      - UPDATE
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
+  validations:
+  - expression: oldObject == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
+    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
+      without
+    reason: Forbidden
+  - expression: '!(request.kind.kind == ''Deployment'' ? [dyn(oldObject).spec.template] : request.kind.kind
+      == ''StatefulSet'' ? [dyn(oldObject).spec.template] : request.kind.kind == ''LeaderWorkerSet'' ?
+      [''leaderTemplate'', ''workerTemplate''].filter(key, key in dyn(oldObject).spec.leaderWorkerTemplate).map(key,
+      dyn(oldObject).spec.leaderWorkerTemplate[key]) : []).all(each, each.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (request.kind.kind == ''Deployment'' ? [dyn(object).spec.template] : request.kind.kind
+      == ''StatefulSet'' ? [dyn(object).spec.template] : request.kind.kind == ''LeaderWorkerSet'' ? [''leaderTemplate'',
+      ''workerTemplate''].filter(key, key in dyn(object).spec.leaderWorkerTemplate).map(key, dyn(object).spec.leaderWorkerTemplate[key])
+      : []).all(each, each.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')'
+    message: the label kueue.x-k8s.io/queue-name must stay on its pod templates
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-pod-makers
+  labels:
+    app.kubernetes.io/name: closeknit-pod-makers
+spec:
+  policyName: closeknit-pod-makers
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-queued-only
+  labels:
+    app.kubernetes.io/name: closeknit-queued-only
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+    namespaceSelector:
+      matchLabels:
+        closeknit.dev/queued-only: 'true'
+  validations:
+  - expression: object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology')
+      || object.spec.?priority.orValue(0) < 0 || !((object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
+      each.?resources.?limits.orValue({}).exists(name, ["/gpu", "/tpu", "/gaudi", "/neuron"].exists(suffix,
+      name.endsWith(suffix)) && each.resources.limits[name] != '0')) || has(object.spec.resourceClaims))
+    message: in this namespace, GPUs come only through a queue; label the job kueue.x-k8s.io/queue-name
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-queued-only
+  labels:
+    app.kubernetes.io/name: closeknit-queued-only
+spec:
+  policyName: closeknit-queued-only
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-probe
+  labels:
+    app.kubernetes.io/name: closeknit-probe
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - kueue.x-k8s.io
+      apiVersions:
+      - v1beta2
+      resources:
+      - workloads
+      operations:
+      - CREATE
+      resourceNames:
+      - closeknit-probe
+  validations:
+  - expression: 'false'
+    message: the guards are in force for system:serviceaccount:{{ .Release.Namespace }}:closeknit
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-probe
+  labels:
+    app.kubernetes.io/name: closeknit-probe
+spec:
+  policyName: closeknit-probe
+  validationActions:
+  - Deny

@@ -1,0 +1,294 @@
+{{/* Made by `make chart` from src/closeknit/manifests. Do not edit. */}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-queue-viewer
+  labels:
+    app.kubernetes.io/name: closeknit-queue-viewer
+    closeknit.dev/aggregate-to-batch-user: 'true'
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+    rbac.authorization.k8s.io/aggregate-to-edit: 'true'
+    rbac.authorization.k8s.io/aggregate-to-admin: 'true'
+rules:
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - localqueues
+  - workloads
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-job-editor
+  labels:
+    app.kubernetes.io/name: closeknit-job-editor
+    closeknit.dev/aggregate-to-batch-user: 'true'
+    closeknit.dev/aggregate-to-batch-admin: 'true'
+rules:
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  - mpijobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainjobs
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - ray.io
+  resources:
+  - rayjobs
+  - rayclusters
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-queue-editor
+  labels:
+    app.kubernetes.io/name: closeknit-queue-editor
+    closeknit.dev/aggregate-to-batch-admin: 'true'
+rules:
+- apiGroups:
+  - closeknit.dev
+  resources:
+  - schedulerpolicies
+  - topologypolicies
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloadpriorityclasses
+  - topologies
+  - resourceflavors
+  - preemptionconfigs
+  - cohorts
+  - clusterqueues
+  - localqueues
+  - workloads
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-reader
+  labels:
+    app.kubernetes.io/name: closeknit-reader
+rules:
+- apiGroups:
+  - closeknit.dev
+  resources:
+  - schedulerpolicies
+  - topologypolicies
+  verbs:
+  - list
+- apiGroups:
+  - ''
+  resources:
+  - namespaces
+  - limitranges
+  - persistentvolumes
+  - persistentvolumeclaims
+  - nodes
+  - pods
+  verbs:
+  - list
+- apiGroups:
+  - scheduling.k8s.io
+  resources:
+  - priorityclasses
+  - podgroups
+  verbs:
+  - list
+- apiGroups:
+  - node.k8s.io
+  resources:
+  - runtimeclasses
+  verbs:
+  - list
+- apiGroups:
+  - trainer.kubeflow.org
+  resources:
+  - trainingruntimes
+  - clustertrainingruntimes
+  - trainjobs
+  verbs:
+  - list
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - workloadpriorityclasses
+  - topologies
+  - resourceflavors
+  - preemptionconfigs
+  - cohorts
+  - clusterqueues
+  - localqueues
+  - workloads
+  verbs:
+  - list
+- apiGroups:
+  - policy
+  resources:
+  - poddisruptionbudgets
+  verbs:
+  - list
+- apiGroups:
+  - resource.k8s.io
+  resources:
+  - deviceclasses
+  - resourceclaimtemplates
+  - resourceclaims
+  - resourceslices
+  verbs:
+  - list
+- apiGroups:
+  - resource.nvidia.com
+  resources:
+  - computedomains
+  verbs:
+  - list
+- apiGroups:
+  - topology.node.k8s.io
+  resources:
+  - noderesourcetopologies
+  verbs:
+  - list
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - list
+- apiGroups:
+  - jobset.x-k8s.io
+  resources:
+  - jobsets
+  verbs:
+  - list
+- apiGroups:
+  - kubeflow.org
+  resources:
+  - pytorchjobs
+  - mpijobs
+  verbs:
+  - list
+- apiGroups:
+  - ray.io
+  resources:
+  - rayjobs
+  - rayclusters
+  verbs:
+  - list
+- apiGroups:
+  - apps
+  resources:
+  - statefulsets
+  verbs:
+  - list
+- apiGroups:
+  - leaderworkerset.x-k8s.io
+  resources:
+  - leaderworkersets
+  verbs:
+  - list
+- apiGroups:
+  - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - list
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-batch-user
+  labels:
+    app.kubernetes.io/name: closeknit-batch-user
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      closeknit.dev/aggregate-to-batch-user: 'true'
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: closeknit-batch-admin
+  labels:
+    app.kubernetes.io/name: closeknit-batch-admin
+aggregationRule:
+  clusterRoleSelectors:
+  - matchLabels:
+      closeknit.dev/aggregate-to-batch-admin: 'true'

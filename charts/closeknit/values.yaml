@@ -1,0 +1,31 @@
+# Of the controller and the agent. Build it with the Dockerfile.
+image: closeknit:0.1.0
+
+# Such as [{name: registry}].
+imagePullSecrets: []
+
+# False where the cluster has Kueue's own CRDs.
+kueueCRDs: true
+
+# Whether to run the health agent on GPU nodes.
+agent: true
+
+# One schedules, and all answer the webhook.
+replicas: 2
+
+# Of each replica. A CPU limit would slow the webhook.
+resources:
+  requests:
+    cpu: 500m
+    memory: 512Mi
+  limits:
+    memory: 4Gi
+
+# Where the controller may run.
+nodeSelector: {}
+
+# The controller's.
+tolerations: []
+
+# The controller's, such as system-cluster-critical.
+priorityClassName: ''

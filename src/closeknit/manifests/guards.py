@@ -1,0 +1,231 @@
+"""Admission policies that keep users from getting past the queue.
+
+The API server itself evaluates them, after the webhooks, so they hold while the controller is down.
+"""
+
+import json
+from collections.abc import Iterable
+
+from closeknit.manifests import kinds, names
+from closeknit.manifests.crds import Manifest
+from closeknit.manifests.guard_terms import (
+    annotation,
+    gated,
+    has_any,
+    label,
+    operates,
+    operates_all,
+    parents,
+    templates,
+    unchanged,
+)
+from closeknit.manifests.install_parts import admission_policy
+from closeknit.manifests.kinds import Kind
+from closeknit.manifests.webhooks import NAME, SUSPENDED, not_ours
+from closeknit.manifests.wire import Object
+from closeknit.model.values import ACCELERATOR_SUFFIXES
+
+PROBE = f"{NAME}-probe"
+"""Of the last guard, and of the Workload that it refuses."""
+
+_NEW, _OLD = "object", "oldObject"
+_CREATED = "oldObject == null"
+_MAKERS = (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)
+_GROUPING = (names.POD_GROUP, names.COSCHEDULING)
+_POD_LABELS = (names.POD_SET, names.GANG, *_GROUPING)
+_POD_NOTES = (names.WORKLOAD, names.NODE, names.POD_GROUP)
+_JOB_UIDS = ("batch.kubernetes.io/controller-uid", "controller-uid")
+
+_PARENTS = {
+    "parents": parents(_NEW),
+    "oldParents": f"{_CREATED} ? [] : {parents(_OLD)}",
+    "byOperator": operates_all("(variables.parents + variables.oldParents)"),
+}
+_TRUE_PARENTS = {
+    "only a job's operator may make that job an owner, or end its ownership; "
+    "leave metadata.ownerReferences alone": (
+        "variables.parents == variables.oldParents || variables.byOperator"
+    )
+}
+_KEEPS_QUEUE = {
+    f"the label {names.QUEUE} cannot be removed; to leave the queue, create it again without": (
+        f"{_CREATED} || {label(_OLD, names.QUEUE)} == '' || {label(_NEW, names.QUEUE)} != ''"
+    )
+}
+
+
+def guards(user: str) -> list[Manifest]:
+    """`user` is who the controller signs in as."""
+    rules = _rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
+    probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
+    return [*_jobs(user), *_pods(user), *_pod_makers(), *_queued_only(), *probe]
+
+
+def probe_refusal(user: str) -> str:
+    return f"the guards are in force for {user}"
+
+
+def _jobs(user: str) -> list[Manifest]:
+    state, old_state = annotation(_NEW, names.STATE), annotation(_OLD, names.STATE)
+    asleep, was_asleep = SUSPENDED.format(_NEW), SUSPENDED.format(_OLD)
+    policy, old_policy = (annotation(obj, names.TOPOLOGY_POLICY) for obj in (_NEW, _OLD))
+    variables = _PARENTS | {
+        "queued": f"{old_state} != ''",
+        "templates": templates(_NEW, kinds.JOBS),
+        "oldTemplates": templates(_OLD, kinds.JOBS),
+        "admitted": (
+            f"{annotation(_OLD, names.INJECTED)} != '' || (size(variables.oldParents) > 0 && "
+            f"variables.oldTemplates.exists(each, {gated('each')}) && !variables.byOperator)"
+        ),
+    }
+    edits = {
+        "it is queued, and only its admission may resume it": (
+            f"!variables.queued || !{was_asleep} || {asleep}"
+        ),
+        # The webhook puts a resumed job back in line with this very change.
+        f"the annotations {names.STATE} and {names.INJECTED} are closeknit's; leave them alone": (
+            f"{unchanged('annotations', [names.INJECTED])} && ({state} == {old_state} || "
+            f"({was_asleep} && {asleep} && {state} == '{names.QUEUED}'))"
+        ),
+        f"the annotation {names.TOPOLOGY_POLICY} cannot be removed from a job that has no queue": (
+            f"{old_policy} == '' || {policy} != '' || {label(_NEW, names.QUEUE)} != ''"
+        ),
+        "a running job cannot join a queue; suspend it first": (
+            f"{asleep} || variables.queued || {label(_OLD, names.QUEUE)} != '' || "
+            f"{label(_NEW, names.QUEUE)} == ''"
+        ),
+        f"the gate {names.TOPOLOGY_GATE} must stay on every template of an admitted job": (
+            "!variables.admitted || size(variables.oldTemplates) == 0 || "
+            f"!variables.oldTemplates.all(each, {gated('each')}) || "
+            f"(size(variables.templates) > 0 && variables.templates.all(each, {gated('each')}))"
+        ),
+        # An operator's own writes spell out defaults, which would count as a change.
+        "an admitted job's pod templates cannot change; suspend it, and wait for it to stop": (
+            "!variables.admitted || variables.templates == variables.oldTemplates || "
+            + operates("request.resource.group", "request.resource.resource")
+        ),
+        "it was admitted as it ran, so its new pods would not wait; suspend it before it grows": (
+            f"request.kind.kind != 'Job' || !variables.queued || variables.admitted || {asleep} || "
+            "dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism"
+        ),
+    }
+    checks = {message: f"{_CREATED} || {check}" for message, check in edits.items()}
+
+    def ours(obj: str) -> str:
+        notes = (names.STATE, names.INJECTED, names.TOPOLOGY_POLICY)
+        return f"{has_any(obj, 'labels', [names.QUEUE])} || {has_any(obj, 'annotations', notes)}"
+
+    child = f"size({parents(_NEW)}) > 0"
+    concerned = (
+        f"{_CREATED} ? {child} && ({ours(_NEW)}) : "
+        f"({ours(_NEW)} || {ours(_OLD)} || size({parents(_OLD)}) > 0)"
+    )
+    return admission_policy(
+        f"{NAME}-jobs",
+        _rules(kinds.JOBS, "CREATE UPDATE"),
+        _KEEPS_QUEUE | _TRUE_PARENTS | checks,
+        f"{not_ours(user)} && ({concerned})",
+        variables,
+    )
+
+
+def _pods(user: str) -> list[Manifest]:
+    owned = "size(variables.oldParents) > 0"
+    queue, old_queue = label(_NEW, names.QUEUE), label(_OLD, names.QUEUE)
+    notes = (*_POD_NOTES, names.ROLE, names.GROUP_SIZE)
+    edits = {
+        f"only closeknit may remove the gate {names.TOPOLOGY_GATE}, when the pod's turn comes": (
+            f"!{gated(_OLD)} || {gated(_NEW)}"
+        ),
+        "the labels and annotations that tie a pod to its job, group and node cannot change": (
+            f"{unchanged('labels', (*_POD_LABELS, *_JOB_UIDS))} && "
+            + unchanged("annotations", notes)
+        ),
+        "only a pod that still waits may change its queue": (
+            f"{queue} == {old_queue} || {gated(_OLD)}"
+        ),
+        # Its operator would disown it, and it would run on beside its replacement.
+        "a queued job's pod may gain labels, but not change or lose them": (
+            f"!({owned}) || !has(oldObject.metadata.labels) || oldObject.metadata.labels.all(key, "
+            "object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) || "
+            "variables.byOperator"
+        ),
+        "a queued pod cannot be resized, since its quota would not follow": (
+            "request.?subResource.orValue('') == '' && "
+            "object.spec.containers.map(each, each.?resources.?requests) == "
+            "oldObject.spec.containers.map(each, each.?resources.?requests)"
+        ),
+    }
+    checks = {message: f"{_CREATED} || ({check})" for message, check in edits.items()}
+    marked = (
+        f"{has_any(_NEW, 'annotations', (names.WORKLOAD, names.NODE))} || "
+        f"{has_any(_NEW, 'labels', [names.GANG])}"
+    )
+    forged = {
+        f"a new pod cannot name a Workload or an admission; remove {names.WORKLOAD}, "
+        f"{names.NODE} and {names.GANG}": (
+            f"!({_CREATED}) || size(variables.parents) > 0 || !({marked})"
+        ),
+        f"the annotation {names.POD_GROUP} needs a label of the same name": (
+            f"!({_CREATED}) || {annotation(_NEW, names.WORKLOAD)} != '' || {gated(_NEW)} || "
+            f"{annotation(_NEW, names.POD_GROUP)} == ''"
+        ),
+    }
+
+    def ours(obj: str) -> str:
+        labelled = has_any(obj, "labels", (names.QUEUE, *_POD_LABELS))
+        return f"{gated(obj)} || {labelled} || {has_any(obj, 'annotations', _POD_NOTES)}"
+
+    return admission_policy(
+        f"{NAME}-pods",
+        _rules([kinds.POD], "CREATE UPDATE") + _rules([kinds.POD], "UPDATE", "/resize"),
+        _KEEPS_QUEUE | _TRUE_PARENTS | forged | checks,
+        f"{not_ours(user)} && ({ours(_NEW)} || (oldObject != null && ({ours(_OLD)})))",
+        _PARENTS,
+    )
+
+
+def _pod_makers() -> list[Manifest]:
+    every = f"all(each, each.?metadata.?labels[?'{names.QUEUE}'].orValue('') != '')"
+    checks = _KEEPS_QUEUE | {
+        f"the label {names.QUEUE} must stay on its pod templates": (
+            f"!({templates(_OLD, _MAKERS)}).{every} || ({templates(_NEW, _MAKERS)}).{every}"
+        )
+    }
+    labelled = {"matchExpressions": [{"key": names.QUEUE, "operator": "Exists"}]}
+    rules = _rules(_MAKERS, "UPDATE")
+    return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
+
+
+def _queued_only() -> list[Manifest]:
+    """Whatever made a pod, it then gets a GPU only when closeknit removes its gate."""
+    is_gpu = f"{json.dumps(ACCELERATOR_SUFFIXES)}.exists(suffix, name.endsWith(suffix))"
+    asks = (
+        "(object.spec.containers + object.spec.?initContainers.orValue([])).exists(each, "
+        f"each.?resources.?limits.orValue({{}}).exists(name, {is_gpu} && "
+        "each.resources.limits[name] != '0'))"
+    )
+    checks = {
+        f"in this namespace, GPUs come only through a queue; label the job {names.QUEUE}": (
+            f"{gated(_NEW)} || object.spec.?priority.orValue(0) < 0 || "
+            f"!({asks} || has(object.spec.resourceClaims))"
+        )
+    }
+    chosen = {"matchLabels": {names.QUEUED_ONLY: "true"}}
+    rules = _rules([kinds.POD], "CREATE")
+    return admission_policy(f"{NAME}-queued-only", rules, checks, namespaceSelector=chosen)
+
+
+def _rules(
+    covered: Iterable[Kind[Object]], operations: str, suffix: str = "", **more: list[str]
+) -> list[Manifest]:
+    return [
+        {
+            "apiGroups": [kind.group],
+            "apiVersions": [kind.versions[0]],
+            "resources": [kind.plural + suffix],
+            "operations": operations.split(),
+            **more,
+        }
+        for kind in covered
+    ]

@@ -1,0 +1,112 @@
+"""The Helm chart, with the real helm."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from closeknit.manifests.chart import chart
+from closeknit.manifests.install import installation, to_yaml
+from closeknit.manifests.install_controller import Choices
+from closeknit.sandbox import Sandbox, Unavailable
+from closeknit.sandbox.binaries import Bundle, ensure_bundle
+
+CHART = Path(__file__).parents[2] / "charts" / "closeknit"
+HELM = Bundle("helm-4.2.0", "Helm 4.2.0", ("kubernetes-helm==4.2.0",), ("helm",))
+
+
+@pytest.fixture
+def helm(tmp_path):
+    try:
+        program = ensure_bundle(HELM) / "helm"
+    except Unavailable as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no helm: {error}")
+
+    def command(*arguments, fails=False):
+        done = subprocess.run(
+            [program, *arguments], env={"HOME": str(tmp_path)}, capture_output=True, text=True
+        )
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        return done.stderr if fails else done.stdout
+
+    return command
+
+
+def by_name(text, namespace):
+    """Without the two things that only one of the two ways has."""
+    found = {}
+    for each in filter(None, yaml.safe_load_all(text)):
+        if each["kind"] == "CustomResourceDefinition":
+            each["metadata"].pop("annotations", None)
+        found[each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]] = each
+    found.pop(("Namespace", None, namespace), None)
+    return found
+
+
+def test_the_chart_in_the_repository_is_current():
+    files = (path for path in CHART.rglob("*") if path.is_file())
+    stored = {str(path.relative_to(CHART)): path.read_text() for path in files}
+    made = chart()
+    stale = sorted(path for path in stored | made if stored.get(path) != made.get(path))
+    assert not stale, "run `make chart`"
+
+
+@pytest.mark.parametrize(
+    ("namespace", "values", "flags"),
+    [
+        ("closeknit-system", [], []),
+        (
+            "007",
+            ["--set=kueueCRDs=false,agent=false,image=example.com/x:1"],
+            ["--no-kueue-crds", "--no-agent", "--image=example.com/x:1"],
+        ),
+    ],
+)
+def test_helm_and_the_command_print_the_same_objects(helm, run, namespace, values, flags):
+    helm("lint", "--strict", CHART, *values)
+    rendered = by_name(helm("template", "any", CHART, "-n", namespace, *values), namespace)
+    assert rendered == by_name(run("manifests", "-n", namespace, *flags)[1], namespace)
+    for optional in ("workloads.kueue.x-k8s.io", "closeknit-agent"):
+        assert any(name == optional for _, _, name in rendered) == (not flags)
+    assert {home for _, home, _ in rendered} == {None, namespace, "closeknit-verification"}
+    assert "serviceaccount:closeknit-system" not in str(rendered) or not flags
+
+
+def test_every_value_takes_effect_and_a_misspelt_one_is_refused(helm, tmp_path):
+    values = {
+        "imagePullSecrets": [{"name": "registry"}],
+        "replicas": 3,
+        "resources": {"requests": {"cpu": 2, "memory": "8Gi"}, "limits": {"memory": "8Gi"}},
+        "nodeSelector": {"pool": "true"},
+        "tolerations": [{"operator": "Exists"}],
+        "priorityClassName": "system-cluster-critical",
+    }
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    text = helm("template", "any", CHART, "-n", "gpus", "-f", tmp_path / "values.json")
+    secrets, *others = values.values()
+    expected = installation(Choices("gpus", Choices().image, secrets, True, True, *others))
+    assert by_name(text, "gpus") == by_name(to_yaml(expected), "gpus")
+    assert "replicaCount" in helm("template", CHART, "--set=replicaCount=1", fails=True)
+
+
+def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, binaries):
+    with Sandbox(controller_manager=False, scheduler=False, kubelet=False) as bare:
+        where = ("-n", "gpus", "--kubeconfig", bare.kubeconfig)
+        helm("install", "closeknit", CHART, "--create-namespace", *where)
+        helm("upgrade", "closeknit", CHART, "--set=replicas=3", *where)
+        spec = bare.get("Deployment", "closeknit", "gpus")["spec"]
+        assert spec["replicas"] == 3
+
+        # The controller's pod meets the strictest Pod Security Standard.
+        strict = {"pod-security.kubernetes.io/enforce": "restricted"}
+        bare.patch("Namespace", "gpus", {"metadata": {"labels": strict}})
+        meta = {"name": "trial", "namespace": "gpus"}
+        bare.create({"apiVersion": "v1", "kind": "Pod", **spec["template"], "metadata": meta})
+
+        helm("uninstall", "closeknit", "--wait=hookOnly", *where)
+        assert not bare.list("MutatingWebhookConfiguration")
+        assert not bare.list("ValidatingAdmissionPolicyBinding")
+        assert bare.find("CustomResourceDefinition", "clusterqueues.kueue.x-k8s.io")
