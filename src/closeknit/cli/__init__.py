@@ -19,6 +19,7 @@ from closeknit.cli.serve import serve
 from closeknit.cli.simulate import simulate
 from closeknit.cli.snapshot import snapshot
 from closeknit.cli.topology import topology
+from closeknit.cli.uninstall import uninstall
 from closeknit.cli.why import why
 from closeknit.errors import InputError
 from closeknit.views.text import plain
@@ -44,6 +45,7 @@ app.add_typer(health, name="health")
 app.command()(serve)
 app.command()(agent)
 app.command()(manifests)
+app.command()(uninstall)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,38 @@
+"""`closeknit uninstall`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from closeknit.cli.manifests import Home
+
+
+def uninstall(
+    apply: Annotated[
+        bool, typer.Option("--apply", help="Do it. Without this, nothing is written.")
+    ] = False,
+    release_waiting_pods: Annotated[
+        bool,
+        typer.Option("--release-waiting-pods", help="Also start the plain pods that wait in line."),
+    ] = False,
+    namespace: Home = None,
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The cluster to remove it from.")
+    ] = None,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
+    ] = None,
+) -> None:
+    """Remove closeknit and its gates. Running jobs go on, and waiting jobs stay suspended."""
+    import asyncio
+
+    from closeknit.controller.uninstall import remove
+    from closeknit.views.uninstall import removal_text
+
+    removal = asyncio.run(
+        remove(kubeconfig, context, namespace, apply=apply, release_waiting=release_waiting_pods)
+    )
+    print(removal_text(removal))
+    if removal.failures:
+        raise typer.Exit(1)

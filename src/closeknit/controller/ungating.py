@@ -1,0 +1,148 @@
+"""For the uninstall: leaves no gate behind that can be cleared, and starts no job that waits."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from closeknit.kube import ApiError, Client, KubeError
+from closeknit.manifests import kinds
+from closeknit.manifests.decoding import ObjectError, decode
+from closeknit.manifests.jobs import adapter_for, editing, groups, parent_of
+from closeknit.manifests.jobs.adapter import GATE, is_gated
+from closeknit.manifests.jobs.lineage import Lineage
+from closeknit.manifests.kinds import Kind
+from closeknit.manifests.patches import patch_for
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+from closeknit.views.uninstall import Removal
+
+T = TypeVar("T", bound=Object)
+
+_PATIENCE = 30.0
+"""For the API server to forget the webhooks and the guards, and for suspended jobs to stop."""
+_PAUSE = 1.0
+_AT_ONCE = 16
+
+
+class Ungating:
+    """Each pass reads everything afresh, and takes each object one step."""
+
+    def __init__(self, client: Client, removal: Removal, release_waiting: bool) -> None:
+        self._client = client
+        self._removal = removal
+        self._release_waiting = release_waiting
+        self._bodies: dict[str, bytes] = {}
+        self._edits: list[tuple[Object, Object, str]] = []
+        self._problems: list[str] = []
+
+    async def run(self) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while await self._pass():
+            if time.monotonic() > deadline:
+                break
+            await asyncio.sleep(_PAUSE)
+        if self._removal.applied:
+            self._removal.failures += self._problems
+
+    async def _pass(self) -> bool:
+        """Whether another is needed."""
+        removal, lineage = self._removal, Lineage[str]()
+        removal.waiting_jobs, removal.waiting_pods, removal.still_gating = [], [], []
+        self._bodies, self._edits, self._problems = {}, [], []
+        jobs = {job.metadata.uid: job for kind in kinds.JOBS async for job in self._list(kind)}
+        for uid, job in jobs.items():
+            lineage.link(uid, parent.uid if (parent := parent_of(job)) else None)
+        ours = {uid for uid, job in jobs.items() if editing.state_of(job)}
+        pods: dict[str | None, list[Pod]] = defaultdict(list)
+        async for pod in self._list(kinds.POD):
+            top = lineage.top(pod.metadata.owner.uid) if pod.metadata.owner else None
+            pods[top if top in ours else None].append(pod)
+        for uid in ours:
+            self._step(jobs[uid], pods[uid])
+        self._step_loose(pods[None])
+        if not removal.applied:
+            return False
+        edits = iter(self._edits)
+        await asyncio.gather(*(self._write(edits) for _ in range(_AT_ONCE)))
+        return bool(self._edits or self._problems)
+
+    def _step(self, job: Object, pods: list[Pod]) -> None:
+        adapter, name, removal = adapter_for(job), kinds.describe(job), self._removal
+        if adapter.outcome(job) or job.metadata.deletion_timestamp:
+            return
+        if adapter.suspended(job):
+            removal.waiting_jobs.append(name)
+            if not editing.is_injected(job):
+                return
+            self._problems.append(f"{name}: its template still has the gate")
+            if adapter.stopped(job):
+                unlocked = adapter.unlocked(job)
+                if unlocked == job:
+                    self._edits.append((job, editing.as_submitted(job), ""))
+                else:
+                    self._edits.append((job, unlocked, "/status"))
+        elif not editing.is_injected(job):
+            return
+        elif adapter.completed(job) or not all(map(is_gated, pods)):
+            removal.still_gating.append(name)
+            self._ungate(filter(_is_held, pods))
+        else:
+            # Nobody is left to release it whole, or to clear its nodes.
+            removal.suspended.add(name)
+            self._edits.append((job, editing.queued(job), ""))
+
+    def _step_loose(self, pods: list[Pod]) -> None:
+        """Pods that cannot be suspended. Only replacements in a running group are let go."""
+        running = {groups.group_of(pod) for pod in pods if groups.gang_of(pod) and not pod.ended}
+        for pod in filter(_is_held, pods):
+            if self._release_waiting or groups.group_of(pod) in running - {None}:
+                self._ungate([pod])
+            else:
+                self._removal.waiting_pods.append(kinds.describe(pod))
+
+    def _ungate(self, pods: Iterable[Pod]) -> None:
+        for pod in pods:
+            gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
+            self._edits.append(
+                (pod, replace(pod, spec=replace(pod.spec, scheduling_gates=gates)), "")
+            )
+            self._removal.ungated.add(kinds.describe(pod))
+
+    async def _list(self, kind: Kind[T]) -> AsyncIterator[T]:
+        try:
+            async for page in self._client.pages(kind.path()):
+                for body in page.items or ():
+                    with suppress(ObjectError):  # What cannot be read was never queued.
+                        obj = decode(kind, body)
+                        if not isinstance(obj, Pod) or is_gated(obj):
+                            self._bodies[obj.metadata.uid] = bytes(body)
+                        yield obj
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    async def _write(self, edits: Iterable[tuple[Object, Object, str]]) -> None:
+        for obj, edited, part in edits:
+            meta = obj.metadata
+            patch: dict[str, Any] = patch_for(
+                msgspec.json.decode(self._bodies[meta.uid]), obj, edited
+            )
+            patch["metadata"] = patch.get("metadata", {}) | {
+                "resourceVersion": meta.resource_version
+            }
+            try:
+                await self._client.patch(
+                    kinds.kind_of(obj).path(meta.namespace, meta.name) + part, patch
+                )
+            except KubeError as error:
+                self._problems.append(f"{kinds.describe(obj)}: {error}")
+
+
+def _is_held(pod: Pod) -> bool:
+    return is_gated(pod) and not pod.metadata.deletion_timestamp

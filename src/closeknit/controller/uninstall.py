@@ -1,0 +1,99 @@
+"""Takes closeknit out of a cluster. It may be run again, and after the rest has been deleted."""
+
+import asyncio
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from closeknit.controller.ungating import Ungating
+from closeknit.errors import InputError
+from closeknit.kube import Client, KubeError, connect
+from closeknit.manifests.crds import Manifest
+from closeknit.manifests.install import installation
+from closeknit.manifests.install_controller import Choices
+from closeknit.manifests.install_parts import labels, manifest, path_of
+from closeknit.manifests.webhooks import NAME, NAMESPACE, SECRET
+from closeknit.views.uninstall import Removal
+
+_PATIENCE = 120.0
+_PAUSE = 0.5
+
+
+async def remove(
+    kubeconfig: Path | None,
+    context: str | None,
+    namespace: str | None,
+    *,
+    apply: bool,
+    release_waiting: bool,
+) -> Removal:
+    removal = Removal(apply)
+    async with connect(kubeconfig, context=context) as client:
+        home = namespace or await _find_home(client)
+        deployment = manifest("apps/v1", "Deployment", namespace=home)
+        lease = manifest("coordination.k8s.io/v1", "Lease", namespace=home)
+        # The controller goes first, since it would put back whatever else was removed.
+        await _delete(client, deployment, removal)
+        if apply:
+            await _await_silence(client, lease, stopping=bool(removal.deleted))
+        made_by_serve = (manifest("v1", "Secret", SECRET, home), lease)
+        for each in (*reversed(installation(Choices(home))), *made_by_serve):
+            kind, name = each["kind"], each["metadata"]["name"]
+            # A CRD would take every queue with it, and the namespace may hold Helm's records.
+            kept = kind == "CustomResourceDefinition" or (kind, name) == ("Namespace", home)
+            if not kept and kind != deployment["kind"]:
+                await _delete(client, each, removal)
+        await Ungating(client, removal, release_waiting).run()
+    return removal
+
+
+async def _find_home(client: Client) -> str:
+    binding = await _read(client, manifest("rbac.authorization.k8s.io/v1", "ClusterRoleBinding"))
+    return str(binding.get("subjects", [{}])[0].get("namespace", NAMESPACE))
+
+
+async def _await_silence(client: Client, lease: Manifest, stopping: bool) -> None:
+    home, deadline = lease["metadata"]["namespace"], time.monotonic() + _PATIENCE
+    ours = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels().items())}
+    first = (await _read(client, lease)).get("spec", {})
+    while time.monotonic() < deadline:
+        pods = await client.items(f"/api/v1/namespaces/{home}/pods", ours)
+        spec = (await _read(client, lease)).get("spec", {})
+        if not pods and not _is_held(spec):
+            return
+        stopping |= bool(pods)
+        if not stopping and spec != first:
+            holder = spec["holderIdentity"].partition("_")[0]
+            raise InputError(f"`{NAME} serve` still runs, on {holder}; stop it first")
+        await asyncio.sleep(_PAUSE)
+    raise InputError(
+        f"the controller in {home} has not stopped; run this command again once it has"
+    )
+
+
+def _is_held(spec: Manifest) -> bool:
+    if not (spec.get("holderIdentity") and spec.get("renewTime")):
+        return False
+    age = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
+    return bool(age < spec.get("leaseDurationSeconds", 0))
+
+
+async def _delete(client: Client, obj: Manifest, removal: Removal) -> None:
+    meta = obj["metadata"]
+    name = f"{obj['kind']} " + "/".join(filter(None, (meta.get("namespace"), meta["name"])))
+    stored = await _read(client, obj)
+    if not stored or "deletionTimestamp" in stored["metadata"]:
+        return
+    try:
+        if removal.applied:
+            await client.delete(path_of(obj), stored["metadata"]["uid"])
+        removal.deleted.append(name)
+    except KubeError as error:
+        removal.failures.append(f"{name}: {error}")
+
+
+async def _read(client: Client, obj: Manifest) -> dict[str, Any]:
+    return dict(msgspec.json.decode(await client.get(path_of(obj)) or b"{}"))

@@ -1,0 +1,81 @@
+"""`closeknit uninstall`."""
+
+from stagehand import GATE, QUEUE, job, uids
+from tripwire import refusing
+
+from closeknit.manifests.install import installation
+
+
+def lone_pod(name):
+    spec = job(name)["spec"]["template"]["spec"]
+    metadata = {"name": name, "labels": {QUEUE: "team"}}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def gates(obj):
+    spec = obj["spec"].get("template", obj)["spec"]
+    return spec.get("schedulingGates", [])
+
+
+def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandbox, run):
+    stage.build(nodes=6, quota=16)
+    running = stage.run("running")
+    stage.run("indexed", spec={"completions": 3})
+    with refusing(sandbox, "pods", "request.operation == 'UPDATE'"):
+        stage.submit("unreleased", 2)
+        stage.gated("unreleased", 2)
+        stage.submit("waiting")
+        sandbox.create(lone_pod("plain"))
+        status, _, error = run("uninstall", "--apply", "--kubeconfig", sandbox.kubeconfig)
+        assert status == 2
+        assert "`closeknit serve` still runs" in error
+        assert sandbox.find("MutatingWebhookConfiguration", "closeknit")
+        assert stage.serve.process.terminate() == 0
+    sandbox.kubelet.finish_job("indexed")
+    stage.gated("indexed", 1)
+    sandbox.apply(each for each in installation() if each["kind"] in ("Deployment", "DaemonSet"))
+
+    def uninstall(*flags):
+        status, out, error = run("uninstall", "--kubeconfig", sandbox.kubeconfig, *flags)
+        assert (status, error) == (0, ""), out
+        return [(title, names) for title, *names in map(str.splitlines, out.split("\n\n"))]
+
+    def under(sections, words):
+        return [
+            name.split("/")[-1] for title, names in sections if words in title for name in names
+        ]
+
+    assert under(uninstall(), "Would suspend") == ["unreleased"]
+    assert sandbox.find("Deployment", "closeknit", "closeknit-system")
+    assert not sandbox.get("Job", "unreleased")["spec"]["suspend"]
+
+    told = uninstall("--apply")
+    assert under(told, "will keep the gate") == ["indexed", "running"]
+    assert under(told, "will stay suspended") == ["unreleased", "waiting"]
+    assert under(told, "will stay gated") == ["plain"]
+    for kind in (
+        "MutatingWebhookConfiguration",
+        "ValidatingAdmissionPolicyBinding",
+        "Deployment",
+        "DaemonSet",
+        "ServiceAccount",
+    ):
+        assert not sandbox.list(kind), kind
+    assert sandbox.find("ClusterQueue", "team")
+    assert uids(sandbox.pods("running")) == uids(running)
+    sandbox.wait_running("indexed", 1)
+    assert gates(sandbox.get("Pod", "plain")) == [GATE]
+    for name in ("unreleased", "waiting"):
+        left = sandbox.get("Job", name)
+        assert left["spec"]["suspend"]
+        assert not gates(left)
+
+    # What it says can be done afterwards.
+    stage.suspend("unreleased", False)
+    sandbox.wait_running("unreleased", 2)
+    stage.suspend("indexed")
+    assert under(uninstall("--apply", "--release-waiting-pods"), "will keep the gate") == [
+        "running"
+    ]
+    assert not gates(sandbox.get("Job", "indexed"))
+    assert not gates(sandbox.get("Pod", "plain"))
