@@ -5,9 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from confined import Confined
 
 from closeknit.cli import main
-from closeknit.sandbox import Sandbox, Unavailable, ensure_binaries
+from closeknit.sandbox import Unavailable, ensure_binaries
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,7 +45,7 @@ def binaries():
 
 @pytest.fixture(scope="session")
 def session_sandbox(binaries):
-    with Sandbox() as running:
+    with Confined() as running:
         yield running
 
 

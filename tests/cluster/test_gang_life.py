@@ -2,7 +2,6 @@
 
 import yaml
 from stagehand import (
-    GATE,
     QUEUE,
     assigned_nodes,
     by_index,
@@ -256,12 +255,7 @@ def test_edits_to_a_running_job_renew_its_place_only_where_they_must(stage, sand
     sandbox.patch("Job", "train", {"metadata": {"labels": {QUEUE: "second"}}})
     stage.until("train", "Admitted", saying="ClusterQueue second")
     sandbox.wait_running("train", 1)
-    sandbox.patch("Job", "train", {"metadata": {"labels": {QUEUE: None}}})
-    sandbox.wait_until(lambda: not sandbox.list("Workload"))
-    left = sandbox.get("Job", "train")["spec"]
-    assert left["suspend"]
-    assert GATE not in left["template"]["spec"].get("schedulingGates", [])
-    assert stage.evictions() == ["train"] * 3
+    assert stage.evictions() == ["train"] * 2
 
 
 def test_a_job_made_again_under_its_name_is_a_new_gang(stage, sandbox):

@@ -14,6 +14,7 @@ from closeknit.controller.certificate import Authority
 from closeknit.controller.lease import Identity, Lease
 from closeknit.controller.registration import Registration
 from closeknit.kube import Fence, KubeError, connect
+from closeknit.manifests.catalog import Catalog
 from closeknit.sandbox import ApiError, free_port, objects
 
 OURS = "closeknit-system"
@@ -174,7 +175,7 @@ def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):
             lease = Lease(client, "default", Identity("host", "x", "", "1"), 60, lambda: None)
             await lease.attempt()
             nobody = Address("127.0.0.1", free_port())
-            registration = Registration(client, lease, "default", nobody, set())
+            registration = Registration(client, lease, "default", nobody, Catalog())
             await registration.start()
             await asyncio.wait_for(registration.round_trip(), 1)
 

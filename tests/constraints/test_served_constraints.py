@@ -5,7 +5,6 @@ from collections import Counter
 from pathlib import Path
 
 import confines as c
-import yaml
 from confines import hall, job
 
 from closeknit.sandbox import objects
@@ -37,17 +36,8 @@ def waits(sandbox, name, saying):
     sandbox.wait_until(probe, f"{name} to wait, saying {saying}")
 
 
-def with_own_rights(sandbox):
-    """A controller that has only what `closeknit manifests` grants it."""
-    everything = list(yaml.safe_load_all(sandbox.closeknit("manifests")))
-    kinds = ("Namespace", "ServiceAccount", "Role", "RoleBinding", "ClusterRole")
-    sandbox.apply(m for m in everything if m["kind"] in (*kinds, "ClusterRoleBinding"))
-    sandbox.apply(m | {"webhooks": []} for m in everything if "webhooks" in m)
-    return sandbox.serve(kubeconfig=sandbox.kubeconfig_for("closeknit", "closeknit-system"))
-
-
 def test_the_examples_run_and_outlast_a_restart(sandbox, ask, run, tmp_path):
-    serve = with_own_rights(sandbox)
+    serve = sandbox.serve()
     sandbox.kubectl("apply", "-f", EXAMPLES / "topology-policy", "-f", EXAMPLES / "constraints")
     assert nodes(sandbox, "eight-by-eight", 8) == [f"fabric-of8-n0{n}" for n in range(1, 9)]
     assert Counter(name[4] for name in nodes(sandbox, "even", 4)) == {"a": 2, "b": 2}

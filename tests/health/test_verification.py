@@ -7,7 +7,6 @@ import pytest
 from samples import nccl
 
 from closeknit.controller.verification_pods import decode_pod, outcome
-from closeknit.manifests.install import installation
 from closeknit.sandbox import objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
 from closeknit.sandbox.errors import ApiError
@@ -17,17 +16,10 @@ TEMPLATE = {"spec": {"containers": [{"name": "test", "image": "nccl-tests"}]}}
 
 
 def start(sandbox, nodes, **verification):
-    """`serve`, with no more than the installation's rights."""
-    sandbox.install_crds()
-    kinds = ("Namespace", "Role", "ServiceAccount", "PriorityClass")
-    for each in installation():
-        if any(kind in each["kind"] for kind in kinds) or each["metadata"]["name"] == NAMESPACE:
-            sandbox.apply(each)
-        elif each["kind"] == "MutatingWebhookConfiguration":
-            sandbox.apply(each | {"webhooks": []})
+    sandbox.install()
     policy = objects.policy(verification={"template": TEMPLATE, **verification})
     sandbox.apply(nodes, objects.fabric(), objects.queue("team", 64), policy)
-    return sandbox.serve(kubeconfig=sandbox.kubeconfig_for("closeknit", "closeknit-system"))
+    return sandbox.serve()
 
 
 def running_tests(sandbox):

@@ -1,20 +1,17 @@
 import pytest
 from hall import CLUSTER, FOREIGN, Hall, crd
 
-from closeknit.manifests.install import installation
 from closeknit.sandbox import objects
 
 
 @pytest.fixture(scope="module")
 def built(session_sandbox):
     """One controller, with only its installed rights, that started before the kinds' CRDs came."""
-    sandbox, everything = session_sandbox, installation()
+    sandbox = session_sandbox
     sandbox.install_crds()
-    wanted = ("Namespace", "ServiceAccount", "Role", "RoleBinding", "ClusterRole")
-    rights = [each for each in everything if each["kind"] in (*wanted, "ClusterRoleBinding")]
     urgent = objects.kueue("WorkloadPriorityClass", "urgent", value=100)
-    sandbox.apply(rights, everything[-1] | {"webhooks": []}, CLUSTER.read_text(), urgent)
-    serve = sandbox.serve(kubeconfig=sandbox.kubeconfig_for("closeknit", "closeknit-system"))
+    sandbox.apply(CLUSTER.read_text(), urgent)
+    serve = sandbox.serve()
     crds = sandbox.apply(map(crd, FOREIGN))
     yield Hall(sandbox, serve)
     sandbox.reset()

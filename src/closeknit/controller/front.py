@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from closeknit.controller.addresses import Address, listening
+from closeknit.controller.guarding import Guarding
 from closeknit.controller.lease import LOOK, Identity, Lease
 from closeknit.controller.registration import Registration
 from closeknit.controller.webhook import Webhook
@@ -101,7 +102,7 @@ class Front:
             catalog = Catalog()
             catalog.complete = True
             registration = Registration(
-                client, self.lease, settings.namespace, settings.webhook, catalog.default_queues
+                client, self.lease, settings.namespace, settings.webhook, catalog
             )
             electing = asyncio.create_task(self._elect())
             answering = asyncio.create_task(self._answer(client, catalog, registration, stack))
@@ -136,11 +137,16 @@ class Front:
         await stack.enter_async_context(listening(app, self._calls, registration.tls))
         self._home.call_soon_threadsafe(self.started.set)
 
+        guarding = Guarding(client, self.lease, self._settings.namespace, registration.user)
+
         async def be_reached() -> None:
             # A Service routes only to Ready pods, so a pod cannot wait for the round trip.
             if self._settings.webhook:
                 await registration.round_trip()
+                await patiently(guarding.start)
             self.reached = True
+            if self._settings.webhook:
+                await guarding.keep_current()
 
         following = (mirror.follow() for mirror in mirrors)
         await asyncio.gather(*following, registration.keep_current(), be_reached())

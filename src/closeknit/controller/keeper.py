@@ -16,6 +16,7 @@ from closeknit.manifests.jobs.adapter import GATE, is_gated
 from closeknit.manifests.jobs.groups import Group
 from closeknit.manifests.patches import merge_patch
 from closeknit.manifests.scalars import to_seconds, to_time
+from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_jobs import PodGroup, PodGroupStatus
@@ -102,7 +103,8 @@ class Keeper:
         path = kinds.kind_of(obj).path(meta.namespace, meta.name) + "/status" * ("status" in patch)
         try:
             await self._client.patch(
-                path, patch | {"metadata": {"resourceVersion": meta.resource_version}}
+                f"{path}?fieldManager={NAME}",
+                patch | {"metadata": {"resourceVersion": meta.resource_version}},
             )
         except KubeError as error:
             level = logging.WARNING if error.refused else logging.DEBUG

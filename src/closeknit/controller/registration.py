@@ -9,7 +9,7 @@ import logging
 import secrets
 import ssl
 import time
-from collections.abc import Collection, Set
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +20,7 @@ from closeknit.controller.certificate import Authority, store_authority, stored_
 from closeknit.controller.lease import Lease
 from closeknit.kube import ApiError, Client, Fence, KubeError
 from closeknit.manifests import kinds
+from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.webhooks import NAME, PROBE, service_target, webhook_configuration
 
 log = logging.getLogger(__name__)
@@ -61,21 +62,23 @@ class Registration:
         lease: Lease,
         namespace: str,
         address: Address | None,
-        default_queues: Set[str],
+        catalog: Catalog,
     ) -> None:
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._client = client
         self._lease = lease
         self._as_leader = client.behind(Fence(lambda: lease.permit(lease.term)))
         self._namespace = namespace
-        self._default_queues = default_queues
+        self._catalog = catalog
+        self._default_queues = catalog.default_queues
         self._url = f"https://{address}" if address else None
         self._host = address.host if address else f"{NAME}.{namespace}.svc"
-        self._user = ""
+        self.user = ""
         self._native = False
         self._authority: Authority | None = None
         self._expected: dict[str, float] = {}
         self._registered: set[str] = set()
+        self._sent: list[dict[str, Any]] = []
         self._version = ""
         self._probe = f"probe-{secrets.token_hex(8)}"
         self._reached = False
@@ -83,7 +86,7 @@ class Registration:
     async def start(self) -> None:
         """Returns once `tls` has a certificate, for which a standby may wait on the leader."""
         review = await self._client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
-        self._user = msgspec.json.decode(review)["status"]["userInfo"]["username"]
+        self.user = msgspec.json.decode(review)["status"]["userInfo"]["username"]
         self._native = (
             await self._client.get(f"{kinds.NATIVE_POD_GROUP.path()}?limit=1") is not None
         )
@@ -197,11 +200,11 @@ class Registration:
             for namespace in stored.namespaces - self._registered:
                 self._expected[namespace] = time.monotonic() + _EXPECT_FOR
             bundle, namespaces = authority.added_to(stored.bundle), self._wanted()
-            same = (bundle, namespaces) == (stored.bundle, self._registered)
-            if same and stored.version == self._version:
+            webhooks = self._webhooks(bundle, namespaces)
+            if (webhooks, stored.version) == (self._sent, self._version):
                 return
-            if version := await _write(self._as_leader, stored, self._webhooks(bundle, namespaces)):
-                self._registered, self._version = namespaces, version
+            if version := await _write(self._as_leader, stored, webhooks):
+                self._registered, self._sent, self._version = namespaces, webhooks, version
                 return
 
     def _wanted(self) -> set[str]:
@@ -215,8 +218,9 @@ class Registration:
 
     def _webhooks(self, bundle: bytes, namespaces: Collection[str] = ()) -> list[dict[str, Any]]:
         target = {"url": self._url} if self._url else service_target(self._namespace)
+        spared = self._catalog.negative_classes()
         made = webhook_configuration(
-            target | {"caBundle": bundle}, self._user, namespaces, self._native
+            target | {"caBundle": bundle}, self.user, namespaces, self._native, spared
         )
         return list(made["webhooks"])
 

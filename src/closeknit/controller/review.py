@@ -48,7 +48,7 @@ class Reviewer:
             return
         self.derive(record, now)
         if record.admission:
-            record.resumed |= not record.suspended or pod_gangs.is_loose(record)
+            record.resumed |= record.released or not record.suspended or pod_gangs.is_loose(record)
             self._check_time_limit(record, record.admission, now)
         if record.admission and (grounds := self._grounds(record, record.admission)):
             self._book.evict(record, *grounds, now)

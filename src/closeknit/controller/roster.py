@@ -14,7 +14,7 @@ from closeknit.controller.review import Reviewer
 from closeknit.manifests import kinds, names
 from closeknit.manifests.adoption import adopt
 from closeknit.manifests.cluster import STUCK_AFTER
-from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing, parent_of
+from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing, job_uid, parent_of, together
 from closeknit.manifests.jobs.adapter import is_gated
 from closeknit.manifests.jobs.gathering import Gathering
 from closeknit.manifests.jobs.groups import Group
@@ -62,7 +62,11 @@ class Roster:
             self.delete_job(*name)
         if not meta.deletion_timestamp and is_newer(job, self.jobs.get(meta.uid)):
             self._uids[name] = meta.uid
+            first = meta.uid not in self.jobs
             self.jobs[meta.uid] = job
+            for pod in list(self._pods.get(meta.uid, {}).values()) if first else ():
+                if not together(pod, job):
+                    self._file(pod)
             parent = owner.uid if (owner := parent_of(job)) else None
             if parent != self._lineage.parent(meta.uid):
                 top = self._lineage.top(meta.uid)
@@ -103,6 +107,7 @@ class Roster:
             if (key not in self._owners or self._owners[key] in self.jobs)
             and (name := pod.metadata.annotations.get(names.WORKLOAD)) is not None
             and f"{pod.metadata.namespace}/{name}" not in self._book.records
+            and not self._is_queued_only(pod.metadata.namespace)
         ]
 
     def take_in(self, job: Object) -> None:
@@ -168,6 +173,8 @@ class Roster:
             self._unfile(key)
             return
         uid = self.gathering.home(pod) or self._job_of(pod)
+        if uid in self.jobs and not together(pod, self.jobs[uid]):
+            uid = ""
         if self._owners.get(key, uid) != uid:
             self._unfile(key)
         if uid:
@@ -197,15 +204,20 @@ class Roster:
                 self._pod_changed(uid, self._pod_nodes.get(key))
                 del self._leaving[key]
 
+    def _is_queued_only(self, namespace: str) -> bool:
+        found = self._book.feed.value(kinds.NAMESPACE, namespace)
+        return found is None or found.labels.get(names.QUEUED_ONLY) == "true"
+
     def _job_of(self, pod: Pod) -> str:
         """A pod stays with its JobSet, say, after the Job between them has gone."""
-        uid, key = _job_uid(pod), pod.metadata.key
+        uid, key = job_uid(pod), pod.metadata.key
         if uid and uid not in self.jobs and (last := self._owners.get(key)):
-            return last if _job_uid(self._pods[last][key]) == uid and last in self.jobs else uid
+            return last if job_uid(self._pods[last][key]) == uid and last in self.jobs else uid
         return self._lineage.top(uid)
 
     def _resolved(self, job: Object) -> Object:
-        below = [self.jobs[uid] for uid in self._lineage.descendants(job.metadata.uid)]
+        found = (self.jobs[uid] for uid in self._lineage.descendants(job.metadata.uid))
+        below = [each for each in found if together(each, job)]
         runtimes = self._book.feed.catalog.training_runtimes
         resolved: Object = adapter_for(job).resolved(job, below, runtimes)
         return resolved
@@ -371,12 +383,6 @@ class Roster:
         for neighbour in self._book.on_node(node or ""):
             if neighbour.since is not None:
                 self._book.wake(neighbour.key)
-
-
-def _job_uid(pod: Pod) -> str:
-    """Labels can be copied by anyone, so only an owner reference ties a pod to a job."""
-    owners = (adapter.owner_of(pod) for adapter in ADAPTERS) if pod.metadata.owner else ()
-    return next((owner[1] for owner in owners if owner), "")
 
 
 def _blank(draft: Workload, job: Object | None) -> Record:

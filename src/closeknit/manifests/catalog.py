@@ -119,6 +119,10 @@ class Catalog:
             return spec.priority
         return self._pod_class_value(spec.priority_class_name or self._global_default()) or 0
 
+    def negative_classes(self) -> list[str]:
+        """The PriorityClasses of verification jobs."""
+        return sorted(name for name, each in self._pod_classes.items() if each.value < 0)
+
     def has_runtime(self, name: str) -> bool:
         return name in self._runtimes
 

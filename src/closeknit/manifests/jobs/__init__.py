@@ -10,6 +10,7 @@ from closeknit.manifests.jobs.pods import PodGangs
 from closeknit.manifests.jobs.ray import RayClusters, RayJobs
 from closeknit.manifests.jobs.trainer import TrainJobs
 from closeknit.manifests.wire import Object, OwnerReference
+from closeknit.manifests.wire_core import Pod
 
 ADAPTERS: tuple[Adapter[Any], ...] = (
     BatchJob(),
@@ -37,3 +38,14 @@ def parent_of(job: Object) -> OwnerReference | None:
     """The job whose operator made this one. Only the topmost is ever queued."""
     owner = job.metadata.owner
     return owner if owner and any(each.kind.is_named_by(owner) for each in ADAPTERS) else None
+
+
+def together(one: Object, other: Object) -> bool:
+    """An owner reference can be made to name a job in somebody else's namespace."""
+    return one.metadata.namespace == other.metadata.namespace
+
+
+def job_uid(pod: Pod) -> str:
+    """Labels can be copied by anyone, so only an owner reference ties a pod to a job."""
+    owners = (adapter.owner_of(pod) for adapter in ADAPTERS) if pod.metadata.owner else ()
+    return next((owner[1] for owner in owners if owner), "")

@@ -1,0 +1,228 @@
+"""What a namespace's user cannot do to get past the queue, with the controller up or down."""
+
+import base64
+import gzip
+import json
+import ssl
+from contextlib import closing
+from http.client import HTTPSConnection
+
+import pytest
+from stagehand import GATE, QUEUE, job, uids
+from tripwire import refusing
+
+from closeknit.sandbox import ApiError, objects
+
+WORKLOAD = "kueue.x-k8s.io/workload"
+STATE, INJECTED = "closeknit.dev/state", "closeknit.dev/injected"
+FILLER = {
+    "apiVersion": "scheduling.k8s.io/v1",
+    "kind": "PriorityClass",
+    "metadata": {"name": "filler"},
+    "value": -1,
+}
+
+
+def pod(name, gpus=4, spec=None, **metadata):
+    made = job(name, gpus=gpus)["spec"]["template"]["spec"] | (spec or {})
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, **metadata}, "spec": made}
+
+
+def owned_by(owner):
+    meta = owner["metadata"]
+    named = {"apiVersion": "batch/v1", "kind": "Job", "name": meta["name"], "uid": meta["uid"]}
+    return [named | {"controller": True}]
+
+
+def meta(spec=None, **fields):
+    return {"metadata": fields, "spec": spec or {}}
+
+
+def researcher(sandbox):
+    user = sandbox.user("researcher", "edit", "closeknit-batch-user")
+
+    def has_rights():
+        try:
+            return user.list("Workload", "default") + user.list("Pod", "default") is not None
+        except ApiError:
+            return False
+
+    sandbox.wait_until(has_rights, "the roles to be aggregated")
+    return user
+
+
+def refused(attempts):
+    """Each is what the refusal must say, a function and its arguments."""
+    for saying, attempt, *arguments in attempts:
+        with pytest.raises(ApiError, match=saying):
+            attempt(*arguments)
+
+
+@pytest.mark.parametrize("installed", [True, False], ids=["installed", "one identity, CRDs alone"])
+def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, installed):
+    stage.build(nodes=4, quota=4, start=False)
+    stage.start(kubeconfig=None if installed else sandbox.kubeconfig)
+    user = researcher(sandbox) if installed else sandbox
+    user.create(job("running", spec={"completions": 9}))
+    running = sandbox.wait_running("running", 1)
+    first = running[0]["metadata"]["name"]
+    user.create(job("waiting"))
+    user.create(pod("plain", labels={QUEUE: "team"}))
+    theirs = stage.workload("running")["metadata"]["name"]
+    go, no_gates = {"suspend": False}, {"schedulingGates": None}
+    unqueued, anchor = {QUEUE: None}, owned_by(sandbox.get("Job", "running"))
+    edits = [
+        ("cannot be removed", "Job", "waiting", meta(labels=unqueued)),
+        ("cannot be removed|failed calling", "Job", "waiting", meta(go, labels=unqueued)),
+        ("cannot be removed", "Job", "running", meta(labels={QUEUE: ""})),
+        ("only its admission|operator", "Job", "waiting", meta(go, ownerReferences=anchor)),
+        ("are closeknit's", "Job", "waiting", meta(annotations={STATE: "Admitted"})),
+        ("are closeknit's", "Job", "running", meta(annotations={INJECTED: None})),
+        ("immutable|must stay", "Job", "running", meta({"template": {"spec": no_gates}})),
+        ("only closeknit may remove", "Pod", "plain", meta(no_gates)),
+        ("cannot be removed", "Pod", "plain", meta(labels=unqueued)),
+        ("cannot change", "Pod", "plain", meta(annotations={WORKLOAD: theirs})),
+        ("cannot change", "Pod", first, meta(annotations={"closeknit.dev/node": "r01-n04"})),
+        ("cannot change", "Pod", first, meta(labels={"batch.kubernetes.io/controller-uid": None})),
+    ]
+    forged = pod("forged", labels={QUEUE: "team"}, annotations={WORKLOAD: theirs})
+    attempts = [(saying, user.patch, *rest) for saying, *rest in edits]
+    attempts += [("cannot name a Workload", user.create, forged)]
+    if installed:
+        status = f"{sandbox.resource('Workload').path('default', theirs)}/status"
+        child = job("child")
+        child["metadata"]["ownerReferences"] = anchor
+        cuckoo = pod("cuckoo", labels={QUEUE: "team"}, ownerReferences=anchor)
+        attempts += [
+            ("operator", user.create, child),
+            ("operator", user.create, cuckoo),
+            ("operator", user.patch, "Pod", first, meta(ownerReferences=None)),
+            ("may gain labels", user.patch, "Pod", first, meta(labels={"job-name": None})),
+            ("cannot update", user.connection.request, "PUT", status, {}),
+            ("cannot delete", user.delete, "Workload", theirs),
+            ("cannot create", user.create, objects.queue("mine", 64)[1]),
+        ]
+    refused(attempts)
+    user.patch("Pod", first, meta(labels={"note": "mine"}))
+
+    stage.serve.kill()
+    refused(attempts)
+    refused(
+        [
+            ("failed calling webhook", user.create, job("late")),
+            ("failed calling webhook", user.create, pod("late", labels={QUEUE: "team"})),
+            ("failed calling webhook", user.patch, "Job", "waiting", meta(go)),
+        ]
+    )
+    user.patch("Job", "running", meta({"parallelism": 3}))
+    extra = stage.gated("running", 2)[0]["metadata"]["name"]
+    refused([("only closeknit may remove", user.patch, "Pod", extra, meta(no_gates))])
+    user.create(pod("ordinary"))
+    sandbox.wait_until(lambda: sandbox.get("Pod", "ordinary")["status"]["phase"] == "Running")
+    user.patch("Pod", "ordinary", meta(labels={"note": "mine"}))
+    refused([("still waits", user.patch, "Pod", "ordinary", meta(labels={QUEUE: "team"}))])
+    assert uids(sandbox.wait_running("running", 1)) == uids(running)
+
+    stage.serve.restart()
+    stage.until("running", "Evicted", reason="Resized")
+    if not installed:
+        sandbox.delete("MutatingWebhookConfiguration", "closeknit")
+        sandbox.delete("ValidatingAdmissionPolicy", "closeknit-pods")
+        sandbox.wait_until(lambda: sandbox.find("ValidatingAdmissionPolicy", "closeknit-pods"))
+
+
+def test_a_job_cannot_be_enlarged_behind_the_controllers_back(stage, sandbox):
+    stage.build(nodes=4, quota=8, start=False)
+    stage.run("adopted", spec={"completions": 9})
+    stage.run("outside", queue=None)
+    stage.start()
+    stage.until("adopted", "Admitted")
+    sandbox.wait_until(
+        lambda: STATE in sandbox.get("Job", "adopted")["metadata"].get("annotations", {})
+    )
+    refused(
+        [
+            ("before it grows", sandbox.patch, "Job", "adopted", meta({"parallelism": 2})),
+            ("cannot join", sandbox.patch, "Job", "outside", meta(labels={QUEUE: "team"})),
+        ]
+    )
+
+
+def test_a_pod_of_another_namespace_cannot_join_a_gang(stage, sandbox):
+    stage.build({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "other"}})
+    sandbox.patch("ClusterQueue", "team", {"spec": {"stopPolicy": "Hold"}})
+    sandbox.wait_until(lambda: "Stopped" in str(sandbox.get("ClusterQueue", "team").get("status")))
+    victim = stage.submit("victim", 2)
+    # With a true owner as well, the garbage collector only tries to remove the false one.
+    anchor = sandbox.create(pod("anchor", gpus=0, namespace="other"))["metadata"]
+    second = {"apiVersion": "v1", "kind": "Pod", "name": "anchor", "uid": anchor["uid"]}
+    labels = {"batch.kubernetes.io/job-completion-index": "0"}
+    owners = [*owned_by(victim), second]
+    with refusing(sandbox, "pods", "object.metadata.name == 'cuckoo' && oldObject != null"):
+        made = pod("cuckoo", 0, {"nodeName": "r01-n01"}, labels=labels, ownerReferences=owners)
+        made["metadata"]["namespace"] = "other"
+        sandbox.create(made)
+        sandbox.patch("ClusterQueue", "team", {"spec": {"stopPolicy": "None"}})
+        sandbox.wait_running("victim", 2)
+    assert "deletionTimestamp" not in sandbox.get("Pod", "cuckoo", "other")["metadata"]
+
+
+def test_a_queued_only_namespace_gives_gpus_to_nothing_else(stage, sandbox):
+    default = objects.kueue("LocalQueue", "default", spec={"clusterQueue": "team"})
+    stage.build(FILLER, default, nodes=4, quota=4)
+    user = researcher(sandbox)
+    sandbox.patch(
+        "Namespace", "default", {"metadata": {"labels": {"closeknit.dev/queued-only": "true"}}}
+    )
+    path = f"{sandbox.resource('Pod').path('default')}?dryRun=All"
+
+    def is_refused():
+        try:
+            user.connection.request("POST", path, pod("bare"))
+        except ApiError as error:
+            return "only through a queue" in str(error)
+
+    sandbox.wait_until(is_refused)
+    stage.run("queued", queue=None)
+    user.create(pod("no-gpu", gpus=0))
+    user.create(pod("self-gated", spec={"schedulingGates": [GATE]}))
+    refused([("only through a queue", user.create, pod("bound", spec={"nodeName": "r01-n04"}))])
+
+    # An owner spares a Job the queue, but not its pods the gate.
+    child = job("child", queue=None, pod_annotations={WORKLOAD: "none"})
+    child["metadata"]["ownerReferences"] = owned_by(sandbox.get("Job", "queued"))
+    user.create(child)
+    sandbox.wait_until(
+        lambda: "only through" in stage.events("Job", "child").get("FailedCreate", "")
+    )
+    assert GATE in sandbox.get("Pod", "self-gated")["spec"]["schedulingGates"]
+
+    sandbox.wait_until(
+        lambda: "filler" in str(sandbox.get("MutatingWebhookConfiguration", "closeknit"))
+    )
+    stage.serve.kill()
+    check = job("check", queue=None)
+    check["spec"]["template"]["spec"]["priorityClassName"] = "filler"
+    user.create(check)
+    sandbox.wait_running("check", 1)
+
+
+def test_the_webhook_refuses_what_is_too_large_or_no_review(serve, sandbox):
+    (hook, *_) = sandbox.get("MutatingWebhookConfiguration", "closeknit")["webhooks"]
+    tls = ssl.create_default_context(
+        cadata=base64.b64decode(hook["clientConfig"]["caBundle"]).decode()
+    )
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    def post(body, **headers):
+        with closing(HTTPSConnection("127.0.0.1", serve.webhook_port, context=tls)) as link:
+            link.request("POST", "/jobs", body, headers)
+            return link.getresponse().status
+
+    large = b" " * (7 * 2**20 + 1)
+    assert post(large) == 413
+    assert post(gzip.compress(large), **{"Content-Encoding": "gzip"}) == 413
+    assert post(b"[" * 100_000) == 400
+    kind = {"group": "", "version": "v1", "kind": "Secret"}
+    assert post(json.dumps({"request": {"uid": "1", "kind": kind, "object": {}}})) == 400
+    assert serve.is_ready()
