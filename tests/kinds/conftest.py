@@ -14,11 +14,11 @@ def built(session_sandbox):
     serve = sandbox.serve()
     crds = sandbox.apply(map(crd, FOREIGN))
     yield Hall(sandbox, serve)
-    sandbox.reset()
     for each in crds:
         sandbox.delete(each["kind"], each["metadata"]["name"])
     gone = {kind.group for kind in FOREIGN}
-    sandbox.wait_until(lambda: not gone & {each.group for each in sandbox.discover()})
+    sandbox.wait_until(lambda: not gone & {each.group for each in sandbox.discover()}, timeout=120)
+    sandbox.reset()
 
 
 @pytest.fixture

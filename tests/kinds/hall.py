@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -15,14 +16,9 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "kinds"
 CLUSTER = EXAMPLES / "0-cluster.yaml"
 REAL_CRDS = EXAMPLES.parents[2] / "shared" / "data" / "crds"
 QUEUE = "kueue.x-k8s.io/queue-name"
+REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 GATE = {"name": "kueue.x-k8s.io/topology"}
-FOREIGN = [
-    kind
-    for kind in kinds.KINDS
-    if kind.optional
-    and kind not in (kinds.NATIVE_POD_GROUP, kinds.TRAINING_RUNTIME)
-    and kind not in kinds.SURROUNDINGS
-]
+FOREIGN = [*kinds.JOBS[1:], kinds.CLUSTER_RUNTIME, kinds.LEADER_WORKER_SET, kinds.POD_GROUP]
 
 
 def load(text):
@@ -35,10 +31,48 @@ def example(name):
     return load((EXAMPLES / f"{name}.yaml").read_text())
 
 
+def members(count, group="group", first=0, **more_labels):
+    """Bare pods of a Coscheduling PodGroup, with no word of Kueue's queues."""
+    made = []
+    for index in range(first, first + count):
+        (pod,) = example("pod")
+        labels = {"scheduling.x-k8s.io/pod-group": group, **more_labels}
+        annotations = {REQUIRED: objects.RACK}
+        made.append(
+            pod
+            | {
+                "metadata": {
+                    "name": f"{group}-{index}",
+                    "labels": labels,
+                    "annotations": annotations,
+                }
+            }
+        )
+    return made
+
+
+def pod_group(name="group", **spec):
+    return example("coscheduling")[0] | {"metadata": {"name": name}, "spec": spec}
+
+
+def renamed(obj, name):
+    return obj | {"metadata": obj["metadata"] | {"name": name}}
+
+
+def undescribed(tree):
+    """Descriptions are most of a schema's bulk, and cost the API server seconds."""
+    if isinstance(tree, list):
+        return list(map(undescribed, tree))
+    if not isinstance(tree, dict):
+        return tree
+    return {k: undescribed(v) for k, v in tree.items() if k != "description" or type(v) is dict}
+
+
 def crd(kind):
     """The project's own, or else one that keeps every field."""
     for path in REAL_CRDS.glob(f"{kind.group}_{kind.plural}.yaml*"):
-        return load((gzip.open if path.suffix == ".gz" else open)(path, "rb").read())[0]
+        text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        return undescribed(yaml.load(text, yaml.CSafeLoader))
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": kind.versions[0], "served": True, "storage": True, "schema": schema}
     return {
@@ -88,7 +122,7 @@ class Hall:
                 operate(self.sandbox, kind)
             return probe()
 
-        return self.sandbox.wait_until(step, what, 90)
+        return self.sandbox.wait_until(step, what, 45)
 
     def pods(self, prefix=""):
         """Those that ask for GPUs, by name."""
@@ -128,14 +162,41 @@ class Hall:
 
         return self.until(probe, f"{name}: {type_}={status} {saying}")
 
-    def occupy(self, nodes=8, name="urgent"):
+    def occupy(self, nodes=8, **options):
         """A Job that outranks everything."""
-        self.submit([objects.job(name, nodes, queue="kinds", gpus=8, priority_class="urgent")])
-        return self.running(name, nodes)
+        self.submit(
+            [
+                objects.job(
+                    "urgent", nodes, queue="kinds", gpus=8, priority_class="urgent", **options
+                )
+            ]
+        )
+        return self.running("urgent", nodes)
+
+    @contextmanager
+    def changed(self, kind, names, patch, undo):
+        for name in names:
+            self.sandbox.patch(kind, name, patch)
+        try:
+            yield
+        finally:
+            for name in names:
+                self.sandbox.patch(kind, name, undo)
+
+    @contextmanager
+    def at_most_pods(self, count):
+        """A ResourceQuota keeps controllers from making more."""
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "few"}}
+        self.sandbox.create(quota | {"spec": {"hard": {"pods": count}}})
+        try:
+            self.until(lambda: self.sandbox.get("ResourceQuota", "few")["status"], "a quota")
+            yield
+        finally:
+            self.sandbox.delete("ResourceQuota", "few")
 
     def clear(self):
         """Deleting everything must leave nothing behind, with no help."""
-        for kind in self.kinds:
+        for kind in (*self.kinds, "Pod"):
             self.sandbox.delete_all(kind)
         self.kinds = []
         self.until(

@@ -241,7 +241,7 @@ class Roster:
             return None  # Its predecessor's name has the same short hash, and is about to go.
         pods = self._pods.get(job.metadata.uid, {}).values()
         versions = (each.metadata.resource_version for each in (job, *pods))
-        noted = {names.ARRIVAL: next(filter(None, versions), "")}
+        noted = draft.metadata.annotations | {names.ARRIVAL: next(filter(None, versions), "")}
         record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
         self._reviewer.derive(record, now)
         running = self._running_admission(record, job, now)

@@ -66,9 +66,11 @@ def to_request(pod_set: wire.PodSet) -> TopologyRequest:
 
 
 def check_groups(pod_sets: Sequence[PodSet]) -> None:
-    """A group is one leader and its workers, which ask for the same level."""
+    """A group is one leader and its workers, which ask for the same level. Our own may be any."""
     for group in sorted({each.topology.group for each in pod_sets if each.topology.group}):
         members = [each for each in pod_sets if each.topology.group == group]
+        if group.startswith(names.OURS):
+            continue
         if len(members) != 2:
             problem = f"has {plural(len(members), 'pod set')}; name it on exactly two"
         elif members[0].topology != members[1].topology:

@@ -35,6 +35,7 @@ class PodGangs:
         self._gathering = Gathering()
         self._makers: dict[str, Object] = {}
         self._pods: list[Pod] = []
+        self._idle: list[tuple[Object, str]] = []
         self._with_pods = {each for pod in inventory.of(kinds.POD) for each in _makers_of(pod)}
         for kind in (*kinds.HEADS, kinds.DEPLOYMENT):
             for head in inventory.of(kind):
@@ -65,6 +66,13 @@ class PodGangs:
         homes: dict[str, list[Pod]] = {gang.metadata.uid: [] for gang in gangs} | {"": []}
         for pod in self._pods:
             homes[self._gathering.home(pod) or ""].append(pod)
+        for head, cause in self._idle:
+            meta = head.metadata
+            self.left_out.setdefault(meta.key, cause)
+            whole = groups.Group(kinds.kind_of(head), meta.namespace, meta.name)
+            # A cluster has many such objects, but one written by hand is there for a reason.
+            if not meta.uid and not self._gathering.pods(whole):
+                self._inventory.notes.append(f"{kinds.describe(head)}: it {cause}")
         gathered = [Gathered(gang, self._source(gang), homes[gang.metadata.uid]) for gang in gangs]
         return gathered, homes[""]
 
@@ -75,7 +83,7 @@ class PodGangs:
     def _put_head(self, head: Object) -> None:
         meta = head.metadata
         if not isinstance(head, owners.PodOwner):
-            self.left_out[meta.key] = "has no pods that closeknit queues"
+            self._idle.append((head, "has no pods that closeknit queues"))
         elif meta.namespace not in names.SYSTEM_NAMESPACES and not owners.is_child(head):
             head = self._submitted(head)
         if not isinstance(head, Deployment):
@@ -89,7 +97,7 @@ class PodGangs:
             copies = owner.spec.replicas if isinstance(owner, LeaderWorkerSet) else 1
             self._make_pods(owner, [replace(s, count=s.count * copies) for s in pod_sets])
         elif not any(names.QUEUE in each.template.metadata.labels for each in pod_sets):
-            self.left_out[owner.metadata.key] = f"is not queued: it has no label {names.QUEUE}"
+            self._idle.append((owner, f"is not queued: it has no label {names.QUEUE}"))
         elif isinstance(owner, Deployment):
             self._make_pods(owner, pod_sets)
         elif fresh:

@@ -44,12 +44,17 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
     waiting = [pod for pod in pods if is_gated(pod)]
     members = [pod for pod in pods if groups.gang_of(pod) == uid]
     apart = [pod for pod in pods if not is_gated(pod) and groups.gang_of(pod) != uid]
-    singles = list(filter(groups.gang_of, apart))
-    if not isinstance(head, owners.GangOwner):
+    singles, early = list(filter(groups.gang_of, apart)), None
+    if isinstance(head, NativePodGroup) and _asks_nothing(head):
+        singles += members + waiting
+    elif not isinstance(head, owners.GangOwner):
         headless = head is None and group.kind != kinds.WORKLOAD and (orphans or bool(members))
         terms = _Terms(1) if headless else _terms(group, head, pods)
-        formed, surplus = _counted(group, head, terms, members, waiting, apart)
+        formed, surplus, begun = _counted(group, head, terms, members, waiting, apart)
         singles += surplus
+        if not begun:
+            first = plural(terms.size, "pod")
+            early = f"It is placed once the first {first} of group {group.name} have been."
         yield from formed
     elif any(map(_is_alive, apart)) and not any(map(_is_alive, members)):
         singles += waiting  # It ran before it was queued; its pods are being replaced one by one.
@@ -57,11 +62,16 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
         yield templated(group, head, members + waiting)
     joins = uid if any(map(_is_alive, members)) else None
     for pod in singles:
-        yield Formed(_single(pod, head, joins), [pod])
+        gang = _single(pod, head, joins)
+        yield Formed(replace(gang, lacks=early) if early and is_gated(pod) else gang, [pod])
 
 
 def lone(pod: Pod) -> PodGang:
     return _of_pods(groups.alone(pod), None, _Terms(1), [pod], [pod])
+
+
+def _asks_nothing(head: NativePodGroup) -> bool:
+    return not (head.spec.scheduling_policy.gang or head.spec.scheduling_constraints.topology)
 
 
 def _is_ours(pod: Pod) -> bool:
@@ -81,6 +91,8 @@ def _single(pod: Pod, head: Object | None, joins: str | None) -> PodGang:
         near = PodAffinityTerm(level, LabelSelector({names.GANG: joins}))
         terms = replace(affinity.pod_affinity, required=(*affinity.pod_affinity.required, near))
         spec = replace(spec, affinity=replace(affinity, pod_affinity=terms))
+    if isinstance(head, NativePodGroup) and head.spec.priority_class_name:
+        spec = replace(spec, priority_class_name=head.spec.priority_class_name)
     own = head.metadata if head else Meta()
     kept = {k: v for k, v in meta.annotations.items() if k not in names.TEMPLATE_ANNOTATIONS}
     meta = replace(
@@ -150,8 +162,8 @@ def _counted(
     members: list[Pod],
     waiting: list[Pod],
     apart: list[Pod],
-) -> tuple[list[Formed], list[Pod]]:
-    """The gang of a group that is known by its size, if there is one, and its surplus pods."""
+) -> tuple[list[Formed], list[Pod], bool]:
+    """For a group that is known by its size: any gang, its surplus pods, and if it has begun."""
     queue = sorted(
         groups.in_order(list(filter(_is_alive, waiting))),
         key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
@@ -161,13 +173,13 @@ def _counted(
         members, begun, others = [], [], []
     size = max(terms.size - len(others), 1)
     vacancies = max(size - len(begun), 0)
-    chosen, surplus = queue[:vacancies], queue[vacancies:] if begun else []
+    chosen, surplus = queue[:vacancies], queue[vacancies:]
     leaving = {pod.metadata.name for pod in surplus}
     pods = members + [pod for pod in waiting if pod.metadata.name not in leaving]
     if not pods:
-        return [], surplus
+        return [], surplus, True
     gang = _of_pods(group, head, terms._replace(size=size), begun + chosen, pods)
-    return [Formed(gang, pods)], surplus
+    return [Formed(gang, pods)], surplus, bool(begun)
 
 
 def _is_past_run(earlier: Sequence[Pod], queue: Sequence[Pod], size: int) -> bool:
@@ -217,17 +229,18 @@ def _constrained(
         wanted = {names.REQUIRED: keys[0]} if keys else {}
         pod_sets = tuple(_amended(s, wanted, head.spec.priority_class_name) for s in pod_sets)
     asked = [
-        groups.only(each.template.metadata.annotations, names.TEMPLATE_ANNOTATIONS)
+        tuple(groups.only(each.template.metadata.annotations, names.TEMPLATE_ANNOTATIONS).items())
         for each in pod_sets
     ]
-    led = len(pod_sets) == 2 and min(each.count for each in pod_sets) == 1
-    if led and asked[0] == asked[1] and set(asked[0]) in ({names.REQUIRED}, {names.PREFERRED}):
-        pod_sets = tuple(_amended(each, {names.GROUP: "group"}) for each in pod_sets)
-    field = "spec.schedulingConstraints.topology"
+    # Unlike pods are different pod sets only to us. Those that name one level share its domain.
+    pod_sets = tuple(
+        _amended(each, {names.GROUP: f"{names.OURS}group-{asked.index(ask)}"})
+        if asked.count(ask) > 1 and [key for key, _ in ask] in ([names.REQUIRED], [names.PREFERRED])
+        else each
+        for each, ask in zip(pod_sets, asked, strict=True)
+    )
     if len(keys) > 1:
-        return pod_sets, f"{field} has {len(keys)} keys; keep one"
-    if keys and len(pod_sets) > 1 and not led:
-        return pod_sets, f"{field} needs pods that are all alike, but for one leader"
+        return pod_sets, f"spec.schedulingConstraints.topology has {len(keys)} keys; keep one"
     return pod_sets, None
 
 
