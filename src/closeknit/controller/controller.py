@@ -12,6 +12,7 @@ import msgspec
 from closeknit.controller.book import Book
 from closeknit.controller.events import Events
 from closeknit.controller.explainer import Explainer
+from closeknit.controller.finalizers import Finalizers
 from closeknit.controller.keeper import Keeper
 from closeknit.controller.queue_status import QueueStatuses
 from closeknit.controller.rebuild import restore
@@ -88,6 +89,7 @@ class Controller:
         self._events = Events(client, lambda: self._queue.working)
         self._writer = Writer(client, self.book, self._roster, self._reviewer, self._events)
         self._statuses = QueueStatuses(client, self.feed)
+        self._finalizers = Finalizers(client)
         # Each kind is listed after those that are needed to read it.
         self._mirrors = [
             Mirror(client, kind.path(), _Sink(self, kind), optional=_is_optional(kind))
@@ -125,6 +127,7 @@ class Controller:
             self._events.run(),
             explainer.run(),
             self._statuses.run(),
+            self._finalizers.run(),
             Verifier(self._client, self.engine).run(),
             Keeper(self._client, self._roster, self._events).run(),
             self._tick(),
@@ -140,6 +143,7 @@ class Controller:
                 if kind in kinds.CONFIGURATION:
                     self.feed.refuse(error)
                 raise
+            self._finalizers.notice(obj)
             if isinstance(obj, Pod):
                 self._roster.put_pod(obj)
             elif isinstance(obj, Workload):

@@ -4,6 +4,7 @@ from closeknit.controller.book import HOUR, Book
 from closeknit.controller.record import Record
 from closeknit.controller.review import Reviewer
 from closeknit.controller.roster import Roster
+from closeknit.controller.takeover import Takeover, inherit_job, is_foreign
 from closeknit.manifests.decoding import ObjectError
 from closeknit.manifests.statuses import as_intended, read_admission, read_hold
 from closeknit.manifests.wire_workload import Intent
@@ -15,13 +16,14 @@ def restore(book: Book, roster: Roster, reviewer: Reviewer, now: float) -> None:
     """Call it once, when everything has been listed."""
     roster.settle()
     records = list(book.records.values())
-    intents = []
+    intents, takeover = [], Takeover(book, now)
     for record in records:
         for eviction in record.status.closeknit.defragmented:
             if now - eviction.at.timestamp() < HOUR:
                 book.engine.record_eviction(eviction.at.timestamp(), eviction.lost_gpu_seconds)
+        inherit_job(record)
         reviewer.derive(record, now)
-        if admission := _admission(book, record, now):
+        if admission := _admission(book, record, takeover, now):
             book.charge(record, admission)
             record.note(queue=record.status.closeknit.queue or record.gang.queue)
             if intent := record.status.closeknit.intent:
@@ -42,18 +44,25 @@ def restore(book: Book, roster: Roster, reviewer: Reviewer, now: float) -> None:
     roster.reconsider()
 
 
-def _admission(book: Book, record: Record, now: float) -> Admission | None:
+def _admission(book: Book, record: Record, takeover: Takeover, now: float) -> Admission | None:
     workload = record.workload and as_intended(record.workload)
-    if workload is None or not is_admitted(workload):
+    if workload is None:
         return None
     try:
-        admission = read_admission(workload, record.gang, book.feed, now)
+        if is_foreign(record):
+            admission = takeover.admission(record, workload)
+        elif is_admitted(workload):
+            admission = read_admission(workload, record.gang, book.feed, now)
+        else:
+            return None
     except ObjectError as error:
-        admission, cause = None, error.problem
+        cause = error.problem
     else:
+        # Kueue may have admitted more than there are nodes for. What runs is not stopped for that.
+        runs = record.job is None or any(pod.spec.node_name for pod in record.pods.values())
+        if not admission or runs or all(len(a.nodes) >= a.count for a in admission.assignments):
+            return admission
         cause = "it does not name a node for every pod"
-    if admission and all(len(each.nodes) >= each.count for each in admission.assignments):
-        return admission
     book.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
     return None
 

@@ -16,16 +16,17 @@ from closeknit.controller.pod_gangs import is_loose, released_pods
 from closeknit.controller.record import Record, is_newer, with_condition
 from closeknit.controller.review import PodWork, Reviewer
 from closeknit.controller.roster import Roster
+from closeknit.controller.store import Store
 from closeknit.kube import ApiError, Client
 from closeknit.manifests import kinds, names
-from closeknit.manifests.decoding import decode, encode
+from closeknit.manifests.decoding import decode
 from closeknit.manifests.jobs import adapter_for, editing, groups
 from closeknit.manifests.patches import merge_patch, patch_for
 from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Job, Pod
 from closeknit.manifests.wire_jobs import PodGang
-from closeknit.manifests.wire_workload import WorkloadStatus
+from closeknit.manifests.wire_workload import Workload, WorkloadStatus
 from closeknit.model import Admission, Flavor, Misconfigured
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ class Writer:
         self._roster = roster
         self._reviewer = reviewer
         self._events = events
+        self._store = Store(client)
         self._pod_writes = asyncio.Semaphore(_POD_WRITES_AT_ONCE)
 
     def is_urgent(self, key: str) -> bool:
@@ -61,6 +63,8 @@ class Writer:
         if record.gone:
             await self._remove(record)
             return
+        if record.inherited and record.job:
+            await self._annotate(record, record.job)
         work = self._reviewer.review_pods(record, time.time())
         admission = record.admission
         if not await self._write_workload(record):
@@ -75,6 +79,20 @@ class Writer:
             await self._start(record, work)
         stranded = self._reviewer.stranded(record, time.time())
         await _all(finish_off(self._client, pod) for pod in stranded)
+
+    async def _annotate(self, record: Record, job: Object) -> None:
+        patch = {"metadata": {"annotations": record.inherited}}
+        try:
+            answer = await self._patch(job, patch, guard={"uid": job.metadata.uid})
+        except ApiError as error:
+            if not error.refused:
+                raise
+            # Other gangs may be waiting on its status.
+            log.warning("Cannot annotate %s: %s", kinds.describe(job), error)
+            return
+        record.inherited = {}
+        if job.metadata.uid in self._roster.jobs:
+            self._roster.put_job(decode(kinds.kind_of(job), answer))
 
     async def _remove(self, record: Record) -> None:
         if workload := record.workload:
@@ -110,16 +128,13 @@ class Writer:
         return freeing == self._ordering.is_freeing(key) and not record.gone
 
     async def _create(self, record: Record) -> None:
-        draft = record.draft
         try:
-            made = await self._client.create(
-                kinds.WORKLOAD.path(draft.metadata.namespace), encode(draft)
-            )
+            made = await self._store.create(record)
         except ApiError as error:
             if error.refused:
                 await self._step_aside(record, error)
             raise
-        self._roster.put_workload(decode(kinds.WORKLOAD, made))
+        self._roster.put_workload(made)
 
     async def _step_aside(self, record: Record, error: ApiError) -> None:
         """A gang whose admission cannot be recorded must not keep room from the others."""
@@ -140,7 +155,7 @@ class Writer:
         if record.spec_sent == (spec, workload.metadata.generation):
             return
         try:
-            await self._patch_workload(record, {"spec": merge_patch(workload.spec, spec)})
+            await self._keep(record, self._store.write_spec(record, workload, spec))
         except ApiError as error:
             if not error.refused:
                 raise
@@ -153,22 +168,21 @@ class Writer:
         workload = record.workload
         if workload is None or (workload.status == status and not record.unsure):
             return
-        record.unsure = True
-        patch = {"status": merge_patch(workload.status, status)}
-        await self._patch_workload(record, patch, "/status")
+        if workload.status.admission and not status.admission:
+            record.spec_sent = None  # Kueue's schema fixes some fields while it holds quota.
+        unsure, record.unsure = record.unsure, True
+        await self._keep(record, self._store.write_status(workload, status, force=unsure))
         record.unsure = False
 
-    async def _patch_workload(self, record: Record, patch: dict[str, Any], part: str = "") -> None:
-        if workload := record.workload:
-            try:
-                answer = await self._patch(workload, patch, part)
-            except ApiError as error:
-                if error.status == 404:
-                    self._roster.delete_workload(record.key)
-                raise
-            written = decode(kinds.WORKLOAD, answer)
-            if record.workload and is_newer(written, record.workload):
-                record.workload = written
+    async def _keep(self, record: Record, write: Awaitable[Workload]) -> None:
+        try:
+            written = await write
+        except ApiError as error:
+            if error.status == 404:
+                self._roster.delete_workload(record.key)
+            raise
+        if record.workload and is_newer(written, record.workload):
+            record.workload = written
 
     def _send_events(self, record: Record, count: int) -> None:
         notices, record.notices = record.notices[:count], record.notices[count:]

@@ -45,6 +45,10 @@ T = TypeVar("T")
 PAUSED = Suspended("Its user suspended it. Set spec.suspend to false to queue it again.")
 
 _MOST_POD_SETS = 18
+_ONLY_KUEUE_STARTS = frozenset(
+    ("TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "RayService", "AppWrapper", "SparkApplication")
+)
+"""Admitting a Workload that Kueue left for one of these would only waste the room."""
 
 
 class Invalid(Misconfigured, frozen=True):
@@ -284,6 +288,10 @@ class _Reader:
             return Invalid(" ".join(f"{problem}." for problem in self._invalid))
         if not self._workload.spec.active:
             return Suspended("It is deactivated: its Workload has spec.active set to false.")
+        if gates := self._meta.annotations.get(names.GATED_BY):
+            return Suspended(f"It waits until {gates} removes its annotation {names.GATED_BY}.")
+        if (owner := self._workload.metadata.owner) and owner.kind in _ONLY_KUEUE_STARTS:
+            return Misconfigured(f"It belongs to a {owner.kind}, which closeknit cannot start.")
         if ref := self._missing_class:
             return Misconfigured(f"{ref.kind} {ref.name} does not exist.")
         if self._missing:

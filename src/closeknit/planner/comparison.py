@@ -44,6 +44,7 @@ class Comparison:
             if gang and admission:
                 self._placed[key] = layout(admission, scene.engine)
                 scene.stop_pods(key)
+                scene.engine.remove_gang(key)  # Or it would be drawn back to the same nodes.
                 scene.engine.put_gang(gang)
         self._running = {key for key in scene.families if scene.engine.admission(key)}
         planning = Planning(scene)

@@ -1,0 +1,54 @@
+"""Removes the finalizers that Kueue left, which nothing else would, once they are in the way."""
+
+import asyncio
+import logging
+
+from closeknit.kube import ApiError, Client, KubeError
+from closeknit.manifests import kinds, names
+from closeknit.manifests.wire import Object
+from closeknit.manifests.wire_core import Pod
+
+log = logging.getLogger(__name__)
+
+_KUEUES = frozenset({f"{names.KUEUE}resource-in-use", names.MANAGED})
+_AT_ONCE = 8
+_RETRY_AFTER = 2.0
+
+
+class Finalizers:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._due: dict[str, Object] = {}
+        self._noticed = asyncio.Event()
+
+    def notice(self, obj: Object) -> None:
+        """Any version of any object. Until it ends, its finalizer stays for Kueue's return."""
+        meta = obj.metadata
+        ended = meta.deletion_timestamp or (isinstance(obj, Pod) and obj.ended)
+        if ended and not _KUEUES.isdisjoint(meta.finalizers):
+            self._due[kinds.kind_of(obj).path(meta.namespace, meta.name)] = obj
+            self._noticed.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._noticed.wait()
+            self._noticed.clear()
+            await asyncio.gather(*(self._work() for _ in range(_AT_ONCE)))
+
+    async def _work(self) -> None:
+        while self._due:
+            path = next(iter(self._due))
+            obj = self._due.pop(path)
+            meta = obj.metadata
+            kept = [each for each in meta.finalizers if each not in _KUEUES]
+            patch = {"metadata": {"finalizers": kept, "resourceVersion": meta.resource_version}}
+            try:
+                await self._client.patch(path, patch)
+            except KubeError as error:
+                # After a 409 the watch brings the newer version.
+                if isinstance(error, ApiError) and error.status in (404, 409):
+                    continue
+                log.warning("Kueue's finalizer stays on %s: %s", kinds.describe(obj), error)
+                if not error.refused:
+                    self._due.setdefault(path, obj)
+                    await asyncio.sleep(_RETRY_AFTER)

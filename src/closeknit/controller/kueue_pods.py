@@ -1,0 +1,58 @@
+"""Pods that Kueue queued one by one, seen as if closeknit had. They are not rewritten."""
+
+from msgspec.structs import replace
+
+from closeknit.manifests import kinds, names
+from closeknit.manifests.jobs import groups, owners
+from closeknit.manifests.jobs.adapter import GATE, is_gated
+from closeknit.manifests.jobs.gathering import Gathering
+from closeknit.manifests.wire_core import Pod
+from closeknit.manifests.wire_workload import Workload
+
+_GROUPING = (names.POD_GROUP, names.GROUP_SIZE)
+
+
+def as_ours(pod: Pod) -> Pod:
+    """A pin replaces the whole list of gates, so it removes both of Kueue's."""
+    meta, spec = pod.metadata, pod.spec
+    if names.MANAGED not in meta.labels:
+        return pod
+    gates = (GATE if each.name == names.ADMISSION_GATE else each for each in spec.scheduling_gates)
+    # Kueue makes a pod group of a StatefulSet, where closeknit goes by the owner.
+    in_a_set = owners.SET_NAME in meta.labels or (
+        meta.owner is not None and kinds.STATEFUL_SET.is_named_by(meta.owner)
+    )
+    dropped = (names.WORKLOAD, *(_GROUPING if in_a_set else ()))
+    meta = replace(
+        meta,
+        labels={key: value for key, value in meta.labels.items() if key not in dropped},
+        annotations={key: value for key, value in meta.annotations.items() if key not in dropped},
+    )
+    spec = replace(spec, scheduling_gates=tuple(dict.fromkeys(gates)))
+    pod = replace(pod, metadata=meta, spec=spec)
+    group = groups.group_of(pod)
+    if group is None or is_gated(pod) or names.GANG in meta.labels:
+        return pod
+    meta = replace(
+        meta,
+        labels=meta.labels | {names.GANG: group.uid},
+        annotations=meta.annotations | {names.NODE: spec.node_name},
+    )
+    return replace(pod, metadata=meta)
+
+
+def is_for_pods(workload: Workload) -> bool:
+    """Whether Kueue made it for a pod, a pod group, a StatefulSet or a LeaderWorkerSet."""
+    makers = (kinds.POD, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)
+    owned_by = workload.metadata.owner_references
+    return any(kind.is_named_by(owner) for owner in owned_by for kind in makers)
+
+
+def gang_uid(workload: Workload, gathering: Gathering) -> str:
+    """Of the gang that its pods are in. Empty if they have all gone."""
+    meta = workload.metadata
+    for owner in filter(kinds.POD.is_named_by, meta.owner_references):
+        pod = gathering.pod(f"{meta.namespace}/{owner.name}")
+        if pod and pod.metadata.uid == owner.uid and (uid := gathering.home(pod)):
+            return uid
+    return ""

@@ -1,0 +1,114 @@
+"""Requests for Workloads, in the form that the installed CRD takes: closeknit's or Kueue's."""
+
+import logging
+import time
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from closeknit.controller.kueue_pods import is_for_pods
+from closeknit.controller.record import Record
+from closeknit.kube import ApiError, Client
+from closeknit.manifests import kinds, notes
+from closeknit.manifests.decoding import decode, encode, to_tree
+from closeknit.manifests.patches import merge_patch
+from closeknit.manifests.webhooks import NAME
+from closeknit.manifests.whole_specs import same_pods, settings, whole_pod_sets
+from closeknit.manifests.wire_jobs import PodGang
+from closeknit.manifests.wire_workload import Workload, WorkloadSpec, WorkloadStatus
+
+log = logging.getLogger(__name__)
+
+_KUEUES_MANAGER = "kueue-admission"
+"""Kueue removes a field by leaving it out of an apply, which works only if no other owns it."""
+
+
+class Store:
+    """Each write is made only on the version that was seen, and returns the new one."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._prunes = False
+
+    async def create(self, record: Record) -> Workload:
+        draft = record.draft
+        spec = settings(draft.spec) | {"podSets": await self._pod_sets(record, draft.spec)}
+        body = encode(replace(draft, spec=WorkloadSpec(()))) | {"spec": spec}
+        made = await self._client.create(kinds.WORKLOAD.path(draft.metadata.namespace), body)
+        record.manifest = b""
+        return decode(kinds.WORKLOAD, made)
+
+    async def write_spec(self, record: Record, workload: Workload, spec: WorkloadSpec) -> Workload:
+        patch = merge_patch(settings(workload.spec), settings(spec))
+        if not (same_pods(workload.spec, spec) or _is_kueues_own(workload, spec)):
+            patch["podSets"] = await self._pod_sets(record, spec)
+        return await self._patch(workload, "", {"spec": patch}) if patch else workload
+
+    async def write_status(
+        self, workload: Workload, status: WorkloadStatus, *, force: bool
+    ) -> Workload:
+        """Without `force`, nothing is sent if nothing differs."""
+        if not (self._prunes or notes.was_packed(workload.status)):
+            try:
+                # Strictly, so that a CRD that would prune the notes refuses the whole write.
+                patch = {"status": merge_patch(workload.status, status)}
+                return await self._patch(workload, "/status", patch, "&fieldValidation=Strict")
+            except ApiError as error:
+                if 'unknown field "status.closeknit"' not in str(error):
+                    raise
+                if not self._prunes:
+                    log.info("The Workload CRD is Kueue's, so notes are kept in conditions")
+                self._prunes = True
+        # Checks that were passed belong to the admission that they were passed for.
+        checks = workload.status.admission_checks if status.admission else ()
+        status = notes.without_packing(replace(status, admission_checks=checks))
+        if force or notes.without_packing(workload.status) != status:
+            workload = await self._apply(workload, status)
+        return workload
+
+    async def _apply(self, workload: Workload, status: WorkloadStatus) -> Workload:
+        meta = workload.metadata
+        packed = notes.pack(status, workload.spec, time.time())
+        body = {
+            "apiVersion": kinds.WORKLOAD.api_version,
+            "kind": kinds.WORKLOAD.name,
+            "metadata": {"name": meta.name, "resourceVersion": meta.resource_version},
+            "status": to_tree(packed),
+        }
+        answer = await self._client.request(
+            "PATCH",
+            f"{_path(workload)}/status?fieldManager={_KUEUES_MANAGER}&force=true",
+            body,
+            content_type="application/apply-patch+yaml",
+        )
+        written = decode(kinds.WORKLOAD, answer)
+        if notes.without_packing(written.status) == status:
+            return written
+        # An apply leaves what Kueue's other managers wrote, such as reclaimablePods.
+        stored = msgspec.json.decode(answer, type=Workload).status
+        return await self._patch(written, "/status", {"status": merge_patch(stored, packed)})
+
+    async def _patch(
+        self, workload: Workload, part: str, patch: dict[str, Any], query: str = ""
+    ) -> Workload:
+        guard = {"metadata": {"resourceVersion": workload.metadata.resource_version}}
+        path = f"{_path(workload)}{part}?fieldManager={NAME}{query}"
+        return decode(kinds.WORKLOAD, await self._client.patch(path, patch | guard))
+
+    async def _pod_sets(self, record: Record, spec: WorkloadSpec) -> list[dict[str, Any]]:
+        job, manifest = record.job, record.manifest or None
+        if manifest is None and job and not isinstance(job, PodGang):
+            meta = job.metadata
+            manifest = await self._client.get(kinds.kind_of(job).path(meta.namespace, meta.name))
+        return whole_pod_sets(spec, job, msgspec.json.decode(manifest or b"{}"))
+
+
+def _is_kueues_own(workload: Workload, spec: WorkloadSpec) -> bool:
+    """Templates that Kueue took from pods say more than ours, and it needs them on its return."""
+    theirs, ours = ({s.name: s.count for s in each.pod_sets} for each in (workload.spec, spec))
+    return is_for_pods(workload) and theirs == ours
+
+
+def _path(workload: Workload) -> str:
+    return kinds.WORKLOAD.path(workload.metadata.namespace, workload.metadata.name)
