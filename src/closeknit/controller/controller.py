@@ -149,7 +149,7 @@ class Controller:
             elif isinstance(obj, Workload):
                 self._roster.put_workload(obj)
             elif is_job(obj):
-                self._roster.put_job(obj)
+                self._roster.put_job(obj, body)
             elif kind in kinds.HEADS:
                 self._roster.gathering.put_head(obj)
             else:

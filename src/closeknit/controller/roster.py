@@ -4,13 +4,16 @@ import logging
 import time
 from collections import defaultdict
 
+import msgspec
 from msgspec.structs import replace
 
+from closeknit.controller import kueue_pods
 from closeknit.controller.book import Book
 from closeknit.controller.faults import note_end
 from closeknit.controller.ranks import live_pods, node_of
 from closeknit.controller.record import CONDITIONS, Record, is_newer
 from closeknit.controller.review import Reviewer
+from closeknit.controller.takeover import with_inherited
 from closeknit.manifests import kinds, names
 from closeknit.manifests.adoption import adopt
 from closeknit.manifests.cluster import STUCK_AFTER
@@ -55,7 +58,7 @@ class Roster:
         self._pod_nodes: dict[str, str] = {}
         self._leaving: dict[str, Pod] = {}
 
-    def put_job(self, job: Object) -> None:
+    def put_job(self, job: Object, manifest: msgspec.Raw | None = None) -> None:
         meta = job.metadata
         name = (kinds.kind_of(job).name, meta.namespace, meta.name)
         if meta.deletion_timestamp or self._uids.get(name, meta.uid) != meta.uid:
@@ -74,6 +77,8 @@ class Roster:
                 for pod in list(self._pods.get(top, {}).values()):
                     self._file(pod)
             self._refresh(self._lineage.top(meta.uid))
+            if manifest and (record := self._by_job.get(meta.uid)) and record.workload is None:
+                record.manifest = bytes(manifest)
 
     def delete_job(self, kind: str, namespace: str, name: str) -> None:
         uid = self._uids.pop((kind, namespace, name), "")
@@ -115,7 +120,7 @@ class Roster:
         now, uid, job = time.time(), job.metadata.uid, self._resolved(job)
         record = self._by_job.get(uid) or self._enrol(job, now)
         if record and not record.gone:
-            record.job = job
+            record.job = with_inherited(job, record)
             self._reviewer.review(record, now)
             self._book.wake(record.key)
 
@@ -155,7 +160,7 @@ class Roster:
             self.take_in(self.jobs[uid])
 
     def put_pod(self, pod: Pod) -> None:
-        key = pod.metadata.key
+        key, pod = pod.metadata.key, kueue_pods.as_ours(pod)
         known = self.gathering.pod(key) or self._pods.get(self._owners.get(key, ""), {}).get(key)
         if is_newer(pod, known):
             self.gathering.put_pod(pod)
@@ -304,6 +309,12 @@ class Roster:
         if names.GANG in meta.annotations:
             self.settle()
             job = self.jobs.get(meta.labels.get(names.JOB_UID, ""))
+        elif kueue_pods.is_for_pods(workload):
+            self.settle()
+            job, owned = self.jobs.get(kueue_pods.gang_uid(workload, self.gathering)), True
+            if job:  # If it must be made again, its owners will have gone.
+                ours = draft_workload(job, self._book.feed.catalog).metadata
+                meta = replace(ours, name=meta.name)
         job = job and self._resolved(job)
         if job and (job.metadata.uid in self._by_job or job.metadata.namespace != meta.namespace):
             job = None
