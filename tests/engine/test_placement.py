@@ -110,6 +110,13 @@ def test_a_node_without_a_level_is_left_out_and_named():
     assert any("stray" in warning and "rack" in warning for warning in world.engine.warnings())
 
 
+def test_nodes_of_unknown_place_are_not_one_domain():
+    world = World([[8]])
+    world.put(*(node(name, labels={"rack": "no-imds-data"}) for name in ("x", "y")))
+    assert world.submit("job", pods(2, required="rack")) is None
+    assert "x and y" in world.engine.warnings()[0]
+
+
 def test_a_relabelled_node_moves_with_its_charges():
     world = World([[8, 8], [8]])
     world.run("a", ["r0-n0"])

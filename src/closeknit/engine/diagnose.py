@@ -15,7 +15,7 @@ from closeknit.engine.order import lots_by_queue
 from closeknit.engine.room import objection, selects
 from closeknit.engine.shape import Demand, most_pods
 from closeknit.engine.sizing import is_ruled
-from closeknit.engine.tree import path_of
+from closeknit.engine.tree import missing_levels
 from closeknit.model import (
     AwaitingCheckpoints,
     BackingOff,
@@ -157,9 +157,8 @@ def _unusable(judge: Judge, demand: Demand) -> list[str]:
     for node in nodes:
         if not selects(pod.nodes, node):
             reasons["outside the flavor's nodeLabels or the job's selector and affinity"] += 1
-        elif path_of(node, pod.levels) is None:
-            missing = next(level for level in pod.levels if level not in node.labels)
-            reasons[f"without the label {missing}"] += 1
+        elif missing := missing_levels(node, pod.levels):
+            reasons[f"without the label {missing[0]}"] += 1
         elif reason := objection(pod.nodes, in_service(node)):
             reasons[reason] += 1
         elif short := [

@@ -9,6 +9,7 @@ from closeknit.engine.ledger import Vector, accumulate
 from closeknit.engine.maintenance import Windows
 from closeknit.engine.quota import Amounts
 from closeknit.engine.state import State
+from closeknit.engine.tree import missing_levels
 from closeknit.model import (
     ClusterQueue,
     Cohort,
@@ -109,7 +110,7 @@ def _unlabelled(state: State) -> Iterator[str]:
         wanted = [f.node_labels.items() for f in config.flavors.values() if f.topology == name]
         lacking: dict[tuple[str, ...], list[str]] = {}
         for node in filter(None, state.ledger.nodes):
-            missing = tuple(level for level in topology.levels if level not in node.labels)
+            missing = missing_levels(node, topology.levels)
             if missing and any(labels <= node.labels.items() for labels in wanted):
                 lacking.setdefault(missing, []).append(node.name)
         for missing, names in sorted(lacking.items()):

@@ -11,10 +11,17 @@ import numpy as np
 from closeknit.engine.ledger import Ints
 from closeknit.model import HOSTNAME, Node
 
+_NO_DOMAIN = "no-imds-data"
+"""Oracle Cloud's value where a node's place is unknown. Such nodes are not near each other."""
+
+
+def missing_levels(node: Node, levels: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(level for level in levels if node.labels.get(level, _NO_DOMAIN) == _NO_DOMAIN)
+
 
 def path_of(node: Node | None, levels: tuple[str, ...]) -> tuple[str, ...] | None:
     """None for a node that lacks a level's label."""
-    if node is None or not all(level in node.labels for level in levels):
+    if node is None or missing_levels(node, levels):
         return None
     return tuple(node.labels[level] for level in levels)
 
