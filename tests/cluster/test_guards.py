@@ -38,8 +38,8 @@ def meta(spec=None, **fields):
     return {"metadata": fields, "spec": spec or {}}
 
 
-def researcher(sandbox):
-    user = sandbox.user("researcher", "edit", "closeknit-batch-user")
+def researcher(sandbox, name="researcher", *roles):
+    user = sandbox.user(name, *roles, "edit", "closeknit-batch-user")
 
     def has_rights():
         try:
@@ -129,6 +129,16 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
         sandbox.delete("MutatingWebhookConfiguration", "closeknit")
         sandbox.delete("ValidatingAdmissionPolicy", "closeknit-pods")
         sandbox.wait_until(lambda: sandbox.find("ValidatingAdmissionPolicy", "closeknit-pods"))
+
+
+def test_kueue_passes_the_guards_but_a_namesake_does_not(sandbox):
+    sandbox.install()
+    sandbox.wait_until(sandbox.is_guarded)
+    sandbox.create(pod("gated", spec={"schedulingGates": [GATE]}))
+    opening = ("Pod", "gated", meta({"schedulingGates": None}))
+    namesake = researcher(sandbox, "not-kueue")
+    refused([("only closeknit may remove", namesake.patch, *opening)])
+    researcher(sandbox, "kueue-controller-manager", "closeknit").patch(*opening)
 
 
 def test_a_job_cannot_be_enlarged_behind_the_controllers_back(stage, sandbox):

@@ -321,6 +321,12 @@ rules:
   - validatingadmissionpolicybindings
   verbs:
   - get
+  resourceNames:
+  - closeknit-jobs
+  - closeknit-pods
+  - closeknit-pod-makers
+  - closeknit-queued-only
+  - closeknit-probe
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

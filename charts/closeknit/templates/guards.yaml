@@ -135,7 +135,9 @@ spec:
       key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations) && ["closeknit.dev/state",
       "closeknit.dev/injected", "scheduling.k8s.io/topology-policy"].exists(key, key in oldObject.metadata.annotations))
       || size(oldObject.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
-      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])) > 0))'
+      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])) > 0))
+      && !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'') && [''update'', ''patch''].exists(verb,
+      authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
   variables:
   - name: parents
     expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
@@ -281,7 +283,9 @@ spec:
       gate.name == ''kueue.x-k8s.io/topology'') || (has(oldObject.metadata.labels) && ["kueue.x-k8s.io/queue-name",
       "kueue.x-k8s.io/podset", "closeknit.dev/gang", "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key,
       key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations) && ["kueue.x-k8s.io/workload",
-      "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name"].exists(key, key in oldObject.metadata.annotations)))))'
+      "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name"].exists(key, key in oldObject.metadata.annotations)))))
+      && !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'') && [''update'', ''patch''].exists(verb,
+      authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
   variables:
   - name: parents
     expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",

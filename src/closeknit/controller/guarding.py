@@ -51,13 +51,15 @@ class Guarding:
 
     async def _ensure(self) -> None:
         """Writes nothing where they are right. Those that it makes go when the webhooks do."""
-        webhooks = self._lease.term and await self._read(_WEBHOOKS | {"metadata": {"name": NAME}})
+        webhooks = self._lease.term and await _read(
+            self._client, _WEBHOOKS | {"metadata": {"name": NAME}}
+        )
         if not webhooks:
             return
         owners = [_WEBHOOKS | {"name": NAME, "uid": webhooks["metadata"]["uid"]}]
         try:
             for guard in self._guards:
-                if not (stored := await self._read(guard)):
+                if not (stored := await _read(self._client, guard)):
                     metadata = guard["metadata"] | {"ownerReferences": owners}
                     await self._as_leader.create(
                         collection_of(guard), guard | {"metadata": metadata}
@@ -85,8 +87,17 @@ class Guarding:
             return self._refusal in str(error) or (error.refused and PROBE + "'" not in str(error))
         return False
 
-    async def _read(self, obj: Manifest) -> Manifest:
-        return dict(msgspec.json.decode(await self._client.get(path_of(obj)) or b"{}"))
+
+async def withdraw_guards(client: Client) -> None:
+    """Delete those that `serve` made. Kueue may share its identity, and so be held back by them."""
+    for guard in guards(""):
+        meta = (await _read(client, guard)).get("metadata", {})
+        if meta.get("ownerReferences"):
+            await client.delete(path_of(guard), meta["uid"])
+
+
+async def _read(client: Client, obj: Manifest) -> Manifest:
+    return dict(msgspec.json.decode(await client.get(path_of(obj)) or b"{}"))
 
 
 def _covers(stored: Any, wanted: Any) -> bool:

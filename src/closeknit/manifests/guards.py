@@ -36,6 +36,10 @@ _POD_LABELS = (names.POD_SET, names.GANG, *_GROUPING)
 _POD_NOTES = (names.WORKLOAD, names.NODE, names.POD_GROUP)
 _JOB_UIDS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 
+_BY_KUEUE = "request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') && " + operates(
+    f"'{kinds.WORKLOAD.group}'", f"'{kinds.WORKLOAD.plural}'"
+)
+"""Kueue must be able to take its jobs back. Anyone can choose the name, but not the right."""
 _PARENTS = {
     "parents": parents(_NEW),
     "oldParents": f"{_CREATED} ? [] : {parents(_OLD)}",
@@ -124,7 +128,7 @@ def _jobs(user: str) -> list[Manifest]:
         f"{NAME}-jobs",
         _rules(kinds.JOBS, "CREATE UPDATE"),
         _KEEPS_QUEUE | _TRUE_PARENTS | checks,
-        f"{not_ours(user)} && ({concerned})",
+        f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
         variables,
     )
 
@@ -176,11 +180,12 @@ def _pods(user: str) -> list[Manifest]:
         labelled = has_any(obj, "labels", (names.QUEUE, *_POD_LABELS))
         return f"{gated(obj)} || {labelled} || {has_any(obj, 'annotations', _POD_NOTES)}"
 
+    concerned = f"{ours(_NEW)} || (oldObject != null && ({ours(_OLD)}))"
     return admission_policy(
         f"{NAME}-pods",
         _rules([kinds.POD], "CREATE UPDATE") + _rules([kinds.POD], "UPDATE", "/resize"),
         _KEEPS_QUEUE | _TRUE_PARENTS | forged | checks,
-        f"{not_ours(user)} && ({ours(_NEW)} || (oldObject != null && ({ours(_OLD)})))",
+        f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
         _PARENTS,
     )
 

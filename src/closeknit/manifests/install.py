@@ -78,6 +78,7 @@ def _cluster_rules() -> list[Manifest]:
     jobs = [adapter.kind for adapter in ADAPTERS]
     webhooks = ["mutatingwebhookconfigurations"]
     policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
+    guarding = " ".join(dict.fromkeys(each["metadata"]["name"] for each in guards(NAME)))
     return [
         *rules_for(kinds.KINDS, "list watch"),
         *rules_for([*jobs, kinds.POD], "patch"),
@@ -92,7 +93,7 @@ def _cluster_rules() -> list[Manifest]:
         rule("authentication.k8s.io", ["tokenreviews"], "create"),
         rule("authorization.k8s.io", ["subjectaccessreviews"], "create"),
         rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),
-        rule("admissionregistration.k8s.io", policies, "get"),
+        rule("admissionregistration.k8s.io", policies, "get", guarding),
     ]
 
 

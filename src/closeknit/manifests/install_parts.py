@@ -73,9 +73,9 @@ def grant(
     ]
 
 
-def rule(group: str, resources: list[str], verbs: str, name: str = "") -> Manifest:
+def rule(group: str, resources: list[str], verbs: str, names: str = "") -> Manifest:
     found = {"apiGroups": [group], "resources": resources, "verbs": verbs.split()}
-    return found | ({"resourceNames": [name]} if name else {})
+    return found | ({"resourceNames": names.split()} if names else {})
 
 
 def rules_for(covered: Iterable[Kind[Object]], verbs: str, suffix: str = "") -> list[Manifest]:
