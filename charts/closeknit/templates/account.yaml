@@ -193,6 +193,12 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - get
+- apiGroups:
   - jobset.x-k8s.io
   resources:
   - jobsets

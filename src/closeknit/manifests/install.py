@@ -82,7 +82,7 @@ def _cluster_rules() -> list[Manifest]:
     return [
         *rules_for(kinds.KINDS, "list watch"),
         *rules_for([*jobs, kinds.POD], "patch"),
-        *rules_for([kind for kind in jobs if kind != kinds.JOB], "get"),
+        *rules_for(jobs, "get"),
         *rules_for([kinds.POD], "delete"),
         *rules_for([kinds.WORKLOAD], "create patch delete"),
         *rules_for([kinds.JOB, kinds.POD, kinds.POD_GROUP, *WITH_STATUS], "patch", "/status"),
