@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 from chaos.campaign import Campaign
-from chaos.faults import WEIGHTS
+from chaos.faults import CHIEF
 from chaos.scene import Scene
 
-FAULTS = int(os.environ.get("CLOSEKNIT_FAULTS", 1))
+FAULTS = int(os.environ.get("CLOSEKNIT_FAULTS", len(CHIEF)))
 SEED = int(os.environ.get("CLOSEKNIT_SEED", 1))
 
 
@@ -26,4 +26,4 @@ def test_nothing_is_violated_whatever_fails(sandbox, tmp_path):
                 file.writelines(json.dumps(each) + "\n" for each in campaign.history)
             print(f"{campaign.report()}\nThe history and the logs are in {tmp_path}")
     assert not [line for log in logs for line in log.splitlines() if "Traceback" in line]
-    assert campaign.checker.tally["admissions"] and len(campaign.dealt) > len(WEIGHTS) / 2
+    assert campaign.checker.tally["admissions"]

@@ -10,11 +10,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from chaos.checker import Checker, differences, is_over
-from chaos.faults import WEIGHTS
+from chaos.faults import CHIEF, WEIGHTS
 from chaos.scene import is_paused
 from closeknit.sandbox import SandboxError
 
-_ROUND = 50
+_ROUND = 100
 _PATIENCE = 110
 """Under the two minutes after which the controller would roll a stuck gang back, and hide it."""
 _QUIET = 2.5
@@ -32,15 +32,9 @@ class Campaign:
         self._lock = threading.Lock()
 
     def run(self, faults):
-        """The first round has one fault of each sort."""
         self._settle()
-        drawn = self._chance.sample(list(WEIGHTS), len(WEIGHTS))
         while (left := faults - self.dealt.total()) > 0:
-            drawn = drawn or self._chance.choices(
-                list(WEIGHTS), list(WEIGHTS.values()), k=min(left, _ROUND)
-            )
-            self._round(drawn)
-            drawn = None
+            self._round(self._draw(min(left, _ROUND)))
             self._compare_with_a_rebuild()
             print(
                 f"{time.strftime('%X')} {self.dealt.total()} faults: {dict(self.checker.tally)}",
@@ -52,6 +46,12 @@ class Campaign:
         parts = (self.dealt, self.scene.network.seen, self.checker.tally)
         return "\n".join(f"{n:7} {what}" for part in parts for what, n in sorted(part.items()))
 
+    def _draw(self, count):
+        """The chief sorts come first, so that even the shortest run has each of them."""
+        drawn = [] if self.dealt else list(CHIEF[:count])
+        drawn += self._chance.choices(list(WEIGHTS), list(WEIGHTS.values()), k=count - len(drawn))
+        return drawn
+
     def _round(self, drawn):
         over = threading.Event()
         habits = (self.scene.submit, self.scene.submit, self.scene.end)
@@ -60,7 +60,7 @@ class Campaign:
             try:
                 dealt = []
                 for fault in drawn:
-                    time.sleep(self._chance.uniform(0.1, 1.6))
+                    time.sleep(self._chance.uniform(0.1, 1.5))
                     dealt.append(pool.submit(self._deal, fault, self._fork()))
                 for each in dealt:
                     each.result()

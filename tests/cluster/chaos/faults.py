@@ -4,16 +4,18 @@ Only one fault has a target at a time. One that finds nothing to harm ends befor
 """
 
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from chaos.checker import name_of
 from chaos.scene import CONFIGURATION, LEASE_SECONDS, NODES, OURS, policy
+from closeknit.sandbox import ApiError
 from closeknit.sandbox.client import STRATEGIC_PATCH
 
 _FRAIL = NODES[4:]
 """The first rack never fails, so that nothing can excuse a move from there."""
 WEIGHTS = {}
-"""By fault. Those that start a process are rare, since they take the most time."""
+"""In a thousand. Faults that start a process are rare, since they take the most time."""
 
 
 def fault(weight):
@@ -24,7 +26,7 @@ def fault(weight):
     return register
 
 
-@fault(4)
+@fault(30)
 def leader_killed(scene, chance):
     yield "replicas"
     if leader := scene.leader():
@@ -33,7 +35,7 @@ def leader_killed(scene, chance):
         leader.process.start()
 
 
-@fault(1)
+@fault(5)
 def both_killed(scene, chance):
     yield "replicas"
     for replica in scene.ports:
@@ -43,7 +45,7 @@ def both_killed(scene, chance):
         replica.process.start()
 
 
-@fault(1)
+@fault(7)
 def leader_terminated(scene, chance):
     yield "replicas"
     if (leader := scene.leader()) and leader.is_ready():
@@ -52,7 +54,7 @@ def leader_terminated(scene, chance):
         leader.process.start()
 
 
-@fault(3)
+@fault(28)
 def leader_paused(scene, chance):
     yield "replicas"
     if leader := scene.leader():
@@ -61,7 +63,7 @@ def leader_paused(scene, chance):
         leader.resume()
 
 
-@fault(1)
+@fault(5)
 def leader_cut_off(scene, chance):
     yield "replicas"
     if leader := scene.leader():
@@ -70,7 +72,7 @@ def leader_cut_off(scene, chance):
         scene.network.cut_off.clear()
 
 
-@fault(1)
+@fault(7)
 def api_server_restarted(scene, chance):
     yield "api server"
     scene.sandbox.api_server.kill()
@@ -78,14 +80,14 @@ def api_server_restarted(scene, chance):
     scene.sandbox.api_server.start()
 
 
-@fault(10)
+@fault(110)
 def watches_dropped(scene, chance):
     yield "watches"
     scene.network.drop_watches(chance.choice([0.3, 1]))
     yield 0
 
 
-@fault(10)
+@fault(130)
 def watch_delayed(scene, chance):
     resource = chance.choice(["pods", "jobs", "workloads", "nodes", "clusterqueues"])
     yield resource
@@ -94,7 +96,7 @@ def watch_delayed(scene, chance):
     scene.network.lagging.remove(resource)
 
 
-@fault(4)
+@fault(45)
 def history_compacted(scene, chance):
     """The watches come back to the server that has no cache, so that etcd itself refuses them."""
     yield "watches"
@@ -116,17 +118,17 @@ def _refusing(scene, chance, status):
     scene.network.refusal = None
 
 
-@fault(10)
+@fault(90)
 def too_many_requests(scene, chance):
     return _refusing(scene, chance, 429)
 
 
-@fault(3)
+@fault(30)
 def server_errors(scene, chance):
     return _refusing(scene, chance, 503)
 
 
-@fault(6)
+@fault(70)
 def replies_lost(scene, chance):
     yield "replies"
     scene.network.losing_replies = True
@@ -134,7 +136,7 @@ def replies_lost(scene, chance):
     scene.network.losing_replies = False
 
 
-@fault(12)
+@fault(150)
 def configuration_recreated(scene, chance):
     obj = chance.choice(CONFIGURATION)
     yield obj["kind"], name_of(obj)
@@ -145,19 +147,28 @@ def configuration_recreated(scene, chance):
     scene.api.create(obj)
 
 
-@fault(2)
+@fault(25)
 def policy_changed(scene, chance):
     yield "SchedulerPolicy", "default"
     scene.api.apply(policy(chance.random() < 0.5, chance.random() < 0.5))
     yield 0
 
 
-@fault(1)
+@fault(8)
 def certificate_deleted(scene, chance):
     yield "certificate"
     if scene.api.find("Secret", "closeknit-webhook", OURS):
         scene.api.delete("Secret", "closeknit-webhook", OURS)
         yield 0
+
+
+@fault(20)
+def workload_deleted(scene, chance):
+    yield "workload"
+    if workloads := scene.api.list("Workload"):
+        with suppress(ApiError):  # Its Job may just have gone.
+            scene.api.delete("Workload", name_of(chance.choice(workloads)))
+            yield 0
 
 
 def _set(scene, node, type_, status):
@@ -168,7 +179,7 @@ def _set(scene, node, type_, status):
     scene.api.patch("Node", node, patch, subresource="status", content_type=STRATEGIC_PATCH)
 
 
-@fault(6)
+@fault(70)
 def node_silent(scene, chance):
     yield (node := name_of(chance.choice(_FRAIL)))
     with scene.sandbox.kubelet.silence(node):
@@ -177,7 +188,7 @@ def node_silent(scene, chance):
         _set(scene, node, "Ready", "True")
 
 
-@fault(6)
+@fault(80)
 def node_faulty(scene, chance):
     yield (node := name_of(chance.choice(_FRAIL)))
     _set(scene, node, "CloseknitFaulty", "True")
@@ -185,7 +196,7 @@ def node_faulty(scene, chance):
     _set(scene, node, "CloseknitFaulty", "False")
 
 
-@fault(4)
+@fault(50)
 def node_deleted(scene, chance):
     yield name_of(node := chance.choice(_FRAIL))
     with scene.sandbox.kubelet.silence(name_of(node)):
@@ -194,8 +205,24 @@ def node_deleted(scene, chance):
         scene.api.create(node)
 
 
-@fault(3)
+@fault(40)
 def pods_slow_to_exit(scene, chance):
     yield (node := name_of(chance.choice(_FRAIL)))
     with scene.sandbox.kubelet.hold_exit(node=node):
         yield chance.uniform(2, 6)
+
+
+CHIEF = (
+    configuration_recreated,
+    too_many_requests,
+    node_faulty,
+    watches_dropped,
+    leader_killed,
+    node_deleted,
+    history_compacted,
+    leader_paused,
+    watch_delayed,
+    replies_lost,
+    node_silent,
+    api_server_restarted,
+)
