@@ -6,11 +6,12 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test lint format chart constraints clean
+.PHONY: help demo test faults lint format chart constraints clean
 
 help:
 	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
 	@echo "make test         run the tests (ARGS goes to pytest)"
+	@echo "make faults       run the fault test for long (FAULTS=1000 SEED=1)"
 	@echo "make lint         check style, types and import layers"
 	@echo "make format       fix what can be fixed of style"
 	@echo "make chart        write charts/closeknit again from the manifests"
@@ -22,6 +23,10 @@ demo: $(VENV)/.has-demo
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest $(ARGS)
+
+faults: $(VENV)/.has-dev
+	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED=$(or $(SEED),1) \
+		$(BIN)/python -m pytest -s tests/cluster/test_chaos.py
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

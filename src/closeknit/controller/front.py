@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from aiohttp import web
 
 from closeknit.controller.addresses import Address, listening
 from closeknit.controller.guarding import Guarding
@@ -134,6 +135,7 @@ class Front:
         await self._stood.wait()
         await patiently(registration.start)
         app = Webhook(client, catalog, registration).app()
+        app.on_response_prepare.append(self._part_if_stopping)
         await stack.enter_async_context(listening(app, self._calls, registration.tls))
         self._home.call_soon_threadsafe(self.started.set)
 
@@ -150,6 +152,12 @@ class Front:
 
         following = (mirror.follow() for mirror in mirrors)
         await asyncio.gather(*following, registration.keep_current(), be_reached())
+
+    async def _part_if_stopping(self, _: web.Request, response: web.StreamResponse) -> None:
+        """A kept connection would stay with this pod, whatever its Service has since learnt."""
+        if self._stopping.is_set():
+            response.force_close()
+            response.headers["Connection"] = "close"
 
     async def _leave(self, registration: Registration) -> None:
         """Give the lease back, and go on answering until the calls go elsewhere."""
