@@ -82,7 +82,7 @@ def random_resident(rng, name, nodes):
     return made
 
 
-def random_job(rng, name):
+def random_job(rng, name, **options):
     app, spec, container, affinity = rng.choice("abc"), {}, {}, {}
 
     def chance(of):
@@ -107,9 +107,9 @@ def random_job(rng, name):
     claimed = [each for each in ("two-gpus", "channel") if chance(0.15)]
     gpus = 0 if "two-gpus" in claimed else rng.choice([0, 1, 1, 2])
     where = rng.choice([{}, {}, {"preferred": RACK}, {"required": BLOCK}, {"policy": "tight"}])
-    where = where | ({"priority_class": "high"} if chance(0.25) else {})
     spec |= {"affinity": affinity, **c.claims(*claimed)}
-    return c.job(name, rng.randint(1, 4), gpus, app=app, spec=spec, container=container, **where)
+    options |= where | {"app": app, "spec": spec, "container": container}
+    return c.job(name, rng.randint(1, 4), gpus, **options)
 
 
 def lasting():
@@ -142,9 +142,11 @@ def states(sandbox):
         status = workload.get("status", {})
         notes, conditions = status.get("closeknit", {}), status.get("conditions", [])
         eviction = notes.get("lastEviction", {}).get("reason", "InClusterQueue")
-        if {"badNodes", "swaps"} & set(notes) or eviction != "InClusterQueue":
+        if {"badNodes", "swaps"} & set(notes) or eviction not in ("InClusterQueue", "JobSuspended"):
             events = sandbox.list("Event", fields="reason=FailedScheduling")
-            pytest.fail(f"{workload}\n{[(e['metadata']['name'], e['message']) for e in events]}")
+            pytest.fail(
+                f"{workload['spec']}\n{notes}\n{[(e['metadata']['name'], e['message']) for e in events]}"
+            )
         known = {(each["type"], each["status"], each.get("reason")) for each in conditions}
         name = workload["metadata"]["ownerReferences"][0]["name"]
         found[name] = next((STATES[each] for each in known if each in STATES), None)
@@ -156,10 +158,10 @@ def settle(sandbox, names):
 
     def settled():
         found = states(sandbox)
-        return set(found) == names and all(found.values()) and found
+        return all(map(found.get, names)) and found
 
     found = sandbox.wait_until(settled, "every admitted job to run", 120)
-    return sorted(name for name in found if found[name] == "running")
+    return sorted(name for name in names if found[name] == "running")
 
 
 def clear(sandbox):
@@ -184,15 +186,21 @@ def test_kube_scheduler_binds_every_admitted_pod(sandbox, serve):
         residents = [random_resident(rng, f"resident-{n}", names) for n in range(rng.randint(1, 4))]
         sandbox.apply(slices, nodes, residents)
         sandbox.wait_until(lambda: all(map(is_running, sandbox.list("Pod"))))
-        early, late = ({f"s{seed}-{n}" for n in each} for each in (range(7), range(7, 12)))
-        sandbox.apply(random_job(rng, name) for name in sorted(early))
-        first = settle(sandbox, early)
-        # The rest are placed among what is left, and among pods on their way out.
-        for name in first[::2]:
-            sandbox.delete("Job", name)
-        sandbox.apply(random_job(rng, name) for name in sorted(late))
-        second = settle(sandbox, late | (early - set(first[::2])))
-        seen.update(jobs=len(early | late), ran=len({*first, *second}))
+        jobs = [f"s{seed}-{number:02}" for number in range(12)]
+        sandbox.apply(random_job(rng, name) for name in jobs[:6])
+        ran = settle(sandbox, jobs[:6])
+        # One thing is taken away at a time: no placement could outlast the loss of a pod that it
+        # must be near. The next jobs are placed among pods that are on their way out.
+        for name in ran[:1]:
+            sandbox.patch("Job", name, {"spec": {"suspend": True}})
+            jobs.remove(name)
+        sandbox.apply(random_job(rng, name) for name in jobs[-6:-1])
+        for name in ran[:1]:
+            sandbox.wait_until(lambda name=name: not sandbox.pods(name))
+        ran += settle(sandbox, jobs[:-1])
+        sandbox.apply(random_job(rng, jobs[-1], priority_class="high"))
+        ran += settle(sandbox, jobs)
+        seen.update(jobs=12, ran=len(set(ran)))
         seen.update(preempted=len(sandbox.list("Event", fields="reason=Preempted")) // 2)
         clear(sandbox)
     print(dict(seen))

@@ -69,18 +69,18 @@ def test_the_examples_run_and_outlast_a_restart(sandbox, ask, run, tmp_path):
 def test_refused_and_rejected_pods_are_placed_again(sandbox, serve):
     """Each job has racks of its own, and needs a device that closeknit does not count."""
     nic = c.thing(c.DRA, "DeviceClass", "nic", spec={})
-    sandbox.apply(hall(8, 3), nic, c.claim_template("nic", of="nic"))
-    lacking = {"r01-n01", "r03-n01", *(f"r05-n0{n}" for n in (1, 2, 3))}
+    sandbox.apply(hall(9, 3), nic, c.claim_template("nic", of="nic"))
+    lacking = {"r01-n01", "r03-n01", "r08-n01", *(f"r05-n0{n}" for n in (1, 2, 3))}
     for node in (each["metadata"]["name"] for each in sandbox.list("Node")):
         if node not in lacking:
             published = c.devices(node, 1)
             published["spec"]["driver"] = "nic.example.com"
             sandbox.create(published)
 
-    def submit(name, racks, **spec):
+    def submit(name, racks, pods=2, **spec):
         inside = {"matchExpressions": [{"key": RACK, "operator": "In", "values": racks}]}
         where = {"affinity": {"nodeAffinity": {c.REQUIRED: {"nodeSelectorTerms": [inside]}}}}
-        made = job(name, 2, 4, spec=c.claims("nic") | where, required=RACK)
+        made = job(name, pods, 4, spec=c.claims("nic") | where, required=RACK)
         made["spec"] |= spec
         sandbox.apply(made)
 
@@ -88,6 +88,7 @@ def test_refused_and_rejected_pods_are_placed_again(sandbox, serve):
         submit("one", ["r01"])
         submit("no-retries", ["r03"], backoffLimit=0)
         submit("all", ["r05", "r06"])
+        submit("no-spare", ["r08", "r09"], 3)
         submit("rejected", ["r07"])
         fields = "spec.nodeName=r07-n01"
         (pod,) = sandbox.wait_until(lambda: sandbox.list("Pod", fields=fields))
@@ -97,8 +98,9 @@ def test_refused_and_rejected_pods_are_placed_again(sandbox, serve):
     assert nodes(sandbox, "one", 2) == ["r01-n02", "r01-n03"]
     assert nodes(sandbox, "no-retries", 2) == ["r03-n02", "r03-n03"]
     assert {name[:3] for name in nodes(sandbox, "all", 2)} == {"r06"}
+    assert {name[:3] for name in nodes(sandbox, "no-spare", 3)} == {"r09"}
     assert nodes(sandbox, "rejected", 2) == ["r07-n02", "r07-n03"]
-    for name in ("one", "all", "rejected"):
+    for name in ("one", "rejected"):
         assert "lastEviction" not in status(sandbox, name)["closeknit"]
     assert "Traceback" not in serve.process.output(300)
 

@@ -102,6 +102,13 @@ def _note_refusals(
     return None
 
 
+def refusal(record: Record) -> str | None:
+    """What is held against a node that the gang has found no replacement for."""
+    awaited = {each.name for each in record.status.unhealthy_nodes}
+    noted = (each for each in record.status.closeknit.bad_nodes if each.name in awaited)
+    return next((f"Node {each.name} failed: {each.evidence}." for each in noted), None)
+
+
 def is_stranded(pod: Pod, engine: Engine, now: float) -> bool:
     """Whether a deleted pod's node is gone, out of service, or silent past the deadline."""
     name, due = pod.spec.node_name, pod.metadata.deletion_timestamp

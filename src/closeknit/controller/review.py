@@ -229,6 +229,10 @@ class Reviewer:
         # The engine keeps a stalled gang's deadline, and says what becomes of a node that is down.
         if record.status.unhealthy_nodes:
             record.since, record.progress = now, None
+            # Having never run, it has no work to save by keeping its other nodes.
+            if recovery_reason(record) == "WaitForStart" and (why := faults.refusal(record)):
+                message = f"{why} No other node is near, so it is placed again as a whole."
+                self._book.evict(record, Cause.NODE_FAILURES, message, now)
             return
         running = sum(pod.status.phase == "Running" for each in ranks for _, pod in each.pods)
         running -= sum(pod.status.phase == "Running" for pod in strays)

@@ -1,6 +1,6 @@
 """The one table of kinds, which drives file reading, live reads, watches, RBAC and the CRDs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from closeknit.manifests import wire_core as core
@@ -53,6 +53,10 @@ class Kind(Generic[T_co]):
         root = "apis" if self.group else "api"
         parts = (root, self.api_version, namespace and f"namespaces/{namespace}", self.plural, name)
         return "/" + "/".join(filter(None, parts))
+
+    def older_paths(self) -> list[str]:
+        """Of all its objects, in each other version that can be read."""
+        return [replace(self, versions=(version,)).path() for version in self.versions[1:]]
 
 
 def _others(struct: type[T_co], api_version: str, plural: str, called: str = "") -> Kind[T_co]:
