@@ -5,6 +5,7 @@ import gzip
 import json
 import ssl
 from contextlib import closing
+from functools import partial
 from http.client import HTTPSConnection
 
 import pytest
@@ -12,6 +13,7 @@ from stagehand import GATE, QUEUE, job, uids
 from tripwire import refusing
 
 from closeknit.sandbox import ApiError, objects
+from closeknit.sandbox.client import STRATEGIC_PATCH
 
 WORKLOAD = "kueue.x-k8s.io/workload"
 STATE, INJECTED = "closeknit.dev/state", "closeknit.dev/injected"
@@ -26,6 +28,14 @@ FILLER = {
 def pod(name, gpus=4, spec=None, **metadata):
     made = job(name, gpus=gpus)["spec"]["template"]["spec"] | (spec or {})
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, **metadata}, "spec": made}
+
+
+def deployment(name):
+    labels = {"app": name}
+    template = {"metadata": {"labels": labels}, "spec": pod(name)["spec"] | {"restartPolicy": None}}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    metadata = {"name": name, "labels": {QUEUE: "team"}}
+    return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata, "spec": spec}
 
 
 def owned_by(owner):
@@ -67,7 +77,9 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
     running = sandbox.wait_running("running", 1)
     first = running[0]["metadata"]["name"]
     user.create(job("waiting"))
-    user.create(pod("plain", labels={QUEUE: "team"}))
+    plain = pod("plain", labels={QUEUE: "team"})
+    plain["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "1"}
+    user.create(plain)
     theirs = stage.workload("running")["metadata"]["name"]
     go, no_gates = {"suspend": False}, {"schedulingGates": None}
     unqueued, anchor = {QUEUE: None}, owned_by(sandbox.get("Job", "running"))
@@ -102,11 +114,18 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
             ("cannot delete", user.delete, "Workload", theirs),
             ("cannot create", user.create, objects.queue("mine", 64)[1]),
         ]
+    resize = f"{sandbox.resource('Pod').path('default', 'plain')}/resize"
+    larger = meta({"containers": [{"name": "main", "resources": {"requests": {"cpu": "99"}}}]})
+    resizing = partial(sandbox.connection.request, content_type=STRATEGIC_PATCH)
+    attempts += [("cannot be resized", resizing, "PATCH", resize, larger)]
     refused(attempts)
     user.patch("Pod", first, meta(labels={"note": "mine"}))
 
+    user.create(deployment("serving"))
     stage.serve.kill()
     refused(attempts)
+    unlabelled = meta({"template": {"metadata": {"labels": unqueued}}})
+    refused([("must stay on its pod", user.patch, "Deployment", "serving", unlabelled)])
     refused(
         [
             ("failed calling webhook", user.create, job("late")),
@@ -139,6 +158,20 @@ def test_kueue_passes_the_guards_but_a_namesake_does_not(sandbox):
     namesake = researcher(sandbox, "not-kueue")
     refused([("only closeknit may remove", namesake.patch, *opening)])
     researcher(sandbox, "kueue-controller-manager", "closeknit").patch(*opening)
+
+
+def test_kubernetes_own_controllers_count_as_operators(sandbox):
+    """The sandbox's have an administrator's rights. A real cluster's have these accounts."""
+    for account, resource in (
+        ("job-controller", "jobs"),
+        ("statefulset-controller", "statefulsets"),
+        ("daemon-set-controller", "daemonsets"),
+        ("generic-garbage-collector", "jobs"),
+    ):
+        who = f"--as=system:serviceaccount:kube-system:{account}"
+        assert "yes" in sandbox.kubectl(
+            "auth", "can-i", "update", resource, "--subresource=status", who
+        )
 
 
 def test_a_job_cannot_be_enlarged_behind_the_controllers_back(stage, sandbox):

@@ -3,10 +3,10 @@
 import json
 
 import pytest
-from hall import example, is_gated, nodes_of
+from hall import QUEUE, example, is_gated, nodes_of
 from operators import is_suspended
 
-from closeknit.sandbox import objects
+from closeknit.sandbox import ApiError, objects
 
 RACKS = [[f"k{rack}-n{slot}" for slot in (1, 2, 3, 4)] for rack in (1, 2)]
 REQUIRED = "kueue.x-k8s.io/podset-required-topology"
@@ -60,6 +60,9 @@ def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall
     first = hall.running(name, 4)
     assert nodes_of(first) in RACKS
     (_,) = hall.reaches(name, "PodsReady")
+    ungated = json.dumps(sandbox.get(kind, name)["spec"]).replace('x-k8s.io/topology"', 'x/y"')
+    with pytest.raises(ApiError, match="must stay on every template"):
+        sandbox.patch(kind, name, {"spec": json.loads(ungated)})
 
     hall.occupy()
     hall.reaches(name, "QuotaReserved", "False", "WaitingForQuota")
@@ -88,11 +91,15 @@ def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall
 def test_gated_pods_are_released_deleted_on_preemption_and_queued_if_they_return(
     hall, file, prefix, gangs, returns
 ):
-    hall.submit(example(file))
+    submitted = hall.submit(example(file))[-1]
     first = hall.running(prefix, 1 if file == "pod" else 4)
     if gangs == 1:
         assert nodes_of(first) in [rack[: len(first)] for rack in RACKS]
     assert len(hall.reaches(prefix, "PodsReady")) == gangs
+    if submitted["kind"] in ("Deployment", "StatefulSet", "LeaderWorkerSet", "Pod"):
+        unqueued = {"metadata": {"labels": {QUEUE: None}}}
+        with pytest.raises(ApiError, match="cannot be removed"):
+            hall.sandbox.patch(submitted["kind"], submitted["metadata"]["name"], unqueued)
 
     hall.occupy()
     if not returns:

@@ -73,21 +73,23 @@ spec:
       - CREATE
       - UPDATE
   validations:
-  - expression: oldObject == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
-    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
-      without
-    reason: Forbidden
   - expression: variables.parents == variables.oldParents || variables.byOperator
     message: only a job's operator may make that job an owner, or end its ownership; leave metadata.ownerReferences
       alone
     reason: Forbidden
-  - expression: oldObject == null || !variables.queued || !(oldObject.spec.?suspend.orValue(false) ||
-      oldObject.spec.?runPolicy.?suspend.orValue(false)) || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || oldObject
+      == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != ''
+    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
+      without
+    reason: Forbidden
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || !variables.queued
+      || !(oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
+      || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
     message: it is queued, and only its admission may resume it
     reason: Forbidden
-  - expression: oldObject == null || ["closeknit.dev/injected"].all(key, object.metadata.?annotations[?key]
-      == oldObject.metadata.?annotations[?key]) && (object.metadata.?annotations[?'closeknit.dev/state'].orValue('')
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || ["closeknit.dev/injected"].all(key,
+      object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]) && (object.metadata.?annotations[?'closeknit.dev/state'].orValue('')
       == oldObject.metadata.?annotations[?'closeknit.dev/state'].orValue('') || ((oldObject.spec.?suspend.orValue(false)
       || oldObject.spec.?runPolicy.?suspend.orValue(false)) && (object.spec.?suspend.orValue(false) ||
       object.spec.?runPolicy.?suspend.orValue(false)) && object.metadata.?annotations[?'closeknit.dev/state'].orValue('')
@@ -95,30 +97,30 @@ spec:
     message: the annotations closeknit.dev/state and closeknit.dev/injected are closeknit's; leave them
       alone
     reason: Forbidden
-  - expression: oldObject == null || oldObject.metadata.?annotations[?'scheduling.k8s.io/topology-policy'].orValue('')
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || oldObject.metadata.?annotations[?'scheduling.k8s.io/topology-policy'].orValue('')
       == '' || object.metadata.?annotations[?'scheduling.k8s.io/topology-policy'].orValue('') != '' ||
       object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
     message: the annotation scheduling.k8s.io/topology-policy cannot be removed from a job that has no
       queue
     reason: Forbidden
-  - expression: oldObject == null || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
-      || variables.queued || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
-      || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == ''
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || (object.spec.?suspend.orValue(false)
+      || object.spec.?runPolicy.?suspend.orValue(false)) || variables.queued || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      != '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == ''
     message: a running job cannot join a queue; suspend it first
     reason: Forbidden
-  - expression: oldObject == null || !variables.admitted || size(variables.oldTemplates) == 0 || !variables.oldTemplates.all(each,
-      each.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology')) ||
-      (size(variables.templates) > 0 && variables.templates.all(each, each.?spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == 'kueue.x-k8s.io/topology')))
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || !variables.admitted
+      || size(variables.oldTemplates) == 0 || !variables.oldTemplates.all(each, each.?spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == 'kueue.x-k8s.io/topology')) || (size(variables.templates) > 0 && variables.templates.all(each,
+      each.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'kueue.x-k8s.io/topology')))
     message: the gate kueue.x-k8s.io/topology must stay on every template of an admitted job
     reason: Forbidden
-  - expression: oldObject == null || !variables.admitted || variables.templates == variables.oldTemplates
-      || ['update', 'patch'].exists(verb, authorizer.group(request.resource.group).resource(request.resource.resource).subresource('status').namespace(request.namespace).check(verb).allowed())
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || !variables.admitted
+      || variables.templates == variables.oldTemplates || ['update', 'patch'].exists(verb, authorizer.group(request.resource.group).resource(request.resource.resource).subresource('status').namespace(request.namespace).check(verb).allowed())
     message: an admitted job's pod templates cannot change; suspend it, and wait for it to stop
     reason: Forbidden
-  - expression: oldObject == null || request.kind.kind != 'Job' || !variables.queued || variables.admitted
-      || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false)) || dyn(object).spec.parallelism
-      <= dyn(oldObject).spec.parallelism
+  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || request.kind.kind
+      != 'Job' || !variables.queued || variables.admitted || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
+      || dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism
     message: it was admitted as it ran, so its new pods would not wait; suspend it before it grows
     reason: Forbidden
   matchConditions:
@@ -148,14 +150,9 @@ spec:
       "DaemonSet"])'
   - name: byOperator
     expression: '(variables.parents + variables.oldParents).all(owner, [''update'', ''patch''].exists(verb,
-      authorizer.group({"Job": ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob":
-      ["kubeflow.org", "pytorchjobs"], "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org",
-      "trainjobs"], "RayJob": ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet":
-      ["apps", "statefulsets"], "DaemonSet": ["apps", "daemonsets"]}[owner.kind][0]).resource({"Job":
-      ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob": ["kubeflow.org", "pytorchjobs"],
-      "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org", "trainjobs"], "RayJob":
-      ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet": ["apps", "statefulsets"],
-      "DaemonSet": ["apps", "daemonsets"]}[owner.kind][1]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+      authorizer.group(owner.apiVersion.split(''/'')[0]).resource({"Job": "jobs", "JobSet": "jobsets",
+      "PyTorchJob": "pytorchjobs", "MPIJob": "mpijobs", "TrainJob": "trainjobs", "RayJob": "rayjobs",
+      "RayCluster": "rayclusters", "StatefulSet": "statefulsets", "DaemonSet": "daemonsets"}[owner.kind]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
   - name: queued
     expression: oldObject.metadata.?annotations[?'closeknit.dev/state'].orValue('') != ''
   - name: templates
@@ -185,7 +182,7 @@ spec:
   - name: admitted
     expression: oldObject.metadata.?annotations[?'closeknit.dev/injected'].orValue('') != '' || (size(variables.oldParents)
       > 0 && variables.oldTemplates.exists(each, each.?spec.?schedulingGates.orValue([]).exists(gate,
-      gate.name == 'kueue.x-k8s.io/topology')) && !variables.byOperator)
+      gate.name == 'kueue.x-k8s.io/topology')))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -296,14 +293,9 @@ spec:
       "DaemonSet"])'
   - name: byOperator
     expression: '(variables.parents + variables.oldParents).all(owner, [''update'', ''patch''].exists(verb,
-      authorizer.group({"Job": ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob":
-      ["kubeflow.org", "pytorchjobs"], "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org",
-      "trainjobs"], "RayJob": ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet":
-      ["apps", "statefulsets"], "DaemonSet": ["apps", "daemonsets"]}[owner.kind][0]).resource({"Job":
-      ["batch", "jobs"], "JobSet": ["jobset.x-k8s.io", "jobsets"], "PyTorchJob": ["kubeflow.org", "pytorchjobs"],
-      "MPIJob": ["kubeflow.org", "mpijobs"], "TrainJob": ["trainer.kubeflow.org", "trainjobs"], "RayJob":
-      ["ray.io", "rayjobs"], "RayCluster": ["ray.io", "rayclusters"], "StatefulSet": ["apps", "statefulsets"],
-      "DaemonSet": ["apps", "daemonsets"]}[owner.kind][1]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+      authorizer.group(owner.apiVersion.split(''/'')[0]).resource({"Job": "jobs", "JobSet": "jobsets",
+      "PyTorchJob": "pytorchjobs", "MPIJob": "mpijobs", "TrainJob": "trainjobs", "RayJob": "rayjobs",
+      "RayCluster": "rayclusters", "StatefulSet": "statefulsets", "DaemonSet": "daemonsets"}[owner.kind]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -35,9 +35,8 @@ TEMPLATES: dict[Kind[Object], str] = {
 }
 """Each kind's pod templates, as a list."""
 
-_PARENTS = {
-    **{kind.name: [kind.group, kind.plural] for kind in (*kinds.JOBS, kinds.STATEFUL_SET)},
-    "DaemonSet": ["apps", "daemonsets"],
+_PARENTS = {kind.name: kind.plural for kind in (*kinds.JOBS, kinds.STATEFUL_SET)} | {
+    "DaemonSet": "daemonsets"
 }
 """The owners through which an object is queued, or is spared the queue."""
 
@@ -88,5 +87,5 @@ def operates(group: str, plural: str) -> str:
 
 
 def operates_all(owners: str) -> str:
-    table = json.dumps(_PARENTS)
-    return f"{owners}.all(owner, {operates(f'{table}[owner.kind][0]', f'{table}[owner.kind][1]')})"
+    check = operates("owner.apiVersion.split('/')[0]", f"{json.dumps(_PARENTS)}[owner.kind]")
+    return f"{owners}.all(owner, {check})"

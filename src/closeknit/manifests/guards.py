@@ -79,7 +79,7 @@ def _jobs(user: str) -> list[Manifest]:
         "oldTemplates": templates(_OLD, kinds.JOBS),
         "admitted": (
             f"{annotation(_OLD, names.INJECTED)} != '' || (size(variables.oldParents) > 0 && "
-            f"variables.oldTemplates.exists(each, {gated('each')}) && !variables.byOperator)"
+            f"variables.oldTemplates.exists(each, {gated('each')}))"
         ),
     }
     edits = {
@@ -113,7 +113,9 @@ def _jobs(user: str) -> list[Manifest]:
             "dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism"
         ),
     }
-    checks = {message: f"{_CREATED} || {check}" for message, check in edits.items()}
+    # A child may inherit its parent's labels and annotations, and is its operator's to edit.
+    free = f"{_CREATED} || (size(variables.oldParents) > 0 && variables.byOperator)"
+    checks = {message: f"{free} || {check}" for message, check in (_KEEPS_QUEUE | edits).items()}
 
     def ours(obj: str) -> str:
         notes = (names.STATE, names.INJECTED, names.TOPOLOGY_POLICY)
@@ -127,7 +129,7 @@ def _jobs(user: str) -> list[Manifest]:
     return admission_policy(
         f"{NAME}-jobs",
         _rules(kinds.JOBS, "CREATE UPDATE"),
-        _KEEPS_QUEUE | _TRUE_PARENTS | checks,
+        _TRUE_PARENTS | checks,
         f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
         variables,
     )
