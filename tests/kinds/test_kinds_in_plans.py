@@ -104,7 +104,7 @@ def test_pods_beyond_a_groups_size_follow_it_one_by_one_to_its_rack(plan):
     pods = members(5)
     entries = plan(pod_group(minMember=2), pods)
     assert nodes(entries["group"]) == RACK_ONE[:2]
-    assert "once the first 2 pods of group group" in entries["group-2"]["message"]
+    assert "beyond the 2 pods of group group" in entries["group-2"]["message"]
     for pod, node in zip(pods, RACK_ONE[:2], strict=False):
         pod["spec"]["nodeName"] = node
     entries = plan(pod_group(minMember=2), pods)
@@ -153,6 +153,9 @@ def test_running_inference_gives_way_to_training_pod_by_pod(plan):
     entries = plan(deployment, serving, job)
     assert entries["jobset"]["evicts"] == ["default/on-k2-n1"]
     assert entries.keys() == {"", "jobset", "on-k1-n1", "on-k1-n2", "on-k2-n1"}
+    assert "can start again" in entries["on-k2-n1"]["message"]
+    del serving[2]["metadata"]["ownerReferences"]
+    assert "nothing makes them again" in plan(serving, job)["on-k2-n1"]["message"]
 
 
 def test_what_cannot_run_says_why(plan, run, saved):

@@ -1,15 +1,27 @@
 """Every kind of job under `serve`, from the files in examples/kinds."""
 
 import json
+from copy import deepcopy
 
 import pytest
-from hall import QUEUE, example, is_gated, nodes_of
+from hall import (
+    QUEUE,
+    condition,
+    example,
+    is_gated,
+    members,
+    nodes_of,
+    pod_group,
+    renamed,
+    uids,
+)
 from operators import is_suspended
 
+import closeknit
+from closeknit.manifests.webhooks import webhook_configuration
 from closeknit.sandbox import ApiError, objects
 
 RACKS = [[f"k{rack}-n{slot}" for slot in (1, 2, 3, 4)] for rack in (1, 2)]
-REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 SUSPENDABLE = ("jobset", "pytorchjob", "mpijob", "trainjob", "rayjob", "raycluster")
 ENDINGS = {
     "jobset": "Completed",
@@ -25,30 +37,6 @@ def finish(sandbox, kind, name):
         ending = {"type": type_, "status": "True", "reason": "Done", "message": "It is done."}
         status = {"conditions": [ending | {"lastTransitionTime": "2026-01-01T00:00:00Z"}]}
     sandbox.patch(kind, name, {"status": status}, subresource="status")
-
-
-def members(count, group="group", first=0, **more_labels):
-    """Bare pods of a Coscheduling PodGroup, with no word of Kueue's queues."""
-    made = []
-    for index in range(first, first + count):
-        (pod,) = example("pod")
-        labels = {"scheduling.x-k8s.io/pod-group": group, **more_labels}
-        annotations = {REQUIRED: objects.RACK}
-        made.append(
-            pod
-            | {
-                "metadata": {
-                    "name": f"{group}-{index}",
-                    "labels": labels,
-                    "annotations": annotations,
-                }
-            }
-        )
-    return made
-
-
-def pod_group(name="group", **spec):
-    return example("coscheduling")[0] | {"metadata": {"name": name}, "spec": spec}
 
 
 @pytest.mark.parametrize("file", SUSPENDABLE)
@@ -143,3 +131,265 @@ def test_a_pod_group_of_four_binds_nothing_at_three_and_lands_in_one_rack_at_fou
         sandbox.kubelet.finish(pod)
     status("Finished", succeeded=5)
     hall.reaches("group", "Finished", saying="Succeeded")
+
+
+def test_a_pod_group_that_cannot_be_released_within_its_timeout_gives_its_room_back(hall):
+    pods = members(8, **{QUEUE: "kinds"})
+    for pod in pods:
+        del pod["metadata"]["annotations"]
+    pods[0]["spec"]["schedulingGates"] = [{"name": "example.com/other"}]
+    hall.submit([pod_group(minMember=8, scheduleTimeoutSeconds=1), *pods])
+    hall.reaches("group", "Evicted", saying="within 1 s, so none was released")
+    hall.submit(example("pod"))
+    hall.running("pod", 1)
+    hall.gated("group", 8)
+
+
+@pytest.mark.parametrize(
+    ("file", "prefix", "kept"),
+    [
+        ("jobset", "jobset", 3),
+        ("pytorchjob", "pytorch", 3),
+        ("raycluster", "raycluster", 3),
+        ("statefulset", "statefulset", 3),
+        ("coscheduling", "coschedul", 3),
+        ("leaderworkerset", "lws", 3),
+        ("mpijob", "mpi", 0),
+    ],
+)
+def test_a_lost_node_moves_one_rank_where_the_kind_allows_it(hall, file, prefix, kept):
+    sandbox, doomed = hall.sandbox, f"k1-n0-{file}"
+    labels = {"example.com/pool": "kinds", objects.RACK: "k1"}
+    sandbox.create(objects.node(doomed, labels, gpus=8))
+    hall.occupy(4, node_selector={objects.RACK: "k2"})
+    manifests = example(file)
+    if file == "raycluster":  # The head is kept off the node, so that one pod alone is lost.
+        head = manifests[0]["spec"]["headGroupSpec"]["template"]["spec"]
+        head["nodeSelector"] = {objects.RACK: "k2"}
+    hall.submit(manifests)
+    before = hall.running(prefix, 4)
+    hall.reaches(prefix, "PodsReady")
+    assert nodes_of(before)[0] == doomed
+
+    sandbox.delete("Node", doomed)
+    after = hall.running(prefix, 4, without=before[:1])
+    assert len(uids(after) & uids(before)) == kept
+    assert nodes_of(after) == (["k1-n4", *nodes_of(before)[1:]] if kept else RACKS[0])
+
+
+def test_a_later_stage_keeps_its_room_and_is_released_whole(hall):
+    sandbox, (job_set,) = hall.sandbox, example("jobset")
+    (workers,) = job_set["spec"]["replicatedJobs"]
+    first = deepcopy(workers) | {"name": "fetch", "replicas": 1}
+    first["template"]["spec"] |= {"parallelism": 1, "completions": 1}
+    workers["dependsOn"] = [{"name": "fetch", "status": "Complete"}]
+    job_set["spec"]["replicatedJobs"] = [first, workers]
+    hall.submit([job_set])
+    (fetch,) = hall.running("jobset", 1)
+    hall.reaches("jobset", "PodsReady")
+
+    with hall.at_most_pods(3):
+        sandbox.kubelet.finish(fetch)
+        hall.gated("jobset-workers", 3)
+        hall.reaches("jobset", "PodsReady", "False")
+        assert all(map(is_gated, hall.pods("jobset-workers")))
+    assert nodes_of(hall.running("jobset-workers", 4)) in RACKS
+    (workload,) = hall.reaches("jobset", "PodsReady")
+    assigned = workload["status"]["admission"]["podSetAssignments"]
+    assert sum(each["count"] for each in assigned) == 4
+    assert not condition(workload, "Evicted")
+
+
+def test_an_ordered_stateful_set_starts_in_turn_and_may_be_resized(hall):
+    sandbox, (ordered,) = hall.sandbox, example("statefulset")
+    del ordered["spec"]["podManagementPolicy"]
+    ordered["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"][objects.GPU] = 4
+
+    def reserved(gpus):
+        def probe():
+            (workload,) = hall.workloads("statefulset")
+            assigned = workload["status"].get("admission", {}).get("podSetAssignments", [])
+            return [each["resourceUsage"][objects.GPU] for each in assigned] == [str(gpus)]
+
+        hall.until(probe, f"{gpus} GPUs to be reserved")
+
+    hall.submit([ordered])
+    first = hall.running("statefulset", 4)
+    sandbox.patch("StatefulSet", "statefulset", {"spec": {"replicas": 2}})
+    assert uids(hall.running("statefulset", 2)) == uids(first[:2])
+    reserved(8)
+
+    sandbox.patch("StatefulSet", "statefulset", {"spec": {"replicas": 3}})
+    second = hall.running("statefulset", 3, without=first)
+    reserved(12)
+
+    # A larger pod must not slip into the rank that was booked for a smaller one.
+    template = example("statefulset")[0]["spec"]["template"]
+    sandbox.patch("StatefulSet", "statefulset", {"spec": {"template": template}})
+    hall.running("statefulset", 3, without=second)
+    reserved(24)
+
+
+def test_a_replacement_takes_the_failed_pods_rank_and_a_groups_name_can_be_used_again(hall):
+    sandbox, manifests = hall.sandbox, example("pod-group")
+    hall.submit(manifests)
+    pods = hall.running("pod-group", 4)
+    sandbox.kubelet.fail(pods[1])
+    hall.reaches("pod-group", "PodsReady", "False")
+    hall.occupy(1)
+    hall.submit([renamed(manifests[1], "pod-group-again")])
+    assert nodes_of(hall.running("pod-group-again", 1)) == nodes_of(pods[1:2])
+
+    for pod in hall.running("pod-group", 4):
+        sandbox.kubelet.finish(pod)
+    hall.reaches("pod-group", "Finished", saying="Succeeded")
+    hall.submit([renamed(each, f"second-{each['metadata']['name']}") for each in manifests])
+    assert nodes_of(hall.running("second", 4)) in RACKS
+
+
+def test_the_default_queue_takes_groups_and_jobs_but_not_what_operators_make_of_them(hall):
+    sandbox, (job_set,) = hall.sandbox, example("jobset")
+    del job_set["metadata"]["labels"]
+    taint = {"key": "example.com/gpu", "effect": "NoSchedule"}
+    flavor = {"spec": {"tolerations": [taint | {"operator": "Exists"}]}}
+    with (
+        hall.changed("ResourceFlavor", ["kinds"], flavor, {"spec": {"tolerations": None}}),
+        hall.changed(
+            "Node",
+            [*RACKS[0], *RACKS[1]],
+            {"spec": {"taints": [taint]}},
+            {"spec": {"taints": None}},
+        ),
+    ):
+        sandbox.create(objects.kueue("LocalQueue", "default", spec={"clusterQueue": "kinds"}))
+        hall.submit([job_set])
+        hall.running("jobset", 4)
+        hall.submit([pod_group(minMember=4), *members(4)])
+        hall.running("group", 4)
+        for name in ("jobset", "group"):
+            (workload,) = hall.reaches(name, "PodsReady")
+            assert workload["spec"]["queueName"] == "default"
+        assert len(sandbox.list("Workload")) == 2
+        hall.clear()
+        sandbox.delete("LocalQueue", "default")
+
+
+def test_a_restart_moves_no_pod_and_an_outage_stops_only_what_opts_in(hall):
+    sandbox = hall.sandbox
+    hall.submit([*example("trainjob"), pod_group(minMember=2), *members(2), *example("pod")])
+    hall.submit(members(1, "waiting"))
+    before = hall.running("", 7)
+    for name in ("trainjob", "group", "pod"):
+        hall.reaches(name, "PodsReady")
+    (lost,) = hall.workloads("pod")
+    kept = uids(hall.workloads("trainjob") + hall.workloads("group"))
+
+    hall.serve.kill()
+    sandbox.delete("Workload", lost["metadata"]["name"])
+    (plain,), (deployment,) = example("pod"), example("deployment")
+    for refused in (renamed(plain, "other"), members(1, "other")[0], deployment):
+        with pytest.raises(ApiError, match=r"closeknit\.dev"):
+            sandbox.create(refused)
+    plain["metadata"] = {"name": "unmanaged"}
+    del plain["spec"]["containers"][0]["resources"]
+    assert not is_gated(sandbox.create(plain))
+
+    hall.serve.restart()
+    hall.reaches("pod", "PodsReady")
+    hall.submit([pod_group("waiting", minMember=1)])
+    assert uids(before) < uids(hall.running("", 8))
+    assert uids(hall.workloads("trainjob") + hall.workloads("group")) == kept
+
+
+def test_no_gate_outlasts_what_it_waited_for(hall):
+    sandbox = hall.sandbox
+    hall.submit([pod_group(minMember=4), *members(2)])
+    (lone,) = example("pod")
+    lone["metadata"]["labels"][QUEUE] = "absent"
+    hall.submit([lone])
+    with hall.at_most_pods(5):
+        hall.submit([objects.job("orphans", 3, queue="kinds", gpus=8)])
+        hall.gated("", 5)
+        sandbox.kubectl("delete", "job", "orphans", "--cascade=orphan")
+    hall.running("orphans", 2)
+    sandbox.delete("PodGroup", "group")
+    sandbox.patch("Pod", "pod", {"metadata": {"labels": {QUEUE: "kinds"}}})
+    hall.running("", 5)
+
+
+def test_mistakes_are_refused_with_their_fix(hall):
+    def spoilt(file, path, value):
+        manifest = part = example(file)[-1]
+        *parents, last = path.split()
+        for key in parents:
+            part = part[key]
+        part[last] = value
+        return manifest
+
+    slices = "spec template metadata annotations kueue.x-k8s.io/podset-slice-size"
+    exclusive = {"leaderworkerset.sigs.k8s.io/exclusive-topology": objects.RACK}
+    for manifest, fix in (
+        (spoilt("pod", "spec nodeName", "k1-n1"), "use a nodeSelector"),
+        (spoilt("pod-group", "metadata annotations", {}), "add the annotation .*total-count"),
+        (spoilt("statefulset", slices, "3"), "podset-slice-size"),
+        (spoilt("deployment", "spec template spec nodeName", "k1-n1"), "use a nodeSelector"),
+        (spoilt("leaderworkerset", "metadata annotations", exclusive), "podset-required-topology"),
+        (spoilt("rayjob", "spec shutdownAfterJobFinishes", False), "shutdownAfterJobFinishes"),
+    ):
+        with pytest.raises(ApiError, match=f"{manifest['kind']} default/.*{fix}"):
+            hall.sandbox.create(manifest)
+
+
+def test_a_kubeflow_job_that_its_user_resumes_stays_in_line(hall):
+    hall.occupy()
+    hall.submit(example("pytorchjob"))
+    resumed = {"spec": {"runPolicy": {"suspend": False}}}
+    assert is_suspended(hall.sandbox.patch("PyTorchJob", "pytorch", resumed))
+
+
+def test_the_api_server_takes_the_webhook_for_kubernetes_own_pod_group(hall):
+    """This one has no such pods, so the condition must let every pod by."""
+    sandbox = hall.sandbox
+    stored = sandbox.get("MutatingWebhookConfiguration", "closeknit")["webhooks"][0]["clientConfig"]
+    untrusted = {"url": stored["url"].rpartition("/")[0]}
+    made = webhook_configuration(untrusted, "nobody", native=True)
+    (hook,) = (each for each in made["webhooks"] if each["name"].startswith("native"))
+    marker = hook | {"name": "marker.example.com", "matchConditions": []}
+    marker["objectSelector"] = {"matchLabels": {"marker": "yes"}}
+    hall.submit([made | {"metadata": {"name": "native"}, "webhooks": [hook, marker]}])
+    (pod,) = example("pod")
+
+    def in_force():
+        try:
+            sandbox.create(pod | {"metadata": {"generateName": "m-", "labels": {"marker": "yes"}}})
+        except ApiError as error:
+            return "marker.example.com" in str(error)
+
+    try:
+        hall.kinds = ["Pod"]
+        hall.until(in_force, "the webhook to be in force")
+        assert not is_gated(sandbox.create(pod | {"metadata": {"name": "plain"}}))
+    finally:
+        sandbox.delete("MutatingWebhookConfiguration", "native")
+
+
+def test_plan_and_why_see_what_serve_has_done_in_a_snapshot_too(hall, ask, tmp_path):
+    hall.submit([*example("trainjob"), *example("leaderworkerset")])
+    pods = hall.running("", 8)
+    hall.submit([*example("coscheduling"), *example("rayjob")])
+    for name in ("coscheduling", "rayjob"):
+        hall.reaches(name, "QuotaReserved", "False", "WaitingForQuota")
+    live, saved = ("--kubeconfig", hall.sandbox.kubeconfig), tmp_path / "snapshot.json"
+    saved.write_bytes(closeknit.snapshot(kubeconfig=live[1]))
+    for source in (live, (saved,)):
+        plan = ask("plan", *source)
+        assert [(each["kind"], each["name"], each["state"]) for each in plan["workloads"]] == [
+            ("PodGroup", "coscheduling", "pending"),
+            ("LeaderWorkerSet", "lws-0", "running"),
+            ("LeaderWorkerSet", "lws-1", "running"),
+            ("RayJob", "rayjob", "pending"),
+            ("TrainJob", "trainjob", "running"),
+        ]
+        assert [pod["node"] for each in plan["workloads"] for pod in each["pods"]] == nodes_of(pods)
+        assert not plan["warnings"]
+        assert ask("why", "coscheduling", *source)["reason"] == "WaitingForQuota"

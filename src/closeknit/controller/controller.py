@@ -205,6 +205,7 @@ class Controller:
         """A failure here ends the process: a fresh one is safer than a half-applied decision."""
         while True:
             self._changed.clear()
+            began = time.time()
             self._roster.settle()
             now = time.time()
             decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
@@ -214,7 +215,7 @@ class Controller:
             for decision in decisions:
                 self.book.carry_out(decision, now)
             # Resting for as long as it worked leaves the webhook and the writers half the time.
-            await asyncio.sleep(max(time.time() - now, _SHORTEST_REST))
+            await asyncio.sleep(max(time.time() - began, _SHORTEST_REST))
             if not decisions:
                 due = self.engine.next_wake()
                 with suppress(TimeoutError):

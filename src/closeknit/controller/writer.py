@@ -240,8 +240,6 @@ class Writer:
     async def _resume(self, record: Record, job: Object, admission: Admission) -> None:
         if record.suspended:
             resumed = editing.resumed(job, record.draft.metadata.name, self._flavors(admission))
-            if adapter_for(job).resumes_in_steps and not editing.is_injected(job):
-                resumed = editing.queued(resumed)
             await self._edit_job(job, editing.in_queue(resumed, record.gang.queue))
         elif editing.state_of(job) != names.ADMITTED:
             await self._edit_job(job, editing.annotated(job, names.STATE, names.ADMITTED))

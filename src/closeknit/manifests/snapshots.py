@@ -20,6 +20,8 @@ from closeknit.manifests.wire import Time, Wire
 KIND = "Snapshot"
 API_VERSION = f"{kinds.OUR_GROUP}/v1alpha1"
 FORMAT_VERSION = 1
+_EXCLUSIVE = ".sigs.k8s.io/exclusive-topology"
+"""Makes a JobSet or a LeaderWorkerSet invalid."""
 
 
 class Refused(Wire, frozen=True, omit_defaults=False):
@@ -88,7 +90,7 @@ def _scrubbed(tree: Any) -> Any:
         kept = {
             key: value if key == INDEX or is_known(key) else ""
             for key, value in meta.pop("annotations", {}).items()
-            if key == INDEX or is_known(key) or meant_for_us(key)
+            if key == INDEX or is_known(key) or meant_for_us(key) or key.endswith(_EXCLUSIVE)
         }
         if kept:
             meta["annotations"] = kept

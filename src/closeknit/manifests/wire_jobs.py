@@ -324,6 +324,8 @@ class PodGang(Object, frozen=True, kw_only=True):
     succeeded: dict[str, int] = field(default_factory=dict)
     at_first: dict[str, int] = field(default_factory=dict)
     one_by_one: bool = False
+    bare: bool = False
+    """Whether it has a pod that nothing would make again."""
     repair: Repair = Repair.NONE
     released: bool = False
     """Whether any member that is alive has lost its gate."""

@@ -213,6 +213,7 @@ def to_gang(
         stalled_since=to_seconds(status.closeknit.stalled_since),
         pod_labels=FrozenMap(pair for each in reader.labels.values() for pair in each.items()),
         set_labels=FrozenMap(reader.labels) if len(reader.labels) > 1 else None,
+        returns=not (isinstance(job, PodGang) and job.bare),
         quota_free=needs_no_queue(job or workload),
     )
     return replace(gang, blocked=reader.blocked(pod_sets))

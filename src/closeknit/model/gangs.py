@@ -109,6 +109,8 @@ class Gang(Struct, frozen=True):
     """With no `queue`, it runs without quota instead of being refused."""
     set_labels: FrozenMap[Labels] | None = None
     """The labels of each pod set's pods, where they are not all `pod_labels`."""
+    returns: bool = True
+    """Whether it queues again after an eviction. Nothing makes a bare pod a second time."""
 
     def labels_of(self, pod_set: str) -> Labels:
         return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels

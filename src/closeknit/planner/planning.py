@@ -148,7 +148,10 @@ class Planning:
         engine = self._engine
         for key, eviction in self._evicted.items():
             self._scene.stop_pods(key)
-            engine.put_gang(eviction.gang)
+            if eviction.gang.returns:
+                engine.put_gang(eviction.gang)
+            else:
+                engine.remove_gang(key)
         displacing = set()
         if self._evicted:
             for admit in self._admitted.values():
@@ -158,7 +161,9 @@ class Planning:
             displacing = {d.gang.key for d in decisions if isinstance(d, Admit) and d.victims}
         prospects = {}
         for key in self._evicted:
-            if admission := engine.admission(key):
+            if not self.gangs[key].returns:
+                prospects[key] = (False, "Its pods are deleted, and nothing makes them again.")
+            elif admission := engine.admission(key):
                 text = _on(
                     "Once its pods have stopped, it can start again", layout(admission, engine)
                 )

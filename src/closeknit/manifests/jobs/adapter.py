@@ -30,8 +30,6 @@ class Adapter(ABC, Generic[J]):
     """The label in which its operator gives every pod the job's name."""
     tracking_finalizer: str | None = None
     """What its operator puts on a pod until it has counted the pod's end against the job."""
-    resumes_in_steps = False
-    """Whether its operator refuses an edit to its templates in the write that resumes it."""
 
     @abstractmethod
     def pod_sets(self, job: J) -> tuple[PodSet, ...]:

@@ -45,22 +45,24 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
     members = [pod for pod in pods if groups.gang_of(pod) == uid]
     apart = [pod for pod in pods if not is_gated(pod) and groups.gang_of(pod) != uid]
     singles, early = list(filter(groups.gang_of, apart)), None
+    joins = uid if any(map(_is_alive, members)) else None
     if isinstance(head, NativePodGroup) and _asks_nothing(head):
         singles += members + waiting
+    elif head is None and group.kind != kinds.WORKLOAD and (orphans or members):
+        singles, joins = singles + waiting, None
+        yield from _counted(group, None, _Terms(1), members, [], apart)[0]
     elif not isinstance(head, owners.GangOwner):
-        headless = head is None and group.kind != kinds.WORKLOAD and (orphans or bool(members))
-        terms = _Terms(1) if headless else _terms(group, head, pods)
+        terms = _terms(group, head, pods)
         formed, surplus, begun = _counted(group, head, terms, members, waiting, apart)
         singles += surplus
         if not begun:
             first = plural(terms.size, "pod")
-            early = f"It is placed once the first {first} of group {group.name} have been."
+            early = f"It is beyond the {first} of group {group.name}, and waits for them."
         yield from formed
     elif any(map(_is_alive, apart)) and not any(map(_is_alive, members)):
         singles += waiting  # It ran before it was queued; its pods are being replaced one by one.
     elif members or waiting or group in declared(head):
         yield templated(group, head, members + waiting)
-    joins = uid if any(map(_is_alive, members)) else None
     for pod in singles:
         gang = _single(pod, head, joins)
         yield Formed(replace(gang, lacks=early) if early and is_gated(pod) else gang, [pod])
@@ -203,7 +205,7 @@ def _of_pods(
         lacks = f"It has {len(counted)} of its {plural(terms.size, 'pod')}."
     kept = [pod for pod in pods if not pod.metadata.deletion_timestamp]
     over = bool(kept) and all(pod.ended for pod in pods)
-    replaced = group.kind != kinds.POD and all(pod.metadata.owner for pod in pods)
+    bare = not all(pod.metadata.owner for pod in pods)
     return _gang(
         group,
         head,
@@ -211,7 +213,8 @@ def _of_pods(
         pod_sets=pod_sets,
         slots=slots,
         succeeded=Counter(slots[pod.metadata.name][0] for pod in done),
-        repair=Repair.NODES if replaced else Repair.NONE,
+        bare=bare,
+        repair=Repair.NONE if bare or group.kind == kinds.POD else Repair.NODES,
         lacks=lacks,
         problem=problem,
         outcome=("Succeeded" if len(done) >= terms.size else "Failed") if over else None,

@@ -26,7 +26,6 @@ class TrainJobs(Adapter[TrainJob]):
     kind = kinds.TRAIN_JOB
     name_label = _SETS.name_label
     tracking_finalizer = _SETS.tracking_finalizer
-    resumes_in_steps = True
 
     def resolved(
         self, job: TrainJob, descendants: Sequence[Object], runtimes: Runtimes
