@@ -285,7 +285,8 @@ def test_a_restart_moves_no_pod_and_an_outage_stops_only_what_opts_in(hall):
     kept = uids(hall.workloads("trainjob") + hall.workloads("group"))
 
     hall.serve.kill()
-    sandbox.delete("Workload", lost["metadata"]["name"])
+    # As if the controller had been killed between making the Workload and writing its status.
+    sandbox.patch("Workload", lost["metadata"]["name"], {"status": None}, subresource="status")
     (plain,), (deployment,) = example("pod"), example("deployment")
     for refused in (renamed(plain, "other"), members(1, "other")[0], deployment):
         with pytest.raises(ApiError, match=r"closeknit\.dev"):

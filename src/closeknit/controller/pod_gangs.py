@@ -18,6 +18,16 @@ def released_pods(record: Record) -> list[Pod]:
     return [pod for pod in record.pods.values() if not is_gated(pod)]
 
 
+def is_out_of_date(record: Record) -> bool:
+    """Whether a Workload found at the start must be made again, to be true of its pods.
+
+    It may be that of an earlier run of the same name, or may not yet show pods that run.
+    """
+    if not isinstance(job := record.job, PodGang):
+        return False
+    return not job.outcome if record.finished else job.released and not record.status.conditions
+
+
 def keep_ranks(record: Record) -> None:
     """Once it is released, the ranks of the pods that it loses wait for their replacements."""
     if isinstance(job := record.job, PodGang):

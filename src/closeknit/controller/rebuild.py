@@ -1,6 +1,7 @@
 """From the Workloads as a past process left them to the state that it had."""
 
 from closeknit.controller.book import HOUR, Book
+from closeknit.controller.pod_gangs import is_out_of_date
 from closeknit.controller.record import Record
 from closeknit.controller.review import Reviewer
 from closeknit.controller.roster import Roster
@@ -22,6 +23,7 @@ def restore(book: Book, roster: Roster, reviewer: Reviewer, now: float) -> None:
             if now - eviction.at.timestamp() < HOUR:
                 book.engine.record_eviction(eviction.at.timestamp(), eviction.lost_gpu_seconds)
         inherit_job(record)
+        record.gone |= is_out_of_date(record)
         reviewer.derive(record, now)
         if admission := _admission(book, record, takeover, now):
             book.charge(record, admission)
