@@ -144,9 +144,8 @@ def states(sandbox):
         eviction = notes.get("lastEviction", {}).get("reason", "InClusterQueue")
         if {"badNodes", "swaps"} & set(notes) or eviction not in ("InClusterQueue", "JobSuspended"):
             events = sandbox.list("Event", fields="reason=FailedScheduling")
-            pytest.fail(
-                f"{workload['spec']}\n{notes}\n{[(e['metadata']['name'], e['message']) for e in events]}"
-            )
+            refusals = [(each["metadata"]["name"], each["message"]) for each in events]
+            pytest.fail(f"{workload['spec']}\n{notes}\n{refusals}")
         known = {(each["type"], each["status"], each.get("reason")) for each in conditions}
         name = workload["metadata"]["ownerReferences"][0]["name"]
         found[name] = next((STATES[each] for each in known if each in STATES), None)

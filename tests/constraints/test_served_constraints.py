@@ -7,7 +7,6 @@ from pathlib import Path
 import confines as c
 from confines import hall, job
 
-from closeknit.sandbox import objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
 from closeknit.sandbox.objects import GPU, RACK
 
@@ -108,11 +107,11 @@ def test_refused_and_rejected_pods_are_placed_again(sandbox, serve):
 def test_numa_reports_are_followed_from_when_their_crd_arrives(shared, sandbox, serve):
     crd = shared / "data/crds/topology.node.k8s.io_noderesourcetopologies.yaml"
     sandbox.apply(crd.read_text(), hall(1, 1, gpus=8), c.zones("r01-n01", [4, 4]))
-    # It waits for quota until the report is in, and then for what the kubelet would accept.
-    sandbox.apply(objects.queue("q", 0), job("wide", 1, 8))
-    waits(sandbox, "wide", "ClusterQueue q")
-    sandbox.apply(objects.queue("q", 100))
+    # This pod keeps the job waiting until the report has been read.
+    sandbox.apply(c.pod("other", "r01-n01", container={"resources": {"limits": {GPU: 1}}}))
+    sandbox.apply(job("wide", 1, 8))
     waits(sandbox, "wide", "NUMA zones")
+    sandbox.delete("Pod", "other")
     sandbox.apply(job(name, 1, gpus) for name, gpus in (("a", 3), ("b", 3), ("c", 2)))
     assert nodes(sandbox, "a", 1) == nodes(sandbox, "b", 1)
     waits(sandbox, "c", "NUMA zones")

@@ -158,6 +158,23 @@ def test_lost_history_is_listed_again_with_its_deletions(sandbox, tmp_path):
     assert versions[1] == "12345"
 
 
+def test_an_older_version_is_followed_where_the_first_is_not_served(sandbox):
+    sandbox.create(config_map("old"))
+    log = Log()
+
+    async def follow():
+        async with connect(sandbox.kubeconfig) as client:
+            mirror = Mirror(client, MAPS.replace("v1", "v2"), log, optional=True, older=[MAPS])
+            await mirror.sync()
+            following = asyncio.create_task(mirror.follow())
+            sandbox.create(config_map("new"))
+            await until(lambda: "+new" in log.calls)
+            following.cancel()
+
+    asyncio.run(follow())
+    assert log.calls == ["+old", "+new"]
+
+
 def test_an_exec_plugin_is_run_again_when_its_token_is_refused(sandbox, tmp_path):
     token = tmp_path / "token"
     token.write_text("expired")

@@ -92,7 +92,13 @@ class Controller:
         self._finalizers = Finalizers(client)
         # Each kind is listed after those that are needed to read it.
         self._mirrors = [
-            Mirror(client, kind.path(), _Sink(self, kind), optional=_is_optional(kind))
+            Mirror(
+                client,
+                kind.path(),
+                _Sink(self, kind),
+                optional=_is_optional(kind),
+                older=kind.older_paths(),
+            )
             for kind in (*kinds.CONFIGURATION, *_JOB_KINDS, *kinds.HEADS, kinds.POD, kinds.WORKLOAD)
         ]
 
