@@ -201,9 +201,10 @@ def _of_pods(
         pod_sets, problem = _constrained(pod_sets, head)
     done = [pod for pod in counted if pod.ended]
     lacks = terms.lacks
-    if not lacks and not problem and len(counted) < terms.size:
-        lacks = f"It has {len(counted)} of its {plural(terms.size, 'pod')}."
     kept = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+    if not lacks and not problem and len(counted) < terms.size:
+        short = f"It has {len(counted)} of its {plural(terms.size, 'pod')}."
+        lacks = short if kept else "Its pods are being deleted."
     over = bool(kept) and all(pod.ended for pod in pods)
     bare = not all(pod.metadata.owner for pod in pods)
     return _gang(
