@@ -25,5 +25,6 @@ def test_nothing_is_violated_whatever_fails(sandbox, tmp_path):
             with (tmp_path / "history.jsonl").open("w") as file:
                 file.writelines(json.dumps(each) + "\n" for each in campaign.history)
             print(f"{campaign.report()}\nThe history and the logs are in {tmp_path}")
+    assert not campaign.violations()
     assert not [line for log in logs for line in log.splitlines() if "Traceback" in line]
     assert campaign.checker.tally["admissions"]

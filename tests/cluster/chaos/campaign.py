@@ -36,11 +36,12 @@ class Campaign:
         while (left := faults - self.dealt.total()) > 0:
             self._round(self._draw(min(left, _ROUND)))
             self._compare_with_a_rebuild()
-            print(
-                f"{time.strftime('%X')} {self.dealt.total()} faults: {dict(self.checker.tally)}",
-                flush=True,
-            )
+            print(time.strftime("%X"), self.dealt.total(), "faults", self.violations(), flush=True)
         self._drain()
+
+    def violations(self):
+        strays = [f"written without the lease: {each}" for each in self.scene.network.strays]
+        return self.checker.violations + strays
 
     def report(self):
         parts = (self.dealt, self.scene.network.seen, self.checker.tally)
@@ -128,8 +129,6 @@ class Campaign:
         self.history += changes
         for change in changes:
             self.checker.see(*change)
-        strays = [f"written without the lease: {each}" for each in self.scene.network.strays]
-        assert not self.checker.violations + strays, "\n".join(self.checker.violations + strays)
         return changes
 
     def _settle(self, standby=True):
@@ -155,6 +154,7 @@ class Campaign:
 
         self._wait(objections)
         self.checker.rest()
+        self.history.append(("Rest", time.time()))
         return state
 
     def _compare_with_a_rebuild(self):
@@ -163,8 +163,7 @@ class Campaign:
             leader.kill()
             leader.process.start()
         self._wait(lambda: [] if self.scene.memory() else ["no replica leads"])
-        found = differences(live, self._settle(standby=False))
-        assert not found, "\n".join(found)
+        self.checker.violations += differences(live, self._settle(standby=False))
 
     def _drain(self):
         """Every job that is left gets its turn."""

@@ -128,6 +128,13 @@ class Checker:
         for queue, used in self._usage().items():
             if used > quota_of(self._last["ClusterQueue"][queue])[0]:
                 self._causes.add(("borrowing", queue))
+        wanted = Counter()
+        for job in self.now["Job"].values():
+            size = 0 if is_over(job) else self._size(job)
+            wanted[queue_of(job)] += size * gpus_of(job["spec"]["template"])
+        for name, queue in self._last["ClusterQueue"].items():
+            if wanted[name] > quota_of(queue)[0]:
+                self._causes.add(("wanting", name))
 
     def _see_job(self, old, job, gone):
         name = name_of(job)
@@ -139,6 +146,8 @@ class Checker:
             self._begun.discard(name)
         if gone:
             return
+        if not old:
+            self._note_borrowers()
         if holds(job, "Failed") and not (old and holds(old, "Failed")):
             self._fail("job lost", "it has failed")
         was, is_ = old["spec"]["suspend"] if old else True, job["spec"]["suspend"]
@@ -225,11 +234,19 @@ class Checker:
         queues = {queue_of(claimant), queue_of(victim)}
         cohorts = {self._last["ClusterQueue"][each]["spec"].get("cohortName") for each in queues}
         lent = len(queues) == 2 and len(cohorts) == 1
+        if reason == "InCohortReclamation":
+            return lent and self._may_have_borrowed(queue_of(victim))
         return {
             "InClusterQueue": outranks and len(queues) == 1,
-            "InCohortReclamation": lent and ("borrowing", queue_of(victim)) in self._causes,
             "Defragmentation": outranks and "defragmentation" in self._causes,
         }.get(reason, False)
+
+    def _may_have_borrowed(self, queue):
+        """An admission that is soon undone is never written, yet it counted while it stood."""
+        if ("borrowing", queue) in self._causes:
+            return True
+        self.tally["reclaims where borrowing was not seen"] += 1
+        return ("wanting", queue) in self._causes
 
     def _needs_room(self, job):
         return not self._nodes(job) or self._any_unfit(self._nodes(job))

@@ -70,7 +70,7 @@ class Scene:
 
     def _add_replica(self, stack):
         port = self.network.listen()
-        config = json.loads(self.sandbox.kubeconfig.read_text())
+        config = json.loads(self.sandbox.install().read_text())
         config["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{port}"}
         path = self.sandbox.processes.folder / f"kubeconfig_{port}"
         path.write_text(json.dumps(config))
