@@ -58,7 +58,7 @@ class Peer:
         """Returns once Kueue leads, its controllers run and the API server reaches its webhooks."""
         if self.process is None:
             self._install()
-        self._sandbox.apply(self._webhooks())
+        self._sandbox.apply(self._crds(), self._webhooks())
         if self.process is None:
             self.process = self._sandbox.processes.spawn(self._folder.name, self._command())
         else:
@@ -87,7 +87,6 @@ class Peer:
         self._sandbox.apply(
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
             {"apiVersion": "v1", "kind": "Secret", "metadata": secret, "stringData": data},
-            self._crds(),
         )
         self._sandbox.has_crds = True
 

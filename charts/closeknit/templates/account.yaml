@@ -272,6 +272,23 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - clusterqueues
+  - resourceflavors
+  - topologies
+  verbs:
+  - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - list
+  - watch
+  resourceNames:
+  - c1f6bfd2.kueue.x-k8s.io
+- apiGroups:
   - ''
   resources:
   - nodes

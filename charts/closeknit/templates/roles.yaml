@@ -154,6 +154,7 @@ rules:
   - topologypolicies
   verbs:
   - list
+  - watch
 - apiGroups:
   - ''
   resources:
@@ -165,6 +166,7 @@ rules:
   - pods
   verbs:
   - list
+  - watch
 - apiGroups:
   - scheduling.k8s.io
   resources:
@@ -172,12 +174,14 @@ rules:
   - podgroups
   verbs:
   - list
+  - watch
 - apiGroups:
   - node.k8s.io
   resources:
   - runtimeclasses
   verbs:
   - list
+  - watch
 - apiGroups:
   - trainer.kubeflow.org
   resources:
@@ -186,6 +190,7 @@ rules:
   - trainjobs
   verbs:
   - list
+  - watch
 - apiGroups:
   - kueue.x-k8s.io
   resources:
@@ -199,12 +204,14 @@ rules:
   - workloads
   verbs:
   - list
+  - watch
 - apiGroups:
   - policy
   resources:
   - poddisruptionbudgets
   verbs:
   - list
+  - watch
 - apiGroups:
   - resource.k8s.io
   resources:
@@ -214,30 +221,35 @@ rules:
   - resourceslices
   verbs:
   - list
+  - watch
 - apiGroups:
   - resource.nvidia.com
   resources:
   - computedomains
   verbs:
   - list
+  - watch
 - apiGroups:
   - topology.node.k8s.io
   resources:
   - noderesourcetopologies
   verbs:
   - list
+  - watch
 - apiGroups:
   - batch
   resources:
   - jobs
   verbs:
   - list
+  - watch
 - apiGroups:
   - jobset.x-k8s.io
   resources:
   - jobsets
   verbs:
   - list
+  - watch
 - apiGroups:
   - kubeflow.org
   resources:
@@ -245,6 +257,7 @@ rules:
   - mpijobs
   verbs:
   - list
+  - watch
 - apiGroups:
   - ray.io
   resources:
@@ -252,24 +265,28 @@ rules:
   - rayclusters
   verbs:
   - list
+  - watch
 - apiGroups:
   - apps
   resources:
   - statefulsets
   verbs:
   - list
+  - watch
 - apiGroups:
   - leaderworkerset.x-k8s.io
   resources:
   - leaderworkersets
   verbs:
   - list
+  - watch
 - apiGroups:
   - scheduling.x-k8s.io
   resources:
   - podgroups
   verbs:
   - list
+  - watch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -389,6 +389,45 @@ webhooks:
       - kube-system
       - closeknit-system
       - closeknit-verification
+- name: kueue-set-pods.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /kueue-set-pods
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+  matchConditions:
+  - name: condition-1
+    expression: '!object.metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue()'
+  - name: condition-2
+    expression: object.metadata.?annotations[?'kueue.x-k8s.io/pod-suspending-parent'].hasValue() && object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
+      == ''
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  objectSelector:
+    matchExpressions:
+    - key: statefulset.kubernetes.io/pod-name
+      operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
 - name: owners.closeknit.dev
   admissionReviewVersions:
   - v1

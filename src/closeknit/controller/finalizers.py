@@ -5,6 +5,7 @@ import logging
 
 from closeknit.kube import ApiError, Client, KubeError
 from closeknit.manifests import kinds, names
+from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 
@@ -43,7 +44,7 @@ class Finalizers:
             kept = [each for each in meta.finalizers if each not in _KUEUES]
             patch = {"metadata": {"finalizers": kept, "resourceVersion": meta.resource_version}}
             try:
-                await self._client.patch(path, patch)
+                await self._client.patch(f"{path}?fieldManager={NAME}", patch)
             except KubeError as error:
                 # After a 409 the watch brings the newer version.
                 if isinstance(error, ApiError) and error.status in (404, 409):

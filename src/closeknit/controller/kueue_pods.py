@@ -2,8 +2,10 @@
 
 from msgspec.structs import replace
 
+from closeknit.kube import Client
 from closeknit.manifests import kinds, names
-from closeknit.manifests.jobs import groups, owners
+from closeknit.manifests.decoding import decode
+from closeknit.manifests.jobs import editing, groups, owners
 from closeknit.manifests.jobs.adapter import GATE, is_gated
 from closeknit.manifests.jobs.gathering import Gathering
 from closeknit.manifests.wire_core import Pod
@@ -39,6 +41,18 @@ def as_ours(pod: Pod) -> Pod:
         annotations=meta.annotations | {names.NODE: spec.node_name},
     )
     return replace(pod, metadata=meta)
+
+
+async def with_its_sets_queue(client: Client, pod: Pod) -> Pod:
+    """A new pod of a StatefulSet that Kueue took in, with the label that Kueue would add."""
+    owner = pod.metadata.owner
+    if not (owner and kinds.STATEFUL_SET.is_named_by(owner) and owners.is_kueues(pod)):
+        return pod
+    path = kinds.STATEFUL_SET.path(pod.metadata.namespace)
+    for item in await client.items(path, {"fieldSelector": f"metadata.name={owner.name}"}):
+        labels = decode(kinds.STATEFUL_SET, item).metadata.labels
+        pod = editing.in_queue(pod, labels.get(names.QUEUE, ""))
+    return pod
 
 
 def is_for_pods(workload: Workload) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from closeknit.controller.kueue_pods import with_its_sets_queue
 from closeknit.controller.registration import Registration
 from closeknit.engine import Engine
 from closeknit.kube import Client, KubeError
@@ -126,12 +127,13 @@ class Webhook:
     async def _gate_pod(self, request: _Request) -> _Answer:
         if not isinstance(pod := request.read(request.object), Pod):
             raise web.HTTPBadRequest(text=f"{request.kind.kind} is not a pod\n")
+        sent, pod = pod, await with_its_sets_queue(self._client, pod)
         if groups.group_of(pod) is None:
             return {}
         _refuse(pod, pod_problem(pod, self._catalog))
         # A controller would only log them, once for each pod.
         warnings = [] if pod.metadata.owner else pod_concerns(pod, self._catalog)
-        return request.answer(pod, groups.gated(pod), warnings)
+        return request.answer(sent, groups.gated(pod), warnings)
 
     async def _hand_down(self, request: _Request) -> _Answer:
         """For the kinds that cannot be suspended: their pods are made to opt in."""

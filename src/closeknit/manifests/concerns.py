@@ -34,6 +34,7 @@ _BOOKKEEPING = {
     names.NODE,
     names.GANG,
     names.ROLE,
+    names.GATED_FOR,
     names.ADAPTERS,
     names.INTERFACES,
     *(

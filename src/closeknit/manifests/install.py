@@ -13,6 +13,7 @@ from closeknit.manifests.install_controller import Choices, controller_installat
 from closeknit.manifests.install_parts import account, grant, manifest, moved, rule, rules_for
 from closeknit.manifests.install_roles import user_roles
 from closeknit.manifests.jobs import ADAPTERS
+from closeknit.manifests.names import KUEUE_LEASE
 from closeknit.manifests.verification import VERIFICATION, verification_installation
 from closeknit.manifests.webhooks import (
     NAME,
@@ -86,6 +87,9 @@ def _cluster_rules() -> list[Manifest]:
         *rules_for([kinds.POD], "delete"),
         *rules_for([kinds.WORKLOAD], "create patch delete"),
         *rules_for([kinds.JOB, kinds.POD, kinds.POD_GROUP, *WITH_STATUS], "patch", "/status"),
+        # To remove Kueue's finalizers, and to stand aside while it runs.
+        *rules_for([kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.TOPOLOGY], "patch"),
+        rule("coordination.k8s.io", ["leases"], "list watch", KUEUE_LEASE),
         rule("", ["nodes", "namespaces"], "get"),
         rule("", ["nodes/status"], "patch"),
         rule("scheduling.k8s.io", ["priorityclasses"], "get", VERIFICATION),

@@ -19,7 +19,7 @@ def user_roles() -> list[Manifest]:
         _role("queue-viewer", rules_for(namespaced, _READ), _USER, *_BUILT_IN),
         _role("job-editor", rules_for(kinds.JOBS, _WRITE), _USER, _ADMIN),
         _role("queue-editor", rules_for(custom, _WRITE), _ADMIN),
-        _role("reader", rules_for(kinds.KINDS, "list")),
+        _role("reader", rules_for(kinds.KINDS, "list watch")),
         _aggregate("batch-user", _USER),
         _aggregate("batch-admin", _ADMIN),
     ]

@@ -19,6 +19,8 @@ TOPOLOGY_GATE = f"{KUEUE}topology"
 ADMISSION_GATE = f"{KUEUE}admission"
 MANAGED = f"{KUEUE}managed"
 """Kueue's label, and its finalizer, on the pods that it queues one by one."""
+GATED_FOR = f"{KUEUE}pod-suspending-parent"
+"""What Kueue puts on a StatefulSet's template, in place of the queue label."""
 GATED_BY = f"{KUEUE}admission-gated-by"
 KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 

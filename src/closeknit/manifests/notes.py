@@ -55,7 +55,7 @@ def pack(status: wire.WorkloadStatus, spec: wire.WorkloadSpec, now: float) -> wi
         status,
         conditions=(*status.conditions, *parts),
         unhealthy_nodes=unhealthy[:most],
-        closeknit=wire.Extras(),
+        closeknit=wire.WorkloadStatus().closeknit,  # Only the default itself is left out.
     )
 
 

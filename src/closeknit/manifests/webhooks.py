@@ -50,6 +50,11 @@ POD_HOOKS = {
     "pods": (names.QUEUE, _OUTSIDE_A_JOB),
     "coscheduled-pods": (names.COSCHEDULING, "true"),
     "kueue-group-pods": (names.POD_GROUP, "true"),
+    "kueue-set-pods": (
+        "statefulset.kubernetes.io/pod-name",
+        f"object.metadata.?annotations[?'{names.GATED_FOR}'].hasValue() && "
+        f"{_QUEUE.format('object')} == ''",
+    ),
     "native-group-pods": (None, "has(object.spec.schedulingGroup)"),
 }
 """The ways in which a pod opts in: a label, and a further condition."""

@@ -69,6 +69,11 @@ def is_child(owner: PodOwner) -> bool:
     return isinstance(owner, StatefulSet) and SET_NAME in owner.metadata.labels
 
 
+def is_kueues(pod: Pod | PodTemplate) -> bool:
+    """Whether Kueue took in its StatefulSet, so that only the set itself names the queue."""
+    return names.GATED_FOR in pod.metadata.annotations and names.QUEUE not in pod.metadata.labels
+
+
 def handed_down(owner: O, before: PodOwner | None = None) -> O:
     """With its queue label on its templates, by which its pods are known and gated.
 
@@ -76,6 +81,8 @@ def handed_down(owner: O, before: PodOwner | None = None) -> O:
     """
     alone = isinstance(owner, Deployment)
     keys = names.JOB_LABELS if alone else (names.QUEUE,)
+    if isinstance(owner, StatefulSet) and is_kueues(owner.spec.template):
+        keys = ()  # A new label would restart its pods.
     notes = (names.CHECKPOINT_INTERVAL, names.DO_NOT_EVICT, names.EVICTABLE) if alone else ()
     now, then = owner.metadata, (before or owner).metadata
 
