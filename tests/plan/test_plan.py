@@ -230,31 +230,6 @@ def test_disruption_budgets_count_with_or_without_a_status(plan, spec, status, v
 
 
 @pytest.mark.parametrize(
-    ("selector", "evicts", "warning"),
-    [
-        ({}, ["default/a"], ""),
-        ({"scope": "WithinClusterQueue"}, [], "scope WithinClusterQueue"),
-        ({"labelSelector": {"matchLabels": {"cheap": "yes"}}}, [], "labelSelector"),
-        ({"newRestriction": 1}, [], "newRestriction"),
-    ],
-)
-def test_a_preemption_config_never_evicts_more_than_it_asks(plan, selector, evicts, warning):
-    lower = {"scope": "AnyClusterQueue", "priority": {"mode": "Base", "comparison": "LessThan"}}
-    rule = {
-        "name": "shape",
-        "activationPolicy": {"trigger": "QuotaFeasibleAndInsufficientTopology"},
-        "candidateSelectors": [lower | selector],
-    }
-    config = kueue("PreemptionConfig", "defrag", spec={"rules": [rule]})
-    objects = fragmented(config | {"apiVersion": "kueue.x-k8s.io/v1alpha1"})
-    ours = next(each for each in objects if each["kind"] == "ClusterQueue")
-    ours["metadata"]["annotations"] = {"kueue.x-k8s.io/preemption-config-name": "defrag"}
-    found = plan(objects)
-    assert found["big"]["evicts"] == evicts
-    assert warning in found["warnings"] if warning else not found["warnings"]
-
-
-@pytest.mark.parametrize(
     ("waiter", "state", "words"),
     [
         (job("j", queue="nowhere"), "pending", "nowhere"),

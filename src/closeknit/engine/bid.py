@@ -7,6 +7,7 @@ from closeknit.engine.ground import Ground
 from closeknit.engine.options import Option
 from closeknit.engine.quota import Account
 from closeknit.model import ClusterQueue, Gang, Policy
+from closeknit.model.licences import Licence
 
 Rank: TypeAlias = tuple[int, float, int, str]
 
@@ -31,3 +32,5 @@ class Bid:
     """Until then it insists on its preferred level."""
     repairing: bool = False
     """It is running, and wants room for the ranks of a failed node."""
+    licences: tuple[Licence, ...] = ()
+    """If there are any, it defragments only as one of them allows."""

@@ -18,6 +18,7 @@ from closeknit.model import (
     Suspended,
     Topology,
 )
+from closeknit.model.licences import Licence
 
 Setting: TypeAlias = (
     Topology
@@ -145,3 +146,9 @@ class Config:
     def defragments(self, queue: ClusterQueue) -> bool:
         config = self.preemption_configs.get(queue.preemption_config or "")
         return self.policy.defragmentation.enabled or bool(config and config.defragments)
+
+    def licences(self, queue: ClusterQueue) -> tuple[Licence, ...]:
+        """A PreemptionConfig only adds rights, so it cannot narrow what the policy allows."""
+        config = self.preemption_configs.get(queue.preemption_config or "")
+        narrows = config and config.defragments and not self.policy.defragmentation.enabled
+        return config.only if config and narrows else ()

@@ -35,6 +35,7 @@ class Judge:
         ground = self.ground(gang, now)
         account, policy = config.accounts.queues[queue.name], config.policy
         bid = Bid(gang, queue, account, options, ground, policy, config.defragments(queue), now)
+        bid.licences = config.licences(queue)
         rule = rule_for(policy, queue.name, gang)
         if rule and rule.wait_for_preferred and now < gang.queued_at + rule.wait_for_preferred:
             drained = Ground(state.rooms, View.DRAINED)

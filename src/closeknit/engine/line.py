@@ -37,7 +37,8 @@ class Lot:
 
 def likeness(gang: Gang) -> Hashable:
     asks = gang.pod_sets, gang.time_limit, gang.evictable, gang.do_not_evict, gang.bad_nodes
-    return gang.namespace, gang.queue, gang.quota_free, gang.priority, asks
+    rights = gang.priority, gang.priority_class, gang.labels
+    return gang.namespace, gang.queue, gang.quota_free, rights, asks
 
 
 class Line:

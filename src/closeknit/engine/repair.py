@@ -159,7 +159,7 @@ class Surgeon:
             return None
         account, defragments = config.accounts.queues[queue.name], config.defragments(queue)
         bid = Bid(running.gang, queue, account, [option], scope, policy, defragments, self._now)
-        bid.repairing = True
+        bid.repairing, bid.licences = True, config.licences(queue)
         if spares_only or queue.problem:
             bid = replace_fields(
                 bid, queue=replace(queue, preemption=Preemption()), defragments=False

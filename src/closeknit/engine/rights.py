@@ -12,6 +12,7 @@ from closeknit.engine.price import lost_work
 from closeknit.engine.quota import NO_SHARE, Account, Share
 from closeknit.engine.state import Running, State
 from closeknit.model import Cause, ClusterQueue, Defragmentation, DisruptionBudget, Gang, Preempt
+from closeknit.model.licences import Kinship
 from closeknit.model.words import clock
 
 HOUR = 3600.0
@@ -46,6 +47,7 @@ class Sway(NamedTuple):
         own = owned and bid.queue.preemption.within_queue is not Preempt.NEVER
         everywhere = (
             bid.defragments
+            and not bid.licences
             and rules == Defragmentation(rules.enabled, rules.after)
             and bid.now >= bid.gang.queued_at + rules.after
             and owned
@@ -169,6 +171,8 @@ class Rights:
             return f"its priority, {gang.priority}, is not below this job's {bid.gang.priority}"
         if gang.do_not_evict:
             return "it is annotated closeknit.dev/do-not-evict"
+        if bid.licences and not self._is_licensed(running):
+            return f"no rule of PreemptionConfig {bid.queue.preemption_config} selects it"
         safe_until = running.admission.at + bid.policy.defragmentation.min_runtime
         if bid.now < safe_until and bid.policy.defragmentation.min_runtime:
             return f"defragmentation.minRuntime covers it until {clock(safe_until)}"
@@ -178,6 +182,19 @@ class Rights:
         if self._could_reclaim(running):
             return f"ClusterQueue {running.queue} may reclaim what this job would borrow"
         return None
+
+    def _is_licensed(self, running: Running) -> bool:
+        mine, theirs, own = self._bid.gang, running.gang, self._bid.queue
+        queue = self._state.config.queues.get(running.queue) or ClusterQueue(running.queue)
+        if queue.name == own.name:
+            local = (mine.namespace, mine.queue) == (theirs.namespace, theirs.queue)
+            kinship = Kinship.WithinLocalQueue if local else Kinship.WithinClusterQueue
+        elif own.cohort and own.cohort == queue.cohort:
+            kinship = Kinship.WithinParentCohort
+        else:
+            related = self._branches(running) is not None
+            kinship = Kinship.WithinCohortTree if related else Kinship.AnyClusterQueue
+        return any(each.covers(mine, theirs, kinship, queue.labels) for each in self._bid.licences)
 
     def _could_reclaim(self, running: Running) -> bool:
         """Whether it could answer an eviction at once, by taking back what the gang borrows."""

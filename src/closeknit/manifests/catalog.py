@@ -2,6 +2,7 @@
 
 from closeknit.manifests import kinds, names
 from closeknit.manifests.attachments import Attachments
+from closeknit.manifests.preemption_configs import labels_read
 from closeknit.manifests.requests import (
     Amounts,
     default_limits,
@@ -21,11 +22,11 @@ from closeknit.manifests.wire_core import (
 )
 from closeknit.manifests.wire_extras import NodeResourceTopology
 from closeknit.manifests.wire_jobs import TrainingRuntime
-from closeknit.manifests.wire_kueue import LocalQueue, WorkloadPriorityClass
+from closeknit.manifests.wire_kueue import LocalQueue, PreemptionConfig, WorkloadPriorityClass
 from closeknit.manifests.wire_policy import TopologyPolicy
 from closeknit.manifests.wire_workload import PriorityClassRef
 from closeknit.manifests.zones import aligned
-from closeknit.model import NodeFilter, Resources, TopologyRequest
+from closeknit.model import FrozenMap, Labels, NodeFilter, Resources, TopologyRequest
 from closeknit.model.rules import Aligned
 
 _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -43,6 +44,7 @@ class Catalog:
         self.complete = False
         """Whether a volume or claim that it has not been given is known not to exist."""
         self._has_zones = False
+        self._labels_read: dict[str, frozenset[str]] = {}
         self._pod_classes: dict[str, PriorityClass] = {}
         self._workload_classes: dict[str, int] = {}
         self._limit_ranges: dict[str, dict[str, tuple[Amounts, Amounts]]] = {}
@@ -59,6 +61,8 @@ class Catalog:
             case LimitRange():
                 requests = default_requests(obj)
                 self._limit_ranges.setdefault(namespace, {})[name] = default_limits(obj), requests
+            case PreemptionConfig():
+                self._labels_read[name] = labels_read(obj)
             case TopologyPolicy():
                 self.topology_policies[name] = to_policy_request(obj)
             case NodeResourceTopology() if not self._has_zones:
@@ -88,6 +92,8 @@ class Catalog:
                 self.training_runtimes.pop(f"{namespace}/{name}".lstrip("/"), None)
             case kinds.LOCAL_QUEUE if name == names.DEFAULT:
                 self.default_queues.discard(namespace)
+            case kinds.PREEMPTION_CONFIG:
+                self._labels_read.pop(name, None)
             case kinds.TOPOLOGY_POLICY:
                 self.topology_policies.pop(name, None)
             case _ if not self.attachments.set(
@@ -95,6 +101,11 @@ class Catalog:
             ):
                 return
         self.version += 1
+
+    def labels_read(self, labels: dict[str, str]) -> Labels:
+        """Only those that a PreemptionConfig looks at, so that like gangs still share a verdict."""
+        keys = (key for each in self._labels_read.values() for key in each)
+        return FrozenMap({key: labels[key] for key in keys if key in labels})
 
     def class_for(self, workload_class: str, pod_class: str) -> PriorityClassRef | None:
         """The class that decides a job's priority, given the names that the job has for each."""

@@ -65,6 +65,7 @@ def to_cluster_queue(obj: wire.ClusterQueue) -> model.ClusterQueue:
         weight=_weight(spec.fair_sharing),
         preemption_config=obj.metadata.annotations.get(names.PREEMPTION_CONFIG) or None,
         problem=_unsupported(spec),
+        labels=model.FrozenMap(obj.metadata.labels),
     )
 
 

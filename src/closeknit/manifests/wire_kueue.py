@@ -142,12 +142,22 @@ class PriorityConstraint(ClassSelector, frozen=True):
     comparison: str = ""
 
 
+class NumericLabel(Wire, frozen=True):
+    key: Name
+    fallback_value: Int32 | None = None
+    comparison: (
+        Literal["LessThan", "LessThanOrEqual", "GreaterThan", "GreaterThanOrEqual"] | None
+    ) = None
+    min_value: Int32 | None = None
+    max_value: Int32 | None = None
+
+
 class CandidateSelector(Wire, frozen=True):
     scope: str = ""
     priority: PriorityConstraint = PriorityConstraint()
     cluster_queue_selector: LabelSelector = LabelSelector()
     label_selector: LabelSelector = LabelSelector()
-    numeric_labels: tuple[dict[str, Any], ...] = ()
+    numeric_labels: tuple[NumericLabel, ...] = ()
 
 
 class PreemptionRule(Wire, frozen=True):

@@ -215,6 +215,8 @@ def to_gang(
         set_labels=FrozenMap(reader.labels) if len(reader.labels) > 1 else None,
         returns=not (isinstance(job, PodGang) and job.bare),
         quota_free=needs_no_queue(job or workload),
+        labels=catalog.labels_read(workload.metadata.labels | meta.labels),
+        priority_class=ref.name if (ref := workload.spec.priority_class_ref) else "",
     )
     return replace(gang, blocked=reader.blocked(pod_sets))
 

@@ -111,6 +111,9 @@ class Gang(Struct, frozen=True):
     """The labels of each pod set's pods, where they are not all `pod_labels`."""
     returns: bool = True
     """Whether it queues again after an eviction. Nothing makes a bare pod a second time."""
+    labels: Labels = NO_LABELS
+    """Those of its job's that some PreemptionConfig looks at."""
+    priority_class: str = ""
 
     def labels_of(self, pod_set: str) -> Labels:
         return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels

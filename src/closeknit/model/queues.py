@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from msgspec import Struct
 
+from closeknit.model.licences import Licence
 from closeknit.model.selectors import Selector, Taint, Toleration
 from closeknit.model.values import NO_LABELS, Labels
 
@@ -79,6 +80,7 @@ class ClusterQueue(Struct, frozen=True):
     preemption_config: str | None = None
     problem: str | None = None
     """Why the queue cannot be honoured as written. It then admits nothing and evicts nothing."""
+    labels: Labels = NO_LABELS
 
 
 class Cohort(Struct, frozen=True):
@@ -99,6 +101,8 @@ class PreemptionConfig(Struct, frozen=True):
     name: str
     defragments: bool
     """It has a rule for gangs that have quota but no shape."""
+    only: tuple[Licence, ...] = ()
+    """If there are any, one of them must cover each eviction."""
 
 
 class Usage(Struct, frozen=True):

@@ -80,7 +80,7 @@ def handed_down(owner: O, before: PodOwner | None = None) -> O:
     A Deployment's pods stand alone, so they are also given its priority and its annotations.
     """
     alone = isinstance(owner, Deployment)
-    keys = names.JOB_LABELS if alone else (names.QUEUE,)
+    keys: tuple[str, ...] = names.JOB_LABELS if alone else (names.QUEUE,)
     if isinstance(owner, StatefulSet) and is_kueues(owner.spec.template):
         keys = ()  # A new label would restart its pods.
     notes = (names.CHECKPOINT_INTERVAL, names.DO_NOT_EVICT, names.EVICTABLE) if alone else ()
