@@ -213,3 +213,10 @@ def test_no_node_is_ever_overfull_and_every_job_does_its_work(desk, name):
         done[spell.job.gang.key] += spell.kept
     assert done == pytest.approx({job.gang.key: job.duration for job in study.jobs})
     assert bool(run.figures.evictions) == (name not in SETUPS or "preempt" in name)
+
+
+@pytest.mark.parametrize(("wait", "start"), [("30m", 3601), ("0s", 2400)])
+def test_the_policy_says_how_long_to_wait_for_a_checkpoint(desk, wait, start):
+    rules = policy(reservation={"after": "0s"}, checkpoints={"maxWait": wait})
+    _, events = desk.replay([*hall(**PREEMPTS), rules], INTERRUPTED)
+    assert dict(times(events, "start"))["high"] == start

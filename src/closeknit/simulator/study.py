@@ -73,8 +73,11 @@ class Study:
     def run(self, contender: Contender, progress: Callable[[int], None] | None = None) -> Run:
         """`progress` is told how many jobs have left."""
         jobs, habits = self.jobs, self.habits
-        told = Checkpoints(habits.checkpoint_every, habits.restart_cost)
-        cluster = contender.cluster.plus(replace(contender.cluster.policy, checkpoints=told))
+        policy = contender.cluster.policy
+        told = Checkpoints(
+            habits.checkpoint_every, habits.restart_cost, policy.checkpoints.max_wait
+        )
+        cluster = contender.cluster.plus(replace(policy, checkpoints=told))
         setup = contender.baseline
         scheduler = Baseline(cluster, setup) if setup else cluster.engine()
         hardware = SimulatedHardware(cluster, scheduler if isinstance(scheduler, Engine) else None)
