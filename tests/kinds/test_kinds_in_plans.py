@@ -112,6 +112,21 @@ def test_pods_beyond_a_groups_size_follow_it_one_by_one_to_its_rack(plan):
     assert entries["group-4"]["state"] == "pending"
 
 
+def test_pods_made_after_a_group_has_run_are_a_new_gang_even_while_it_is_being_released(plan):
+    def planned(created, bound=0):
+        pods = members(4)
+        for pod, node in zip(pods[: 2 + bound], RACK_ONE, strict=False):
+            pod["spec"]["nodeName"] = node
+        for pod in pods[:2]:
+            pod["status"] = {"phase": "Succeeded", "startTime": "2026-01-01T10:00:00Z"}
+        for pod in pods[2:]:
+            pod["metadata"]["creationTimestamp"] = f"2026-01-01T{created}:00Z"
+        return plan(pod_group(minMember=2), pods).keys() - {""}
+
+    assert planned("09:59") == {"group-2", "group-3"}
+    assert planned("11:00") == planned("11:00", bound=1) == {"group"}
+
+
 def test_a_pod_group_of_unlike_pods_stays_in_the_one_domain_that_they_all_require(plan):
     pods = members(4)
     for pod, cpus in zip(pods, (1, 1, 2, 3), strict=True):

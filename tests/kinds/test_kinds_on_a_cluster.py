@@ -1,6 +1,7 @@
 """Every kind of job under `serve`, from the files in examples/kinds."""
 
 import json
+import time
 from copy import deepcopy
 
 import pytest
@@ -243,6 +244,7 @@ def test_a_replacement_takes_the_failed_pods_rank_and_a_groups_name_can_be_used_
     for pod in hall.running("pod-group", 4):
         sandbox.kubelet.finish(pod)
     hall.reaches("pod-group", "Finished", saying="Succeeded")
+    time.sleep(1)  # Pods' times are in whole seconds.
     hall.submit([renamed(each, f"second-{each['metadata']['name']}") for each in manifests])
     assert nodes_of(hall.running("second", 4)) in RACKS
 

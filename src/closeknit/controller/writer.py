@@ -208,6 +208,7 @@ class Writer:
     async def _delete_released(self, record: Record, job: Object) -> None:
         evicted, finalizer = record.condition("Evicted"), adapter_for(job).tracking_finalizer
         why = (evicted.reason, evicted.message) if evicted else ("Evicted", "It has no admission.")
+        self._roster.settle()  # A pod that another gang has just released may still be listed here.
         pods = (pod for pod in released_pods(record) if not pod.metadata.deletion_timestamp)
         try:
             await _all(disrupt(self._client, pod, finalizer, *why) for pod in pods)

@@ -44,8 +44,8 @@ class PodGangs:
     def put_pod(self, pod: Pod) -> None:
         """A bound pod that was written by hand counts as released."""
         meta, group = pod.metadata, groups.group_of(pod)
-        if group and names.GANG not in meta.labels and not pod.ended:
-            if not pod.spec.node_name:
+        if group and names.GANG not in meta.labels:
+            if not (pod.spec.node_name or pod.ended):
                 pod = groups.gated(pod)
             elif not meta.uid:
                 labels = meta.labels | {names.GANG: group.uid}

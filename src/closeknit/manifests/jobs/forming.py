@@ -1,5 +1,6 @@
 """From one group's pods, and the object that groups them, to its gangs."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -170,9 +171,9 @@ def _counted(
         groups.in_order(list(filter(_is_alive, waiting))),
         key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
     )
+    if _is_second_run(members + apart + waiting, terms.size):
+        members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
     begun, others = ([p for p in ps if _is_alive(p) or has_succeeded(p)] for ps in (members, apart))
-    if queue and _is_past_run(begun + others, queue, terms.size):
-        members, begun, others = [], [], []
     size = max(terms.size - len(others), 1)
     vacancies = max(size - len(begun), 0)
     chosen, surplus = queue[:vacancies], queue[vacancies:]
@@ -184,11 +185,18 @@ def _counted(
     return [Formed(gang, pods)], surplus, bool(begun)
 
 
-def _is_past_run(earlier: Sequence[Pod], queue: Sequence[Pod], size: int) -> bool:
-    """Whether the group has run to its end, and its name is being used again."""
+def _is_second_run(pods: Sequence[Pod], size: int) -> bool:
+    """Whether the group has run to its end, and its live pods are using its name again."""
+    earlier, live = list(filter(has_succeeded, pods)), list(filter(_is_alive, pods))
+    if not live or len(earlier) < size:
+        return False
     makers = {pod.metadata.owner for pod in earlier} - {None}
-    done = len(earlier) >= size and all(pod.ended for pod in earlier)
-    return done and not any(pod.metadata.owner in makers for pod in queue)
+    began = max((to_seconds(pod.status.start_time) or 0 for pod in earlier), default=0)
+    return all(
+        pod.metadata.owner not in makers
+        and (to_seconds(pod.metadata.creation_timestamp) or math.inf) > began
+        for pod in live
+    )
 
 
 def _of_pods(
