@@ -66,7 +66,7 @@ def test_a_policy_job_takes_its_label_or_the_default_queue_or_no_quota(plan):
     found = plan(cluster, free, named, job("late", 3, 4, queue=None, policy="tight"))
     assert len(found.racks("a")) == 1
     assert "ClusterQueue q" in found.waits("b")
-    assert found.entries["late"]["reason"] == "TopologyPlacementFailed"
+    assert "default/a may not be evicted: this job is in no queue" in found.waits("late")
     default = objects.kueue("LocalQueue", "default", spec={"clusterQueue": "q"})
     assert "ClusterQueue q" in plan(cluster, default, free).waits("a")
 
@@ -74,6 +74,8 @@ def test_a_policy_job_takes_its_label_or_the_default_queue_or_no_quota(plan):
 def test_a_policy_that_is_missing_or_unusable_is_named(plan, run, saved):
     train = job("train", policy="tight")
     assert "TopologyPolicy tight does not exist" in plan(hall(), train).waits("train")
+    astray = job("train", queue=None, pod_annotations={c.POLICY: "tight"})
+    assert "make it an annotation of the job" in plan(hall(), astray).warnings
     unlabelled = c.topology_policy("tight", {"example.com/clique": 100})
     assert "without the label example.com/clique" in plan(hall(), unlabelled, train).waits("train")
     for weights in ({}, {HOSTNAME: 1, RACK: 2}, {RACK: -1}, {"no key": 1}):

@@ -149,7 +149,8 @@ class Blockers:
         self, running: Running, does: str, where: str | None = None, nodes: tuple[str, ...] = ()
     ) -> Blocker:
         gang, protection = running.gang, self._rights.protection(running)
-        text = f"{gang.ref} (ClusterQueue {running.queue}, priority {gang.priority}) {does}"
+        queue = f"ClusterQueue {running.queue}" if running.queue else "no queue"
+        text = f"{gang.ref} ({queue}, priority {gang.priority}) {does}"
         if running.end is not None:
             text += f" until {clock(running.end)} at the latest"
         if protection:

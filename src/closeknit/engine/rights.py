@@ -261,7 +261,9 @@ class Rights:
             return (
                 "it is ahead in line, and this job has just displaced such a job and been displaced"
             )
-        if running.queue == bid.queue.name:
+        if not (running.queue and bid.queue.name):
+            reason = f"{'it' if bid.queue.name else 'this job'} is in no queue"
+        elif running.queue == bid.queue.name:
             reason = f"ClusterQueue {bid.queue.name} has withinClusterQueue: {rules.within_queue}"
             if rules.within_queue is not Preempt.NEVER:
                 reason = self._why_outranked(running, rules.within_queue)

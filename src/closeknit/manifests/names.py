@@ -87,4 +87,5 @@ SYSTEM_NAMESPACES = ("kube-system", "closeknit-system", "closeknit-verification"
 def meant_for_us(key: str) -> bool:
     """Whether a label or annotation is Kueue's or closeknit's, however badly it is spelt."""
     prefix, _, name = key.lower().rpartition("/")
-    return "kueue" in prefix or "closeknit" in prefix or name.startswith("podset-")
+    policy = "scheduling" in prefix and name.replace("-", "") == "topologypolicy"
+    return "kueue" in prefix or "closeknit" in prefix or name.startswith("podset-") or policy

@@ -133,7 +133,9 @@ class Scene:
             self.left_out[gang.ref] = "has finished or is being deleted"
             return gang.key if queued else None
         for concern in job_concerns(head, catalog):
-            if queued or names.KUEUE in concern or names.OURS in concern:
+            if queued or any(
+                s in concern for s in (names.KUEUE, names.OURS, names.TOPOLOGY_POLICY)
+            ):
                 self._warn(head, concern)
         if not queued and job and (cause := why_exempt(job)):
             self.left_out[gang.ref] = f"is not queued: {cause}"
