@@ -36,6 +36,7 @@ def test_completion(capsys, monkeypatch, written, words, expected):
 
 
 def test_kubectl_finds_the_plugin_and_its_completion(sandbox, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    monkeypatch.setitem(sandbox.processes.environment, "PATH", path)
     assert "No problems" in sandbox.kubectl("closeknit", "check", NVL72)
     assert "import\t" in sandbox.kubectl("__complete", "closeknit", "topology", "")
