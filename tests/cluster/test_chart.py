@@ -92,7 +92,7 @@ def test_every_value_takes_effect_and_a_misspelt_one_is_refused(helm, tmp_path):
     assert "replicaCount" in helm("template", CHART, "--set=replicaCount=1", fails=True)
 
 
-def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, binaries):
+def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, run, binaries):
     with Sandbox(controller_manager=False, scheduler=False, kubelet=False) as bare:
         where = ("-n", "gpus", "--kubeconfig", bare.kubeconfig)
         helm("install", "closeknit", CHART, "--create-namespace", *where)
@@ -106,7 +106,9 @@ def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, bin
         meta = {"name": "trial", "namespace": "gpus"}
         bare.create({"apiVersion": "v1", "kind": "Pod", **spec["template"], "metadata": meta})
 
+        status, told, _ = run("uninstall", "--apply", "--kubeconfig", bare.kubeconfig)
+        assert status == 0
+        assert "  Deployment gpus/closeknit\n" in told
+        assert "Nothing of closeknit's" in run("uninstall", "--kubeconfig", bare.kubeconfig)[1]
         helm("uninstall", "closeknit", "--wait=hookOnly", *where)
-        assert not bare.list("MutatingWebhookConfiguration")
-        assert not bare.list("ValidatingAdmissionPolicyBinding")
         assert bare.find("CustomResourceDefinition", "clusterqueues.kueue.x-k8s.io")

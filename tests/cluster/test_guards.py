@@ -226,6 +226,9 @@ def test_a_queued_only_namespace_gives_gpus_to_nothing_else(stage, sandbox):
             return "only through a queue" in str(error)
 
     sandbox.wait_until(is_refused)
+    stage.run("orphaning")
+    sandbox.kubectl("delete", "job", "orphaning", "--cascade=orphan", "--wait=false")
+    sandbox.wait_until(lambda: not sandbox.pods("orphaning"), "the orphan to be deleted")
     stage.run("queued", queue=None)
     user.create(pod("no-gpu", gpus=0))
     user.create(pod("self-gated", spec={"schedulingGates": [GATE]}))

@@ -74,8 +74,8 @@ def test_certificates_rotate_and_the_leader_hands_over_with_no_request_refused(s
     sandbox.patch("Secret", SECRET, {"data": ending}, OURS)
     sandbox.wait_until(lambda: stored() != ending["tls.crt"])
     # A fresh connection must be shown the new certificate, since nothing else is trusted now.
-    sandbox.delete(HOOKS, "closeknit")
-    sandbox.wait_until(lambda: sandbox.find(HOOKS, "closeknit"))
+    sandbox.patch(HOOKS, "closeknit", {"webhooks": []})
+    sandbox.wait_until(lambda: sandbox.get(HOOKS, "closeknit").get("webhooks"))
     assert base64.b64decode(called(sandbox)["caBundle"]) == stored()
     sandbox.wait_until(lambda: stage.submit("last")["spec"]["suspend"])
     assert uids(sandbox.pods("kept")) == uids(kept)

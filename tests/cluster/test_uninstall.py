@@ -79,3 +79,8 @@ def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandb
     ]
     assert not gates(sandbox.get("Job", "indexed"))
     assert not gates(sandbox.get("Pod", "plain"))
+
+
+def test_it_says_in_one_line_that_there_is_no_cluster(run, tmp_path):
+    status, out, error = run("uninstall", "--kubeconfig", tmp_path / "none")
+    assert (status, out, len(error.splitlines())) == (2, "", 1)

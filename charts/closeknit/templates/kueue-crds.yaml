@@ -375,6 +375,30 @@ spec:
                             type: array
                             items:
                               type: object
+                              properties:
+                                key:
+                                  type: string
+                                fallbackValue:
+                                  type: integer
+                                  minimum: -2147483648
+                                  maximum: 2147483647
+                                comparison:
+                                  type: string
+                                  enum:
+                                  - GreaterThan
+                                  - GreaterThanOrEqual
+                                  - LessThan
+                                  - LessThanOrEqual
+                                minValue:
+                                  type: integer
+                                  minimum: -2147483648
+                                  maximum: 2147483647
+                                maxValue:
+                                  type: integer
+                                  minimum: -2147483648
+                                  maximum: 2147483647
+                              required:
+                              - key
                               x-kubernetes-preserve-unknown-fields: true
                         x-kubernetes-preserve-unknown-fields: true
                   required:

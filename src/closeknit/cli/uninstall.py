@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from closeknit.cli.manifests import Home
+from closeknit.errors import InputError
 
 
 def uninstall(
@@ -28,11 +29,14 @@ def uninstall(
     import asyncio
 
     from closeknit.controller.uninstall import remove
+    from closeknit.kube import KubeError
     from closeknit.views.uninstall import removal_text
 
-    removal = asyncio.run(
-        remove(kubeconfig, context, namespace, apply=apply, release_waiting=release_waiting_pods)
-    )
+    work = remove(kubeconfig, context, namespace, apply=apply, release_waiting=release_waiting_pods)
+    try:
+        removal = asyncio.run(work)
+    except KubeError as error:
+        raise InputError(str(error)) from None
     print(removal_text(removal))
     if removal.failures:
         raise typer.Exit(1)

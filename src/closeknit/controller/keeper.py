@@ -1,4 +1,4 @@
-"""Chores that belong to no one gang: PodGroups' status, and gates that nobody is left to open."""
+"""Chores that belong to no one gang: PodGroups' status, and pods that outlive their job."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ class Keeper:
         self._gathering = roster.gathering
         self._events = events
         self._headless: dict[Group, float] = {}
-        self._unclaimed: dict[str, float] = {}
+        self._left_since: dict[str, float] = {}
         self._deadlines: dict[Group, float] = {}
         self._warned: set[Group] = set()
 
@@ -45,7 +45,7 @@ class Keeper:
             await asyncio.sleep(_PAUSE)
             now = time.time()
             self._let_go_of_heads(now)
-            await self._open_gates(now)
+            await self._clear_leftovers(now)
             due = {group for group, deadline in self._deadlines.items() if now >= deadline}
             changed, self._roster.changed_groups = self._roster.changed_groups, set()
             for group in changed | due:
@@ -58,17 +58,28 @@ class Keeper:
                 self._gathering.orphan(whole)
         self._roster.settle()
 
-    async def _open_gates(self, now: float) -> None:
-        """For pods that outlive their job, as after `kubectl delete --cascade=orphan`."""
-        pods = {pod.metadata.uid: pod for pod in self._roster.unclaimed()}
-        self._unclaimed = {uid: self._unclaimed.get(uid, now) for uid in pods}
-        for uid, pod in pods.items():
-            if now >= self._unclaimed[uid] + _GRACE:
-                self._unclaimed[uid] = now
-                gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
-                opened = replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
-                if await self._patch(pod, opened):
-                    log.info("%s has outlived its job, and is let go", kinds.describe(pod))
+    async def _clear_leftovers(self, now: float) -> None:
+        due = {pod.metadata.uid: (pod, doomed) for pod, doomed in self._roster.leftovers.due()}
+        self._left_since = {uid: self._left_since.get(uid, now) for uid in due}
+        for uid, (pod, doomed) in due.items():
+            if now >= self._left_since[uid] + _GRACE:
+                self._left_since[uid] = now
+                if await (self._delete(pod) if doomed else self._open_gate(pod)):
+                    fate = "deleted" if doomed else "let go"
+                    log.info("%s has outlived its job, and is %s", kinds.describe(pod), fate)
+
+    async def _open_gate(self, pod: Pod) -> bool:
+        gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
+        return await self._patch(pod, replace(pod, spec=replace(pod.spec, scheduling_gates=gates)))
+
+    async def _delete(self, pod: Pod) -> bool:
+        meta = pod.metadata
+        try:
+            await self._client.delete(kinds.POD.path(meta.namespace, meta.name), meta.uid)
+        except KubeError as error:
+            log.warning("Cannot delete %s: %s", kinds.describe(pod), error)
+            return False
+        return True
 
     async def _report(self, group: Group, now: float) -> None:
         head, pods = self._gathering.head(group), self._gathering.pods(group)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from closeknit.controller import kueue_pods
 from closeknit.controller.book import Book
 from closeknit.controller.faults import note_end
+from closeknit.controller.leftovers import Leftovers
 from closeknit.controller.ranks import live_pods, node_of
 from closeknit.controller.record import CONDITIONS, Record, is_newer
 from closeknit.controller.review import Reviewer
@@ -18,7 +19,6 @@ from closeknit.manifests import kinds, names
 from closeknit.manifests.adoption import adopt
 from closeknit.manifests.cluster import STUCK_AFTER
 from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing, job_uid, parent_of, together
-from closeknit.manifests.jobs.adapter import is_gated
 from closeknit.manifests.jobs.gathering import Gathering
 from closeknit.manifests.jobs.groups import Group
 from closeknit.manifests.jobs.lineage import Lineage
@@ -45,7 +45,6 @@ class Roster:
         self.changed_groups: set[Group] = set()
         """For whoever writes their status."""
         self._lineage = Lineage[str]()
-        self._unclaimed: dict[str, Pod] = {}
         self._book = book
         self._reviewer = reviewer
         self._uids: dict[tuple[str, str, str], str] = {}
@@ -57,6 +56,7 @@ class Roster:
         self._owners: dict[str, str] = {}
         self._pod_nodes: dict[str, str] = {}
         self._leaving: dict[str, Pod] = {}
+        self.leftovers = Leftovers(book, self._owners, self.jobs)
 
     def put_job(self, job: Object, manifest: msgspec.Raw | None = None) -> None:
         meta = job.metadata
@@ -103,17 +103,6 @@ class Roster:
             if record and record.finished and not gang.outcome:
                 self._retire(record)  # Its name is being used again.
             self._refresh(gang.metadata.uid)
-
-    def unclaimed(self) -> list[Pod]:
-        """Gated pods that no gang will release, and that will not go with a deleted owner."""
-        return [
-            pod
-            for key, pod in self._unclaimed.items()
-            if (key not in self._owners or self._owners[key] in self.jobs)
-            and (name := pod.metadata.annotations.get(names.WORKLOAD)) is not None
-            and f"{pod.metadata.namespace}/{name}" not in self._book.records
-            and not self._is_queued_only(pod.metadata.namespace)
-        ]
 
     def take_in(self, job: Object) -> None:
         """Bring its record up to date, making one if the job has opted in."""
@@ -189,7 +178,7 @@ class Roster:
         self._pod_changed(uid, self._pod_nodes.get(key))
 
     def _unfile(self, key: str) -> None:
-        self._unclaimed.pop(key, None)
+        self.leftovers.forget(key)
         uid = self._owners.pop(key, "")
         if uid:
             del self._pods[uid][key]
@@ -208,10 +197,6 @@ class Roster:
                 self._charge(pod, uid)
                 self._pod_changed(uid, self._pod_nodes.get(key))
                 del self._leaving[key]
-
-    def _is_queued_only(self, namespace: str) -> bool:
-        found = self._book.feed.value(kinds.NAMESPACE, namespace)
-        return found is None or found.labels.get(names.QUEUED_ONLY) == "true"
 
     def _job_of(self, pod: Pod) -> str:
         """A pod stays with its JobSet, say, after the Job between them has gone."""
@@ -376,10 +361,7 @@ class Roster:
         # A released pod counts from its release: it may be bound before we hear of it.
         if record and not pod.spec.node_name and (node := node_of(pod)):
             pod = replace(pod, spec=replace(pod.spec, node_name=node))
-        if record is None and is_gated(pod) and not pod.metadata.deletion_timestamp:
-            self._unclaimed[key] = pod
-        else:
-            self._unclaimed.pop(key, None)
+        self.leftovers.put(pod, record is not None)
         if pod.spec.node_name:
             self._pod_nodes[key] = pod.spec.node_name
         if pod.metadata.deletion_timestamp:

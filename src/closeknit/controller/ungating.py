@@ -5,11 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
+from closeknit.controller.kueue_pods import as_ours
 from closeknit.kube import ApiError, Client, KubeError
 from closeknit.manifests import kinds
 from closeknit.manifests.decoding import ObjectError, decode
@@ -17,7 +18,7 @@ from closeknit.manifests.jobs import adapter_for, editing, groups, parent_of
 from closeknit.manifests.jobs.adapter import GATE, is_gated
 from closeknit.manifests.jobs.lineage import Lineage
 from closeknit.manifests.kinds import Kind
-from closeknit.manifests.patches import patch_for
+from closeknit.manifests.patches import merge_patch, patch_for
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.views.uninstall import Removal
@@ -38,6 +39,7 @@ class Ungating:
         self._removal = removal
         self._release_waiting = release_waiting
         self._bodies: dict[str, bytes] = {}
+        """Of jobs, whose lists hold more than the wire structs do."""
         self._edits: list[tuple[Object, Object, str]] = []
         self._problems: list[str] = []
 
@@ -60,7 +62,8 @@ class Ungating:
             lineage.link(uid, parent.uid if (parent := parent_of(job)) else None)
         ours = {uid for uid, job in jobs.items() if editing.state_of(job)}
         pods: dict[str | None, list[Pod]] = defaultdict(list)
-        async for pod in self._list(kinds.POD):
+        async for listed in self._list(kinds.POD):
+            pod = as_ours(listed)
             top = lineage.top(pod.metadata.owner.uid) if pod.metadata.owner else None
             pods[top if top in ours else None].append(pod)
         for uid in ours:
@@ -120,7 +123,7 @@ class Ungating:
                 for body in page.items or ():
                     with suppress(ObjectError):  # What cannot be read was never queued.
                         obj = decode(kind, body)
-                        if not isinstance(obj, Pod) or is_gated(obj):
+                        if not isinstance(obj, Pod):
                             self._bodies[obj.metadata.uid] = bytes(body)
                         yield obj
         except ApiError as error:
@@ -130,9 +133,10 @@ class Ungating:
     async def _write(self, edits: Iterable[tuple[Object, Object, str]]) -> None:
         for obj, edited, part in edits:
             meta = obj.metadata
-            patch: dict[str, Any] = patch_for(
-                msgspec.json.decode(self._bodies[meta.uid]), obj, edited
-            )
+            if body := self._bodies.get(meta.uid):
+                patch = patch_for(msgspec.json.decode(body), obj, edited)
+            else:
+                patch = merge_patch(obj, edited)
             patch["metadata"] = patch.get("metadata", {}) | {
                 "resourceVersion": meta.resource_version
             }
