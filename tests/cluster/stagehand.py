@@ -8,6 +8,12 @@ from closeknit.sandbox.objects import GPU, RACK
 GATE = {"name": "kueue.x-k8s.io/topology"}
 INDEX = "batch.kubernetes.io/job-completion-index"
 QUEUE = "kueue.x-k8s.io/queue-name"
+FILLER = {
+    "apiVersion": "scheduling.k8s.io/v1",
+    "kind": "PriorityClass",
+    "metadata": {"name": "filler"},
+    "value": -1,
+}
 PREEMPTS = {"withinClusterQueue": "LowerPriority"}
 
 
@@ -17,6 +23,11 @@ def job(name, pods=1, *, queue="team", spec=None, labels=None, annotations=None,
     made["metadata"]["labels"] |= labels or {}
     made["metadata"]["annotations"] = annotations or {}
     return made
+
+
+def pod(name, gpus=4, spec=None, **metadata):
+    made = job(name, gpus=gpus)["spec"]["template"]["spec"] | (spec or {})
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, **metadata}, "spec": made}
 
 
 def on_rack(number):

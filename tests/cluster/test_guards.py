@@ -9,7 +9,7 @@ from functools import partial
 from http.client import HTTPSConnection
 
 import pytest
-from stagehand import GATE, QUEUE, job, uids
+from stagehand import FILLER, GATE, QUEUE, job, pod, uids
 from tripwire import refusing
 
 from closeknit.sandbox import ApiError, objects
@@ -17,17 +17,6 @@ from closeknit.sandbox.client import STRATEGIC_PATCH
 
 WORKLOAD = "kueue.x-k8s.io/workload"
 STATE, INJECTED = "closeknit.dev/state", "closeknit.dev/injected"
-FILLER = {
-    "apiVersion": "scheduling.k8s.io/v1",
-    "kind": "PriorityClass",
-    "metadata": {"name": "filler"},
-    "value": -1,
-}
-
-
-def pod(name, gpus=4, spec=None, **metadata):
-    made = job(name, gpus=gpus)["spec"]["template"]["spec"] | (spec or {})
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, **metadata}, "spec": made}
 
 
 def deployment(name):

@@ -1,15 +1,9 @@
 """`closeknit uninstall`."""
 
-from stagehand import GATE, QUEUE, job, uids
+from stagehand import GATE, QUEUE, pod, uids
 from tripwire import refusing
 
 from closeknit.manifests.install import installation
-
-
-def lone_pod(name):
-    spec = job(name)["spec"]["template"]["spec"]
-    metadata = {"name": name, "labels": {QUEUE: "team"}}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
 def gates(obj):
@@ -25,7 +19,7 @@ def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandb
         stage.submit("unreleased", 2)
         stage.gated("unreleased", 2)
         stage.submit("waiting")
-        sandbox.create(lone_pod("plain"))
+        sandbox.create(pod("plain", labels={QUEUE: "team"}))
         status, _, error = run("uninstall", "--apply", "--kubeconfig", sandbox.kubeconfig)
         assert status == 2
         assert "`closeknit serve` still runs" in error

@@ -3,17 +3,10 @@
 import json
 
 import pytest
-from stagehand import GATE, QUEUE, condition, job, uids
+from stagehand import FILLER, GATE, QUEUE, condition, job, uids
 
 from closeknit.sandbox import ApiError, objects
 from closeknit.sandbox.objects import RACK
-
-FILLER = {
-    "apiVersion": "scheduling.k8s.io/v1",
-    "kind": "PriorityClass",
-    "metadata": {"name": "filler"},
-    "value": -1,
-}
 
 
 def test_mistakes_are_refused_with_their_fix_and_running_jobs_go_on(stage, sandbox):

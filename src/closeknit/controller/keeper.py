@@ -12,8 +12,8 @@ from closeknit.controller.events import Events
 from closeknit.controller.roster import Roster
 from closeknit.kube import Client, KubeError
 from closeknit.manifests import kinds
-from closeknit.manifests.jobs.adapter import GATE, is_gated
-from closeknit.manifests.jobs.groups import Group
+from closeknit.manifests.jobs.adapter import is_gated
+from closeknit.manifests.jobs.groups import Group, ungated
 from closeknit.manifests.patches import merge_patch
 from closeknit.manifests.scalars import to_seconds, to_time
 from closeknit.manifests.webhooks import NAME
@@ -64,13 +64,9 @@ class Keeper:
         for uid, (pod, doomed) in due.items():
             if now >= self._left_since[uid] + _GRACE:
                 self._left_since[uid] = now
-                if await (self._delete(pod) if doomed else self._open_gate(pod)):
+                if await (self._delete(pod) if doomed else self._patch(pod, ungated(pod))):
                     fate = "deleted" if doomed else "let go"
                     log.info("%s has outlived its job, and is %s", kinds.describe(pod), fate)
-
-    async def _open_gate(self, pod: Pod) -> bool:
-        gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
-        return await self._patch(pod, replace(pod, spec=replace(pod.spec, scheduling_gates=gates)))
 
     async def _delete(self, pod: Pod) -> bool:
         meta = pod.metadata

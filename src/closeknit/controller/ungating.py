@@ -8,14 +8,13 @@ from contextlib import suppress
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
 
 from closeknit.controller.kueue_pods import as_ours
 from closeknit.kube import ApiError, Client, KubeError
 from closeknit.manifests import kinds
 from closeknit.manifests.decoding import ObjectError, decode
 from closeknit.manifests.jobs import adapter_for, editing, groups, parent_of
-from closeknit.manifests.jobs.adapter import GATE, is_gated
+from closeknit.manifests.jobs.adapter import is_gated
 from closeknit.manifests.jobs.lineage import Lineage
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.patches import merge_patch, patch_for
@@ -111,10 +110,7 @@ class Ungating:
 
     def _ungate(self, pods: Iterable[Pod]) -> None:
         for pod in pods:
-            gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
-            self._edits.append(
-                (pod, replace(pod, spec=replace(pod.spec, scheduling_gates=gates)), "")
-            )
+            self._edits.append((pod, groups.ungated(pod), ""))
             self._removal.ungated.add(kinds.describe(pod))
 
     async def _list(self, kind: Kind[T]) -> AsyncIterator[T]:

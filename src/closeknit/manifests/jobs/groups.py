@@ -84,6 +84,11 @@ def gated(pod: Pod) -> Pod:
     return replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
 
 
+def ungated(pod: Pod) -> Pod:
+    gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
+    return replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
+
+
 def enrolled(pod: Pod, gang: Object, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:
     """As it is released: with what a later process needs to find its gang and its place."""
     meta, spec = pod.metadata, pod.spec
