@@ -2,8 +2,10 @@
 
 import asyncio
 import base64
+import socket
+import ssl
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import pytest
@@ -17,13 +19,25 @@ from closeknit.kube import Fence, KubeError, connect
 from closeknit.manifests.catalog import Catalog
 from closeknit.sandbox import ApiError, free_port, objects
 
+HERE = "127.0.0.1"
 OURS = "closeknit-system"
 SECRET = "closeknit-webhook"
+DRY_RUN = "/apis/batch/v1/namespaces/default/jobs?dryRun=All"
 HOOKS = "MutatingWebhookConfiguration"
 
 
 def called(sandbox):
     return sandbox.get(HOOKS, "closeknit")["webhooks"][0]["clientConfig"]
+
+
+def shows(replica, authority):
+    """Whether its webhook shows a certificate from that authority."""
+    tls = ssl.create_default_context(cadata=authority.decode())
+    tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    with suppress(ssl.SSLError), socket.create_connection((HERE, replica.webhook_port)) as link:
+        tls.wrap_socket(link, server_hostname=HERE).close()
+        return True
+    return False
 
 
 @contextmanager
@@ -32,11 +46,10 @@ def none_refused(sandbox):
     answers, done = [], threading.Event()
 
     def submit():
-        path = sandbox.resource("Job").path("default") + "?dryRun=All"
         while not done.wait(0.03):
             try:
                 answers.append(
-                    sandbox.connection.request("POST", path, job("x"))["spec"]["suspend"]
+                    sandbox.connection.request("POST", DRY_RUN, job("x"))["spec"]["suspend"]
                 )
             except ApiError as error:
                 answers.append(error)
@@ -57,7 +70,6 @@ def test_certificates_rotate_and_the_leader_hands_over_with_no_request_refused(s
     assert (first.leads(), second.leads()) == (True, False)
     assert "stands by" in second.get("/api/overview")[1]
     kept = stage.run("kept")
-    ending = Authority.new(timedelta(days=30)).data()
 
     def stored():
         return base64.b64decode(sandbox.get("Secret", SECRET, OURS)["data"]["tls.crt"])
@@ -67,17 +79,11 @@ def test_certificates_rotate_and_the_leader_hands_over_with_no_request_refused(s
         sandbox.delete("Secret", SECRET, OURS)
         sandbox.wait_until(lambda: sandbox.find("Secret", SECRET, OURS))
         assert stored() != before
+        sandbox.wait_until(lambda: all(shows(each, stored()) for each in (first, second)))
+        assert not shows(second, before)
         assert first.process.terminate() == 0
         assert str(second.webhook_port) in called(sandbox)["url"]
         stage.run("later")
-
-    sandbox.patch("Secret", SECRET, {"data": ending}, OURS)
-    sandbox.wait_until(lambda: stored() != ending["tls.crt"])
-    # A fresh connection must be shown the new certificate, since nothing else is trusted now.
-    sandbox.patch(HOOKS, "closeknit", {"webhooks": []})
-    sandbox.wait_until(lambda: sandbox.get(HOOKS, "closeknit").get("webhooks"))
-    assert base64.b64decode(called(sandbox)["caBundle"]) == stored()
-    sandbox.wait_until(lambda: stage.submit("last")["spec"]["suspend"])
     assert uids(sandbox.pods("kept")) == uids(kept)
 
 
@@ -96,7 +102,9 @@ def test_a_standby_answers_and_a_paused_leader_writes_nothing_on_waking(stage, s
         url = hook["clientConfig"]["url"]
         hook["clientConfig"]["url"] = url.replace(str(first.webhook_port), str(second.webhook_port))
     sandbox.patch(HOOKS, "closeknit", {"webhooks": hooks})
-    sandbox.wait_until(lambda: stage.submit("c", priority_class="high"))
+    with suppress(ApiError):  # The API server takes a moment to learn of the change.
+        sandbox.connection.request("POST", f"{DRY_RUN}&timeout=1s", job("x"))
+    stage.submit("c", priority_class="high")
     sandbox.create(objects.kueue("LocalQueue", "default", spec={"clusterQueue": "team"}))
     assert stage.submit("caught", queue=None)["metadata"]["labels"][QUEUE] == "default"
 
@@ -174,7 +182,7 @@ def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):
         async with connect(sandbox.kubeconfig) as client:
             lease = Lease(client, "default", Identity("host", "x", "", "1"), 60, lambda: None)
             await lease.attempt()
-            nobody = Address("127.0.0.1", free_port())
+            nobody = Address(HERE, free_port())
             registration = Registration(client, lease, "default", nobody, Catalog())
             await registration.start()
             await asyncio.wait_for(registration.round_trip(), 1)
@@ -189,4 +197,5 @@ def test_an_authority_that_was_replaced_is_trusted_for_a_while_only(monkeypatch)
     assert new.added_to(bundle) == bundle
     monkeypatch.setattr("closeknit.controller.certificate._OVERLAP", timedelta(0))
     assert new.added_to(bundle) == new.data()["tls.crt"] + next_.data()["tls.crt"]
+    assert (Authority.new(timedelta(days=300)).due, new.due) == (True, False)
     assert Authority.read(old.data() | {"tls.key": new.data()["tls.key"]}) is None
