@@ -1,6 +1,5 @@
 """The seeded fault test. `make faults` runs it for long."""
 
-import json
 import os
 from contextlib import ExitStack
 
@@ -15,15 +14,13 @@ SEED = int(os.environ.get("CLOSEKNIT_SEED", 1))
 
 @pytest.mark.timeout(600 + 20 * FAULTS)
 def test_nothing_is_violated_whatever_fails(sandbox, tmp_path):
-    with ExitStack() as stack:
-        campaign = Campaign(Scene(sandbox, SEED, stack), SEED)
+    with ExitStack() as stack, (tmp_path / "history.jsonl").open("w", buffering=1) as history:
+        campaign = Campaign(Scene(sandbox, SEED, stack), SEED, history)
         try:
             campaign.run(FAULTS)
         finally:
             logs = [replica.process.output() for replica in campaign.scene.ports]
             (tmp_path / "replicas.log").write_text("\n".join(sorted("\n".join(logs).splitlines())))
-            with (tmp_path / "history.jsonl").open("w") as file:
-                file.writelines(json.dumps(each) + "\n" for each in campaign.history)
             print(f"{campaign.report()}\nThe history and the logs are in {tmp_path}")
     assert not campaign.violations()
     assert not [line for log in logs for line in log.splitlines() if "Traceback" in line]

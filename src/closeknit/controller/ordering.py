@@ -3,7 +3,8 @@
 The engine hands out room the moment that it is freed. So an admission is written only after every
 earlier release of its nodes or its quota tree, and a preemption goes in three steps: the
 preemptor's intent, its victims' evictions, its admission. Each write waits only for earlier
-decisions, so none can wait in a circle.
+decisions. But a running gang's unwritten moves go out as one write, so two that exchange nodes can
+wait in a circle, and one of them then goes first.
 """
 
 from collections import defaultdict
@@ -78,10 +79,9 @@ class Ordering:
 
     def may_take(self, key: str) -> bool:
         """Whether its next write may be made: its intent if it owes one, or else its admission."""
-        room = self._taken.get(key)
-        if room is None:
+        if key not in self._taken:
             return True
-        if blocker := next(self._blockers(key, room), None):
+        if blocker := next(self._blockers(key, circles=False), None):
             self._waiting[blocker].add(key)
             return False
         if not self.owes_intent(key):
@@ -106,18 +106,27 @@ class Ordering:
         for waiter in sorted(self._waiting.pop(key, ())):
             self._wake(waiter)
 
-    def _blockers(self, key: str, room: _Room) -> Iterator[str]:
-        victims = self._unannounced.get(key, ())
+    def _blockers(self, key: str, *, circles: bool) -> Iterator[str]:
+        room, victims = self._taken[key], self._unannounced.get(key, ())
         # The latest release is likely to be the last written, so waiting on it wakes least.
         for other in reversed(self._freed):
             if other not in victims and room.follows(self._freed[other]):
                 yield other
-        awaited = bool(victims) or key in self._vacated
         for other, rooms in self._vacated.items():
-            # Two running gangs that exchange nodes could otherwise wait for each other.
-            circular = awaited and (other in self._taken or other in self._spared)
-            if other != key and not circular and any(map(room.follows, rooms)):
+            follows = other != key and any(map(room.follows, rooms))
+            if follows and (circles or not self._waits_for(other, key)):
                 yield other
+
+    def _waits_for(self, first: str, last: str) -> bool:
+        """Whether one's next write waits for the other's, directly or through others."""
+        seen, todo = {first}, [first]
+        while todo and last not in seen:
+            key = todo.pop()
+            ahead = {each for each, victims in self._unannounced.items() if key in victims}
+            ahead.update(self._blockers(key, circles=True) if key in self._taken else ())
+            todo += ahead - seen
+            seen |= ahead
+        return last in seen
 
     def _room(self, nodes: frozenset[str], name: str | None) -> _Room:
         quota = (kinds.CLUSTER_QUEUE.name, name) if name else None

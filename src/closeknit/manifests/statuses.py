@@ -132,7 +132,7 @@ def _by_hostname(written: wire.PodSetAssignment) -> bool:
 def _domains(assignment: Assignment, engine: Engine) -> tuple[tuple[str, ...], list[Domain]]:
     """The levels that Kueue would write, and each rank's values for them."""
     topology = engine.topology(assignment.topology) if assignment.topology else None
-    if topology is None and not assignment.levels:
+    if not assignment.topology and not assignment.levels:
         return (), []
     levels = topology.levels if topology and topology.levels[-1] != HOSTNAME else (HOSTNAME,)
     domains: dict[str, Domain] = {}

@@ -3,6 +3,7 @@
 The seed fixes which faults are drawn, with their targets and lengths, but not how they interleave.
 """
 
+import json
 import random
 import threading
 import time
@@ -22,11 +23,11 @@ _QUIET = 2.5
 
 
 class Campaign:
-    def __init__(self, scene, seed):
+    def __init__(self, scene, seed, history):
         self.scene = scene
         self.checker = Checker()
         self.dealt = Counter()
-        self.history = []
+        self._history = history
         self._chance = random.Random(seed)
         self._targets = set()
         self._lock = threading.Lock()
@@ -70,6 +71,10 @@ class Campaign:
             for each in users:
                 each.result()
 
+    def _note(self, *entry):
+        with self._lock:
+            self._history.write(json.dumps(entry) + "\n")
+
     def _fork(self):
         return random.Random(self._chance.random())
 
@@ -88,7 +93,7 @@ class Campaign:
             for seconds in steps:
                 with self._lock:
                     self.dealt[fault.__name__.replace("_", " ")] += 1
-                self.history.append(("Fault", f"{fault.__name__} {target}", seconds, time.time()))
+                self._note("Fault", f"{fault.__name__} {target}", seconds, time.time())
                 time.sleep(seconds)
         finally:
             self._targets.remove(target)
@@ -126,8 +131,8 @@ class Campaign:
 
     def _catch_up(self):
         changes = self.scene.api.changes()
-        self.history += changes
         for change in changes:
+            self._note(*change)
             self.checker.see(*change)
         return changes
 
@@ -154,7 +159,7 @@ class Campaign:
 
         self._wait(objections)
         self.checker.rest()
-        self.history.append(("Rest", time.time()))
+        self._note("Rest", time.time())
         return state
 
     def _compare_with_a_rebuild(self):

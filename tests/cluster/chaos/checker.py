@@ -61,6 +61,12 @@ def is_admitted(workload):
     return "admission" in workload.get("status", {}) and not holds(workload, "Finished")
 
 
+def nodes_in(workload):
+    """An admission that is written while its flavor is missing has them in a note instead."""
+    noted = workload["status"].get("closeknit", {}).get("podSets", ())
+    return assigned_nodes(workload) or [node for each in noted for node in each["nodes"]]
+
+
 def is_fit(node):
     sound = holds(node, "Ready") and not holds(node, "CloseknitFaulty")
     return sound and not node["spec"].get("unschedulable")
@@ -191,8 +197,8 @@ class Checker:
                 self._fail("partly released", "it was released before all its gang existed")
 
     def _see_workload(self, old, workload):
-        before = assigned_nodes(old) if old and is_admitted(old) else []
-        after = assigned_nodes(workload) if is_admitted(workload) else []
+        before = nodes_in(old) if old and is_admitted(old) else []
+        after = nodes_in(workload) if is_admitted(workload) else []
         if after and after != before:
             self._see_booking(workload, new=not before)
         if before and after and (left := Counter(after) - Counter(before)):
@@ -210,7 +216,7 @@ class Checker:
     def _see_booking(self, workload, new):
         self.tally["admissions"] += new
         for node, used in self._booked().items():
-            if node in assigned_nodes(workload) and used > self._room(node):
+            if node in nodes_in(workload) and used > self._room(node):
                 self._fail("node overbooked", f"{node} is promised {used} GPUs")
         self._note_borrowers()
         name, usage = workload["status"]["admission"]["clusterQueue"], self._usage()
@@ -264,12 +270,12 @@ class Checker:
         return [each for each in self.now["Workload"].values() if owner_of(each) == job]
 
     def _nodes(self, job):
-        return [n for w in self._workloads(job) if is_admitted(w) for n in assigned_nodes(w)]
+        return [n for w in self._workloads(job) if is_admitted(w) for n in nodes_in(w)]
 
     def _bookings(self):
         for workload in filter(is_admitted, self.now["Workload"].values()):
             gpus = gpus_of(self._last["Job"][owner_of(workload)]["spec"]["template"])
-            for node in assigned_nodes(workload):
+            for node in nodes_in(workload):
                 yield workload["status"]["admission"]["clusterQueue"], node, gpus
 
     def _booked(self):

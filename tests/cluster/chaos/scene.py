@@ -86,7 +86,10 @@ class Scene:
         return next((each for each in self.ports if str(each.process.pid) == pid), None)
 
     def memory(self):
-        """The leader's own picture of each node and job. None while nobody can give it."""
+        """The leader's own picture of each node and job. None while nobody can give it.
+
+        It leaves out which nodes are held, as a new leader looks for a better place for each hold.
+        """
         with suppress(OSError, HTTPException):
             if (leader := self.leader()) and (reply := leader.get("/api/overview"))[0] == 200:
                 overview = json.loads(reply[1])
@@ -152,7 +155,7 @@ def is_paused(job):
 def _berths(tree):
     if isinstance(tree, dict) and "tenants" in tree:
         tenants = sorted((each["name"], each["gpus"]) for each in tree["tenants"])
-        yield tree["name"], (tree["free"], tree["state"], tenants, tree["heldFor"])
+        yield tree["name"], (tree["state"], tenants)
     elif isinstance(tree, dict | list):
         for part in tree.values() if isinstance(tree, dict) else tree:
             yield from _berths(part)
