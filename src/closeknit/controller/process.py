@@ -13,6 +13,7 @@ from closeknit.controller.addresses import Address, listening
 from closeknit.controller.controller import Controller
 from closeknit.controller.front import Front, Settings, end, first_of, patiently
 from closeknit.controller.pages import Live, pages
+from closeknit.controller.rival import Rival
 from closeknit.daemon import run_until_signal
 from closeknit.errors import InputError
 from closeknit.kube import ApiError, Client, Fence, connect
@@ -43,7 +44,18 @@ def run(
 
 async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket) -> None:
     async with connect(settings.kubeconfig) as client:
-        await _Replica(client, settings, Front(settings, calls), probes).run()
+        rival = Rival(client)
+        await Controller(client).check_api()
+        await patiently(rival.mirror.sync)
+        following = asyncio.create_task(rival.mirror.follow())
+        while True:
+            await rival.wait_out(probes)
+            replica = _Replica(client, settings, Front(settings, calls), probes)
+            tasks = asyncio.create_task(replica.run()), asyncio.create_task(rival.comes())
+            try:
+                await first_of(*tasks, following)
+            finally:
+                await end(*tasks)
 
 
 class _Replica:
@@ -64,7 +76,6 @@ class _Replica:
     async def run(self) -> None:
         app = pages(self._client, self._live, self._is_ready, self._why_idle)
         async with listening(app, self._probes):
-            await Controller(self._client).check_api()
             if self._settings.webhook:
                 await _ensure_namespace(self._client, self._settings.namespace)
             front = asyncio.create_task(self._front.run())

@@ -41,7 +41,7 @@ class Store:
 
     async def write_spec(self, record: Record, workload: Workload, spec: WorkloadSpec) -> Workload:
         patch = merge_patch(settings(workload.spec), settings(spec))
-        if not (same_pods(workload.spec, spec) or _is_kueues_own(workload, spec)):
+        if not (same_pods(workload.spec, spec) or _should_stay(workload, spec)):
             patch["podSets"] = await self._pod_sets(record, spec)
         return await self._patch(workload, "", {"spec": patch}) if patch else workload
 
@@ -104,10 +104,12 @@ class Store:
         return whole_pod_sets(spec, job, msgspec.json.decode(manifest or b"{}"))
 
 
-def _is_kueues_own(workload: Workload, spec: WorkloadSpec) -> bool:
-    """Templates that Kueue took from pods say more than ours, and it needs them on its return."""
+def _should_stay(workload: Workload, spec: WorkloadSpec) -> bool:
+    """Kueue makes some templates that we cannot, and stops a job that has lost them."""
     theirs, ours = ({s.name: s.count for s in each.pod_sets} for each in (workload.spec, spec))
-    return is_for_pods(workload) and theirs == ours
+    if workload.status.admission:
+        return ours.items() <= theirs.items()
+    return is_for_pods(workload) and ours == theirs
 
 
 def _path(workload: Workload) -> str:

@@ -17,7 +17,7 @@ from closeknit.model.words import listing
 
 _PLACES = {
     "a label of the job": names.JOB_LABELS,
-    "an annotation of the job": (*names.JOB_ANNOTATIONS, names.GATED_BY),
+    "an annotation of the job": names.JOB_ANNOTATIONS,
     "an annotation of the pod template": (*names.TEMPLATE_ANNOTATIONS, names.SANDBOX_RUN_SECONDS),
     "an annotation of a ClusterQueue": (names.PREEMPTION_CONFIG, names.QUEUEING_STRATEGY),
 }
