@@ -260,6 +260,21 @@ def template(**spec):
 
 
 @pytest.mark.parametrize(
+    ("resources", "state", "words"),
+    [
+        ({"limits": {GPU: "500m"}}, "invalid", f"limits[{GPU}]: it is 0.5; ask for a whole"),
+        ({"requests": {GPU: 1.5}}, "invalid", f"requests[{GPU}]: it is 1.5; ask for a whole"),
+        ({"requests": {GPU: 1}, "limits": {GPU: 2}}, "invalid", "limit is 2; make them equal"),
+        ({"requests": {GPU: "2000m"}, "limits": {GPU: 2}}, "admitted", ""),
+        ({"requests": {GPU: 2}}, "admitted", ""),
+    ],
+)
+def test_gpus_that_an_api_server_would_refuse_are_invalid(plan, resources, state, words):
+    found = plan(hall(), template(containers=[{"name": "main", "resources": resources}]))["j"]
+    assert found["state"] == state and words in found["message"]
+
+
+@pytest.mark.parametrize(
     ("extra", "words"),
     [
         (template(schedulerName="volcano"), "schedulerName volcano"),

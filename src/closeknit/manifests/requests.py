@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from closeknit.manifests.scalars import thousandths, to_resources
+from closeknit.manifests.scalars import FieldError, thousandths, to_resources
 from closeknit.manifests.wire_core import Container, LimitRange, Pod, PodSpec, Requirements
 from closeknit.model import CPU, Resources
 
@@ -25,6 +25,30 @@ def pod_requests(pod: Pod) -> Resources:
         containers = _resized(pod, pod.spec.containers, containers)
         inits = _resized(pod, pod.spec.init_containers, inits)
     return _total(pod.spec, "spec", containers, inits, {})
+
+
+def check_devices(spec: PodSpec, field: str) -> None:
+    """Raises FieldError where an API server would refuse the pod for its extended resources.
+
+    A request with no limit is let through, as files that are written by hand often have them.
+    """
+    for part, containers in (
+        ("containers", spec.containers),
+        ("initContainers", spec.init_containers),
+    ):
+        for index, container in enumerate(containers):
+            place = f"{field}.{part}[{index}].resources"
+            limits, requests = _parsed(container.resources, place)
+            for name, amount in (limits | requests).items():
+                if "/" not in name or "kubernetes.io/" in name:
+                    continue
+                at = f"{place}.{'requests' if name in requests else 'limits'}[{name}]"
+                if amount % 1000:
+                    fix = "ask for a whole number, as devices cannot be split"
+                    raise FieldError(at, f"it is {amount / 1000:g}; {fix}")
+                if amount != limits.get(name, amount):
+                    problem = f"it is {amount // 1000} and the limit is {limits[name] / 1000:g}"
+                    raise FieldError(at, f"{problem}; make them equal, or give only the limit")
 
 
 def default_requests(limit_range: LimitRange) -> Amounts:

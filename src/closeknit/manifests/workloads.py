@@ -16,6 +16,7 @@ from closeknit.manifests.jobs import adapter_for, is_job, parent_of
 from closeknit.manifests.jobs.groups import named_group
 from closeknit.manifests.kinds import WORKLOAD, kind_name, kind_of
 from closeknit.manifests.pod_rules import to_rules
+from closeknit.manifests.requests import check_devices
 from closeknit.manifests.scalars import (
     FieldError,
     parse_boolean,
@@ -316,6 +317,7 @@ class _Reader:
         if spec.node_name:
             fix = "remove it, and use a nodeSelector"
             self._invalid.append(f"{field}.spec.nodeName would bypass the queue; {fix}")
+        self._attempt(lambda: check_devices(spec, f"{field}.spec"))
         several = len(self._workload.spec.pod_sets) > 1
         request = self._attempt(lambda: to_request(asked), f"Pod set {asked.name}: " * several)
         request = self._with_policy(request or TopologyRequest())
