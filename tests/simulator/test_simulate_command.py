@@ -39,6 +39,21 @@ def test_runs_stand_side_by_side_with_a_files_changes_laid_over(run, desk, input
     assert "a model of Kueue's policies" in text and "never fits" in text and "\x1b" not in text
 
 
+def test_what_cannot_change_a_replay_is_pointed_out(desk):
+    def warnings(cluster, **options):
+        return "\n".join(desk.study(cluster, [row("a", 0, 60)], **options).warnings)
+
+    def under(**spec):
+        return warnings(hall(), compare=[desk.save("new.json", [policy(**spec)])])
+
+    assert not under(checkpoints={"maxWait": "1m"}, timeouts={"repair": "1m"})
+    assert "run again with --checkpoint-every" in under(checkpoints={"interval": "10m"})
+    assert "run again with --restart-cost" in under(checkpoints={"restartCost": "1m"})
+    assert "only repair has an effect" in under(timeouts={"start": "1m"})
+    assert "--window begins after" in warnings(hall(), window="3d:21d")
+    assert "There is no Topology" in warnings(hall()[:2])
+
+
 def test_the_same_input_gives_the_same_bytes(desk):
     changes = desk.save("policy.json", [policy(defragmentation={"enabled": True})])
     command = [sys.executable, "-m", "closeknit", "simulate", changes, "--preset", "nvl72:2"]

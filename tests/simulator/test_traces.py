@@ -42,10 +42,11 @@ def tarred(**files):
         "sep=;\n" + PLAIN.replace(",", ";").replace("1234.5", "1.234,5").replace("3600", "3.600"),
         f'March,,,,\n,,,,\n{HEADER},,\n"café",0,"1,234.50",2.0,4,,\n,,,,\nb, 60, 1:00:00, 1, 1\n',
         "GPUs per pod,Pods,Duration (s),Submit,Name\n1,1,3.6E+03,60,b\n4,2,1234.5,0,café\n",
+        f"{HEADER}\ncafé,0,20m34.5s,2,4\n# old,0,1,1,1\nb,1m,0 days 01:00:00,1,1\n",
         f"{PLAIN}Total,60,4834.5,3,5\n",
         tarred(one=f"{HEADER}\nb,60,3600,1,1", two=f"{HEADER}\ncafé,0,1234.5,2,4"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_every_way_of_saving_gives_the_same_jobs(desk, saved):
     assert facts(desk.study(hall(), saved)) == [("café", 0, 1234.5, 8), ("b", 60, 3600, 1)]
@@ -58,7 +59,10 @@ def test_every_way_of_saving_gives_the_same_jobs(desk, saved):
         (f"{HEADER}\na,0,NaN,1,1", "line 2, column duration: 'NaN' is not a number"),
         (f"{HEADER}\na,0,1e999,1,1", "line 2, column duration: '1e999' is too large"),
         (f"{HEADER}\na,-1,1,1,1", "line 2, column submit: '-1' is below 0"),
-        (f"{HEADER}\na,01/02/2026,1,1,1", "line 2, column submit: '01/02/2026' is not seconds"),
+        (f"{HEADER}\na,01/02/2026,1,1,1", "line 2, column submit: '01/02/2026' could have"),
+        (f"{HEADER}\na,13/1/2026,1,1,1\nb,1/13/2026,1,1,1", "'13/1/2026' could have its day"),
+        (f"{HEADER}\na,2026-02-30,1,1,1", "line 2, column submit: '2026-02-30' is not seconds"),
+        (f"{HEADER}\na,2026-01-31,1,1,1\nb,9:00:00,1,1,1", "is seconds, and line 2 has a date"),
         (f"{HEADER}\na,0,1,0,1", "line 2, column pods: '0' is below 1"),
         (f"{HEADER}\na,0,1,1,0.5", "line 2, column gpus_per_pod: '0.5' is not a whole number"),
         (f"{HEADER}\na,0,1,1", "line 2, column gpus_per_pod: it has no value"),
@@ -80,6 +84,26 @@ def test_a_bad_trace_is_named_by_file_line_and_column(desk, text, said):
     with pytest.raises(InputError) as error:
         desk.study(hall(), text)
     assert str(error.value).startswith(str(desk.folder / "trace")) and said in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2026-01-02 09:05:00 UTC", "1768348800"),
+        ("2026/1/2 9:05", "2026/1/14"),
+        ("1/2/2026 9:05 AM", "1/14/2026 12:00 AM"),
+        ("02/01/2026 09:05", "14/01/2026 00:00"),
+        ("02.01.2026 09:05:00", "2026-01-14T01:00:00+01:00"),
+    ],
+)
+def test_dates_are_read_as_each_countrys_spreadsheets_save_them(desk, dates):
+    study = desk.study(hall(), f"{HEADER}\na,{dates[0]},1,1,1\nb,{dates[1]},1,1,1")
+    assert [job.submit for job in study.jobs] == [1767344700, 1768348800]
+
+
+def test_dates_that_lost_their_format_are_pointed_out(desk):
+    (warning,) = desk.study(hall(), f"{HEADER}\na,46035.375,1,1,1\nb,46054,1,1,1").warnings
+    assert "46035.375" in warning and "look like a spreadsheet's dates" in warning
 
 
 def test_a_misspelt_column_is_pointed_out(desk):
@@ -176,6 +200,26 @@ def test_a_dump_gives_finished_jobs_and_workloads_as_they_were_submitted(desk):
     assert (first.priority, first.pod_sets[0].topology.level) == (100, RACK)
     assert study.warnings[0].endswith("1 job left out: not finished")
     assert study.run(study.contenders[0]).figures.finished == 3
+
+
+def test_a_dumped_workloads_wait_is_not_taken_for_its_run(desk):
+    def finished(name, **conditions):
+        pod_sets = [{"name": "main", "count": 1, "template": objects.job("j")["spec"]["template"]}]
+        made = objects.kueue("Workload", name, spec={"queueName": "q", "podSets": pod_sets})
+        made["metadata"]["creationTimestamp"] = "1970-01-01T00:00:00Z"
+        states = [
+            {"type": kind, "status": status, "lastTransitionTime": f"1970-01-01T0{hour}:00:00Z"}
+            for kind, (status, hour) in (conditions | {"Finished": ("True", 9)}).items()
+        ]
+        return made | {"status": {"conditions": states}}
+
+    dump = [
+        finished("never", QuotaReserved=("False", 0)),
+        finished("checked", QuotaReserved=("True", 1), Admitted=("True", 8)),
+    ]
+    study = prepare(Request(desk.save("jobs", dump), [desk.save("cluster.json", hall())]))
+    assert facts(study) == [("default/checked", 0, 3600, 4)]
+    assert "1 job left out" in study.warnings[0]
 
 
 def test_the_generator_follows_its_seed_and_its_load():

@@ -11,7 +11,7 @@ from closeknit.errors import InputError
 from closeknit.manifests.inventory import Inventory
 from closeknit.manifests.reading import read_files
 from closeknit.manifests.scalars import FieldError, parse_duration, shown
-from closeknit.model import ClusterQueue, Policy
+from closeknit.model import ClusterQueue, Policy, Topology
 from closeknit.model.words import clock
 from closeknit.planner.api import gather
 from closeknit.simulator.baselines import SETUPS
@@ -65,8 +65,17 @@ def prepare(request: Request) -> Study:
     warnings = [f"{request.trace}: {text}" for text in drafter.warnings()]
     if not (request.preset or cluster.of(ClusterQueue)):
         warnings.append("There is no ClusterQueue, so each queue of the trace may use every node.")
+    if not cluster.of(Topology):
+        warnings.append(
+            "There is no Topology, so only the levels that jobs name are known, and domains with "
+            "one name count as one. Add a Topology to the files."
+        )
+    if window and window.start >= max(job.submit + job.duration for job in jobs):
+        warnings.append("--window begins after the trace's jobs are due to have ended.")
     for contender in contenders:
-        warnings += _concerns(contender.cluster, jobs) if contender.baseline is None else ()
+        if contender.baseline is None:
+            warnings += _concerns(contender.cluster, jobs)
+            warnings += _unplayed(contender, cluster.policy)
     name = "standard input" if request.trace == "-" else Path(request.trace).name
     return Study(name, jobs, habits, window, contenders, [*dict.fromkeys(warnings)])
 
@@ -157,6 +166,22 @@ def _window(text: str | None, jobs: Sequence[Job]) -> Window | None:
     if end <= start:
         raise FieldError("--window", "it must end after it starts")
     return Window(start, end)
+
+
+def _unplayed(contender: Contender, first: Policy) -> Iterator[str]:
+    """Settings of its policy that cannot change this replay, and might be thought to."""
+    policy, usual = contender.cluster.policy, Policy()
+    for field, flag in (("interval", "--checkpoint-every"), ("restart_cost", "--restart-cost")):
+        own, *others = (getattr(each.checkpoints, field) for each in (policy, first, usual))
+        if own not in others:
+            yield (
+                f"{contender.name}: jobs checkpoint and restart alike in every run, whatever its "
+                f"spec.checkpoints says. To try another value, run again with {flag}."
+            )
+    if replace(policy.timeouts, repair=usual.timeouts.repair) != usual.timeouts:
+        yield "Of spec.timeouts, only repair has an effect: simulated starts never fail."
+    if policy.verification:
+        yield "spec.verification has no effect: its tests are not simulated."
 
 
 def _concerns(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[str]:

@@ -46,6 +46,7 @@ _LAYOUTS = (
 _KNOWN = {name for layout in _LAYOUTS for name in layout.names()}
 _OBJECTS = re.compile(r'\A\s*\[?\s*\{|^(- )?"?(apiVersion|kind)"?: ', re.MULTILINE)
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+_SERIAL_2010, _SERIAL_2060, _MOST_DAYS = 40_179, 58_441, 1000
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -60,7 +61,18 @@ def read_trace(source: str, drafter: Drafter) -> list[Job]:
             raise InputError("; ".join(["it holds no job to replay", *drafter.warnings()]))
     except InputError as error:
         raise InputError(f"{'standard input' if source == '-' else source}: {error}") from None
+    if _dated_in_days(jobs):
+        drafter.notes.append(
+            f"its times, such as {jobs[0].submit:.12g}, are read as seconds, but look like a "
+            "spreadsheet's dates; if so, format them as 2026-01-31 15:00:00 and save it again"
+        )
     return jobs
+
+
+def _dated_in_days(jobs: list[Job]) -> bool:
+    """A date cell that has lost its format is saved as days since 1900."""
+    first, last = min(job.submit for job in jobs), max(job.submit for job in jobs)
+    return _SERIAL_2010 < first < last < min(first + _MOST_DAYS, _SERIAL_2060)
 
 
 def _read(data: bytes, path: str, drafter: Drafter) -> list[Job]:

@@ -13,8 +13,7 @@ from closeknit.manifests.jobs import adapter_for
 from closeknit.manifests.names import DEFAULT
 from closeknit.manifests.reading import take_documents
 from closeknit.manifests.scalars import FieldError, parse_time, to_seconds
-from closeknit.manifests.statuses import admitted_at
-from closeknit.manifests.wire_workload import WorkloadStatus
+from closeknit.manifests.wire_workload import Workload, WorkloadStatus
 from closeknit.manifests.workloads import is_finished, to_gang
 from closeknit.model import Gang, Repair
 from closeknit.planner.matching import Family, match
@@ -51,8 +50,14 @@ def _run(family: Family, ends: dict[str, float]) -> tuple[float | None, float | 
     if job and adapter_for(job).outcome(job) and job.metadata.key in ends:
         return adapter_for(job).started_at(job), ends[job.metadata.key]
     if workload and is_finished(workload) and (ending := workload.condition("Finished")):
-        return admitted_at(workload), to_seconds(ending.last_transition_time)
+        return _started_at(workload), to_seconds(ending.last_transition_time)
     return None, None
+
+
+def _started_at(workload: Workload) -> float | None:
+    """None if it ended in line. Admission checks may take long after quota is reserved."""
+    found = workload.condition("Admitted") or workload.condition("QuotaReserved")
+    return to_seconds(found.last_transition_time) if found and found.status == "True" else None
 
 
 def _as_new(family: Family, catalog: Catalog) -> Gang:

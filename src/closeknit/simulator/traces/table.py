@@ -5,19 +5,22 @@ import io
 import math
 import re
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
+from functools import cached_property
 
 from closeknit.errors import InputError
-from closeknit.manifests.scalars import shown
+from closeknit.manifests.scalars import DURATION_PATTERN, parse_duration, shown
+from closeknit.simulator.traces.dates import LOOKS_LIKE_DATE, Dates
 
 _DELIMITERS = ",;\t|"
 _MOST_LINES_ABOVE_HEADER = 30
 _EMPTY = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 _LARGEST = 1e11
+_LEAST_UNIX_TIME = 1e9
+"""Fewer seconds than this count from the trace's start, and so cannot stand among dates."""
 _SPACES = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}(?!\d))")
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+") for mark in ",."}
-_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_CLOCK = re.compile(r"(?:(\d{1,6})(?:-| days?,? ))?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 
 
 def heading(cell: str) -> str:
@@ -51,6 +54,12 @@ class Table:
             if name in known and self.columns[name] != index:
                 raise InputError(f"line {self.header_line}: column {name} is there twice")
         self.decimal_mark = self._decimal_mark()
+        self.first_moment: dict[str, tuple[bool, int]] = {}
+        """For each column of times: whether it began with a date, and on which line."""
+
+    @cached_property
+    def dates(self) -> Dates:
+        return Dates("".join(self._lines[self.header_line :]))
 
     def _decimal_mark(self) -> str | None:
         """None where nothing in the file tells whether 1,234 and 1.234 are above a thousand."""
@@ -85,6 +94,8 @@ class Table:
         first, rest = "".join(cells[:1]).strip(), "".join(cells[1:]).strip()
         if not rest:
             return bool(first) and not first.startswith("#")
+        if first.startswith("# "):
+            return False
         return first.lower()[:2] != self.names[0][:2] or [*map(heading, cells)] != self.names
 
 
@@ -135,23 +146,29 @@ class Row:
         return int(value)
 
     def seconds(self, column: str, default: float | None = None) -> float:
-        """A number, or [days-]hours:minutes:seconds."""
+        """A number, [days-]hours:minutes:seconds, or such as 1h30m."""
         text = self.text(column)
         if ":" in text and (clock := _CLOCK.fullmatch(text)):
             return in_seconds(*clock.groups())
+        if text[-1:].isalpha() and re.fullmatch(DURATION_PATTERN, text):
+            return parse_duration(text, column)
         return self.number(column, default)
 
     def moment(self, column: str) -> float:
-        """Seconds, or a date that starts with its year. One with no zone is taken as UTC."""
-        text = self.text(column)
-        if not re.match(r"\d+[-/.]\d+[-/]\d|\d+\.\d+\.\d{4}", text):
-            return self.seconds(column)
+        """Seconds, or a date."""
+        text, table = self.text(column), self._table
+        dated = bool(LOOKS_LIKE_DATE.match(text))
         try:
-            at = datetime.fromisoformat(text.replace("/", "-"))
-        except ValueError:
-            problem = f"{shown(text)} is not seconds, or a time such as 2026-01-31 15:00:00"
-            raise self.error(column, problem) from None
-        return (at if at.tzinfo else at.replace(tzinfo=UTC)).timestamp()
+            at = table.dates.read(text) if dated else self.seconds(column)
+        except ValueError as error:
+            raise self.error(column, f"{shown(text)} {error}") from None
+        if dated or at < _LEAST_UNIX_TIME:
+            was_dated, line = table.first_moment.setdefault(column, (dated, self.line))
+            if dated != was_dated:
+                kinds = ("a date", "seconds") if dated else ("seconds", "a date")
+                problem = f"is {kinds[0]}, and line {line} has {kinds[1]}; keep to one of them"
+                raise self.error(column, f"{shown(text)} {problem}")
+        return at
 
     def _spelt(self, column: str, text: str) -> float:
         digits = _SPACES.sub("", text.removesuffix("%").strip()).replace("\u2212", "-")

@@ -1,0 +1,44 @@
+"""Dates, as spreadsheets write them in each part of the world."""
+
+import re
+from datetime import UTC, datetime
+
+LOOKS_LIKE_DATE = re.compile(r"\d+[-/.]\d+[-/]\d|\d+\.\d+\.\d{4}|\d{4}\.\d+\.\d")
+
+_WRITTEN = re.compile(
+    r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:,? +(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?)\s*([AP]M)?)?",
+    re.IGNORECASE,
+)
+_YEAR_LAST = re.compile(r"(?<![\w./-])(\d\d?)([-/])(\d\d?)\2\d{4}(?![\w./-])")
+
+
+class Dates:
+    """A day above 12, anywhere in the text, tells whether its days or its months come first."""
+
+    def __init__(self, text: str) -> None:
+        pairs = {(int(first), int(second)) for first, _, second in _YEAR_LAST.findall(text)}
+        self._day_first = {first > 12 for first, second in pairs if max(first, second) > 12}
+
+    def read(self, text: str) -> float:
+        """Unix seconds. One with no zone is taken as UTC. Raises ValueError, with the problem."""
+        iso = self._as_iso(text.removesuffix(" UTC"))
+        try:
+            at = datetime.fromisoformat(iso)
+        except ValueError:
+            raise ValueError("is not seconds, or a time such as 2026-01-31 15:00:00") from None
+        return (at if at.tzinfo else at.replace(tzinfo=UTC)).timestamp()
+
+    def _as_iso(self, text: str) -> str:
+        if not (found := _WRITTEN.fullmatch(text)):
+            return text.replace("/", "-")
+        year, mark, month, day, hour, rest, half = found.groups()
+        if len(year) < 3 and len(day) == 4:
+            year, day = day, year
+            if mark != "." and len(self._day_first) != 1:
+                raise ValueError("could have its day or its month first; write 2026-01-31 15:00:00")
+            if mark != "." and False in self._day_first:
+                day, month = month, day
+        hours = int(hour or 0)
+        if half:
+            hours = hours % 12 + 12 * (half.upper() == "PM")
+        return f"{year}-{month:0>2}-{day:0>2} {hours:02}{rest or ':00'}"
