@@ -13,6 +13,17 @@ K = "kueue.x-k8s.io/"
 IN_USE = f"{K}resource-in-use"
 HOSTNAME = "kubernetes.io/hostname"
 NOTES = "closeknit.dev/Notes"
+TEAM = {f"{K}queue-name": "team"}
+# A Kueue that has just started may count no GPUs on the nodes of pods that give only limits.
+_ASKS = {"limits": {GPU: "4"}, "requests": {GPU: "4"}}
+CONTAINERS = [
+    {
+        "name": "main",
+        "image": "trainer",
+        "env": [{"name": "RATE", "value": "3"}],
+        "resources": _ASKS,
+    }
+]
 
 _CRD = "CustomResourceDefinition", "workloads.kueue.x-k8s.io"
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
@@ -82,6 +93,23 @@ def strict_workloads(sandbox):
         yield
     finally:
         use(schema, False)
+
+
+def pod(name, group=None):
+    meta = {"name": name, "labels": TEAM | {"app": group or name}}
+    if group:
+        meta["labels"][f"{K}pod-group-name"] = group
+        meta["annotations"] = {f"{K}pod-group-total-count": "2"}
+    spec = {"containers": CONTAINERS, "restartPolicy": "Never"}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+
+
+def server(kind):
+    app = {"app": kind.lower()}
+    template = {"metadata": {"labels": app}, "spec": {"containers": CONTAINERS}}
+    spec = {"replicas": 1, "selector": {"matchLabels": app}, "template": template}
+    meta = {"name": kind.lower(), "labels": TEAM}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": meta, "spec": spec}
 
 
 def workload(owner, name):
@@ -165,6 +193,25 @@ class Kueue:
             node = nodes[int(pod["metadata"]["labels"][INDEX])]
             pinned = {"schedulingGates": None, "nodeSelector": {HOSTNAME: node}}
             sandbox.patch("Pod", pod["metadata"]["name"], {"spec": pinned})
+
+    def gate(self, made, node=None):
+        """A pod that is queued alone: waiting, or admitted to that node."""
+        meta, spec = made["metadata"], made["spec"]
+        name = meta["name"]
+        meta |= {"labels": meta["labels"] | {f"{K}managed": "true"}, "finalizers": [f"{K}managed"]}
+        if node:
+            meta["annotations"] = {f"{K}workload": f"by-kueue-{name}"}
+            spec["nodeSelector"] = {HOSTNAME: node}
+        else:
+            spec["schedulingGates"] = [{"name": f"{K}admission"}, GATE]
+        meta = self.sandbox.create(made)["metadata"]
+        shaped = {"metadata": meta, "spec": {"parallelism": 1, "template": {"spec": spec}}}
+        ours = workload(shaped, f"by-kueue-{name}")
+        ours["metadata"]["ownerReferences"][0] |= {"apiVersion": "v1", "kind": "Pod"}
+        self.sandbox.create(ours)
+        if node:
+            self.status(name, admission=admission([node]), conditions=conditions(**ADMITTED))
+        return meta["uid"]
 
     def run(self, name, nodes, *, topology=True, **options):
         self.queue(name, len(nodes), **options)

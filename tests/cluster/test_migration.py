@@ -3,7 +3,18 @@
 import json
 
 import pytest
-from kueue_double import ADMITTED, IN_USE, NOTES, K, Kueue, admission, conditions, strict_workloads
+from kueue_double import (
+    ADMITTED,
+    IN_USE,
+    NOTES,
+    K,
+    Kueue,
+    admission,
+    conditions,
+    pod,
+    server,
+    strict_workloads,
+)
 from stagehand import PREEMPTS, assigned_nodes, by_index, condition, job, nodes_of, uids
 
 from closeknit.sandbox import objects
@@ -152,6 +163,41 @@ def test_what_kueue_had_not_finished_is_not_started(stage, sandbox, kueue):
     assert "reclaimablePods" not in stage.workload("evicted")["status"]
     sandbox.patch("Job", "vetoed", {"metadata": {"annotations": None}})
     sandbox.wait_running("vetoed", 1)
+
+
+def test_pods_that_kueue_queued_one_by_one_are_taken_over(stage, sandbox, kueue):
+    stage.build(nodes=2, start=False)
+    # Kueue leaves a StatefulSet's template without the queue label.
+    database = server("StatefulSet")
+    database["spec"]["replicas"] = 0
+    parent = {f"{K}pod-suspending-parent": "statefulset"}
+    database["spec"]["template"]["metadata"]["annotations"] = parent
+    sandbox.create(database)
+    uid = kueue.gate(pod("first"), N1)
+    kueue.gate(pod("second"), N2)
+    kueue.gate(pod("third"))
+    stage.start()
+
+    def node_of(name):
+        return sandbox.wait_until(lambda: sandbox.get("Pod", name)["spec"].get("nodeName"), name)
+
+    sandbox.wait_until(lambda: all(condition(w, NOTES) for w in sandbox.list("Workload")))
+    assert len(sandbox.list("Workload")) == 3
+    assert sandbox.get("Workload", "by-kueue-first")["metadata"]["generation"] == 1
+    sandbox.delete("Pod", "second")
+    assert node_of("third") == N2
+    sandbox.wait_until(lambda: not sandbox.find("Pod", "second"), "its finalizer")
+
+    sandbox.patch("StatefulSet", "statefulset", {"spec": {"replicas": 1}})
+    assert sandbox.wait_until(lambda: sandbox.find("Pod", "statefulset-0"))["spec"][
+        "schedulingGates"
+    ]
+    assert sandbox.get("StatefulSet", "statefulset")["spec"]["template"]["metadata"]["labels"] == {
+        "app": "statefulset"
+    }
+    assert uids([sandbox.get("Pod", "first")]) == {uid}
+    sandbox.kubelet.finish(sandbox.get("Pod", "first"))
+    assert node_of("statefulset-0") == N1
 
 
 def test_objects_are_left_as_kueue_needs_them_and_it_may_come_and_go(stage, sandbox, kueue):

@@ -9,29 +9,17 @@ import runpy
 from pathlib import Path
 
 import pytest
-from kueue_double import NOTES, K
+from kueue_double import CONTAINERS, NOTES, pod, server
 from stagehand import PREEMPTS, Stage, condition, job, uids
 
 from closeknit.sandbox import Sandbox, objects
 from closeknit.sandbox.cluster import is_running
-from closeknit.sandbox.objects import GPU, RACK
+from closeknit.sandbox.objects import RACK
 
 BINARY, CHECKOUT = (os.environ.get(f"CLOSEKNIT_KUEUE_{each}") for each in ("BINARY", "CHECKOUT"))
 pytestmark = [
     pytest.mark.skipif(not (BINARY and CHECKOUT), reason="no real Kueue was named"),
     pytest.mark.timeout(900),
-]
-
-TEAM = {f"{K}queue-name": "team"}
-# A Kueue that has just started may count no GPUs on the nodes of pods that give only limits.
-_ASKS = {"limits": {GPU: "4"}, "requests": {GPU: "4"}}
-CONTAINERS = [
-    {
-        "name": "main",
-        "image": "trainer",
-        "env": [{"name": "RATE", "value": "3"}],
-        "resources": _ASKS,
-    }
 ]
 
 
@@ -40,23 +28,6 @@ class Migrating(Stage):
         made = job(name, pods, **options)
         made["spec"]["template"]["spec"]["containers"] = CONTAINERS
         return self.sandbox.create(made)
-
-
-def pod(name, group=None):
-    meta = {"name": name, "labels": TEAM | {"app": group or name}}
-    if group:
-        meta["labels"][f"{K}pod-group-name"] = group
-        meta["annotations"] = {f"{K}pod-group-total-count": "2"}
-    spec = {"containers": CONTAINERS, "restartPolicy": "Never"}
-    return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
-
-
-def server(kind):
-    app = {"app": kind.lower()}
-    template = {"metadata": {"labels": app}, "spec": {"containers": CONTAINERS}}
-    spec = {"replicas": 1, "selector": {"matchLabels": app}, "template": template}
-    meta = {"name": kind.lower(), "labels": TEAM}
-    return {"apiVersion": "apps/v1", "kind": kind, "metadata": meta, "spec": spec}
 
 
 def plain_pool():
