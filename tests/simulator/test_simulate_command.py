@@ -54,6 +54,19 @@ def test_what_cannot_change_a_replay_is_pointed_out(desk):
     assert "There is no Topology" in warnings(hall()[:2])
 
 
+def test_a_tables_jobs_tolerate_only_the_taints_that_every_gpu_node_has(desk):
+    cluster, cloud = hall(nodes=4), {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
+    for node in cluster[:4]:
+        node["spec"] = {"taints": [cloud]}
+    cluster[0]["spec"]["taints"].append({"key": "reserved", "effect": "NoSchedule"})
+    cluster[1]["status"]["conditions"].append({"type": "GpuMemWatch", "status": "True"})
+    cluster[2]["metadata"]["labels"] = {}
+    rows = [row("a", 0, 60), row("b", 0, 60)]
+    _, events = desk.replay(cluster, rows)
+    assert [each["nodes"] for each in events if "nodes" in each] == [["r01-n04"]] * 2
+    assert desk.study(cluster, rows).warnings[-1].endswith("as idle: r01-n02 and r01-n03.")
+
+
 def test_the_same_input_gives_the_same_bytes(desk):
     changes = desk.save("policy.json", [policy(defragmentation={"enabled": True})])
     command = [sys.executable, "-m", "closeknit", "simulate", changes, "--preset", "nvl72:2"]

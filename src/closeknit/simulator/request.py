@@ -11,8 +11,8 @@ from closeknit.errors import InputError
 from closeknit.manifests.inventory import Inventory
 from closeknit.manifests.reading import read_files
 from closeknit.manifests.scalars import FieldError, parse_duration, shown
-from closeknit.model import ClusterQueue, Policy, Topology
-from closeknit.model.words import clock
+from closeknit.model import ClusterQueue, Flavor, Node, Policy, Topology, Verdict
+from closeknit.model.words import clock, listing
 from closeknit.planner.api import gather
 from closeknit.simulator.baselines import SETUPS
 from closeknit.simulator.cluster import Cluster, to_cluster
@@ -186,12 +186,25 @@ def _unplayed(contender: Contender, first: Policy) -> Iterator[str]:
 
 def _concerns(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[str]:
     yield from cluster.warnings
-    yield from cluster.engine().warnings()
+    engine = cluster.engine()
+    yield from engine.warnings()
+    flavors = [flavor.node_labels.items() for flavor in cluster.of(Flavor)]
+    barren = sorted(
+        node.name
+        for node in cluster.of(Node)
+        if node.name in cluster.gpus
+        if engine.health(node.name, jobs[0].submit).verdict is Verdict.FAULTY
+        or not any(labels <= node.labels.items() for labels in flavors)
+    )
+    if barren:
+        yield f"Faulty or in no ResourceFlavor, and so counted as idle: {listing(barren, 3)}."
     if not cluster.policy.link_rates and any(job.comm_fraction for job in jobs):
         yield "comm_fraction has no effect: the SchedulerPolicy has no spec.linkRates."
     for window in cluster.policy.maintenance:
-        if window.end <= jobs[0].submit or window.start > max(j.submit + j.duration for j in jobs):
+        later = window.start > max(job.submit + job.duration for job in jobs)
+        if later or window.end <= jobs[0].submit:
+            effect = " Jobs with no time limit still keep off its nodes until it ends."
             yield (
-                f"Maintenance window {window.name} lies outside the trace, "
-                f"which begins at {clock(jobs[0].submit)}."
+                f"Maintenance window {window.name} lies outside the trace, which begins at "
+                f"{clock(jobs[0].submit)}.{effect if later and window.hold_from is None else ''}"
             )

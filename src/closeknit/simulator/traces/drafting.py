@@ -13,6 +13,7 @@ from closeknit.model import (
     LocalQueue,
     Mode,
     Node,
+    NodeFilter,
     PodSet,
     TopologyRequest,
 )
@@ -43,7 +44,8 @@ class Drafter:
         key = pods, gpus, request
         if key not in self._pod_sets:
             requests = FrozenMap({self.cluster.usual_node[0]: gpus} if gpus else {})
-            self._pod_sets[key] = (PodSet("main", pods, requests, request),)
+            nodes = NodeFilter(tolerations=self.cluster.tolerations)
+            self._pod_sets[key] = (PodSet("main", pods, requests, request, nodes),)
         return self._pod_sets[key]
 
     def shaped(self, gpus: int, nodes: int = 1) -> tuple[PodSet, ...]:
