@@ -112,7 +112,7 @@ def test_a_misspelt_column_is_pointed_out(desk):
 
 
 def test_sizes_become_pods_that_suit_the_nodes(desk):
-    itp = "job_id,submission_time,duration,num_gpu\na,0,5,2\nb,10,5,8\nc,30,5,12\n"
+    itp = "job_id,submission_time,duration,num_gpu\na,0,5,2\nb,10,5,8\nc,30,5,12\nTotal,40,15,22"
     study = desk.study(hall(2), itp, speed_up=2)
     shapes = [job.gang.pod_sets[0] for job in study.jobs]
     assert [(each.count, each.topology.mode, each.topology.level) for each in shapes] == [

@@ -28,6 +28,11 @@ class _Layout(Struct, frozen=True):
     optional: tuple[str, ...] = ()
     hint: str = ""
 
+    @property
+    def label(self) -> str:
+        """The column that names a row."""
+        return self.required[0].partition("|")[0]
+
     def missing(self, table: Table) -> list[str]:
         return [each for each in self.required if table.columns.keys().isdisjoint(each.split("|"))]
 
@@ -116,20 +121,22 @@ def _tabled(text: str, drafter: Drafter) -> Iterator[Job]:
         _note_strangers(table, drafter)
     durations: list[float] = []
     for row in table.rows():
-        if _is_total(row, durations):
+        if _is_total(row, layout, durations):
             drafter.notes.append(f"line {row.line} is a row of totals, and is left out")
         elif job := layout.job(row, drafter):
             durations.append(job.duration)
             if not drafter.claim(job.gang.key):
-                column = layout.required[0].partition("|")[0]
-                raise row.error(column, f"{shown(job.gang.key)} is the name of an earlier job")
+                raise row.error(
+                    layout.label, f"{shown(job.gang.key)} is the name of an earlier job"
+                )
             yield job
 
 
-def _is_total(row: Row, durations: list[float]) -> bool:
-    if len(durations) < 2 or not _TOTAL.fullmatch(row.raw("name")):
+def _is_total(row: Row, layout: _Layout, durations: list[float]) -> bool:
+    """Only in our own CSV do people name the jobs, so that one may really be called `total`."""
+    if len(durations) < 2 or not _TOTAL.fullmatch(row.raw(layout.label)):
         return False
-    return isclose(row.seconds("duration", 0.0), sum(durations), abs_tol=1)
+    return layout is not _NATIVE or isclose(row.seconds("duration", 0.0), sum(durations), abs_tol=1)
 
 
 def _layout_of(table: Table) -> _Layout:
