@@ -9,6 +9,7 @@ from functools import partial
 from http.client import HTTPSConnection
 
 import pytest
+from kueue_double import Kueue
 from stagehand import FILLER, GATE, QUEUE, job, pod, uids
 from tripwire import refusing
 
@@ -37,8 +38,8 @@ def meta(spec=None, **fields):
     return {"metadata": fields, "spec": spec or {}}
 
 
-def researcher(sandbox, name="researcher", *roles):
-    user = sandbox.user(name, *roles, "edit", "closeknit-batch-user")
+def researcher(sandbox, name="researcher"):
+    user = sandbox.user(name, "edit", "closeknit-batch-user")
 
     def has_rights():
         try:
@@ -88,7 +89,13 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
     ]
     forged = pod("forged", labels={QUEUE: "team"}, annotations={WORKLOAD: theirs})
     attempts = [(saying, user.patch, *rest) for saying, *rest in edits]
-    attempts += [("cannot name a Workload", user.create, forged)]
+    # As the StatefulSet controller would make it, from a template that names the Workload.
+    its_set = [anchor[0] | {"apiVersion": "apps/v1", "kind": "StatefulSet"}]
+    in_a_set = forged | {"metadata": forged["metadata"] | {"ownerReferences": its_set}}
+    attempts += [
+        ("cannot name a Workload", user.create, forged),
+        ("cannot name a Workload", sandbox.create, in_a_set),
+    ]
     if installed:
         status = f"{sandbox.resource('Workload').path('default', theirs)}/status"
         child = job("child")
@@ -100,6 +107,7 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
             ("operator", user.patch, "Pod", first, meta(ownerReferences=None)),
             ("may gain labels", user.patch, "Pod", first, meta(labels={"job-name": None})),
             ("cannot update", user.connection.request, "PUT", status, {}),
+            ("only Kueue may", Kueue(user).hold_lease),
             ("cannot delete", user.delete, "Workload", theirs),
             ("cannot create", user.create, objects.queue("mine", 64)[1]),
         ]
@@ -139,14 +147,16 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
         sandbox.wait_until(lambda: sandbox.find("ValidatingAdmissionPolicy", "closeknit-pods"))
 
 
-def test_kueue_passes_the_guards_but_a_namesake_does_not(sandbox):
+def test_kueue_passes_the_guards_by_its_rights_and_not_its_name(sandbox):
     sandbox.install()
     sandbox.wait_until(sandbox.is_guarded)
     sandbox.create(pod("gated", spec={"schedulingGates": [GATE]}))
     opening = ("Pod", "gated", meta({"schedulingGates": None}))
-    namesake = researcher(sandbox, "not-kueue")
+    namesake = researcher(sandbox, "kueue-controller-manager")
     refused([("only closeknit may remove", namesake.patch, *opening)])
-    researcher(sandbox, "kueue-controller-manager", "closeknit").patch(*opening)
+    account = "--serviceaccount=default:kueue-controller-manager"
+    sandbox.kubectl("create", "clusterrolebinding", "kueue", "--clusterrole=closeknit", account)
+    namesake.patch(*opening)
 
 
 def test_kubernetes_own_controllers_count_as_operators(sandbox):

@@ -1,5 +1,6 @@
 """`closeknit uninstall`."""
 
+from kueue_double import Kueue
 from stagehand import GATE, QUEUE, pod, uids
 from tripwire import refusing
 
@@ -42,6 +43,10 @@ def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandb
     assert under(uninstall(), "Would suspend") == ["unreleased"]
     assert sandbox.find("Deployment", "closeknit", "closeknit-system")
     assert not sandbox.get("Job", "unreleased")["spec"]["suspend"]
+
+    Kueue(sandbox).hold_lease()
+    assert not under(uninstall(), "Would suspend")
+    Kueue(sandbox).hold_lease("")
 
     told = uninstall("--apply")
     assert under(told, "will keep the gate") == ["indexed", "running"]

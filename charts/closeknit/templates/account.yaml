@@ -349,6 +349,7 @@ rules:
   - closeknit-pods
   - closeknit-pod-makers
   - closeknit-queued-only
+  - closeknit-kueue-lease
   - closeknit-probe
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -139,7 +139,7 @@ spec:
       || size(oldObject.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
       "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])) > 0))
       && !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'') && [''update'', ''patch''].exists(verb,
-      authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+      authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace('''').check(verb).allowed()))'
   variables:
   - name: parents
     expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
@@ -232,9 +232,11 @@ spec:
     message: only a job's operator may make that job an owner, or end its ownership; leave metadata.ownerReferences
       alone
     reason: Forbidden
-  - expression: '!(oldObject == null) || size(variables.parents) > 0 || !((has(object.metadata.annotations)
-      && ["kueue.x-k8s.io/workload", "closeknit.dev/node"].exists(key, key in object.metadata.annotations))
-      || (has(object.metadata.labels) && ["closeknit.dev/gang"].exists(key, key in object.metadata.labels)))'
+  - expression: '!(oldObject == null) || !((has(object.metadata.annotations) && ["kueue.x-k8s.io/workload",
+      "closeknit.dev/node"].exists(key, key in object.metadata.annotations)) || (has(object.metadata.labels)
+      && ["closeknit.dev/gang"].exists(key, key in object.metadata.labels))) || object.?spec.?schedulingGates.orValue([]).exists(gate,
+      gate.name == ''kueue.x-k8s.io/admission'') || variables.parents.exists(owner, owner.kind in ["Job",
+      "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster"])'
     message: a new pod cannot name a Workload or an admission; remove kueue.x-k8s.io/workload, closeknit.dev/node
       and closeknit.dev/gang
     reason: Forbidden
@@ -247,6 +249,11 @@ spec:
       == 'kueue.x-k8s.io/topology') || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == 'kueue.x-k8s.io/topology'))
     message: only closeknit may remove the gate kueue.x-k8s.io/topology, when the pod's turn comes
+    reason: Forbidden
+  - expression: oldObject == null || (!oldObject.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'kueue.x-k8s.io/admission') || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'kueue.x-k8s.io/admission'))
+    message: only closeknit may remove the gate kueue.x-k8s.io/admission, when the pod's turn comes
     reason: Forbidden
   - expression: oldObject == null || (["kueue.x-k8s.io/podset", "closeknit.dev/gang", "kueue.x-k8s.io/pod-group-name",
       "scheduling.x-k8s.io/pod-group", "batch.kubernetes.io/controller-uid", "controller-uid"].all(key,
@@ -282,7 +289,7 @@ spec:
       key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations) && ["kueue.x-k8s.io/workload",
       "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name"].exists(key, key in oldObject.metadata.annotations)))))
       && !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'') && [''update'', ''patch''].exists(verb,
-      authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+      authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace('''').check(verb).allowed()))'
   variables:
   - name: parents
     expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
@@ -411,6 +418,43 @@ metadata:
     app.kubernetes.io/name: closeknit-queued-only
 spec:
   policyName: closeknit-queued-only
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-kueue-lease
+  labels:
+    app.kubernetes.io/name: closeknit-kueue-lease
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - coordination.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - leases
+      resourceNames:
+      - c1f6bfd2.kueue.x-k8s.io
+      operations:
+      - CREATE
+      - UPDATE
+  validations:
+  - expression: '[''update'', ''patch''].exists(verb, authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace('''').check(verb).allowed())'
+    message: only Kueue may hold a Lease of this name
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-kueue-lease
+  labels:
+    app.kubernetes.io/name: closeknit-kueue-lease
+spec:
+  policyName: closeknit-kueue-lease
   validationActions:
   - Deny
 ---

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from closeknit.controller.rival import Rival
 from closeknit.controller.ungating import Ungating
 from closeknit.errors import InputError
 from closeknit.kube import Client, KubeError, connect
@@ -46,7 +47,11 @@ async def remove(
             kept = kind == "CustomResourceDefinition" or (kind, name) == ("Namespace", home)
             if not kept and kind != deployment["kind"]:
                 await _delete(client, each, removal)
-        await Ungating(client, removal, release_waiting).run()
+        rival = Rival(client)
+        await rival.mirror.sync()
+        removal.kueue = rival.complaint()
+        if not removal.kueue:
+            await Ungating(client, removal, release_waiting).run()
     return removal
 
 

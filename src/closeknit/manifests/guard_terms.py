@@ -60,10 +60,10 @@ def unchanged(part: str, keys: Iterable[str]) -> str:
     return f"{json.dumps(list(keys))}.all(key, {same})"
 
 
-def gated(obj: str) -> str:
+def gated(obj: str, name: str = names.TOPOLOGY_GATE) -> str:
     """For a pod or a template."""
     gates = f"{obj}.?spec.?schedulingGates.orValue([])"
-    return f"{gates}.exists(gate, gate.name == '{names.TOPOLOGY_GATE}')"
+    return f"{gates}.exists(gate, gate.name == '{name}')"
 
 
 def templates(obj: str, covered: Iterable[Kind[Object]]) -> str:
@@ -79,10 +79,10 @@ def parents(obj: str) -> str:
     return f"{obj}.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in {listed})"
 
 
-def operates(group: str, plural: str) -> str:
+def operates(group: str, plural: str, namespace: str = "request.namespace") -> str:
     """Only a kind's operator may write its status, so that right tells it from the kind's users."""
     status = f"authorizer.group({group}).resource({plural}).subresource('status')"
-    allowed = f"{status}.namespace(request.namespace).check(verb).allowed()"
+    allowed = f"{status}.namespace({namespace}).check(verb).allowed()"
     return f"['update', 'patch'].exists(verb, {allowed})"
 
 

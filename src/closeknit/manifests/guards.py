@@ -36,8 +36,9 @@ _POD_LABELS = (names.POD_SET, names.GANG, *_GROUPING)
 _POD_NOTES = (names.WORKLOAD, names.NODE, names.POD_GROUP)
 _JOB_UIDS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 
-_BY_KUEUE = "request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') && " + operates(
-    f"'{kinds.WORKLOAD.group}'", f"'{kinds.WORKLOAD.plural}'"
+_SCHEDULES = operates(f"'{kinds.WORKLOAD.group}'", f"'{kinds.WORKLOAD.plural}'", "''")
+_BY_KUEUE = (
+    f"request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') && {_SCHEDULES}"
 )
 """Kueue must be able to take its jobs back. Anyone can choose the name, but not the right."""
 _PARENTS = {
@@ -62,7 +63,7 @@ def guards(user: str) -> list[Manifest]:
     """`user` is who the controller signs in as."""
     rules = _rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
     probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
-    return [*_jobs(user), *_pods(user), *_pod_makers(), *_queued_only(), *probe]
+    return [*_jobs(user), *_pods(user), *_pod_makers(), *_queued_only(), *_kueues_lease(), *probe]
 
 
 def probe_refusal(user: str) -> str:
@@ -140,9 +141,12 @@ def _pods(user: str) -> list[Manifest]:
     queue, old_queue = label(_NEW, names.QUEUE), label(_OLD, names.QUEUE)
     notes = (*_POD_NOTES, names.ROLE, names.GROUP_SIZE)
     edits = {
-        f"only closeknit may remove the gate {names.TOPOLOGY_GATE}, when the pod's turn comes": (
-            f"!{gated(_OLD)} || {gated(_NEW)}"
-        ),
+        **{
+            f"only closeknit may remove the gate {gate}, when the pod's turn comes": (
+                f"!{gated(_OLD, gate)} || {gated(_NEW, gate)}"
+            )
+            for gate in (names.TOPOLOGY_GATE, names.ADMISSION_GATE)
+        },
         "the labels and annotations that tie a pod to its job, group and node cannot change": (
             f"{unchanged('labels', (*_POD_LABELS, *_JOB_UIDS))} && "
             + unchanged("annotations", notes)
@@ -167,10 +171,12 @@ def _pods(user: str) -> list[Manifest]:
         f"{has_any(_NEW, 'annotations', (names.WORKLOAD, names.NODE))} || "
         f"{has_any(_NEW, 'labels', [names.GANG])}"
     )
+    job_kinds = json.dumps([kind.name for kind in kinds.JOBS])
     forged = {
         f"a new pod cannot name a Workload or an admission; remove {names.WORKLOAD}, "
         f"{names.NODE} and {names.GANG}": (
-            f"!({_CREATED}) || size(variables.parents) > 0 || !({marked})"
+            f"!({_CREATED}) || !({marked}) || {gated(_NEW, names.ADMISSION_GATE)} || "
+            f"variables.parents.exists(owner, owner.kind in {job_kinds})"
         ),
         f"the annotation {names.POD_GROUP} needs a label of the same name": (
             f"!({_CREATED}) || {annotation(_NEW, names.WORKLOAD)} != '' || {gated(_NEW)} || "
@@ -221,6 +227,19 @@ def _queued_only() -> list[Manifest]:
     chosen = {"matchLabels": {names.QUEUED_ONLY: "true"}}
     rules = _rules([kinds.POD], "CREATE")
     return admission_policy(f"{NAME}-queued-only", rules, checks, namespaceSelector=chosen)
+
+
+def _kueues_lease() -> list[Manifest]:
+    """closeknit stands aside while it is held, and `edit` lets anyone write a Lease."""
+    rule = {
+        "apiGroups": ["coordination.k8s.io"],
+        "apiVersions": ["v1"],
+        "resources": ["leases"],
+        "resourceNames": [names.KUEUE_LEASE],
+        "operations": ["CREATE", "UPDATE"],
+    }
+    checks = {"only Kueue may hold a Lease of this name": _SCHEDULES}
+    return admission_policy(f"{NAME}-kueue-lease", [rule], checks)
 
 
 def _rules(

@@ -19,6 +19,8 @@ class Removal:
     waiting_pods: list[str] = field(default_factory=list)
     still_gating: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    kueue: str = ""
+    """Says that Kueue runs, if it does."""
 
 
 def removal_text(removal: Removal) -> str:
@@ -56,6 +58,8 @@ def removal_text(removal: Removal) -> str:
         for title, noun, items in sections
         if items
     ]
+    if removal.kueue:
+        blocks.append(wrapped(f"{removal.kueue} Jobs, pods and gates are left to it.", ""))
     if not blocks:
         return "Nothing of closeknit's is left to remove."
     kept = "The CRDs, the queues and the Workloads are kept."
