@@ -3,6 +3,8 @@ from hall import CLUSTER, FOREIGN, Hall, crd
 
 from closeknit.sandbox import objects
 
+pytest.register_assert_rewrite("late_pods")
+
 
 @pytest.fixture(scope="module")
 def built(session_sandbox):

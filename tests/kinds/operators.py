@@ -7,6 +7,7 @@ from contextlib import suppress
 from copy import deepcopy
 
 from closeknit.sandbox import ApiError
+from closeknit.sandbox.cluster import is_running
 
 KUBEFLOW, JOBSET = "training.kubeflow.org/", "jobset.sigs.k8s.io/"
 LWS = "leaderworkerset.sigs.k8s.io/"
@@ -26,6 +27,11 @@ def child(api_version, kind, name, template):
 
 def pod(name, template, labels):
     return child("v1", "Pod", name, labelled(template, labels))
+
+
+def runs(sandbox, name):
+    found = sandbox.find("Pod", name)
+    return found is not None and is_running(found)
 
 
 def job_set(name, spec, job, sandbox):
@@ -61,6 +67,10 @@ def mpi_job(name, spec, job, sandbox):
     for index in range(workers["replicas"]):
         rank = index + spec.get("runLauncherAsWorker", False)
         yield pod(f"{name}-worker-{index}", workers["template"], labels("worker", rank))
+    if spec.get("launcherCreationPolicy") == "WaitForWorkersReady" and not all(
+        runs(sandbox, f"{name}-worker-{index}") for index in range(workers["replicas"])
+    ):
+        return
     template = labelled(launcher["template"], labels("launcher", 0))
     yield child("batch/v1", "Job", f"{name}-launcher", {"spec": {"template": template}})
 
@@ -85,6 +95,8 @@ def ray_job(name, spec, job, sandbox):
     inherited = {part: job["metadata"][part] for part in ("labels", "annotations")}
     made = {"metadata": inherited, "spec": spec["rayClusterSpec"]}
     yield child("ray.io/v1", "RayCluster", f"{name}-cluster", made)
+    if (template := spec.get("submitterPodTemplate")) and runs(sandbox, f"{name}-cluster-head"):
+        yield child("batch/v1", "Job", f"{name}-submitter", {"spec": {"template": template}})
 
 
 def ray_cluster(name, spec, job, sandbox):
@@ -106,7 +118,8 @@ def leader_worker_set(name, spec, job, sandbox):
     """The real one puts StatefulSets between itself and these."""
     templates = spec["leaderWorkerTemplate"]
     for group in range(spec["replicas"]):
-        for index in range(templates["size"]):
+        waits = spec.get("startupPolicy") == "LeaderReady" and not runs(sandbox, f"{name}-{group}")
+        for index in range(1 if waits else templates["size"]):
             labels = {"name": name, "group-index": str(group), "worker-index": str(index)}
             template = templates["workerTemplate" if index else "leaderTemplate"]
             own = f"{name}-{group}-{index}".removesuffix("-0" * (not index))
@@ -126,7 +139,7 @@ MADE = {
     "TrainJob": ["JobSet"],
     "JobSet": ["Job"],
     "MPIJob": ["Pod", "Job"],
-    "RayJob": ["RayCluster"],
+    "RayJob": ["RayCluster", "Job"],
 }
 
 

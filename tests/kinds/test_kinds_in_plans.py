@@ -104,12 +104,51 @@ def test_pods_beyond_a_groups_size_follow_it_one_by_one_to_its_rack(plan):
     pods = members(5)
     entries = plan(pod_group(minMember=2), pods)
     assert nodes(entries["group"]) == RACK_ONE[:2]
+    assert nodes(entries["group-2"]) + nodes(entries["group-3"]) == RACK_ONE[2:]
+    assert entries["group-4"]["state"] == "pending"
+    entries = plan(pod_group(minMember=2), pods, strangers(*RACK_ONE, "k2-n1", "k2-n2", "k2-n3"))
     assert "beyond the 2 pods of group group" in entries["group-2"]["message"]
     for pod, node in zip(pods, RACK_ONE[:2], strict=False):
         pod["spec"]["nodeName"] = node
     entries = plan(pod_group(minMember=2), pods)
     assert [racks(entries[name]) for name in ("group", "group-2", "group-3")] == [{"k1"}] * 3
     assert entries["group-4"]["state"] == "pending"
+
+
+@pytest.mark.parametrize(("pods", "rack", "started"), [(2, "k1", 2), (3, "k2", 3), (9, "k2", 4)])
+def test_a_pod_group_takes_the_rack_that_holds_most_of_its_further_pods(plan, pods, rack, started):
+    entries = plan(pod_group(minMember=2), members(pods), strangers("k1-n1", "k1-n2"))
+    assert [n[:2] for name, each in entries.items() if name for n in nodes(each)] == [
+        rack
+    ] * started
+
+
+def test_a_replica_set_that_names_the_coscheduling_plugin_is_planned_once(plan):
+    group, job = example("coscheduling")
+    template = job["spec"]["template"]
+    template["spec"]["schedulerName"] = "scheduler-plugins-scheduler"
+    maker = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": "web"}}
+    maker["spec"] = {"replicas": 4, "template": template}
+    entries = plan(group, maker)
+    assert (nodes(entries["coscheduling"]), entries[""]) == (RACK_ONE, [])
+
+    template["spec"]["schedulerName"] = "other"
+    assert "schedulerName other" in plan(group, maker)[""][0]
+    owner = {"kind": "Deployment", "name": "web", "controller": True}
+    made = maker | {"metadata": {"name": "web-5d4f", "ownerReferences": [owner]}}
+    assert plan(group, made, maker | {"kind": "Deployment"}).keys() == {"", "coscheduling"}
+
+
+def test_defragmentation_spares_a_pod_that_nothing_would_make_again(plan):
+    (job,), small = example("jobset"), strangers("k1-n1", "k2-n1")
+    for pod in small:
+        pod["metadata"]["labels"] = example("deployment")[0]["metadata"]["labels"]
+    queue = next(each for each in example("0-cluster") if each["kind"] == "ClusterQueue")
+    del queue["spec"]["preemption"]
+    setting = [queue, objects.policy(defragmentation={"enabled": True}), job]
+    assert plan(setting, small)["jobset"]["state"] == "pending"
+    small[1]["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "deployment-5d4f"}]
+    assert plan(setting, small)["jobset"]["evicts"] == ["default/on-k2-n1"]
 
 
 def test_pods_made_after_a_group_has_run_are_a_new_gang_even_while_it_is_being_released(plan):

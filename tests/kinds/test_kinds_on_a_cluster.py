@@ -16,6 +16,7 @@ from hall import (
     renamed,
     uids,
 )
+from late_pods import *  # noqa: F403
 from operators import is_suspended
 
 import closeknit

@@ -1,9 +1,13 @@
 """How a gang that is queued by its pods' gates differs from a job that can be suspended."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from closeknit.controller.record import Record
+from closeknit.manifests.jobs import adapter_for
 from closeknit.manifests.jobs.adapter import is_gated
+from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_jobs import PodGang
 from closeknit.model import Admission
@@ -33,6 +37,16 @@ def keep_ranks(record: Record) -> None:
     if isinstance(job := record.job, PodGang):
         waits = job.lacks and record.admission and record.released
         record.job = replace(job, held=record.draft.spec.pod_sets if waits else ())
+
+
+def with_pods_to_come(gang: PodGang, makers: Iterable[Object]) -> PodGang:
+    """A job makes its pods a few at a time, so its gang may be placed before the rest exist."""
+    if gang.released or len(gang.pod_sets) != 1:
+        return gang
+    (pods,) = gang.pod_sets
+    more = sum(sum(adapter_for(job).expected_pods(job).values()) for job in makers) - pods.count
+    known = gang.followers.get(pods.name, 0)
+    return replace(gang, followers={pods.name: more}) if more > known and not gang.lacks else gang
 
 
 def has_outgrown(record: Record, admission: Admission) -> bool:

@@ -11,12 +11,13 @@ from closeknit.controller import kueue_pods
 from closeknit.controller.book import Book
 from closeknit.controller.faults import note_end
 from closeknit.controller.leftovers import Leftovers
-from closeknit.controller.ranks import live_pods, node_of
+from closeknit.controller.pod_gangs import with_pods_to_come
+from closeknit.controller.ranks import node_of
 from closeknit.controller.record import CONDITIONS, Record, is_newer
 from closeknit.controller.review import Reviewer
+from closeknit.controller.standing import running_admission
 from closeknit.controller.takeover import with_inherited
 from closeknit.manifests import kinds, names
-from closeknit.manifests.adoption import adopt
 from closeknit.manifests.cluster import STUCK_AFTER
 from closeknit.manifests.jobs import ADAPTERS, adapter_for, editing, job_uid, parent_of, together
 from closeknit.manifests.jobs.gathering import Gathering
@@ -27,7 +28,7 @@ from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.wire_jobs import PodGang, TrainJob
 from closeknit.manifests.wire_workload import Workload
 from closeknit.manifests.workloads import draft_workload, is_finished, job_identity, opts_in
-from closeknit.model import Admission, Gang
+from closeknit.model import Gang
 
 log = logging.getLogger(__name__)
 
@@ -206,6 +207,9 @@ class Roster:
         return self._lineage.top(uid)
 
     def _resolved(self, job: Object) -> Object:
+        if isinstance(job, PodGang):
+            uids = set(map(job_uid, self._pods.get(job.metadata.uid, {}).values()))
+            return with_pods_to_come(job, (self.jobs[uid] for uid in uids if uid in self.jobs))
         found = (self.jobs[uid] for uid in self._lineage.descendants(job.metadata.uid))
         below = [each for each in found if together(each, job)]
         runtimes = self._book.feed.catalog.training_runtimes
@@ -234,7 +238,7 @@ class Roster:
         noted = draft.metadata.annotations | {names.ARRIVAL: next(filter(None, versions), "")}
         record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
         self._reviewer.derive(record, now)
-        running = self._running_admission(record, job, now)
+        running = running_admission(record, job, pods, self._book.feed, now)
         if running is None and self._predates_us(job):
             return None
         self._register(record)
@@ -253,38 +257,6 @@ class Roster:
             log.info("%s began before it was queued, and is left alone", kinds.describe(job))
             self._left_alone.add(uid)
         return uid in self._left_alone
-
-    def _running_admission(self, record: Record, job: Object, now: float) -> Admission | None:
-        """For a job that names a queue, and runs whole without a Workload: its place as it is."""
-        feed, gang = self._book.feed, record.gang
-        if isinstance(job, PodGang):
-            return self._standing_admission(gang, job, now)
-        queue = feed.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
-        if record.suspended or gang.blocked or not queue or names.QUEUE not in job.metadata.labels:
-            return None
-        live = live_pods(job, self._pods.get(job.metadata.uid, {}).values())
-        bound = {name: [p for _, p in pods if p.spec.node_name] for name, pods in live.items()}
-        expected = adapter_for(job).expected_pods(job)
-        if any(len(bound.get(name, ())) != count for name, count in expected.items()):
-            return None
-        shape = tuple(replace(each, count=expected[each.name]) for each in gang.pod_sets)
-        return adopt(replace(gang, pod_sets=shape), bound, feed, now)
-
-    def _standing_admission(self, gang: Gang, job: PodGang, now: float) -> Admission | None:
-        """Released pods cannot be queued again, only deleted. So they keep the room they have."""
-        live = live_pods(job, self._pods.get(job.metadata.uid, {}).values())
-        placed = {
-            name: [
-                replace(p, spec=replace(p.spec, node_name=node_of(p)))
-                for _, p in pods
-                if node_of(p)
-            ]
-            for name, pods in live.items()
-        }
-        shape = tuple(
-            replace(s, count=len(placed[s.name])) for s in gang.pod_sets if placed.get(s.name)
-        )
-        return adopt(replace(gang, pod_sets=shape), placed, self._book.feed, now) if shape else None
 
     def _load(self, workload: Workload) -> Record:
         """A record for a Workload that was there before this process, or that stands alone."""

@@ -133,7 +133,7 @@ class Webhook:
         _refuse(pod, pod_problem(pod, self._catalog))
         # A controller would only log them, once for each pod.
         warnings = [] if pod.metadata.owner else pod_concerns(pod, self._catalog)
-        return request.answer(sent, groups.gated(pod), warnings)
+        return request.answer(sent, groups.held_back(pod), warnings)
 
     async def _hand_down(self, request: _Request) -> _Answer:
         """For the kinds that cannot be suspended: their pods are made to opt in."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from closeknit.dashboard.source import Happening, Source
 from closeknit.engine import Engine
+from closeknit.manifests.topology_policies import as_topology
 from closeknit.model import Admission, ClusterQueue, Gang
 from closeknit.model.survey import Hall
 from closeknit.model.values import format_amount, is_gpu
@@ -76,11 +77,12 @@ def overview(source: Source) -> Overview:
     engine, now = source.engine, source.now
     offered = Counter(name for n in engine.nodes() for name in n.allocatable if is_gpu(name))
     admitted = ((gang, engine.admission(gang.key)) for gang in engine.gangs())
+    policies = source.catalog.topology_policies.items()
     picture = Overview(
         source.title,
         source.live,
         now,
-        engine.survey(now),
+        engine.survey(now, assumed=[as_topology(name, each.levels) for name, each in policies]),
         [_queue(engine, queue) for queue in engine.cluster_queues()],
         [f"{each.namespace}/{each.name}" for each in engine.local_queues()],
         [name for name, _ in offered.most_common()],

@@ -1,6 +1,6 @@
 """The engine's face to its drivers: changes and the time go in, frozen decisions come out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -177,9 +177,14 @@ class Engine:
         infinite, share = self._state.config.accounts.cohorts[name].share()
         return None if infinite else share
 
-    def survey(self, now: float, gpus: int | None = None) -> tuple[Hall, ...]:
-        """Who is where. Slots are for jobs of `gpus`, or else of the size that suits each level."""
-        return survey(self._scheduler.judge, now, gpus)
+    def survey(
+        self, now: float, gpus: int | None = None, assumed: Iterable[Topology] = ()
+    ) -> tuple[Hall, ...]:
+        """Who is where. Slots are for jobs of `gpus`, or else of the size that suits each level.
+
+        With no Topology, it draws by those `assumed`.
+        """
+        return survey(self._scheduler.judge, now, gpus, assumed)
 
     def warnings(self) -> list[str]:
         return status.warnings(self._state, self._scheduler.judge.windows)

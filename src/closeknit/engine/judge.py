@@ -3,6 +3,7 @@
 from functools import partial
 
 from closeknit.engine.bid import Bid
+from closeknit.engine.followers import with_room_for
 from closeknit.engine.ground import Ground
 from closeknit.engine.holds import Holds
 from closeknit.engine.joint import Placed, gang_fits, place_gang
@@ -115,6 +116,8 @@ class Judge:
 
     def _place_on(self, ground: Ground, bid: Bid, option: Option) -> Placed | None:
         placed = place_gang(ground, option.demands)
+        if placed and (followers := bid.gang.followers):
+            placed = with_room_for(followers, ground, option.demands) or placed
         if placed is None or not self.holds.claims or bid.gang.evictable or bid.gang.time_limit:
             return placed
         # A gang that is ahead of a hold may use its nodes, but not for nothing.

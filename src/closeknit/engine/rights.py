@@ -171,6 +171,8 @@ class Rights:
             return f"its priority, {gang.priority}, is not below this job's {bid.gang.priority}"
         if gang.do_not_evict:
             return "it is annotated closeknit.dev/do-not-evict"
+        if not gang.returns:
+            return "nothing would make its pods again"
         if bid.licences and not self._is_licensed(running):
             return f"no rule of PreemptionConfig {bid.queue.preemption_config} selects it"
         safe_until = running.admission.at + bid.policy.defragmentation.min_runtime

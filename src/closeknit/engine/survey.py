@@ -14,18 +14,20 @@ from closeknit.model.survey import Berth, Domain, Hall, NodeState, Slots, Strand
 _Member = tuple[tuple[str, ...], Berth]
 
 
-def survey(judge: Judge, now: float, gpus: int | None) -> tuple[Hall, ...]:
+def survey(
+    judge: Judge, now: float, gpus: int | None, assumed: Iterable[Topology]
+) -> tuple[Hall, ...]:
     state = judge.state
     state.examine(now)
     berths = _berths(judge, now)
     halls, outside = [], dict(berths)
-    for name, topology in sorted(state.config.topologies.items()):
+    for topology in sorted(state.config.topologies.values() or assumed, key=lambda t: t.name):
         members = _members(state, topology, berths)
         for _, berth in members:
             outside.pop(berth.name, None)
         if members:
             levels = tuple(level for level in topology.levels if level != HOSTNAME)
-            halls.append(_hall(name, levels, members, gpus))
+            halls.append(_hall(topology.name, levels, members, gpus))
     rest: list[_Member] = [((), berth) for _, berth in sorted(outside.items()) if berth.gpus]
     if rest:
         halls.append(_hall(None, (), rest, gpus))

@@ -13,7 +13,7 @@ from closeknit.fabric.combining import combine
 from closeknit.fabric.readers import providers
 from closeknit.manifests import kinds
 from closeknit.manifests.inventory import Inventory
-from closeknit.manifests.topology_policies import levels_by_policy
+from closeknit.manifests.topology_policies import as_topology, levels_by_policy
 from closeknit.model import HOSTNAME, Topology
 from closeknit.model.survey import Hall
 from closeknit.model.words import listing
@@ -54,7 +54,7 @@ def assume_topology(engine: Engine, inventory: Inventory) -> list[str]:
         return []
     if policies := levels_by_policy(inventory.of(kinds.TOPOLOGY_POLICY)):
         for name, levels in policies.items():
-            engine.put(Topology(name, tuple(dict.fromkeys((*levels, HOSTNAME)))))
+            engine.put(as_topology(name, levels))
         return []
     labelled = combine([("Nodes", each) for each in providers.read(engine.nodes())])
     if not labelled.levels:

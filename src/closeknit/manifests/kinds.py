@@ -110,6 +110,7 @@ SURROUNDINGS: tuple[Kind[Object], ...] = (
 """What confines pods from outside. A cluster need not serve these."""
 
 DEPLOYMENT = Kind(jobs.Deployment, "apps", "deployments", namespaced=True)
+REPLICA_SET = Kind(jobs.ReplicaSet, "apps", "replicasets", namespaced=True)
 STATEFUL_SET = Kind(jobs.StatefulSet, "apps", "statefulsets", namespaced=True)
 JOB_SET = _others(jobs.JobSet, "jobset.x-k8s.io/v1alpha2", "jobsets")
 LEADER_WORKER_SET = _others(jobs.LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1", "leaderworkersets")
@@ -161,8 +162,8 @@ JOBS: tuple[Kind[Object], ...] = (
 HEADS: tuple[Kind[Object], ...] = (STATEFUL_SET, LEADER_WORKER_SET, POD_GROUP, NATIVE_POD_GROUP)
 """What groups pods that are queued by their gates."""
 KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *HEADS, WORKLOAD, POD)
-"""What is read from a cluster. There, a Deployment is known by its pods alone."""
-READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT)
+"""What is read from a cluster. There, a Deployment or a ReplicaSet is known by its pods alone."""
+READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT, REPLICA_SET)
 
 _BY_STRUCT = {kind.struct: kind for kind in (*READABLE, POD_GANG)}
 _BY_NAME = {(kind.group, kind.name): kind for kind in READABLE}

@@ -12,7 +12,7 @@ from closeknit.manifests.decoding import decode, with_misspellings
 from closeknit.manifests.files import STANDARD_INPUT, files_under, read_documents
 from closeknit.manifests.inventory import Inventory, Source
 from closeknit.manifests.jobs import is_job
-from closeknit.manifests.kinds import DEPLOYMENT, HEADS, Kind, find_kind
+from closeknit.manifests.kinds import DEPLOYMENT, HEADS, REPLICA_SET, Kind, find_kind
 from closeknit.manifests.scalars import shown
 from closeknit.manifests.snapshots import is_snapshot, read_header
 from closeknit.manifests.wire import Object
@@ -102,7 +102,7 @@ def _take_object(
     if meta.get("name") in (None, "") and not meta.get("generateName"):
         raise InputError(f"{where}: {name}: metadata.name is missing")
     obj = decode(kind, document)
-    if (is_job(obj) or kind in (*HEADS, DEPLOYMENT)) and not obj.metadata.uid:
+    if (is_job(obj) or kind in (*HEADS, DEPLOYMENT, REPLICA_SET)) and not obj.metadata.uid:
         obj = with_misspellings(obj, document)
     obj = _named(obj, kind, inventory)
     inventory.add(obj, source)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from closeknit.manifests.scalars import FieldError
 from closeknit.manifests.topology_requests import check_label_key
 from closeknit.manifests.wire_policy import TopologyPolicy
-from closeknit.model import HOSTNAME, Mode, TopologyRequest
+from closeknit.model import HOSTNAME, Mode, Topology, TopologyRequest
 
 
 def to_policy_request(policy: TopologyPolicy) -> TopologyRequest:
@@ -36,6 +36,11 @@ def levels_by_policy(policies: Iterable[TopologyPolicy]) -> dict[str, tuple[str,
         with suppress(FieldError):
             found[policy.metadata.name] = to_policy_request(policy).levels
     return dict(sorted(found.items()))
+
+
+def as_topology(name: str, levels: tuple[str, ...]) -> Topology:
+    """To draw a cluster by."""
+    return Topology(name, tuple(dict.fromkeys((*levels, HOSTNAME))))
 
 
 def under_policy(asked: TopologyRequest, policy: TopologyRequest) -> TopologyRequest:

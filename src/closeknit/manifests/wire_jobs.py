@@ -230,6 +230,10 @@ class Deployment(Object, frozen=True, kw_only=True):
     spec: DeploymentSpec
 
 
+class ReplicaSet(Deployment, frozen=True, kw_only=True):
+    pass
+
+
 class Ordinals(Wire, frozen=True):
     start: Count = 0
 
@@ -335,5 +339,9 @@ class PodGang(Object, frozen=True, kw_only=True):
     outcome: Literal["Succeeded", "Failed"] | None = None
     patience: int | None = None
     """Its own limit on the time from admission to release."""
+    followers: dict[str, int] = field(default_factory=dict)
+    """By pod set, the like pods that are beyond its group's size."""
+    follows: str | None = None
+    """For such a pod, the UID of the gang that it waits for."""
     held: tuple[PodSet, ...] = ()
     """The shape in which it was released, whose ranks are kept for replacement pods."""

@@ -215,6 +215,8 @@ def to_gang(
         pod_labels=FrozenMap(pair for each in reader.labels.values() for pair in each.items()),
         set_labels=FrozenMap(reader.labels) if len(reader.labels) > 1 else None,
         returns=not (isinstance(job, PodGang) and job.bare),
+        followers=FrozenMap(job.followers) if isinstance(job, PodGang) and job.followers else None,
+        follows=job.follows if isinstance(job, PodGang) else None,
         quota_free=needs_no_queue(job or workload),
         labels=catalog.labels_read(workload.metadata.labels | meta.labels),
         priority_class=ref.name if (ref := workload.spec.priority_class_ref) else "",

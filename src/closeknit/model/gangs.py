@@ -114,6 +114,10 @@ class Gang(Struct, frozen=True):
     labels: Labels = NO_LABELS
     """Those of its job's that some PreemptionConfig looks at."""
     priority_class: str = ""
+    followers: FrozenMap[int] | None = None
+    """By pod set: like pods that will ask to join it. It goes where the most of them would fit."""
+    follows: str | None = None
+    """For such a pod while it waits: the value of the label that marks that gang's pods."""
 
     def labels_of(self, pod_set: str) -> Labels:
         return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels

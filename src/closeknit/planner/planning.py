@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from closeknit.manifests import names
 from closeknit.manifests.scalars import to_time
 from closeknit.manifests.statuses import write_explanation
 from closeknit.manifests.workloads import Invalid
-from closeknit.model import Admit, Evict, Explanation, Hold, Stall, Swap
+from closeknit.model import Admit, Evict, Explanation, Hold, Incomplete, Stall, Swap
 from closeknit.model.words import listing, plural
 from closeknit.planner.layout import layout, whereabouts
 from closeknit.planner.report import Answer, Entry, Held, Moved, Plan, Victim
@@ -72,6 +73,15 @@ class Planning:
             for key in self._admitted.keys() - self._running:
                 if self._engine.admission(key) is None:
                     self._engine.put_gang(self._admitted.pop(key).gang)
+            self._queue_followers()
+
+    def _queue_followers(self) -> None:
+        """Play the release that the pods beyond a group's size wait for."""
+        leaders = [each.gang for each in self._admitted.values() if each.gang.followers]
+        begun = {gang.pod_labels[names.GANG] for gang in leaders}
+        for gang in self._engine.waiting() if begun else ():
+            if gang.follows in begun and isinstance(gang.blocked, Incomplete):
+                self._engine.put_gang(replace(gang, blocked=None))
 
     def _note_placement(self, decision: Admit | Swap) -> None:
         key = decision.gang.key

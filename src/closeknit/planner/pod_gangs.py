@@ -13,7 +13,7 @@ from closeknit.manifests.jobs import adapter_for, editing, groups, owners
 from closeknit.manifests.jobs.gathering import Gathering
 from closeknit.manifests.wire import Object, OwnerReference
 from closeknit.manifests.wire_core import Pod
-from closeknit.manifests.wire_jobs import Deployment, LeaderWorkerSet, PodGang
+from closeknit.manifests.wire_jobs import Deployment, LeaderWorkerSet, PodGang, ReplicaSet
 from closeknit.manifests.wire_workload import PodSet
 
 _MOST_PODS = 20_000
@@ -40,13 +40,15 @@ class PodGangs:
         for kind in (*kinds.HEADS, kinds.DEPLOYMENT):
             for head in inventory.of(kind):
                 self._put_head(head)
+        for replica_set in inventory.of(kinds.REPLICA_SET):
+            self._put_replica_set(replica_set)
 
     def put_pod(self, pod: Pod) -> None:
         """A bound pod that was written by hand counts as released."""
         meta, group = pod.metadata, groups.group_of(pod)
         if group and names.GANG not in meta.labels:
             if not (pod.spec.node_name or pod.ended):
-                pod = groups.gated(pod)
+                pod = groups.held_back(pod)
             elif not meta.uid:
                 labels = meta.labels | {names.GANG: group.uid}
                 pod = replace(pod, metadata=replace(meta, labels=labels))
@@ -88,6 +90,16 @@ class PodGangs:
             head = self._submitted(head)
         if not isinstance(head, Deployment):
             self._gathering.put_head(head)
+
+    def _put_replica_set(self, maker: ReplicaSet) -> None:
+        """The webhook hands nothing down from it. A Deployment speaks for its own."""
+        meta, template = maker.metadata, maker.spec.template
+        if meta.owner or meta.namespace in names.SYSTEM_NAMESPACES:
+            return
+        if groups.named_group(template) or names.QUEUE in template.metadata.labels:
+            self._make_pods(maker, owners.pod_sets(maker))
+        else:
+            self._idle.append((maker, f"is not queued: its template has no label {names.QUEUE}"))
 
     def _submitted(self, owner: owners.PodOwner) -> owners.PodOwner:
         fresh = _identity(owner) not in self._with_pods
@@ -136,7 +148,7 @@ class PodGangs:
                 while self._gathering.pod(made.key):
                     made = replace(made, name=f"{made.name}-{kind.name.lower()}")
                 self._makers[made.key] = maker
-                self.put_pod(groups.gated(Pod(metadata=made, spec=template.spec)))
+                self.put_pod(groups.held_back(Pod(metadata=made, spec=template.spec)))
 
 
 def _identity(maker: Object) -> tuple[str, str, str]:

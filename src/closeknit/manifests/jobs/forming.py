@@ -49,7 +49,7 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
     joins = uid if any(map(_is_alive, members)) else None
     if isinstance(head, NativePodGroup) and _asks_nothing(head):
         singles += members + waiting
-    elif head is None and group.kind != kinds.WORKLOAD and (orphans or members):
+    elif head is None and group.kind != kinds.WORKLOAD and (orphans or _runs_on(members, waiting)):
         singles, joins = singles + waiting, None
         yield from _counted(group, None, _Terms(1), members, [], apart)[0]
     elif not isinstance(head, owners.GangOwner):
@@ -57,6 +57,7 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
         formed, surplus, begun = _counted(group, head, terms, members, waiting, apart)
         singles += surplus
         if not begun:
+            joins = uid
             first = plural(terms.size, "pod")
             early = f"It is beyond the {first} of group {group.name}, and waits for them."
         yield from formed
@@ -66,11 +67,25 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
         yield templated(group, head, members + waiting)
     for pod in singles:
         gang = _single(pod, head, joins)
-        yield Formed(replace(gang, lacks=early) if early and is_gated(pod) else gang, [pod])
+        if early and is_gated(pod):
+            gang = replace(gang, lacks=early, follows=uid)
+        yield Formed(gang, [pod])
 
 
 def lone(pod: Pod) -> PodGang:
     return _of_pods(groups.alone(pod), None, _Terms(1), [pod], [pod])
+
+
+def has_sibling(pod: Pod, others: Sequence[Pod]) -> bool:
+    owner = pod.metadata.owner
+    return owner is not None and any(each.metadata.owner == owner for each in others)
+
+
+def _runs_on(members: Sequence[Pod], waiting: Sequence[Pod]) -> bool:
+    """Whether the pods that wait belong to a run that has begun, and not to the next."""
+    if any(map(_is_alive, members)):
+        return True
+    return bool(members) and all(has_sibling(pod, members) for pod in waiting)
 
 
 def _asks_nothing(head: NativePodGroup) -> bool:
@@ -182,6 +197,10 @@ def _counted(
     if not pods:
         return [], surplus, True
     gang = _of_pods(group, head, terms._replace(size=size), begun + chosen, pods)
+    if not begun:
+        roles = {each.name for each in gang.pod_sets}
+        further, _ = groups.shape_of(surplus, False)
+        gang = replace(gang, followers={s.name: s.count for s in further if s.name in roles})
     return [Formed(gang, pods)], surplus, bool(begun)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from closeknit.manifests import kinds
 from closeknit.manifests.jobs import owners
-from closeknit.manifests.jobs.forming import declared, form, has_succeeded
+from closeknit.manifests.jobs.forming import declared, form, has_sibling, has_succeeded
 from closeknit.manifests.jobs.groups import Group, group_of
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
@@ -87,6 +87,9 @@ class Gathering:
             return
         if known and (self._groups[key] != group or not same):
             self.delete_pod(key)
+        if group and not same and self._starts_afresh(pod, group):
+            self.headless.discard(group)
+            self._orphaned.discard(group)
         if group:
             self._groups[key], self._pods[group][key] = group, pod
             self._touch([group])
@@ -114,6 +117,12 @@ class Gathering:
         changes.gone = [uid for uid in before if uid not in after]
         changes.gangs = [gang for uid, gang in after.items() if before.get(uid) != gang]
         return changes
+
+    def _starts_afresh(self, pod: Pod, group: Group) -> bool:
+        """Whether a new pod uses the name of a deleted PodGroup, and should await its return."""
+        deleted = group in self.headless or group in self._orphaned
+        own = group.kind in (kinds.POD_GROUP, kinds.NATIVE_POD_GROUP)
+        return deleted and own and not has_sibling(pod, self.pods(group))
 
     def _touch(self, groups: Iterable[Group]) -> None:
         self._stale |= dict.fromkeys(groups)

@@ -1,6 +1,7 @@
 """Which group a pod belongs to, and what it is within it."""
 
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -21,6 +22,8 @@ from closeknit.manifests.wire_workload import PodSet
 from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (names.POD_INDEX, INDEX, owners.POD_INDEX, REPLICA_INDEX)
+_PLUGIN = re.compile("scheduler-plugins|coschedul")
+"""What guides call the scheduler that runs Coscheduling."""
 
 Slots = dict[str, tuple[str, int | None]]
 
@@ -87,6 +90,13 @@ def gated(pod: Pod) -> Pod:
 def ungated(pod: Pod) -> Pod:
     gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
     return replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
+
+
+def held_back(pod: Pod) -> Pod:
+    """As the webhook leaves it. closeknit replaces the plugin, so kube-scheduler must bind it."""
+    if names.COSCHEDULING in pod.metadata.labels and _PLUGIN.search(pod.spec.scheduler_name):
+        pod = replace(pod, spec=replace(pod.spec, scheduler_name="default-scheduler"))
+    return gated(pod)
 
 
 def enrolled(pod: Pod, gang: Object, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:

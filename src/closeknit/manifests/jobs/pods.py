@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from closeknit.manifests import kinds
+from closeknit.manifests import kinds, names
 from closeknit.manifests.jobs.adapter import Adapter, Outcome
 from closeknit.manifests.jobs.batch import BatchJob
 from closeknit.manifests.wire_core import Pod, PodTemplate
@@ -48,6 +48,10 @@ class PodGangs(Adapter[PodGang]):
 
     def one_by_one(self, job: PodGang) -> bool:
         return job.one_by_one and bool(job.at_first)
+
+    def pod_labels(self, job: PodGang) -> Mapping[str, str]:
+        """Its followers find it by the label that its pods are given at their release."""
+        return {names.GANG: job.metadata.uid} if job.followers else {}
 
     def outcome(self, job: PodGang) -> Outcome | None:
         return job.outcome
