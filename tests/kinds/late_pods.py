@@ -67,6 +67,17 @@ def test_a_job_larger_than_its_pod_group_runs_whole_without_the_plugins_schedule
     assert {node[:2] for node in nodes_of(hall.running("coscheduled", 4))} == {"k2"}
 
 
+def test_a_job_that_is_queued_itself_needs_no_plugins_scheduler_either(hall):
+    group, job = example("coscheduling")
+    job["metadata"]["labels"] = group["metadata"].pop("labels")
+    job["spec"]["template"]["spec"]["schedulerName"] = "coscheduler"
+    hall.submit([group, job])
+    assert {pod["spec"]["schedulerName"] for pod in hall.running("coscheduled", 4)} == {
+        "default-scheduler"
+    }
+    assert [each["metadata"]["name"][:4] for each in hall.workloads("")] == ["job-"]
+
+
 def test_pods_wait_for_a_pod_group_that_was_deleted_before_they_came(hall):
     sandbox = hall.sandbox
     hall.submit([pod_group(minMember=1), *members(1)])

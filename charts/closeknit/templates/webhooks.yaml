@@ -428,6 +428,42 @@ webhooks:
       - kube-system
       - closeknit-system
       - closeknit-verification
+- name: plugin-pods.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /plugin-pods
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+  matchConditions:
+  - name: condition-1
+    expression: object.spec.?schedulerName.orValue('').matches('scheduler-plugins|coschedul')
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  objectSelector:
+    matchExpressions:
+    - key: scheduling.x-k8s.io/pod-group
+      operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
 - name: owners.closeknit.dev
   admissionReviewVersions:
   - v1

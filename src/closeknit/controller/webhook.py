@@ -64,6 +64,11 @@ class _Request(Wire, frozen=True):
         resolved: Object = adapter_for(job).resolved(job, (), catalog.training_runtimes)
         return resolved
 
+    def pod(self) -> Pod:
+        if not isinstance(pod := self.read(self.object), Pod):
+            raise web.HTTPBadRequest(text=f"{self.kind.kind} is not a pod\n")
+        return pod
+
     def answer(self, old: Object, new: Object, warnings: list[str]) -> "_Answer":
         operations = list(json_patch(self.object, patch_for(self.object, old, new)))
         answer: _Answer = {"warnings": warnings}
@@ -97,6 +102,7 @@ class Webhook:
             "/default": self._queue_unlabelled_job,
             "/job-edits": self._check_edit,
             **{f"/{name}": self._gate_pod for name in POD_HOOKS},
+            "/plugin-pods": self._replace_plugin,
             "/owners": self._hand_down,
             "/owner-edits": self._hand_down,
             "/config": self._check_configuration,
@@ -125,15 +131,19 @@ class Webhook:
         return request.answer(job, editing.in_queue(editing.queued(edited), queue), warnings)
 
     async def _gate_pod(self, request: _Request) -> _Answer:
-        if not isinstance(pod := request.read(request.object), Pod):
-            raise web.HTTPBadRequest(text=f"{request.kind.kind} is not a pod\n")
-        sent, pod = pod, await with_its_sets_queue(self._client, pod)
+        sent = request.pod()
+        pod = await with_its_sets_queue(self._client, sent)
         if groups.group_of(pod) is None:
             return {}
         _refuse(pod, pod_problem(pod, self._catalog))
         # A controller would only log them, once for each pod.
         warnings = [] if pod.metadata.owner else pod_concerns(pod, self._catalog)
-        return request.answer(sent, groups.held_back(pod), warnings)
+        return request.answer(sent, groups.gated(pod), warnings)
+
+    async def _replace_plugin(self, request: _Request) -> _Answer:
+        """Whether the pod is queued with its group, or was admitted with its job."""
+        pod = request.pod()
+        return request.answer(pod, groups.without_the_plugin(pod), [])
 
     async def _hand_down(self, request: _Request) -> _Answer:
         """For the kinds that cannot be suspended: their pods are made to opt in."""

@@ -8,6 +8,7 @@ from closeknit.manifests.catalog import Catalog
 from closeknit.manifests.cluster import node_concerns
 from closeknit.manifests.constraints import attached, labels_of, rule_concerns
 from closeknit.manifests.jobs import adapter_for
+from closeknit.manifests.jobs.groups import names_the_plugin
 from closeknit.manifests.names import meant_for_us
 from closeknit.manifests.preemption_configs import config_concerns
 from closeknit.manifests.queues import queue_concerns
@@ -119,8 +120,8 @@ def _template_concerns(pod_set: PodSet, namespace: str, catalog: Catalog) -> Ite
         **dict.fromkeys(found.unmodelled, True),
         "Gt and Lt tolerations": any(each.operator in ("Gt", "Lt") for each in spec.tolerations),
         "other schedulingGates": any(not meant_for_us(g.name) for g in spec.scheduling_gates),
-        f"schedulerName {spec.scheduler_name}": spec.scheduler_name
-        not in ("", "default-scheduler"),
+        f"schedulerName {spec.scheduler_name}": spec.scheduler_name not in ("", "default-scheduler")
+        and not names_the_plugin(pod_set.template),
     }
     if unmodelled := [name for name, value in present.items() if value]:
         yield f"placement does not take account of {listing(unmodelled, most=len(present))}"

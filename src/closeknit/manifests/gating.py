@@ -52,4 +52,4 @@ def _pods_of(owner: owners.PodOwner) -> list[Pod]:
 
 
 def _sample(pod: Pod) -> PodGang:
-    return forming.lone(groups.held_back(pod))
+    return forming.lone(groups.gated(pod))

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from closeknit.manifests import kinds, names
 from closeknit.manifests.crds import Manifest
 from closeknit.manifests.jobs import ADAPTERS
+from closeknit.manifests.jobs.groups import PLUGIN
 from closeknit.manifests.jobs.owners import SET_NAME
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
@@ -127,6 +128,11 @@ def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
         for name, (label, condition) in POD_HOOKS.items()
         if label or native
     ]
+    names_it = f"object.spec.?schedulerName.orValue('').matches('{PLUGIN}')"
+    webhooks.append(
+        _webhook(target, "plugin-pods", rules, [names_it], "Fail")
+        | {"objectSelector": _selector(names.COSCHEDULING, "Exists")}
+    )
     makers = _rules([kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET])
     for name, condition, on_failure in (
         ("owners", _NEW_OR_MOVED, "Fail"),

@@ -13,7 +13,7 @@ from closeknit.manifests.jobs import adapter_for, editing, groups, owners
 from closeknit.manifests.jobs.gathering import Gathering
 from closeknit.manifests.wire import Object, OwnerReference
 from closeknit.manifests.wire_core import Pod
-from closeknit.manifests.wire_jobs import Deployment, LeaderWorkerSet, PodGang, ReplicaSet
+from closeknit.manifests.wire_jobs import Deployment, LeaderWorkerSet, PodGang, PodGroup, ReplicaSet
 from closeknit.manifests.wire_workload import PodSet
 
 _MOST_PODS = 20_000
@@ -48,7 +48,7 @@ class PodGangs:
         meta, group = pod.metadata, groups.group_of(pod)
         if group and names.GANG not in meta.labels:
             if not (pod.spec.node_name or pod.ended):
-                pod = groups.held_back(pod)
+                pod = groups.gated(pod)
             elif not meta.uid:
                 labels = meta.labels | {names.GANG: group.uid}
                 pod = replace(pod, metadata=replace(meta, labels=labels))
@@ -85,7 +85,9 @@ class PodGangs:
     def _put_head(self, head: Object) -> None:
         meta = head.metadata
         if not isinstance(head, owners.PodOwner):
-            self._idle.append((head, "has no pods that closeknit queues"))
+            own = isinstance(head, PodGroup)
+            link = f"the label {names.COSCHEDULING}" if own else "spec.schedulingGroup"
+            self._idle.append((head, f"has no pods that are queued through it, by {link}"))
         elif meta.namespace not in names.SYSTEM_NAMESPACES and not owners.is_child(head):
             head = self._submitted(head)
         if not isinstance(head, Deployment):
@@ -148,7 +150,7 @@ class PodGangs:
                 while self._gathering.pod(made.key):
                     made = replace(made, name=f"{made.name}-{kind.name.lower()}")
                 self._makers[made.key] = maker
-                self.put_pod(groups.held_back(Pod(metadata=made, spec=template.spec)))
+                self.put_pod(groups.gated(Pod(metadata=made, spec=template.spec)))
 
 
 def _identity(maker: Object) -> tuple[str, str, str]:

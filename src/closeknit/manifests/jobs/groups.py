@@ -22,7 +22,7 @@ from closeknit.manifests.wire_workload import PodSet
 from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (names.POD_INDEX, INDEX, owners.POD_INDEX, REPLICA_INDEX)
-_PLUGIN = re.compile("scheduler-plugins|coschedul")
+PLUGIN = "scheduler-plugins|coschedul"
 """What guides call the scheduler that runs Coscheduling."""
 
 Slots = dict[str, tuple[str, int | None]]
@@ -92,11 +92,16 @@ def ungated(pod: Pod) -> Pod:
     return replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
 
 
-def held_back(pod: Pod) -> Pod:
-    """As the webhook leaves it. closeknit replaces the plugin, so kube-scheduler must bind it."""
-    if names.COSCHEDULING in pod.metadata.labels and _PLUGIN.search(pod.spec.scheduler_name):
-        pod = replace(pod, spec=replace(pod.spec, scheduler_name="default-scheduler"))
-    return gated(pod)
+def names_the_plugin(pod: Pod | PodTemplate) -> bool:
+    grouped = names.COSCHEDULING in pod.metadata.labels
+    return grouped and bool(re.search(PLUGIN, pod.spec.scheduler_name))
+
+
+def without_the_plugin(pod: Pod) -> Pod:
+    """closeknit takes its place, so kube-scheduler must bind the pod."""
+    if not names_the_plugin(pod):
+        return pod
+    return replace(pod, spec=replace(pod.spec, scheduler_name="default-scheduler"))
 
 
 def enrolled(pod: Pod, gang: Object, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:
