@@ -16,6 +16,21 @@ _AT_ONCE = 8
 _RETRY_AFTER = 2.0
 
 
+async def remove_finalizers(client: Client, obj: Object) -> None:
+    """Kueue's, if it has any, from the version that was seen."""
+    meta = obj.metadata
+    if _KUEUES.isdisjoint(meta.finalizers):
+        return
+    kept = [each for each in meta.finalizers if each not in _KUEUES]
+    patch = {"metadata": {"finalizers": kept, "resourceVersion": meta.resource_version}}
+    path = kinds.kind_of(obj).path(meta.namespace, meta.name)
+    try:
+        await client.patch(f"{path}?fieldManager={NAME}", patch)
+    except ApiError as error:
+        if error.status != 404:
+            raise
+
+
 class Finalizers:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -40,14 +55,11 @@ class Finalizers:
         while self._due:
             path = next(iter(self._due))
             obj = self._due.pop(path)
-            meta = obj.metadata
-            kept = [each for each in meta.finalizers if each not in _KUEUES]
-            patch = {"metadata": {"finalizers": kept, "resourceVersion": meta.resource_version}}
             try:
-                await self._client.patch(f"{path}?fieldManager={NAME}", patch)
+                await remove_finalizers(self._client, obj)
             except KubeError as error:
                 # After a 409 the watch brings the newer version.
-                if isinstance(error, ApiError) and error.status in (404, 409):
+                if isinstance(error, ApiError) and error.status == 409:
                     continue
                 log.warning("Kueue's finalizer stays on %s: %s", kinds.describe(obj), error)
                 if not error.refused:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from closeknit.controller.book import Book, has_stopped
 from closeknit.controller.events import Events
+from closeknit.controller.finalizers import remove_finalizers
 from closeknit.controller.pins import disrupt, evict_pod, finish_off, pin_patch
 from closeknit.controller.pod_gangs import is_loose, released_pods
 from closeknit.controller.record import Record, is_newer, with_condition
@@ -96,6 +97,7 @@ class Writer:
 
     async def _remove(self, record: Record) -> None:
         if workload := record.workload:
+            await remove_finalizers(self._client, workload)  # Or its admission would linger.
             await self._client.delete(_path(workload), workload.metadata.uid)
         self._ordering.release_written(record.key)
         job = record.job and self._roster.jobs.get(record.job.metadata.uid)
