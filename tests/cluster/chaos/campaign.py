@@ -15,6 +15,7 @@ from chaos.faults import CHIEF, WEIGHTS
 from chaos.scene import is_paused
 from closeknit.sandbox import SandboxError
 
+_OUTAGE = ("cannot reach", "injected", "(re)initializing", "HTTP paths", "forbidden")
 _ROUND = 100
 _PATIENCE = 110
 """Under the two minutes after which the controller would roll a stuck gang back, and hide it."""
@@ -122,9 +123,7 @@ class Campaign:
                 replica.process.check()
             except SandboxError as error:
                 last = replica.process.output(1)
-                if "status 2" not in str(error) or not any(
-                    cause in last for cause in ("cannot reach", "injected", "(re)initializing")
-                ):
+                if "status 2" not in str(error) or not any(each in last for each in _OUTAGE):
                     raise
                 replica.kill()
                 replica.process.start()
