@@ -59,7 +59,8 @@ class Ungating:
         jobs = {job.metadata.uid: job for kind in kinds.JOBS async for job in self._list(kind)}
         for uid, job in jobs.items():
             lineage.link(uid, parent.uid if (parent := parent_of(job)) else None)
-        ours = {uid for uid, job in jobs.items() if editing.state_of(job)}
+        # KubeRay copies a RayJob's annotations to its RayCluster, which is no job of its own.
+        ours = {uid for uid, job in jobs.items() if editing.state_of(job) and not parent_of(job)}
         pods: dict[str | None, list[Pod]] = defaultdict(list)
         async for listed in self._list(kinds.POD):
             pod = as_ours(listed)
