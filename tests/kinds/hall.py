@@ -15,6 +15,7 @@ from closeknit.sandbox.cluster import is_running
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples" / "kinds"
 CLUSTER = EXAMPLES / "0-cluster.yaml"
 REAL_CRDS = EXAMPLES.parents[2] / "shared" / "data" / "crds"
+RACKS = [[f"k{rack}-n{slot}" for slot in (1, 2, 3, 4)] for rack in (1, 2)]
 QUEUE = "kueue.x-k8s.io/queue-name"
 REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 GATE = {"name": "kueue.x-k8s.io/topology"}

@@ -5,9 +5,10 @@ test_kinds_on_a_cluster.py runs these, since a second module would install every
 
 import json
 import time
+from copy import deepcopy
 
 import pytest
-from hall import condition, example, members, nodes_of, pod_group
+from hall import RACKS, condition, example, is_gated, members, nodes_of, pod_group
 
 from closeknit.controller.keeper import _GRACE
 from closeknit.sandbox import objects
@@ -53,6 +54,29 @@ def test_a_first_stage_is_released_alone_and_the_next_finds_its_room(hall, file,
     assert len(set(nodes_of(hall.running(name, 4)))) == 4
     (workload,) = hall.reaches(name, "PodsReady")
     assert workload["status"]["admission"] == booked["status"]["admission"]
+    assert not condition(workload, "Evicted")
+
+
+def test_a_later_stage_keeps_its_room_and_is_released_whole(hall):
+    sandbox, (job_set,) = hall.sandbox, example("jobset")
+    (workers,) = job_set["spec"]["replicatedJobs"]
+    first = deepcopy(workers) | {"name": "fetch", "replicas": 1}
+    first["template"]["spec"] |= {"parallelism": 1, "completions": 1}
+    workers["dependsOn"] = [{"name": "fetch", "status": "Complete"}]
+    job_set["spec"]["replicatedJobs"] = [first, workers]
+    hall.submit([job_set])
+    (fetch,) = hall.running("jobset", 1)
+    hall.reaches("jobset", "PodsReady")
+
+    with hall.at_most_pods(3):
+        sandbox.kubelet.finish(fetch)
+        hall.gated("jobset-workers", 3)
+        hall.reaches("jobset", "PodsReady", "False")
+        assert all(map(is_gated, hall.pods("jobset-workers")))
+    assert nodes_of(hall.running("jobset-workers", 4)) in RACKS
+    (workload,) = hall.reaches("jobset", "PodsReady")
+    assigned = workload["status"]["admission"]["podSetAssignments"]
+    assert sum(each["count"] for each in assigned) == 4
     assert not condition(workload, "Evicted")
 
 

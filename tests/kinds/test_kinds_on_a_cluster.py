@@ -2,12 +2,11 @@
 
 import json
 import time
-from copy import deepcopy
 
 import pytest
 from hall import (
     QUEUE,
-    condition,
+    RACKS,
     example,
     is_gated,
     members,
@@ -23,7 +22,6 @@ import closeknit
 from closeknit.manifests.webhooks import webhook_configuration
 from closeknit.sandbox import ApiError, objects
 
-RACKS = [[f"k{rack}-n{slot}" for slot in (1, 2, 3, 4)] for rack in (1, 2)]
 SUSPENDABLE = ("jobset", "pytorchjob", "mpijob", "trainjob", "rayjob", "raycluster")
 ENDINGS = {
     "jobset": "Completed",
@@ -42,7 +40,7 @@ def finish(sandbox, kind, name):
 
 
 @pytest.mark.parametrize("file", SUSPENDABLE)
-def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall, file):
+def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall, run, file):
     sandbox = hall.sandbox
     submitted = hall.submit(example(file))[-1]
     kind, name = submitted["kind"], submitted["metadata"]["name"]
@@ -53,6 +51,9 @@ def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall
     ungated = json.dumps(sandbox.get(kind, name)["spec"]).replace('x-k8s.io/topology"', 'x/y"')
     with pytest.raises(ApiError, match="must stay on every template"):
         sandbox.patch(kind, name, {"spec": json.loads(ungated)})
+    _, uninstall, _ = run("uninstall", "--kubeconfig", sandbox.kubeconfig)
+    assert f"{kind} default/{name}" in uninstall
+    assert "Would suspend" not in uninstall
 
     hall.occupy()
     hall.reaches(name, "QuotaReserved", "False", "WaitingForQuota")
@@ -177,29 +178,6 @@ def test_a_lost_node_moves_one_rank_where_the_kind_allows_it(hall, file, prefix,
     after = hall.running(prefix, 4, without=before[:1])
     assert len(uids(after) & uids(before)) == kept
     assert nodes_of(after) == (["k1-n4", *nodes_of(before)[1:]] if kept else RACKS[0])
-
-
-def test_a_later_stage_keeps_its_room_and_is_released_whole(hall):
-    sandbox, (job_set,) = hall.sandbox, example("jobset")
-    (workers,) = job_set["spec"]["replicatedJobs"]
-    first = deepcopy(workers) | {"name": "fetch", "replicas": 1}
-    first["template"]["spec"] |= {"parallelism": 1, "completions": 1}
-    workers["dependsOn"] = [{"name": "fetch", "status": "Complete"}]
-    job_set["spec"]["replicatedJobs"] = [first, workers]
-    hall.submit([job_set])
-    (fetch,) = hall.running("jobset", 1)
-    hall.reaches("jobset", "PodsReady")
-
-    with hall.at_most_pods(3):
-        sandbox.kubelet.finish(fetch)
-        hall.gated("jobset-workers", 3)
-        hall.reaches("jobset", "PodsReady", "False")
-        assert all(map(is_gated, hall.pods("jobset-workers")))
-    assert nodes_of(hall.running("jobset-workers", 4)) in RACKS
-    (workload,) = hall.reaches("jobset", "PodsReady")
-    assigned = workload["status"]["admission"]["podSetAssignments"]
-    assert sum(each["count"] for each in assigned) == 4
-    assert not condition(workload, "Evicted")
 
 
 def test_an_ordered_stateful_set_starts_in_turn_and_may_be_resized(hall):
