@@ -19,7 +19,6 @@ import closeknit
 from closeknit.sandbox.objects import GPU, RACK, job, kueue, node, policy, queue
 
 RACK_1 = ["r01-n01", "r01-n02"]
-RACK_2 = ["r02-n01", "r02-n02"]
 DEFRAGMENTS = policy(defragmentation={"enabled": True})
 
 

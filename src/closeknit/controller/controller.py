@@ -29,7 +29,7 @@ from closeknit.manifests import kinds
 from closeknit.manifests.crds import WITH_STATUS
 from closeknit.manifests.decoding import ObjectError, decode
 from closeknit.manifests.feed import Feed
-from closeknit.manifests.jobs import ADAPTERS, is_job
+from closeknit.manifests.jobs import is_job
 from closeknit.manifests.jobs.groups import Group
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
@@ -44,11 +44,6 @@ _WORKERS = 32
 _ADMISSIONS_AT_ONCE = 16
 _SHORTEST_REST = 0.002
 _TICK = 10.0
-_JOB_KINDS = tuple(adapter.kind for adapter in ADAPTERS)
-
-
-def _is_optional(kind: Kind[Object]) -> bool:
-    return kind.optional or kind in kinds.SURROUNDINGS
 
 
 @dataclass(frozen=True)
@@ -96,10 +91,10 @@ class Controller:
                 client,
                 kind.path(),
                 _Sink(self, kind),
-                optional=_is_optional(kind),
+                optional=kinds.may_be_absent(kind),
                 older=kind.older_paths(),
             )
-            for kind in (*kinds.CONFIGURATION, *_JOB_KINDS, *kinds.HEADS, kinds.POD, kinds.WORKLOAD)
+            for kind in (*kinds.CONFIGURATION, *kinds.JOBS, *kinds.HEADS, kinds.POD, kinds.WORKLOAD)
         ]
 
     async def check_api(self) -> None:
@@ -111,7 +106,7 @@ class Controller:
             except ApiError as error:
                 if error.status != 404:
                     raise
-                missing += [] if _is_optional(kind) else [kind.name]
+                missing += [] if kinds.may_be_absent(kind) else [kind.name]
         if missing:
             raise InputError(
                 f"the cluster at {self._client.server} does not serve {listing(missing, most=3)}; "
@@ -167,7 +162,7 @@ class Controller:
                 self._roster.delete_pod(f"{namespace}/{name}")
             elif kind == kinds.WORKLOAD:
                 self._roster.delete_workload(f"{namespace}/{name}")
-            elif kind in _JOB_KINDS:
+            elif kind in kinds.JOBS:
                 self._roster.delete_job(kind.name, namespace, name)
             elif kind in kinds.HEADS:
                 self._roster.gathering.delete_head(Group(kind, namespace, name))

@@ -51,7 +51,7 @@ class Guarding:
 
     async def _ensure(self) -> None:
         """Writes nothing where they are right. Those that it makes go when the webhooks do."""
-        webhooks = self._lease.term and await _read(
+        webhooks = self._lease.term and await read_manifest(
             self._client, _WEBHOOKS | {"metadata": {"name": NAME}}
         )
         if not webhooks:
@@ -59,7 +59,7 @@ class Guarding:
         owners = [_WEBHOOKS | {"name": NAME, "uid": webhooks["metadata"]["uid"]}]
         try:
             for guard in self._guards:
-                if not (stored := await _read(self._client, guard)):
+                if not (stored := await read_manifest(self._client, guard)):
                     metadata = guard["metadata"] | {"ownerReferences": owners}
                     await self._as_leader.create(
                         collection_of(guard), guard | {"metadata": metadata}
@@ -91,12 +91,13 @@ class Guarding:
 async def withdraw_guards(client: Client) -> None:
     """Delete those that `serve` made. Kueue may share its identity, and so be held back by them."""
     for guard in guards(""):
-        meta = (await _read(client, guard)).get("metadata", {})
+        meta = (await read_manifest(client, guard)).get("metadata", {})
         if meta.get("ownerReferences"):
             await client.delete(path_of(guard), meta["uid"])
 
 
-async def _read(client: Client, obj: Manifest) -> Manifest:
+async def read_manifest(client: Client, obj: Manifest) -> Manifest:
+    """As the cluster has it. Empty where it has none."""
     return dict(msgspec.json.decode(await client.get(path_of(obj)) or b"{}"))
 
 

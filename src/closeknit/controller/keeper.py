@@ -14,7 +14,7 @@ from closeknit.kube import Client, KubeError
 from closeknit.manifests import kinds
 from closeknit.manifests.jobs.adapter import is_gated
 from closeknit.manifests.jobs.groups import Group, ungated
-from closeknit.manifests.patches import merge_patch
+from closeknit.manifests.patches import merge_patch, on_version
 from closeknit.manifests.scalars import to_seconds, to_time
 from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.wire import Object
@@ -69,9 +69,8 @@ class Keeper:
                     log.info("%s has outlived its job, and is %s", kinds.describe(pod), fate)
 
     async def _delete(self, pod: Pod) -> bool:
-        meta = pod.metadata
         try:
-            await self._client.delete(kinds.POD.path(meta.namespace, meta.name), meta.uid)
+            await self._client.delete(kinds.path_of(pod), pod.metadata.uid)
         except KubeError as error:
             log.warning("Cannot delete %s: %s", kinds.describe(pod), error)
             return False
@@ -106,13 +105,10 @@ class Keeper:
             self._events.record(head, "Timeout", message, warning=True)
 
     async def _patch(self, obj: Object, edited: Object) -> bool:
-        meta, patch = obj.metadata, merge_patch(obj, edited)
-        path = kinds.kind_of(obj).path(meta.namespace, meta.name) + "/status" * ("status" in patch)
+        patch = merge_patch(obj, edited)
+        path = kinds.path_of(obj) + "/status" * ("status" in patch)
         try:
-            await self._client.patch(
-                f"{path}?fieldManager={NAME}",
-                patch | {"metadata": {"resourceVersion": meta.resource_version}},
-            )
+            await self._client.patch(f"{path}?fieldManager={NAME}", on_version(obj, patch))
         except KubeError as error:
             level = logging.WARNING if error.refused else logging.DEBUG
             log.log(level, "Cannot write %s: %s", kinds.describe(obj), error)

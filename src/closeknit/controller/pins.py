@@ -76,14 +76,14 @@ async def disrupt(
         await _patch(client, pod, "/status", status={"conditions": [condition]})
         if finalizer in pod.metadata.finalizers:
             await _patch(client, pod, "", {"$deleteFromPrimitiveList/finalizers": [finalizer]})
-        await client.delete(_path(pod), pod.metadata.uid)
+        await client.delete(kinds.path_of(pod), pod.metadata.uid)
 
 
 async def finish_off(client: Client, pod: Pod) -> None:
     """Do what its dead kubelet would have. Some jobs replace a pod only once it has Failed."""
     with _unless_gone():
         await _patch(client, pod, "/status", status={"phase": "Failed"})
-        await client.delete(_path(pod), pod.metadata.uid, force=True)
+        await client.delete(kinds.path_of(pod), pod.metadata.uid, force=True)
 
 
 async def _patch(
@@ -91,11 +91,7 @@ async def _patch(
 ) -> None:
     body = {"metadata": {"uid": pod.metadata.uid, **(metadata or {})}, **fields}
     strategic = "application/strategic-merge-patch+json"
-    await client.request("PATCH", _path(pod) + part, body, content_type=strategic)
-
-
-def _path(pod: Pod) -> str:
-    return kinds.POD.path(pod.metadata.namespace, pod.metadata.name)
+    await client.request("PATCH", kinds.path_of(pod) + part, body, content_type=strategic)
 
 
 @contextmanager

@@ -21,11 +21,16 @@ from closeknit.controller.lease import Lease
 from closeknit.kube import ApiError, Client, Fence, KubeError
 from closeknit.manifests import kinds
 from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.webhooks import NAME, PROBE, service_target, webhook_configuration
+from closeknit.manifests.webhooks import (
+    CONFIGURATIONS,
+    NAME,
+    PROBE,
+    service_target,
+    webhook_configuration,
+)
 
 log = logging.getLogger(__name__)
 
-_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 _TICK = 0.1
 _DRIFT_CHECK = 2.0
 _AFTER_REFUSAL = 10.0
@@ -225,7 +230,7 @@ class Registration:
         return list(made["webhooks"])
 
     async def _read(self) -> _Stored:
-        return _Stored(await self._client.get(f"{_CONFIGURATIONS}/{NAME}"))
+        return _Stored(await self._client.get(f"{CONFIGURATIONS}/{NAME}"))
 
 
 async def _write(client: Client, stored: _Stored, webhooks: list[dict[str, Any]]) -> str | None:
@@ -233,8 +238,8 @@ async def _write(client: Client, stored: _Stored, webhooks: list[dict[str, Any]]
     body = {"metadata": {"name": NAME, "resourceVersion": stored.version}, "webhooks": webhooks}
     try:
         if stored.version:
-            return _Stored(await client.patch(f"{_CONFIGURATIONS}/{NAME}", body)).version
-        return _Stored(await client.create(_CONFIGURATIONS, body)).version
+            return _Stored(await client.patch(f"{CONFIGURATIONS}/{NAME}", body)).version
+        return _Stored(await client.create(CONFIGURATIONS, body)).version
     except ApiError as error:
         if error.status != 409:
             raise

@@ -14,12 +14,12 @@ from closeknit.controller.guarding import withdraw_guards
 from closeknit.controller.probes import probes_alone
 from closeknit.kube import Client, KubeError, Mirror
 from closeknit.manifests.names import KUEUE_LEASE
-from closeknit.manifests.webhooks import NAME
+from closeknit.manifests.webhooks import CONFIGURATIONS, NAME
 from closeknit.manifests.wire import Wire
 
 log = logging.getLogger(__name__)
 
-_OUR_WEBHOOKS = f"/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/{NAME}"
+_OUR_WEBHOOKS = f"{CONFIGURATIONS}/{NAME}"
 _LOOK_AGAIN = 1.0
 
 

@@ -107,7 +107,7 @@ class Shadow:
     async def _list(self, client: Client) -> list[Mirror]:
         mirrors = []
         for kind in kinds.KINDS:
-            optional = kind.optional or kind in kinds.SURROUNDINGS
+            optional = kinds.may_be_absent(kind)
             mirror = Mirror(client, kind.path(), _Sink(self, kind), optional=optional)
             try:
                 await mirror.sync()

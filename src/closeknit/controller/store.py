@@ -12,7 +12,7 @@ from closeknit.controller.record import Record
 from closeknit.kube import ApiError, Client
 from closeknit.manifests import kinds, notes
 from closeknit.manifests.decoding import decode, encode, to_tree
-from closeknit.manifests.patches import merge_patch
+from closeknit.manifests.patches import merge_patch, on_version
 from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.whole_specs import same_pods, settings, whole_pod_sets
 from closeknit.manifests.wire_jobs import PodGang
@@ -78,7 +78,7 @@ class Store:
         }
         answer = await self._client.request(
             "PATCH",
-            f"{_path(workload)}/status?fieldManager={_KUEUES_MANAGER}&force=true",
+            f"{kinds.path_of(workload)}/status?fieldManager={_KUEUES_MANAGER}&force=true",
             body,
             content_type="application/apply-patch+yaml",
         )
@@ -92,15 +92,13 @@ class Store:
     async def _patch(
         self, workload: Workload, part: str, patch: dict[str, Any], query: str = ""
     ) -> Workload:
-        guard = {"metadata": {"resourceVersion": workload.metadata.resource_version}}
-        path = f"{_path(workload)}{part}?fieldManager={NAME}{query}"
-        return decode(kinds.WORKLOAD, await self._client.patch(path, patch | guard))
+        path = f"{kinds.path_of(workload)}{part}?fieldManager={NAME}{query}"
+        return decode(kinds.WORKLOAD, await self._client.patch(path, on_version(workload, patch)))
 
     async def _pod_sets(self, record: Record, spec: WorkloadSpec) -> list[dict[str, Any]]:
         job, manifest = record.job, record.manifest or None
         if manifest is None and job and not isinstance(job, PodGang):
-            meta = job.metadata
-            manifest = await self._client.get(kinds.kind_of(job).path(meta.namespace, meta.name))
+            manifest = await self._client.get(kinds.path_of(job))
         return whole_pod_sets(spec, job, msgspec.json.decode(manifest or b"{}"))
 
 
@@ -110,7 +108,3 @@ def _should_stay(workload: Workload, spec: WorkloadSpec) -> bool:
     if workload.status.admission:
         return ours.items() <= theirs.items()
     return is_for_pods(workload) and ours == theirs
-
-
-def _path(workload: Workload) -> str:
-    return kinds.WORKLOAD.path(workload.metadata.namespace, workload.metadata.name)

@@ -17,7 +17,7 @@ from closeknit.manifests.jobs import adapter_for, editing, groups, parent_of
 from closeknit.manifests.jobs.adapter import is_gated
 from closeknit.manifests.jobs.lineage import Lineage
 from closeknit.manifests.kinds import Kind
-from closeknit.manifests.patches import merge_patch, patch_for
+from closeknit.manifests.patches import merge_patch, on_version, patch_for
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.views.uninstall import Removal
@@ -129,18 +129,12 @@ class Ungating:
 
     async def _write(self, edits: Iterable[tuple[Object, Object, str]]) -> None:
         for obj, edited, part in edits:
-            meta = obj.metadata
-            if body := self._bodies.get(meta.uid):
+            if body := self._bodies.get(obj.metadata.uid):
                 patch = patch_for(msgspec.json.decode(body), obj, edited)
             else:
                 patch = merge_patch(obj, edited)
-            patch["metadata"] = patch.get("metadata", {}) | {
-                "resourceVersion": meta.resource_version
-            }
             try:
-                await self._client.patch(
-                    kinds.kind_of(obj).path(meta.namespace, meta.name) + part, patch
-                )
+                await self._client.patch(kinds.path_of(obj) + part, on_version(obj, patch))
             except KubeError as error:
                 self._problems.append(f"{kinds.describe(obj)}: {error}")
 

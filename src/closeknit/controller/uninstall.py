@@ -4,10 +4,8 @@ import asyncio
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-import msgspec
-
+from closeknit.controller.guarding import read_manifest
 from closeknit.controller.rival import Rival
 from closeknit.controller.ungating import Ungating
 from closeknit.errors import InputError
@@ -15,7 +13,7 @@ from closeknit.kube import Client, KubeError, connect
 from closeknit.manifests.crds import Manifest
 from closeknit.manifests.install import installation
 from closeknit.manifests.install_controller import Choices
-from closeknit.manifests.install_parts import labels, manifest, path_of
+from closeknit.manifests.install_parts import RBAC, manifest, path_of, selecting
 from closeknit.manifests.webhooks import NAME, NAMESPACE, SECRET
 from closeknit.views.uninstall import Removal
 
@@ -56,17 +54,16 @@ async def remove(
 
 
 async def _find_home(client: Client) -> str:
-    binding = await _read(client, manifest("rbac.authorization.k8s.io/v1", "ClusterRoleBinding"))
+    binding = await read_manifest(client, manifest(f"{RBAC}/v1", "ClusterRoleBinding"))
     return str(binding.get("subjects", [{}])[0].get("namespace", NAMESPACE))
 
 
 async def _await_silence(client: Client, lease: Manifest, stopping: bool) -> None:
     home, deadline = lease["metadata"]["namespace"], time.monotonic() + _PATIENCE
-    ours = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels().items())}
-    first = (await _read(client, lease)).get("spec", {})
+    first = (await read_manifest(client, lease)).get("spec", {})
     while time.monotonic() < deadline:
-        pods = await client.items(f"/api/v1/namespaces/{home}/pods", ours)
-        spec = (await _read(client, lease)).get("spec", {})
+        pods = await client.items(f"/api/v1/namespaces/{home}/pods", selecting())
+        spec = (await read_manifest(client, lease)).get("spec", {})
         if not pods and not _is_held(spec):
             return
         stopping |= bool(pods)
@@ -89,7 +86,7 @@ def _is_held(spec: Manifest) -> bool:
 async def _delete(client: Client, obj: Manifest, removal: Removal) -> None:
     meta = obj["metadata"]
     name = f"{obj['kind']} " + "/".join(filter(None, (meta.get("namespace"), meta["name"])))
-    stored = await _read(client, obj)
+    stored = await read_manifest(client, obj)
     if not stored or "deletionTimestamp" in stored["metadata"]:
         return
     try:
@@ -98,7 +95,3 @@ async def _delete(client: Client, obj: Manifest, removal: Removal) -> None:
         removal.deleted.append(name)
     except KubeError as error:
         removal.failures.append(f"{name}: {error}")
-
-
-async def _read(client: Client, obj: Manifest) -> dict[str, Any]:
-    return dict(msgspec.json.decode(await client.get(path_of(obj)) or b"{}"))

@@ -19,7 +19,7 @@ from closeknit.health.comparison import Assessment, Group, History, Result, asse
 from closeknit.health.conditions import mark_slow
 from closeknit.health.rounds import next_pairs, next_singles
 from closeknit.kube import Client, KubeError, Mirror
-from closeknit.manifests.install_parts import labels
+from closeknit.manifests.install_parts import selecting
 from closeknit.manifests.verification import VERIFICATION, groundwork, verification_pods
 from closeknit.model import Node, Verification
 from closeknit.model.values import count_gpus
@@ -28,7 +28,7 @@ from closeknit.model.words import listing
 log = logging.getLogger(__name__)
 
 _PODS = f"/api/v1/namespaces/{VERIFICATION}/pods"
-_OURS = {"labelSelector": ",".join(map("=".join, labels(VERIFICATION).items()))}
+_OURS = selecting(VERIFICATION)
 _TICK = 0.25
 _AFTER_ERROR = 30.0
 _LONGEST_REST = 600.0

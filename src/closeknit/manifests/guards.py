@@ -30,7 +30,6 @@ PROBE = f"{NAME}-probe"
 
 _NEW, _OLD = "object", "oldObject"
 _CREATED = "oldObject == null"
-_MAKERS = (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)
 _GROUPING = (names.POD_GROUP, names.COSCHEDULING)
 _POD_LABELS = (names.POD_SET, names.GANG, *_GROUPING)
 _POD_NOTES = (names.WORKLOAD, names.NODE, names.POD_GROUP)
@@ -200,13 +199,12 @@ def _pods(user: str) -> list[Manifest]:
 
 def _pod_makers() -> list[Manifest]:
     every = f"all(each, each.?metadata.?labels[?'{names.QUEUE}'].orValue('') != '')"
+    old, new = (f"({templates(obj, kinds.POD_MAKERS)}).{every}" for obj in (_OLD, _NEW))
     checks = _KEEPS_QUEUE | {
-        f"the label {names.QUEUE} must stay on its pod templates": (
-            f"!({templates(_OLD, _MAKERS)}).{every} || ({templates(_NEW, _MAKERS)}).{every}"
-        )
+        f"the label {names.QUEUE} must stay on its pod templates": f"!{old} || {new}"
     }
     labelled = {"matchExpressions": [{"key": names.QUEUE, "operator": "Exists"}]}
-    rules = _rules(_MAKERS, "UPDATE")
+    rules = _rules(kinds.POD_MAKERS, "UPDATE")
     return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
 
 

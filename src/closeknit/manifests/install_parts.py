@@ -17,6 +17,11 @@ def labels(name: str = NAME) -> dict[str, str]:
     return {"app.kubernetes.io/name": name}
 
 
+def selecting(name: str = NAME) -> dict[str, str]:
+    """The query for a list of what has those `labels`."""
+    return {"labelSelector": ",".join(map("=".join, labels(name).items()))}
+
+
 def manifest(
     api_version: str, kind: str, name: str = NAME, namespace: str = NAMESPACE, **fields: object
 ) -> Manifest:

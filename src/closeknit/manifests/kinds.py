@@ -161,6 +161,8 @@ JOBS: tuple[Kind[Object], ...] = (
 )
 HEADS: tuple[Kind[Object], ...] = (STATEFUL_SET, LEADER_WORKER_SET, POD_GROUP, NATIVE_POD_GROUP)
 """What groups pods that are queued by their gates."""
+POD_MAKERS: tuple[Kind[Object], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)
+"""What cannot be suspended, and so hands its queue label down to its pods."""
 KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *HEADS, WORKLOAD, POD)
 """What is read from a cluster. There, a Deployment or a ReplicaSet is known by its pods alone."""
 READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT, REPLICA_SET)
@@ -178,6 +180,14 @@ def kind_of(obj: Object) -> Kind[Any]:
 def find_kind(api_version: str, name: str) -> Kind[Object] | None:
     """The kind of that name in the version's group."""
     return _BY_NAME.get((api_version.rpartition("/")[0], name))
+
+
+def may_be_absent(kind: Kind[Object]) -> bool:
+    return kind.optional or kind in SURROUNDINGS
+
+
+def path_of(obj: Object) -> str:
+    return kind_of(obj).path(obj.metadata.namespace, obj.metadata.name)
 
 
 def kind_name(obj: Object) -> str:

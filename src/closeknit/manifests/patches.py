@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from closeknit.manifests.decoding import to_tree
+from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Job
 
 
@@ -19,6 +20,12 @@ def patch_for(tree: Mapping[str, Any], old: object, new: object) -> dict[str, An
     if isinstance(old, Job):  # The structs know every field of the lists that change in a Job.
         return merge_patch(old, new)
     return _difference(tree, _kept(tree, to_tree(old), to_tree(new)))
+
+
+def on_version(obj: Object, patch: Mapping[str, Any]) -> dict[str, Any]:
+    """That merge patch, made to fail with 409 unless the object is still as it was seen."""
+    guard = {"resourceVersion": obj.metadata.resource_version}
+    return {**patch, "metadata": patch.get("metadata", {}) | guard}
 
 
 def json_patch(tree: Mapping[str, Any], patch: Mapping[str, Any], at: str = "") -> Iterator[object]:

@@ -9,7 +9,6 @@ from collections.abc import Collection, Iterable, Sequence
 
 from closeknit.manifests import kinds, names
 from closeknit.manifests.crds import Manifest
-from closeknit.manifests.jobs import ADAPTERS
 from closeknit.manifests.jobs.groups import PLUGIN
 from closeknit.manifests.jobs.owners import SET_NAME
 from closeknit.manifests.kinds import Kind
@@ -21,9 +20,10 @@ NAMESPACE = "closeknit-system"
 NAMESPACE_VARIABLE = "CLOSEKNIT_NAMESPACE"
 SECRET = "closeknit-webhook"
 WEBHOOK_PORT = 9443
+CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 PROBE = f"{names.OURS}probe"
 
-CONFIGURATION_KINDS = tuple(kind for kind in kinds.CONFIGURATION if kind.custom)
+_CHECKED = tuple(kind for kind in kinds.CONFIGURATION if kind.custom)
 
 _NOT_DELETED = "!has(object.metadata.deletionTimestamp)"
 SUSPENDED = "({0}.spec.?suspend.orValue(false) || {0}.spec.?runPolicy.?suspend.orValue(false))"
@@ -41,7 +41,7 @@ _EDITED = (
     + ")"
 )
 
-_JOB_KINDS = json.dumps([adapter.kind.name for adapter in ADAPTERS])
+_JOB_KINDS = json.dumps([kind.name for kind in kinds.JOBS])
 _OUTSIDE_A_JOB = f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in {_JOB_KINDS})"
 _NOT_ADMITTED = f"!object.metadata.?annotations[?'{names.WORKLOAD}'].hasValue()"
 _QUEUE = f"{{0}}.metadata.?labels[?'{names.QUEUE}'].orValue('')"
@@ -85,7 +85,7 @@ def webhook_configuration(
     `native` says that the cluster has Kubernetes' own PodGroup, whose pods no label can select.
     `spared` are the PriorityClasses whose Jobs a `default` queue does not take.
     """
-    jobs = _rules(adapter.kind for adapter in ADAPTERS)
+    jobs = _rules(kinds.JOBS)
     theirs = not_ours(user)
     labelled = _selector(names.QUEUE, "Exists")
     started = [theirs, _NEW_OR_RESUMED, _OUTSIDE_A_JOB]
@@ -96,7 +96,7 @@ def webhook_configuration(
         _webhook(target, "job-edits", jobs, [theirs, _EDITED], "Ignore")
         | {"objectSelector": labelled},
         *_pod_webhooks(target, native),
-        _webhook(target, "config", _rules(CONFIGURATION_KINDS), [_NOT_DELETED], "Ignore"),
+        _webhook(target, "config", _rules(_CHECKED), [_NOT_DELETED], "Ignore"),
         _webhook(target, "probe", _rules([kinds.WORKLOAD]), [], "Ignore")
         | {"objectSelector": _selector(PROBE, "Exists")},
     ]
@@ -133,7 +133,7 @@ def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
         _webhook(target, "plugin-pods", rules, [names_it], "Fail")
         | {"objectSelector": _selector(names.COSCHEDULING, "Exists")}
     )
-    makers = _rules([kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET])
+    makers = _rules(kinds.POD_MAKERS)
     for name, condition, on_failure in (
         ("owners", _NEW_OR_MOVED, "Fail"),
         ("owner-edits", _EDITED, "Ignore"),

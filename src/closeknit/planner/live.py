@@ -82,7 +82,7 @@ async def _list(
             async for page in client.pages(path, _UNFINISHED if kind == kinds.POD else None):
                 objects += _decoded(kind, page.items or [], inventory)
         except ApiError as error:
-            optional = kind.optional or kind in kinds.SURROUNDINGS
+            optional = kinds.may_be_absent(kind)
             if optional and error.status == 403:
                 inventory.notes.append(f"You may not list {kind.plural}, so none is counted.")
                 return None
