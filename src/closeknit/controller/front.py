@@ -127,7 +127,13 @@ class Front:
         self, client: Client, catalog: Catalog, registration: Registration, stack: AsyncExitStack
     ) -> None:
         mirrors = [
-            Mirror(client, kind.path(), _CatalogSink(catalog, kind), optional=True)
+            Mirror(
+                client,
+                kind.path(),
+                _CatalogSink(catalog, kind),
+                optional=True,
+                older=kind.older_paths(),
+            )
             for kind in kinds.CONFIGURATION
             if kind not in _NOT_IN_THE_CATALOG
         ]

@@ -108,7 +108,8 @@ class Shadow:
         mirrors = []
         for kind in kinds.KINDS:
             optional = kinds.may_be_absent(kind)
-            mirror = Mirror(client, kind.path(), _Sink(self, kind), optional=optional)
+            sink = _Sink(self, kind)
+            mirror = Mirror(client, kind.path(), sink, optional=optional, older=kind.older_paths())
             try:
                 await mirror.sync()
             except ApiError as error:
