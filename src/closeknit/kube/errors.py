@@ -26,7 +26,7 @@ class ApiError(KubeError):
 
     @property
     def refused(self) -> bool:
-        return not self.transient and self.status not in (401, 404, 409)
+        return not self.transient and self.status not in (401, 404, 409, 410)
 
 
 class _Status(msgspec.Struct):
