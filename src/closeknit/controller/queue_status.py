@@ -119,7 +119,8 @@ def _conditions(stored: _Stored, type_: str, true: bool, reason: str, message: s
     with suppress(msgspec.ValidationError):
         old = msgspec.convert(stored.status.get("conditions", ()), tuple[Condition, ...])
     new = to_tree(with_condition(old, type_, true, reason, message, time.time()))
-    return [each | {"observedGeneration": stored.metadata.generation} for each in new]
+    judged = {"observedGeneration": stored.metadata.generation}
+    return [each | judged if each["type"] == type_ else each for each in new]
 
 
 def _queue(stored: _Stored, status: QueueStatus, borrows: bool) -> _Tree:
