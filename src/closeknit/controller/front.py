@@ -33,6 +33,8 @@ _SWITCH_INTERVAL = 0.0005
 """A call waits this long for the interpreter after each system call. Python's own is 5 ms."""
 _NOT_IN_THE_CATALOG = (kinds.NODE, kinds.SLICE, kinds.ZONES, kinds.BUDGET)
 """The large collections that bear on no job's validity."""
+_MOST_REFUSALS = 40
+"""An API server that is starting forbids everything until it has read its roles."""
 _LINGER = 5.0
 _LAST_CALLS = 1.0
 
@@ -180,13 +182,14 @@ class Front:
 
 
 async def patiently(step: Callable[[], Awaitable[None]]) -> None:
-    """Try through an outage. A missing right is still raised, since it needs a person."""
-    warned = False
+    """Try through an outage. A refusal that lasts is raised, since it needs a person."""
+    warned, refusals = False, 0
     while True:
         try:
             return await step()
         except KubeError as error:
-            if error.refused:
+            refusals = refusals + 1 if error.refused else 0
+            if refusals > _MOST_REFUSALS:
                 raise
             if not warned:
                 log.warning("Cannot start yet, and will keep trying: %s", error)
