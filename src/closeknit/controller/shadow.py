@@ -17,7 +17,7 @@ from closeknit.errors import InputError
 from closeknit.kube import ApiError, Client, Fence, Mirror, connect
 from closeknit.manifests import kinds
 from closeknit.manifests.decoding import ObjectError, decode
-from closeknit.manifests.inventory import Inventory, Source
+from closeknit.manifests.inventory import CLUSTER, Inventory
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object, holds
 from closeknit.manifests.wire_workload import Workload
@@ -26,7 +26,6 @@ from closeknit.planner.comparison import Comparison, Difference
 
 log = logging.getLogger(__name__)
 
-_SOURCE = Source("the cluster", live=True)
 _SHORTEST_REST = 1.0
 _REST = 4
 """How many times as long as it has worked it then pauses."""
@@ -173,7 +172,7 @@ def _compare(
         if isinstance(obj, ObjectError):
             inventory.refused.append(obj)
         elif isinstance(obj, Workload):
-            inventory.add(preempted.get(obj.metadata.key, obj), _SOURCE)
+            inventory.add(preempted.get(obj.metadata.key, obj), CLUSTER)
         else:
-            inventory.add(obj, _SOURCE)
+            inventory.add(obj, CLUSTER)
     return Comparison(inventory, admitted - preempted.keys(), preempted, now)

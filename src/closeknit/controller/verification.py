@@ -20,6 +20,7 @@ from closeknit.health.conditions import mark_slow
 from closeknit.health.rounds import next_pairs, next_singles
 from closeknit.kube import Client, KubeError, Mirror
 from closeknit.manifests.install_parts import selecting
+from closeknit.manifests.names import CLIQUE
 from closeknit.manifests.verification import VERIFICATION, groundwork, verification_pods
 from closeknit.model import Node, Verification
 from closeknit.model.values import count_gpus
@@ -33,7 +34,6 @@ _TICK = 0.25
 _AFTER_ERROR = 30.0
 _LONGEST_REST = 600.0
 _HARDWARE = ("nvidia.com/gpu.product", "node.kubernetes.io/instance-type")
-_NVLINK_DOMAIN = "nvidia.com/gpu.clique"
 
 
 @dataclass(frozen=True)
@@ -204,4 +204,4 @@ def _hardware(node: Node) -> Hashable:
 
 def _domain(config: Verification, node: Node) -> Hashable:
     within = node.labels.get(config.pairs_within or "")
-    return _hardware(node), node.labels.get(_NVLINK_DOMAIN), within
+    return _hardware(node), node.labels.get(CLIQUE), within

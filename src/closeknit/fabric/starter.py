@@ -1,18 +1,16 @@
 """The objects that put an imported fabric to use: its Nodes' labels, a Topology and a queue."""
 
 from collections import Counter
-from typing import Any
 
 from closeknit.fabric.importing import Imported, is_node_name
 from closeknit.fabric.labels import label_value
 from closeknit.manifests import kinds, names
+from closeknit.manifests.crds import Manifest
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.scalars import thousandths, to_resources
 from closeknit.manifests.stand_ins import USUAL_GPUS, node_status, supposed_room
 from closeknit.manifests.wire import Object
 from closeknit.model import HOSTNAME, Taint, format_amount, is_gpu
-
-Manifest = dict[str, Any]
 
 _NOT_REQUESTED = ("pods", "attachable-volumes-")
 _OF_THE_MOMENT = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", names.OURS)

@@ -20,6 +20,7 @@ from closeknit.manifests.guard_terms import (
     unchanged,
 )
 from closeknit.manifests.install_parts import admission_policy
+from closeknit.manifests.jobs.batch import UID_LABELS
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.webhooks import NAME, SUSPENDED, not_ours
 from closeknit.manifests.wire import Object
@@ -33,7 +34,6 @@ _CREATED = "oldObject == null"
 _GROUPING = (names.POD_GROUP, names.COSCHEDULING)
 _POD_LABELS = (names.POD_SET, names.GANG, *_GROUPING)
 _POD_NOTES = (names.WORKLOAD, names.NODE, names.POD_GROUP)
-_JOB_UIDS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 
 _SCHEDULES = operates(f"'{kinds.WORKLOAD.group}'", f"'{kinds.WORKLOAD.plural}'", "''")
 _BY_KUEUE = (
@@ -147,7 +147,7 @@ def _pods(user: str) -> list[Manifest]:
             for gate in (names.TOPOLOGY_GATE, names.ADMISSION_GATE)
         },
         "the labels and annotations that tie a pod to its job, group and node cannot change": (
-            f"{unchanged('labels', (*_POD_LABELS, *_JOB_UIDS))} && "
+            f"{unchanged('labels', (*_POD_LABELS, *UID_LABELS))} && "
             + unchanged("annotations", notes)
         ),
         "only a pod that still waits may change its queue": (

@@ -26,6 +26,9 @@ class Source(Struct, frozen=True):
     """A cluster, or a snapshot of one: there, one bad object must not stop the others."""
 
 
+CLUSTER = Source("the cluster", live=True)
+
+
 class Inventory:
     def __init__(self, witness: Witness | None = None) -> None:
         self.witness = witness

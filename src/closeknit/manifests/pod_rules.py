@@ -6,11 +6,16 @@ from closeknit.manifests.scalars import FieldError, shown
 from closeknit.manifests.selectors import to_selector
 from closeknit.manifests.topology_requests import check_label_key
 from closeknit.manifests.wire import LabelSelector
-from closeknit.manifests.wire_core import Affinity, PodAffinityTerm, PodSpec, SpreadConstraint
+from closeknit.manifests.wire_core import (
+    REQUIRED_AFFINITY,
+    Affinity,
+    PodAffinityTerm,
+    PodSpec,
+    SpreadConstraint,
+)
 from closeknit.model import Operator, Requirement, Selector
 from closeknit.model.rules import NOTHING, PodQuery, PodRules, PodTerm, Spread, host_port
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _WHEN = ("DoNotSchedule", "ScheduleAnyway")
 
 
@@ -24,7 +29,7 @@ def to_rules(
     both = {"podAffinity": affinity.pod_affinity, "podAntiAffinity": affinity.pod_anti_affinity}
     for name, each in both.items():
         for index, term in enumerate(each.required):
-            where = f"{field}.affinity.{name}.{_REQUIRED}[{index}].topologyKey"
+            where = f"{field}.affinity.{name}.{REQUIRED_AFFINITY}[{index}].topologyKey"
             check_label_key(term.topology_key, where)
     near, apart = (to_terms(each.required, namespace, labels) for each in both.values())
     spread = tuple(

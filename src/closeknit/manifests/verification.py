@@ -19,7 +19,6 @@ VERIFICATION = "closeknit-verification"
 
 _FIELD = "spec.verification"
 _PRIORITY = -1_000_000
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def to_verification(spec: wire.Verification | None) -> model.Verification | None:
@@ -127,4 +126,5 @@ def _take_gpus(containers: list[Manifest], node: model.Node) -> None:
 def _pin(spec: Manifest, node: str) -> None:
     """Through kube-scheduler, which also allocates resource claims. The node already matches."""
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    spec.setdefault("affinity", {})["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": [term]}}
+    required = {wire_core.REQUIRED_AFFINITY: {"nodeSelectorTerms": [term]}}
+    spec.setdefault("affinity", {})["nodeAffinity"] = required

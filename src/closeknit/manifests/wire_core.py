@@ -82,12 +82,12 @@ class PreferredTerm(Wire, frozen=True):
     preference: NodeSelectorTerm | None = None
 
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+REQUIRED_AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Wire, frozen=True):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    required: NodeSelector | None = field(default=None, name=REQUIRED_AFFINITY)
     preferred: tuple[PreferredTerm, ...] = field(default=(), name=_PREFERRED)
 
 
@@ -106,7 +106,7 @@ class WeightedPodAffinityTerm(Wire, frozen=True):
 
 
 class PodAffinity(Wire, frozen=True):
-    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED_AFFINITY)
     preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=_PREFERRED)
 
 

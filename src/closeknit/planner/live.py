@@ -12,11 +12,10 @@ from closeknit.errors import Forbidden, InputError
 from closeknit.kube import ApiError, Client, KubeError, connect
 from closeknit.manifests import kinds
 from closeknit.manifests.decoding import ObjectError, decode
-from closeknit.manifests.inventory import Inventory, Source
+from closeknit.manifests.inventory import CLUSTER, Inventory
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Object
 
-_SOURCE = Source("the cluster", live=True)
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
@@ -62,7 +61,7 @@ async def _read(
                         "`closeknit manifests --crds` prints them."
                     )
                 for obj in objects or ():
-                    inventory.add(obj, _SOURCE)
+                    inventory.add(obj, CLUSTER)
             return scope or client.namespace
     except KubeError as error:
         if isinstance(error, ApiError):

@@ -18,7 +18,7 @@ from closeknit.model import Repair
 INDEX = "batch.kubernetes.io/job-completion-index"
 _DISRUPTED = PodConditionPattern("DisruptionTarget")
 _NAME_LABELS = ("batch.kubernetes.io/job-name", "job-name")
-_UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
+UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 
 
 class BatchJob(Adapter[Job]):
@@ -44,7 +44,7 @@ class BatchJob(Adapter[Job]):
 
     def pod_labels(self, job: Job) -> Mapping[str, str]:
         meta = job.metadata
-        uids = dict.fromkeys(_UID_LABELS, meta.uid or meta.key)
+        uids = dict.fromkeys(UID_LABELS, meta.uid or meta.key)
         return dict.fromkeys(_NAME_LABELS, meta.name) | uids
 
     def suspended(self, job: Job) -> bool:
@@ -64,7 +64,7 @@ class BatchJob(Adapter[Job]):
             return super().owner_of(pod)
         labels = pod.metadata.labels
         name = next((labels[key] for key in _NAME_LABELS if key in labels), None)
-        uid = next((labels[key] for key in _UID_LABELS if key in labels), "")
+        uid = next((labels[key] for key in UID_LABELS if key in labels), "")
         return (name, uid) if name else None
 
     def slot(self, job: Job, pod: Pod) -> tuple[str, int | None]:
