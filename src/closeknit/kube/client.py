@@ -4,9 +4,10 @@ import asyncio
 import copy
 import os
 import random
+import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,6 +22,7 @@ PAGE_SIZE = 500
 _WATCH_SECONDS = 300
 _FRESH_SECONDS = 1.0
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=70, sock_connect=5)
+_KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 Params = Mapping[str, str]
 T = TypeVar("T")
@@ -159,10 +161,11 @@ class Client:
             "resourceVersion": version,
             "timeoutSeconds": str(seconds),
         }
-        # The client's own limit ends a connection that died without a word.
+        # The client's own limit ends a stream that a proxy keeps open, but no longer feeds.
         timeout = aiohttp.ClientTimeout(total=seconds + 30, sock_connect=5)
         options = {"params": query, "timeout": timeout}
         async with self._open("GET", path, "application/json", options) as response:
+            _keep_probing(response)
             rest = b""
             async for chunk in response.content.iter_any():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -237,6 +240,17 @@ class Client:
                 if renewed.server == self.server:
                     self._credentials = renewed
             return self._credentials
+
+
+def _keep_probing(response: aiohttp.ClientResponse) -> None:
+    """A watch sends nothing, so only probes can tell a quiet server from one that has vanished."""
+    transport = response.connection and response.connection.transport
+    if stream := transport and transport.get_extra_info("socket"):
+        with suppress(OSError):  # It may have closed already.
+            stream.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for name, value in _KEEPALIVE.items():
+                if hasattr(socket, name):
+                    stream.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _parse(decode: Callable[[bytes], T], body: bytes, path: str) -> T:
