@@ -152,6 +152,7 @@ def test_a_pod_group_that_cannot_be_released_within_its_timeout_gives_its_room_b
     ("file", "prefix", "kept"),
     [
         ("jobset", "jobset", 3),
+        ("trainjob", "trainjob", 3),
         ("pytorchjob", "pytorch", 3),
         ("raycluster", "raycluster", 3),
         ("statefulset", "statefulset", 3),

@@ -54,6 +54,11 @@ class Adapter(ABC, Generic[J]):
         """What `edited` would replace, without anything that the operator adds."""
         return {each.name: each.template for each in self.pod_sets(job)}
 
+    def gates_pods(self, job: J) -> bool:
+        """Whether every new pod of it would be gated."""
+        templates = self.templates(job).values()
+        return bool(templates) and all(GATE in each.spec.scheduling_gates for each in templates)
+
     def resolved(self, job: J, descendants: Sequence[Object], runtimes: Runtimes) -> J:
         """The job with what other objects say of it, which the other methods may then read."""
         return job

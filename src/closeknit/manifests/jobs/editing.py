@@ -46,8 +46,7 @@ def gates_its_pods(job: Object | None) -> bool:
     """Kueue gives no gate to a job that it admits on a flavor without a topology."""
     if job is None or isinstance(job, PodGang):
         return job is not None
-    templates = adapter_for(job).templates(job).values() if is_injected(job) else ()
-    return bool(templates) and all(GATE in each.spec.scheduling_gates for each in templates)
+    return is_injected(job) and adapter_for(job).gates_pods(job)
 
 
 def annotated(job: J, key: str, value: str | None) -> J:

@@ -52,10 +52,15 @@ class TrainJobs(Adapter[TrainJob]):
 
     def templates(self, job: TrainJob) -> Mapping[str, PodTemplate]:
         """Our patch starts from the tolerations alone, as a patch replaces that list whole."""
+        if job.job_set is None:  # The patch must come out even so.
+            return _our_patch(job)
         return {
             each.name: PodTemplate(spec=PodSpec(tolerations=each.template.spec.tolerations))
             for each in self.pod_sets(job)
         }
+
+    def gates_pods(self, job: TrainJob) -> bool:
+        return bool(_our_patch(job))
 
     def template_field(self, job: TrainJob, pod_set: str) -> str:
         return f"its runtime's replicatedJobs[{pod_set}].template.spec.template"
@@ -102,6 +107,15 @@ class TrainJobs(Adapter[TrainJob]):
             patch = wire.RuntimeSpecPatch(wire.JobSetPatch(wire.JobSetPatchSpec(roles)))
             patches += (wire.RuntimePatch(MANAGER, patch),)
         return replace(job, spec=replace(job.spec, suspend=suspend, runtime_patches=patches))
+
+
+def _our_patch(job: TrainJob) -> dict[str, PodTemplate]:
+    return {
+        role.name: role.template.spec.template
+        for patch in job.spec.runtime_patches
+        if patch.manager == MANAGER
+        for role in patch.training_runtime_spec.template.spec.replicated_jobs
+    }
 
 
 def _role(job: TrainJob, policy: wire.MLPolicy | None, role: ReplicatedJob) -> ReplicatedJob:
