@@ -91,7 +91,8 @@ class Ungating:
                 else:
                     self._edits.append((job, unlocked, "/status"))
         elif not editing.is_injected(job):
-            return
+            # A JobSet's operator adds to its Jobs' gates, and never takes one away.
+            self._ungate(filter(_is_held, pods))
         elif adapter.completed(job) or not all(map(is_gated, pods)):
             removal.still_gating.append(name)
             self._ungate(filter(_is_held, pods))
