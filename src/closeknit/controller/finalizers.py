@@ -5,6 +5,7 @@ import logging
 
 from closeknit.kube import ApiError, Client, KubeError
 from closeknit.manifests import kinds, names
+from closeknit.manifests.patches import on_version
 from closeknit.manifests.webhooks import NAME
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
@@ -22,10 +23,9 @@ async def remove_finalizers(client: Client, obj: Object) -> None:
     if _KUEUES.isdisjoint(meta.finalizers):
         return
     kept = [each for each in meta.finalizers if each not in _KUEUES]
-    patch = {"metadata": {"finalizers": kept, "resourceVersion": meta.resource_version}}
-    path = kinds.kind_of(obj).path(meta.namespace, meta.name)
+    patch = on_version(obj, {"metadata": {"finalizers": kept}})
     try:
-        await client.patch(f"{path}?fieldManager={NAME}", patch)
+        await client.patch(f"{kinds.path_of(obj)}?fieldManager={NAME}", patch)
     except ApiError as error:
         if error.status != 404:
             raise
@@ -42,7 +42,7 @@ class Finalizers:
         meta = obj.metadata
         ended = meta.deletion_timestamp or (isinstance(obj, Pod) and obj.ended)
         if ended and not _KUEUES.isdisjoint(meta.finalizers):
-            self._due[kinds.kind_of(obj).path(meta.namespace, meta.name)] = obj
+            self._due[kinds.path_of(obj)] = obj
             self._noticed.set()
 
     async def run(self) -> None:

@@ -98,7 +98,7 @@ class Writer:
     async def _remove(self, record: Record) -> None:
         if workload := record.workload:
             await remove_finalizers(self._client, workload)  # Or its admission would linger.
-            await self._client.delete(_path(workload), workload.metadata.uid)
+            await self._client.delete(kinds.path_of(workload), workload.metadata.uid)
         self._ordering.release_written(record.key)
         job = record.job and self._roster.jobs.get(record.job.metadata.uid)
         if job and not is_loose(record):
@@ -275,7 +275,7 @@ class Writer:
             answer = await self._patch(job, merge_patch(job, edited), part, guard)
         else:
             # Templates sit in lists, which a patch replaces whole, with all that we do not read.
-            answer = await self._client.request("GET", _path(job))
+            answer = await self._client.request("GET", kinds.path_of(job))
             tree = msgspec.json.decode(answer)
             if tree["metadata"]["resourceVersion"] == job.metadata.resource_version:
                 answer = await self._patch(job, patch_for(tree, job, edited), part)
@@ -294,11 +294,7 @@ class Writer:
         """Made only on the version that was seen. After a 409 the watch brings the newer one."""
         guard = guard or {"resourceVersion": obj.metadata.resource_version}
         patch = patch | {"metadata": patch.get("metadata", {}) | guard}
-        return await self._client.patch(f"{_path(obj)}{part}?fieldManager={NAME}", patch)
-
-
-def _path(obj: Object) -> str:
-    return kinds.kind_of(obj).path(obj.metadata.namespace, obj.metadata.name)
+        return await self._client.patch(f"{kinds.path_of(obj)}{part}?fieldManager={NAME}", patch)
 
 
 def _intent_alone(record: Record) -> WorkloadStatus:
