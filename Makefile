@@ -21,8 +21,9 @@ help:
 demo: $(VENV)/.has-demo
 	@$(BIN)/closeknit demo $(ARGS)
 
+# Cluster tests mostly wait, so three workers suit even two cores. Each has a sandbox of its own.
 test: $(VENV)/.has-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 faults: $(VENV)/.has-dev
 	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED=$(or $(SEED),1) \

@@ -15,6 +15,11 @@ _LEFT_OUT = ("CustomResourceDefinition", "Deployment", "DaemonSet", "PodDisrupti
 
 class Confined(Sandbox):
     _account = None
+    _restarted = False
+
+    def restart_api_server(self):
+        super().restart_api_server()
+        self._restarted = True
 
     def serve(self, *flags, kubeconfig=None, **options):
         return super().serve(*flags, kubeconfig=kubeconfig or self.install(), **options)
@@ -62,9 +67,11 @@ class Confined(Sandbox):
 
     def reset(self):
         """Also fails where a controller lacked a right."""
-        logs = [serve.process.output(10_000) for serve in self._serves]
+        # An API server that has just started refuses everybody until it has read the roles.
+        logs = [] if self._restarted else [each.process.output(10_000) for each in self._serves]
         served, self._account = bool(self._serves or self._account), None
         super().reset()
+        self._restarted = False
         if served:  # The API server takes up to a second to forget a policy.
             self.wait_until(lambda: not self.is_guarded(), "the guards to go")
         lines = (line for log in logs for line in log.splitlines())

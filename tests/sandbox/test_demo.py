@@ -22,7 +22,9 @@ def demo(folder, *arguments, command=CLOSEKNIT):
     environment = {**os.environ, "TMPDIR": str(folder), "COLUMNS": "100"}
     environment.pop("FORCE_COLOR", None)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([*command, "demo", *arguments], env=environment, **pipes) as process:
+    # Under nohup or in the background, the tests would hand down signals that are ignored.
+    heeding = ["env", "--default-signal", *command, "demo", *arguments]
+    with subprocess.Popen(heeding, env=environment, **pipes) as process:
         try:
             yield process
         finally:

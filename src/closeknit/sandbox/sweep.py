@@ -38,6 +38,7 @@ def sweep(client: Client) -> None:
         left = [resource for resource in swept if resource not in last]
     for namespace in _foreign(client, client.resource("Namespace")):
         _remove_namespace(client, namespace["metadata"]["name"])
+    client.patch("Namespace", "default", {"metadata": {"labels": None}})
 
 
 def _foreign(client: Client, resource: Resource) -> Iterator[Object]:
