@@ -16,10 +16,12 @@ from closeknit.manifests.scalars import to_time
 from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import Pod
 from closeknit.manifests.workloads import bad_nodes, draft_workload, to_gang
-from closeknit.model import Admission, Cause, Clearance, Misconfigured
+from closeknit.model import Admission, Cause, Clearance, Misconfigured, Verdict
 from closeknit.model.words import listing, plural
 
 _DEAD_NODE_CHECK = 5.0
+_CROWDED_FOR = 5.0
+"""A victim's pods look like a stranger's between news of its job's end and news of their own."""
 
 
 @dataclass
@@ -154,6 +156,10 @@ class Reviewer:
         self, record: Record, ranks: list[Ranks], clearance: Clearance, now: float
     ) -> None:
         if clearance.lost:
+            self._note_progress(record, "lost", now)
+            crowded = all(self._is_sound(name, now) for name in clearance.lost)
+            if crowded and not self._is_overdue(record, _CROWDED_FOR, now):
+                return
             message = f"It has lost {listing(clearance.lost)}, so it is placed again as a whole."
             self._book.evict(record, Cause.NODE_FAILURES, message, now)
             return
@@ -176,6 +182,11 @@ class Reviewer:
         else:
             cause = "Its pods did not lose their other scheduling gates"
         self._book.roll_back(record, f"{cause} within {limit:g} s, so none was released.", now)
+
+    def _is_sound(self, name: str, now: float) -> bool:
+        node = self._engine.node(name)
+        usable = node is not None and node.ready and not node.cordoned
+        return usable and self._engine.health(name, now).verdict is not Verdict.FAULTY
 
     def _release(self, record: Record, ranks: list[Ranks], now: float) -> None:
         """The point of no return: once it is written, a restart finishes the release."""
