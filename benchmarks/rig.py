@@ -12,7 +12,7 @@ RACK_NODES = 18
 QUEUES = 8
 NODES = 2304
 """16 blocks of 8 racks."""
-PATIENCE = 1800.0
+PATIENCE = 300.0
 
 
 def fill(sandbox, nodes):
@@ -67,14 +67,19 @@ class Tally:
         self.seen = {}
         path = sandbox.resource(kind).path()
         version = sandbox.connection.request("GET", f"{path}?limit=1")["metadata"]
-        watch = f"{path}?watch=true&resourceVersion={version['resourceVersion']}"
-        threading.Thread(target=self._follow, args=(watch, passes), daemon=True).start()
+        watch = (path, version["resourceVersion"], passes)
+        threading.Thread(target=self._follow, args=watch, daemon=True).start()
 
-    def _follow(self, watch, passes):
+    def _follow(self, path, version, passes):
         with suppress(OSError):  # The sandbox has stopped.
-            for event in self._sandbox.connection.stream(watch):
-                if event["type"] in ("ADDED", "MODIFIED") and passes(event["object"]):
-                    self.seen.setdefault(event["object"]["metadata"]["name"], time.monotonic())
+            while True:  # The server ends a watch that falls behind.
+                for event in self._sandbox.connection.stream(
+                    f"{path}?watch=true&resourceVersion={version}"
+                ):
+                    metadata = event["object"]["metadata"]
+                    version = metadata["resourceVersion"]
+                    if event["type"] != "DELETED" and passes(event["object"]):
+                        self.seen.setdefault(metadata["name"], time.monotonic())
 
     def reached(self, count):
         """The moment at which there were that many."""
