@@ -203,7 +203,6 @@ webhooks:
     resources:
     - jobs
     operations:
-    - CREATE
     - UPDATE
   - apiGroups:
     - jobset.x-k8s.io
@@ -212,7 +211,6 @@ webhooks:
     resources:
     - jobsets
     operations:
-    - CREATE
     - UPDATE
   - apiGroups:
     - kubeflow.org
@@ -221,7 +219,6 @@ webhooks:
     resources:
     - pytorchjobs
     operations:
-    - CREATE
     - UPDATE
   - apiGroups:
     - kubeflow.org
@@ -230,7 +227,6 @@ webhooks:
     resources:
     - mpijobs
     operations:
-    - CREATE
     - UPDATE
   - apiGroups:
     - trainer.kubeflow.org
@@ -239,7 +235,6 @@ webhooks:
     resources:
     - trainjobs
     operations:
-    - CREATE
     - UPDATE
   - apiGroups:
     - ray.io
@@ -248,7 +243,6 @@ webhooks:
     resources:
     - rayjobs
     operations:
-    - CREATE
     - UPDATE
   - apiGroups:
     - ray.io
@@ -257,7 +251,6 @@ webhooks:
     resources:
     - rayclusters
     operations:
-    - CREATE
     - UPDATE
   matchConditions:
   - name: condition-1

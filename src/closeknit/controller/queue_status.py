@@ -60,6 +60,7 @@ class QueueStatuses:
 
     async def _publish(self) -> None:
         version = -1
+        refused: set[object] = set()
         while True:
             if self._stale or version != self._engine.version:
                 self._stale, version = False, self._engine.version
@@ -67,7 +68,10 @@ class QueueStatuses:
                     try:
                         await self._write(key)
                     except KubeError as error:
-                        log.debug("The status of %s was not written: %s", key[2], error)
+                        news = error.refused and key not in refused
+                        refused |= {key} if news else set()
+                        level = logging.WARNING if news else logging.DEBUG
+                        log.log(level, "The status of %s was not written: %s", key[2], error)
                         self._stale = True
                     await asyncio.sleep(0)
             await asyncio.sleep(_GAP)

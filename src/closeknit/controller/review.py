@@ -1,5 +1,6 @@
 """What must change for one gang, given only how things stand now. Safe to run at any moment."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ from closeknit.manifests.workloads import bad_nodes, draft_workload, to_gang
 from closeknit.model import Admission, Cause, Clearance, Misconfigured, Verdict
 from closeknit.model.words import listing, plural
 
+_PAUSE_A_POD = 0.0002
 _DEAD_NODE_CHECK = 5.0
 _CROWDED_FOR = 5.0
 """A victim's pods look like a stranger's between news of its job's end and news of their own."""
@@ -93,6 +95,14 @@ class Reviewer:
             record.gang = to_gang(replace(record.draft, status=record.status), catalog, now, job)
         except ObjectError as error:
             record.gang = replace(record.gang, blocked=Misconfigured(f"{error.problem}."))
+
+    def pods_changed(self, record: Record) -> None:
+        """A review reads every pod, so a large gang's changes are let gather for a moment."""
+        pause = min(len(record.pods) * _PAUSE_A_POD, 1.0)
+        if pause < 0.01:
+            self._book.wake(record.key)
+        else:
+            self._wake_at(record.key, time.time() + pause)
 
     def review_pods(self, record: Record, now: float) -> PodWork:
         """Follow an admitted gang's pods and nodes."""

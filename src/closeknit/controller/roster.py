@@ -344,10 +344,10 @@ class Roster:
 
     def _pod_changed(self, uid: str, node: str | None) -> None:
         if record := self._by_job.get(uid):
-            self._book.wake(record.key)
+            self._reviewer.pods_changed(record)
         for neighbour in self._book.on_node(node or ""):
             if neighbour.since is not None:
-                self._book.wake(neighbour.key)
+                self._reviewer.pods_changed(neighbour)
 
 
 def _blank(draft: Workload, job: Object | None) -> Record:

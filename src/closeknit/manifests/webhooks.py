@@ -93,7 +93,7 @@ def webhook_configuration(
         _webhook(target, "jobs", jobs, started, "Fail") | {"objectSelector": labelled},
         _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail")
         | {"objectSelector": _selector(names.QUEUE, "DoesNotExist")},
-        _webhook(target, "job-edits", jobs, [theirs, _EDITED], "Ignore")
+        _webhook(target, "job-edits", _rules(kinds.JOBS, "UPDATE"), [theirs, _EDITED], "Ignore")
         | {"objectSelector": labelled},
         *_pod_webhooks(target, native),
         _webhook(target, "config", _rules(_CHECKED), [_NOT_DELETED], "Ignore"),
@@ -121,7 +121,7 @@ def webhook_configuration(
 
 
 def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
-    rules = [rule | {"operations": ["CREATE"]} for rule in _rules([kinds.POD])]
+    rules = _rules([kinds.POD], "CREATE")
     webhooks = [
         _webhook(target, name, rules, [_NOT_ADMITTED, condition], "Fail")
         | ({"objectSelector": _selector(label, "Exists")} if label else {})
@@ -169,13 +169,13 @@ def _webhook(
     }
 
 
-def _rules(covered: Iterable[Kind[Object]]) -> list[Manifest]:
+def _rules(covered: Iterable[Kind[Object]], operations: str = "CREATE UPDATE") -> list[Manifest]:
     return [
         {
             "apiGroups": [kind.group],
             "apiVersions": [kind.versions[0]],
             "resources": [kind.plural],
-            "operations": ["CREATE", "UPDATE"],
+            "operations": operations.split(),
         }
         for kind in covered
     ]
