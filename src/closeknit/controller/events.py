@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _MOST_WAITING = 20_000
 _LONGEST_MESSAGE = 1024
 _SENDERS = 4
-_PAUSE = 0.1
+_PAUSE = 0.5
 
 
 class Events:

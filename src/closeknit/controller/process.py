@@ -35,6 +35,9 @@ def run(
         )
     namespace = os.environ.get(NAMESPACE_VARIABLE, NAMESPACE)
     settings = Settings(kubeconfig, namespace, webhook, lease_seconds)
+    # Most objects live long, and the default would walk them again every few watch events.
+    gc.freeze()
+    gc.set_threshold(10_000)
     with ExitStack() as sockets:
         probes = sockets.enter_context(listen.bind("--listen"))
         calls = sockets.enter_context((webhook or Address("", WEBHOOK_PORT)).bind("--webhook-url"))

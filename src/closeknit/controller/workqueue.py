@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from closeknit.kube import KubeError
 from closeknit.kube.client import backoff
@@ -24,11 +24,12 @@ class WorkQueue:
         self._is_urgent = urgent
         self._urgent: dict[str, None] = {}
         self._routine: dict[str, None] = {}
-        self._running: set[str] = set()
+        self._running: dict[str, bool] = {}
+        """With whether each is routine."""
         self._again: set[str] = set()
         self._failures: Counter[str] = Counter()
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
-        self._queued = asyncio.Semaphore(0)
+        self._changed = asyncio.Event()
 
     @property
     def backlog(self) -> int:
@@ -45,8 +46,7 @@ class WorkQueue:
             return
         if key in self._urgent:
             return
-        if key not in self._routine:
-            self._queued.release()
+        self._changed.set()
         if self._is_urgent(key):
             self._routine.pop(key, None)
             self._urgent[key] = None
@@ -68,32 +68,42 @@ class WorkQueue:
 
     async def run(self, workers: int) -> None:
         try:
-            await asyncio.gather(*(self._work() for _ in range(workers)))
+            async with asyncio.TaskGroup() as tasks:
+                while True:
+                    await self._changed.wait()
+                    self._changed.clear()
+                    for key in self._take(workers):
+                        tasks.create_task(self._work(key))
         finally:
             for key in list(self._timers):
                 self.forget(key)
+
+    def _take(self, workers: int) -> Iterator[str]:
+        """Routine keys get a quarter of the workers, or their writes would slow urgent ones."""
+        while len(self._running) < workers and (line := self._urgent or self._routine):
+            routine = line is self._routine
+            if routine and sum(self._running.values()) >= workers / 4:
+                return
+            key = next(iter(line))
+            del line[key]
+            self._running[key] = routine
+            yield key
 
     def _ring(self, key: str) -> None:
         del self._timers[key]
         self.add(key)
 
-    async def _work(self) -> None:
-        while True:
-            await self._queued.acquire()
-            line = self._urgent or self._routine
-            key = next(iter(line))
-            del line[key]
-            self._running.add(key)
-            try:
-                await self._handle(key)
-                del self._failures[key]
-            except Exception as error:
-                self._retry(key, error)
-            self._running.remove(key)
-            if key in self._again:
-                self._again.remove(key)
-                self.add(key)
-            await asyncio.sleep(0)  # A handler with nothing to write never yields by itself.
+    async def _work(self, key: str) -> None:
+        try:
+            await self._handle(key)
+            del self._failures[key]
+        except Exception as error:
+            self._retry(key, error)
+        del self._running[key]
+        self._changed.set()
+        if key in self._again:
+            self._again.remove(key)
+            self.add(key)
 
     def _retry(self, key: str, error: Exception) -> None:
         self._failures[key] += 1
