@@ -4,7 +4,6 @@ The API server itself evaluates them, after the webhooks, so they hold while the
 """
 
 import json
-from collections.abc import Iterable
 
 from closeknit.manifests import kinds, names
 from closeknit.manifests.crds import Manifest
@@ -21,9 +20,7 @@ from closeknit.manifests.guard_terms import (
 )
 from closeknit.manifests.install_parts import admission_policy
 from closeknit.manifests.jobs.batch import UID_LABELS
-from closeknit.manifests.kinds import Kind
-from closeknit.manifests.webhooks import NAME, SUSPENDED, not_ours
-from closeknit.manifests.wire import Object
+from closeknit.manifests.webhooks import NAME, SUSPENDED, admission_rules, not_ours
 from closeknit.model.values import ACCELERATOR_SUFFIXES
 
 PROBE = f"{NAME}-probe"
@@ -60,7 +57,7 @@ _KEEPS_QUEUE = {
 
 def guards(user: str) -> list[Manifest]:
     """`user` is who the controller signs in as."""
-    rules = _rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
+    rules = admission_rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
     probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
     return [*_jobs(user), *_pods(user), *_pod_makers(), *_queued_only(), *_kueues_lease(), *probe]
 
@@ -128,7 +125,7 @@ def _jobs(user: str) -> list[Manifest]:
     )
     return admission_policy(
         f"{NAME}-jobs",
-        _rules(kinds.JOBS, "CREATE UPDATE"),
+        admission_rules(kinds.JOBS, "CREATE UPDATE"),
         _TRUE_PARENTS | checks,
         f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
         variables,
@@ -190,7 +187,8 @@ def _pods(user: str) -> list[Manifest]:
     concerned = f"{ours(_NEW)} || (oldObject != null && ({ours(_OLD)}))"
     return admission_policy(
         f"{NAME}-pods",
-        _rules([kinds.POD], "CREATE UPDATE") + _rules([kinds.POD], "UPDATE", "/resize"),
+        admission_rules([kinds.POD], "CREATE UPDATE")
+        + admission_rules([kinds.POD], "UPDATE", "/resize"),
         _KEEPS_QUEUE | _TRUE_PARENTS | forged | checks,
         f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
         _PARENTS,
@@ -204,7 +202,7 @@ def _pod_makers() -> list[Manifest]:
         f"the label {names.QUEUE} must stay on its pod templates": f"!{old} || {new}"
     }
     labelled = {"matchExpressions": [{"key": names.QUEUE, "operator": "Exists"}]}
-    rules = _rules(kinds.POD_MAKERS, "UPDATE")
+    rules = admission_rules(kinds.POD_MAKERS, "UPDATE")
     return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
 
 
@@ -223,7 +221,7 @@ def _queued_only() -> list[Manifest]:
         )
     }
     chosen = {"matchLabels": {names.QUEUED_ONLY: "true"}}
-    rules = _rules([kinds.POD], "CREATE")
+    rules = admission_rules([kinds.POD], "CREATE")
     return admission_policy(f"{NAME}-queued-only", rules, checks, namespaceSelector=chosen)
 
 
@@ -238,18 +236,3 @@ def _kueues_lease() -> list[Manifest]:
     }
     checks = {"only Kueue may hold a Lease of this name": _SCHEDULES}
     return admission_policy(f"{NAME}-kueue-lease", [rule], checks)
-
-
-def _rules(
-    covered: Iterable[Kind[Object]], operations: str, suffix: str = "", **more: list[str]
-) -> list[Manifest]:
-    return [
-        {
-            "apiGroups": [kind.group],
-            "apiVersions": [kind.versions[0]],
-            "resources": [kind.plural + suffix],
-            "operations": operations.split(),
-            **more,
-        }
-        for kind in covered
-    ]

@@ -85,7 +85,7 @@ def webhook_configuration(
     `native` says that the cluster has Kubernetes' own PodGroup, whose pods no label can select.
     `spared` are the PriorityClasses whose Jobs a `default` queue does not take.
     """
-    jobs = _rules(kinds.JOBS)
+    jobs = admission_rules(kinds.JOBS)
     theirs = not_ours(user)
     labelled = _selector(names.QUEUE, "Exists")
     started = [theirs, _NEW_OR_RESUMED, _OUTSIDE_A_JOB]
@@ -93,11 +93,13 @@ def webhook_configuration(
         _webhook(target, "jobs", jobs, started, "Fail") | {"objectSelector": labelled},
         _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail")
         | {"objectSelector": _selector(names.QUEUE, "DoesNotExist")},
-        _webhook(target, "job-edits", _rules(kinds.JOBS, "UPDATE"), [theirs, _EDITED], "Ignore")
+        _webhook(
+            target, "job-edits", admission_rules(kinds.JOBS, "UPDATE"), [theirs, _EDITED], "Ignore"
+        )
         | {"objectSelector": labelled},
         *_pod_webhooks(target, native),
-        _webhook(target, "config", _rules(_CHECKED), [_NOT_DELETED], "Ignore"),
-        _webhook(target, "probe", _rules([kinds.WORKLOAD]), [], "Ignore")
+        _webhook(target, "config", admission_rules(_CHECKED), [_NOT_DELETED], "Ignore"),
+        _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore")
         | {"objectSelector": _selector(PROBE, "Exists")},
     ]
     if default_namespaces:
@@ -121,7 +123,7 @@ def webhook_configuration(
 
 
 def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
-    rules = _rules([kinds.POD], "CREATE")
+    rules = admission_rules([kinds.POD], "CREATE")
     webhooks = [
         _webhook(target, name, rules, [_NOT_ADMITTED, condition], "Fail")
         | ({"objectSelector": _selector(label, "Exists")} if label else {})
@@ -133,7 +135,7 @@ def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
         _webhook(target, "plugin-pods", rules, [names_it], "Fail")
         | {"objectSelector": _selector(names.COSCHEDULING, "Exists")}
     )
-    makers = _rules(kinds.POD_MAKERS)
+    makers = admission_rules(kinds.POD_MAKERS)
     for name, condition, on_failure in (
         ("owners", _NEW_OR_MOVED, "Fail"),
         ("owner-edits", _EDITED, "Ignore"),
@@ -169,13 +171,19 @@ def _webhook(
     }
 
 
-def _rules(covered: Iterable[Kind[Object]], operations: str = "CREATE UPDATE") -> list[Manifest]:
+def admission_rules(
+    covered: Iterable[Kind[Object]],
+    operations: str = "CREATE UPDATE",
+    suffix: str = "",
+    **more: list[str],
+) -> list[Manifest]:
     return [
         {
             "apiGroups": [kind.group],
             "apiVersions": [kind.versions[0]],
-            "resources": [kind.plural],
+            "resources": [kind.plural + suffix],
             "operations": operations.split(),
+            **more,
         }
         for kind in covered
     ]
