@@ -114,6 +114,9 @@ def test_pods_wait_for_a_pod_group_that_was_deleted_before_they_came(hall):
     hall.reaches("group", "QuotaReserved", "False", "PodGroup group does not exist")
     hall.submit([pod_group(minMember=4)])
     assert len({node[:2] for node in nodes_of(hall.running("group", 4))}) == 1
+    # The pod that succeeded under the first PodGroup takes no place in the second.
+    (workload,) = hall.reaches("group", "PodsReady")
+    assert [each["count"] for each in workload["status"]["admission"]["podSetAssignments"]] == [4]
 
 
 def test_the_dashboard_draws_by_a_policy_where_there_is_no_topology(hall):

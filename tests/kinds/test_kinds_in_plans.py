@@ -115,6 +115,15 @@ def test_pods_beyond_a_groups_size_follow_it_one_by_one_to_its_rack(plan):
     assert entries["group-4"]["state"] == "pending"
 
 
+def test_a_further_pod_waits_while_its_group_is_only_partly_released(plan):
+    pods = members(3)
+    pods[0]["spec"]["nodeName"] = "k1-n1"
+    pods[1]["spec"]["nodeSelector"] = {"example.com/absent": "true"}
+    further = plan(pod_group(minMember=2), pods)["group-2"]
+    assert further["state"] == "pending"
+    assert "beyond the 2 pods of group group" in further["message"]
+
+
 @pytest.mark.parametrize(("pods", "rack", "started"), [(2, "k1", 2), (3, "k2", 3), (9, "k2", 4)])
 def test_a_pod_group_takes_the_rack_that_holds_most_of_its_further_pods(plan, pods, rack, started):
     entries = plan(pod_group(minMember=2), members(pods), strangers("k1-n1", "k1-n2"))

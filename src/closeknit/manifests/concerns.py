@@ -34,6 +34,7 @@ _BOOKKEEPING = {
     names.ARRIVAL,
     names.NODE,
     names.GANG,
+    names.RELEASED_UNDER,
     names.ROLE,
     names.GATED_FOR,
     names.ADAPTERS,

@@ -45,6 +45,7 @@ INJECTED = f"{OURS}injected"
 ARRIVAL = f"{OURS}arrival"
 NODE = f"{OURS}node"
 GANG = f"{OURS}gang"
+RELEASED_UNDER = f"{OURS}pod-group-uid"
 QUEUED, ADMITTED = "Queued", "Admitted"
 """The values of STATE."""
 

@@ -54,9 +54,9 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
         yield from _counted(group, None, _Terms(1), members, [], apart)[0]
     elif not isinstance(head, owners.GangOwner):
         terms = _terms(group, head, pods)
-        formed, surplus, begun = _counted(group, head, terms, members, waiting, apart)
+        formed, surplus, may_go = _counted(group, head, terms, members, waiting, apart)
         singles += surplus
-        if not begun:
+        if not may_go:
             joins = uid
             first = plural(terms.size, "pod")
             early = f"It is beyond the {first} of group {group.name}, and waits for them."
@@ -181,12 +181,15 @@ def _counted(
     waiting: list[Pod],
     apart: list[Pod],
 ) -> tuple[list[Formed], list[Pod], bool]:
-    """For a group that is known by its size: any gang, its surplus pods, and if it has begun."""
+    """For a group that is known by its size: any gang, its surplus pods, and if they may go.
+
+    They wait for the gang's gated pods, since each one that runs apart makes the gang smaller.
+    """
     queue = sorted(
         groups.in_order(list(filter(_is_alive, waiting))),
         key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
     )
-    if _is_second_run(members + apart + waiting, terms.size):
+    if _is_second_run(members + apart + waiting, head, terms.size):
         members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
     begun, others = ([p for p in ps if _is_alive(p) or has_succeeded(p)] for ps in (members, apart))
     size = max(terms.size - len(others), 1)
@@ -201,21 +204,27 @@ def _counted(
         roles = {each.name for each in gang.pod_sets}
         further, _ = groups.shape_of(surplus, False)
         gang = replace(gang, followers={s.name: s.count for s in further if s.name in roles})
-    return [Formed(gang, pods)], surplus, bool(begun)
+    return [Formed(gang, pods)], surplus, bool(begun) and not chosen
 
 
-def _is_second_run(pods: Sequence[Pod], size: int) -> bool:
-    """Whether the group has run to its end, and its live pods are using its name again."""
+def _is_second_run(pods: Sequence[Pod], head: Object | None, size: int) -> bool:
+    """Whether the group ran to its end or was made anew, and its live pods use its name again."""
     earlier, live = list(filter(has_succeeded, pods)), list(filter(_is_alive, pods))
-    if not live or len(earlier) < size:
-        return False
     makers = {pod.metadata.owner for pod in earlier} - {None}
+    if not live or any(pod.metadata.owner in makers for pod in live):
+        return False
+    past = _pod_groups(earlier)
+    if head and past and past.isdisjoint({head.metadata.uid, *_pod_groups(live)}):
+        return True
     began = max((to_seconds(pod.status.start_time) or 0 for pod in earlier), default=0)
-    return all(
-        pod.metadata.owner not in makers
-        and (to_seconds(pod.metadata.creation_timestamp) or math.inf) > began
-        for pod in live
+    return len(earlier) >= size and all(
+        (to_seconds(pod.metadata.creation_timestamp) or math.inf) > began for pod in live
     )
+
+
+def _pod_groups(pods: Sequence[Pod]) -> set[str]:
+    """The UIDs of the PodGroups that they were released under."""
+    return {uid for pod in pods if (uid := pod.metadata.annotations.get(names.RELEASED_UNDER))}
 
 
 def _of_pods(

@@ -18,10 +18,12 @@ from closeknit.manifests.jobs.kubeflow import REPLICA_INDEX
 from closeknit.manifests.kinds import Kind
 from closeknit.manifests.wire import Meta, Object
 from closeknit.manifests.wire_core import NodeSelector, Pod, PodSpec, PodTemplate
+from closeknit.manifests.wire_jobs import NativePodGroup, PodGang, PodGroup
 from closeknit.manifests.wire_workload import PodSet
 from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (names.POD_INDEX, INDEX, owners.POD_INDEX, REPLICA_INDEX)
+_RELEASE_NOTES = (names.NODE, names.ROLE, names.RELEASED_UNDER)
 PLUGIN = "scheduler-plugins|coschedul"
 """What guides call the scheduler that runs Coscheduling."""
 
@@ -104,13 +106,14 @@ def without_the_plugin(pod: Pod) -> Pod:
     return replace(pod, spec=replace(pod.spec, scheduler_name="default-scheduler"))
 
 
-def enrolled(pod: Pod, gang: Object, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:
+def enrolled(pod: Pod, gang: PodGang, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:
     """As it is released: with what a later process needs to find its gang and its place."""
     meta, spec = pod.metadata, pod.spec
     labels = {names.GANG: gang.metadata.uid} | ({names.QUEUE: queue} if queue else {})
-    meta = replace(
-        meta, labels=meta.labels | labels, annotations=meta.annotations | {names.ROLE: pod_set}
-    )
+    notes = {names.ROLE: pod_set}
+    if isinstance(gang.origin, PodGroup | NativePodGroup):
+        notes[names.RELEASED_UNDER] = gang.origin.metadata.uid
+    meta = replace(meta, labels=meta.labels | labels, annotations=meta.annotations | notes)
     tolerations = spec.tolerations + further_tolerations(spec, flavors)
     return replace(pod, metadata=meta, spec=replace(spec, tolerations=tolerations))
 
@@ -176,7 +179,7 @@ def _template(members: Sequence[Pod]) -> PodTemplate:
     annotations = {
         key: value
         for key, value in meta.annotations.items()
-        if names.meant_for_us(key) and key not in (*names.JOB_ANNOTATIONS, names.NODE, names.ROLE)
+        if names.meant_for_us(key) and key not in (*names.JOB_ANNOTATIONS, *_RELEASE_NOTES)
     }
     claims = (v for v in spec.volumes if v.persistent_volume_claim or v.ephemeral)
     volumes = tuple(v for v in claims if all(v in each.spec.volumes for each in members))
