@@ -3,10 +3,10 @@
 The cache folder appears in one rename, so it is either absent or complete.
 """
 
-import asyncio
 import os
 import platform
 import shutil
+import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +20,8 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 
 BIN_VARIABLE = "CLOSEKNIT_SANDBOX_BIN"
 CHANNEL_VARIABLE = "CLOSEKNIT_SANDBOX_CHANNEL"
+
+_DOWNLOAD = (sys.executable, "-P", "-m", "closeknit.sandbox.download")
 
 
 class Bundle(NamedTuple):
@@ -89,22 +91,24 @@ def _install(bundle: Bundle, prefix: Path) -> None:
         for leftover in (staging, prefix):
             shutil.rmtree(leftover, ignore_errors=True)
         try:
-            _stage(bundle, staging).rename(prefix)
+            _stage(bundle, staging, lock.fileno()).rename(prefix)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _stage(bundle: Bundle, staging: Path) -> Path:
-    from closeknit.sandbox.download import download
-
+def _stage(bundle: Bundle, staging: Path, lock: int) -> Path:
     channel = os.environ.get(CHANNEL_VARIABLE) or "conda-forge"
     prefix = staging / "prefix"
     print(f"Installing {bundle.title} from {channel}, once.", file=sys.stderr)
-    try:
-        asyncio.run(download(channel, bundle.specs, prefix, staging / "cache"))
-    except Exception as error:  # rattler's errors share no base class.
-        cause = " ".join(str(error).split())
-        raise Unavailable(f"cannot install {bundle.title} from {channel}: {cause}") from error
+    done = subprocess.run(
+        [*_DOWNLOAD, channel, prefix, staging / "cache", *bundle.specs],
+        stdout=subprocess.PIPE,
+        text=True,
+        pass_fds=[lock],  # Held until the download ends, even if this process is killed.
+    )
+    if done.returncode:
+        cause = " ".join(done.stdout.split()) or f"it ended with status {done.returncode}"
+        raise Unavailable(f"cannot install {bundle.title} from {channel}: {cause}")
     if missing := bundle.missing_from(prefix / "bin"):
         raise Unavailable(f"{channel} has no {', '.join(missing)} for this platform")
     for program in (prefix / "bin").iterdir():

@@ -107,7 +107,7 @@ class Client:
 
     def apply(self, *sources: Object | Iterable[Object] | str) -> builtins.list[Object]:
         """Create objects in order, merging into those that exist. A string is YAML."""
-        return [self._create_or_merge(obj) for source in sources for obj in _objects_in(source)]
+        return [self._create_or_merge(obj) for obj in objects_in(*sources)]
 
     def patch(
         self,
@@ -150,11 +150,12 @@ def _kind_of(obj: Object) -> str:
     return f"{obj['apiVersion']}/{obj['kind']}"
 
 
-def _objects_in(source: Object | Iterable[Object] | str) -> Iterator[Object]:
-    if isinstance(source, str):
-        source = filter(None, yaml.safe_load_all(source))
-    for obj in [source] if isinstance(source, dict) else source:
-        yield from obj["items"] if obj["kind"] == "List" else [obj]
+def objects_in(*sources: Object | Iterable[Object] | str) -> Iterator[Object]:
+    for source in sources:
+        if isinstance(source, str):
+            source = filter(None, yaml.safe_load_all(source))
+        for obj in [source] if isinstance(source, dict) else source:
+            yield from obj["items"] if obj["kind"] == "List" else [obj]
 
 
 def _resources_of(group: Object) -> Iterator[Resource]:

@@ -4,11 +4,12 @@ import subprocess
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 from typing import Self, TypeVar
 
 from closeknit.sandbox.binaries import ensure_binaries
-from closeknit.sandbox.client import STRATEGIC_PATCH, Client, Object
+from closeknit.sandbox.client import STRATEGIC_PATCH, Client, Object, objects_in
 from closeknit.sandbox.connection import Connection
 from closeknit.sandbox.control_plane import ControlPlane
 from closeknit.sandbox.errors import ApiError, SandboxError
@@ -123,20 +124,24 @@ class Sandbox(Client):
         return self.wait_until(running, f"{count} running pods of {namespace}/{job}")
 
     def apply(self, *sources: Object | Iterable[Object] | str) -> list[Object]:
-        """Also waits until any CRDs among them are served, and their objects are collected."""
-        applied = super().apply(*sources)
-        crds = [obj for obj in applied if obj["kind"] == _CRD]
-        if crds:
-            kinds = {(crd["spec"]["group"], crd["spec"]["names"]["kind"]) for crd in crds}
-            self.wait_until(
-                lambda: kinds <= {(each.group, each.kind) for each in self.discover()},
-                "the CRDs to be served",
-            )
-            # Left alone, the garbage collector would notice new kinds up to 30 s later.
-            if self._controller_manager:
-                self._controller_manager.kill()
-                self._controller_manager.start()
+        """Any CRDs among them are served before what follows them is applied."""
+        applied: list[Object] = []
+        for are_crds, run in groupby(objects_in(*sources), lambda obj: obj["kind"] == _CRD):
+            applied += (made := super().apply(run))
+            if are_crds:
+                self._wait_served(made)
         return applied
+
+    def _wait_served(self, crds: Iterable[Object]) -> None:
+        kinds = {(crd["spec"]["group"], crd["spec"]["names"]["kind"]) for crd in crds}
+        self.wait_until(
+            lambda: kinds <= {(each.group, each.kind) for each in self.discover()},
+            "the CRDs to be served",
+        )
+        # Left alone, the garbage collector would notice new kinds up to 30 s later.
+        if self._controller_manager:
+            self._controller_manager.kill()
+            self._controller_manager.start()
 
     def set_node_ready(self, node: str, status: str) -> None:
         """`True`, `False` or `Unknown`. No taint follows, as no node controller runs."""

@@ -1,5 +1,12 @@
-"""Installs conda packages with a progress bar. The only module that needs the `sandbox` extra."""
+"""Installs conda packages with a progress bar. The only module that needs the `sandbox` extra.
 
+It is a process of its own, because rattler's threads can crash an interpreter that is exiting.
+"""
+
+import asyncio
+import os
+import signal
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -50,3 +57,18 @@ async def download(channel: str, specs: Sequence[str], prefix: Path, cache: Path
             # The protocol gives every hook a default, which mypy takes for abstract.
             reporter=_Reporter(progress, size),  # type: ignore[abstract]
         )
+
+
+def _main(channel: str, prefix: str, cache: str, *specs: str) -> int:
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # No traceback on Ctrl-C.
+    try:
+        asyncio.run(download(channel, specs, Path(prefix), Path(cache)))
+    except Exception as error:  # rattler's errors share no base class.
+        print(error, flush=True)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(_main(*sys.argv[1:]))
