@@ -1,6 +1,6 @@
 """What closeknit costs at size: a cold start, the webhook under load, a long churn, and `plan`.
 
-    python benchmarks/scale.py [--case cold-start] [--pods 140000] [--rounds 20]
+    python benchmarks/scale.py [--case cold-start] [--pods 140000] [--rounds 40]
 
 docs/performance.md describes the cases. It needs Linux.
 """
@@ -177,7 +177,7 @@ def main():
     )
     parser.add_argument("--case", action="append", choices=CASES, help="default: all")
     parser.add_argument("--pods", type=int, default=140_000, help="for cold-start")
-    parser.add_argument("--rounds", type=int, default=20, help="for churn")
+    parser.add_argument("--rounds", type=int, default=40, help="for churn")
     args = parser.parse_args()
     for case in args.case or CASES:
         for line in CASES[case](args):

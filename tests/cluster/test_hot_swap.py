@@ -1,12 +1,16 @@
 """Nodes fail under running gangs, and only their ranks move."""
 
 import json
+import os
+import signal
+import time
 
 from stagehand import assigned_nodes, by_index, nodes_of, racks_of, uids
 from tripwire import kill_once_refused, refusing
 
 from closeknit.sandbox import objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
+from closeknit.sandbox.cluster import is_running
 from closeknit.sandbox.objects import RACK
 from closeknit.sandbox.serve import CLOSEKNIT
 
@@ -73,6 +77,24 @@ def test_a_blip_moves_nothing_and_a_silent_kubelet_is_given_up_on(stage, sandbox
         sandbox.set_node_ready("r01-n02", "Unknown")
         swapped(stage, "train", pods, "r01-n02")
         assert len(sandbox.pods("train")) == 2
+
+
+def test_a_pod_that_the_job_controller_has_yet_to_see_is_not_deleted(stage, sandbox):
+    stage.build(nodes=4)
+    pods = stage.run("train", 2, required=RACK)
+    sandbox.wait_until(lambda: sandbox.get("Job", "train")["status"].get("ready") == 2)
+    os.kill(sandbox.controller_manager.pid, signal.SIGSTOP)
+    try:
+        report(sandbox, "Job", "train", active=1, ready=1)
+        stage.submit("marker", 9)
+        stage.waits("marker")  # So closeknit has heard of that count.
+        break_node(sandbox, "r01-n01")
+        sandbox.wait_until(lambda: "Swapped" in stage.events("Job", "train"))
+        time.sleep(0.5)
+        assert uids(filter(is_running, sandbox.pods("train"))) == uids(pods)
+    finally:
+        os.kill(sandbox.controller_manager.pid, signal.SIGCONT)
+    swapped(stage, "train", pods, "r01-n01")
 
 
 def test_an_xid_in_a_followed_log_ends_in_a_swap(stage, sandbox, tmp_path):

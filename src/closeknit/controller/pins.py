@@ -1,7 +1,8 @@
 """What closeknit does to a pod: pin and release it, or remove it in one of three ways."""
 
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,11 +10,14 @@ from msgspec.structs import replace
 
 from closeknit.kube import ApiError, Client
 from closeknit.manifests import kinds, names
+from closeknit.manifests.jobs import job_uid
 from closeknit.manifests.jobs.adapter import GATE
 from closeknit.manifests.patches import merge_patch
 from closeknit.manifests.scalars import to_time
+from closeknit.manifests.wire import Object
 from closeknit.manifests.wire_core import (
     Affinity,
+    Job,
     NodeRequirement,
     NodeSelector,
     NodeSelectorTerm,
@@ -55,6 +59,25 @@ async def evict_pod(client: Client, key: str) -> None:
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     with _unless_gone():
         await client.request("POST", f"{kinds.POD.path(namespace, name)}/eviction", body, retries=0)
+
+
+def seen_by_makers(
+    chosen: Sequence[Pod], pods: Iterable[Pod], jobs: Mapping[str, Object]
+) -> list[Pod]:
+    """Those of `chosen` whose Job counts all of its live `pods`, or that no Job made.
+
+    Kubernetes' Job controller waits to see each pod that it makes. If one is deleted while its
+    watch is down, as after a restart of the API server, it makes no more for five minutes.
+    """
+    if not chosen:
+        return []
+    live = Counter(job_uid(pod) for pod in pods if not pod.metadata.deletion_timestamp)
+    makers = ((pod, jobs.get(job_uid(pod))) for pod in chosen)
+    return [
+        pod
+        for pod, job in makers
+        if not isinstance(job, Job) or job.status.active >= live[job.metadata.uid]
+    ]
 
 
 async def disrupt(

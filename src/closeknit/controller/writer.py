@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from closeknit.controller.book import Book, has_stopped
 from closeknit.controller.events import Events
 from closeknit.controller.finalizers import remove_finalizers
-from closeknit.controller.pins import disrupt, evict_pod, finish_off, pin_patch
+from closeknit.controller.pins import disrupt, evict_pod, finish_off, pin_patch, seen_by_makers
 from closeknit.controller.pod_gangs import is_loose, released_pods
 from closeknit.controller.record import Record, is_newer, with_condition
 from closeknit.controller.review import PodWork, Reviewer
@@ -237,7 +237,8 @@ class Writer:
             await self._resume(record, job, admission)
         pins = (self._pin(record, admission, pod, node) for pod, node in work.pins)
         finalizer = adapter_for(job).tracking_finalizer
-        strays = (disrupt(self._client, pod, finalizer) for pod in work.strays)
+        seen = seen_by_makers(work.strays, record.pods.values(), self._roster.jobs)
+        strays = (disrupt(self._client, pod, finalizer) for pod in seen)
         await _all([*pins, *strays, *(evict_pod(self._client, key) for key in work.evictions)])
 
     async def _resume(self, record: Record, job: Object, admission: Admission) -> None:

@@ -35,7 +35,7 @@ class Sandbox(Client):
         self._wants_scheduler = scheduler
         self._wants_kubelet = kubelet
         self._cleanup = ExitStack()
-        self._controller_manager: Process | None = None
+        self.controller_manager: Process | None = None
         self._serves: list[Serve] = []
         self.has_crds = False
 
@@ -74,7 +74,7 @@ class Sandbox(Client):
         self._cleanup.callback(self.connection.close)
         self._wait_for_api_server()
         if self._wants_controller_manager:
-            self._controller_manager = plane.start_controller_manager()
+            self.controller_manager = plane.start_controller_manager()
         if self._wants_scheduler:
             plane.start_scheduler()
         self.kubelet = Kubelet(self)
@@ -139,9 +139,9 @@ class Sandbox(Client):
             "the CRDs to be served",
         )
         # Left alone, the garbage collector would notice new kinds up to 30 s later.
-        if self._controller_manager:
-            self._controller_manager.kill()
-            self._controller_manager.start()
+        if self.controller_manager:
+            self.controller_manager.kill()
+            self.controller_manager.start()
 
     def set_node_ready(self, node: str, status: str) -> None:
         """`True`, `False` or `Unknown`. No taint follows, as no node controller runs."""
