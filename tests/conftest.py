@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 from confined import Confined
+from hypothesis import settings
 
 from closeknit.cli import main
 from closeknit.sandbox import Unavailable, ensure_binaries
+
+settings.load_profile("ci")  # The same cases on every run, and no deadlines.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -107,8 +107,11 @@ class Stage:
         return self.sandbox.create(job(name, pods, **options))
 
     def run(self, name, pods=1, **options):
-        self.submit(name, pods, **options)
-        return self.sandbox.wait_running(name, pods)
+        """Its pods, once closeknit too has seen them all run."""
+        namespace = self.submit(name, pods, **options)["metadata"]["namespace"]
+        running = self.sandbox.wait_running(name, pods, namespace)
+        self.until(name, "PodsReady", namespace=namespace)
+        return running
 
     def workload(self, name, namespace="default"):
         uid = self.sandbox.get("Job", name, namespace)["metadata"]["uid"]

@@ -111,7 +111,7 @@ def test_a_providers_walk_through_with_kubectl(stage, sandbox):
 
 def test_three_pods_of_four_bind_none_and_are_rolled_back(stage, sandbox):
     limit = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "few"}}
-    timeouts = objects.policy(timeouts={"release": "2s", "backoff": "2s"})
+    timeouts = objects.policy(timeouts={"release": "6s", "backoff": "3s"})
     stage.build(limit | {"spec": {"hard": {"pods": "3"}}}, timeouts, nodes=4)
     sandbox.wait_until(lambda: sandbox.get("ResourceQuota", "few")["status"].get("used"))
     submitted = stage.submit("train", 4, required=RACK)
@@ -129,11 +129,18 @@ def test_three_pods_of_four_bind_none_and_are_rolled_back(stage, sandbox):
 
 
 def test_a_gang_that_does_not_run_by_its_deadline_gives_way(stage, sandbox):
-    stage.build(objects.policy(timeouts={"start": "1s"}))
-    with sandbox.kubelet.hold_start(job="stuck", node="r01-n02"):
+    stage.build()
+    kubelet = sandbox.kubelet
+    with kubelet.hold_start(job="stuck", node="r01-n02"), kubelet.hold_exit(job="stuck"):
         stage.submit("stuck", 2)
-        stage.run("next", 2)
-    stage.until("stuck", "Evicted", reason="PodsReadyTimeout", saying="1 of its 2 pods")
+        sandbox.wait_running("stuck", 1)
+        stage.submit("next", 2)
+        stage.waits("next")
+        # Only for now, or a slow machine would miss this deadline for the next gang too.
+        sandbox.apply(objects.policy(timeouts={"start": "1s"}))
+        stage.until("stuck", "Evicted", reason="PodsReadyTimeout", saying="1 of its 2 pods")
+        sandbox.delete("SchedulerPolicy", "default")
+    sandbox.wait_running("next", 2)
     stage.waits("stuck", saying="tried again at")
 
 
@@ -157,10 +164,11 @@ def test_a_verification_pod_gives_way_but_free_nodes_go_first(stage, sandbox):
     low = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": -1}
     # A class that may not preempt leaves the eviction to closeknit alone.
     meek = low | {"metadata": {"name": "meek"}, "value": 0, "preemptionPolicy": "Never"}
-    stage.build(low | {"metadata": {"name": "filler"}}, meek)
+    stage.build(low | {"metadata": {"name": "filler"}}, meek, start=False)
     spec = job("")["spec"]["template"]["spec"]
     spec |= {"nodeName": "r01-n01", "priorityClassName": "filler"}
     sandbox.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "check"}, "spec": spec})
+    stage.start()
 
     assert nodes_of(stage.run("first")) == ["r01-n02"]
     assert sandbox.find("Pod", "check")

@@ -4,7 +4,7 @@ import base64
 import gzip
 import json
 import ssl
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from http.client import HTTPSConnection
 
@@ -142,8 +142,8 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
     stage.serve.restart()
     stage.until("running", "Evicted", reason="Resized")
     if not installed:
-        sandbox.delete("MutatingWebhookConfiguration", "closeknit")
         sandbox.delete("ValidatingAdmissionPolicy", "closeknit-pods")
+        sandbox.delete("MutatingWebhookConfiguration", "closeknit")
         sandbox.wait_until(lambda: sandbox.find("ValidatingAdmissionPolicy", "closeknit-pods"))
 
 
@@ -156,7 +156,12 @@ def test_kueue_passes_the_guards_by_its_rights_and_not_its_name(sandbox):
     refused([("only closeknit may remove", namesake.patch, *opening)])
     account = "--serviceaccount=default:kueue-controller-manager"
     sandbox.kubectl("create", "clusterrolebinding", "kueue", "--clusterrole=closeknit", account)
-    namesake.patch(*opening)
+
+    def opened():
+        with suppress(ApiError):  # Until the API server has heard of the binding.
+            return namesake.patch(*opening)
+
+    sandbox.wait_until(opened, "the gate to be removed")
 
 
 def test_kubernetes_own_controllers_count_as_operators(sandbox):

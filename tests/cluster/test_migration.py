@@ -267,6 +267,7 @@ def test_a_shadow_reports_differences_and_writes_nothing(stage, sandbox, kueue):
     kueue.status("split", conditions=lost + conditions(QuotaReserved=("False", "Pending")))
     assert "would let it run" in told("WouldSpare", "split")
     kueue.queue("idle")
+    sandbox.wait_until(lambda: condition(sandbox.get("Job", "idle"), "Suspended"))
     before = versions(sandbox)
     assert "Kueue: WaitingForQuota" in told("WouldStart", "idle")
 

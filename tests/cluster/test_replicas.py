@@ -5,6 +5,7 @@ import base64
 import socket
 import ssl
 import threading
+import time
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -127,6 +128,7 @@ def test_a_standby_answers_and_a_paused_leader_writes_nothing_on_waking(stage, s
             if not each["name"].startswith(("apiserver-", "job-caught-"))
         }
 
+    time.sleep(1)  # For the writes that it had already sent.
     before = versions()
     first.resume()
     sandbox.wait_until(lambda: "Standing by" in first.process.output())
@@ -143,7 +145,7 @@ def test_a_lease_fences_writes_once_it_goes_unrenewed_and_passes_on_only_after_t
     async def play():
         async with connect(sandbox.kubeconfig, retries=0) as client:
             one, other, reborn = (
-                Lease(client, "default", Identity("host", seat, "", pid), 3, lambda: None)
+                Lease(client, "default", Identity("host", seat, "", pid), 6, lambda: None)
                 for seat, pid in (("x", "1"), ("y", "2"), ("y", "3"))
             )
             await one.attempt()

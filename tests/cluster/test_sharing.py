@@ -1,10 +1,10 @@
 """Preemption, defragmentation, reservation and stopping, carried out on a real control plane."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 from stagehand import PREEMPTS, condition, job, nodes_of, on_rack, racks_of, uids
 
-from closeknit.manifests.names import SANDBOX_RUN_SECONDS
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import GPU, RACK
 
@@ -95,9 +95,8 @@ def test_defragmentation_takes_the_cheapest_rack_and_only_when_it_is_on(stage, s
 def test_a_fresh_checkpoint_makes_a_running_job_the_cheapest_victim(stage, sandbox):
     stage.build(nodes=2, preemption=PREEMPTS)
     stage.run("older")
-    since = sandbox.get("Job", "older")["metadata"]["creationTimestamp"]
     stage.run("newer")
-    sandbox.wait_until(lambda: datetime.now(UTC) > datetime.fromisoformat(since) + timedelta(0, 2))
+    time.sleep(1.5)  # So that both have work to lose.
     saved = {"closeknit.dev/last-checkpoint": datetime.now(UTC).isoformat()}
     sandbox.patch("Job", "older", {"metadata": {"annotations": saved}})
     stage.run("urgent", priority_class="high")
@@ -137,19 +136,14 @@ def test_a_whole_rack_job_starts_under_a_stream_of_small_ones(stage, sandbox):
 
 
 def test_waiting_for_a_victims_grace_period_does_not_use_up_the_deadline(stage, sandbox):
-    stage.build(
-        objects.policy(timeouts={"release": "1s"}),
-        objects.queue("clock", 4),
-        nodes=3,
-        quota=8,
-        preemption=PREEMPTS,
-    )
+    stage.build(preemption=PREEMPTS)
     stage.run("victim", 2)
-    seconds = {SANDBOX_RUN_SECONDS: "3"}
-    stage.run("clock", queue="clock", pod_annotations=seconds)
     with sandbox.kubelet.hold_exit(job="victim"):
         stage.submit("urgent", 2, priority_class="high")
-        stage.until("clock", "Finished")
+        stage.gated("urgent", 2)
+        sandbox.apply(objects.policy(timeouts={"release": "1s"}))
+        sandbox.wait_until(lambda: condition(sandbox.get("SchedulerPolicy", "default"), "Valid"))
+        time.sleep(2)
         stage.gated("urgent", 2)
     sandbox.wait_running("urgent", 2)
     assert stage.evictions() == ["victim"]

@@ -1,5 +1,6 @@
 """Stops the controller at one exact step, so that a kill lands there."""
 
+import re
 from contextlib import contextmanager
 
 from closeknit.sandbox import ApiError
@@ -44,5 +45,8 @@ def refusing(sandbox, resource, when):
 
 
 def kill_once_refused(stage):
-    stage.sandbox.wait_until(lambda: "tripped" in stage.serve.process.output(5))
+    def since_it_started():
+        return re.split("Scheduling the cluster|Standing by", stage.serve.process.output())[-1]
+
+    stage.sandbox.wait_until(lambda: "tripped" in since_it_started())
     stage.serve.kill()

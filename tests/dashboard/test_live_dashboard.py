@@ -148,6 +148,7 @@ def test_metrics_and_log_tell_of_each_decision(sandbox, serve, promtool, tmp_pat
         sandbox.wait_running(name, pods)
     submit(sandbox, "urgent", 3, priority_class="high")
     sandbox.wait_running("urgent", 3)
+    sandbox.wait_until(lambda: '"Started", "job": "default/urgent"' in serve.process.output())
     sandbox.kubelet.finish_job("urgent")
     sandbox.wait_running("filler", 3)
     break_node(sandbox, sandbox.wait_running("train", 2)[0]["spec"]["nodeName"])

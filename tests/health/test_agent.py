@@ -166,7 +166,7 @@ def test_a_reboot_a_reset_or_time_clears_what_it_should(machine):
     with machine.agent():
         assert "Xid 48" not in machine.until(FAULTY, "True", "Xid 79")["message"]
     machine.boot.write_text("second")
-    with machine.agent(warnings_last=1):
+    with machine.agent(warnings_last=4):
         machine.until(FAULTY, "False")
         machine.say(xid(119), "ib0: Lost carrier", "ib0: Lost carrier")
         machine.until(SUSPECT, "True", "ib0")

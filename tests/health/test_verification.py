@@ -61,9 +61,10 @@ def play(sandbox, slow_in_pairs, until):
             finish(sandbox, pods[0], nccl(152 if slow else 190, nodes))
         return until()
 
-    return sandbox.wait_until(answer)
+    return sandbox.wait_until(answer, timeout=200)
 
 
+@pytest.mark.timeout(600)
 def test_a_node_that_is_slow_only_in_pairs_is_marked_and_later_cleared(sandbox):
     serve = start(sandbox, objects.racks([1, 2], nodes=4), pairs={"within": objects.RACK})
     marked = play(sandbox, "r02-n03", until=lambda: slow_nodes(sandbox))

@@ -112,12 +112,14 @@ def test_a_pod_group_of_four_binds_nothing_at_three_and_lands_in_one_rack_at_fou
     timeouts = "involvedObject.kind=PodGroup,reason=Timeout"
     hall.until(lambda: sandbox.list("Event", fields=timeouts), "its timeout to be reported")
     assert [is_gated(pod) for pod in hall.pods("group")] == [True] * 3
-    assert sandbox.get("PodGroup", "group")["status"]["phase"] == "Pending"
 
     def status(phase, **counts):
         wanted = ({"phase": phase} | counts).items()
-        hall.until(lambda: wanted <= sandbox.get("PodGroup", "group")["status"].items(), phase)
+        hall.until(
+            lambda: wanted <= sandbox.get("PodGroup", "group").get("status", {}).items(), phase
+        )
 
+    status("Pending")
     sandbox.patch("PodGroup", "group", {"spec": {"scheduleTimeoutSeconds": None}})
     hall.submit(members(1, first=3))
     pods = hall.running("group", 4)

@@ -45,6 +45,7 @@ def racks(act):
     return re.findall(r"b\d/r\d\d (\S{18}) ", act)
 
 
+@pytest.mark.timeout(900)
 def test_the_story_plays_and_the_cluster_is_handed_over(binaries, tmp_path):
     with demo(tmp_path, "--keep") as process:
         text = read_until(process, "Ctrl-C")

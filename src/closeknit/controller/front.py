@@ -37,6 +37,7 @@ _MOST_REFUSALS = 40
 """An API server that is starting forbids everything until it has read its roles."""
 _LINGER = 5.0
 _LAST_CALLS = 1.0
+_LOOKS_FOR_A_SUCCESSOR = 4
 
 
 @dataclass(frozen=True)
@@ -175,10 +176,12 @@ class Front:
         if not self._settings.webhook:
             await asyncio.sleep(_LINGER if self.reached else 0)
         elif led:
-            await asyncio.sleep(2 * LOOK)
-            if await self.lease.look() and self.lease.holder:
-                await registration.superseded()
-                await asyncio.sleep(_LAST_CALLS)
+            for _ in range(_LOOKS_FOR_A_SUCCESSOR):
+                await asyncio.sleep(LOOK)
+                if await self.lease.look() and self.lease.holder:
+                    await registration.superseded()
+                    await asyncio.sleep(_LAST_CALLS)
+                    return
 
 
 async def patiently(step: Callable[[], Awaitable[None]]) -> None:

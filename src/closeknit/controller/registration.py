@@ -39,6 +39,8 @@ _SPREAD = 5.0
 """Seconds for every API server to learn of a new authority, before any replica uses it."""
 _PROBES_BEFORE_WARNING = 50
 _TRIES = 3
+_TAKING_EFFECT = 0.3
+"""An API server hears of a changed configuration through a watch of its own."""
 
 
 class _Stored:
@@ -131,6 +133,7 @@ class Registration:
                     return
                 webhooks = self._webhooks(stored.bundle, {*stored.namespaces, namespace})
                 if await _write(self._client, stored, webhooks):
+                    await asyncio.sleep(_TAKING_EFFECT)
                     return
 
     async def await_default_queue(self, namespace: str) -> None:

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,15 +14,22 @@ from closeknit.sandbox.errors import SandboxError
 
 LOOPBACK = "127.0.0.1"
 
+_MOST_RESERVED = 100 if sys.platform == "linux" else 0
+
 _given_ports: set[int] = set()
+_reserved: deque[socket.socket] = deque()
+"""Linux lets a server listen on a port that is only bound, but gives it to nobody by chance."""
 
 
 def free_port() -> int:
     """A loopback port that is free now, and that this process has not been given before."""
     while True:
-        with socket.socket() as probe:
-            probe.bind((LOOPBACK, 0))
-            port: int = probe.getsockname()[1]
+        _reserved.append(probe := socket.socket())
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind((LOOPBACK, 0))
+        port: int = probe.getsockname()[1]
+        if len(_reserved) > _MOST_RESERVED:
+            _reserved.popleft().close()
         if port not in _given_ports:
             _given_ports.add(port)
             return port
