@@ -257,6 +257,23 @@ def test_a_queued_only_namespace_gives_gpus_to_nothing_else(stage, sandbox):
     sandbox.wait_running("check", 1)
 
 
+def test_naming_a_topology_policy_spares_no_job_the_default_queue(stage, sandbox):
+    default = objects.kueue("LocalQueue", "default", spec={"clusterQueue": "team"})
+    level = {"name": "rack", "labelKey": objects.RACK, "weight": 50}
+    policy = objects.policy(levels=[level]) | {"kind": "TopologyPolicy"}
+    stage.build(FILLER, default, policy, nodes=4, quota=0)
+    for name, metadata, spec in (
+        ("grouped", {"annotations": {"kueue.x-k8s.io/pod-group-name": "g"}}, {}),
+        ("coscheduled", {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}, {}),
+        ("negative", {}, {"priorityClassName": "filler"}),
+    ):
+        made = job(name, queue=None, annotations={"scheduling.k8s.io/topology-policy": "default"})
+        template = made["spec"]["template"]
+        template |= {"metadata": metadata, "spec": template["spec"] | spec}
+        assert sandbox.create(made)["metadata"]["labels"][QUEUE] == "default"
+        stage.waits(name, "ExceedsMaxQuota")
+
+
 def test_the_webhook_refuses_what_is_too_large_or_no_review(serve, sandbox):
     (hook, *_) = sandbox.get("MutatingWebhookConfiguration", "closeknit")["webhooks"]
     tls = ssl.create_default_context(

@@ -76,6 +76,8 @@ def queue_of(job: Object, catalog: Catalog) -> str | None:
     if isinstance(job, PodGang):
         # Its queue was written on its pods as they were released, unless it had none.
         return None if job.released else names.DEFAULT
+    if needs_no_queue(job):
+        return names.DEFAULT  # It is admitted either way, and must not pass the quota by.
     templates = [pod_set.template for pod_set in adapter_for(job).pod_sets(job)]
     if any(map(named_group, templates)):
         return None  # Its pods are queued with the rest of their group.
