@@ -1,10 +1,14 @@
 """`closeknit uninstall`."""
 
+from contextlib import suppress
+
 from kueue_double import Kueue
 from stagehand import GATE, QUEUE, pod, uids
 from tripwire import refusing
 
 from closeknit.manifests.install import installation
+from closeknit.manifests.install_parts import manifest
+from closeknit.sandbox import ApiError
 
 
 def gates(obj):
@@ -78,6 +82,42 @@ def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandb
     ]
     assert not gates(sandbox.get("Job", "indexed"))
     assert not gates(sandbox.get("Pod", "plain"))
+
+
+def test_a_job_resumed_after_an_uninstall_runs_on_after_a_reinstall(stage, sandbox, run):
+    stage.build(quota=0)
+    stage.submit("train", 2)
+    stage.waits("train")
+    assert stage.serve.process.terminate() == 0
+    assert run("uninstall", "--apply", "--kubeconfig", sandbox.kubeconfig)[0] == 0
+
+    def resumed():
+        with suppress(ApiError):  # Until the API server has forgotten the webhooks.
+            return stage.suspend("train", False)
+
+    sandbox.wait_until(resumed)
+    pods = sandbox.wait_running("train", 2)
+    stage.serve = sandbox.serve(kubeconfig=sandbox.kubeconfig)
+    stage.until("train", "PodsReady")
+    assert uids(sandbox.wait_running("train", 2)) == uids(pods)
+    stage.forget_history()  # It runs over the quota on purpose.
+
+
+def test_it_looks_only_where_the_controller_is(sandbox, run, monkeypatch):
+    monkeypatch.setenv("CLOSEKNIT_NAMESPACE", "elsewhere")
+    sandbox.apply(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "elsewhere"}},
+        manifest("coordination.k8s.io/v1", "Lease", namespace="elsewhere"),
+    )
+    assert "Lease elsewhere/closeknit" in run("uninstall", "--kubeconfig", sandbox.kubeconfig)[1]
+
+    sandbox.install()
+    status, _, error = run(
+        "uninstall", "--apply", "-n", "other", "--kubeconfig", sandbox.kubeconfig
+    )
+    assert status == 2
+    assert "is installed in closeknit-system" in error
+    assert sandbox.find("ClusterRoleBinding", "closeknit")
 
 
 def test_it_says_in_one_line_that_there_is_no_cluster(run, tmp_path):

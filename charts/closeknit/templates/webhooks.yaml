@@ -94,6 +94,14 @@ webhooks:
     matchExpressions:
     - key: kueue.x-k8s.io/queue-name
       operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
 - name: policy-jobs.closeknit.dev
   admissionReviewVersions:
   - v1
@@ -186,6 +194,14 @@ webhooks:
     matchExpressions:
     - key: kueue.x-k8s.io/queue-name
       operator: DoesNotExist
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
 - name: job-edits.closeknit.dev
   admissionReviewVersions:
   - v1
@@ -267,6 +283,14 @@ webhooks:
     matchExpressions:
     - key: kueue.x-k8s.io/queue-name
       operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
 - name: pods.closeknit.dev
   admissionReviewVersions:
   - v1

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import msgspec
 
 from closeknit.kube import ApiError, Client, KubeError
-from closeknit.manifests.webhooks import NAME
+from closeknit.manifests.webhooks import NAME, NAMESPACE, NAMESPACE_VARIABLE
 from closeknit.manifests.wire import Wire
 
 log = logging.getLogger(__name__)
@@ -72,6 +72,15 @@ class Identity(NamedTuple):
         if self.family and other.family == self.family and other.pid.isdecimal():
             return not Path("/proc", other.pid).exists()
         return False
+
+
+def host_of(holder: str) -> str:
+    return holder.rsplit("_", 3)[0]
+
+
+def own_namespace() -> str:
+    """Where the lease and the certificate are kept."""
+    return os.environ.get(NAMESPACE_VARIABLE, NAMESPACE)
 
 
 def _digest(*parts: object) -> str:

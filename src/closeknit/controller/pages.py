@@ -9,6 +9,7 @@ from aiohttp import web
 from closeknit.aside import Answers, Unanswered
 from closeknit.controller.book import Book
 from closeknit.controller.gauges import exposition
+from closeknit.controller.probes import with_probes
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
 from closeknit.dashboard.source import Happening, recorded_history
@@ -79,17 +80,12 @@ def pages(
 ) -> web.Application:
     scrapes = Answers(0)
 
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
+    def why_unready() -> str:
+        return "" if ready() else "reading the cluster, or waiting for its first call"
 
-    async def readyz(_: web.Request) -> web.Response:
-        if ready():
-            return web.Response(text="ok\n")
-        return web.Response(status=503, text="reading the cluster, or waiting for its first call\n")
-
-    async def metrics(request: web.Request) -> web.Response:
-        if not ready():
-            return await readyz(request)
+    async def metrics(_: web.Request) -> web.Response:
+        if why := why_unready():
+            return web.Response(status=503, text=f"{why}\n")
         if why_idle():
             return _exposed(_LEADER + b" 0\n")
         book = live.book
@@ -101,10 +97,8 @@ def pages(
         return _exposed(body + _LEADER + b" 1\n")
 
     app = Site(live, Guard(client), why_idle).app()
-    app.add_routes(
-        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)]
-    )
-    return app
+    app.router.add_get("/metrics", metrics)
+    return with_probes(app, why_unready)
 
 
 def _exposed(body: bytes) -> web.Response:

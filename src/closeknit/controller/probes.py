@@ -1,11 +1,11 @@
-"""`/healthz` and `/readyz`, for a process that has no dashboard to show."""
+"""`/healthz` and `/readyz`."""
 
 from collections.abc import Callable
 
 from aiohttp import web
 
 
-def probes_alone(why_unready: Callable[[], str]) -> web.Application:
+def with_probes(app: web.Application, why_unready: Callable[[], str]) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
 
@@ -13,6 +13,10 @@ def probes_alone(why_unready: Callable[[], str]) -> web.Application:
         why = why_unready()
         return web.Response(status=503 if why else 200, text=f"{why or 'ok'}\n")
 
-    app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz)])
     return app
+
+
+def probes_alone(why_unready: Callable[[], str]) -> web.Application:
+    """For a process that has no dashboard to show."""
+    return with_probes(web.Application(), why_unready)

@@ -12,12 +12,13 @@ from pathlib import Path
 from closeknit.controller.addresses import Address, listening
 from closeknit.controller.controller import Controller
 from closeknit.controller.front import Front, Settings, end, first_of, patiently
+from closeknit.controller.lease import host_of, own_namespace
 from closeknit.controller.pages import Live, pages
 from closeknit.controller.rival import Rival
 from closeknit.daemon import run_until_signal
 from closeknit.errors import InputError
 from closeknit.kube import ApiError, Client, Fence, connect
-from closeknit.manifests.webhooks import NAMESPACE, NAMESPACE_VARIABLE, WEBHOOK_PORT
+from closeknit.manifests.webhooks import WEBHOOK_PORT
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,7 @@ def run(
             "outside a cluster, serve needs --webhook-url: an address of this machine "
             "that the API server can reach, such as https://127.0.0.1:9443"
         )
-    namespace = os.environ.get(NAMESPACE_VARIABLE, NAMESPACE)
-    settings = Settings(kubeconfig, namespace, webhook, lease_seconds)
+    settings = Settings(kubeconfig, own_namespace(), webhook, lease_seconds)
     # Most objects live long, and the default would walk them again every few watch events.
     gc.freeze()
     gc.set_threshold(10_000)
@@ -128,7 +128,7 @@ class _Replica:
 
     async def _stand_by(self) -> None:
         self._settled = True
-        log.info("Standing by for %s", self._front.lease.holder)
+        log.info("Standing by for %s", self._front.lease.holder or "another replica")
         await asyncio.Future()
 
     def _is_ready(self) -> bool:
@@ -138,7 +138,7 @@ class _Replica:
         if self._scheduling:
             return ""
         if self._settled and not self._front.lease.term:
-            leader = self._front.lease.holder.rsplit("_", 3)[0]
+            leader = host_of(self._front.lease.holder)
             return f"This replica stands by. The leader runs on {leader or 'no host yet'}."
         return "closeknit is still reading the cluster."
 

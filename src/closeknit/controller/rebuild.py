@@ -1,12 +1,15 @@
 """From the Workloads as a past process left them to the state that it had."""
 
 from closeknit.controller.book import HOUR, Book
-from closeknit.controller.pod_gangs import is_out_of_date
+from closeknit.controller.pod_gangs import is_loose, is_out_of_date
 from closeknit.controller.record import Record
 from closeknit.controller.review import Reviewer
 from closeknit.controller.roster import Roster
+from closeknit.controller.standing import running_admission
 from closeknit.controller.takeover import Takeover, inherit_job, is_foreign
+from closeknit.manifests import names
 from closeknit.manifests.decoding import ObjectError
+from closeknit.manifests.jobs import editing
 from closeknit.manifests.statuses import as_intended, read_admission, read_hold
 from closeknit.manifests.wire_workload import Intent
 from closeknit.manifests.workloads import is_admitted
@@ -30,6 +33,8 @@ def restore(book: Book, roster: Roster, reviewer: Reviewer, now: float) -> None:
             record.note(queue=record.status.closeknit.queue or record.gang.queue)
             if intent := record.status.closeknit.intent:
                 intents.append((record, admission, intent))
+        elif running := _started_meanwhile(book, record, now):
+            book.admit(record, running, (), now)
     # A preemptor may itself be the victim of a later one, and then needs no room.
     for record, admission, intent in sorted(intents, key=lambda each: -each[1].at):
         if record.admission and not record.gone:
@@ -67,6 +72,16 @@ def _admission(book: Book, record: Record, takeover: Takeover, now: float) -> Ad
         cause = "it does not name a node for every pod"
     book.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
     return None
+
+
+def _started_meanwhile(book: Book, record: Record, now: float) -> Admission | None:
+    """The place of a job that was left waiting, and resumed while closeknit was uninstalled."""
+    job = record.job
+    if job is None or record.finished or is_loose(record):
+        return None
+    if editing.state_of(job) != names.QUEUED or editing.is_injected(job):
+        return None
+    return running_admission(record, job, record.pods.values(), book.feed, now)
 
 
 def _finish_preemption(

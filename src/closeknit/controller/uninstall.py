@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from closeknit.controller.guarding import read_manifest
+from closeknit.controller.lease import host_of, own_namespace
 from closeknit.controller.rival import Rival
 from closeknit.controller.ungating import Ungating
 from closeknit.errors import InputError
@@ -14,7 +15,7 @@ from closeknit.manifests.crds import Manifest
 from closeknit.manifests.install import installation
 from closeknit.manifests.install_controller import Choices
 from closeknit.manifests.install_parts import RBAC, manifest, path_of, selecting
-from closeknit.manifests.webhooks import NAME, NAMESPACE, SECRET
+from closeknit.manifests.webhooks import NAME, SECRET
 from closeknit.views.uninstall import Removal
 
 _PATIENCE = 120.0
@@ -31,7 +32,7 @@ async def remove(
 ) -> Removal:
     removal = Removal(apply)
     async with connect(kubeconfig, context=context) as client:
-        home = namespace or await _find_home(client)
+        home = await _find_home(client, namespace)
         deployment = manifest("apps/v1", "Deployment", namespace=home)
         lease = manifest("coordination.k8s.io/v1", "Lease", namespace=home)
         # The controller goes first, since it would put back whatever else was removed.
@@ -53,9 +54,13 @@ async def remove(
     return removal
 
 
-async def _find_home(client: Client) -> str:
+async def _find_home(client: Client, named: str | None) -> str:
+    """Looking in the wrong namespace would take a running controller's rights, and leave it."""
     binding = await read_manifest(client, manifest(f"{RBAC}/v1", "ClusterRoleBinding"))
-    return str(binding.get("subjects", [{}])[0].get("namespace", NAMESPACE))
+    found: str | None = binding.get("subjects", [{}])[0].get("namespace")
+    if named and found and named != found:
+        raise InputError(f"--namespace is {named}, but {NAME} is installed in {found}")
+    return named or found or own_namespace()
 
 
 async def _await_silence(client: Client, lease: Manifest, stopping: bool) -> None:
@@ -68,7 +73,7 @@ async def _await_silence(client: Client, lease: Manifest, stopping: bool) -> Non
             return
         stopping |= bool(pods)
         if not stopping and spec != first:
-            holder = spec["holderIdentity"].partition("_")[0]
+            holder = host_of(spec["holderIdentity"])
             raise InputError(f"`{NAME} serve` still runs, on {holder}; stop it first")
         await asyncio.sleep(_PAUSE)
     raise InputError(

@@ -183,7 +183,9 @@ class Webhook:
         trial.put(obj)
         if kind == kinds.LOCAL_QUEUE and request.name == names.DEFAULT and not request.dry_run:
             await self._registration.expect_default_queue(request.namespace)
-        return {"warnings": configuration_concerns(obj)}
+        queue = trial.value(kinds.CLUSTER_QUEUE, obj.metadata.name)
+        idle = [f"{queue.problem}, so it admits nothing"] if queue and queue.problem else []
+        return {"warnings": idle + configuration_concerns(obj)}
 
     async def _note_probe(self, request: _Request) -> _Answer:
         self._registration.note_probe(request.name)

@@ -50,6 +50,7 @@ def chart() -> dict[str, str]:
         "description": package["Summary"],
         "version": package["Version"],
         "appVersion": package["Version"],
+        "kubeVersion": ">=1.30.0-0",
     }
     values, types = [], {}
     for name, (key, meaning) in _VALUES.items():

@@ -88,7 +88,8 @@ DEFAULT = "default"
 """The namespace, LocalQueue, WorkloadPriorityClass and SchedulerPolicy that need no naming."""
 MAIN = "main"
 """The pod set of a job that has only one."""
-SYSTEM_NAMESPACES = ("kube-system", "closeknit-system", "closeknit-verification")
+HOME = "closeknit-system"
+SYSTEM_NAMESPACES = ("kube-system", HOME, "closeknit-verification")
 """Nothing in these is ever queued."""
 
 

@@ -78,8 +78,6 @@ def queue_concerns(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
         parent, field = obj.spec.parent_name, "spec.parentName"
     else:
         parent, field = obj.spec.cohort_name, "spec.cohortName"
-        if problem := _unsupported(obj.spec):
-            concerns.append(f"{problem}, so it admits nothing")
         if obj.spec.namespace_selector is None:
             concerns.append("it has no spec.namespaceSelector, so it admits nobody; {} admits all")
     if limited and not parent:

@@ -16,7 +16,7 @@ from closeknit.manifests.wire import Object
 
 NAME = "closeknit"
 """Of the configuration, the Service, the account and the field manager."""
-NAMESPACE = "closeknit-system"
+NAMESPACE = names.HOME
 NAMESPACE_VARIABLE = "CLOSEKNIT_NAMESPACE"
 SECRET = "closeknit-webhook"
 WEBHOOK_PORT = 9443
@@ -98,6 +98,10 @@ def webhook_configuration(
         )
         | {"objectSelector": labelled},
         *_pod_webhooks(target, native),
+    ]
+    outside = _selector("kubernetes.io/metadata.name", "NotIn", list(names.SYSTEM_NAMESPACES))
+    webhooks = [
+        *(each | {"namespaceSelector": outside} for each in webhooks),
         _webhook(target, "config", admission_rules(_CHECKED), [_NOT_DELETED], "Ignore"),
         _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore")
         | {"objectSelector": _selector(PROBE, "Exists")},
@@ -145,8 +149,7 @@ def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
         selector["matchExpressions"] += _selector(SET_NAME, "DoesNotExist")["matchExpressions"]
         webhook = _webhook(target, name, makers, [condition], on_failure)
         webhooks.append(webhook | {"objectSelector": selector})
-    outside = _selector("kubernetes.io/metadata.name", "NotIn", list(names.SYSTEM_NAMESPACES))
-    return [each | {"namespaceSelector": outside} for each in webhooks]
+    return webhooks
 
 
 def _webhook(
