@@ -22,7 +22,9 @@ demo: $(VENV)/.has-demo
 	@$(BIN)/closeknit demo $(ARGS)
 
 # Cluster tests mostly wait, so three workers suit even two cores. Each has a sandbox of its own.
+# They start hundreds of processes, which would each compile the source where Python may not cache it.
 test: $(VENV)/.has-dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 faults: $(VENV)/.has-dev

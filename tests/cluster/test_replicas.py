@@ -14,6 +14,7 @@ from stagehand import QUEUE, job, uids
 
 from closeknit.controller.addresses import Address
 from closeknit.controller.certificate import Authority
+from closeknit.controller.front import patiently
 from closeknit.controller.lease import Identity, Lease
 from closeknit.controller.registration import Registration
 from closeknit.kube import Fence, KubeError, connect
@@ -175,6 +176,26 @@ def test_a_lease_fences_writes_once_it_goes_unrenewed_and_passes_on_only_after_t
     assert [each["metadata"]["name"] for each in sandbox.list("ConfigMap", "default")] == [
         "in-time"
     ]
+
+
+def test_a_start_outlasts_an_api_server_that_has_yet_to_read_its_roles(sandbox):
+    sandbox.user("newcomer")
+    kubeconfig, tries = sandbox.kubeconfig_for("newcomer"), []
+    grant = ("create", "rolebinding", "late", "--clusterrole=cluster-admin")
+
+    async def start():
+        async with connect(kubeconfig) as client:
+
+            async def read():
+                tries.append(None)
+                if len(tries) == 3:
+                    sandbox.kubectl(*grant, "--serviceaccount=default:newcomer")
+                await client.items("/api/v1/namespaces/default/pods")
+
+            await patiently(read)
+
+    asyncio.run(start())
+    assert len(tries) >= 3
 
 
 def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):

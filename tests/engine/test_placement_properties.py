@@ -8,7 +8,7 @@ from itertools import groupby, product
 import pytest
 from world import World, layout, pods, resources
 
-from closeknit.model import HOSTNAME, BoundPod, Mode
+from closeknit.model import HOSTNAME, BoundPod, FrozenMap, Mode
 
 
 def domain(name, level, levels):
@@ -73,6 +73,25 @@ def contiguous(nodes, levels):
         [k for k, _ in groupby(domain(n, v, levels) for n in nodes)] for v in [*levels, HOSTNAME]
     )
     return all(len(run) == len(set(run)) for run in runs)
+
+
+def test_a_gang_takes_a_domain_that_holds_as_many_of_its_followers_as_any():
+    steered = 0
+    for seed in range(200):
+        rng = random.Random(seed)
+        tree, level = random_tree(rng, 2, [4, 3, 3]), rng.choice(["block", "rack"])
+        count, more, gpus = rng.randint(1, 3), rng.randint(1, 6), rng.choice([4, 8])
+        pod_set, world = pods(count, gpus, required=level), World(tree)
+        room = Counter()
+        for name, _, free in layout(tree, world.levels):
+            room[domain(name, level, world.levels)] += free // gpus
+        nodes = world.submit("job", pod_set, followers=FrozenMap({"main": more}))
+        assert (nodes is None) == (max(room.values()) < count), seed
+        if nodes:
+            (taken,) = {domain(name, level, world.levels) for name in nodes}
+            assert room[taken] >= min(max(room.values()), count + more), seed
+            steered += nodes != World(tree).submit("job", pod_set)
+    assert steered > 20
 
 
 @pytest.mark.parametrize(("depth", "widths"), [(1, [4, 4]), (2, [2, 3, 3]), (3, [2, 2, 2, 2])])

@@ -86,6 +86,9 @@ def test_an_admission_is_read_back_as_it_was_decided(levels):
     stored = wired(kueue("Workload", "w", spec=to_tree(workload.spec), status=status))
     assert read_admission(stored, gang, feed, 5.0) == admit.admission
     assert bool(exact) == (levels != 3)
+    if levels == 3:
+        feed.delete(kinds.TOPOLOGY, "", topology["metadata"]["name"])
+        assert write_admission(admit.admission, feed.engine) == (written, exact)
 
 
 def test_a_refused_policy_leaves_the_last_good_one():
