@@ -114,10 +114,28 @@ def promising(
     state: State, bid: Bid, ground: Ground, option: Option, held: Collection[int]
 ) -> list[int] | None:
     """The shortlist, which counts every gang, and so is no guide for one that may evict some."""
-    sway = Sway.of(bid, option)
-    if (sway.own_queue or sway.everywhere) and min(state.priorities, default=inf) < sway.priority:
+    if _may_evict(state, bid, option):
         return None
     return shortlist(state, ground.seen(View.SOON), option, held)
+
+
+def is_unbeatable(state: State, bid: Bid, ground: Ground, claim: Claim) -> bool:
+    """A wait for one gang is bettered only by no wait, or by one whose end is known.
+
+    A hold spends most of its life on its last gang, so this spares most searches.
+    """
+    if claim.wait != (inf, 1) or any(each.end is not None for each in state.running.values()):
+        return False
+    return not any(
+        _may_evict(state, bid, option) or gang_fits(ground.seen(View.SOON), option.demands)
+        for option in bid.options
+    )
+
+
+def _may_evict(state: State, bid: Bid, option: Option) -> bool:
+    sway = Sway.of(bid, option)
+    lowest = min(state.priorities, default=inf)
+    return bool(sway.own_queue or sway.everywhere) and lowest < sway.priority
 
 
 def _drain(

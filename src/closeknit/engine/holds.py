@@ -14,6 +14,7 @@ from closeknit.engine.drain import (
     drain,
     drains_in_time,
     footprint,
+    is_unbeatable,
     needs_time_limits,
     promising,
 )
@@ -133,6 +134,8 @@ class Holds:
             return False
         if old and sound:
             old.freed = 0
+            if is_unbeatable(state, bid, ground, old):
+                return True
             few = promising(state, bid, ground, old.option, columns)
             if few and (not columns or outlook(state, few) >= outlook(state, columns)):
                 return True
