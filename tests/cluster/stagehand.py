@@ -107,10 +107,11 @@ class Stage:
         return self.sandbox.create(job(name, pods, **options))
 
     def run(self, name, pods=1, **options):
-        """Its pods, once closeknit too has seen them all run."""
-        namespace = self.submit(name, pods, **options)["metadata"]["namespace"]
-        running = self.sandbox.wait_running(name, pods, namespace)
-        self.until(name, "PodsReady", namespace=namespace)
+        """Its pods, once they all run and, if it was queued, closeknit has seen that."""
+        queued = self.submit(name, pods, **options)["spec"]["suspend"]
+        running = self.sandbox.wait_running(name, pods)
+        if queued:
+            self.until(name, "PodsReady")
         return running
 
     def workload(self, name, namespace="default"):
