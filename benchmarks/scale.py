@@ -117,7 +117,7 @@ def webhook(_):
 
 
 def churn(args):
-    jobs, sizes = 200, []
+    jobs = 200
     with Sandbox() as sandbox:
         rig.fill(sandbox, rig.NODES // 4)
         with rig.closeknit_on(sandbox) as process:
@@ -132,8 +132,8 @@ def churn(args):
                     "the round to be cleared",
                     rig.PATIENCE,
                 )
-                sizes.append(rig.memory(process.pid, "VmRSS"))
-    yield f"MiB after each {jobs} Jobs have run and gone: {' '.join(f'{n:.0f}' for n in sizes)}"
+                size = rig.memory(process.pid, "VmRSS")
+                yield f"{size:.1f} MiB after {jobs * number:,} Jobs have run and gone"
 
 
 def plan(_):

@@ -13,6 +13,7 @@ from closeknit.controller.book import Book
 from closeknit.controller.events import Events
 from closeknit.controller.explainer import Explainer
 from closeknit.controller.finalizers import Finalizers
+from closeknit.controller.heap import keep_trimmed
 from closeknit.controller.keeper import Keeper
 from closeknit.controller.queue_status import QueueStatuses
 from closeknit.controller.rebuild import restore
@@ -132,6 +133,7 @@ class Controller:
             Verifier(self._client, self.engine).run(),
             Keeper(self._client, self._roster, self._events).run(),
             self._tick(),
+            keep_trimmed(),
         )
 
     def put(self, kind: Kind[Object], namespace: str, name: str, body: msgspec.Raw) -> None:

@@ -1,10 +1,13 @@
-"""Kubernetes Events. They are a courtesy, so they give way to the writes that schedule."""
+"""Kubernetes Events. They are a courtesy, so they give way for a time to writes that schedule."""
 
 import asyncio
 import logging
 import time
 from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
 
 from closeknit.kube import Client, KubeError
 from closeknit.manifests.kinds import kind_of, real
@@ -17,13 +20,21 @@ _MOST_WAITING = 20_000
 _LONGEST_MESSAGE = 1024
 _SENDERS = 4
 _PAUSE = 0.5
+_LONGEST_WAIT = 15.0
+"""Longer than a burst. Without a limit, they would pile up on a cluster that is never quiet."""
+
+
+class _Waiting(NamedTuple):
+    due: float
+    namespace: str
+    body: msgspec.Raw
 
 
 class Events:
     def __init__(self, client: Client, busy: Callable[[], bool]) -> None:
         self._client = client
         self._busy = busy
-        self._waiting: deque[tuple[str, dict[str, object]]] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
         self._arrived = asyncio.Event()
 
     def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
@@ -47,7 +58,8 @@ class Events:
             "lastTimestamp": now,
             "count": 1,
         }
-        self._waiting.append((f"/api/v1/namespaces/{meta.namespace}/events", event))
+        body = msgspec.Raw(msgspec.json.encode(event))
+        self._waiting.append(_Waiting(time.monotonic() + _LONGEST_WAIT, meta.namespace, body))
         self._arrived.set()
 
     async def run(self) -> None:
@@ -56,13 +68,14 @@ class Events:
     async def _send(self) -> None:
         while True:
             await self._arrived.wait()
-            if self._busy():
+            if self._waiting and time.monotonic() < self._waiting[0].due and self._busy():
                 await asyncio.sleep(_PAUSE)
             if not self._waiting:
                 self._arrived.clear()
                 continue
-            path, event = self._waiting.popleft()
+            _, namespace, body = self._waiting.popleft()
+            path = f"/api/v1/namespaces/{namespace}/events"
             try:
-                await self._client.request("POST", path, event, retries=5)
+                await self._client.request("POST", path, body, retries=5)
             except KubeError as error:
                 log.debug("An event was dropped: %s", error)
