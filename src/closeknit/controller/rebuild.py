@@ -76,8 +76,8 @@ def _admission(book: Book, record: Record, takeover: Takeover, now: float) -> Ad
 
 def _started_meanwhile(book: Book, record: Record, now: float) -> Admission | None:
     """The place of a job that was left waiting, and resumed while closeknit was uninstalled."""
-    job = record.job
-    if job is None or record.finished or is_loose(record):
+    job, workload = record.job, record.workload
+    if not (job and workload) or workload.status.admission or record.finished or is_loose(record):
         return None
     if editing.state_of(job) != names.QUEUED or editing.is_injected(job):
         return None
