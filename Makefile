@@ -25,7 +25,7 @@ demo: $(VENV)/.has-demo
 # They start hundreds of processes, which would each compile the source where Python may not cache it.
 test: $(VENV)/.has-dev
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 faults: $(VENV)/.has-dev
 	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED=$(or $(SEED),1) \

@@ -13,6 +13,15 @@ from closeknit.sandbox import Unavailable, ensure_binaries
 
 settings.load_profile("ci")  # The same cases on every run, and no deadlines.
 
+LONGEST = ("test_demo.py", "test_kinds_on_a_cluster.py")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that no worker begins one as the others run out of work."""
+    on_a_cluster = {item.path for item in items if "binaries" in item.fixturenames}
+    items.sort(key=lambda item: (item.path.name not in LONGEST, item.path not in on_a_cluster))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _hide_the_users_cluster(tmp_path_factory):
