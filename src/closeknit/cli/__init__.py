@@ -1,5 +1,6 @@
 """The command line. Each command is one module, registered here."""
 
+import gc
 import io
 import sys
 from collections.abc import Sequence
@@ -70,6 +71,8 @@ def main(args: Sequence[str] | None = None, name: str = "closeknit") -> None:
     """Run one command, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # As kubectl prints, whatever the locale.
+    # Most objects live long, and collecting them at the default rate takes a quarter of a start.
+    gc.set_threshold(10_000)
     try:
         app(args, prog_name=name)
     except InputError as error:

@@ -35,9 +35,7 @@ def run(
             "that the API server can reach, such as https://127.0.0.1:9443"
         )
     settings = Settings(kubeconfig, own_namespace(), webhook, lease_seconds)
-    # Most objects live long, and the default would walk them again every few watch events.
-    gc.freeze()
-    gc.set_threshold(10_000)
+    gc.freeze()  # What is loaded by now lives as long as the process.
     with ExitStack() as sockets:
         probes = sockets.enter_context(listen.bind("--listen"))
         calls = sockets.enter_context((webhook or Address("", WEBHOOK_PORT)).bind("--webhook-url"))
