@@ -21,11 +21,11 @@ help:
 demo: $(VENV)/.has-demo
 	@$(BIN)/closeknit demo $(ARGS)
 
-# Each worker has a sandbox of its own. They share the cores, so more Go threads would only spin.
+# Cluster tests often wait, so it takes three workers to fill two cores. Each has its own sandbox.
 # They start hundreds of processes, which would each compile the source where Python may not cache it.
 test: $(VENV)/.has-dev
 	$(BIN)/python -m compileall -q src
-	GOMAXPROCS=1 $(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 faults: $(VENV)/.has-dev
 	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED=$(or $(SEED),1) \
