@@ -42,7 +42,7 @@ format: $(VENV)/.has-dev
 	$(BIN)/ruff check --fix .
 
 chart: $(VENV)/.has-dev
-	$(BIN)/python -m closeknit.manifests.chart charts/closeknit
+	$(BIN)/python -m closeknit.install.chart charts/closeknit
 
 # Run it with Python 3.11: what resolves there also installs on later versions.
 constraints: | $(BIN)/pip

@@ -21,14 +21,14 @@ from aiohttp import web
 from msgspec.structs import replace
 from playwright.async_api import async_playwright
 
-from closeknit.controller.book import Book
-from closeknit.controller.pages import Live, pages
-from closeknit.controller.record import Record
+from closeknit.apis import kinds
+from closeknit.apis.codec import decode
+from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.server.routes import Live, pages
+from closeknit.controller.state.record import Record
+from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.workloads.workloads import draft_workload, to_gang
 from closeknit.engine import Engine
-from closeknit.manifests import kinds
-from closeknit.manifests.decoding import decode
-from closeknit.manifests.feed import Feed
-from closeknit.manifests.workloads import draft_workload, to_gang
 from closeknit.model import NodeCondition, Reservation
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import BLOCK, RACK

@@ -22,11 +22,11 @@ from closeknit.model import (
     TopologyRequest,
 )
 from closeknit.simulator.cluster import Cluster
-from closeknit.simulator.figures import DAY, Figures, Window
+from closeknit.simulator.experiment import Study
 from closeknit.simulator.jobs import Habits, Job
+from closeknit.simulator.metrics import DAY, Figures, Window
 from closeknit.simulator.presets import preset_facts
-from closeknit.simulator.request import line_up, under_faults
-from closeknit.simulator.study import Study
+from closeknit.simulator.setup import line_up, under_faults
 from closeknit.simulator.traces.drafting import Drafter, in_order
 
 BLOCK, RACK = "example.com/block", "example.com/rack"

@@ -9,8 +9,8 @@ from statistics import median
 
 from rig import cpu
 
-from closeknit.manifests import names
-from closeknit.manifests.guards import guards
+from closeknit.apis import keys
+from closeknit.install.admission_policies import guards
 from closeknit.sandbox import Sandbox, objects
 
 WRITES = 400
@@ -24,8 +24,8 @@ def pod(managed):
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "1"}
     meta = {"name": f"pod-{next(NUMBERS)}", "ownerReferences": [owner]}
     if managed:
-        meta |= {"labels": {names.POD_SET: "main"}, "annotations": {names.WORKLOAD: "job-train"}}
-        template["spec"]["schedulingGates"] = [{"name": names.TOPOLOGY_GATE}]
+        meta |= {"labels": {keys.POD_SET: "main"}, "annotations": {keys.WORKLOAD: "job-train"}}
+        template["spec"]["schedulingGates"] = [{"name": keys.TOPOLOGY_GATE}]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": template["spec"]}
 
 

@@ -20,10 +20,10 @@ from quality_cases import CASES, DAY
 import closeknit.simulator
 from closeknit import InputError
 from closeknit.simulator.baselines import SETUPS
-from closeknit.simulator.figures import Figures, steady_window
+from closeknit.simulator.experiment import Study
 from closeknit.simulator.jobs import Habits
-from closeknit.simulator.request import line_up
-from closeknit.simulator.study import Study
+from closeknit.simulator.metrics import Figures, steady_window
+from closeknit.simulator.setup import line_up
 from closeknit.views.text import table
 
 ROOT = Path(__file__).resolve().parent.parent

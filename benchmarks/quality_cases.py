@@ -8,9 +8,9 @@ from random import Random
 
 from msgspec.structs import replace
 
-from closeknit.manifests.files import read_text
-from closeknit.manifests.inventory import Inventory
-from closeknit.manifests.reading import read_files
+from closeknit.files.inventory import Inventory
+from closeknit.files.loader import read_files
+from closeknit.files.text import read_text
 from closeknit.model import HOSTNAME, FrozenMap, Mode, Node, Slice, Topology, TopologyRequest
 from closeknit.simulator.cluster import GPU, Cluster, to_cluster
 from closeknit.simulator.jobs import Job

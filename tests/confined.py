@@ -2,8 +2,8 @@
 
 import json
 
-from closeknit.manifests.guards import PROBE
-from closeknit.manifests.install import installation
+from closeknit.install.admission_policies import PROBE
+from closeknit.install.bundle import installation
 from closeknit.sandbox import ApiError, Sandbox, objects
 from closeknit.sandbox.client import Client
 from closeknit.sandbox.connection import Connection

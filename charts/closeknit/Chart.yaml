@@ -1,4 +1,4 @@
-# Made by `make chart` from src/closeknit/manifests. Do not edit.
+# Made by `make chart` from src/closeknit/install. Do not edit.
 apiVersion: v2
 name: closeknit
 description: A topology-aware GPU gang scheduler for Kubernetes

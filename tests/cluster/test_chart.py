@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from closeknit.manifests.chart import chart
-from closeknit.manifests.install import installation, to_yaml
-from closeknit.manifests.install_controller import Choices
+from closeknit.install.bundle import installation, to_yaml
+from closeknit.install.chart import chart
+from closeknit.install.controller import Choices
 from closeknit.sandbox import Sandbox, Unavailable
 from closeknit.sandbox.binaries import Bundle, ensure_bundle
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from closeknit.cli import main
-from closeknit.controller.controller import Controller
+from closeknit.controller.server.manager import Controller
 from closeknit.kube import connect
 from closeknit.sandbox import Sandbox, free_port, objects
 from closeknit.sandbox.client import STRATEGIC_PATCH

@@ -1,8 +1,8 @@
 """The order of writes where running gangs move, and their moves are not written yet."""
 
-from closeknit.controller.ordering import Ordering
+from closeknit.controller.state.write_order import Ordering
+from closeknit.convert.state.engine_sync import Feed
 from closeknit.engine import Engine
-from closeknit.manifests.feed import Feed
 
 
 def moving(*moves):

@@ -12,13 +12,13 @@ from datetime import timedelta
 import pytest
 from stagehand import QUEUE, job, uids
 
-from closeknit.controller.addresses import Address
-from closeknit.controller.certificate import Authority
-from closeknit.controller.front import patiently
-from closeknit.controller.lease import Identity, Lease
-from closeknit.controller.registration import Registration
+from closeknit.controller.runtime.addresses import Address
+from closeknit.controller.runtime.leader_election import Identity, Lease
+from closeknit.controller.server.replica import patiently
+from closeknit.controller.webhook.certificate import Authority
+from closeknit.controller.webhook.registration import Registration
+from closeknit.convert.workloads.catalog import Catalog
 from closeknit.kube import Fence, KubeError, connect
-from closeknit.manifests.catalog import Catalog
 from closeknit.sandbox import ApiError, free_port, objects
 
 HERE = "127.0.0.1"
@@ -218,7 +218,7 @@ def test_an_authority_that_was_replaced_is_trusted_for_a_while_only(monkeypatch)
     old, new, next_ = (Authority.new() for _ in range(3))
     bundle = next_.added_to(new.added_to(old.added_to(b"junk")))
     assert new.added_to(bundle) == bundle
-    monkeypatch.setattr("closeknit.controller.certificate._OVERLAP", timedelta(0))
+    monkeypatch.setattr("closeknit.controller.webhook.certificate._OVERLAP", timedelta(0))
     assert new.added_to(bundle) == new.data()["tls.crt"] + next_.data()["tls.crt"]
     assert (Authority.new(timedelta(days=300)).due, new.due) == (True, False)
     assert Authority.read(old.data() | {"tls.key": new.data()["tls.key"]}) is None

@@ -7,7 +7,7 @@ import pytest
 from stagehand import PREEMPTS, assigned_nodes, by_index, condition, job, nodes_of, uids
 from tripwire import kill_once_refused, refusing
 
-from closeknit.manifests.names import SANDBOX_RUN_SECONDS
+from closeknit.apis.keys import SANDBOX_RUN_SECONDS
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
 

@@ -6,8 +6,8 @@ from kueue_double import Kueue
 from stagehand import GATE, QUEUE, pod, uids
 from tripwire import refusing
 
-from closeknit.manifests.install import installation
-from closeknit.manifests.install_parts import manifest
+from closeknit.install.builders import manifest
+from closeknit.install.bundle import installation
 from closeknit.sandbox import ApiError
 
 

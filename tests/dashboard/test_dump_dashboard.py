@@ -14,7 +14,7 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer, make_mocked_request
 from playwright.sync_api import expect
 
-from closeknit.controller.addresses import Address
+from closeknit.controller.runtime.addresses import Address
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
 from closeknit.sandbox import objects

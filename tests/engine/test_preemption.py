@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 from world import LOWER, World, layout, node, pods, racks, resources
 
-from closeknit.engine.price import DISTURBANCE
+from closeknit.engine.preemption.cost import DISTURBANCE
 from closeknit.model import (
     BoundPod,
     Cause,

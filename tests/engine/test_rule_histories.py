@@ -10,7 +10,7 @@ from test_rule_properties import Scheduler, random_rules
 from world import pods, resources
 
 from closeknit.model import Admit, FrozenMap, Mode, Refusal, Repair, Swap, Taint
-from closeknit.model.rules import Alignment, NodeZones, PodRules, Zone
+from closeknit.model.pod_constraints import Alignment, NodeZones, PodRules, Zone
 
 OUT = (Taint("node.kubernetes.io/out-of-service", "", "NoExecute"),)
 

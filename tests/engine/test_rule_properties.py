@@ -7,9 +7,9 @@ from itertools import combinations, permutations, product
 from msgspec.structs import replace
 from world import GPU, World, layout, node, pods, resources
 
-from closeknit.engine.kubelet import admits
+from closeknit.engine.nodes.topology_manager import admits
 from closeknit.model import HOSTNAME, BoundPod, FrozenMap, Mode, Requirement, Selector
-from closeknit.model.rules import Alignment, PodQuery, PodRules, PodTerm, Spread, Zone
+from closeknit.model.pod_constraints import Alignment, PodQuery, PodRules, PodTerm, Spread, Zone
 
 KEYS = (HOSTNAME, "rack", "feed")
 """Power feeds cut across racks, and some nodes have none."""

@@ -9,13 +9,13 @@ import pytest
 import yaml
 from samples import links, smi_xml, xid
 
+from closeknit.apis.keys import NVLINK_LABELS
 from closeknit.fabric.readers.inside import nvlink_labels
 from closeknit.health import agent
 from closeknit.health.probes import Probes
+from closeknit.install.agent import AGENT
+from closeknit.install.bundle import installation
 from closeknit.kube import ApiError, connect
-from closeknit.manifests.install import installation
-from closeknit.manifests.install_agent import AGENT
-from closeknit.manifests.names import NVLINK_LABELS
 from closeknit.sandbox import objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
 from closeknit.sandbox.serve import CLOSEKNIT

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 from samples import nccl
 
-from closeknit.controller.verification_pods import decode_pod, outcome
+from closeknit.controller.reconcilers.verification_pods import decode_pod, outcome
 from closeknit.sandbox import objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
 from closeknit.sandbox.errors import ApiError

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 from operators import operate
 
-from closeknit.manifests import kinds
+from closeknit.apis import kinds
 from closeknit.sandbox import objects
 from closeknit.sandbox.cluster import is_running
 

@@ -10,7 +10,7 @@ from copy import deepcopy
 import pytest
 from hall import RACKS, condition, example, is_gated, members, nodes_of, pod_group
 
-from closeknit.controller.keeper import _GRACE
+from closeknit.controller.reconcilers.pod_group_status import _GRACE
 from closeknit.sandbox import objects
 
 

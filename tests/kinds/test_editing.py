@@ -3,10 +3,10 @@
 import pytest
 from hall import example
 
-from closeknit.manifests import kinds
-from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.decoding import decode, to_tree
-from closeknit.manifests.jobs import adapter_for, editing
+from closeknit.apis import kinds
+from closeknit.apis.codec import decode, to_tree
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.jobs import adapter_for, suspend
 
 
 @pytest.fixture(params=["jobset", "pytorchjob", "mpijob", "trainjob", "rayjob", "raycluster"])
@@ -19,8 +19,8 @@ def job(request):
 
 
 def test_an_admitted_job_gates_its_pods_so_that_a_rank_can_move(job):
-    assert not editing.gates_its_pods(job)
-    assert editing.gates_its_pods(editing.resumed(job, "workload", {}))
+    assert not suspend.gates_its_pods(job)
+    assert suspend.gates_its_pods(suspend.resumed(job, "workload", {}))
 
 
 def test_the_gate_comes_out_with_no_other_object_at_hand_as_in_an_uninstall(job):
@@ -29,5 +29,5 @@ def test_the_gate_comes_out_with_no_other_object_at_hand_as_in_an_uninstall(job)
         tree.pop("jobSet", None)  # Worked out from a TrainJob's runtime, and not in the API.
         return decode(kinds.kind_of(job), tree)
 
-    stopped = stored(editing.queued(editing.resumed(job, "workload", {})))
-    assert editing.as_submitted(stopped) == stored(editing.queued(job))
+    stopped = stored(suspend.queued(suspend.resumed(job, "workload", {})))
+    assert suspend.as_submitted(stopped) == stored(suspend.queued(job))

@@ -19,7 +19,7 @@ from late_pods import *  # noqa: F403
 from operators import is_suspended
 
 import closeknit
-from closeknit.manifests.webhooks import webhook_configuration
+from closeknit.install.webhooks import webhook_configuration
 from closeknit.sandbox import ApiError, objects
 
 SUSPENDABLE = ("jobset", "pytorchjob", "mpijob", "trainjob", "rayjob", "raycluster")

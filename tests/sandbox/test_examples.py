@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from closeknit.cli import main
-from closeknit.engine.price import DISTURBANCE
+from closeknit.engine.preemption.cost import DISTURBANCE
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 HALL = EXAMPLES / "defragmentation"

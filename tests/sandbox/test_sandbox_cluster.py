@@ -2,7 +2,7 @@
 
 import pytest
 
-from closeknit.manifests.names import SANDBOX_RUN_SECONDS
+from closeknit.apis.keys import SANDBOX_RUN_SECONDS
 from closeknit.sandbox import ApiError, SandboxError, objects
 
 WIDGETS = """

@@ -4,7 +4,7 @@ import json
 
 from closeknit.sandbox import objects
 from closeknit.simulator.events import event_lines
-from closeknit.simulator.request import Request, prepare
+from closeknit.simulator.setup import Request, prepare
 
 COLUMNS = (
     "name,submit,duration,pods,gpus_per_pod,queue,priority,required,preferred,"

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from closeknit.engine.shape import Shape
+from closeknit.engine.placement.request import Shape
 from closeknit.simulator.baselines.fitting import Domains, fit_pods
 
 DEPTHS = {"block": 1, "rack": 2}

@@ -10,9 +10,9 @@ from closeknit import InputError
 from closeknit.model import Spares
 from closeknit.sandbox.objects import RACK
 from closeknit.simulator.events import event_lines
+from closeknit.simulator.experiment import Contender
 from closeknit.simulator.faults import read_faults
 from closeknit.simulator.jobs import Change
-from closeknit.simulator.study import Contender
 
 DAY = 86400
 TRAIN = row("train", 0, 7200, 2, required=RACK, priority=9)

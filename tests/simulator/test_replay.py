@@ -11,7 +11,7 @@ from closeknit.sandbox import objects
 from closeknit.sandbox.objects import GPU, RACK, policy
 from closeknit.simulator.baselines import SETUPS
 from closeknit.simulator.events import event_lines
-from closeknit.simulator.request import Request, prepare
+from closeknit.simulator.setup import Request, prepare
 
 NVL72 = [{"preset": "gb200-nvl72"}]
 INTERRUPTED = [row("low", 0, 7200, 2), row("high", 2400, 600, 2, priority=9)]

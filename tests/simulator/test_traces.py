@@ -12,7 +12,7 @@ from closeknit import InputError
 from closeknit.model import Mode
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
-from closeknit.simulator.request import Request, prepare
+from closeknit.simulator.setup import Request, prepare
 
 HEADER = "name,submit,duration,pods,gpus_per_pod"
 PLAIN = f"{HEADER}\ncafé,0,1234.5,2,4\nb,60,3600,1,1\n"

@@ -1,4 +1,4 @@
-{{/* Made by `make chart` from src/closeknit/manifests. Do not edit. */}}
+{{/* Made by `make chart` from src/closeknit/install. Do not edit. */}}
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,4 +1,4 @@
-{{/* Made by `make chart` from src/closeknit/manifests. Do not edit. */}}
+{{/* Made by `make chart` from src/closeknit/install. Do not edit. */}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

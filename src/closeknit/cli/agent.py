@@ -53,7 +53,7 @@ def agent(
 
 
 def _seconds(text: str, flag: str, may_be_zero: bool = False) -> float:
-    from closeknit.manifests.scalars import FieldError, parse_duration
+    from closeknit.apis.scalars import FieldError, parse_duration
 
     try:
         seconds = parse_duration(text, flag)

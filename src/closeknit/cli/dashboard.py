@@ -22,7 +22,7 @@ def dashboard(
     now: Now = None,
 ) -> None:
     """Serve the dashboard on a dump, or on one reading of the cluster. `serve` has it live."""
-    from closeknit.controller.addresses import Address, listen_address
+    from closeknit.controller.runtime.addresses import Address, listen_address
     from closeknit.dashboard.dump import read_dump, show
     from closeknit.dashboard.guard import is_loopback
 

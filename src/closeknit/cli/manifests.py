@@ -39,8 +39,8 @@ def manifests(
     ] = False,
 ) -> None:
     """Print everything to install, for `kubectl apply -f -`."""
-    from closeknit.manifests.install import installation, to_yaml
-    from closeknit.manifests.install_controller import Choices
+    from closeknit.install.bundle import installation, to_yaml
+    from closeknit.install.controller import Choices
 
     if crds and (image or namespace or no_agent):
         raise typer.BadParameter("it goes only with --no-kueue-crds", param_hint="--crds")

@@ -19,7 +19,7 @@ class Format(StrEnum):
 
 def contexts() -> list[str]:
     """The names in the user's kubeconfig, for completion."""
-    from closeknit.manifests.files import read_documents
+    from closeknit.files.text import read_documents
 
     paths = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
     names = set()
@@ -66,7 +66,7 @@ Now = Annotated[
 
 
 def moment(text: str | None) -> datetime | None:
-    from closeknit.manifests.scalars import FieldError, parse_time, to_time
+    from closeknit.apis.scalars import FieldError, parse_time, to_time
 
     try:
         return None if text is None else to_time(parse_time(text, "--now"))

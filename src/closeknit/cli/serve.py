@@ -45,14 +45,14 @@ def serve(
     ] = False,
 ) -> None:
     """Run the controller: queue Jobs, place their pods, and release each gang whole."""
-    from closeknit.controller.addresses import listen_address, webhook_address
+    from closeknit.controller.runtime.addresses import listen_address, webhook_address
 
     if shadow:
-        from closeknit.controller.shadow import run as run_shadow
+        from closeknit.controller.migration.shadow import run as run_shadow
 
         run_shadow(kubeconfig, listen_address(listen))
         return
-    from closeknit.controller.process import run
+    from closeknit.controller.server.main import run
 
     webhook = webhook_address(webhook_url) if webhook_url else None
     run(kubeconfig, listen_address(listen), webhook, lease_seconds)

@@ -10,7 +10,7 @@ from closeknit.cli.options import Context, Files, Format, Kubeconfig, Output
 from closeknit.errors import InputError
 
 if TYPE_CHECKING:
-    from closeknit.simulator.study import Study
+    from closeknit.simulator.experiment import Study
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -61,7 +61,7 @@ def simulate(
     context: Context = None,
 ) -> None:
     """Replay a trace of jobs through the scheduler, beside other policies. Changes nothing."""
-    from closeknit.simulator.request import Request, prepare
+    from closeknit.simulator.setup import Request, prepare
 
     _check_targets([events, report], [trace, faults or "", *(files or ()), *(compare or ())])
     request = Request(

@@ -52,7 +52,7 @@ def import_(
     nvidia-smi topo -m, a CSV of hosts and switches, and Nodes with a provider's labels.
     """
     from closeknit.fabric.importing import import_fabric
-    from closeknit.model.words import plural
+    from closeknit.model.text import plural
     from closeknit.views.topology import import_json, import_notes, import_yaml
 
     live = bool(diff or apply or kubeconfig or context or not files)

@@ -28,7 +28,7 @@ def uninstall(
     """Remove closeknit and its gates. Running jobs go on, and waiting jobs stay suspended."""
     import asyncio
 
-    from closeknit.controller.uninstall import remove
+    from closeknit.controller.migration.uninstall import remove
     from closeknit.kube import KubeError
     from closeknit.views.uninstall import removal_text
 

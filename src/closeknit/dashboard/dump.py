@@ -8,18 +8,18 @@ from pathlib import Path
 
 from aiohttp import web
 
+from closeknit.apis.workload import WorkloadStatus
+from closeknit.convert.workloads.catalog import Catalog
 from closeknit.daemon import run_until_signal
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
 from closeknit.dashboard.source import Happening, recorded_history
 from closeknit.fabric.mapping import assume_topology
-from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.inventory import Inventory
-from closeknit.manifests.wire_workload import WorkloadStatus
-from closeknit.model.words import listing
+from closeknit.files.inventory import Inventory
+from closeknit.model.text import listing
 from closeknit.planner.api import clock, gather
+from closeknit.planner.offline_cluster import Scene
 from closeknit.planner.planning import Planning
-from closeknit.planner.scene import Scene
 
 
 class Dump(Scene):

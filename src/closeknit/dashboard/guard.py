@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import msgspec
 from aiohttp import web
 
+from closeknit.apis.kinds import WORKLOAD
 from closeknit.kube import Client, KubeError
-from closeknit.manifests.kinds import WORKLOAD
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from closeknit.convert.objects.topology_policies import as_topology
 from closeknit.dashboard.source import Happening, Source
 from closeknit.engine import Engine
-from closeknit.manifests.topology_policies import as_topology
 from closeknit.model import Admission, ClusterQueue, Gang
-from closeknit.model.survey import Hall
+from closeknit.model.cluster_map import Hall
 from closeknit.model.values import format_amount, is_gpu
 from closeknit.planner.planning import Planning
 

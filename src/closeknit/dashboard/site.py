@@ -8,13 +8,13 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from closeknit.aside import Answers, Unanswered
 from closeknit.dashboard.details import job_details, node_details
 from closeknit.dashboard.guard import Denial, Guard
 from closeknit.dashboard.overview import overview
 from closeknit.dashboard.source import Source
 from closeknit.dashboard.trial import read_shape, what_if
 from closeknit.errors import InputError
+from closeknit.forking import Answers, Unanswered
 from closeknit.views.assets import assets
 
 _SCRIPTS = ("words.js", "parts.js", "floor.js", "lists.js", "details.js", "trial.js", "app.js")

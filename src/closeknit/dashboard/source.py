@@ -5,10 +5,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.wire_workload import WorkloadStatus
+from closeknit.apis.workload import WorkloadStatus
+from closeknit.convert.workloads.catalog import Catalog
 from closeknit.model import Gang
-from closeknit.planner.situation import Situation
+from closeknit.planner.cluster_source import Situation
 
 _TOLD = {"Admitted": "Admitted", "PodsReady": "Started", "Finished": "Finished"}
 """The conditions that mark a moment by becoming true."""

@@ -8,17 +8,17 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from closeknit.apis import keys, kinds
+from closeknit.apis.codec import ObjectError, decode
+from closeknit.convert.workloads.workloads import draft_workload, to_gang
 from closeknit.dashboard.source import Source
 from closeknit.errors import InputError
-from closeknit.manifests import kinds, names
-from closeknit.manifests.decoding import ObjectError, decode
-from closeknit.manifests.workloads import draft_workload, to_gang
 from closeknit.model.values import is_gpu
 from closeknit.planner.planning import Planning
 from closeknit.planner.report import Answer
 
 _LAST_IN_LINE = 2**63
-_MODES = {"required": names.REQUIRED, "preferred": names.PREFERRED}
+_MODES = {"required": keys.REQUIRED, "preferred": keys.PREFERRED}
 
 
 class Shape(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -67,7 +67,7 @@ def what_if(source: Source, shape: Shape) -> Answer:
 def _job(shape: Shape) -> dict[str, object]:
     namespace, _, queue = shape.queue.partition("/")
     limit = str(60 * shape.minutes) if shape.minutes else ""
-    annotations = {names.SLICE_LEVEL: shape.slice_level, names.SLICE_SIZE: shape.slice_size}
+    annotations = {keys.SLICE_LEVEL: shape.slice_level, keys.SLICE_SIZE: shape.slice_size}
     if shape.mode:
         annotations[_MODES[shape.mode]] = shape.level
     limits = {shape.resource: str(shape.gpus), "cpu": shape.cpu, "memory": shape.memory}
@@ -83,7 +83,7 @@ def _job(shape: Shape) -> dict[str, object]:
             "name": "what-if",
             "namespace": namespace,
             "uid": str(uuid.uuid4()),
-            "labels": _given({names.QUEUE: queue, names.MAX_EXEC_TIME: limit}),
+            "labels": _given({keys.QUEUE: queue, keys.MAX_EXEC_TIME: limit}),
         },
         "spec": {
             "parallelism": shape.pods,

@@ -4,16 +4,16 @@ from collections.abc import Collection, Iterable
 from fractions import Fraction
 from typing import TypeAlias
 
-from closeknit.engine import status
-from closeknit.engine.bandwidth import Meter
-from closeknit.engine.bid import rank
-from closeknit.engine.clearance import clearance
-from closeknit.engine.config import Setting
-from closeknit.engine.explain import Explainer
-from closeknit.engine.room import objection
+from closeknit.engine.cache.bandwidth import Meter
+from closeknit.engine.cache.release_check import clearance
+from closeknit.engine.cache.state import State
+from closeknit.engine.explain import queue_status
+from closeknit.engine.explain.cluster_map import survey
+from closeknit.engine.explain.explainer import Explainer
+from closeknit.engine.nodes.node_fit import objection
+from closeknit.engine.queueing.attempt import rank
+from closeknit.engine.quota.config import Setting
 from closeknit.engine.scheduler import Scheduler
-from closeknit.engine.state import State
-from closeknit.engine.survey import survey
 from closeknit.model import (
     Admission,
     BoundPod,
@@ -34,8 +34,8 @@ from closeknit.model import (
     Topology,
 )
 from closeknit.model.bandwidth import Bandwidth
-from closeknit.model.rules import NodeZones
-from closeknit.model.survey import Hall
+from closeknit.model.cluster_map import Hall
+from closeknit.model.pod_constraints import NodeZones
 from closeknit.model.values import count_gpus
 
 Fact: TypeAlias = Node | BoundPod | NodeZones | Setting
@@ -167,10 +167,10 @@ class Engine:
         return local.cluster_queue if local else ""
 
     def queue_status(self, name: str) -> QueueStatus:
-        return status.queue_status(self._state, name)
+        return queue_status.queue_status(self._state, name)
 
     def local_queue_status(self, namespace: str, name: str) -> QueueStatus:
-        return status.local_queue_status(self._state, namespace, name)
+        return queue_status.local_queue_status(self._state, namespace, name)
 
     def cohort_share(self, name: str) -> Fraction | None:
         """A cohort's weighted share. None stands for infinity: a borrower of weight zero."""
@@ -187,7 +187,7 @@ class Engine:
         return survey(self._scheduler.judge, now, gpus, assumed)
 
     def warnings(self) -> list[str]:
-        return status.warnings(self._state, self._scheduler.judge.windows)
+        return queue_status.warnings(self._state, self._scheduler.judge.windows)
 
     def node(self, name: str) -> Node | None:
         return self._unsettled.ledger.node(name)
@@ -215,4 +215,4 @@ class Engine:
 
     def check(self) -> None:
         """Raise AssertionError if what is kept incrementally differs from a rebuild."""
-        status.audit(self._state)
+        queue_status.audit(self._state)

@@ -5,18 +5,19 @@ from math import inf
 
 from msgspec.structs import replace
 
-from closeknit.engine.bid import Bid, rank
-from closeknit.engine.clearance import clearance
-from closeknit.engine.drain import Pause
-from closeknit.engine.judge import Judge
-from closeknit.engine.line import Line, Lot
-from closeknit.engine.order import Turn, first, lots_by_queue
-from closeknit.engine.preempt import Plan
-from closeknit.engine.price import lost_work
-from closeknit.engine.rights import HOUR, may_evict_anyone
-from closeknit.engine.state import Running, State
-from closeknit.engine.timing import best_moment
-from closeknit.engine.ward import Ward
+from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.cache.release_check import clearance
+from closeknit.engine.cache.state import State
+from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.preemption.checkpoint_delay import best_moment
+from closeknit.engine.preemption.cost import lost_work
+from closeknit.engine.preemption.eligibility import HOUR, may_evict_anyone
+from closeknit.engine.preemption.preemptor import Plan
+from closeknit.engine.queueing.attempt import Bid, rank
+from closeknit.engine.queueing.order import Turn, first, lots_by_queue
+from closeknit.engine.queueing.pending import Line, Lot
+from closeknit.engine.recovery.stalls import Ward
+from closeknit.engine.reservations.backfill import Pause
 from closeknit.model import (
     Admission,
     Admit,

@@ -4,12 +4,12 @@ import asyncio
 from collections import defaultdict
 from pathlib import Path
 
+from closeknit.apis import kinds
+from closeknit.apis.keys import ADAPTERS
 from closeknit.errors import InputError
 from closeknit.fabric.importing import Imported
 from closeknit.kube import ApiError, KubeError, connect
-from closeknit.manifests import kinds
-from closeknit.manifests.names import ADAPTERS
-from closeknit.model.words import listing, plural
+from closeknit.model.text import listing, plural
 
 _AT_ONCE = 16
 

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from closeknit.errors import InputError
 from closeknit.fabric.reading import Reading, about
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 
 _Domains: TypeAlias = dict[str, tuple[str, ...]]
 """Each host's domain at one level, as its whole path."""

@@ -102,7 +102,7 @@ def _cluster_nodes(
     cluster: tuple[Path | None, str | None], dumped: Machines, named: list[tuple[str, Reading]]
 ) -> Machines:
     """Against a cluster, a dump's labels are one more view of the fabric."""
-    from closeknit.planner.live import read_nodes  # Slow to import, and files need none.
+    from closeknit.planner.cluster_reader import read_nodes
 
     for reading in providers.read(list(dumped.nodes.values())):
         reading.summary = f"on {len(reading.hosts)} of the Nodes"

@@ -12,10 +12,10 @@ from closeknit.errors import InputError
 from closeknit.fabric.machines import Machines
 from closeknit.fabric.readers import ec2, infiniband, inside, providers, slurm, table
 from closeknit.fabric.reading import Reading
+from closeknit.files.inventory import Source
+from closeknit.files.loader import take_documents
+from closeknit.files.text import STANDARD_INPUT, parse_documents, read_text
 from closeknit.health import smi
-from closeknit.manifests.files import STANDARD_INPUT, parse_documents, read_text
-from closeknit.manifests.inventory import Source
-from closeknit.manifests.reading import take_documents
 
 _STRUCTURED = re.compile(
     r"""\A\s*(\{|\[\s*[{\]])|^(- | *")?(apiVersion|kind|items|Instances|topology)"?:""",

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from closeknit.manifests.names import CLIQUE, OURS
+from closeknit.apis.keys import CLIQUE, OURS
 
 FABRIC = f"{OURS}fabric"
 BLOCK = f"{OURS}block"

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from closeknit.manifests import kinds, wire_core
-from closeknit.manifests.cluster import to_node
-from closeknit.manifests.decoding import naming
-from closeknit.manifests.inventory import Inventory
-from closeknit.manifests.names import ADAPTERS
-from closeknit.manifests.wire import Object
+from closeknit.apis import core, kinds
+from closeknit.apis.codec import naming
+from closeknit.apis.keys import ADAPTERS
+from closeknit.apis.meta import Object
+from closeknit.convert.workloads.nodes_and_pods import to_node
+from closeknit.files.inventory import Inventory
 from closeknit.model import HOSTNAME, Node
 
 
@@ -58,7 +58,7 @@ class Machines:
         )
 
     def _note_names(self, obj: Object, document: Any) -> None:
-        if not isinstance(obj, wire_core.Node):
+        if not isinstance(obj, core.Node):
             return
         name = obj.metadata.name
         try:

@@ -7,19 +7,19 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from closeknit.apis import kinds
+from closeknit.convert.objects.topology_policies import as_topology, levels_by_policy
 from closeknit.engine import Engine
 from closeknit.errors import InputError
 from closeknit.fabric.combining import combine
 from closeknit.fabric.readers import providers
-from closeknit.manifests import kinds
-from closeknit.manifests.inventory import Inventory
-from closeknit.manifests.topology_policies import as_topology, levels_by_policy
+from closeknit.files.inventory import Inventory
 from closeknit.model import HOSTNAME, Topology
-from closeknit.model.survey import Hall
-from closeknit.model.words import listing
+from closeknit.model.cluster_map import Hall
+from closeknit.model.text import listing
 from closeknit.planner.api import clock, gather
+from closeknit.planner.offline_cluster import Scene
 from closeknit.planner.planning import Planning
-from closeknit.planner.scene import Scene
 
 
 class Map(Struct, frozen=True):

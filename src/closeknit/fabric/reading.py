@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from closeknit.model.words import listing, plural
+from closeknit.model.text import listing, plural
 
 _MOST_NAMES = 20
 

@@ -2,18 +2,18 @@
 
 from collections import Counter
 
+from closeknit.apis import keys, kinds
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Object
+from closeknit.apis.scalars import thousandths, to_resources
 from closeknit.fabric.importing import Imported, is_node_name
 from closeknit.fabric.labels import label_value
-from closeknit.manifests import kinds, names
-from closeknit.manifests.crds import Manifest
-from closeknit.manifests.kinds import Kind
-from closeknit.manifests.scalars import thousandths, to_resources
-from closeknit.manifests.stand_ins import USUAL_GPUS, node_status, supposed_room
-from closeknit.manifests.wire import Object
+from closeknit.files.placeholder_nodes import USUAL_GPUS, node_status, supposed_room
+from closeknit.install.crds import Manifest
 from closeknit.model import HOSTNAME, Taint, format_amount, is_gpu
 
 _NOT_REQUESTED = ("pods", "attachable-volumes-")
-_OF_THE_MOMENT = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", names.OURS)
+_OF_THE_MOMENT = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", keys.OURS)
 
 
 def node_manifests(found: Imported, gpus: int | None) -> list[Manifest]:
@@ -24,9 +24,9 @@ def node_manifests(found: Imported, gpus: int | None) -> list[Manifest]:
         if not is_node_name(name):
             continue
         labels = found.labels.get(host, {}) | (found.selector if host in members else {})
-        annotations = {names.IMPORTED: "true"}
+        annotations = {keys.IMPORTED: "true"}
         if host in found.adapters:
-            annotations[names.ADAPTERS] = found.adapters[host]
+            annotations[keys.ADAPTERS] = found.adapters[host]
         labels[HOSTNAME] = (known and known.labels.get(HOSTNAME)) or label_value(name)
         node = _object(kinds.NODE, name)
         if known:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 
+from closeknit.apis.keys import AGENT_STATE, REPAIRED
 from closeknit.errors import InputError
 from closeknit.health.conditions import NODES, Condition, NodeView, decode_node, publish
 from closeknit.health.findings import tally
@@ -21,7 +22,6 @@ from closeknit.health.memory import Memory
 from closeknit.health.probes import Probes
 from closeknit.health.smi import Gpu
 from closeknit.kube import Client, KubeError, Mirror, connect
-from closeknit.manifests.names import AGENT_STATE, REPAIRED
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median_high
 
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 
 TOLERANCE = 0.1
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec import Struct
 
+from closeknit.apis.keys import SLOW
 from closeknit.kube import Client
-from closeknit.manifests.names import SLOW
 
 NODES = "/api/v1/nodes"
 

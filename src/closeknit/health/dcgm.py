@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
+from closeknit.files.json_text import json_documents
 from closeknit.health.findings import Finding, Verdict, quote
-from closeknit.manifests.json_text import json_documents
-from closeknit.manifests.scalars import shown
 
 DIAG, HEALTH = "dcgmi diag", "dcgmi health"
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct, structs
 
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 
 _LONGEST_QUOTE = 200
 _SUSPECT_FROM = {"sxid": 3, "infiniband": 2}

@@ -7,7 +7,7 @@ from closeknit.errors import InputError
 from closeknit.health.conditions import NODES, decode_node, mark_slow
 from closeknit.health.scan import Scan
 from closeknit.kube import KubeError, connect
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 
 
 def mark_nodes(scan: Scan, kubeconfig: Path | None, context: str | None) -> tuple[int, int]:

@@ -3,11 +3,11 @@
 import msgspec
 from msgspec import Struct
 
+from closeknit.apis.keys import FAULTY, SUSPECT
 from closeknit.health.conditions import Condition, condition
 from closeknit.health.findings import Finding, Verdict, merge, tally
 from closeknit.health.follow import Cursor
 from closeknit.health.xids import RECOVERY_ACTION
-from closeknit.manifests.names import FAULTY, SUSPECT
 
 _MOST_EVENTS = 40
 _MOST_SHOWN = 4

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from closeknit.errors import InputError
+from closeknit.files.text import STANDARD_INPUT, read_text
 from closeknit.health import nvlink, smi, smi_checks
 from closeknit.health.comparison import Assessment, Group, History, Result, assess
 from closeknit.health.dcgm import read_dcgm
@@ -15,7 +16,6 @@ from closeknit.health.findings import Finding, Verdict, tally, worst
 from closeknit.health.logs import read_log
 from closeknit.health.nccl import Run, read_runs
 from closeknit.health.rounds import next_pairs, next_singles
-from closeknit.manifests.files import STANDARD_INPUT, read_text
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _KINDS = "a kernel, system or Fabric Manager log, or the output of " + (

@@ -3,6 +3,6 @@
 from closeknit.kube.client import Client, connect
 from closeknit.kube.errors import ApiError, KubeError
 from closeknit.kube.fence import Fence
-from closeknit.kube.mirror import Mirror, Sink
+from closeknit.kube.reflector import Mirror, Sink
 
 __all__ = ["ApiError", "Client", "Fence", "KubeError", "Mirror", "Sink", "connect"]

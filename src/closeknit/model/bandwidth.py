@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from closeknit.model.words import listing, plural, short_level
+from closeknit.model.text import listing, plural, short_level
 
 
 class LinkRates(Struct, frozen=True):

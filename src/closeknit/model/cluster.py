@@ -5,7 +5,7 @@ from enum import Enum
 from msgspec import Struct
 
 from closeknit.model.health import NodeCondition
-from closeknit.model.rules import PodTerm
+from closeknit.model.pod_constraints import PodTerm
 from closeknit.model.selectors import Selector, Taint
 from closeknit.model.values import NO_LABELS, Labels, Resources
 

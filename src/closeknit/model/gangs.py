@@ -4,8 +4,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from closeknit.model.pod_constraints import Aligned, PodRules
 from closeknit.model.refusals import Refusal
-from closeknit.model.rules import Aligned, PodRules
 from closeknit.model.selectors import NodeNeed, NodeTerm, Toleration
 from closeknit.model.values import NO_LABELS, FrozenMap, Labels, Resources, count_gpus
 

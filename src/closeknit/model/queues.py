@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from closeknit.model.licences import Licence
+from closeknit.model.preemption_rules import Licence
 from closeknit.model.selectors import Selector, Taint, Toleration
 from closeknit.model.values import NO_LABELS, Labels
 

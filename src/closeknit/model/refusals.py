@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from closeknit.model.text import clock, listing, plural, short_level
 from closeknit.model.values import format_amount
-from closeknit.model.words import clock, listing, plural, short_level
 
 
 class Refusal(Struct, frozen=True):

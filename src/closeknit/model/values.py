@@ -39,6 +39,10 @@ def is_gpu(resource: str) -> bool:
     return resource.endswith(ACCELERATOR_SUFFIXES)
 
 
+Amounts: TypeAlias = dict[tuple[str, str], int]
+"""Quota, by flavor and resource."""
+
+
 def count_gpus(resources: Mapping[str, int]) -> int:
     return sum(amount for name, amount in resources.items() if is_gpu(name))
 
@@ -52,3 +56,9 @@ def format_amount(resource: str, amount: int) -> str:
             if amount % unit == 0:
                 return f"{amount // unit}{suffix}"
     return str(amount)
+
+
+def add_usage(usage: Amounts, count: int, requests: Resources, flavors: FrozenMap[str]) -> None:
+    for resource, flavor in flavors.items():
+        if amount := count * (1 if resource == PODS else requests.get(resource, 0)):
+            usage[flavor, resource] = usage.get((flavor, resource), 0) + amount

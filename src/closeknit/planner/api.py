@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TypeAlias
 
+from closeknit.apis import kinds
+from closeknit.apis.keys import DEFAULT
+from closeknit.convert.workloads.workloads import is_finished, job_identity
 from closeknit.errors import Forbidden, InputError
-from closeknit.manifests import kinds
-from closeknit.manifests.inventory import Inventory, Witness
-from closeknit.manifests.names import DEFAULT
-from closeknit.manifests.reading import read_files
-from closeknit.manifests.snapshots import write_snapshot
-from closeknit.manifests.stand_ins import suppose_nodes
-from closeknit.manifests.workloads import is_finished, job_identity
-from closeknit.planner.naming import Wanted
+from closeknit.files.inventory import Inventory, Witness
+from closeknit.files.loader import read_files
+from closeknit.files.placeholder_nodes import suppose_nodes
+from closeknit.files.snapshots import write_snapshot
+from closeknit.planner.job_lookup import Wanted
+from closeknit.planner.offline_cluster import Scene
 from closeknit.planner.planning import Planning
 from closeknit.planner.published import published_answer
 from closeknit.planner.report import Answer, Plan
-from closeknit.planner.scene import Scene
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -84,7 +84,7 @@ def gather(
     """The objects; and the context's namespace, if a cluster was read."""
     inventory, home = Inventory(witness), None
     if kubeconfig or context or not files:
-        from closeknit.planner.live import read_cluster  # Slow to import, and files need none.
+        from closeknit.planner.cluster_reader import read_cluster
 
         home = read_cluster(inventory, kubeconfig, context)
     read_files(files, inventory)
@@ -103,7 +103,7 @@ def clock(now: datetime | None, inventory: Inventory) -> float:
 
 
 def _ask_controller(wanted: Wanted, kubeconfig: Path | None, context: str | None) -> Answer:
-    from closeknit.planner.live import read_workloads
+    from closeknit.planner.cluster_reader import read_workloads
 
     inventory = Inventory()
     home = read_workloads(inventory, kubeconfig, context, wanted.namespace)

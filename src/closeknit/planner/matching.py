@@ -6,20 +6,20 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from closeknit.manifests import kinds, names
-from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.inventory import Inventory
-from closeknit.manifests.jobs import ADAPTERS, adapter_for, parent_of
-from closeknit.manifests.jobs.editing import as_submitted, is_paused
-from closeknit.manifests.jobs.groups import group_of, named_group
-from closeknit.manifests.jobs.lineage import Lineage
-from closeknit.manifests.scalars import to_seconds
-from closeknit.manifests.statuses import as_intended
-from closeknit.manifests.wire import Object
-from closeknit.manifests.wire_core import Pod
-from closeknit.manifests.wire_workload import Workload
-from closeknit.manifests.workloads import draft_workload, is_admitted, is_finished, opts_in
-from closeknit.planner.pod_gangs import PodGangs
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import Pod
+from closeknit.apis.meta import Object
+from closeknit.apis.scalars import to_seconds
+from closeknit.apis.workload import Workload
+from closeknit.convert.state.workload_status import as_intended
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.workloads import draft_workload, is_admitted, is_finished, opts_in
+from closeknit.files.inventory import Inventory
+from closeknit.jobs import ADAPTERS, adapter_for, parent_of
+from closeknit.jobs.membership import group_of, named_group
+from closeknit.jobs.owner_tree import Lineage
+from closeknit.jobs.suspend import as_submitted, is_paused
+from closeknit.planner.synthetic_pods import PodGangs
 
 _Owner: TypeAlias = tuple[str, str, str]
 """Namespace, kind and name."""
@@ -66,7 +66,7 @@ class Family:
         if self.workload:
             return True
         meta = self.head.metadata
-        predates = meta.generation and self.pods and names.QUEUE not in meta.labels
+        predates = meta.generation and self.pods and keys.QUEUE not in meta.labels
         return not predates and opts_in(self.head, catalog)
 
     def current_workload(self, catalog: Catalog) -> Workload:
@@ -100,7 +100,7 @@ class Family:
         if self.job:
             return adapter_for(self.job).slot(self.job, pod)
         known = [each.name for each in self.workload.spec.pod_sets] if self.workload else []
-        named = pod.metadata.labels.get(names.POD_SET, "")
+        named = pod.metadata.labels.get(keys.POD_SET, "")
         return known[0] if len(known) == 1 else named, None
 
 
@@ -177,7 +177,7 @@ class _Index:
         for owner in owners:
             if family := self._find(meta.namespace, *owner):
                 return family
-        workload = meta.annotations.get(names.WORKLOAD) or meta.labels.get(names.POD_GROUP)
+        workload = meta.annotations.get(keys.WORKLOAD) or meta.labels.get(keys.POD_GROUP)
         return self._workloads.get(f"{meta.namespace}/{workload}")
 
     def _find(self, namespace: str, kind: str, name: str, uid: str) -> Family | None:
@@ -186,8 +186,8 @@ class _Index:
 
     def _add(self, workload: Workload) -> None:
         meta, owner = workload.metadata, workload.metadata.owner
-        if names.GANG in meta.annotations and names.JOB_UID in meta.labels:
-            self.of_pod_gangs.setdefault(meta.labels[names.JOB_UID], workload)
+        if keys.GANG in meta.annotations and keys.JOB_UID in meta.labels:
+            self.of_pod_gangs.setdefault(meta.labels[keys.JOB_UID], workload)
             return
         family = owner and self._find(meta.namespace, owner.kind, owner.name, owner.uid)
         ending = workload.condition("Finished")

@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from closeknit.manifests import names
-from closeknit.manifests.scalars import to_time
-from closeknit.manifests.statuses import write_explanation
-from closeknit.manifests.workloads import Invalid
+from closeknit.apis import keys
+from closeknit.apis.scalars import to_time
+from closeknit.convert.state.workload_status import write_explanation
+from closeknit.convert.workloads.workloads import Invalid
 from closeknit.model import Admit, Evict, Explanation, Hold, Incomplete, Stall, Swap
-from closeknit.model.words import listing, plural
-from closeknit.planner.layout import layout, whereabouts
+from closeknit.model.text import listing, plural
+from closeknit.planner.cluster_source import Situation
+from closeknit.planner.placement_summary import layout, whereabouts
 from closeknit.planner.report import Answer, Entry, Held, Moved, Plan, Victim
-from closeknit.planner.situation import Situation
 
 _FULLY_EXPLAINED = 200
 """Trying remedies takes milliseconds a job, so a plan does it only for the front of the line."""
@@ -78,7 +78,7 @@ class Planning:
     def _queue_followers(self) -> None:
         """Play the release that the pods beyond a group's size wait for."""
         leaders = [each.gang for each in self._admitted.values() if each.gang.followers]
-        begun = {gang.pod_labels[names.GANG] for gang in leaders}
+        begun = {gang.pod_labels[keys.GANG] for gang in leaders}
         for gang in self._engine.waiting() if begun else ():
             if gang.follows in begun and isinstance(gang.blocked, Incomplete):
                 self._engine.put_gang(replace(gang, blocked=None))

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from closeknit.manifests.assignments import expand
-from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.decoding import naming
-from closeknit.manifests.wire_workload import Explanation, Workload
-from closeknit.manifests.workloads import is_admitted, to_gang
+from closeknit.apis.codec import naming
+from closeknit.apis.topology_assignment import expand
+from closeknit.apis.workload import Explanation, Workload
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.workloads import is_admitted, to_gang
 from closeknit.model import HOSTNAME
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 from closeknit.planner.report import Answer, Held, PlacedPod
 
 _NOTE = "Your rights do not cover the whole cluster, so this is what the controller last published."

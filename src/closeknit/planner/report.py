@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct, field
 
-from closeknit.manifests.wire_workload import Bandwidth, Blocker, Remedy
+from closeknit.apis.workload import Bandwidth, Blocker, Remedy
 
 State: TypeAlias = Literal["running", "admitted", "pending", "invalid"]
 

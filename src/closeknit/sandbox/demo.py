@@ -13,7 +13,7 @@ import yaml
 from rich.console import Console
 from rich.text import Text
 
-from closeknit.manifests.names import SANDBOX_RUN_SECONDS
+from closeknit.apis.keys import SANDBOX_RUN_SECONDS
 from closeknit.sandbox import objects, story
 from closeknit.sandbox.binaries import ensure_binaries
 from closeknit.sandbox.cluster import Sandbox

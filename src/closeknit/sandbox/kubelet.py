@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
-from closeknit.manifests.names import SANDBOX_RUN_SECONDS
+from closeknit.apis.keys import SANDBOX_RUN_SECONDS
 from closeknit.sandbox.client import JOB_NAME_LABEL, STRATEGIC_PATCH, Client, Object
 from closeknit.sandbox.errors import ApiError
 

@@ -8,12 +8,12 @@ from rich.console import Console
 from rich.status import Status
 from rich.text import Text
 
-from closeknit.manifests import kinds
-from closeknit.manifests.cluster import to_node
-from closeknit.manifests.decoding import decode
-from closeknit.manifests.requests import pod_requests
+from closeknit.apis import kinds
+from closeknit.apis.codec import decode
+from closeknit.convert.objects.requests import pod_requests
+from closeknit.convert.workloads.nodes_and_pods import to_node
 from closeknit.model import BoundPod
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 from closeknit.sandbox.client import JOB_NAME_LABEL, Object
 from closeknit.sandbox.cluster import Sandbox
 from closeknit.sandbox.objects import BLOCK, RACK

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from typing import TypeVar
 
-from closeknit.model.words import plural
+from closeknit.model.text import plural
 from closeknit.sandbox import objects
 from closeknit.sandbox.client import Object
 from closeknit.sandbox.objects import RACK

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
+from closeknit.apis import kinds
+from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.workloads.catalog import Catalog
 from closeknit.engine import Engine
 from closeknit.engine.engine import Fact
-from closeknit.manifests import kinds
-from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.feed import Feed
-from closeknit.manifests.inventory import Inventory
+from closeknit.files.inventory import Inventory
 from closeknit.model import (
     HOSTNAME,
     BoundPod,
@@ -27,8 +27,8 @@ from closeknit.model import (
     Toleration,
     Topology,
 )
+from closeknit.model.text import plural
 from closeknit.model.values import count_gpus, is_gpu
-from closeknit.model.words import plural
 from closeknit.planner.matching import match
 
 T = TypeVar("T", bound=Fact)

@@ -7,7 +7,7 @@ import msgspec
 
 from closeknit.model import Hold
 from closeknit.simulator.jobs import Change, Ending, Spell, Unplaced
-from closeknit.simulator.loop import Entry
+from closeknit.simulator.replay import Entry
 
 
 def event_lines(log: Iterable[Entry]) -> Iterator[bytes]:

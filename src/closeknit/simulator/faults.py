@@ -9,11 +9,11 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from closeknit.apis.scalars import FieldError, parse_duration
 from closeknit.errors import InputError
-from closeknit.manifests.files import read_text
-from closeknit.manifests.scalars import FieldError, parse_duration
-from closeknit.simulator.figures import DAY
+from closeknit.files.text import read_text
 from closeknit.simulator.jobs import Change
+from closeknit.simulator.metrics import DAY
 from closeknit.simulator.options import parse_options
 
 _MOST_FAULTS = 1_000_000

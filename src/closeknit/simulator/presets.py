@@ -4,9 +4,9 @@ import re
 
 from msgspec import Struct
 
+from closeknit.apis.scalars import shown
 from closeknit.engine.engine import Fact
 from closeknit.errors import InputError
-from closeknit.manifests.scalars import shown
 from closeknit.model import CPU, HOSTNAME, PODS, FrozenMap, Node, Policy, Topology
 from closeknit.model.bandwidth import LINK_PRESETS
 from closeknit.simulator.cluster import GPU

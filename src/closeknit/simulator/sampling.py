@@ -7,7 +7,7 @@ from msgspec import Struct
 from closeknit.model import Gang, NoDomainFits
 from closeknit.model.values import count_gpus
 from closeknit.simulator.cluster import Cluster
-from closeknit.simulator.loop import Replay
+from closeknit.simulator.replay import Replay
 
 _STEPS = 480
 

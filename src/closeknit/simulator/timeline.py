@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from closeknit.model import Node
 from closeknit.model.values import count_gpus
-from closeknit.simulator.figures import HOUR, Record, queue_of
+from closeknit.simulator.experiment import Run
 from closeknit.simulator.jobs import Spell
-from closeknit.simulator.study import Run
+from closeknit.simulator.metrics import HOUR, Record, queue_of
 
 _SAMPLES_TO_A_POINT = 4
 _MOST_FRAMES = 240

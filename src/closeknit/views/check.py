@@ -3,7 +3,7 @@
 import msgspec
 
 from closeknit.fabric.checks.case import Report
-from closeknit.model.words import listing, plural
+from closeknit.model.text import listing, plural
 from closeknit.views.text import wrapped
 
 

@@ -7,7 +7,7 @@ import msgspec
 from closeknit.health.findings import Finding, Verdict
 from closeknit.health.nccl import Run
 from closeknit.health.scan import Scan
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 from closeknit.views.text import plain, wrapped
 
 

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from closeknit.fabric.mapping import Map
 from closeknit.model import HOSTNAME
-from closeknit.model.survey import Berth, Domain, Hall, NodeState, Slots, Tenant
-from closeknit.model.words import listing, plural, short_level
+from closeknit.model.cluster_map import Berth, Domain, Hall, NodeState, Slots, Tenant
+from closeknit.model.text import listing, plural, short_level
 from closeknit.views.racks import Palette, in_columns, rack_rows
 from closeknit.views.text import node_ranges, plain, table, wrapped
 

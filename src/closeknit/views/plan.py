@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from closeknit.model.words import plural
+from closeknit.model.text import plural
 from closeknit.planner.report import Entry, Plan
 from closeknit.views.text import node_ranges, table, wrapped
 

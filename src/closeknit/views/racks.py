@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from rich.text import Text
 
 from closeknit.model.cluster import BoundPod, Node
-from closeknit.model.survey import Berth, NodeState, Tenant
+from closeknit.model.cluster_map import Berth, NodeState, Tenant
+from closeknit.model.text import plural
 from closeknit.model.values import count_gpus
-from closeknit.model.words import plural
 from closeknit.views.text import plain
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWYZ"  # No X, whose lower case marks a node that is out.

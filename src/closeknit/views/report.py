@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from closeknit.simulator.study import Summary
+from closeknit.simulator.experiment import Summary
 from closeknit.simulator.timeline import Timeline
 from closeknit.views.assets import assets
 from closeknit.views.simulation import figure_rows, never_started, premise

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
-from closeknit.model.words import listing, plural
-from closeknit.simulator.figures import DAY, HOUR, Delay, Figures
-from closeknit.simulator.study import Summary
+from closeknit.model.text import listing, plural
+from closeknit.simulator.experiment import Summary
+from closeknit.simulator.metrics import DAY, HOUR, Delay, Figures
 from closeknit.views.plan import bullets, titled
 from closeknit.views.text import table, wrapped
 

@@ -7,8 +7,8 @@ import msgspec
 
 from closeknit.fabric.importing import Imported
 from closeknit.fabric.starter import assumptions, node_manifests, queue_manifests
-from closeknit.manifests.install import to_yaml
-from closeknit.model.words import plural
+from closeknit.install.bundle import to_yaml
+from closeknit.model.text import plural
 from closeknit.views.text import node_ranges, plain
 
 _MOST_SIZES = 16

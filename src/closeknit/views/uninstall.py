@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from closeknit.manifests.names import TOPOLOGY_GATE
-from closeknit.model.words import plural
+from closeknit.apis.keys import TOPOLOGY_GATE
+from closeknit.model.text import plural
 from closeknit.views.text import plain, wrapped
 
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from closeknit.manifests.wire_workload import Blocker, Remedy
-from closeknit.model.words import clock, listing, plural
+from closeknit.apis.workload import Blocker, Remedy
+from closeknit.model.text import clock, listing, plural
 from closeknit.planner.report import Answer
 from closeknit.views.plan import asks, bullets, eviction_table, placement_table, titled
 from closeknit.views.text import node_ranges, wrapped

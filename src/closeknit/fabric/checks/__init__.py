@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
+from closeknit.apis import kinds
 from closeknit.fabric.checks import hardware, jobs, levels, network, settings
 from closeknit.fabric.checks.case import Case, Report, Severity
-from closeknit.manifests import kinds
 from closeknit.planner.api import clock, gather
-from closeknit.planner.scene import Scene
+from closeknit.planner.offline_cluster import Scene
 
 
 def find_problems(

@@ -5,11 +5,11 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from closeknit.manifests import kinds
-from closeknit.manifests.inventory import Inventory
+from closeknit.apis import kinds
+from closeknit.files.inventory import Inventory
 from closeknit.model import Flavor, Gang, Node, count_gpus
-from closeknit.model.words import listing
-from closeknit.planner.scene import Scene
+from closeknit.model.text import listing
+from closeknit.planner.offline_cluster import Scene
 
 _MOST_NAMES = 10
 _RDMA_WORDS = ("rdma", "/efa", "roce", "infiniband", "mlnx", "/hca", "/ib", "/hostdev")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from closeknit.fabric.checks.case import Case, Problem, is_rdma, warning
 from closeknit.model import CPU, Node, count_gpus, is_gpu
 from closeknit.model.health import Verdict
-from closeknit.model.words import plural
+from closeknit.model.text import plural
 
 _TYPE_LABELS = ("node.kubernetes.io/instance-type", "nvidia.com/gpu.product")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from closeknit.engine.sizing import rule_for
+from closeknit.apis import keys, kinds
+from closeknit.convert.workloads.workloads import Invalid
+from closeknit.engine.quota.size_rules import rule_for
 from closeknit.fabric.checks.case import Case, Problem, error, warning
-from closeknit.manifests import kinds, names
-from closeknit.manifests.workloads import Invalid
 from closeknit.model import (
     HOSTNAME,
     Gang,
@@ -38,7 +38,7 @@ def problems(case: Case) -> Iterator[Problem]:
             "no-required-level",
             f"Jobs of {_LARGE} GPUs or more may be spread over the whole fabric, as they require "
             "no level",
-            f"Annotate the pod template with {names.REQUIRED}, or give the SchedulerPolicy a "
+            f"Annotate the pod template with {keys.REQUIRED}, or give the SchedulerPolicy a "
             "size rule with neverCross.",
             loose,
         )

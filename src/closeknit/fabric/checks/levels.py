@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
+from closeknit.apis import kinds
+from closeknit.convert.objects.topology_policies import levels_by_policy
 from closeknit.fabric.checks.case import Case, Problem, error, warning
 from closeknit.fabric.labels import FAMILIES, is_placeholder, narrowness, provider_levels
-from closeknit.manifests import kinds
-from closeknit.manifests.topology_policies import levels_by_policy
 from closeknit.model import HOSTNAME, Node, count_gpus
-from closeknit.model.words import listing, plural, short_level
+from closeknit.model.text import listing, plural, short_level
 
 _POLICY = kinds.TOPOLOGY_POLICY.name
 _RELABEL = "Run `closeknit topology import FILE --apply`, or `kubectl label --overwrite node`."

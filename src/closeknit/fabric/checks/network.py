@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from closeknit.apis import keys, kinds
+from closeknit.apis.kinds import describe
+from closeknit.apis.meta import Object
+from closeknit.apis.workload import Workload
 from closeknit.fabric.checks.case import Case, Problem, error, is_rdma, warning
-from closeknit.manifests import kinds, names
-from closeknit.manifests.jobs import is_job
-from closeknit.manifests.kinds import describe
-from closeknit.manifests.wire import Object
-from closeknit.manifests.wire_workload import Workload
+from closeknit.jobs import is_job
 from closeknit.model import Gang, Node, count_gpus
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 
 _HCA, _IFNAME = "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"
 _MULTUS, _GKE = "k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces"
@@ -121,7 +121,7 @@ class _Pool:
             lists = (meta.annotations.get(key, "").split(",") for meta in metas)
             return {name.strip() for each in lists for name in each} - {""}
 
-        self.adapters, self.interfaces = annotated(names.ADAPTERS), annotated(names.INTERFACES)
+        self.adapters, self.interfaces = annotated(keys.ADAPTERS), annotated(keys.INTERFACES)
         offered = {key for node in nodes for key, amount in node.allocatable.items() if amount}
         self.devices = sorted(filter(is_rdma, offered))
         self._most_gpus = max((count_gpus(node.allocatable) for node in nodes), default=0)
@@ -146,7 +146,7 @@ def _findings(
                 text = f"{variable}={value} selects none of {listing(sorted(known), 12)}, in"
                 yield error, "unknown-adapter", text, "Name one of those, or leave it unset."
             elif known is not None and not known:
-                key = names.ADAPTERS if variable == _HCA else names.INTERFACES
+                key = keys.ADAPTERS if variable == _HCA else keys.INTERFACES
                 text = f"{variable}={value} cannot be checked, as no Node lists its own, in"
                 how = "Import nvidia-smi topo -m, or annotate" if variable == _HCA else "Annotate"
                 yield warning, "unchecked-adapter", text, f"{how} the Nodes with {key}."

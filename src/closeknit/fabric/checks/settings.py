@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
 
+from closeknit.apis import kinds
 from closeknit.fabric.checks.case import Case, Problem, error, warning
-from closeknit.manifests import kinds
 from closeknit.model import Flavor, Node, Quota, is_gpu
 from closeknit.model.health import Verdict
 

@@ -4,8 +4,8 @@ import itertools
 import math
 import re
 
+from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
-from closeknit.manifests.scalars import shown
 
 MOST_HOSTS = 200_000
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from closeknit.fabric.reading import Reading, count
 from closeknit.fabric.switches import distances, neighbours, place_hosts
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 
 _ID = r'"([SHR]-[0-9a-fA-F]+)"'
 _DEVICE = re.compile(rf'(?:Switch|Ca|Hca|Rt)\s+\d+\s+{_ID}(?:\s*#\s*"(.*)")?')

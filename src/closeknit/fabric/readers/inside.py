@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
+from closeknit.apis.keys import CLIQUE, GPUS_PER_NUMA_ZONE, NVLINK_GROUP_SIZE
+from closeknit.apis.scalars import FieldError, parse_quantity
 from closeknit.errors import InputError
 from closeknit.fabric.labels import is_placeholder, label_value
 from closeknit.fabric.reading import Reading, count
 from closeknit.fabric.switches import components
 from closeknit.health.smi import Gpu
-from closeknit.manifests.names import CLIQUE, GPUS_PER_NUMA_ZONE, NVLINK_GROUP_SIZE
-from closeknit.manifests.scalars import FieldError, parse_quantity
 from closeknit.model import is_gpu
-from closeknit.model.words import listing
+from closeknit.model.text import listing
 
 # Some captures lose the escape character and keep the rest of the code.
 _STYLE = re.compile(r"\x1b?\[[0-9;]*m")

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
 from closeknit.fabric.labels import BLOCK, label_value
 from closeknit.fabric.readers.hostlist import expand
 from closeknit.fabric.reading import Reading, count
 from closeknit.fabric.switches import place_hosts
-from closeknit.manifests.scalars import shown
 
 _OPENING = re.compile(r"#*\s*(SwitchName|BlockName|BlockSizes)\s*=", re.IGNORECASE)
 _PAIR = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(?!\w+=)((?:[^\s,]|,\s*(?!\w+=))*)),?')

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cmp_to_key
 
+from closeknit.apis.keys import OURS
+from closeknit.apis.scalars import FieldError
+from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.errors import InputError
 from closeknit.fabric.labels import is_placeholder, label_value, narrowness
 from closeknit.fabric.reading import Reading, count
 from closeknit.fabric.switches import group_by_leaves
-from closeknit.manifests.names import OURS
-from closeknit.manifests.scalars import FieldError
-from closeknit.manifests.topology_requests import check_label_key
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30

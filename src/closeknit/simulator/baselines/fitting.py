@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from closeknit.engine.shape import Shape
+from closeknit.engine.placement.request import Shape
 
 Ints: TypeAlias = NDArray[np.int64]
 _Shares: TypeAlias = dict[int, int]

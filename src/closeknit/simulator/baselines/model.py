@@ -13,11 +13,11 @@ from typing import ClassVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from closeknit.engine.bid import Rank, rank
-from closeknit.engine.config import Config
-from closeknit.engine.options import Option, options_for
-from closeknit.engine.quota import Account, Accounts
-from closeknit.engine.shape import Demand, Shape
+from closeknit.engine.placement.request import Demand, Shape
+from closeknit.engine.queueing.attempt import Rank, rank
+from closeknit.engine.quota.accounts import Account, Accounts
+from closeknit.engine.quota.config import Config
+from closeknit.engine.quota.flavor_assigner import Option, options_for
 from closeknit.model import (
     Admission,
     Admit,
@@ -37,10 +37,10 @@ from closeknit.model import (
     ResourceGroup,
     Strategy,
 )
-from closeknit.model.rules import NodeZones
+from closeknit.model.pod_constraints import NodeZones
 from closeknit.simulator.baselines.fitting import Ints
-from closeknit.simulator.baselines.floor import Floor
-from closeknit.simulator.baselines.tenants import Tenant, Tenants
+from closeknit.simulator.baselines.free_capacity import Floor
+from closeknit.simulator.baselines.running_gangs import Tenant, Tenants
 from closeknit.simulator.cluster import Cluster
 
 

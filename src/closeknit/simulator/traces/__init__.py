@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
-from closeknit.manifests.files import decode_text, parse_documents, read_bytes
-from closeknit.manifests.scalars import shown
-from closeknit.model.words import listing
+from closeknit.files.text import decode_text, parse_documents, read_bytes
+from closeknit.model.text import listing
 from closeknit.simulator.jobs import Job
 from closeknit.simulator.traces import generator, native, public, slurm
 from closeknit.simulator.traces.drafting import Drafter

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from closeknit.manifests.names import DEFAULT
+from closeknit.apis.keys import DEFAULT
 from closeknit.model import (
     ClusterQueue,
     FrozenMap,
@@ -17,7 +17,7 @@ from closeknit.model import (
     PodSet,
     TopologyRequest,
 )
-from closeknit.model.words import listing, plural
+from closeknit.model.text import listing, plural
 from closeknit.simulator.cluster import Cluster
 from closeknit.simulator.jobs import Job
 

@@ -5,16 +5,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from closeknit.apis import kinds
+from closeknit.apis.keys import DEFAULT
+from closeknit.apis.scalars import FieldError, parse_time, to_seconds
+from closeknit.apis.workload import Workload, WorkloadStatus
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.workloads import is_finished, to_gang
 from closeknit.errors import InputError
-from closeknit.manifests import kinds
-from closeknit.manifests.catalog import Catalog
-from closeknit.manifests.inventory import Inventory, Source
-from closeknit.manifests.jobs import adapter_for
-from closeknit.manifests.names import DEFAULT
-from closeknit.manifests.reading import take_documents
-from closeknit.manifests.scalars import FieldError, parse_time, to_seconds
-from closeknit.manifests.wire_workload import Workload, WorkloadStatus
-from closeknit.manifests.workloads import is_finished, to_gang
+from closeknit.files.inventory import Inventory, Source
+from closeknit.files.loader import take_documents
+from closeknit.jobs import adapter_for
 from closeknit.model import Gang, Repair
 from closeknit.planner.matching import Family, match
 from closeknit.simulator.jobs import Job

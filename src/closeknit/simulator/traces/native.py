@@ -1,7 +1,7 @@
 """closeknit's own CSV."""
 
-from closeknit.manifests.scalars import FieldError, shown
-from closeknit.manifests.topology_requests import check_label_key
+from closeknit.apis.scalars import FieldError, shown
+from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.model import Mode, Slice, TopologyRequest
 from closeknit.simulator.jobs import Job
 from closeknit.simulator.traces.drafting import Drafter

@@ -2,7 +2,7 @@
 
 import re
 
-from closeknit.manifests.scalars import shown
+from closeknit.apis.scalars import shown
 from closeknit.simulator.jobs import Job
 from closeknit.simulator.traces.drafting import Drafter
 from closeknit.simulator.traces.table import Row, in_seconds

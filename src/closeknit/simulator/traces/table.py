@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
+from closeknit.apis.scalars import DURATION_PATTERN, parse_duration, shown
 from closeknit.errors import InputError
-from closeknit.manifests.scalars import DURATION_PATTERN, parse_duration, shown
 from closeknit.simulator.traces.dates import LOOKS_LIKE_DATE, Dates
 
 _DELIMITERS = ",;\t|"

@@ -1,0 +1,1 @@
+"""The Kubernetes types that closeknit reads and writes, and their encoding."""

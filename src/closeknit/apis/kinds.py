@@ -1,0 +1,202 @@
+"""The one table of kinds, which drives file reading, live reads, watches, RBAC and the CRDs."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from closeknit.apis import core, jobs, kueue
+from closeknit.apis import storage_and_devices as extras
+from closeknit.apis.meta import Object, OwnerReference
+from closeknit.apis.policy import SchedulerPolicy, TopologyPolicy
+from closeknit.apis.workload import Workload
+
+T_co = TypeVar("T_co", bound=Object, covariant=True)
+
+KUEUE_GROUP = "kueue.x-k8s.io"
+OUR_GROUP = "closeknit.dev"
+
+
+@dataclass(frozen=True)
+class Kind(Generic[T_co]):
+    struct: type[T_co]
+    group: str
+    plural: str
+    versions: tuple[str, ...] = ("v1",)
+    """The first is the one that closeknit serves and writes; the others can be read."""
+    namespaced: bool = False
+    called: str = ""
+    """Its name in the API, where that is not its struct's."""
+    optional: bool = False
+    """Whether a cluster may lack it, as it does until the kind's operator is installed."""
+
+    @property
+    def name(self) -> str:
+        return self.called or self.struct.__name__
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.versions[0]}".lstrip("/")
+
+    @property
+    def custom(self) -> bool:
+        """Whether it needs a CRD."""
+        return self.group in (KUEUE_GROUP, OUR_GROUP)
+
+    def is_named_by(self, owner: OwnerReference) -> bool:
+        """Files written by hand may leave out the version."""
+        group = owner.api_version.rpartition("/")[0]
+        return owner.kind == self.name and (group == self.group or not owner.api_version)
+
+    def path(self, namespace: str = "", name: str = "") -> str:
+        """Its place in the API: of one object, of a namespace's, or of all."""
+        root = "apis" if self.group else "api"
+        parts = (root, self.api_version, namespace and f"namespaces/{namespace}", self.plural, name)
+        return "/" + "/".join(filter(None, parts))
+
+    def older_paths(self) -> list[str]:
+        """Of all its objects, in each other version that can be read."""
+        return [replace(self, versions=(version,)).path() for version in self.versions[1:]]
+
+
+def _others(struct: type[T_co], api_version: str, plural: str, called: str = "") -> Kind[T_co]:
+    group, version = api_version.split("/")
+    return Kind(struct, group, plural, (version,), not plural.startswith("cluster"), called, True)
+
+
+_BETA = ("v1beta2", "v1beta1")
+_ALPHA_TOO = (*_BETA, "v1alpha1")
+
+NODE = Kind(core.Node, "", "nodes")
+POD = Kind(core.Pod, "", "pods", namespaced=True)
+NAMESPACE = Kind(core.Namespace, "", "namespaces")
+LIMIT_RANGE = Kind(core.LimitRange, "", "limitranges", namespaced=True)
+PRIORITY_CLASS = Kind(core.PriorityClass, "scheduling.k8s.io", "priorityclasses")
+RUNTIME_CLASS = Kind(core.RuntimeClass, "node.k8s.io", "runtimeclasses")
+BUDGET = Kind(core.PodDisruptionBudget, "policy", "poddisruptionbudgets", namespaced=True)
+JOB = Kind(core.Job, "batch", "jobs", namespaced=True)
+TOPOLOGY = Kind(kueue.Topology, KUEUE_GROUP, "topologies", _ALPHA_TOO)
+FLAVOR = Kind(kueue.ResourceFlavor, KUEUE_GROUP, "resourceflavors", _BETA)
+COHORT = Kind(kueue.Cohort, KUEUE_GROUP, "cohorts", _ALPHA_TOO)
+CLUSTER_QUEUE = Kind(kueue.ClusterQueue, KUEUE_GROUP, "clusterqueues", _BETA)
+LOCAL_QUEUE = Kind(kueue.LocalQueue, KUEUE_GROUP, "localqueues", _BETA, namespaced=True)
+WORKLOAD_CLASS = Kind(kueue.WorkloadPriorityClass, KUEUE_GROUP, "workloadpriorityclasses", _BETA)
+PREEMPTION_CONFIG = Kind(
+    kueue.PreemptionConfig, KUEUE_GROUP, "preemptionconfigs", ("v1alpha1",), optional=True
+)
+WORKLOAD = Kind(Workload, KUEUE_GROUP, "workloads", _BETA, namespaced=True)
+POLICY = Kind(SchedulerPolicy, OUR_GROUP, "schedulerpolicies", ("v1alpha1",), optional=True)
+TOPOLOGY_POLICY = Kind(TopologyPolicy, OUR_GROUP, "topologypolicies", ("v1alpha1",), optional=True)
+
+_DRA, _DRA_VERSIONS = "resource.k8s.io", ("v1", *_BETA)
+ZONES = Kind(
+    extras.NodeResourceTopology,
+    "topology.node.k8s.io",
+    "noderesourcetopologies",
+    ("v1alpha2", "v1alpha1"),
+)
+SLICE = Kind(extras.ResourceSlice, _DRA, "resourceslices", _DRA_VERSIONS)
+CLAIM = Kind(extras.ResourceClaim, _DRA, "resourceclaims", _DRA_VERSIONS, True)
+SURROUNDINGS: tuple[Kind[Object], ...] = (
+    Kind(extras.PersistentVolume, "", "persistentvolumes"),
+    Kind(extras.PersistentVolumeClaim, "", "persistentvolumeclaims", namespaced=True),
+    Kind(extras.DeviceClass, _DRA, "deviceclasses", _DRA_VERSIONS),
+    Kind(extras.ResourceClaimTemplate, _DRA, "resourceclaimtemplates", _DRA_VERSIONS, True),
+    Kind(extras.ComputeDomain, "resource.nvidia.com", "computedomains", ("v1beta1",), True),
+    CLAIM,
+    SLICE,
+    ZONES,
+)
+"""What confines pods from outside. A cluster need not serve these."""
+
+DEPLOYMENT = Kind(jobs.Deployment, "apps", "deployments", namespaced=True)
+REPLICA_SET = Kind(jobs.ReplicaSet, "apps", "replicasets", namespaced=True)
+STATEFUL_SET = Kind(jobs.StatefulSet, "apps", "statefulsets", namespaced=True)
+JOB_SET = _others(jobs.JobSet, "jobset.x-k8s.io/v1alpha2", "jobsets")
+LEADER_WORKER_SET = _others(jobs.LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1", "leaderworkersets")
+PYTORCH_JOB = _others(jobs.PyTorchJob, "kubeflow.org/v1", "pytorchjobs")
+MPI_JOB = _others(jobs.MPIJob, "kubeflow.org/v2beta1", "mpijobs")
+_TRAINER = "trainer.kubeflow.org/v1alpha1"
+TRAIN_JOB = _others(jobs.TrainJob, _TRAINER, "trainjobs")
+TRAINING_RUNTIME = _others(jobs.TrainingRuntime, _TRAINER, "trainingruntimes")
+CLUSTER_RUNTIME = _others(jobs.ClusterTrainingRuntime, _TRAINER, "clustertrainingruntimes")
+RAY_JOB = _others(jobs.RayJob, "ray.io/v1", "rayjobs")
+RAY_CLUSTER = _others(jobs.RayCluster, "ray.io/v1", "rayclusters")
+POD_GROUP = _others(jobs.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups")
+NATIVE_POD_GROUP = _others(
+    jobs.NativePodGroup, "scheduling.k8s.io/v1alpha2", "podgroups", "PodGroup"
+)
+POD_GANG = Kind(jobs.PodGang, OUR_GROUP, "", namespaced=True)
+"""No API serves it."""
+
+CONFIGURATION: tuple[Kind[Object], ...] = (
+    POLICY,
+    NAMESPACE,
+    LIMIT_RANGE,
+    PRIORITY_CLASS,
+    RUNTIME_CLASS,
+    TRAINING_RUNTIME,
+    CLUSTER_RUNTIME,
+    WORKLOAD_CLASS,
+    TOPOLOGY,
+    FLAVOR,
+    PREEMPTION_CONFIG,
+    COHORT,
+    CLUSTER_QUEUE,
+    LOCAL_QUEUE,
+    TOPOLOGY_POLICY,
+    BUDGET,
+    *SURROUNDINGS,
+    NODE,
+)
+"""What `Feed.put` takes."""
+JOBS: tuple[Kind[Object], ...] = (
+    JOB,
+    JOB_SET,
+    PYTORCH_JOB,
+    MPI_JOB,
+    TRAIN_JOB,
+    RAY_JOB,
+    RAY_CLUSTER,
+)
+HEADS: tuple[Kind[Object], ...] = (STATEFUL_SET, LEADER_WORKER_SET, POD_GROUP, NATIVE_POD_GROUP)
+"""What groups pods that are queued by their gates."""
+POD_MAKERS: tuple[Kind[Object], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)
+"""What cannot be suspended, and so hands its queue label down to its pods."""
+KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *HEADS, WORKLOAD, POD)
+"""What is read from a cluster. There, a Deployment or a ReplicaSet is known by its pods alone."""
+READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT, REPLICA_SET)
+
+_BY_STRUCT = {kind.struct: kind for kind in (*READABLE, POD_GANG)}
+_BY_NAME = {(kind.group, kind.name): kind for kind in READABLE}
+# As published guides spell it, though Kubernetes has no such kind.
+_BY_NAME["scheduling.k8s.io", TOPOLOGY_POLICY.name] = TOPOLOGY_POLICY
+
+
+def kind_of(obj: Object) -> Kind[Any]:
+    return _BY_STRUCT[type(obj)]
+
+
+def find_kind(api_version: str, name: str) -> Kind[Object] | None:
+    """The kind of that name in the version's group."""
+    return _BY_NAME.get((api_version.rpartition("/")[0], name))
+
+
+def may_be_absent(kind: Kind[Object]) -> bool:
+    return kind.optional or kind in SURROUNDINGS
+
+
+def path_of(obj: Object) -> str:
+    return kind_of(obj).path(obj.metadata.namespace, obj.metadata.name)
+
+
+def kind_name(obj: Object) -> str:
+    return obj.kind if isinstance(obj, jobs.PodGang) else kind_of(obj).name
+
+
+def real(obj: Object) -> Object:
+    """The object of the API that stands for it."""
+    return obj.origin if isinstance(obj, jobs.PodGang) else obj
+
+
+def describe(obj: Object) -> str:
+    """`Job team/train`."""
+    return f"{kind_name(obj)} {obj.metadata.key}"

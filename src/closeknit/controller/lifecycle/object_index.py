@@ -1,0 +1,356 @@
+"""Matches jobs, Workloads and pods to records, in whatever order their watches bring them."""
+
+import logging
+import time
+from collections import defaultdict
+
+import msgspec
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import Pod
+from closeknit.apis.jobs import PodGang, TrainJob
+from closeknit.apis.meta import Meta, Object
+from closeknit.apis.workload import Workload
+from closeknit.controller.lifecycle.checks import Reviewer
+from closeknit.controller.lifecycle.kueue_takeover import with_inherited
+from closeknit.controller.lifecycle.orphan_pods import Leftovers
+from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.state import kueue_pods
+from closeknit.controller.state.adoption import running_admission
+from closeknit.controller.state.node_failures import note_end
+from closeknit.controller.state.pod_groups import with_pods_to_come
+from closeknit.controller.state.ranks import node_of
+from closeknit.controller.state.record import CONDITIONS, Record, is_newer
+from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
+from closeknit.convert.workloads.workloads import draft_workload, is_finished, job_identity, opts_in
+from closeknit.jobs import ADAPTERS, adapter_for, job_uid, parent_of, suspend, together
+from closeknit.jobs.membership import Group
+from closeknit.jobs.owner_tree import Lineage
+from closeknit.jobs.pod_group_index import Gathering
+from closeknit.model import Gang
+
+log = logging.getLogger(__name__)
+
+_JOB_KINDS = {(adapter.kind.api_version, adapter.kind.name) for adapter in ADAPTERS}
+
+
+class Roster:
+    """Until `loading` is turned off it only collects, so that nothing acts on half a picture."""
+
+    def __init__(self, book: Book, reviewer: Reviewer) -> None:
+        self.loading = True
+        self.jobs: dict[str, Object] = {}
+        """By UID."""
+        self.gathering = Gathering()
+        self.changed_groups: set[Group] = set()
+        """For whoever writes their status."""
+        self._lineage = Lineage[str]()
+        self._book = book
+        self._reviewer = reviewer
+        self._uids: dict[tuple[str, str, str], str] = {}
+        self._by_job: dict[str, Record] = {}
+        self._left_alone: set[str] = set()
+        """Jobs that were running before closeknit could have suspended them."""
+        self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
+        """By their job's UID."""
+        self._owners: dict[str, str] = {}
+        self._pod_nodes: dict[str, str] = {}
+        self._leaving: dict[str, Pod] = {}
+        self.leftovers = Leftovers(book, self._owners, self.jobs)
+
+    def put_job(self, job: Object, manifest: msgspec.Raw | None = None) -> None:
+        meta = job.metadata
+        name = (kinds.kind_of(job).name, meta.namespace, meta.name)
+        if meta.deletion_timestamp or self._uids.get(name, meta.uid) != meta.uid:
+            self.delete_job(*name)
+        if not meta.deletion_timestamp and is_newer(job, self.jobs.get(meta.uid)):
+            self._uids[name] = meta.uid
+            first = meta.uid not in self.jobs
+            self.jobs[meta.uid] = job
+            for pod in list(self._pods.get(meta.uid, {}).values()) if first else ():
+                if not together(pod, job):
+                    self._file(pod)
+            parent = owner.uid if (owner := parent_of(job)) else None
+            if parent != self._lineage.parent(meta.uid):
+                top = self._lineage.top(meta.uid)
+                self._lineage.link(meta.uid, parent)
+                for pod in list(self._pods.get(top, {}).values()):
+                    self._file(pod)
+            self._refresh(self._lineage.top(meta.uid))
+            if manifest and (record := self._by_job.get(meta.uid)) and record.workload is None:
+                record.manifest = bytes(manifest)
+
+    def delete_job(self, kind: str, namespace: str, name: str) -> None:
+        uid = self._uids.pop((kind, namespace, name), "")
+        self._forget(uid)
+        if (top := self._lineage.top(uid)) != uid:
+            self._lineage.link(uid, None)
+            self._refresh(top)
+
+    def settle(self) -> None:
+        """Catch up with the gangs that are made of pods. One pass serves many events."""
+        if not self.gathering.stale:
+            return
+        changes = self.gathering.settle()
+        self.changed_groups.update(g for g in changes.groups if g.kind == kinds.POD_GROUP)
+        for uid in changes.gone:
+            self._forget(uid)
+        self.jobs |= {gang.metadata.uid: gang for gang in changes.gangs}
+        for pod in changes.moved:
+            self._file(pod)
+        for gang in changes.gangs:
+            record = self._by_job.get(gang.metadata.uid)
+            if record and record.finished and not gang.outcome:
+                self._retire(record)  # Its name is being used again.
+            self._refresh(gang.metadata.uid)
+
+    def take_in(self, job: Object) -> None:
+        """Bring its record up to date, making one if the job has opted in."""
+        now, uid, job = time.time(), job.metadata.uid, self._resolved(job)
+        record = self._by_job.get(uid) or self._enrol(job, now)
+        if record and not record.gone:
+            record.job = with_inherited(job, record)
+            self._reviewer.review(record, now)
+            self._book.wake(record.key)
+
+    def reconsider(self) -> None:
+        """After a change to the queues, which may have opted jobs in, or to a training runtime."""
+        for uid, job in list(self.jobs.items()):
+            if uid not in self._by_job or isinstance(job, TrainJob):
+                self.take_in(job)
+
+    def put_workload(self, workload: Workload) -> None:
+        record = self._book.records.get(workload.metadata.key)
+        if record is None:
+            record = self._load(workload)
+        elif is_newer(workload, record.workload):
+            self._take_edits(record, workload)
+        else:
+            return
+        if not self.loading:
+            self._reviewer.review(record, time.time())
+            self._book.wake(record.key)
+
+    def delete_workload(self, key: str) -> None:
+        """A job's Workload is only its record here, so it is made again and the job runs on."""
+        if record := self._book.records.get(key):
+            record.workload = record.spec_sent = None
+            if record.job is None:
+                self._retire(record)
+            self._book.wake(key)
+
+    def drop(self, record: Record) -> None:
+        """Once its Workload has gone."""
+        del self._book.records[record.key]
+        uid = record.job.metadata.uid if record.job else ""
+        if self._by_job.pop(uid, None):
+            self._charge_pods(uid)
+        if uid in self.jobs:
+            self.take_in(self.jobs[uid])
+
+    def put_pod(self, pod: Pod) -> None:
+        key, pod = pod.metadata.key, kueue_pods.as_ours(pod)
+        known = self.gathering.pod(key) or self._pods.get(self._owners.get(key, ""), {}).get(key)
+        if is_newer(pod, known):
+            self.gathering.put_pod(pod)
+            self._file(pod)
+
+    def delete_pod(self, key: str) -> None:
+        self.gathering.delete_pod(key)
+        self._unfile(key)
+
+    def _file(self, pod: Pod) -> None:
+        key = pod.metadata.key
+        if pod.ended:
+            if record := self._by_job.get(self._owners.get(key, "")):
+                note_end(record, pod, self._book.engine.policy, time.time())
+            self._unfile(key)
+            return
+        uid = self.gathering.home(pod) or self._job_of(pod)
+        if uid in self.jobs and not together(pod, self.jobs[uid]):
+            uid = ""
+        if self._owners.get(key, uid) != uid:
+            self._unfile(key)
+        if uid:
+            self._owners[key] = uid
+            self._pods[uid][key] = pod
+        self._charge(pod, uid)
+        self._pod_changed(uid, self._pod_nodes.get(key))
+
+    def _unfile(self, key: str) -> None:
+        self.leftovers.forget(key)
+        uid = self._owners.pop(key, "")
+        if uid:
+            del self._pods[uid][key]
+            if not self._pods[uid] and uid not in self._by_job:
+                del self._pods[uid]
+        self._leaving.pop(key, None)
+        self._book.feed.delete_pod(key)
+        self._pod_changed(uid, self._pod_nodes.pop(key, None))
+
+    def give_up_on_stuck_pods(self, now: float) -> None:
+        """No event marks the moment from which a deleted pod is no longer expected to go."""
+        for key, pod in list(self._leaving.items()):
+            due = pod.metadata.deletion_timestamp
+            if due and now > due.timestamp() + STUCK_AFTER:
+                uid = self._owners.get(key, "")
+                self._charge(pod, uid)
+                self._pod_changed(uid, self._pod_nodes.get(key))
+                del self._leaving[key]
+
+    def _job_of(self, pod: Pod) -> str:
+        """A pod stays with its JobSet, say, after the Job between them has gone."""
+        uid, key = job_uid(pod), pod.metadata.key
+        if uid and uid not in self.jobs and (last := self._owners.get(key)):
+            return last if job_uid(self._pods[last][key]) == uid and last in self.jobs else uid
+        return self._lineage.top(uid)
+
+    def _resolved(self, job: Object) -> Object:
+        if isinstance(job, PodGang):
+            uids = set(map(job_uid, self._pods.get(job.metadata.uid, {}).values()))
+            return with_pods_to_come(job, (self.jobs[uid] for uid in uids if uid in self.jobs))
+        found = (self.jobs[uid] for uid in self._lineage.descendants(job.metadata.uid))
+        below = [each for each in found if together(each, job)]
+        runtimes = self._book.feed.catalog.training_runtimes
+        resolved: Object = adapter_for(job).resolved(job, below, runtimes)
+        return resolved
+
+    def _refresh(self, uid: str) -> None:
+        if not self.loading and uid in self.jobs:
+            self.take_in(self.jobs[uid])
+
+    def _forget(self, uid: str) -> None:
+        self.jobs.pop(uid, None)
+        self._left_alone.discard(uid)
+        if record := self._by_job.get(uid):
+            self._retire(record)
+
+    def _enrol(self, job: Object, now: float) -> Record | None:
+        adapter, catalog = adapter_for(job), self._book.feed.catalog
+        if adapter.outcome(job) or not opts_in(job, catalog):
+            return None
+        draft = draft_workload(job, catalog)
+        if draft.metadata.key in self._book.records:
+            return None  # Its predecessor's name has the same short hash, and is about to go.
+        pods = self._pods.get(job.metadata.uid, {}).values()
+        versions = (each.metadata.resource_version for each in (job, *pods))
+        noted = draft.metadata.annotations | {keys.ARRIVAL: next(filter(None, versions), "")}
+        record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
+        self._reviewer.derive(record, now)
+        running = running_admission(record, job, pods, self._book.feed, now)
+        if running is None and self._predates_us(job):
+            return None
+        self._register(record)
+        if running:
+            self._book.admit(record, running, (), now)
+        return record
+
+    def _predates_us(self, job: Object) -> bool:
+        """Whether it has begun without passing the webhook. Stopping it would lose its work."""
+        adapter, uid = adapter_for(job), job.metadata.uid
+        if suspend.state_of(job) or isinstance(job, PodGang):
+            return False
+        bound = any(pod.spec.node_name for pod in self._pods.get(uid, {}).values())
+        paused = adapter.suspended(job) and adapter.started_at(job) is not None
+        if uid not in self._left_alone and (bound or paused or adapter.completed(job)):
+            log.info("%s began before it was queued, and is left alone", kinds.describe(job))
+            self._left_alone.add(uid)
+        return uid in self._left_alone
+
+    def _load(self, workload: Workload) -> Record:
+        """A record for a Workload that was there before this process, or that stands alone."""
+        meta, owner = workload.metadata, workload.metadata.owner
+        owned = owner is not None and (owner.api_version, owner.kind) in _JOB_KINDS
+        job = self.jobs.get(owner.uid) if owner and owned else None
+        if keys.GANG in meta.annotations:
+            self.settle()
+            job = self.jobs.get(meta.labels.get(keys.JOB_UID, ""))
+        elif kueue_pods.is_for_pods(workload):
+            self.settle()
+            job, owned = self.jobs.get(kueue_pods.gang_uid(workload, self.gathering)), True
+            if job:  # If it must be made again, its owners will have gone.
+                ours = draft_workload(job, self._book.feed.catalog).metadata
+                meta = replace(ours, name=meta.name)
+        job = job and self._resolved(job)
+        if job and (job.metadata.uid in self._by_job or job.metadata.namespace != meta.namespace):
+            job = None
+        record = _blank(workload, job)
+        record.workload, record.status = workload, workload.status
+        record.active, record.priority = workload.spec.active, workload.spec.priority
+        # Deleting a job but not what it owns takes the owner away, and leaves the label.
+        record.gone = job is None and (owned or (owner is None and keys.JOB_UID in meta.labels))
+        if job:
+            kept = Meta(meta.name, namespace=meta.namespace, labels=meta.labels)
+            kept = replace(
+                kept, annotations=meta.annotations, owner_references=meta.owner_references
+            )
+            record.draft = Workload(metadata=kept, spec=workload.spec)
+            drafted = draft_workload(job, self._book.feed.catalog).spec
+            if drafted.priority_class_ref == workload.spec.priority_class_ref:
+                record.class_priority = (drafted.priority_class_ref, drafted.priority)
+                record.priority = drafted.priority if record.priority is None else record.priority
+        self._register(record)
+        return record
+
+    def _take_edits(self, record: Record, workload: Workload) -> None:
+        """What others may change on a Workload. Anything else is written over."""
+        before, after = (record.workload or workload).spec, workload.spec
+        if after.active != before.active:
+            record.active = after.active
+        if after.priority != before.priority and after.priority is not None:
+            record.priority = after.priority
+        theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
+        ours = [each for each in record.status.conditions if each.type in CONDITIONS]
+        record.update(conditions=(*ours, *theirs))
+        record.workload, record.trouble = workload, None
+        if record.job is None:
+            record.draft = workload
+            if is_finished(workload) and not record.finished:
+                record.status = workload.status
+                self._book.withdraw(record)
+
+    def _register(self, record: Record) -> None:
+        self._book.records[record.key] = record
+        if record.job:
+            uid = record.job.metadata.uid
+            self._by_job[uid] = record
+            record.pods = self._pods[uid]
+            self._charge_pods(uid)
+
+    def _retire(self, record: Record) -> None:
+        record.gone = True
+        self._book.withdraw(record)
+
+    def _charge_pods(self, uid: str) -> None:
+        for pod in self._pods[uid].values():
+            self._charge(pod, uid)
+        if not self._pods[uid] and uid not in self._by_job:
+            del self._pods[uid]
+
+    def _charge(self, pod: Pod, uid: str) -> None:
+        record, key = self._by_job.get(uid), pod.metadata.key
+        # A released pod counts from its release: it may be bound before we hear of it.
+        if record and not pod.spec.node_name and (node := node_of(pod)):
+            pod = replace(pod, spec=replace(pod.spec, node_name=node))
+        self.leftovers.put(pod, record is not None)
+        if pod.spec.node_name:
+            self._pod_nodes[key] = pod.spec.node_name
+        if pod.metadata.deletion_timestamp:
+            self._leaving[key] = pod
+        else:
+            self._leaving.pop(key, None)
+        self._book.feed.put_pod(pod, record.key if record else None, time.time())
+
+    def _pod_changed(self, uid: str, node: str | None) -> None:
+        if record := self._by_job.get(uid):
+            self._reviewer.pods_changed(record)
+        for neighbour in self._book.on_node(node or ""):
+            if neighbour.since is not None:
+                self._reviewer.pods_changed(neighbour)
+
+
+def _blank(draft: Workload, job: Object | None) -> Record:
+    meta, (kind, name) = draft.metadata, job_identity(draft)
+    gang = Gang(meta.key, meta.namespace, name, draft.spec.queue_name, (), kind)
+    return Record(meta.key, draft, gang, job)

@@ -1,0 +1,1 @@
+"""Running beside Kueue, and leaving a cluster."""

@@ -1,0 +1,178 @@
+"""`serve --shadow`: watch Kueue at work, and log where closeknit would decide otherwise."""
+
+import asyncio
+import logging
+import socket
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from closeknit.apis import kinds
+from closeknit.apis.codec import ObjectError, decode
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Object, holds
+from closeknit.apis.workload import Workload
+from closeknit.controller.runtime.addresses import Address, listening
+from closeknit.controller.runtime.probes import probes_alone
+from closeknit.convert.workloads.workloads import is_admitted
+from closeknit.daemon import FIELDS, run_until_signal
+from closeknit.errors import InputError
+from closeknit.files.inventory import CLUSTER, Inventory
+from closeknit.kube import ApiError, Client, Fence, Mirror, connect
+from closeknit.planner.kueue_comparison import Comparison, Difference
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_REST = 1.0
+_REST = 4
+"""How many times as long as it has worked it then pauses."""
+_PATIENCE = 3.0
+"""Seconds that Kueue is given to do what closeknit would."""
+_REPORT_EVERY = 60.0
+
+
+def run(kubeconfig: Path | None, listen: Address) -> None:
+    shadow = Shadow()
+    with listen.bind("--listen") as probes:
+        run_until_signal(shadow.run(kubeconfig, probes))
+    shadow.report()
+
+
+@dataclass(frozen=True)
+class _Sink:
+    shadow: "Shadow"
+    kind: Kind[Object]
+
+    def put(self, namespace: str, name: str, body: msgspec.Raw) -> None:
+        try:
+            found: Object | ObjectError = decode(self.kind, body)
+        except ObjectError as error:
+            found = error
+        self.shadow.change((self.kind, namespace, name), found)
+
+    def delete(self, namespace: str, name: str) -> None:
+        self.shadow.change((self.kind, namespace, name), None)
+
+
+class Shadow:
+    def __init__(self) -> None:
+        self._objects: dict[tuple[Kind[Object], str, str], Object | ObjectError] = {}
+        self._changed = True
+        self._listed = False
+        self._looked = False
+        self._admitted: set[str] = set()
+        self._preempted: dict[str, Workload] = {}
+        """Since the last look, each as it was while it ran."""
+        self._standing: dict[tuple[str, str], float | None] = {}
+        """Since when each lasting difference has been seen. None once it has been told."""
+        self._decisions = 0
+        self._told: Counter[str] = Counter()
+        self._warnings: tuple[str, ...] = ()
+        self._warned: tuple[str, ...] = ()
+
+    async def run(self, kubeconfig: Path | None, probes: socket.socket) -> None:
+        app = probes_alone(lambda: "" if self._looked else "reading the cluster")
+        async with connect(kubeconfig) as client, listening(app, probes):
+            mirrors = await self._list(client.behind(Fence(lambda: 0)))
+            self._listed = True
+            log.info("Shadowing the cluster at %s. Nothing is written.", client.server)
+            await asyncio.gather(*(mirror.follow() for mirror in mirrors), self._keep_looking())
+
+    def change(self, key: tuple[Kind[Object], str, str], new: Object | ObjectError | None) -> None:
+        old, self._changed = self._objects.get(key), True
+        if new is None:
+            self._objects.pop(key, None)
+            return
+        self._objects[key] = new
+        if not (self._listed and isinstance(new, Workload)):
+            return
+        ran = old if isinstance(old, Workload) and is_admitted(old) else None
+        if is_admitted(new) and not ran:
+            self._admitted.add(new.metadata.key)
+        elif ran and not is_admitted(new) and holds(new.status.conditions, "Preempted"):
+            self._preempted[new.metadata.key] = ran
+
+    def report(self) -> None:
+        for warning in sorted(set(self._warnings) - set(self._warned)):
+            log.warning("%s", warning)
+        self._warned = self._warnings
+        fields = {"event": "Tally", "decisions": self._decisions, "differences": dict(self._told)}
+        text = "Kueue's decisions compared so far: %d. Differences: %d."
+        log.info(text, self._decisions, self._told.total(), extra={FIELDS: fields})
+
+    async def _list(self, client: Client) -> list[Mirror]:
+        mirrors = []
+        for kind in kinds.KINDS:
+            optional = kinds.may_be_absent(kind)
+            sink = _Sink(self, kind)
+            mirror = Mirror(client, kind.path(), sink, optional=optional, older=kind.older_paths())
+            try:
+                await mirror.sync()
+            except ApiError as error:
+                if error.status == 404:
+                    lacks = f"the cluster at {client.server} does not serve {kind.api_version}"
+                    raise InputError(f"{lacks} {kind.name}; is Kueue installed?") from None
+                if not (optional and error.status == 403):
+                    raise
+                log.warning("This account may not list %s, so none is counted", kind.plural)
+            else:
+                mirrors.append(mirror)
+        return mirrors
+
+    async def _keep_looking(self) -> None:
+        reported = -_REPORT_EVERY
+        while True:
+            began = time.monotonic()
+            if self._changed or any(self._standing.values()):
+                await self._look()
+            if began - reported >= _REPORT_EVERY:
+                reported = began
+                self.report()
+            self._looked = True
+            await asyncio.sleep(max(_REST * (time.monotonic() - began), _SHORTEST_REST))
+
+    async def _look(self) -> None:
+        admitted, preempted = self._admitted, self._preempted
+        self._admitted, self._preempted, self._changed = set(), {}, False
+        objects, now = list(self._objects.values()), time.time()
+        try:
+            compared = await asyncio.to_thread(_compare, objects, admitted, preempted, now)
+        except Exception:
+            log.exception("Unexpected failure in a comparison")
+            return
+        self._decisions += compared.decisions
+        self._warnings = compared.warnings
+        before, self._standing = self._standing, {}
+        for each in compared.differences():
+            if each.lasts:
+                since = before.get(key := (each.workload, each.kind), now)
+                due = since is not None and now - since >= _PATIENCE
+                self._standing[key] = None if due else since
+                if not due:
+                    continue
+            self._tell(each)
+
+    def _tell(self, difference: Difference) -> None:
+        self._told[difference.kind] += 1
+        fields = {"event": difference.kind, "job": difference.job, "workload": difference.workload}
+        log.info("%s", difference.message, extra={FIELDS: fields})
+
+
+def _compare(
+    objects: list[Object | ObjectError],
+    admitted: set[str],
+    preempted: dict[str, Workload],
+    now: float,
+) -> Comparison:
+    inventory = Inventory()
+    for obj in objects:
+        if isinstance(obj, ObjectError):
+            inventory.refused.append(obj)
+        elif isinstance(obj, Workload):
+            inventory.add(preempted.get(obj.metadata.key, obj), CLUSTER)
+        else:
+            inventory.add(obj, CLUSTER)
+    return Comparison(inventory, admitted - preempted.keys(), preempted, now)

@@ -1,0 +1,1 @@
+"""The loops that write the controller's state to the API server."""

@@ -1,0 +1,119 @@
+"""What closeknit does to a pod: pin and release it, or remove it in one of three ways."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import Affinity, Job, NodeRequirement, NodeSelector, NodeSelectorTerm, Pod
+from closeknit.apis.meta import Object
+from closeknit.apis.patches import merge_patch
+from closeknit.apis.scalars import to_time
+from closeknit.jobs import job_uid
+from closeknit.jobs.adapter import GATE
+from closeknit.kube import ApiError, Client
+from closeknit.model import HOSTNAME, Node
+
+
+def pin_patch(pod: Pod, node: Node, edited: Pod) -> dict[str, Any]:
+    """One update makes the pod as `edited`, narrows it to its node and removes our gate."""
+    spec, hostname = edited.spec, node.labels.get(HOSTNAME)
+    pinned = replace(
+        spec,
+        scheduling_gates=tuple(gate for gate in spec.scheduling_gates if gate != GATE),
+        node_selector=spec.node_selector | ({HOSTNAME: hostname} if hostname else {}),
+        # Only a node's name is sure to be unique.
+        affinity=spec.affinity if hostname == node.name else _by_name(spec.affinity, node.name),
+    )
+    meta = {} if edited is pod else merge_patch(pod.metadata, edited.metadata)
+    meta["annotations"] = meta.get("annotations", {}) | {keys.NODE: node.name}
+    return {"metadata": meta, "spec": merge_patch(pod.spec, pinned)}
+
+
+def _by_name(affinity: Affinity | None, name: str) -> Affinity:
+    affinity = affinity or Affinity()
+    required = affinity.node_affinity.required or NodeSelector()
+    named = NodeRequirement("metadata.name", "In", (name,))
+    terms = tuple(
+        replace(term, match_fields=(*term.match_fields, named))
+        for term in required.node_selector_terms or (NodeSelectorTerm(),)
+    )
+    nodes = replace(affinity.node_affinity, required=NodeSelector(terms))
+    return replace(affinity, node_affinity=nodes)
+
+
+async def evict_pod(client: Client, key: str) -> None:
+    """Through the Eviction API, which answers 429 for as long as a disruption budget forbids it."""
+    namespace, name = key.split("/")
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    with _unless_gone():
+        await client.request("POST", f"{kinds.POD.path(namespace, name)}/eviction", body, retries=0)
+
+
+def seen_by_makers(
+    chosen: Sequence[Pod], pods: Iterable[Pod], jobs: Mapping[str, Object]
+) -> list[Pod]:
+    """Those of `chosen` whose Job counts all of its live `pods`, or that no Job made.
+
+    Kubernetes' Job controller waits to see each pod that it makes. If one is deleted while its
+    watch is down, as after a restart of the API server, it makes no more for five minutes.
+    """
+    if not chosen:
+        return []
+    live = Counter(job_uid(pod) for pod in pods if not pod.metadata.deletion_timestamp)
+    makers = ((pod, jobs.get(job_uid(pod))) for pod in chosen)
+    return [
+        pod
+        for pod, job in makers
+        if not isinstance(job, Job) or job.status.active >= live[job.metadata.uid]
+    ]
+
+
+async def disrupt(
+    client: Client,
+    pod: Pod,
+    finalizer: str | None,
+    cause: str = "NodeFailure",
+    message: str = "closeknit has moved its rank to another node.",
+) -> None:
+    """Remove a pod whose rank has moved or is lost. No budget may keep it where it is.
+
+    Without its operator's finalizer it is not counted as a failure, just as on suspension. So a
+    node with eight of a job's pods does not cost the job eight retries.
+    """
+    reason = {"reason": cause, "message": message}
+    since = {"lastTransitionTime": to_time(time.time())}
+    condition = {"type": "DisruptionTarget", "status": "True", **reason, **since}
+    with _unless_gone():
+        await _patch(client, pod, "/status", status={"conditions": [condition]})
+        if finalizer in pod.metadata.finalizers:
+            await _patch(client, pod, "", {"$deleteFromPrimitiveList/finalizers": [finalizer]})
+        await client.delete(kinds.path_of(pod), pod.metadata.uid)
+
+
+async def finish_off(client: Client, pod: Pod) -> None:
+    """Do what its dead kubelet would have. Some jobs replace a pod only once it has Failed."""
+    with _unless_gone():
+        await _patch(client, pod, "/status", status={"phase": "Failed"})
+        await client.delete(kinds.path_of(pod), pod.metadata.uid, force=True)
+
+
+async def _patch(
+    client: Client, pod: Pod, part: str, metadata: dict[str, Any] | None = None, **fields: object
+) -> None:
+    body = {"metadata": {"uid": pod.metadata.uid, **(metadata or {})}, **fields}
+    strategic = "application/strategic-merge-patch+json"
+    await client.request("PATCH", kinds.path_of(pod) + part, body, content_type=strategic)
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != 404:
+            raise

@@ -1,0 +1,151 @@
+"""The status of ClusterQueues, LocalQueues, Cohorts and the policy; and the cluster's warnings."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import defaultdict
+from contextlib import suppress
+from fractions import Fraction
+from typing import Any, TypeAlias
+
+import msgspec
+
+from closeknit.apis import kinds
+from closeknit.apis.codec import to_tree
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Condition, Object
+from closeknit.apis.patches import merge_patch
+from closeknit.controller.state.record import with_condition
+from closeknit.convert.state.engine_sync import Feed
+from closeknit.kube import Client, KubeError
+from closeknit.model import QueueStatus, format_amount
+
+log = logging.getLogger(__name__)
+
+_Key: TypeAlias = tuple[Kind[Object], str, str]
+_Tree: TypeAlias = dict[str, Any]
+
+_GAP = 1.0
+_WARNINGS_GAP = 5.0
+_LARGEST_SHARE = 2**63 - 1
+
+
+class _Generation(msgspec.Struct):
+    generation: int = 0
+
+
+class _Stored(msgspec.Struct):
+    metadata: _Generation
+    status: _Tree = {}
+
+
+class QueueStatuses:
+    def __init__(self, client: Client, feed: Feed) -> None:
+        self._client = client
+        self._feed = feed
+        self._engine = feed.engine
+        self._stored: dict[_Key, _Stored] = {}
+        self._stale = True
+
+    def put(self, kind: Kind[Object], namespace: str, name: str, body: msgspec.Raw) -> None:
+        self._stored[kind, namespace, name] = msgspec.json.decode(body, type=_Stored)
+        self._stale = True
+
+    def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
+        self._stored.pop((kind, namespace, name), None)
+
+    async def run(self) -> None:
+        await asyncio.gather(self._publish(), self._log_warnings())
+
+    async def _publish(self) -> None:
+        version = -1
+        refused: set[object] = set()
+        while True:
+            if self._stale or version != self._engine.version:
+                self._stale, version = False, self._engine.version
+                for key in list(self._stored):
+                    try:
+                        await self._write(key)
+                    except KubeError as error:
+                        news = error.refused and key not in refused
+                        refused |= {key} if news else set()
+                        level = logging.WARNING if news else logging.DEBUG
+                        log.log(level, "The status of %s was not written: %s", key[2], error)
+                        self._stale = True
+                    await asyncio.sleep(0)
+            await asyncio.sleep(_GAP)
+
+    async def _log_warnings(self) -> None:
+        logged: set[str] = set()
+        version = -1
+        while True:
+            # Objects applied together arrive apart, and would be warned of in between.
+            await asyncio.sleep(_WARNINGS_GAP)
+            if version != self._engine.version:
+                version = self._engine.version
+                warnings = {*self._feed.warnings(), *self._engine.warnings()}
+                for warning in sorted(warnings - logged):
+                    log.warning("%s", warning)
+                logged = warnings
+
+    async def _write(self, key: _Key) -> None:
+        if stored := self._stored.get(key):
+            kind, namespace, name = key
+            status = to_tree(self._status(key, stored))
+            if stored.status != status:
+                patch = merge_patch(stored.status, status)
+                await self._client.patch(f"{kind.path(namespace, name)}/status", {"status": patch})
+                stored.status = status
+
+    def _status(self, key: _Key, stored: _Stored) -> _Tree:
+        kind, namespace, name = key
+        error = self._feed.error(kind, f"{namespace}/{name}".lstrip("/"))
+        if kind in (kinds.COHORT, kinds.POLICY):
+            problem = error and f"{error.problem}. Its last valid version, if any, stays in force."
+            verdict = ("Invalid", problem) if problem else ("Valid", "It is in force.")
+            status = {"conditions": _conditions(stored, "Valid", not error, *verdict)}
+            if kind == kinds.COHORT and self._engine.policy.fair_sharing and not error:
+                status["fairSharing"] = _share(self._engine.cohort_share(name))
+            return status
+        if self._feed.value(kind, f"{namespace}/{name}".lstrip("/")) is None:
+            problem = f"{error.problem}." if error else ""
+            return {"conditions": _conditions(stored, "Active", False, "Invalid", problem)}
+        if kind == kinds.LOCAL_QUEUE:
+            return _queue(stored, self._engine.local_queue_status(namespace, name), borrows=False)
+        queue = self._engine.queue_status(name)
+        fair = {"fairSharing": _share(queue.share)} if self._engine.policy.fair_sharing else {}
+        return _queue(stored, queue, borrows=True) | fair
+
+
+def _conditions(stored: _Stored, type_: str, true: bool, reason: str, message: str) -> Any:
+    old: tuple[Condition, ...] = ()
+    with suppress(msgspec.ValidationError):
+        old = msgspec.convert(stored.status.get("conditions", ()), tuple[Condition, ...])
+    new = to_tree(with_condition(old, type_, true, reason, message, time.time()))
+    judged = {"observedGeneration": stored.metadata.generation}
+    return [each | judged if each["type"] == type_ else each for each in new]
+
+
+def _queue(stored: _Stored, status: QueueStatus, borrows: bool) -> _Tree:
+    by_flavor = defaultdict(list)
+    for each in status.usage:
+        amounts = {"total": each.total, **({"borrowed": each.borrowed} if borrows else {})}
+        spelt = {field: format_amount(each.resource, amount) for field, amount in amounts.items()}
+        by_flavor[each.flavor].append({"name": each.resource, **spelt})
+    usage = [{"name": name, "resources": resources} for name, resources in by_flavor.items()]
+    active = status.reason == "Ready"
+    return {
+        "conditions": _conditions(stored, "Active", active, status.reason, status.message),
+        "pendingWorkloads": status.pending,
+        "reservingWorkloads": status.admitted,
+        "admittedWorkloads": status.admitted,
+        "flavorsReservation": usage,
+        "flavorsUsage": usage,
+    }
+
+
+def _share(share: Fraction | None) -> _Tree:
+    """In thousandths, rounded up, as Kueue reports it."""
+    thousandths = _LARGEST_SHARE if share is None else math.ceil(share * 1000)
+    return {"weightedShare": min(thousandths, _LARGEST_SHARE)}

@@ -1,0 +1,324 @@
+"""Brings one gang's Workload, job and pods in line with its record, in a crash-safe order."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.codec import decode
+from closeknit.apis.core import Job, Pod
+from closeknit.apis.jobs import PodGang
+from closeknit.apis.meta import Object
+from closeknit.apis.patches import merge_patch, patch_for
+from closeknit.apis.workload import Workload, WorkloadStatus
+from closeknit.controller.lifecycle.checks import PodWork, Reviewer
+from closeknit.controller.lifecycle.object_index import Roster
+from closeknit.controller.lifecycle.transitions import Book, has_stopped
+from closeknit.controller.reconcilers.kueue_finalizers import remove_finalizers
+from closeknit.controller.reconcilers.pod_actions import (
+    disrupt,
+    evict_pod,
+    finish_off,
+    pin_patch,
+    seen_by_makers,
+)
+from closeknit.controller.reconcilers.workload_client import Store
+from closeknit.controller.runtime.event_recorder import Events
+from closeknit.controller.state.pod_groups import is_loose, released_pods
+from closeknit.controller.state.record import Record, is_newer, with_condition
+from closeknit.install.webhooks import NAME
+from closeknit.jobs import adapter_for, membership, suspend
+from closeknit.kube import ApiError, Client
+from closeknit.model import Admission, Flavor, Misconfigured
+
+log = logging.getLogger(__name__)
+
+_POD_WRITES_AT_ONCE = 32
+
+
+class Writer:
+    """The record may change at every `await`. Whatever changes it also queues another turn."""
+
+    def __init__(
+        self, client: Client, book: Book, roster: Roster, reviewer: Reviewer, events: Events
+    ) -> None:
+        self._client = client
+        self._book = book
+        self._ordering = book.ordering
+        self._roster = roster
+        self._reviewer = reviewer
+        self._events = events
+        self._store = Store(client)
+        self._pod_writes = asyncio.Semaphore(_POD_WRITES_AT_ONCE)
+
+    def is_urgent(self, key: str) -> bool:
+        """Whether pods are waiting to start, or to stop, on this gang's writes."""
+        record = self._book.records.get(key)
+        return bool(record and (record.admission or self._ordering.is_freeing(key)))
+
+    async def reconcile(self, key: str) -> None:
+        self._roster.settle()
+        record = self._book.records.get(key)
+        if record is None:
+            return
+        self._reviewer.review(record, time.time())
+        if record.gone:
+            await self._remove(record)
+            return
+        if record.inherited and record.job:
+            await self._annotate(record, record.job)
+        work = self._reviewer.review_pods(record, time.time())
+        admission = record.admission
+        if not await self._write_workload(record):
+            return
+        if record.admission is not admission:
+            return
+        if record.finished:
+            self._ordering.release_written(key)
+        elif admission is None:
+            await self._stop(record)
+        else:
+            await self._start(record, work)
+        stranded = self._reviewer.stranded(record, time.time())
+        await _all(finish_off(self._client, pod) for pod in stranded)
+
+    async def _annotate(self, record: Record, job: Object) -> None:
+        patch = {"metadata": {"annotations": record.inherited}}
+        try:
+            answer = await self._patch(job, patch, guard={"uid": job.metadata.uid})
+        except ApiError as error:
+            if not error.refused:
+                raise
+            # Other gangs may be waiting on its status.
+            log.warning("Cannot annotate %s: %s", kinds.describe(job), error)
+            return
+        record.inherited = {}
+        if job.metadata.uid in self._roster.jobs:
+            self._roster.put_job(decode(kinds.kind_of(job), answer))
+
+    async def _remove(self, record: Record) -> None:
+        if workload := record.workload:
+            await remove_finalizers(self._client, workload)  # Or its admission would linger.
+            await self._client.delete(kinds.path_of(workload), workload.metadata.uid)
+        self._ordering.release_written(record.key)
+        job = record.job and self._roster.jobs.get(record.job.metadata.uid)
+        if job and not is_loose(record):
+            await self._edit_job(job, suspend.annotated(job, keys.STATE, None))
+        self._roster.drop(record)
+
+    async def _write_workload(self, record: Record) -> bool:
+        """False where its status must wait for other gangs' writes, or has changed meanwhile."""
+        if record.workload is None and not record.finished:
+            await self._create(record)
+        await self._write_spec(record)
+        key, status = record.key, record.status
+        if not self._ordering.may_evict(key) or not self._ordering.may_take(key):
+            return False
+        if self._ordering.owes_intent(key):
+            await self._write_status(record, _intent_alone(record))
+            if record.status.closeknit.intent is status.closeknit.intent:
+                self._ordering.intent_written(key)
+            self._book.wake(key)
+            return False
+        if status.closeknit.intent:
+            record.note(intent=None)
+        status, admission, told = record.status, record.admission, len(record.notices)
+        freeing = self._ordering.is_freeing(key)
+        await self._write_status(record, status)
+        self._send_events(record, told)
+        if admission and record.admission is admission:
+            self._ordering.admission_written(key)
+        return freeing == self._ordering.is_freeing(key) and not record.gone
+
+    async def _create(self, record: Record) -> None:
+        try:
+            made = await self._store.create(record)
+        except ApiError as error:
+            if error.refused:
+                await self._step_aside(record, error)
+            raise
+        self._roster.put_workload(made)
+
+    async def _step_aside(self, record: Record, error: ApiError) -> None:
+        """A gang whose admission cannot be recorded must not keep room from the others."""
+        message = f"Its Workload cannot be created: {error}"
+        if record.trouble is None and record.job:
+            self._events.record(record.job, "Pending", message, warning=True)
+        record.trouble = Misconfigured(message)
+        if record.admission and record.suspended:
+            self._book.evict(record, "OutOfSync", message, time.time())
+        if not record.admission and self._ordering.may_evict(record.key):
+            record.notices.clear()
+            await self._stop(record)
+
+    async def _write_spec(self, record: Record) -> None:
+        workload, spec = record.workload, record.draft.spec
+        if workload is None or record.finished or workload.spec == spec:
+            return
+        if record.spec_sent == (spec, workload.metadata.generation):
+            return
+        try:
+            await self._keep(record, self._store.write_spec(record, workload, spec))
+        except ApiError as error:
+            if not error.refused:
+                raise
+            # Other gangs may be waiting on its status, and none waits on its spec.
+            log.warning("The spec of Workload %s is out of date: %s", record.key, error)
+        if record.workload:
+            record.spec_sent = (spec, record.workload.metadata.generation)
+
+    async def _write_status(self, record: Record, status: WorkloadStatus) -> None:
+        workload = record.workload
+        if workload is None or (workload.status == status and not record.unsure):
+            return
+        if workload.status.admission and not status.admission:
+            record.spec_sent = None  # Kueue's schema fixes some fields while it holds quota.
+        unsure, record.unsure = record.unsure, True
+        await self._keep(record, self._store.write_status(workload, status, force=unsure))
+        record.unsure = False
+
+    async def _keep(self, record: Record, write: Awaitable[Workload]) -> None:
+        try:
+            written = await write
+        except ApiError as error:
+            if error.status == 404:
+                self._roster.delete_workload(record.key)
+            raise
+        if record.workload and is_newer(written, record.workload):
+            record.workload = written
+
+    def _send_events(self, record: Record, count: int) -> None:
+        notices, record.notices = record.notices[:count], record.notices[count:]
+        for reason, message, warning in notices:
+            for subject in filter(None, (record.workload, record.job)):
+                self._events.record(subject, reason, message, warning=warning)
+
+    async def _stop(self, record: Record) -> None:
+        job = record.job
+        if job and is_loose(record):
+            await self._delete_released(record, job)
+        elif job and not record.suspended:
+            await self._suspend(record, job)
+        elif job and suspend.is_injected(job) and has_stopped(record, time.time()):
+            unlocked = adapter_for(job).unlocked(job)
+            if unlocked != job:
+                job = await self._edit_job(job, unlocked, "/status")
+            await self._edit_job(job, suspend.as_submitted(job))
+        if self._ordering.is_freeing(record.key):
+            self._ordering.release_written(record.key)
+            self._book.wake(record.key)
+
+    async def _delete_released(self, record: Record, job: Object) -> None:
+        evicted, finalizer = record.condition("Evicted"), adapter_for(job).tracking_finalizer
+        why = (evicted.reason, evicted.message) if evicted else ("Evicted", "It has no admission.")
+        self._roster.settle()  # A pod that another gang has just released may still be listed here.
+        pods = (pod for pod in released_pods(record) if not pod.metadata.deletion_timestamp)
+        try:
+            await _all(disrupt(self._client, pod, finalizer, *why) for pod in pods)
+        except ApiError as error:
+            if error.refused:  # As in `_suspend`.
+                self._ordering.release_written(record.key)
+            raise
+
+    async def _suspend(self, record: Record, job: Object) -> None:
+        # With the UID for a guard, the operator's frequent status updates cannot hold it up.
+        try:
+            await self._edit_job(job, suspend.queued(job), guard={"uid": job.metadata.uid})
+        except ApiError as error:
+            # Its pods stay charged, so only the gangs that need their very nodes need wait.
+            if error.refused:
+                self._ordering.release_written(record.key)
+            raise
+
+    async def _start(self, record: Record, work: PodWork) -> None:
+        job, admission = record.job, record.admission
+        if job is None or admission is None:
+            return
+        if not is_loose(record):
+            await self._resume(record, job, admission)
+        pins = (self._pin(record, admission, pod, node) for pod, node in work.pins)
+        finalizer = adapter_for(job).tracking_finalizer
+        seen = seen_by_makers(work.strays, record.pods.values(), self._roster.jobs)
+        strays = (disrupt(self._client, pod, finalizer) for pod in seen)
+        await _all([*pins, *strays, *(evict_pod(self._client, key) for key in work.evictions)])
+
+    async def _resume(self, record: Record, job: Object, admission: Admission) -> None:
+        if record.suspended:
+            resumed = suspend.resumed(job, record.draft.metadata.name, self._flavors(admission))
+            await self._edit_job(job, suspend.in_queue(resumed, record.gang.queue))
+        elif suspend.state_of(job) != keys.ADMITTED:
+            await self._edit_job(job, suspend.annotated(job, keys.STATE, keys.ADMITTED))
+
+    def _flavors(self, admission: Admission) -> dict[str, list[Flavor]]:
+        find = self._book.engine.flavor
+        return {
+            each.pod_set: list(filter(None, map(find, sorted({*each.flavors.values()}))))
+            for each in admission.assignments
+        }
+
+    async def _pin(self, record: Record, admission: Admission, pod: Pod, node: str) -> None:
+        async with self._pod_writes:
+            target = self._book.engine.node(node)
+            if record.admission is admission and target:
+                edited = pod
+                if isinstance(job := record.job, PodGang):
+                    pod_set, _ = adapter_for(job).slot(job, pod)
+                    if (flavors := self._flavors(admission).get(pod_set)) is None:
+                        return  # It has left the gang since its pin was chosen.
+                    edited = membership.enrolled(pod, job, pod_set, record.gang.queue, flavors)
+                answer = await self._patch(pod, pin_patch(pod, target, edited))
+                if pod.metadata.key in record.pods:
+                    self._roster.put_pod(decode(kinds.POD, answer))
+
+    async def _edit_job(
+        self, job: Object, edited: Object, part: str = "", guard: dict[str, str] | None = None
+    ) -> Object:
+        if isinstance(job, Job) or guard:
+            answer = await self._patch(job, merge_patch(job, edited), part, guard)
+        else:
+            # Templates sit in lists, which a patch replaces whole, with all that we do not read.
+            answer = await self._client.request("GET", kinds.path_of(job))
+            tree = msgspec.json.decode(answer)
+            if tree["metadata"]["resourceVersion"] == job.metadata.resource_version:
+                answer = await self._patch(job, patch_for(tree, job, edited), part)
+        written: Object = decode(kinds.kind_of(job), answer)
+        if job.metadata.uid in self._roster.jobs:
+            self._roster.put_job(written)
+        return written
+
+    async def _patch(
+        self,
+        obj: Object,
+        patch: dict[str, Any],
+        part: str = "",
+        guard: dict[str, str] | None = None,
+    ) -> bytes:
+        """Made only on the version that was seen. After a 409 the watch brings the newer one."""
+        guard = guard or {"resourceVersion": obj.metadata.resource_version}
+        patch = patch | {"metadata": patch.get("metadata", {}) | guard}
+        return await self._client.patch(f"{kinds.path_of(obj)}{part}?fieldManager={NAME}", patch)
+
+
+def _intent_alone(record: Record) -> WorkloadStatus:
+    """Its status as it stands in the API, with the intent but not yet the admission."""
+    status = record.workload.status if record.workload else WorkloadStatus()
+    if status.admission:
+        return replace(status, closeknit=record.status.closeknit)
+    message = "It is admitted once the jobs that it displaces have been evicted."
+    reason = "WaitingForPreemptedWorkloads"
+    conditions = with_condition(
+        status.conditions, "QuotaReserved", False, reason, message, time.time()
+    )
+    return replace(status, conditions=conditions, closeknit=record.status.closeknit)
+
+
+async def _all(writes: Iterable[Awaitable[None]]) -> None:
+    """Every write ends before a failure is raised, so that none outlives the gang's turn."""
+    for result in await asyncio.gather(*writes, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result

@@ -1,0 +1,1 @@
+"""The controller's plumbing, which knows nothing of gangs."""

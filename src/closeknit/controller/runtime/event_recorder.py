@@ -1,0 +1,81 @@
+"""Kubernetes Events. They are a courtesy, so they give way for a time to writes that schedule."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from closeknit.apis.kinds import kind_of, real
+from closeknit.apis.meta import Object
+from closeknit.apis.scalars import to_time
+from closeknit.kube import Client, KubeError
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 20_000
+_LONGEST_MESSAGE = 1024
+_SENDERS = 4
+_PAUSE = 0.5
+_LONGEST_WAIT = 15.0
+"""Longer than a burst. Without a limit, they would pile up on a cluster that is never quiet."""
+
+
+class _Waiting(NamedTuple):
+    due: float
+    namespace: str
+    body: msgspec.Raw
+
+
+class Events:
+    def __init__(self, client: Client, busy: Callable[[], bool]) -> None:
+        self._client = client
+        self._busy = busy
+        self._waiting: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
+        self._arrived = asyncio.Event()
+
+    def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
+        """The oldest events are dropped if too many wait."""
+        now, subject = to_time(time.time()), real(subject)
+        kind, meta = kind_of(subject), subject.metadata
+        event: dict[str, object] = {
+            "metadata": {"name": f"{meta.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+            "involvedObject": {
+                "apiVersion": kind.api_version,
+                "kind": kind.name,
+                "namespace": meta.namespace,
+                "name": meta.name,
+                "uid": meta.uid,
+            },
+            "reason": reason,
+            "message": message[:_LONGEST_MESSAGE],
+            "type": "Warning" if warning else "Normal",
+            "source": {"component": "closeknit"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        body = msgspec.Raw(msgspec.json.encode(event))
+        self._waiting.append(_Waiting(time.monotonic() + _LONGEST_WAIT, meta.namespace, body))
+        self._arrived.set()
+
+    async def run(self) -> None:
+        await asyncio.gather(*(self._send() for _ in range(_SENDERS)))
+
+    async def _send(self) -> None:
+        while True:
+            await self._arrived.wait()
+            if self._waiting and time.monotonic() < self._waiting[0].due and self._busy():
+                await asyncio.sleep(_PAUSE)
+            if not self._waiting:
+                self._arrived.clear()
+                continue
+            _, namespace, body = self._waiting.popleft()
+            path = f"/api/v1/namespaces/{namespace}/events"
+            try:
+                await self._client.request("POST", path, body, retries=5)
+            except KubeError as error:
+                log.debug("An event was dropped: %s", error)

@@ -1,0 +1,1 @@
+"""The `serve` process: its threads, its terms as leader and its HTTP routes."""

@@ -1,0 +1,177 @@
+"""The gauges, read from the engine at each scrape, so that nothing deleted leaves a series."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from prometheus_client import generate_latest
+from prometheus_client.core import GaugeMetricFamily
+
+from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.state.metrics import ROLE
+from closeknit.model import CPU, ClusterQueue, Gang
+from closeknit.model.cluster_map import Hall, NodeState
+
+_HELP = {
+    "pending_workloads": "Waiting workloads: active if not yet weighed, and else inadmissible.",
+    "admitted_active_workloads": "Admitted workloads that have not finished.",
+    "reserving_active_workloads": "Workloads that hold quota.",
+    "cluster_queue_status": "1 for the ClusterQueue's present status.",
+    "cluster_queue_nominal_quota": "Nominal quota.",
+    "cluster_queue_borrowing_limit": "Borrowing limit, where one is set.",
+    "cluster_queue_lending_limit": "Lending limit, where one is set.",
+    "cluster_queue_resource_usage": "Quota in use.",
+    "cluster_queue_resource_reservation": "Quota reserved.",
+    "cluster_queue_weighted_share": "Its fair share, in thousandths.",
+    "cohort_weighted_share": "Its fair share, in thousandths.",
+    "resource_usage": "Quota in use.",
+    "resource_reservation": "Quota reserved.",
+    "free_slots": "Jobs of a size that could start now, each inside one domain of a level.",
+    "stranded_gpus": "Free GPUs outside any such slot, because of the jobs around them.",
+    "gpus": "GPUs by what they are doing.",
+    "nodes": "Nodes by their health.",
+    "holds": "Waiting gangs for which room or quota is held.",
+    "stalled_gangs": "Running gangs with a failed node and no replacement yet.",
+    "oldest_wait_seconds": "The age of the oldest waiting gang that is not suspended.",
+    "bandwidth_penalty_gpus": "Running gangs' GPUs, each weighted by its bandwidth penalty.",
+}
+
+
+def exposition(book: Book) -> bytes:
+    """Call it in a copy of the process: a survey of a large cluster takes long."""
+    metrics = book.journal.metrics
+    metrics.start_at_zero(queue.name for queue in book.engine.cluster_queues())
+    return generate_latest(metrics.registry) + generate_latest(_Gauges(book, time.time()))
+
+
+class _Gauges:
+    def __init__(self, book: Book, now: float) -> None:
+        self._book, self._engine, self._now = book, book.engine, now
+        self._families: dict[str, GaugeMetricFamily] = {}
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        engine = self._engine
+        by_queue, by_local_queue = defaultdict(list), defaultdict(list)
+        for gang in engine.gangs():
+            by_queue[engine.cluster_queue_of(gang)].append(gang)
+            by_local_queue[gang.namespace, gang.queue].append(gang)
+        for queue in engine.cluster_queues():
+            self._count("kueue_", by_queue[queue.name], cluster_queue=queue.name)
+            self._quota(queue)
+            self._gangs(queue.name, by_queue[queue.name])
+        for local in engine.local_queues():
+            self._local_queue(local.namespace, local.name, by_local_queue)
+        if engine.policy.fair_sharing:
+            self._shares(engine.cluster_queues())
+        halls = engine.survey(self._now)
+        self._slots(halls)
+        self._nodes(halls)
+        return self._families.values()
+
+    def _set(self, prefix: str, metric: str, value: float, /, **labels: str) -> None:
+        if prefix.startswith("kueue"):
+            labels["replica_role"] = ROLE
+        name = prefix + metric
+        if name not in self._families:
+            self._families[name] = GaugeMetricFamily(name, _HELP[metric], labels=list(labels))
+        self._families[name].add_metric(list(labels.values()), value)
+
+    def _count(self, prefix: str, gangs: Sequence[Gang], **owner: str) -> None:
+        waiting = [gang for gang in gangs if not self._engine.admission(gang.key)]
+        fresh = sum(gang.key in self._book.undecided for gang in waiting)
+        for status, count in (("active", fresh), ("inadmissible", len(waiting) - fresh)):
+            self._set(prefix, "pending_workloads", count, **owner, status=status)
+        for metric in ("admitted_active_workloads", "reserving_active_workloads"):
+            self._set(prefix, metric, len(gangs) - len(waiting), **owner)
+
+    def _local_queue(
+        self, namespace: str, name: str, gangs: dict[tuple[str, str], list[Gang]]
+    ) -> None:
+        prefix, owner = "kueue_local_queue_", {"name": name, "namespace": namespace}
+        self._count(prefix, gangs[namespace, name], **owner)
+        for each in self._engine.local_queue_status(namespace, name).usage:
+            amount = _in_units(each.resource, each.total)
+            labels = {**owner, "flavor": each.flavor, "resource": each.resource}
+            for metric in ("resource_usage", "resource_reservation"):
+                self._set(prefix, metric, amount, **labels)
+
+    def _quota(self, queue: ClusterQueue) -> None:
+        status = self._engine.queue_status(queue.name)
+        current = "active" if status.reason == "Ready" else "pending"
+        for each in ("pending", "active", "terminating"):
+            labels = {"cluster_queue": queue.name, "status": each}
+            self._set("kueue_", "cluster_queue_status", each == current, **labels)
+        owner = {"cohort": queue.cohort or "", "cluster_queue": queue.name}
+        used = {(each.flavor, each.resource): each.total for each in status.usage}
+        for quota in (quota for group in queue.resource_groups for quota in group.quotas):
+            labels = {**owner, "flavor": quota.flavor, "resource": quota.resource}
+            for metric, amount in (
+                ("nominal_quota", quota.nominal),
+                ("borrowing_limit", quota.borrowing_limit),
+                ("lending_limit", quota.lending_limit),
+                ("resource_usage", used[quota.flavor, quota.resource]),
+                ("resource_reservation", used[quota.flavor, quota.resource]),
+            ):
+                if amount is not None:
+                    value = _in_units(quota.resource, amount)
+                    self._set("kueue_", f"cluster_queue_{metric}", value, **labels)
+
+    def _shares(self, queues: Sequence[ClusterQueue]) -> None:
+        for queue in queues:
+            share = self._engine.queue_status(queue.name).share
+            labels = {"cluster_queue": queue.name, "cohort": queue.cohort or ""}
+            value = math.nan if share is None else float(1000 * share)
+            self._set("kueue_", "cluster_queue_weighted_share", value, **labels)
+        for cohort in sorted({queue.cohort for queue in queues if queue.cohort}):
+            share = self._engine.cohort_share(cohort)
+            value = math.inf if share is None else float(1000 * share)
+            self._set("kueue_", "cohort_weighted_share", value, cohort=cohort)
+
+    def _gangs(self, queue: str, gangs: Sequence[Gang]) -> None:
+        engine, records = self._engine, self._book.records
+        penalty, oldest = 0.0, self._now
+        for gang in gangs:
+            if admission := engine.admission(gang.key):
+                estimate = engine.bandwidth(admission).estimate
+                penalty += gang.gpus * estimate.penalty if estimate else 0
+            elif not gang.blocked:
+                oldest = min(oldest, gang.queued_at)
+        for metric, value in (
+            ("holds", sum(engine.hold(gang.key) is not None for gang in gangs)),
+            ("stalled_gangs", sum(bool(records[g.key].status.unhealthy_nodes) for g in gangs)),
+            ("oldest_wait_seconds", self._now - oldest),
+            ("bandwidth_penalty_gpus", penalty),
+        ):
+            self._set("closeknit_", metric, value, cluster_queue=queue)
+
+    def _slots(self, halls: Sequence[Hall]) -> None:
+        for hall in halls:
+            for slots in hall.slots:
+                shape = {
+                    "topology": hall.topology or "",
+                    "level": slots.level or "",
+                    "gpus": str(slots.gpus),
+                }
+                self._set("closeknit_", "free_slots", slots.count, **shape)
+                self._set("closeknit_", "stranded_gpus", slots.stranded, **shape)
+
+    def _nodes(self, halls: Sequence[Hall]) -> None:
+        """A node that is in two topologies counts once."""
+        berths = {berth.name: berth for hall in halls for berth in hall.root.berths()}.values()
+        states = Counter(berth.state for berth in berths)
+        for state in NodeState:
+            self._set("closeknit_", "nodes", states[state], state=state)
+        gpus = dict.fromkeys(("used", "free", "held", "spare", "unavailable"), 0)
+        for berth in berths:
+            used = min(berth.gpus, sum(tenant.gpus for tenant in berth.tenants))
+            kept = "held" if berth.held_for else "spare" if berth.spare else "unavailable"
+            gpus["used"] += used
+            gpus["free"] += berth.free
+            gpus[kept] += max(0, berth.gpus - used - berth.free)
+        for use, count in gpus.items():
+            self._set("closeknit_", "gpus", count, state=use)
+
+
+def _in_units(resource: str, amount: int) -> float:
+    return amount / 1000 if resource == CPU else amount

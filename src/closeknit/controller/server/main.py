@@ -1,0 +1,150 @@
+"""The `serve` process: stand by, lead while it holds the lease, and hand over on a signal."""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+from closeknit.controller.migration.kueue_lease import Rival
+from closeknit.controller.runtime.addresses import Address, listening
+from closeknit.controller.runtime.leader_election import host_of, own_namespace
+from closeknit.controller.server.manager import Controller
+from closeknit.controller.server.replica import Front, Settings, end, first_of, patiently
+from closeknit.controller.server.routes import Live, pages
+from closeknit.daemon import run_until_signal
+from closeknit.errors import InputError
+from closeknit.install.webhooks import WEBHOOK_PORT
+from closeknit.kube import ApiError, Client, Fence, connect
+
+log = logging.getLogger(__name__)
+
+_LAST_WRITES = 5.0
+
+
+def run(
+    kubeconfig: Path | None, listen: Address, webhook: Address | None, lease_seconds: int
+) -> None:
+    """Serve until SIGTERM or SIGINT. Without `webhook`, the API server calls through a Service."""
+    if webhook is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise InputError(
+            "outside a cluster, serve needs --webhook-url: an address of this machine "
+            "that the API server can reach, such as https://127.0.0.1:9443"
+        )
+    settings = Settings(kubeconfig, own_namespace(), webhook, lease_seconds)
+    gc.freeze()  # What is loaded by now lives as long as the process.
+    with ExitStack() as sockets:
+        probes = sockets.enter_context(listen.bind("--listen"))
+        calls = sockets.enter_context((webhook or Address("", WEBHOOK_PORT)).bind("--webhook-url"))
+        run_until_signal(_serve(settings, probes, calls))
+    log.info("Stopped. Running jobs go on; queued jobs wait for the next leader.")
+
+
+async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket) -> None:
+    async with connect(settings.kubeconfig) as client:
+        rival = Rival(client)
+        await Controller(client).check_api()
+        await patiently(rival.mirror.sync)
+        following = asyncio.create_task(rival.mirror.follow())
+        while True:
+            await rival.wait_out(probes)
+            replica = _Replica(client, settings, Front(settings, calls), probes)
+            tasks = asyncio.create_task(replica.run()), asyncio.create_task(rival.comes())
+            try:
+                await first_of(*tasks, following)
+            finally:
+                await end(*tasks)
+
+
+class _Replica:
+    def __init__(
+        self, client: Client, settings: Settings, front: Front, probes: socket.socket
+    ) -> None:
+        self._client = client
+        self._settings = settings
+        self._front = front
+        self._probes = probes
+        self._live = Live(Controller(client).book, client.server)
+        self._fence = Fence(lambda: 0)
+        self._settled = False
+        """Whether it has read the cluster or stood by. A takeover must not make it unready."""
+        self._scheduling = False
+        self._stopping = False
+
+    async def run(self) -> None:
+        app = pages(self._client, self._live, self._is_ready, self._why_idle)
+        async with listening(app, self._probes):
+            if self._settings.webhook:
+                await _ensure_namespace(self._client, self._settings.namespace)
+            front = asyncio.create_task(self._front.run())
+            terms = asyncio.create_task(self._serve_terms())
+            try:
+                await first_of(front, terms)
+            finally:
+                await self._step_down(terms)
+                await asyncio.wait([front])
+
+    async def _step_down(self, terms: asyncio.Task[None]) -> None:
+        """A write that is left unanswered could land late, so the lease is then left to expire."""
+        fence, answered = self._fence, False
+        self._stopping = True
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(fence.close(), _LAST_WRITES)
+                answered = not terms.done()
+            await end(terms)
+        finally:
+            self._front.stop(hand_over=answered and fence is self._fence)
+
+    async def _serve_terms(self) -> None:
+        await self._front.started.wait()
+        while True:
+            await self._serve_term(self._front.lease.term)
+
+    async def _serve_term(self, term: int) -> None:
+        """Each term starts from nothing. Term 0 is a time of standing by."""
+        self._fence = Fence(partial(self._front.lease.permit, term))
+        controller = Controller(self._client.behind(self._fence))
+        self._live.turn_to(controller.book)
+        gc.collect()  # The last term's state is large, and full of cycles.
+        work = self._lead(controller) if term else self._stand_by()
+        tasks = asyncio.create_task(work), asyncio.create_task(self._front.outlast(term))
+        try:
+            await first_of(*tasks)
+        finally:
+            self._scheduling = False
+            await end(*tasks)
+
+    async def _lead(self, controller: Controller) -> None:
+        await patiently(controller.rebuild)
+        self._settled = self._scheduling = True
+        log.info("Scheduling the cluster at %s", self._client.server)
+        await controller.run()
+
+    async def _stand_by(self) -> None:
+        self._settled = True
+        log.info("Standing by for %s", self._front.lease.holder or "another replica")
+        await asyncio.Future()
+
+    def _is_ready(self) -> bool:
+        return self._settled and self._front.reached and not self._stopping
+
+    def _why_idle(self) -> str:
+        if self._scheduling:
+            return ""
+        if self._settled and not self._front.lease.term:
+            leader = host_of(self._front.lease.holder)
+            return f"This replica stands by. The leader runs on {leader or 'no host yet'}."
+        return "closeknit is still reading the cluster."
+
+
+async def _ensure_namespace(client: Client, name: str) -> None:
+    if await client.get(f"/api/v1/namespaces/{name}") is None:
+        try:
+            await client.create("/api/v1/namespaces", {"metadata": {"name": name}})
+        except ApiError as error:
+            if error.status != 409:  # Another replica was quicker.
+                raise

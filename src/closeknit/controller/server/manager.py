@@ -1,0 +1,233 @@
+"""Wires the watches to the engine, and the engine's decisions to the writers."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from closeknit.apis import kinds
+from closeknit.apis.codec import ObjectError, decode
+from closeknit.apis.core import Pod
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Object
+from closeknit.apis.workload import Workload
+from closeknit.controller.lifecycle.checks import Reviewer
+from closeknit.controller.lifecycle.object_index import Roster
+from closeknit.controller.lifecycle.restore import restore
+from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.reconcilers.kueue_finalizers import Finalizers
+from closeknit.controller.reconcilers.node_verification import Verifier
+from closeknit.controller.reconcilers.pending_reasons import Explainer
+from closeknit.controller.reconcilers.pod_group_status import Keeper
+from closeknit.controller.reconcilers.queue_status import QueueStatuses
+from closeknit.controller.reconcilers.workload import Writer
+from closeknit.controller.runtime.event_recorder import Events
+from closeknit.controller.runtime.heap import keep_trimmed
+from closeknit.controller.runtime.workqueue import WorkQueue
+from closeknit.controller.state.record import Record
+from closeknit.convert.state.engine_sync import Feed
+from closeknit.engine import Engine
+from closeknit.errors import InputError
+from closeknit.install.crds import WITH_STATUS
+from closeknit.jobs import is_job
+from closeknit.jobs.membership import Group
+from closeknit.kube import ApiError, Client, Mirror
+from closeknit.model import Admit
+from closeknit.model.text import listing
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 32
+_ADMISSIONS_AT_ONCE = 16
+_SHORTEST_REST = 0.002
+_TICK = 10.0
+
+
+@dataclass(frozen=True)
+class _Sink:
+    controller: "Controller"
+    kind: Kind[Object]
+
+    def put(self, namespace: str, name: str, body: msgspec.Raw) -> None:
+        with self._contained(name):
+            self.controller.put(self.kind, namespace, name, body)
+
+    def delete(self, namespace: str, name: str) -> None:
+        with self._contained(name):
+            self.controller.delete(self.kind, namespace, name)
+
+    @contextmanager
+    def _contained(self, name: str) -> Iterator[None]:
+        """One bad object never stops the others."""
+        try:
+            yield
+        except ObjectError as error:
+            log.warning("Refused %s", error)
+        except Exception:
+            log.exception("Unexpected failure on %s %s", self.kind.name, name)
+
+
+class Controller:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.engine = Engine()
+        self.feed = Feed(self.engine)
+        self.feed.catalog.complete = True
+        self._changed = asyncio.Event()
+        self._queue = WorkQueue(self._reconcile, lambda key: self._writer.is_urgent(key))
+        self.book = Book(self.feed, self._queue.add)
+        self._reviewer = Reviewer(self.book, self._queue.add_at)
+        self._roster = Roster(self.book, self._reviewer)
+        self._events = Events(client, lambda: self._queue.working)
+        self._writer = Writer(client, self.book, self._roster, self._reviewer, self._events)
+        self._statuses = QueueStatuses(client, self.feed)
+        self._finalizers = Finalizers(client)
+        # Each kind is listed after those that are needed to read it.
+        self._mirrors = [
+            Mirror(
+                client,
+                kind.path(),
+                _Sink(self, kind),
+                optional=kinds.may_be_absent(kind),
+                older=kind.older_paths(),
+            )
+            for kind in (*kinds.CONFIGURATION, *kinds.JOBS, *kinds.HEADS, kinds.POD, kinds.WORKLOAD)
+        ]
+
+    async def check_api(self) -> None:
+        """Fail early, and in plain words, where the CRDs are missing."""
+        missing = []
+        for kind in kinds.KINDS:
+            try:
+                await self._client.request("GET", kind.path(), params={"limit": "1"}, retries=6)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                missing += [] if kinds.may_be_absent(kind) else [kind.name]
+        if missing:
+            raise InputError(
+                f"the cluster at {self._client.server} does not serve {listing(missing, most=3)}; "
+                "install the CRDs with `closeknit manifests --crds | kubectl apply -f -`"
+            )
+
+    async def rebuild(self) -> None:
+        """Read everything. Nothing is decided or written before this has ended."""
+        for mirror in self._mirrors:
+            await mirror.sync()
+        restore(self.book, self._roster, self._reviewer, time.time())
+
+    async def run(self) -> None:
+        explainer = Explainer(self.book, lambda: self._queue.backlog > 0)
+        await asyncio.gather(
+            *(mirror.follow() for mirror in self._mirrors),
+            self._decide(),
+            self._queue.run(_WORKERS),
+            self._events.run(),
+            explainer.run(),
+            self._statuses.run(),
+            self._finalizers.run(),
+            Verifier(self._client, self.engine).run(),
+            Keeper(self._client, self._roster, self._events).run(),
+            self._tick(),
+            keep_trimmed(),
+        )
+
+    def put(self, kind: Kind[Object], namespace: str, name: str, body: msgspec.Raw) -> None:
+        if kind in WITH_STATUS and kind != kinds.WORKLOAD:
+            self._statuses.put(kind, namespace, name, body)
+        with self._noticing(kind, namespace, name):
+            try:
+                obj = decode(kind, body)
+            except ObjectError as error:
+                if kind in kinds.CONFIGURATION:
+                    self.feed.refuse(error)
+                raise
+            self._finalizers.notice(obj)
+            if isinstance(obj, Pod):
+                self._roster.put_pod(obj)
+            elif isinstance(obj, Workload):
+                self._roster.put_workload(obj)
+            elif is_job(obj):
+                self._roster.put_job(obj, body)
+            elif kind in kinds.HEADS:
+                self._roster.gathering.put_head(obj)
+            else:
+                self.feed.put(obj)
+
+    def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
+        with self._noticing(kind, namespace, name):
+            if kind == kinds.POD:
+                self._roster.delete_pod(f"{namespace}/{name}")
+            elif kind == kinds.WORKLOAD:
+                self._roster.delete_workload(f"{namespace}/{name}")
+            elif kind in kinds.JOBS:
+                self._roster.delete_job(kind.name, namespace, name)
+            elif kind in kinds.HEADS:
+                self._roster.gathering.delete_head(Group(kind, namespace, name))
+            else:
+                self._statuses.delete(kind, namespace, name)
+                self.feed.delete(kind, namespace, name)
+
+    @contextmanager
+    def _noticing(self, kind: Kind[Object], namespace: str, name: str) -> Iterator[None]:
+        """Wake whatever a change bears on. An event that changes no value wakes nothing."""
+        key = f"{namespace}/{name}".lstrip("/")
+        value, catalog = self.feed.value(kind, key), self.feed.catalog.version
+        try:
+            yield
+        finally:
+            changed = self.feed.value(kind, key) != value
+            everything = self.feed.catalog.version != catalog or (changed and kind == kinds.POLICY)
+            if changed or kind not in kinds.CONFIGURATION or kind in kinds.SURROUNDINGS:
+                self._changed.set()
+            if not self._roster.loading:
+                if changed and kind == kinds.NODE:
+                    self._wake(self.book.on_node(name))
+                if everything:
+                    self._wake(self.book.records.values())
+                if everything or (changed and kind == kinds.LOCAL_QUEUE):
+                    self._roster.reconsider()
+
+    def _wake(self, records: Iterable[Record]) -> None:
+        for record in records:
+            self._queue.add(record.key)
+
+    async def _reconcile(self, key: str) -> None:
+        try:
+            await self._writer.reconcile(key)
+        finally:
+            if key not in self.book.records:
+                self._queue.forget(key)
+            self._changed.set()
+
+    async def _decide(self) -> None:
+        """A failure here ends the process: a fresh one is safer than a half-applied decision."""
+        while True:
+            self._changed.clear()
+            began = time.time()
+            self._roster.settle()
+            now = time.time()
+            decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
+            self.book.journal.decided(decisions, time.time() - now)
+            if sum(isinstance(each, Admit) for each in decisions) < _ADMISSIONS_AT_ONCE:
+                self.book.undecided.clear()
+            for decision in decisions:
+                self.book.carry_out(decision, now)
+            # Resting for as long as it worked leaves the webhook and the writers half the time.
+            await asyncio.sleep(max(time.time() - began, _SHORTEST_REST))
+            if not decisions:
+                due = self.engine.next_wake()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None if due is None else due - time.time()):
+                        await self._changed.wait()
+
+    async def _tick(self) -> None:
+        """Also lets the engine make its slow periodic pass."""
+        while True:
+            await asyncio.sleep(_TICK)
+            self._roster.give_up_on_stuck_pods(time.time())
+            self._changed.set()

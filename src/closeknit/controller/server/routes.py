@@ -1,0 +1,105 @@
+"""What `serve` shows at its `--listen` address: the dashboard, the metrics and the probes."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+
+from aiohttp import web
+
+from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.runtime.probes import with_probes
+from closeknit.controller.server.gauges import exposition
+from closeknit.convert.workloads.warnings import job_concerns
+from closeknit.dashboard.guard import Guard
+from closeknit.dashboard.site import Site
+from closeknit.dashboard.source import Happening, recorded_history
+from closeknit.forking import Answers, Unanswered
+from closeknit.kube import Client
+
+_AGEING = 10
+"""Seconds after which a page is made again though nothing has happened."""
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+_LEADER = b"""# HELP closeknit_leader 1 on the replica that schedules.
+# TYPE closeknit_leader gauge
+closeknit_leader"""
+
+
+class Live:
+    """The controller, as the dashboard's source."""
+
+    live = True
+
+    def __init__(self, book: Book, title: str) -> None:
+        self.title = title
+        self.turn_to(book)
+
+    def turn_to(self, book: Book) -> None:
+        self.book, self._feed = book, book.feed
+        self.engine, self.catalog = book.engine, book.feed.catalog
+
+    @property
+    def now(self) -> float:
+        return time.time()
+
+    def stamp(self) -> Hashable:
+        return self.engine.version, self.book.journal.length, self.now // _AGEING
+
+    def warnings(self) -> list[str]:
+        return [*self._feed.warnings(), *self.engine.warnings()]
+
+    def concerns_of(self, key: str) -> list[str]:
+        record = self.book.records.get(key)
+        return list(job_concerns(record.job or record.draft, self.catalog)) if record else []
+
+    def knows_start(self, key: str) -> bool:
+        return True
+
+    def stop_pods(self, gang: str) -> None:
+        for pod in self.book.records[gang].pods:
+            self.stop_pod(pod)
+
+    def stop_pod(self, key: str) -> None:
+        self._feed.delete_pod(key)
+
+    def history(self, key: str) -> Sequence[Happening]:
+        """What this process has seen, after what the status tells of the time before."""
+        record = self.book.records.get(key)
+        if record is None:
+            return ()
+        queued, *recorded = recorded_history(record.gang, record.status)
+        # A status has whole seconds, so its copy of an event looks a little older.
+        seen_from = record.history[0].at - 2 if record.history else self.now
+        return [queued, *(each for each in recorded if each.at < seen_from), *record.history]
+
+    def recent(self) -> Sequence[Happening]:
+        return self.book.journal.recent
+
+
+def pages(
+    client: Client, live: Live, ready: Callable[[], bool], why_idle: Callable[[], str]
+) -> web.Application:
+    scrapes = Answers(0)
+
+    def why_unready() -> str:
+        return "" if ready() else "reading the cluster, or waiting for its first call"
+
+    async def metrics(_: web.Request) -> web.Response:
+        if why := why_unready():
+            return web.Response(status=503, text=f"{why}\n")
+        if why_idle():
+            return _exposed(_LEADER + b" 0\n")
+        book = live.book
+        stamp = book.engine.version, book.journal.length, int(time.time())
+        try:
+            body = await scrapes.get(None, stamp, partial(exposition, book))
+        except Unanswered as error:
+            return web.Response(status=503, text=f"{error}\n")
+        return _exposed(body + _LEADER + b" 1\n")
+
+    app = Site(live, Guard(client), why_idle).app()
+    app.router.add_get("/metrics", metrics)
+    return with_probes(app, why_unready)
+
+
+def _exposed(body: bytes) -> web.Response:
+    return web.Response(body=body, headers={"Content-Type": _PROMETHEUS_TEXT})

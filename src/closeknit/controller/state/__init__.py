@@ -1,0 +1,1 @@
+"""What the controller knows of each gang. Nothing here calls the API server."""

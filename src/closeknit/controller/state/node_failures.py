@@ -1,0 +1,146 @@
+"""What a gang's pods say about its nodes. The engine decides what to do about it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from closeknit.apis.core import Pod
+from closeknit.apis.meta import Flag, holds
+from closeknit.apis.scalars import to_time
+from closeknit.apis.workload import BadNode
+from closeknit.controller.state.ranks import Ranks, node_of
+from closeknit.controller.state.record import Record
+from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
+from closeknit.engine import Engine
+from closeknit.engine.nodes.health import OUT_OF_SERVICE
+from closeknit.model import Clearance, Policy, Verdict
+
+_TRIES = 3
+_SCHEDULER_PATIENCE = 10.0
+"""kube-scheduler's longest pause between two tries of a pod."""
+_UNSCHEDULABLE = Flag("PodScheduled", "False", "Unschedulable")
+_REFUSED = "kube-scheduler refuses its pod there"
+_REJECTIONS = (
+    "OutOf",
+    "UnexpectedAdmissionError",
+    "TopologyAffinityError",
+    "SMTAlignmentError",
+    "NodeAffinity",
+    "NodePorts",
+    "NodeShutdown",
+    "TaintToleration",
+    "AppArmor",
+    "SysctlForbidden",
+    "PodOSNotSupported",
+)
+
+
+def note_end(record: Record, pod: Pod, policy: Policy, now: float) -> None:
+    node, status = pod.spec.node_name, pod.status
+    if pod.metadata.deletion_timestamp or not record.admission:
+        return
+    if status.phase == "Succeeded":
+        del record.failures[node]
+    elif status.reason.startswith(_REJECTIONS):
+        _shun(record, node, f"its kubelet rejected a pod ({status.reason})", policy, now)
+    else:
+        record.failures[node] += 1
+
+
+def gather(
+    record: Record,
+    ranks: Sequence[Ranks],
+    pins: Sequence[tuple[Pod, str]],
+    clearance: Clearance,
+    policy: Policy,
+    now: float,
+) -> float | None:
+    """Note the nodes that its ranks should leave. Returns when to look again."""
+    slots = Counter(node for each in ranks for node in each.nodes)
+    pods = [pod for each in ranks for _, pod in each.pods]
+    unbound = [pod for pod in pods if node_of(pod) and not pod.spec.node_name]
+    # A cordon or a taint takes a node from pods still to come, but not from those on it.
+    awaited = {node for _, node in pins} | set(map(node_of, unbound))
+    lost = awaited.intersection(clearance.lost)
+    record.closed = dict.fromkeys(lost, "it can no longer take the pod")
+    for node in _failing(record, slots, pods):
+        _shun(record, node, f"its pod failed {_TRIES} times while others ran", policy, now)
+    return _note_refusals(record, slots, pods, clearance, policy, now)
+
+
+def _note_refusals(
+    record: Record,
+    slots: Counter[str],
+    pods: Sequence[Pod],
+    clearance: Clearance,
+    policy: Policy,
+    now: float,
+) -> float | None:
+    """Shun each node where kube-scheduler goes on refusing a pod."""
+    waiting = (pod for pod in pods if node_of(pod) in slots and not pod.spec.node_name)
+    refused = {p.metadata.key: node_of(p) for p in waiting if _UNSCHEDULABLE in p.status.conditions}
+    nodes, noted = set(refused.values()), record.status.closeknit.bad_nodes
+    # Until the rank has moved, its pod may yet bind.
+    forgiven = slots.keys() - nodes
+    kept = tuple(each for each in noted if each.evidence != _REFUSED or each.name not in forgiven)
+    if kept != noted:
+        record.note(bad_nodes=kept)
+    left = sum(each.evidence == _REFUSED and each.name not in slots for each in kept)
+    # Where no node will do, time after time, the job is to blame.
+    if clearance.leaving or (nodes >= slots.keys() and left >= (_TRIES - 1) * len(slots)):
+        refused = {}
+    # Under a spread or an affinity, each pod that binds may let the next one follow.
+    if any(pod.spec.node_name and pod.metadata.key in record.unschedulable for pod in pods):
+        record.unschedulable = {}
+    record.unschedulable = {key: record.unschedulable.get(key, now) for key in refused}
+    due = min(record.unschedulable.values(), default=-math.inf) + _SCHEDULER_PATIENCE
+    if now < due:
+        return due
+    # Those that are refused together move together, so that they can stay in one domain.
+    for node in refused.values():
+        _shun(record, node, _REFUSED, policy, now)
+    return None
+
+
+def refusal(record: Record) -> str | None:
+    """What is held against a node that the gang has found no replacement for."""
+    awaited = {each.name for each in record.status.unhealthy_nodes}
+    noted = (each for each in record.status.closeknit.bad_nodes if each.name in awaited)
+    return next((f"Node {each.name} failed: {each.evidence}." for each in noted), None)
+
+
+def is_stranded(pod: Pod, engine: Engine, now: float) -> bool:
+    """Whether a deleted pod's node is gone, out of service, or silent past the deadline."""
+    name, due = pod.spec.node_name, pod.metadata.deletion_timestamp
+    if not name or due is None or engine.health(name, now).verdict is not Verdict.FAULTY:
+        return False
+    node = engine.node(name)
+    if node is None or any(taint.key == OUT_OF_SERVICE for taint in node.taints):
+        return True
+    since = next((each.since for each in node.conditions if each.type == "Ready"), None)
+    silent = not node.ready and now >= (since or 0.0) + engine.policy.health.unready_after
+    return silent or now > due.timestamp() + STUCK_AFTER
+
+
+def _failing(record: Record, slots: Counter[str], pods: Sequence[Pod]) -> Iterator[str]:
+    """Nodes where a rank keeps failing, so long as some other node's ranks never have."""
+    tries = {node: record.failures[node] // count for node, count in slots.items()}
+    restarts: Counter[str] = Counter()
+    for pod in pods:
+        node = pod.spec.node_name
+        count = max((each.restart_count for each in pod.status.container_statuses), default=0)
+        restarts[node] += count
+        if node in tries and not holds(pod.status.conditions, "Ready"):
+            tries[node] = max(tries[node], record.failures[node] // slots[node] + count)
+    running = {pod.spec.node_name for pod in pods if pod.status.phase == "Running"}
+    if any(not record.failures[node] and not restarts[node] for node in running):
+        yield from (node for node in tries if tries[node] >= _TRIES)
+
+
+def _shun(record: Record, node: str, evidence: str, policy: Policy, now: float) -> None:
+    """For the quiet period only, so that a job is never locked out of the only nodes there are."""
+    noted = record.status.closeknit.bad_nodes
+    del record.failures[node]
+    if all(each.name != node for each in noted):
+        until = to_time(math.ceil(now + max(policy.health.quiet_period, _SCHEDULER_PATIENCE)))
+        record.note(bad_nodes=(*noted, BadNode(node, evidence, until)))

@@ -1,0 +1,176 @@
+"""Ranks are slots: which pod takes each, and which are no longer needed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from closeknit.apis import keys
+from closeknit.apis.core import Pod
+from closeknit.apis.meta import Object
+from closeknit.apis.workload import RankIndexes
+from closeknit.jobs import adapter_for
+from closeknit.jobs.adapter import GATE, is_gated
+from closeknit.jobs.membership import name_order
+from closeknit.model import Admission, Assignment
+
+NO_INDEX = -1
+
+_Indexed = tuple[int | None, Pod]
+
+
+def node_of(pod: Pod) -> str:
+    """The node that it is bound to, or is pinned to and about to be bound to."""
+    if pod.spec.node_name or is_gated(pod):
+        return pod.spec.node_name
+    return pod.metadata.annotations.get(keys.NODE, "")
+
+
+def live_pods(job: Object, pods: Iterable[Pod]) -> dict[str, list[_Indexed]]:
+    """Each pod set's pods that are not being deleted, in order of index, then of name."""
+    adapter = adapter_for(job)
+    by_set: dict[str, list[_Indexed]] = defaultdict(list)
+    for pod in pods:
+        if not pod.metadata.deletion_timestamp:
+            pod_set, index = adapter.slot(job, pod)
+            by_set[pod_set].append((index, pod))
+    for members in by_set.values():
+        members.sort(key=lambda member: (member[0] or 0, *name_order(member[1])))
+    return by_set
+
+
+class Ranks:
+    """One pod set's slots. `homes[rank]` is the index that the rank serves."""
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        homes: Sequence[int] | None,
+        pods: Sequence[_Indexed],
+        expected: int,
+        done: Callable[[int], bool],
+        first: int | None = None,
+        one_by_one: bool = False,
+    ) -> None:
+        """`first` is how many of its pods are made before any of the gang runs, if not all."""
+        self.assignment = assignment
+        self.nodes = list(assignment.nodes)
+        self.homes = list(range(len(self.nodes)) if homes is None else homes)
+        self.pods = pods
+        self.expected = expected
+        self._done = done
+        self._first = None if one_by_one else first
+        begun = first is None or (len(pods) > first and not one_by_one)
+        self.due = expected if begun else min(expected, max(first or 0, len(pods)))
+        """How many pods there should be by now. The ranks of a later stage wait for it."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether every pod exists, with nothing but our gate to keep it from binding."""
+        free = sum(set(pod.spec.scheduling_gates) <= {GATE} for _, pod in self.pods)
+        return free >= self.due
+
+    def start(self) -> None:
+        """Give the ranks to the indexes that there are, lowest first."""
+        indexes = sorted({index for index, _ in self.pods if index is not None})
+        if indexes and self.due == self.expected:
+            self.homes = (indexes + [NO_INDEX] * len(self.nodes))[: len(self.nodes)]
+
+    def pins(self) -> list[tuple[Pod, str]]:
+        """A node for each gated pod that a free slot can be found for."""
+        released = sum(not is_gated(pod) for _, pod in self.pods)
+        if released == self._first and not self.complete:
+            return []
+        vacant = dict.fromkeys(self._vacant())
+        rank_of = {index: rank for rank, index in enumerate(self.homes)}
+        spare = iter([rank for rank in vacant if self._is_spare(rank)])
+        pins = []
+        for index, pod in self.pods:
+            if not is_gated(pod):
+                continue
+            if index is None:
+                rank = next(iter(vacant), None)
+            elif (rank := rank_of.get(index)) is None and (rank := next(spare, None)) is not None:
+                self.homes[rank], rank_of[index] = index, rank
+            if rank is not None and rank in vacant:
+                del vacant[rank]
+                pins.append((pod, self.nodes[rank]))
+        return pins
+
+    def give_back(self) -> None:
+        """Drop the slots beyond what the job can still use: finished ones, then the last."""
+        surplus = len(self.nodes) - self.expected
+        if surplus <= 0:
+            return
+        vacant = self._vacant()
+        finished = [rank for rank in range(len(self.nodes)) if self._is_spare(rank)]
+        # The job may count an index as ended before its pod has gone. That rank is waited for.
+        awaited = len(set(finished) - set(vacant))
+        order = sorted(vacant, key=lambda rank: (not self._is_spare(rank), -rank))
+        dropped = set(order[: max(surplus - awaited, min(surplus, len(finished) - awaited))])
+        kept = [rank for rank in range(len(self.nodes)) if rank not in dropped]
+        self.nodes = [self.nodes[rank] for rank in kept]
+        self.homes = [self.homes[rank] for rank in kept]
+        self.assignment = replace(self.assignment, count=len(kept), nodes=tuple(self.nodes))
+
+    def strays(self) -> list[Pod]:
+        """Released pods whose ranks have moved to other nodes."""
+        node_for = dict(zip(self.homes, self.nodes, strict=True))
+        room, strays = Counter(self.nodes), []
+        for index, pod in self.pods:
+            if node := node_of(pod):
+                moved = index is not None and node_for.get(index, node) != node
+                if moved or not room[node]:
+                    strays.append(pod)
+                else:
+                    room[node] -= 1
+        return strays
+
+    def _is_spare(self, rank: int) -> bool:
+        return self.homes[rank] == NO_INDEX or self._done(self.homes[rank])
+
+    def _vacant(self) -> list[int]:
+        """The ranks with no released pod. Pods without an index fill a node's first ranks."""
+        released = [(index, pod) for index, pod in self.pods if not is_gated(pod)]
+        homes = set(self.homes)
+        served = {index for index, _ in released if index in homes}
+        others = Counter(node_of(pod) for index, pod in released if index not in served)
+        vacant = []
+        for rank, node in enumerate(self.nodes):
+            if self.homes[rank] in served:
+                continue
+            if others[node]:
+                others[node] -= 1
+            else:
+                vacant.append(rank)
+        return vacant
+
+
+def ranks_of(
+    job: Object, pods: Iterable[Pod], admission: Admission, homes: Iterable[RankIndexes]
+) -> list[Ranks]:
+    adapter = adapter_for(job)
+    expected, done = adapter.expected_pods(job), adapter.index_done(job)
+    noted = {each.name: each.indexes for each in homes}
+    live, first, singly = live_pods(job, pods), adapter.pods_at_first(job), adapter.one_by_one(job)
+    return [
+        Ranks(
+            each,
+            noted.get(name),
+            live.get(name, []),
+            expected.get(name, 0),
+            done,
+            first.get(name),
+            singly,
+        )
+        for each in admission.assignments
+        for name in [each.pod_set]
+    ]
+
+
+def written_homes(ranks: Iterable[Ranks]) -> tuple[RankIndexes, ...]:
+    return tuple(
+        RankIndexes(each.assignment.pod_set, tuple(each.homes))
+        for each in ranks
+        if each.homes != list(range(len(each.homes)))
+    )

@@ -1,0 +1,151 @@
+"""What the controller knows of one gang.
+
+Once a record is loaded, its `status` is the truth and the Workload's is a copy on its way. So a
+late watch event can never undo a decision, and everything a restart needs must be in `status`.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from closeknit.apis.core import Pod
+from closeknit.apis.meta import Condition, Object, holds
+from closeknit.apis.scalars import to_time
+from closeknit.apis.workload import PriorityClassRef, Workload, WorkloadSpec, WorkloadStatus
+from closeknit.dashboard.source import Happening
+from closeknit.jobs import adapter_for, suspend
+from closeknit.model import Admission, Gang, PodSet, Refusal
+
+CONDITIONS = (
+    "QuotaReserved",
+    "Admitted",
+    "PodsReady",
+    "Evicted",
+    "Preempted",
+    "Requeued",
+    "Finished",
+)
+_LONGEST_MESSAGE = 32_768
+
+
+class Notice(NamedTuple):
+    """An Event that waits for the status which it announces."""
+
+    reason: str
+    message: str
+    warning: bool
+
+
+@dataclass(eq=False, slots=True)
+class Record:
+    key: str
+    """The Workload's `namespace/name`."""
+    draft: Workload
+    """The Workload's metadata and spec as they should be."""
+    gang: Gang
+    job: Object | None = None
+    """None for a Workload that stands alone, whose pods are not closeknit's to handle."""
+    pods: dict[str, Pod] = field(default_factory=dict)
+    """The job's pods that have not ended, by key."""
+    workload: Workload | None = None
+    """As the API server has it."""
+    status: WorkloadStatus = field(default_factory=WorkloadStatus)
+    manifest: bytes = b""
+    """The job's whole JSON, kept only until its Workload has been made."""
+    inherited: dict[str, str | None] = field(default_factory=dict)
+    """The annotations that `job` has here but not yet in the API, since Kueue last handled it."""
+    gone: bool = False
+    """Its job is deleted or has opted out, so only the Workload is left to remove."""
+
+    active: bool = True
+    priority: int | None = None
+    class_priority: tuple[PriorityClassRef | None, int | None] | None = None
+    """The class and value that `priority` last came from. An edit to the Workload outranks them."""
+    source: object = None
+    """What `draft` and `gang` were made from."""
+
+    admission: Admission | None = None
+    decided: tuple[PodSet, ...] = ()
+    """The shape that was admitted."""
+    told: tuple[Gang, Admission | None] | None = None
+    """What the engine was last given."""
+
+    resumed: bool = False
+    since: float | None = None
+    """When the clock of its present deadline started. None while all its pods run."""
+    progress: object = None
+    """When this changes, the clock starts again."""
+
+    failures: Counter[str] = field(default_factory=Counter)
+    """How many of its pods have failed on each node since one last succeeded there."""
+    unschedulable: dict[str, float] = field(default_factory=dict)
+    """Since when kube-scheduler has refused each of its pods."""
+    closed: dict[str, str] = field(default_factory=dict)
+    """Nodes that cannot take the pod that now waits for them, with why."""
+
+    trouble: Refusal | None = None
+    """Why it is out of line while the API server refuses its Workload."""
+    unsure: bool = False
+    """A write of its status may or may not have landed."""
+    spec_sent: tuple[WorkloadSpec, int] | None = None
+    """With the generation that it made, since the server may add defaults to what was sent."""
+    explained_at: float = 0.0
+    notices: list[Notice] = field(default_factory=list)
+    history: tuple[Happening, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.holds("Finished")
+
+    @property
+    def released(self) -> bool:
+        return self.status.closeknit.released_at is not None
+
+    @property
+    def suspended(self) -> bool:
+        return self.job is None or adapter_for(self.job).suspended(self.job)
+
+    @property
+    def paused(self) -> bool:
+        return self.job is not None and suspend.is_paused(self.job)
+
+    def condition(self, type_: str) -> Condition | None:
+        return next((each for each in self.status.conditions if each.type == type_), None)
+
+    def holds(self, type_: str) -> bool:
+        return holds(self.status.conditions, type_)
+
+    def set(self, type_: str, true: bool, reason: str, message: str, now: float) -> None:
+        conditions = with_condition(self.status.conditions, type_, true, reason, message, now)
+        self.update(conditions=conditions)
+
+    def update(self, **changes: Any) -> None:
+        self.status = replace(self.status, **changes)
+
+    def note(self, **changes: Any) -> None:
+        """Change fields of `status.closeknit`."""
+        self.update(closeknit=replace(self.status.closeknit, **changes))
+
+    def announce(self, reason: str, message: str, *, warning: bool = False) -> None:
+        self.notices.append(Notice(reason, message, warning))
+
+
+def with_condition(
+    conditions: tuple[Condition, ...], type_: str, true: bool, reason: str, message: str, now: float
+) -> tuple[Condition, ...]:
+    """Its transition time moves only when its status does."""
+    by_type = {each.type: each for each in conditions}
+    old = by_type.get(type_)
+    since = old.last_transition_time if old and old.status == str(true) else to_time(now)
+    by_type[type_] = Condition(type_, str(true), reason, message[:_LONGEST_MESSAGE], since)
+    return tuple(by_type.values())
+
+
+def is_newer(seen: Object, known: Object | None) -> bool:
+    """A watch runs behind the answers to our own writes."""
+    if known is None:
+        return True
+    ours, theirs = known.metadata.resource_version, seen.metadata.resource_version
+    return (len(theirs), theirs) > (len(ours), ours)

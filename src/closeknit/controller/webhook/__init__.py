@@ -1,0 +1,1 @@
+"""The admission webhook, with its registration, certificate and admission policies."""

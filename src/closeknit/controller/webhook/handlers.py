@@ -1,0 +1,221 @@
+"""The admission webhook: holds back jobs and pods that opt in, and refuses what cannot work."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.codec import ObjectError, decode
+from closeknit.apis.core import Pod
+from closeknit.apis.meta import Object, Wire
+from closeknit.apis.patches import json_patch, patch_for
+from closeknit.controller.state.kueue_pods import with_its_sets_queue
+from closeknit.controller.webhook.registration import Registration
+from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.pod_validation import owner_problem, pod_concerns, pod_problem
+from closeknit.convert.workloads.warnings import configuration_concerns, job_concerns
+from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid
+from closeknit.engine import Engine
+from closeknit.install.webhooks import POD_HOOKS
+from closeknit.jobs import adapter_for, is_job, membership, pod_owners, suspend
+from closeknit.jobs.reapply import as_admitted
+from closeknit.kube import Client, KubeError
+from closeknit.views.text import plain
+
+_LARGEST_REVIEW = 7 * 2**20
+"""Two objects of the API server's largest size."""
+_MOST_WARNINGS = 10
+_RUNS_ON = "it runs on, as its manifest already said suspend: true; kubectl patch can suspend it"
+
+
+class _Kind(Wire, frozen=True):
+    group: str
+    version: str
+    kind: str
+
+
+class _Options(Wire, frozen=True):
+    field_manager: str = ""
+
+
+class _Request(Wire, frozen=True):
+    uid: str
+    kind: _Kind
+    object: dict[str, Any]
+    old_object: dict[str, Any] | None = None
+    name: str = ""
+    namespace: str = ""
+    dry_run: bool = False
+    options: _Options | None = None
+
+    def read(self, tree: dict[str, Any]) -> Object:
+        kind = kinds.find_kind(f"{self.kind.group}/{self.kind.version}", self.kind.kind)
+        if kind is None:
+            raise web.HTTPBadRequest(text=f"closeknit does not review {self.kind.kind}\n")
+        return decode(kind, tree)
+
+    def job(self, tree: dict[str, Any], catalog: Catalog) -> Object:
+        if not is_job(job := self.read(tree)):
+            raise web.HTTPBadRequest(text=f"{self.kind.kind} is not a job\n")
+        resolved: Object = adapter_for(job).resolved(job, (), catalog.training_runtimes)
+        return resolved
+
+    def pod(self) -> Pod:
+        if not isinstance(pod := self.read(self.object), Pod):
+            raise web.HTTPBadRequest(text=f"{self.kind.kind} is not a pod\n")
+        return pod
+
+    def answer(self, old: Object, new: Object, warnings: list[str]) -> "_Answer":
+        operations = list(json_patch(self.object, patch_for(self.object, old, new)))
+        answer: _Answer = {"warnings": warnings}
+        if operations:
+            answer |= {"patchType": "JSONPatch", "patch": msgspec.json.encode(operations)}
+        return answer
+
+
+class _Review(Wire, frozen=True):
+    request: _Request
+
+
+class _Refused(Exception):
+    pass
+
+
+_Answer = dict[str, Any]
+
+
+class Webhook:
+    def __init__(self, client: Client, catalog: Catalog, registration: Registration) -> None:
+        self._client = client
+        self._catalog = catalog
+        self._registration = registration
+
+    def app(self) -> web.Application:
+        app = web.Application(client_max_size=_LARGEST_REVIEW)
+        for path, check in {
+            "/jobs": self._queue_job,
+            "/policy-jobs": self._queue_job,
+            "/default": self._queue_unlabelled_job,
+            "/job-edits": self._check_edit,
+            **{f"/{name}": self._gate_pod for name in POD_HOOKS},
+            "/plugin-pods": self._replace_plugin,
+            "/owners": self._hand_down,
+            "/owner-edits": self._hand_down,
+            "/config": self._check_configuration,
+            "/probe": self._note_probe,
+        }.items():
+            app.router.add_post(path, _handler(check))
+        return app
+
+    async def _queue_unlabelled_job(self, request: _Request) -> _Answer:
+        await self._registration.await_default_queue(request.namespace)
+        return await self._queue_job(request)
+
+    async def _queue_job(self, request: _Request) -> _Answer:
+        """For a job that is created, or resumed by its user. Only an admission may start it."""
+        job = request.job(request.object, self._catalog)
+        if not opts_in(job, self._catalog):
+            return {}
+        queue = queue_of(job, self._catalog) or ""
+        submitted = suspend.as_submitted(job)
+        if request.old_object is None:
+            self._refuse_invalid(submitted)
+            # A copy of a running job carries what its admission added.
+            edited, warnings = submitted, job_concerns(submitted, self._catalog)
+        else:
+            edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
+        return request.answer(job, suspend.in_queue(suspend.queued(edited), queue), warnings)
+
+    async def _gate_pod(self, request: _Request) -> _Answer:
+        sent = request.pod()
+        pod = await with_its_sets_queue(self._client, sent)
+        if membership.group_of(pod) is None:
+            return {}
+        _refuse(pod, pod_problem(pod, self._catalog))
+        # A controller would only log them, once for each pod.
+        warnings = [] if pod.metadata.owner else pod_concerns(pod, self._catalog)
+        return request.answer(sent, membership.gated(pod), warnings)
+
+    async def _replace_plugin(self, request: _Request) -> _Answer:
+        """Whether the pod is queued with its group, or was admitted with its job."""
+        pod = request.pod()
+        return request.answer(pod, membership.without_the_plugin(pod), [])
+
+    async def _hand_down(self, request: _Request) -> _Answer:
+        """For the kinds that cannot be suspended: their pods are made to opt in."""
+        owner, before = (
+            request.read(request.object),
+            request.read(request.old_object or request.object),
+        )
+        if not (isinstance(owner, pod_owners.PodOwner) and isinstance(before, pod_owners.PodOwner)):
+            raise web.HTTPBadRequest(text=f"{request.kind.kind} makes no pods\n")
+        edited = pod_owners.handed_down(owner, before)
+        if request.old_object is None or not owner_problem(before, self._catalog):
+            _refuse(owner, owner_problem(edited, self._catalog))
+        return request.answer(owner, edited, pod_concerns(edited, self._catalog))
+
+    async def _check_edit(self, request: _Request) -> _Answer:
+        """A job that was already invalid may be edited freely, so it can be mended in steps."""
+        before = request.job(request.old_object or {}, self._catalog)
+        after = request.job(request.object, self._catalog)
+        if opts_in(after, self._catalog) and not why_invalid(before, self._catalog):
+            self._refuse_invalid(after)
+        kept = as_admitted(before, after, (request.options or _Options()).field_manager)
+        ignored = adapter_for(kept).suspended(kept) != adapter_for(after).suspended(after)
+        return request.answer(after, kept, [_RUNS_ON] if ignored else [])
+
+    def _refuse_invalid(self, job: Object) -> None:
+        _refuse(job, why_invalid(job, self._catalog))
+
+    async def _check_configuration(self, request: _Request) -> _Answer:
+        obj = request.read(request.object)
+        kind, trial = kinds.kind_of(obj), Feed(Engine())
+        if kind == kinds.COHORT:
+            # Read afresh: the watch may not have brought the cohort applied just before.
+            with suppress(KubeError):
+                for item in await self._client.items(kind.path()):
+                    with suppress(ObjectError):
+                        trial.put(decode(kind, item))
+        trial.put(obj)
+        if kind == kinds.LOCAL_QUEUE and request.name == keys.DEFAULT and not request.dry_run:
+            await self._registration.expect_default_queue(request.namespace)
+        queue = trial.value(kinds.CLUSTER_QUEUE, obj.metadata.name)
+        idle = [f"{queue.problem}, so it admits nothing"] if queue and queue.problem else []
+        return {"warnings": idle + configuration_concerns(obj)}
+
+    async def _note_probe(self, request: _Request) -> _Answer:
+        self._registration.note_probe(request.name)
+        return {}
+
+
+def _refuse(obj: Object, problem: str | None) -> None:
+    if problem:
+        raise _Refused(f"{kinds.describe(obj)}: {problem}")
+
+
+def _handler(
+    check: Callable[[_Request], Awaitable[_Answer]],
+) -> Callable[[web.Request], Awaitable[web.Response]]:
+    async def handle(call: web.Request) -> web.Response:
+        try:
+            request = msgspec.json.decode(await call.read(), type=_Review).request
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
+        try:
+            answer = {"allowed": True, **await check(request)}
+        except (_Refused, ObjectError) as error:
+            answer = {"allowed": False, "status": {"code": 400, "message": plain(str(error))}}
+        if warnings := answer.get("warnings"):
+            answer["warnings"] = [plain(f"closeknit: {w}") for w in warnings[:_MOST_WARNINGS]]
+        review = {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": {"uid": request.uid, **answer},
+        }
+        return web.Response(body=msgspec.json.encode(review), content_type="application/json")
+
+    return handle

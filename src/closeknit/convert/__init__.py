@@ -1,0 +1,1 @@
+"""Converts API objects to and from the model."""

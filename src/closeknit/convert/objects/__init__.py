@@ -1,0 +1,1 @@
+"""Conversions that need only one object at a time."""

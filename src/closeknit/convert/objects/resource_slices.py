@@ -1,0 +1,89 @@
+"""The GPUs and channels that NVIDIA's DRA driver publishes for each node."""
+
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from closeknit.apis.keys import OURS
+from closeknit.apis.storage_and_devices import Device, ResourceSlice, SliceSpec
+from closeknit.model import FrozenMap, Node, NodeTerm, Requirement
+from closeknit.model.pod_constraints import CHANNEL
+from closeknit.model.selectors import NodeNeed
+
+GPU = "nvidia.com/gpu"
+GPU_DRIVER = "gpu.nvidia.com"
+CHANNEL_DRIVER = "compute-domain.nvidia.com"
+
+_BY_CLAIM = f"{OURS}gpus-by-claim"
+"""A label that only the engine's copy of a node has: `only`, or `too` beside a device plugin."""
+NEEDS_SLICES = NodeNeed(
+    (NodeTerm((Requirement(_BY_CLAIM, "Exists"),)),), "without GPUs in a ResourceSlice"
+)
+NEEDS_PLUGIN = NodeNeed(
+    (NodeTerm((Requirement(_BY_CLAIM, "NotIn", ("only",)),)),), "with GPUs for claims only"
+)
+
+
+class Slices:
+    def __init__(self) -> None:
+        self._nodes: dict[str, str] = {}
+        self._specs: dict[str, dict[str, dict[str, SliceSpec]]] = {
+            driver: defaultdict(dict) for driver in (GPU_DRIVER, CHANNEL_DRIVER)
+        }
+        """By driver, node and name."""
+
+    def publishes(self, driver: str) -> bool:
+        return bool(self._specs[driver])
+
+    def set(self, name: str, obj: ResourceSlice | None) -> set[str]:
+        """Returns the nodes that it bears on."""
+        touched = set()
+        if node := self._nodes.pop(name, None):
+            touched.add(node)
+            for by_node in self._specs.values():
+                if by_node.get(node, {}).pop(name, None) and not by_node[node]:
+                    del by_node[node]
+        if obj and obj.spec.node_name and obj.spec.driver in self._specs:
+            node = self._nodes[name] = obj.spec.node_name
+            self._specs[obj.spec.driver][node][name] = obj.spec
+            touched.add(node)
+        return touched
+
+    def most_gpus(self) -> int:
+        return max((self._count(GPU_DRIVER, n, "gpu") for n in self._specs[GPU_DRIVER]), default=1)
+
+    def equip(self, node: Node) -> Node:
+        """A node that also has a device plugin offers the same GPUs twice, not twice as many."""
+        if self.publishes(CHANNEL_DRIVER) and not self._count(CHANNEL_DRIVER, node.name, "channel"):
+            node = replace(node, allocatable=FrozenMap(node.allocatable | {CHANNEL: 0}))
+        if gpus := self._count(GPU_DRIVER, node.name, "gpu"):
+            plugin = node.allocatable.get(GPU)
+            node = replace(
+                node,
+                labels=FrozenMap(node.labels | {_BY_CLAIM: "too" if plugin else "only"}),
+                allocatable=FrozenMap(node.allocatable | {GPU: min(gpus, plugin or gpus)}),
+            )
+        return node
+
+    def _count(self, driver: str, node: str, kind: str) -> int:
+        """In the newest complete generation of each pool."""
+        generations = defaultdict(list)
+        for spec in self._specs[driver].get(node, {}).values():
+            generations[spec.pool.name, spec.pool.generation].append(spec)
+        pools = {
+            pool: specs
+            for (pool, _), specs in sorted(generations.items())
+            if len(specs) >= specs[0].pool.resource_slice_count
+        }
+        return sum(_is(d, kind) for specs in pools.values() for each in specs for d in each.devices)
+
+
+def device_kind(name: str) -> str:
+    """`gpu`, `mig`, `channel` or `daemon`, from names such as `gpu-0` and `gpu-0-mig-19-0-1`."""
+    return "mig" if "-mig-" in name else name.partition("-")[0]
+
+
+def _is(device: Device, kind: str) -> bool:
+    basic = device.basic or device
+    tainted = any(each.effect in ("NoSchedule", "NoExecute") for each in basic.taints)
+    return not tainted and (basic.attributes.type.string or device_kind(device.name)) == kind

@@ -1,0 +1,148 @@
+"""The SchedulerPolicy to the model. It can evict, so nothing in it is guessed at."""
+
+from collections.abc import Iterator
+
+from closeknit import model
+from closeknit.apis import policy as wire
+from closeknit.apis.keys import DEFAULT
+from closeknit.apis.scalars import FieldError, parse_duration, to_seconds
+from closeknit.convert.objects.link_rates import to_link_rates
+from closeknit.convert.objects.topology_requests import check_label_key
+from closeknit.convert.objects.verification import to_verification
+
+_DEFAULTS = model.Policy()
+
+
+def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
+    """Raises FieldError."""
+    if unknown := obj.metadata.unknown_fields:
+        raise FieldError("", f"unknown field {', '.join(unknown)}")
+    if obj.metadata.name != DEFAULT:
+        raise FieldError("metadata.name", f"the one SchedulerPolicy must be named {DEFAULT}")
+    spec = obj.spec
+    return model.Policy(
+        reservation=_reservation(spec.reservation),
+        defragmentation=_defragmentation(spec.defragmentation),
+        fair_sharing=spec.fair_sharing.enabled,
+        checkpoints=model.Checkpoints(
+            interval=_seconds(spec.checkpoints.interval, 0.0) or _DEFAULTS.checkpoints.interval,
+            restart_cost=_seconds(
+                spec.checkpoints.restart_cost, _DEFAULTS.checkpoints.restart_cost
+            ),
+            max_wait=_seconds(spec.checkpoints.max_wait, _DEFAULTS.checkpoints.max_wait),
+        ),
+        timeouts=_timeouts(spec.timeouts),
+        size_rules=tuple(
+            _size_rule(rule, f"spec.sizeRules[{index}]")
+            for index, rule in enumerate(spec.size_rules)
+        ),
+        maintenance=tuple(_windows(spec.maintenance)),
+        health=_health(spec.health),
+        spares=_spares(spec.spares) if spec.spares else None,
+        verification=to_verification(spec.verification),
+        link_rates=tuple(to_link_rates(spec.link_rates)),
+    )
+
+
+def _seconds(duration: str | None, default: float) -> float:
+    """Decoding has already checked the spelling, and named the field."""
+    return default if duration is None else parse_duration(duration, "spec")
+
+
+def _reservation(spec: wire.Reservation | None) -> model.Reservation:
+    if spec is None:
+        return _DEFAULTS.reservation
+    after = _seconds(spec.after, _DEFAULTS.reservation.after)
+    return model.Reservation(spec.enabled, after, spec.max_open_ended_gpus)
+
+
+def _defragmentation(spec: wire.Defragmentation) -> model.Defragmentation:
+    return model.Defragmentation(
+        enabled=spec.enabled,
+        after=_seconds(spec.after, _DEFAULTS.defragmentation.after),
+        min_runtime=_seconds(spec.min_runtime, _DEFAULTS.defragmentation.min_runtime),
+        max_evictions_per_hour=spec.max_evictions_per_hour,
+        max_lost_gpu_hours_per_hour=spec.max_lost_gpu_hours_per_hour,
+    )
+
+
+def _timeouts(spec: wire.Timeouts) -> model.Timeouts:
+    usual = _DEFAULTS.timeouts
+    backoff = _seconds(spec.backoff, usual.backoff)
+    timeouts = model.Timeouts(
+        release=_seconds(spec.release, usual.release),
+        start=_seconds(spec.start, usual.start),
+        backoff=backoff,
+        repair=_seconds(spec.repair, usual.repair),
+        max_backoff=_seconds(spec.max_backoff, max(usual.max_backoff, backoff)),
+    )
+    for name, seconds in (("release", timeouts.release), ("start", timeouts.start)):
+        if not seconds:
+            raise FieldError(f"spec.timeouts.{name}", "zero would roll every gang back; raise it")
+    if timeouts.max_backoff < backoff and spec.backoff is not None:
+        raise FieldError("spec.timeouts.maxBackoff", "it cannot be less than backoff")
+    return timeouts
+
+
+def _health(spec: wire.Health) -> model.HealthPolicy:
+    rules = []
+    for index, each in enumerate(spec.conditions):
+        if any(rule.type == each.type for rule in spec.conditions[:index]):
+            raise FieldError(f"spec.health.conditions[{index}].type", f"{each.type} is used twice")
+        rules.append(model.ConditionRule(each.type, each.status, model.Verdict(each.verdict)))
+    for index, key in enumerate(spec.taints):
+        check_label_key(key, f"spec.health.taints[{index}]")
+    return model.HealthPolicy(
+        conditions=tuple(rules),
+        taints=spec.taints,
+        unready_after=_seconds(spec.unready_after, _DEFAULTS.health.unready_after),
+        quiet_period=_seconds(spec.quiet_period, _DEFAULTS.health.quiet_period),
+        max_condemned=spec.max_condemned,
+        hot_swap=spec.hot_swap,
+    )
+
+
+def _spares(spec: wire.Spares) -> model.Spares:
+    check_label_key(spec.level, "spec.spares.level")
+    return model.Spares(spec.level, spec.nodes, spec.lend_to_priority_below)
+
+
+def _size_rule(rule: wire.SizeRule, field: str) -> model.SizeRule:
+    slices = model.Slice(rule.slices.level, rule.slices.size) if rule.slices else None
+    levels = {
+        "required": rule.required,
+        "neverCross": rule.never_cross,
+        "slices.level": slices.level if slices else None,
+    }
+    for name, level in levels.items():
+        if level is not None:
+            check_label_key(level, f"{field}.{name}")
+    return model.SizeRule(
+        min_gpus=rule.min_gpus,
+        cluster_queue=rule.cluster_queue,
+        required=rule.required,
+        slices=slices,
+        never_cross=rule.never_cross,
+        wait_for_preferred=_seconds(rule.wait_for_preferred, 0.0),
+    )
+
+
+def _windows(windows: tuple[wire.MaintenanceWindow, ...]) -> Iterator[model.MaintenanceWindow]:
+    for index, window in enumerate(windows):
+        field = f"spec.maintenance[{index}]"
+        if any(earlier.name == window.name for earlier in windows[:index]):
+            raise FieldError(f"{field}.name", f"{window.name} is used twice")
+        if not window.node_labels:
+            raise FieldError(f"{field}.nodeLabels", "it is empty; give the labels of the domain")
+        if window.end <= window.start:
+            raise FieldError(f"{field}.end", "it must be after start")
+        if window.hold_from and window.hold_from > window.start:
+            raise FieldError(f"{field}.holdFrom", "it cannot be after start")
+        yield model.MaintenanceWindow(
+            name=window.name,
+            nodes=model.FrozenMap(window.node_labels),
+            start=window.start.timestamp(),
+            end=window.end.timestamp(),
+            hold_from=to_seconds(window.hold_from),
+            evict=window.evict,
+        )

@@ -1,0 +1,218 @@
+"""Keeps an engine current with configuration, nodes and pods, for `plan` and `serve` alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+from msgspec.structs import replace
+
+from closeknit import model
+from closeknit.apis import kinds
+from closeknit.apis.codec import ObjectError, naming
+from closeknit.apis.core import Pod
+from closeknit.apis.kinds import Kind, kind_of
+from closeknit.apis.kueue import Cohort
+from closeknit.apis.meta import Object
+from closeknit.apis.scalars import FieldError
+from closeknit.apis.storage_and_devices import ResourceSlice
+from closeknit.convert.objects import queues
+from closeknit.convert.objects.numa_zones import to_zones
+from closeknit.convert.objects.preemption_configs import to_preemption_config
+from closeknit.convert.objects.resource_slices import CHANNEL_DRIVER, GPU_DRIVER
+from closeknit.convert.objects.scheduler_policy import to_policy
+from closeknit.convert.workloads import nodes_and_pods
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.warnings import configuration_concerns
+from closeknit.engine import Engine
+from closeknit.model.text import listing
+
+_Key: TypeAlias = tuple[Kind[Object], str]
+
+_CONVERTERS: dict[Kind[Object], Callable[[Any], Any]] = {
+    kinds.NODE: nodes_and_pods.to_node,
+    kinds.NAMESPACE: nodes_and_pods.to_namespace,
+    kinds.BUDGET: nodes_and_pods.to_budget,
+    kinds.TOPOLOGY: queues.to_topology,
+    kinds.FLAVOR: queues.to_flavor,
+    kinds.COHORT: queues.to_cohort,
+    kinds.CLUSTER_QUEUE: queues.to_cluster_queue,
+    kinds.LOCAL_QUEUE: queues.to_local_queue,
+    kinds.PREEMPTION_CONFIG: to_preemption_config,
+    kinds.POLICY: to_policy,
+    kinds.ZONES: to_zones,
+}
+
+
+class Feed:
+    """An object that is refused leaves its last good value in force, so nothing running is hurt."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.catalog = Catalog()
+        self._values: dict[_Key, Any] = {}
+        self._concerns: dict[_Key, list[str]] = {}
+        self._errors: dict[_Key, ObjectError] = {}
+        self._cyclic: dict[str, Cohort] = {}
+        self._pods: dict[str, model.BoundPod] = {}
+        self._bare_nodes: dict[str, model.Node] = {}
+        """Without the devices of their ResourceSlices."""
+        self._claimants: dict[str, tuple[Pod, str | None, float]] = {}
+        self._by_hostname: dict[str, str] = {}
+
+    def put(self, obj: Object) -> None:
+        """Any kind in `kinds.CONFIGURATION`. Raises ObjectError, having called `refuse`."""
+        kind = kind_of(obj)
+        key = (kind, obj.metadata.key)
+        try:
+            with naming(obj), self._following_devices(*key, obj):
+                self.catalog.put(obj)
+                if convert := _CONVERTERS.get(kind):
+                    value = convert(obj)
+                    if isinstance(obj, Cohort):
+                        self._check_cycle(obj)
+                    self._set(key, value)
+        except ObjectError as error:
+            self.refuse(error)
+            raise
+        self._errors.pop(key, None)
+        self._concerns.pop(key, None)
+        if concerns := configuration_concerns(obj):
+            self._concerns[key] = concerns
+        if kind == kinds.COHORT:
+            self._retry_cohorts()
+
+    def refuse(self, error: ObjectError) -> None:
+        """Note an object that cannot be decoded or converted. A ClusterQueue stops admitting."""
+        key = (error.kind, error.key)
+        self._errors[key] = error
+        if error.kind == kinds.CLUSTER_QUEUE:
+            last = self._values.get(key) or model.ClusterQueue(error.name)
+            self._set(key, replace(last, problem=error.problem))
+        elif error.kind == kinds.PREEMPTION_CONFIG:
+            self._set(key, model.PreemptionConfig(error.name, defragments=False))
+
+    def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
+        key = (kind, f"{namespace}/{name}" if namespace else name)
+        with self._following_devices(*key, None):
+            self.catalog.delete(kind, namespace, name)
+        if kind == kinds.NODE:
+            self._bare_nodes.pop(name, None)
+        self._errors.pop(key, None)
+        self._concerns.pop(key, None)
+        if (value := self._values.pop(key, None)) is not None:
+            self.engine.remove(value)
+            self._forget_hostname(value)
+        if kind == kinds.COHORT:
+            self._cyclic.pop(name, None)
+            self._retry_cohorts()
+
+    def put_pod(self, pod: Pod, gang: str | None, now: float) -> model.BoundPod | None:
+        """Any pod, bound or not. Put a deleted one again after `cluster.STUCK_AFTER`."""
+        if not pod.holds_room:
+            self.delete_pod(pod.metadata.key)
+            return None
+        with naming(pod):
+            bound = nodes_and_pods.to_bound_pod(pod, gang, self.catalog, now)
+        self._pods[bound.key] = bound
+        if self.catalog.attachments.holds_claims(pod):
+            self._claimants[bound.key] = pod, gang, now
+        self.engine.put(bound)
+        return bound
+
+    def delete_pod(self, key: str) -> None:
+        self._claimants.pop(key, None)
+        if bound := self._pods.pop(key, None):
+            self.engine.remove(bound)
+
+    def value(self, kind: Kind[Object], key: str) -> Any:
+        """The model's value that is in force for an object, or None."""
+        return self._values.get((kind, key))
+
+    def error(self, kind: Kind[Object], key: str) -> ObjectError | None:
+        """Why the object's latest version was refused."""
+        return self._errors.get((kind, key))
+
+    def node_named(self, hostname: str) -> str:
+        """The name of the node with that hostname label."""
+        return self._by_hostname.get(hostname, hostname)
+
+    def topology_of(self, flavors: Iterable[str]) -> str | None:
+        """The topology of the first of these flavors that has one."""
+        found = filter(None, map(self.engine.flavor, flavors))
+        return next((flavor.topology for flavor in found if flavor.topology), None)
+
+    def warnings(self) -> list[str]:
+        """About the objects themselves. The engine has its own, about how they fit together."""
+        alike = defaultdict(list)
+        for (kind, key), concerns in self._concerns.items():
+            for concern in concerns:
+                alike[kind.name, concern].append(key)
+        return sorted(
+            [f"{kind} {listing(sorted(keys))}: {text}" for (kind, text), keys in alike.items()]
+            + [f"{error} (refused)" for error in self._errors.values()]
+        )
+
+    @contextmanager
+    def _following_devices(
+        self, kind: Kind[Object], key: str, obj: Object | None
+    ) -> Iterator[None]:
+        """Put again the nodes and pods whose devices a change bears on."""
+        attachments = self.catalog.attachments
+        holder = attachments.holder(key)
+        yield
+        if kind == kinds.CLAIM:
+            for pod in {holder, attachments.holder(key)} & self._claimants.keys():
+                self.put_pod(*self._claimants[pod or ""])
+        elif kind == kinds.SLICE:
+            self._set_slice(key, obj if isinstance(obj, ResourceSlice) else None)
+
+    def _set_slice(self, name: str, obj: ResourceSlice | None) -> None:
+        slices = self.catalog.attachments.slices
+        before = slices.publishes(GPU_DRIVER), slices.publishes(CHANNEL_DRIVER)
+        nodes = slices.set(name, obj) & self._bare_nodes.keys()
+        if before != (slices.publishes(GPU_DRIVER), slices.publishes(CHANNEL_DRIVER)):
+            self.catalog.version += 1
+            nodes = set(self._bare_nodes)
+        for node in nodes:
+            self._set((kinds.NODE, node), self._bare_nodes[node])
+
+    def _set(self, key: _Key, value: Any) -> None:
+        if isinstance(value, model.Node):
+            self._bare_nodes[value.name] = value
+            value = self.catalog.attachments.slices.equip(value)
+        self._forget_hostname(self._values.get(key))
+        self._values[key] = value
+        self.engine.put(value)
+        if isinstance(value, model.Node):
+            hostname = value.labels.get(model.HOSTNAME, value.name)
+            if hostname != value.name:
+                self._by_hostname[hostname] = value.name
+
+    def _forget_hostname(self, value: object) -> None:
+        if isinstance(value, model.Node):
+            hostname = value.labels.get(model.HOSTNAME, "")
+            if self._by_hostname.get(hostname) == value.name:
+                del self._by_hostname[hostname]
+
+    def _check_cycle(self, cohort: Cohort) -> None:
+        name = cohort.metadata.name
+        self._cyclic.pop(name, None)
+        path, parent = [name], cohort.spec.parent_name
+        while parent:
+            path.append(parent)
+            if parent == name:
+                self._cyclic[name] = cohort
+                raise FieldError("spec.parentName", f"it makes a cycle: {' -> '.join(path)}")
+            above = self.value(kinds.COHORT, parent)
+            parent = above.parent if above else ""
+
+    def _retry_cohorts(self) -> None:
+        """A cycle can be broken by an edit to any cohort in it."""
+        for cohort in list(self._cyclic.values()):
+            try:
+                self._check_cycle(cohort)
+            except FieldError:
+                continue
+            self.put(cohort)
+            return

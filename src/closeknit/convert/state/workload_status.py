@@ -1,0 +1,188 @@
+"""A Workload's status, both ways: its admission, its hold and its explanation."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import asdict, replace
+
+from closeknit.apis import workload as wire
+from closeknit.apis.codec import naming
+from closeknit.apis.meta import Condition
+from closeknit.apis.scalars import thousandths, to_resources, to_seconds, to_time
+from closeknit.apis.topology_assignment import Domain, compress, expand
+from closeknit.convert.state.engine_sync import Feed
+from closeknit.engine import Engine
+from closeknit.model import (
+    HOSTNAME,
+    NO_RESOURCES,
+    PODS,
+    Admission,
+    Assignment,
+    Explanation,
+    FrozenMap,
+    Gang,
+    Hold,
+    Resources,
+    format_amount,
+)
+
+Locate = Callable[[str, Resources, int, Sequence[dict[str, str]]], Sequence[str]]
+"""Finds the nodes of ranks whose Workload names none, as Kueue's may not.
+
+It is given the pod set, one pod's requests, the count, and each rank's domain as node labels
+(none, on a flavor with no topology).
+"""
+
+
+def write_admission(
+    admission: Admission, engine: Engine
+) -> tuple[wire.Admission, tuple[wire.RankNodes, ...]]:
+    """`status.admission`, and `status.closeknit.podSets` for the nodes that it cannot name."""
+    written, exact = [], []
+    for each in admission.assignments:
+        levels, domains = _domains(each, engine)
+        used = each.flavors or each.requests
+        usage = {name: each.count * each.requests.get(name, name == PODS) for name in used}
+        written.append(
+            wire.PodSetAssignment(
+                name=each.pod_set,
+                flavors=dict(each.flavors),
+                resource_usage={name: format_amount(name, total) for name, total in usage.items()},
+                count=each.count,
+                topology_assignment=compress(levels, domains) if domains else None,
+            )
+        )
+        if each.levels or levels != (HOSTNAME,) or domains != [(node,) for node in each.nodes]:
+            exact.append(wire.RankNodes(each.pod_set, each.nodes, each.levels))
+    return wire.Admission(admission.cluster_queue, tuple(written)), tuple(exact)
+
+
+def read_admission(
+    workload: wire.Workload, gang: Gang, feed: Feed, now: float, locate: Locate | None = None
+) -> Admission | None:
+    """What `status.admission` says, whether or not it still holds. Raises ObjectError.
+
+    Put the nodes and flavors first. Without `locate`, ranks whose nodes are not named have none.
+    """
+    written = workload.status.admission
+    if written is None:
+        return None
+    with naming(workload):
+        assignments = tuple(
+            _read_assignment(each, workload, gang, feed, locate)
+            for each in written.pod_set_assignments
+        )
+    at = admitted_at(workload)
+    return Admission(written.cluster_queue, assignments, now if at is None else at)
+
+
+def admitted_at(workload: wire.Workload) -> float | None:
+    reserved = workload.condition("QuotaReserved") or workload.condition("Admitted")
+    return to_seconds(reserved.last_transition_time) if reserved else None
+
+
+def as_intended(workload: wire.Workload) -> wire.Workload:
+    """The Workload as it will be once the preemption that it records has been carried out."""
+    status, intent = workload.status, workload.status.closeknit.intent
+    if intent is None:
+        return workload
+    kept = (each for each in status.conditions if each.type not in ("QuotaReserved", "Evicted"))
+    reserved = Condition("QuotaReserved", "True", "QuotaReserved", "", intent.at)
+    status = replace(status, admission=intent.admission, conditions=(*kept, reserved))
+    return replace(workload, status=status)
+
+
+def names_its_nodes(workload: wire.Workload) -> bool:
+    """Whether `read_admission` can do without `locate`."""
+    status = workload.status
+    exact = {each.name for each in status.closeknit.pod_sets}
+    written = status.admission.pod_set_assignments if status.admission else ()
+    return all(each.name in exact or _by_hostname(each) for each in written)
+
+
+def write_hold(hold: Hold) -> wire.Hold:
+    start = hold.expected_start
+    return wire.Hold(hold.nodes, hold.domains, None if start is None else to_time(start))
+
+
+def read_hold(workload: wire.Workload) -> Hold | None:
+    hold = workload.status.closeknit.hold
+    if hold is None:
+        return None
+    return Hold(workload.metadata.key, hold.nodes, hold.domains, to_seconds(hold.expected_start))
+
+
+def write_explanation(explanation: Explanation) -> wire.Explanation:
+    start = explanation.expected_start
+    return wire.Explanation(
+        reason=explanation.refusal.reason,
+        message=explanation.message,
+        never_fits=explanation.refusal.never,
+        blockers=tuple(wire.Blocker(**asdict(each)) for each in explanation.blockers),
+        remedies=tuple(wire.Remedy(**asdict(each)) for each in explanation.remedies),
+        position=explanation.position,
+        expected_start=None if start is None else to_time(start),
+    )
+
+
+def _by_hostname(written: wire.PodSetAssignment) -> bool:
+    topology = written.topology_assignment
+    return topology is not None and topology.levels[-1:] == (HOSTNAME,)
+
+
+def _domains(assignment: Assignment, engine: Engine) -> tuple[tuple[str, ...], list[Domain]]:
+    """The levels that Kueue would write, and each rank's values for them."""
+    topology = engine.topology(assignment.topology) if assignment.topology else None
+    if not assignment.topology and not assignment.levels:
+        return (), []
+    levels = topology.levels if topology and topology.levels[-1] != HOSTNAME else (HOSTNAME,)
+    domains: dict[str, Domain] = {}
+    for name in set(assignment.nodes):
+        node = engine.node(name)
+        labels = {HOSTNAME: name, **(node.labels if node else {})}
+        domains[name] = tuple(labels.get(level, "") for level in levels)
+    return levels, [domains[name] for name in assignment.nodes]
+
+
+def _read_assignment(
+    written: wire.PodSetAssignment,
+    workload: wire.Workload,
+    gang: Gang,
+    feed: Feed,
+    locate: Locate | None,
+) -> Assignment:
+    name, status = written.name, workload.status
+    full = next((each.count for each in workload.spec.pod_sets if each.name == name), 0)
+    granted = full if written.count is None else written.count
+    done = next((each.count for each in status.reclaimable_pods if each.name == name), 0)
+    count = max(0, min(granted, full - done)) if done else granted
+    requests = _requests(written, gang, granted)
+    topology = written.topology_assignment
+    exact = next((each for each in status.closeknit.pod_sets if each.name == name), None)
+    nodes: Sequence[str] | None = exact.nodes if exact else None
+    if nodes is None and topology and _by_hostname(written):
+        nodes = [feed.node_named(domain[-1]) for domain in expand(topology)]
+    if nodes is None and locate:
+        ranks = (
+            [dict(zip(topology.levels, d, strict=True)) for d in expand(topology)]
+            if topology
+            else []
+        )
+        nodes = locate(name, requests, count, ranks)
+    return Assignment(
+        pod_set=name,
+        count=count,
+        requests=requests,
+        flavors=FrozenMap(written.flavors),
+        nodes=tuple(nodes or ()),
+        topology=feed.topology_of(written.flavors.values()),
+        levels=exact.levels if exact else (),
+    )
+
+
+def _requests(written: wire.PodSetAssignment, gang: Gang, count: int) -> Resources:
+    """One pod's. What was charged at admission outranks defaults that have changed since."""
+    asked = next((s.requests for s in gang.pod_sets if s.name == written.name), NO_RESOURCES)
+    field = "status.admission.podSetAssignments[].resourceUsage"
+    usage = to_resources(thousandths(written.resource_usage, field)) if count else NO_RESOURCES
+    charged = {name: -(-total // count) for name, total in usage.items() if name != PODS}
+    return FrozenMap({**asked, **charged})

@@ -1,0 +1,1 @@
+"""Conversions that look up other objects, such as a job's PriorityClass."""

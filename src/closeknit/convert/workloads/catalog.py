@@ -1,0 +1,160 @@
+"""The objects that give a job its priority, its requests and its queue."""
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import LimitRange, PodSpec, PriorityClass, RuntimeClass, Scheduling
+from closeknit.apis.jobs import TrainingRuntime
+from closeknit.apis.kueue import LocalQueue, PreemptionConfig, WorkloadPriorityClass
+from closeknit.apis.meta import Object
+from closeknit.apis.policy import TopologyPolicy
+from closeknit.apis.scalars import thousandths
+from closeknit.apis.storage_and_devices import NodeResourceTopology
+from closeknit.apis.workload import PriorityClassRef
+from closeknit.convert.objects.numa_zones import aligned
+from closeknit.convert.objects.preemption_configs import labels_read
+from closeknit.convert.objects.requests import (
+    Amounts,
+    default_limits,
+    default_requests,
+    template_requests,
+)
+from closeknit.convert.objects.selectors import to_node_filter
+from closeknit.convert.objects.topology_policies import to_policy_request
+from closeknit.convert.objects.volumes_and_claims import Attachments
+from closeknit.model import FrozenMap, Labels, NodeFilter, Resources, TopologyRequest
+from closeknit.model.pod_constraints import Aligned
+
+_BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.version = 0
+        """Rises with each change, after which waiting jobs must be converted again."""
+        self.default_queues: set[str] = set()
+        """The namespaces that have a LocalQueue named `default`."""
+        self.training_runtimes: dict[str, TrainingRuntime] = {}
+        self.topology_policies: dict[str, TopologyRequest] = {}
+        self.attachments = Attachments()
+        self.complete = False
+        """Whether a volume or claim that it has not been given is known not to exist."""
+        self._has_zones = False
+        self._labels_read: dict[str, frozenset[str]] = {}
+        self._pod_classes: dict[str, PriorityClass] = {}
+        self._workload_classes: dict[str, int] = {}
+        self._limit_ranges: dict[str, dict[str, tuple[Amounts, Amounts]]] = {}
+        self._runtimes: dict[str, tuple[Amounts, Scheduling]] = {}
+
+    def put(self, obj: Object) -> None:
+        """Objects of other kinds are passed over. Raises FieldError."""
+        name, namespace = obj.metadata.name, obj.metadata.namespace
+        match obj:
+            case PriorityClass():
+                self._pod_classes[name] = obj
+            case WorkloadPriorityClass():
+                self._workload_classes[name] = obj.value
+            case LimitRange():
+                requests = default_requests(obj)
+                self._limit_ranges.setdefault(namespace, {})[name] = default_limits(obj), requests
+            case PreemptionConfig():
+                self._labels_read[name] = labels_read(obj)
+            case TopologyPolicy():
+                self.topology_policies[name] = to_policy_request(obj)
+            case NodeResourceTopology() if not self._has_zones:
+                self._has_zones = True
+            case RuntimeClass():
+                overhead = thousandths(obj.overhead.pod_fixed, "overhead.podFixed")
+                self._runtimes[name] = (overhead, obj.scheduling)
+            case TrainingRuntime():
+                self.training_runtimes[obj.metadata.key] = obj
+            case LocalQueue() if name == keys.DEFAULT and namespace not in self.default_queues:
+                self.default_queues.add(namespace)
+            case _ if not self.attachments.set(type(obj), obj.metadata.key, obj):
+                return
+        self.version += 1
+
+    def delete(self, kind: kinds.Kind[Object], namespace: str, name: str) -> None:
+        match kind:
+            case kinds.PRIORITY_CLASS:
+                self._pod_classes.pop(name, None)
+            case kinds.WORKLOAD_CLASS:
+                self._workload_classes.pop(name, None)
+            case kinds.LIMIT_RANGE:
+                self._limit_ranges.get(namespace, {}).pop(name, None)
+            case kinds.RUNTIME_CLASS:
+                self._runtimes.pop(name, None)
+            case kinds.TRAINING_RUNTIME | kinds.CLUSTER_RUNTIME:
+                self.training_runtimes.pop(f"{namespace}/{name}".lstrip("/"), None)
+            case kinds.LOCAL_QUEUE if name == keys.DEFAULT:
+                self.default_queues.discard(namespace)
+            case kinds.PREEMPTION_CONFIG:
+                self._labels_read.pop(name, None)
+            case kinds.TOPOLOGY_POLICY:
+                self.topology_policies.pop(name, None)
+            case _ if not self.attachments.set(
+                kind.struct, f"{namespace}/{name}".lstrip("/"), None
+            ):
+                return
+        self.version += 1
+
+    def labels_read(self, labels: dict[str, str]) -> Labels:
+        """Only those that a PreemptionConfig looks at, so that like gangs still share a verdict."""
+        keys = (key for each in self._labels_read.values() for key in each)
+        return FrozenMap({key: labels[key] for key in keys if key in labels})
+
+    def class_for(self, workload_class: str, pod_class: str) -> PriorityClassRef | None:
+        """The class that decides a job's priority, given the names that the job has for each."""
+        kind: kinds.Kind[Object] = kinds.WORKLOAD_CLASS
+        name = workload_class
+        if not name and keys.DEFAULT in self._workload_classes:
+            name = keys.DEFAULT
+        if not name:
+            kind, name = kinds.PRIORITY_CLASS, pod_class or self._global_default()
+        return PriorityClassRef(kind.group, kind.name, name) if name else None
+
+    def priority(self, ref: PriorityClassRef | None) -> int | None:
+        """None where the class does not exist."""
+        if ref is None:
+            return 0
+        if ref.kind == kinds.WORKLOAD_CLASS.name:
+            return self._workload_classes.get(ref.name)
+        return self._pod_class_value(ref.name)
+
+    def pod_priority(self, spec: PodSpec) -> int:
+        if spec.priority is not None:
+            return spec.priority
+        return self._pod_class_value(spec.priority_class_name or self._global_default()) or 0
+
+    def negative_classes(self) -> list[str]:
+        """The PriorityClasses of verification jobs."""
+        return sorted(name for name, each in self._pod_classes.items() if each.value < 0)
+
+    def has_runtime(self, name: str) -> bool:
+        return name in self._runtimes
+
+    def shape(self, namespace: str, spec: PodSpec, field: str) -> tuple[Resources, NodeFilter]:
+        """What a pod made from this template will ask for, and where it may run."""
+        _, defaults = self._defaults(namespace)
+        overhead, scheduling = self._runtimes.get(spec.runtime_class_name, ({}, Scheduling()))
+        return template_requests(spec, field, defaults, overhead), to_node_filter(spec, scheduling)
+
+    def aligned(self, namespace: str, spec: PodSpec, field: str) -> Aligned:
+        """What kubelets align for such a pod. Nothing, until some node reports NUMA zones."""
+        return aligned(spec, field, *self._defaults(namespace)) if self._has_zones else ()
+
+    def _defaults(self, namespace: str) -> tuple[Amounts, Amounts]:
+        """Limits and requests. Of two LimitRanges, the first by name fills a gap first."""
+        limits: Amounts = {}
+        requests: Amounts = {}
+        for _, each in sorted(self._limit_ranges.get(namespace, {}).items(), reverse=True):
+            limits |= each[0]
+            requests |= each[1]
+        return limits, requests
+
+    def _pod_class_value(self, name: str) -> int | None:
+        found = self._pod_classes.get(name)
+        return found.value if found else _BUILT_IN.get(name)
+
+    def _global_default(self) -> str:
+        """Of several, Kubernetes takes the lowest."""
+        defaults = [(c.value, name) for name, c in self._pod_classes.items() if c.global_default]
+        return min(defaults)[1] if defaults else ""

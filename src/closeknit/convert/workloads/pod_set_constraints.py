@@ -1,0 +1,66 @@
+"""Adds to a pod set all that Kubernetes will enforce beyond requests and node selection."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from closeknit.apis import keys
+from closeknit.apis.core import Affinity, PodSpec
+from closeknit.apis.meta import Object
+from closeknit.apis.workload import PodSet as WirePodSet
+from closeknit.convert.objects.pod_constraints import host_ports
+from closeknit.convert.objects.resource_slices import GPU
+from closeknit.convert.objects.volumes_and_claims import Attached
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.jobs import adapter_for
+from closeknit.model import HOSTNAME, FrozenMap, Labels, PodSet, Requirement, Selector
+from closeknit.model.pod_constraints import PodQuery, PodRules, PodTerm
+
+_PACKING = (keys.REQUIRED, keys.PREFERRED, keys.SLICE_LEVEL, keys.SLICE_LAYERS)
+
+
+def labels_of(asked: WirePodSet, job: Object | None) -> Labels:
+    """What its pods will have: the template's, their operator's, and ours."""
+    added = {**adapter_for(job).pod_labels(job), keys.POD_SET: asked.name} if job else {}
+    return FrozenMap(added | asked.template.metadata.labels)
+
+
+def attach(
+    pod_set: PodSet, spec: PodSpec, namespace: str, labels: Labels, catalog: Catalog
+) -> tuple[PodSet, list[str]]:
+    """With its ports, volumes and claims; and the names of those that do not exist."""
+    gpus = pod_set.requests.get(GPU, 0)
+    found = catalog.attachments.of_template(namespace, spec, max(1, pod_set.count), gpus)
+    if more := found.requests + Counter(host_ports(spec)):
+        pod_set = replace(pod_set, requests=FrozenMap(more + Counter(pod_set.requests)))
+    if found.needs:
+        pod_set = replace(pod_set, nodes=replace(pod_set.nodes, needs=tuple(found.needs)))
+    if found.one_node:
+        own = Selector(tuple(Requirement(k, "In", (v,)) for k, v in sorted(labels.items())))
+        rules, term = pod_set.rules or PodRules(), PodTerm(HOSTNAME, PodQuery(own, (namespace,)))
+        pod_set = replace(pod_set, rules=replace(rules, affinity=(*rules.affinity, term)))
+    return pod_set, found.missing
+
+
+def attached(asked: WirePodSet, namespace: str, catalog: Catalog) -> Attached:
+    return catalog.attachments.of_template(namespace, asked.template.spec, max(1, asked.count), 0)
+
+
+def rule_concerns(asked: WirePodSet, head: Object, labels: Labels) -> Iterator[str]:
+    spec, annotations = asked.template.spec, asked.template.metadata.annotations
+    packed = [name for name in _PACKING if name in annotations]
+    packed += [keys.TOPOLOGY_POLICY] * (keys.TOPOLOGY_POLICY in head.metadata.annotations)
+    for each in spec.topology_spread_constraints:
+        if packed and asked.count > each.max_skew and each.label_selector is not None:
+            yield (
+                f"its topologySpreadConstraint over {each.topology_key} scatters the pods that "
+                f"{packed[0]} asks to pack; remove one of them"
+            )
+    affinity = spec.affinity or Affinity()
+    terms = (*affinity.pod_affinity.required, *affinity.pod_anti_affinity.required)
+    named = [key for term in terms for key in (*term.match_label_keys, *term.mismatch_label_keys)]
+    named += (key for each in spec.topology_spread_constraints for key in each.match_label_keys)
+    for key in named:
+        if key not in labels:
+            yield f"placement ignores the label key {key}, which its pod template lacks"

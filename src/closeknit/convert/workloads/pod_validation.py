@@ -1,0 +1,55 @@
+"""What the webhook says of a new pod that opts in, or of the object that will make such pods."""
+
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import Pod
+from closeknit.apis.jobs import PodGang
+from closeknit.apis.scalars import FieldError
+from closeknit.convert.objects.topology_requests import parse_annotations
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.warnings import job_concerns
+from closeknit.convert.workloads.workloads import why_invalid
+from closeknit.jobs import membership, pod_group_builder, pod_owners
+
+
+def pod_problem(pod: Pod, catalog: Catalog) -> str | None:
+    """What makes it invalid, whatever the rest of its group turns out to be."""
+    if pod.spec.node_name:
+        return "spec.nodeName would bypass the queue; remove it, and use a nodeSelector"
+    group = membership.group_of(membership.gated(pod))
+    if group is None or group.kind == kinds.POD:
+        return why_invalid(_sample(pod), catalog)
+    try:
+        parse_annotations(pod.metadata.annotations)
+        if group.kind == kinds.WORKLOAD:
+            pod_group_builder.total_count(pod)
+    except FieldError as error:
+        return str(error)
+    return None
+
+
+def owner_problem(owner: pod_owners.PodOwner, catalog: Catalog) -> str | None:
+    """Its controller would otherwise fail to make pods, where few people look."""
+    if isinstance(owner, pod_owners.GangOwner) and (declared := pod_group_builder.declared(owner)):
+        return why_invalid(pod_group_builder.templated(declared[0], owner, []).gang, catalog)
+    problems = (pod_problem(pod, catalog) for pod in _pods_of(owner))
+    return next(filter(None, problems), None)
+
+
+def pod_concerns(subject: Pod | pod_owners.PodOwner, catalog: Catalog) -> list[str]:
+    pods = [subject] if isinstance(subject, Pod) else _pods_of(subject)
+    return list(dict.fromkeys(text for pod in pods for text in job_concerns(_sample(pod), catalog)))
+
+
+def _pods_of(owner: pod_owners.PodOwner) -> list[Pod]:
+    name, namespace = owner.metadata.name, owner.metadata.namespace
+    return [
+        Pod(metadata=replace(each.metadata, name=name, namespace=namespace), spec=each.spec)
+        for each in (pod_set.template for pod_set in pod_owners.pod_sets(owner))
+        if keys.QUEUE in each.metadata.labels
+    ]
+
+
+def _sample(pod: Pod) -> PodGang:
+    return pod_group_builder.lone(membership.gated(pod))

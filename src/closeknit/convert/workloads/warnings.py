@@ -1,0 +1,132 @@
+"""What an object says that closeknit will not act on. Each is a warning, never an error."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+
+from closeknit.apis import core, keys, kueue
+from closeknit.apis.keys import meant_for_us
+from closeknit.apis.meta import Meta, Object
+from closeknit.apis.workload import PodSet, Workload
+from closeknit.convert.objects.preemption_configs import config_concerns
+from closeknit.convert.objects.queues import queue_concerns
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.nodes_and_pods import node_concerns
+from closeknit.convert.workloads.pod_set_constraints import attached, labels_of, rule_concerns
+from closeknit.jobs import adapter_for
+from closeknit.jobs.membership import names_the_plugin
+from closeknit.model.text import listing
+
+_PLACES = {
+    "a label of the job": keys.JOB_LABELS,
+    "an annotation of the job": keys.JOB_ANNOTATIONS,
+    "an annotation of the pod template": (*keys.TEMPLATE_ANNOTATIONS, keys.SANDBOX_RUN_SECONDS),
+    "an annotation of a ClusterQueue": (keys.PREEMPTION_CONFIG, keys.QUEUEING_STRATEGY),
+}
+_PLACE_OF = {key: place for place, keys in _PLACES.items() for key in keys}
+_JOB_LABEL, _JOB_ANNOTATION, _TEMPLATE_ANNOTATION, _QUEUE_ANNOTATION = _PLACES
+
+_BOOKKEEPING = {
+    keys.JOB_UID,
+    keys.POD_SET,
+    keys.WORKLOAD,
+    keys.STATE,
+    keys.INJECTED,
+    keys.ARRIVAL,
+    keys.NODE,
+    keys.GANG,
+    keys.RELEASED_UNDER,
+    keys.ROLE,
+    keys.GATED_FOR,
+    keys.ADAPTERS,
+    keys.INTERFACES,
+    *(
+        f"{keys.KUEUE}{name}"
+        for name in ("managed", "tas", "cluster-queue-name", "local-queue-name", "job-owner-gvk")
+    ),
+    f"{keys.KUEUE}job-owner-name",
+    f"{keys.KUEUE}is-group-workload",
+}
+"""Written by closeknit or Kueue, not by users."""
+_OF_POD_GROUPS = {keys.POD_GROUP, keys.GROUP_SIZE, keys.POD_INDEX, keys.POD_INDEX_LABEL}
+
+
+def configuration_concerns(obj: Object) -> list[str]:
+    concerns = list(_unknown_fields(obj.metadata))
+    match obj:
+        case core.Node():
+            concerns += node_concerns(obj)
+        case kueue.ClusterQueue():
+            concerns += _stray_keys(obj.metadata.annotations, _QUEUE_ANNOTATION, {})
+            concerns += queue_concerns(obj)
+        case kueue.Cohort():
+            concerns += queue_concerns(obj)
+        case kueue.PreemptionConfig():
+            concerns += config_concerns(obj)
+    return concerns
+
+
+def job_concerns(job: Object, catalog: Catalog) -> list[str]:
+    """For a job of any kind, or a Workload that has none."""
+    meta = job.metadata
+    pod_sets = job.spec.pod_sets if isinstance(job, Workload) else adapter_for(job).pod_sets(job)
+    in_force = {key: meta.labels[key] for key in keys.JOB_LABELS if key in meta.labels}
+    in_force |= {k: meta.annotations[k] for k in keys.JOB_ANNOTATIONS if k in meta.annotations}
+    concerns = list(_unknown_fields(meta))
+    for pod_set in pod_sets:
+        template = pod_set.template.metadata
+        annotations = template.annotations
+        in_force |= {k: annotations[k] for k in keys.TEMPLATE_ANNOTATIONS if k in annotations}
+        concerns += _stray_keys(template.labels, "a label of the pod template", in_force)
+        concerns += _stray_keys(annotations, _TEMPLATE_ANNOTATION, in_force)
+        concerns += _template_concerns(pod_set, meta.namespace, catalog)
+        labels = labels_of(pod_set, None if isinstance(job, Workload) else job)
+        concerns += rule_concerns(pod_set, job, labels)
+        if pod_set.min_count is not None:
+            concerns.append("minCount has no effect: a gang is admitted whole")
+    concerns += _stray_keys(meta.labels, _JOB_LABEL, in_force)
+    concerns += _stray_keys(meta.annotations, _JOB_ANNOTATION, in_force)
+    return list(dict.fromkeys(concerns))
+
+
+def is_known(key: str) -> bool:
+    return key in _PLACE_OF or key in _BOOKKEEPING or key in _OF_POD_GROUPS
+
+
+def _unknown_fields(meta: Meta) -> Iterator[str]:
+    return (f"unknown field {field} has no effect" for field in meta.unknown_fields)
+
+
+def _stray_keys(given: Mapping[str, str], place: str, in_force: Mapping[str, str]) -> Iterator[str]:
+    for key in sorted(filter(meant_for_us, given)):
+        if key in _BOOKKEEPING or _PLACE_OF.get(key) == place or in_force.get(key) == given[key]:
+            continue
+        if key in _OF_POD_GROUPS and "pod template" in place:
+            continue
+        if key in _PLACE_OF:
+            yield f"{key} has no effect as {place}; make it {_PLACE_OF[key]}"
+            continue
+        by_name = {known.rpartition("/")[2]: known for known in _PLACE_OF}
+        close = difflib.get_close_matches(key.rpartition("/")[2], by_name, n=1, cutoff=0.7)
+        hint = f"; did you mean {by_name[close[0]]}?" if close else ""
+        yield f"{key} is not known to closeknit, and has no effect{hint}"
+
+
+def _template_concerns(pod_set: PodSet, namespace: str, catalog: Catalog) -> Iterator[str]:
+    spec, found = pod_set.template.spec, attached(pod_set, namespace, catalog)
+    affinity = spec.affinity or core.Affinity()
+    present = {
+        "preferred podAffinity": affinity.pod_affinity.preferred,
+        "preferred podAntiAffinity": affinity.pod_anti_affinity.preferred,
+        "preferred nodeAffinity": affinity.node_affinity.preferred,
+        **dict.fromkeys(found.unmodelled, True),
+        "Gt and Lt tolerations": any(each.operator in ("Gt", "Lt") for each in spec.tolerations),
+        "other schedulingGates": any(not meant_for_us(g.name) for g in spec.scheduling_gates),
+        f"schedulerName {spec.scheduler_name}": spec.scheduler_name not in ("", "default-scheduler")
+        and not names_the_plugin(pod_set.template),
+    }
+    if unmodelled := [name for name, value in present.items() if value]:
+        yield f"placement does not take account of {listing(unmodelled, most=len(present))}"
+    for name in found.missing:
+        yield f"{name} was not found; on a cluster, the job waits until it exists"
+    if spec.runtime_class_name and not catalog.has_runtime(spec.runtime_class_name):
+        yield f"RuntimeClass {spec.runtime_class_name} was not found, so no overhead is counted"

@@ -1,0 +1,1 @@
+"""Chooses flavors, nodes and victims for one gang."""

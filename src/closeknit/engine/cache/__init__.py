@@ -1,0 +1,1 @@
+"""The engine's state: which gangs run where, and what that charges."""

@@ -1,0 +1,142 @@
+"""Which pod rule keeps a gang waiting, and whom an admitted gang's rules make it wait for."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from closeknit.engine.cache.state import State
+from closeknit.engine.nodes.ledger import View
+from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.pod_index import Sighting
+from closeknit.engine.placement.affinity import Rules
+from closeknit.engine.placement.domain_limits import by_domain
+from closeknit.engine.placement.multi_set import gang_fits
+from closeknit.engine.placement.node_set import Ground
+from closeknit.engine.placement.request import Demand
+from closeknit.model import FrozenMap
+from closeknit.model.pod_constraints import PodRules, exclusive
+from closeknit.model.refusals import RuleUnmet
+from closeknit.model.text import listing, plural
+
+
+class _Suspect(NamedTuple):
+    text: str
+    alone: Rules
+    pods: list[Sighting]
+    """Those that the rule counts against the gang."""
+
+
+def rule_unmet(ground: Ground, demands: Sequence[Demand]) -> RuleUnmet | None:
+    """The rule that refuses a gang for which there is room."""
+    rules = ground.rules
+    if rules is None or gang_fits(ground, demands):
+        return None
+    if not gang_fits(replace(ground, rules=None), demands):
+        return None
+    suspects = list(_suspects(rules))
+    guilty = next(
+        (s for s in suspects if not gang_fits(replace(ground, rules=s.alone), demands)), None
+    )
+    blamed = [guilty] if guilty else suspects
+    names = {
+        ("job", each.running.gang.ref)
+        if each.running
+        else ("pod", each.pod.key if each.pod else "")
+        for suspect in blamed
+        for each in suspect.pods
+    }
+    empty = Ground(ground.rooms, View.EMPTY, rules=guilty.alone if guilty else rules)
+    hopeless = not names and not gang_fits(empty, demands)
+    return RuleUnmet(tuple(each.text for each in blamed), tuple(sorted(names)), hopeless)
+
+
+def _suspects(rules: Rules) -> Iterator[_Suspect]:
+    for term in rules.foes:
+        text = f"other pods' podAntiAffinity to {term.pods} by {term.key}"
+        yield _Suspect(text, replace(rules, own={}, foes=(term,)), rules.bearers(term))
+    for name, own in rules.own.items():
+        whose = f"pod set {name}'s" if len(rules.gang.pod_sets) > 1 else "its"
+        parts = [
+            (f"podAntiAffinity to {t.pods} by {t.key}", PodRules(anti_affinity=(t,)), [t.pods])
+            for t in own.anti_affinity
+        ]
+        parts += (
+            (
+                f"topologySpreadConstraint of maxSkew {each.max_skew} over {each.key}",
+                PodRules(spread=(each,)),
+                [each.pods],
+            )
+            for each in own.spread
+            if each.binding
+        )
+        if own.affinity:
+            terms = listing([f"{term.pods} by {term.key}" for term in own.affinity])
+            parts.append((f"podAffinity to {terms}", PodRules(own.affinity), []))
+        for text, part, queries in parts:
+            pods = [
+                s
+                for query in queries
+                for s in rules.find(query)
+                if not (part.spread and s.terminating)
+            ]
+            yield _Suspect(f"{whose} {text}", replace(rules, own={name: part}, foes=()), pods)
+
+
+def inside_nodes(state: State, demand: Demand, view: View) -> Iterator[str]:
+    """Sentences on nodes that have room, but not the NUMA zones or what a node has one of."""
+    rooms, pod = state.rooms, demand.pod
+    shared = {name: amount for name, amount in pod.requests.items() if not exclusive(name)}
+    plain = structs.replace(pod, requests=FrozenMap(shared), aligned=())
+    if plain == pod:
+        return
+    roomy = rooms.fit(plain, view).copy()
+    zoned = rooms.fit(structs.replace(plain, aligned=pod.aligned), view)
+    if nodes := int(np.count_nonzero(zoned < roomy)):
+        yield (
+            f"On {plural(nodes, 'node')}, the kubelet's topology policy would refuse pods "
+            "that there is room for: they do not fit its NUMA zones."
+        )
+    for name in sorted(pod.requests.keys() - shared.keys()):
+        fit = rooms.fit(structs.replace(plain, requests=FrozenMap(shared | {name: 1})), view)
+        if (fit < roomy).any():
+            taken = int(np.count_nonzero((fit == 0) & (roomy > 0)))
+            rest = f", and {plural(taken, 'node')} with room cannot give it" if taken else ""
+            yield f"Only one pod on a node can have {exclusive(name)}{rest}."
+
+
+def leavers_in_the_way(state: State, running: Running) -> list[str]:
+    """Pods on their way out that kube-scheduler would still hold against the gang's."""
+    rules = Rules.of(state.census, running.gang)
+    if rules is None:
+        return []
+    found: list[Sighting] = []
+    for share in running.admission.assignments:
+        own = rules.own.get(share.pod_set, PodRules())
+        pods = np.zeros(len(state.ledger.nodes), np.int64)
+        pods[[state.ledger.columns[name] for name in share.nodes]] = 1
+        nearby = [
+            (t.key, rules.bearers(t)) for t in rules.foes if rules.selects(share.pod_set, t.pods)
+        ]
+        nearby += ((term.key, rules.find(term.pods)) for term in own.anti_affinity)
+        nearby += (
+            (each.key, [s for s in rules.find(each.pods) if not s.terminating])
+            for each in own.spread
+            if each.binding
+        )
+        for key, sightings in nearby:
+            ids = state.census.domains(key)
+            used = by_domain(ids, pods)
+            found += (each for each in sightings if each.leaving and used[ids[each.column]])
+        # While a selected pod exists anywhere, the first of the gang may not start afresh.
+        anchors = rules.find(*(term.pods for term in own.affinity)) if own.affinity else []
+        found += anchors if all(each.leaving for each in anchors) else ()
+    return sorted({each.pod.key for each in found if each.pod})
+
+
+def unbound_forerunners(state: State, key: str) -> list[str]:
+    """The gangs that must bind first, as its rules count their pods or theirs count its."""
+    earlier = (state.running[each] for each in state.census.follows.get(key, ()))
+    return [running.gang.ref for running in earlier if not state.census.is_bound(running)]

@@ -1,0 +1,90 @@
+"""What still stands between an admitted gang and its nodes."""
+
+import numpy as np
+
+from closeknit.engine.cache.affinity_conflicts import leavers_in_the_way, unbound_forerunners
+from closeknit.engine.cache.state import State
+from closeknit.engine.nodes.ledger import Vector, View, accumulate
+from closeknit.engine.nodes.node_fit import objection
+from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.quota.flavor_assigner import with_flavors
+from closeknit.model import BoundPod, Clearance, NodeFilter, PodState, Verdict
+
+
+def clearance(state: State, key: str) -> Clearance:
+    running = state.running.get(key)
+    if running is None:
+        return Clearance()
+    evict: list[str] = []
+    leaving: list[str] = []
+    lost: list[str] = []
+    whole = True
+    for name, (ranks, filters) in _promised(state, running).items():
+        pods = sorted(state.pods_on.get(name, {}).values(), key=lambda pod: pod.key)
+        if sum(pod.gang == key and pod.state is PodState.RUNNING for pod in pods) >= ranks:
+            continue
+        whole = False
+        node, column = state.ledger.node(name), state.ledger.columns[name]
+        rows = list(running.load[column])
+        soon, clean = (
+            dict(
+                zip(
+                    rows,
+                    state.ledger.spare(view, np.array(rows), np.array([column]))[:, 0].tolist(),
+                    strict=True,
+                )
+            )
+            for view in (View.SOON, View.CLEAN)
+        )
+        faulty = state.doctor.health(name).verdict is Verdict.FAULTY
+        if (
+            node is None
+            or faulty
+            or any(objection(f, node) for f in filters)
+            or min(soon.values()) < 0
+        ):
+            lost.append(name)
+        elif min(clean.values()) < 0:
+            going = [pod for pod in pods if state.is_leaving(pod)]
+            leaving += (pod.key for pod in going)
+            evict += _verification_pods(state, pods, going, clean)
+    if whole:
+        return Clearance()
+    leaving += (pod for pod in leavers_in_the_way(state, running) if pod not in leaving)
+    follows = unbound_forerunners(state, key)
+    return Clearance(tuple(evict), tuple(leaving), tuple(lost), tuple(follows))
+
+
+def _promised(state: State, running: Running) -> dict[str, tuple[int, list[NodeFilter]]]:
+    """For each node, how many ranks it was promised and what they ask of it."""
+    asks = {pod_set.name: pod_set.nodes for pod_set in running.gang.pod_sets}
+    known = state.config.flavors
+    promised: dict[str, tuple[int, list[NodeFilter]]] = {}
+    for share in running.admission.assignments:
+        names = set(share.flavors.values())
+        # Without its flavors, the tolerations that they gave it are not known.
+        filters = []
+        if share.pod_set in asks and names <= known.keys():
+            filters = [with_flavors(asks[share.pod_set], [known[name] for name in names])]
+        for node in share.nodes:
+            ranks, seen = promised.get(node, (0, []))
+            promised[node] = ranks + 1, seen + [f for f in filters if f not in seen]
+    return promised
+
+
+def _verification_pods(
+    state: State, pods: list[BoundPod], going: list[BoundPod], spare: Vector
+) -> list[str]:
+    """Those that must go even once the leaving pods have: none that can be spared."""
+    vector = state.ledger.vector
+    staying = [pod for pod in pods if pod.verification and pod.state is PodState.RUNNING]
+    for pod in going + staying:
+        accumulate(spare, {row: n for row, n in vector(pod.requests).items() if row in spare})
+    evict = []
+    for pod in staying:
+        taken = {row: n for row, n in vector(pod.requests).items() if row in spare}
+        if all(spare[row] >= amount for row, amount in taken.items()):
+            accumulate(spare, taken, -1)
+        else:
+            evict.append(pod.key)
+    return evict

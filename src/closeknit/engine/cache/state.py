@@ -1,0 +1,300 @@
+"""Who runs where, and what that charges to the ledger and to quota.
+
+An admitted gang is charged its promise. Its running pods on promised nodes are covered by that,
+and every other bound pod is charged on its own until it has gone.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from math import inf
+
+import numpy as np
+from numpy.typing import NDArray
+
+from closeknit.engine.cache.preemption_cooldown import Truces
+from closeknit.engine.nodes.health import Doctor
+from closeknit.engine.nodes.ledger import Ints, Ledger, Vector, accumulate
+from closeknit.engine.nodes.node_fit import Rooms
+from closeknit.engine.nodes.numa import Numa
+from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.pod_index import Census
+from closeknit.engine.quota.accounts import Accounts
+from closeknit.engine.quota.config import Config, Setting
+from closeknit.engine.quota.flavor_assigner import Option, options_for
+from closeknit.engine.quota.size_rules import rule_for, ruled
+from closeknit.model import (
+    Admission,
+    BoundPod,
+    ClusterQueue,
+    Cohort,
+    DisruptionBudget,
+    Gang,
+    Misconfigured,
+    Node,
+    PodSet,
+    PodState,
+    Refusal,
+)
+from closeknit.model.pod_constraints import Alignment
+
+_MOST_OPTION_LISTS = 10_000
+
+
+class State:
+    def __init__(self) -> None:
+        self.config = Config()
+        self.ledger = Ledger()
+        self.rooms = Rooms(self.ledger, Numa(self))
+        self.doctor = Doctor(self.ledger)
+        self.gangs: dict[str, Gang] = {}
+        self.running: dict[str, Running] = {}
+        self.tenants: dict[int, dict[str, Running]] = defaultdict(dict)
+        """The gangs promised each column."""
+        self.priorities: Counter[int] = Counter()
+        """How many admitted gangs have each priority."""
+        self.guests = 0
+        """How many admitted gangs agreed to be evicted from held nodes."""
+        self.pods_on: dict[str, dict[str, BoundPod]] = {}
+        self.evictions: list[tuple[float, float]] = []
+        """The time and lost GPU-seconds of recent defragmentation evictions."""
+        self.former: dict[str, list[int]] = {}
+        """The columns that each requeued gang last ran on."""
+        self.truces = Truces()
+        self.version = 0
+        """Rises with every change."""
+        self.epoch = 0
+        """Rises with every change that could help a waiting gang."""
+        self.era = 0
+        """Rises when nodes, settings or unmanaged pods change: all but the gangs themselves."""
+        self._pods: dict[str, BoundPod] = {}
+        self.census = Census(self, self._pods, self.config.namespace_labels)
+        self._pods_of: dict[str, set[str]] = {}
+        self._unsettled: set[str] = set()
+        self._departed: set[str] = set()
+        self._accounts_stale = False
+        self._outlook = np.zeros(0), np.zeros(0, np.int64), -1
+        self._options: dict[tuple[str, tuple[PodSet, ...]], list[Option] | Refusal] = {}
+
+    def options(self, gang: Gang) -> list[Option] | Refusal:
+        """The flavors that a gang could take, with the size rules applied."""
+        queue = self.config.route(gang.namespace, gang.queue)
+        if isinstance(queue, Refusal):
+            return queue
+        if not (gang.queue or gang.quota_free):
+            return Misconfigured("It names no LocalQueue.")
+        key = queue.name, gang.pod_sets
+        options = self._options.get(key)
+        if options is None:
+            options = options_for(self.config, queue, gang.pod_sets)
+            rule = rule_for(self.config.policy, queue.name, gang)
+            if rule and isinstance(options, list):
+                options = [ruled(option, rule, gang) for option in options]
+            if len(self._options) > _MOST_OPTION_LISTS:
+                self._options.clear()
+            self._options[key] = options
+        return options
+
+    def changed(self, *, eased: bool) -> None:
+        self.version += 1
+        self.epoch += eased
+
+    def set(self, setting: Setting, *, present: bool) -> bool:
+        if not self.config.set(setting, present=present):
+            return False
+        self._accounts_stale |= isinstance(setting, ClusterQueue | Cohort)
+        self._options.clear()
+        if not isinstance(setting, DisruptionBudget):  # Evictions themselves change those.
+            self.truces.news()
+        self.era += 1
+        self.changed(eased=True)
+        return True
+
+    def set_node(self, name: str, node: Node | None) -> bool:
+        if self.ledger.node(name) == node:
+            return False
+        self.doctor.node_changed(self.ledger.node(name), node)
+        self.rooms.set_node(name, node)
+        self.census.node_changed()
+        self.truces.news()
+        (self._departed.discard if node else self._departed.add)(name)
+        self.era += 1
+        self.changed(eased=node is not None and node.ready and not node.cordoned)
+        return True
+
+    def set_zones(self, name: str, report: Alignment | None) -> None:
+        if self.rooms.numa.set_report(name, report):
+            self.changed(eased=True)
+
+    def set_pod(self, key: str, pod: BoundPod | None) -> None:
+        old = self._pods.get(key)
+        if old == pod:
+            return
+        self.census.pod_changed(old, pod)
+        if old:
+            del self._pods[key], self.pods_on[old.node][key]
+            self._unsettled.add(old.node)
+            if old.gang:
+                self._pods_of[old.gang].discard(key)
+                if not self._pods_of[old.gang]:
+                    del self._pods_of[old.gang]
+        if pod:
+            self._pods[key] = self.pods_on.setdefault(pod.node, {})[key] = pod
+            self._unsettled.add(pod.node)
+            if pod.gang:
+                self._pods_of.setdefault(pod.gang, set()).add(key)
+
+    def set_gang(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
+        old = self.running.pop(key, None)
+        if old:
+            self._book(old, -1)
+            self.former[key] = list(old.load)
+        if gang is None or admission:
+            self.former.pop(key, None)
+        if gang is None:
+            self.gangs.pop(key, None)
+            self.truces.forget(key)
+        else:
+            self.gangs[key] = gang
+            if admission:
+                self.running[key] = Running(self.ledger, gang, admission)
+                self._book(self.running[key], 1)
+        self.census.gang_changed(key, gang, admitted=admission is not None, anew=old is None)
+        for pod in self._pods_of.get(key, ()):
+            self._unsettled.add(self._pods[pod].node)
+        self.changed(eased=old is not None)
+
+    def _book(self, running: Running, sign: int) -> None:
+        self.charge(running, sign)
+        gang = running.gang
+        self.guests += sign * gang.evictable
+        self.priorities[gang.priority] += sign
+        if not self.priorities[gang.priority]:
+            del self.priorities[gang.priority]
+        for column in running.load:
+            if sign > 0:
+                self.tenants[column][gang.key] = running
+            else:
+                del self.tenants[column][gang.key]
+
+    def outlook(self) -> tuple[NDArray[np.float64], Ints]:
+        """For each column, when its last gang's time is up, and how many gangs it has."""
+        ends, gangs, seen = self._outlook
+        touched: Iterable[int] | None = self.ledger.touched_since(seen, most=4 * len(ends))
+        if touched is None or len(ends) != len(self.ledger.nodes):
+            touched = range(len(self.ledger.nodes))
+            ends, gangs = np.zeros(len(touched)), np.zeros(len(touched), np.int64)
+        for column in set(touched):
+            limits = [running.end for running in self.tenants.get(column, {}).values()]
+            ends[column] = max((inf if end is None else end for end in limits), default=-inf)
+            gangs[column] = len(limits)
+        self._outlook = ends, gangs, self.ledger.position
+        return ends, gangs
+
+    def charge(self, running: Running, sign: int) -> None:
+        self.ledger.charge(running.load, sign)
+        if account := self.config.accounts.queues.get(running.queue):
+            account.charge(running.usage, sign)
+
+    def settle(self) -> None:
+        """Bring derived state up to date. Changes are batched, so a cold start is linear."""
+        if self._accounts_stale:
+            self._accounts_stale = False
+            self.config.accounts = self.fresh_accounts(self.config.queues.values())
+        while self._unsettled:
+            name = self._unsettled.pop()
+            changed, eased = self.ledger.set_pods(self.ledger.column(name), *self.loose(name))
+            if changed:
+                self.era += 1
+                self.changed(eased=eased)
+            if not self.pods_on.get(name):
+                self.pods_on.pop(name, None)
+            if self.ledger.node(name) is None:
+                self._departed.add(name)
+        for name in list(self._departed):
+            if name not in self.pods_on and not self.tenants.get(self.ledger.columns[name]):
+                self.ledger.recycle(name)
+                self._departed.remove(name)
+
+    def examine(self, now: float) -> None:
+        """Settle, and bring the nodes' verdicts up to this time."""
+        self.settle()
+        if self.census.stirred:
+            self.census.stirred = False
+            self.changed(eased=True)
+        if self.doctor.examine(self.config.policy.health, now):
+            self.era += 1
+            self.changed(eased=True)
+
+    def unwell_nodes(self) -> list[str]:
+        """Those that are not healthy, or have gone while something is still charged to them."""
+        return [*self.doctor.verdicts, *self._departed]
+
+    def fresh_accounts(self, queues: Collection[ClusterQueue]) -> Accounts:
+        accounts = Accounts(queues, self.config.cohorts)
+        for running in self.running.values():
+            if account := accounts.queues.get(running.queue):
+                account.charge(running.usage)
+        return accounts
+
+    def is_leaving(self, pod: BoundPod) -> bool:
+        """An evicted gang's pods are as good as gone even before they are deleted."""
+        if pod.state is not PodState.RUNNING:
+            return pod.state is PodState.LEAVING
+        return pod.gang in self.gangs and pod.gang not in self.running
+
+    def loose(self, name: str) -> tuple[Vector, Vector, Vector]:
+        """What a node's pods take beyond promises: for good, while leaving, for verification."""
+        foreign: Vector = {}
+        leaving: Vector = {}
+        verification: Vector = {}
+        owned: dict[str, Vector] = {}
+        for pod in self.pods_on.get(name, {}).values():
+            if pod.verification and pod.state is not PodState.STUCK:
+                total = verification
+            elif self.is_leaving(pod):
+                total = leaving
+            elif pod.gang in self.running and pod.gang and pod.state is PodState.RUNNING:
+                total = owned.setdefault(pod.gang, {})
+            else:
+                total = foreign
+            accumulate(total, self.ledger.vector(pod.requests))
+        for key, taken in owned.items():
+            promised = self.running[key].load.get(self.ledger.column(name), {})
+            excess = {row: amount - promised.get(row, 0) for row, amount in taken.items()}
+            accumulate(foreign, {row: amount for row, amount in excess.items() if amount > 0})
+        return foreign, leaving, verification
+
+    @contextmanager
+    def trial(self) -> "Iterator[Trial]":
+        trial = Trial(self)
+        try:
+            yield trial
+        finally:
+            trial.without(())
+
+
+class Trial:
+    """Supposes that some gangs had gone. Whatever it changed is undone when it ends."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.gone: set[Running] = set()
+
+    def remove(self, running: Running) -> None:
+        self.gone.add(running)
+        running.gone = True
+        self._state.charge(running, -1)
+
+    def restore(self, running: Running) -> None:
+        self.gone.remove(running)
+        running.gone = False
+        self._state.charge(running, 1)
+
+    def without(self, gangs: Collection[Running]) -> None:
+        """Suppose that exactly these had gone, paying only for the difference."""
+        wanted = set(gangs)
+        for running in self.gone - wanted:
+            self.restore(running)
+        for running in wanted - self.gone:
+            self.remove(running)

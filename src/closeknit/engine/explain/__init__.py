@@ -1,0 +1,1 @@
+"""Reports on the engine's state. Nothing here makes a decision."""

@@ -1,0 +1,194 @@
+"""Draws the model's picture of the cluster from the ledger. It changes nothing."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.cache.state import State
+from closeknit.engine.nodes.ledger import GPUS
+from closeknit.model import HOSTNAME, Node, PodState, Topology, count_gpus
+from closeknit.model.cluster_map import Berth, Domain, Hall, NodeState, Slots, Strander, Tenant
+from closeknit.model.health import Health, Verdict
+
+_Member = tuple[tuple[str, ...], Berth]
+
+
+def survey(
+    judge: Judge, now: float, gpus: int | None, assumed: Iterable[Topology]
+) -> tuple[Hall, ...]:
+    state = judge.state
+    state.examine(now)
+    berths = _berths(judge, now)
+    halls, outside = [], dict(berths)
+    for topology in sorted(state.config.topologies.values() or assumed, key=lambda t: t.name):
+        members = _members(state, topology, berths)
+        for _, berth in members:
+            outside.pop(berth.name, None)
+        if members:
+            levels = tuple(level for level in topology.levels if level != HOSTNAME)
+            halls.append(_hall(topology.name, levels, members, gpus))
+    rest: list[_Member] = [((), berth) for _, berth in sorted(outside.items()) if berth.gpus]
+    if rest:
+        halls.append(_hall(None, (), rest, gpus))
+    return tuple(halls)
+
+
+def _berths(judge: Judge, now: float) -> dict[str, Berth]:
+    state, holds, spares = judge.state, judge.holds, set(judge.spare_columns().tolist())
+    held = {
+        name: state.gangs[key].ref
+        for key in (*holds.restored, *holds.claims)
+        if key in state.gangs and (hold := holds.hold(key))
+        for name in hold.nodes
+    }
+    closed = {
+        column: window.name
+        for window in state.config.policy.maintenance
+        if window.start <= now < window.end
+        for column in judge.windows.columns(window)
+    }
+    ledger = state.ledger
+    sizes, unused = ledger.allocatable[GPUS].tolist(), ledger.free[GPUS].tolist()
+    berths = {}
+    for column, node in enumerate(ledger.nodes):
+        if node is None:
+            continue
+        name, health = node.name, state.doctor.health(node.name)
+        condition = _condition(node, health)
+        kept = name in held or column in closed or column in spares
+        berths[name] = Berth(
+            name,
+            sizes[column],
+            0 if kept or condition is not NodeState.READY else max(0, unused[column]),
+            condition,
+            _tenants(state, column, name, sizes[column] - unused[column]),
+            held.get(name),
+            column in spares,
+            closed.get(column),
+            health.evidence,
+        )
+    return berths
+
+
+def _condition(node: Node, health: Health) -> NodeState:
+    if not node.ready:
+        return NodeState.NOT_READY
+    if health.verdict is Verdict.FAULTY:
+        return NodeState.FAULTY
+    if node.cordoned:
+        return NodeState.CORDONED
+    return NodeState.READY if health.verdict is Verdict.HEALTHY else NodeState.SUSPECT
+
+
+def _tenants(state: State, column: int, name: str, used: int) -> tuple[Tenant, ...]:
+    promised = state.tenants.get(column, {})
+    found = []
+    for key, running in promised.items():
+        gpus = running.load[column].get(GPUS, 0)
+        found.append(Tenant(running.gang.ref, gpus, key, running.queue))
+        used -= gpus
+    for pod in state.pods_on.get(name, {}).values() if used > 0 else ():
+        covered = pod.gang in promised and pod.state is PodState.RUNNING
+        if not (covered or pod.verification) and (gpus := count_gpus(pod.requests)):
+            found.append(Tenant(pod.key, gpus))
+    if len(found) > 1:
+        found.sort(key=lambda tenant: (-tenant.gpus, tenant.name))
+    return tuple(found)
+
+
+def _members(state: State, topology: Topology, berths: dict[str, Berth]) -> list[_Member]:
+    """The labelled nodes that its flavors select; all of them, while no flavor names it."""
+    flavors = state.config.flavors.values()
+    wanted = [each.node_labels.items() for each in flavors if each.topology == topology.name]
+    tree = state.rooms.tree(topology.levels)
+    members = []
+    for path, column in zip(tree.paths, tree.columns.tolist(), strict=True):
+        node = state.ledger.nodes[column]
+        if node and (not wanted or any(labels <= node.labels.items() for labels in wanted)):
+            members.append((path[: tree.rack_depth], berths[node.name]))
+    return members
+
+
+def _hall(
+    name: str | None, levels: tuple[str, ...], members: list[_Member], gpus: int | None
+) -> Hall:
+    root = _domain(levels, (), members)
+    by_level: dict[str | None, list[Sequence[Berth]]] = defaultdict(list)
+    for domain in root.walk():
+        if domain.level or not levels or gpus:
+            by_level[domain.level].append(domain.berths())
+    by_level[HOSTNAME] = [(berth,) for _, berth in members]
+    slots: list[Slots] = []
+    for level, groups in reversed(by_level.items()):
+        sizes = [size for group in groups if (size := sum(berth.gpus for berth in group))]
+        if gpus and gpus <= max(sizes, default=0):
+            slots.append(_slots(level, groups, gpus))
+        elif sizes and not gpus:
+            size = _usual_job(sizes, whole=level == HOSTNAME)
+            if not slots or size > slots[-1].gpus:
+                slots.append(_slots(level, groups, size))
+    return Hall(name, levels, root, tuple(slots))
+
+
+def _domain(levels: tuple[str, ...], path: tuple[str, ...], members: list[_Member]) -> Domain:
+    depth = len(path)
+    level = levels[depth - 1] if depth else None
+    if depth == len(levels):
+        nodes = tuple(berth for _, berth in members)
+        gpus, free = sum(each.gpus for each in nodes), sum(each.free for each in nodes)
+        return Domain(level, path, gpus, free, nodes=nodes)
+    inside = tuple(
+        _domain(levels, (*path, value), list(group))
+        for value, group in groupby(members, key=lambda member: member[0][depth])
+    )
+    return Domain(level, path, sum(d.gpus for d in inside), sum(d.free for d in inside), inside)
+
+
+def _usual_job(sizes: Iterable[int], *, whole: bool) -> int:
+    """The commonest domain's GPUs. Jobs come in powers of two, so 72 holds one of 64."""
+    size = max(Counter(sizes).items(), key=lambda item: (item[1], item[0]))[0]
+    return size if whole else 1 << (size.bit_length() - 1)
+
+
+def _slots(level: str | None, groups: Iterable[Sequence[Berth]], size: int) -> Slots:
+    count = stranded = left_over = 0
+    behind: Counter[str] = Counter()
+    blame: dict[str, float] = defaultdict(float)
+    for group in groups:
+        free = sum(berth.free for berth in group)
+        if not free:
+            continue
+        now, drained = _fits(group, size)
+        count += now
+        idle = free - now * size
+        if drained == now:
+            left_over += idle
+        elif idle:
+            stranded += idle
+            jobs = {t.name for berth in group if _open(berth) for t in berth.tenants if t.gpus}
+            for job in jobs:
+                behind[job] += idle
+                blame[job] += idle / len(jobs)
+    worst = sorted(behind, key=lambda job: (-blame[job], job))
+    stranders = tuple(Strander(job, behind[job]) for job in worst)
+    return Slots(level, size, count, stranded, left_over, stranders)
+
+
+def _fits(group: Sequence[Berth], size: int) -> tuple[int, int]:
+    """Slots now, and with nothing running. A job larger than a node takes whole nodes."""
+    now = drained = idle = usable = 0
+    for berth in filter(_open, group):
+        if berth.gpus >= size:
+            now += berth.free // size
+            drained += berth.gpus // size
+        else:
+            idle += berth.gpus if berth.free == berth.gpus else 0
+            usable += berth.gpus
+    return now + idle // size, drained + usable // size
+
+
+def _open(berth: Berth) -> bool:
+    return berth.state is NodeState.READY and not (
+        berth.held_for or berth.spare or berth.maintenance
+    )

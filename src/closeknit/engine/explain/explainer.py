@@ -1,0 +1,147 @@
+"""Why a gang waits, what is in its way, and what would help. Identical gangs share the answer."""
+
+from collections.abc import Hashable
+
+from msgspec.structs import replace
+
+from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.explain.blockers import Blockers
+from closeknit.engine.explain.diagnose import behind, diagnose, out_of_line
+from closeknit.engine.explain.remedies import Remedies
+from closeknit.engine.queueing.attempt import Bid, rank
+from closeknit.engine.queueing.order import lots_by_queue
+from closeknit.engine.queueing.pending import Line, likeness
+from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.reservations.backfill import drain
+from closeknit.model import (
+    AwaitingCheckpoints,
+    Behind,
+    Blocker,
+    Explanation,
+    Gang,
+    Hold,
+    NoDomainFits,
+    NoJointFit,
+    Preempt,
+    QuotaHeld,
+    QuotaShort,
+    Refusal,
+)
+from closeknit.model.refusals import RuleUnmet
+from closeknit.model.text import clock, listing, plural
+
+
+class Explainer:
+    def __init__(self, judge: Judge, line: Line) -> None:
+        self._judge, self._line, self._state = judge, line, judge.state
+        self._version = -1
+        self._refusals: dict[Hashable, tuple[Option, Refusal]] = {}
+        self._explanations: dict[Hashable, Explanation] = {}
+
+    def refusal(self, gang: Gang, now: float) -> Refusal:
+        bid = out_of_line(gang, now) or self._judge.bid(gang, now)
+        return bid if isinstance(bid, Refusal) else self._diagnose(bid)[2]
+
+    def explain(self, gang: Gang, now: float) -> Explanation:
+        bid = out_of_line(gang, now) or self._judge.bid(gang, now)
+        if isinstance(bid, Refusal):
+            return Explanation(bid, bid.message())
+        key, option, refusal = self._diagnose(bid)
+        lots = lots_by_queue(self._state, self._line).get(bid.queue.name, [])
+        position = 1 + sum(lot.ahead_of(rank(gang)) for lot in lots)
+        key = key, position == 1
+        if key not in self._explanations:
+            self._explanations[key] = self._explain(bid, option, refusal, position == 1)
+        return replace(self._explanations[key], position=position)
+
+    def _diagnose(self, bid: Bid) -> tuple[Hashable, Option, Refusal]:
+        judge, gang, now = self._judge, bid.gang, bid.now
+        if self._version != self._state.version:
+            self._version = self._state.version
+            self._refusals.clear()
+            self._explanations.clear()
+        ahead = behind(judge, self._line, bid)
+        too_young = bid.defragments and now < gang.queued_at + bid.policy.defragmentation.after
+        age_matters = too_young or bid.queue.preemption.within_queue is Preempt.LOWER_OR_NEWER
+        key = (
+            likeness(gang),
+            bid.ground.rules and (gang.pod_labels, gang.set_labels),
+            ahead,
+            bid.patient_until,
+            self._state.truces.binds(gang.key, now),
+            gang.queued_at if age_matters else None,
+            judge.holds.hold(gang.key),
+            tuple(claim.gang.key for claim in judge.holds.binding(gang, now)),
+            tuple(judge.windows.barring(gang, now)),
+        )
+        if key not in self._refusals:
+            option, refusal = diagnose(judge, bid)
+            self._refusals[key] = option, ahead if ahead and not refusal.never else refusal
+        return key, *self._refusals[key]
+
+    def _explain(self, bid: Bid, option: Option, refusal: Refusal, is_first: bool) -> Explanation:
+        judge = self._judge
+        if isinstance(refusal, AwaitingCheckpoints):
+            hold = judge.holds.hold(bid.gang.key)
+            return Explanation(refusal, refusal.message(), expected_start=refusal.until, hold=hold)
+        blockers = self._blockers(bid, option, refusal)
+        remedies = Remedies(judge, bid, option).all(behind(judge, self._line, bid))
+        hold = judge.holds.hold(bid.gang.key)
+        expected = hold.expected_start if hold else None
+        if hold is None and is_first and (claim := drain(self._state, bid, bid.ground)):
+            expected = claim.expected_start
+        # Where it never fits, the refusal has already counted the nodes that are left out.
+        summary = [] if refusal.never else _summary(blockers)
+        sentences = [refusal.message(), *summary, *_outlook(hold, expected)]
+        sentences += (remedy.message for remedy in remedies[:1] if remedy.kind != "jobs")
+        return Explanation(
+            refusal, " ".join(sentences), tuple(blockers), tuple(remedies), None, expected, hold
+        )
+
+    def _blockers(self, bid: Bid, option: Option, refusal: Refusal) -> list[Blocker]:
+        blockers = Blockers(self._judge, bid, option)
+        match refusal:
+            case QuotaShort():
+                return blockers.of_quota(refusal)[: 1 if refusal.never else None]
+            case QuotaHeld():
+                return [Blocker("hold", refusal.holder, refusal.message())]
+            case RuleUnmet():
+                text = "is counted by " + listing(refusal.rules)
+                return [
+                    Blocker(kind, name, f"{name} {text}.") for kind, name in refusal.counted[:24]
+                ]
+            case Behind():
+                return [Blocker("job", refusal.head, refusal.message())]
+            case NoDomainFits() | NoJointFit():
+                name = refusal.pod_set if isinstance(refusal, NoDomainFits) else None
+                demands = [demand for demand in option.demands if name in (None, demand.name)]
+                found = blockers.of_shape(max(demands, key=lambda demand: demand.shape.count))
+                return [each for each in found if each.kind == "node" or not refusal.never]
+        return []
+
+
+def _summary(blockers: list[Blocker]) -> list[str]:
+    """What is in the way in the nearest domain, in a few sentences."""
+    where = blockers[0].domain if blockers else None
+    nearest = [blocker for blocker in blockers if blocker.domain == where]
+    sentences = [blocker.message for blocker in nearest if blocker.kind == "node"][:3]
+    jobs = [blocker for blocker in nearest if blocker.kind == "job" and blocker.nodes]
+    pods = [f"pod {blocker.name}" for blocker in nearest if blocker.kind == "pod" and blocker.nodes]
+    if names := [blocker.name for blocker in jobs] + pods:
+        sentences.append(f"In the way{f' in {where}' if where else ''}: {listing(names, 3)}.")
+    if protected := next((blocker for blocker in jobs if blocker.protected_by), None):
+        sentences.append(f"{protected.name} may not be evicted: {protected.protected_by}.")
+    return sentences
+
+
+def _outlook(hold: Hold | None, expected: float | None) -> list[str]:
+    sentences = []
+    if hold and hold.nodes:
+        where = f" in {listing(hold.domains, 3)}" if hold.domains else ""
+        verb = "is" if len(hold.nodes) == 1 else "are"
+        sentences.append(f"{plural(len(hold.nodes), 'node')}{where} {verb} held for it.")
+    elif hold:
+        sentences.append("Quota is held for it as it comes free.")
+    if expected is not None:
+        sentences.append(f"Going by time limits, it should start by {clock(expected)}.")
+    return sentences

@@ -1,0 +1,1 @@
+"""What each node has, and how many pods fit on it."""

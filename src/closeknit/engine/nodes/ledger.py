@@ -1,0 +1,223 @@
+"""One ledger for every physical node, whatever flavor or queue uses it.
+
+A node is a column and a resource a row. Every change of a column goes in a journal, so that
+whatever is derived from the ledger pays only for what changed.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from closeknit.model import PODS, Node, Resources, count_gpus
+from closeknit.model.pod_constraints import exclusive
+
+Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+Vector: TypeAlias = dict[int, int]
+"""An amount for each row."""
+Load: TypeAlias = dict[int, Vector]
+"""A vector for each column."""
+
+GPUS = 0
+"""The row that sums every kind of accelerator."""
+POD_SLOTS = 1
+
+_KUBELET_DEFAULT_PODS = 110
+_LARGEST_AMOUNT = 2**52  # Leaves sums of amounts inside 64 bits.
+_LONGEST_JOURNAL = 50_000
+_MOST_VECTORS = 10_000
+
+
+class View(Enum):
+    """Which charges count against a node."""
+
+    CLEAN = auto()
+    """All of them."""
+    NOW = auto()
+    """All but verification pods."""
+    SOON = auto()
+    """Neither verification pods nor pods that are leaving."""
+    DRAINED = auto()
+    """Only the pods that closeknit does not manage."""
+    EMPTY = auto()
+
+
+def accumulate(total: Vector, vector: Vector, times: int = 1) -> None:
+    for row, amount in vector.items():
+        total[row] = total.get(row, 0) + amount * times
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.columns: dict[str, int] = {}
+        self.nodes: list[Node | None] = []
+        self._unused: list[int] = []
+        self._rows = {"": GPUS, PODS: POD_SLOTS}
+        self._ones: set[int] = set()
+        """The rows that a node has one of, unless it says that it has none."""
+        self._vectors: dict[Resources, Vector] = {}
+        self.allocatable, self.free, self.foreign, self.leaving, self.verification = (
+            np.zeros((8, 64), np.int64) for _ in range(5)
+        )
+        self.verified: set[int] = set()
+        """Columns that hold a verification pod."""
+        self._journal: list[int] = []
+        self._forgotten = 0
+        self._free_gpus = 0, 0
+
+    def column(self, name: str) -> int:
+        """A charge may name a node that is not known, and still binds it if it appears."""
+        column = self.columns.get(name)
+        if column is None:
+            if not self._unused:
+                self._unused.append(len(self.nodes))
+                self.nodes.append(None)
+                self._grow()
+            column = self.columns[name] = self._unused.pop()
+        return column
+
+    def recycle(self, name: str) -> None:
+        """Give up the column of a node that has gone and carries no charge."""
+        self._unused.append(self.columns.pop(name))
+
+    def node(self, name: str) -> Node | None:
+        column = self.columns.get(name)
+        return None if column is None else self.nodes[column]
+
+    def vector(self, requests: Resources) -> Vector:
+        """What one pod takes, with its pod slot. The result is shared: do not change it."""
+        vector = self._vectors.get(requests)
+        if vector is None:
+            if len(self._vectors) > _MOST_VECTORS:
+                self._vectors.clear()
+            vector = self._vectors[requests] = self._amounts(requests) | {POD_SLOTS: 1}
+        return vector
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        column = self.column(name)
+        self.nodes[column] = node
+        amounts = self._amounts(node.allocatable) if node else {}
+        if node and PODS not in node.allocatable:
+            amounts[POD_SLOTS] = _KUBELET_DEFAULT_PODS
+        stated = {self._rows[name] for name in node.allocatable} if node and self._ones else set()
+        allocatable = self._dense(dict.fromkeys(self._ones - stated, 1) | amounts)
+        self.free[:, column] += allocatable - self.allocatable[:, column]
+        self.allocatable[:, column] = allocatable
+        self.touch((column,))
+
+    def set_pods(
+        self, column: int, foreign: Vector, leaving: Vector, verification: Vector
+    ) -> tuple[bool, bool]:
+        """Replace the charges of pods that no promise covers. Returns (changed, eased)."""
+        changed = eased = False
+        for table, vector in (
+            (self.foreign, foreign),
+            (self.leaving, leaving),
+            (self.verification, verification),
+        ):
+            freed = table[:, column] - self._dense(vector)
+            if freed.any():
+                changed = True
+                table[:, column] -= freed
+                if table is not self.verification:
+                    self.free[:, column] += freed
+                    eased = eased or bool((freed > 0).any())
+        (self.verified.add if verification else self.verified.discard)(column)
+        if changed:
+            self.touch((column,))
+        return changed, eased
+
+    def charge(self, load: Load, sign: int = 1) -> None:
+        free = self.free
+        for column, vector in load.items():
+            for row, amount in vector.items():
+                free[row, column] -= sign * amount
+        self.touch(load)
+
+    @contextmanager
+    def taking(self, load: Load) -> Iterator[None]:
+        """Set a load aside in every view, while the rest of its gang is placed."""
+
+        def shift(sign: int) -> None:
+            self.charge(load, sign)
+            for column, vector in load.items():
+                for row, amount in vector.items():
+                    self.allocatable[row, column] -= sign * amount
+
+        shift(1)
+        try:
+            yield
+        finally:
+            shift(-1)
+
+    def spare(self, view: View, rows: Ints, columns: Ints) -> Ints:
+        """What is left of some rows on some columns. It is negative where a node is overfull."""
+        at = rows[:, None], columns
+        if view is View.NOW:
+            return self.free[at]
+        if view is View.SOON:
+            return self.free[at] + self.leaving[at]
+        if view is View.CLEAN:
+            return self.free[at] - self.verification[at]
+        if view is View.DRAINED:
+            return self.allocatable[at] - self.foreign[at]
+        return self.allocatable[at]
+
+    def free_gpus(self) -> int:
+        """Over all nodes, usable or not."""
+        if self._free_gpus[0] != self.position:
+            self._free_gpus = self.position, int(np.maximum(self.free[GPUS], 0).sum())
+        return self._free_gpus[1]
+
+    @property
+    def position(self) -> int:
+        return self._forgotten + len(self._journal)
+
+    def touch(self, columns: Iterable[int]) -> None:
+        self._journal.extend(columns)
+        if len(self._journal) > _LONGEST_JOURNAL:
+            self._forgotten += len(self._journal)
+            self._journal.clear()
+
+    def touched_since(self, position: int, most: int) -> list[int] | None:
+        """The columns changed since a position, or None where there are too many to list."""
+        if position < self._forgotten or self.position - position > most:
+            return None
+        return self._journal[position - self._forgotten :]
+
+    def _amounts(self, resources: Resources) -> Vector:
+        amounts = {GPUS: count_gpus(resources)}
+        for name, amount in resources.items():
+            amounts[self._rows.setdefault(name, len(self._rows))] = amount
+        self._grow()
+        for name in resources:
+            if (row := self._rows[name]) not in self._ones and exclusive(name):
+                self._ones.add(row)
+                self.allocatable[row, : len(self.nodes)] = self.free[row, : len(self.nodes)] = 1
+        return {row: min(amount, _LARGEST_AMOUNT) for row, amount in amounts.items() if amount > 0}
+
+    def _dense(self, vector: Vector) -> Ints:
+        dense = np.zeros(len(self.free), np.int64)
+        for row, amount in vector.items():
+            dense[row] = min(amount, _LARGEST_AMOUNT)
+        return dense
+
+    def _grow(self) -> None:
+        rows, columns = self.free.shape
+        if len(self._rows) <= rows and len(self.nodes) <= columns:
+            return
+        padding = (0, max(0, len(self._rows) - rows)), (0, columns * (len(self.nodes) > columns))
+        self.allocatable, self.free, self.foreign, self.leaving, self.verification = (
+            np.pad(table, padding)
+            for table in (
+                self.allocatable,
+                self.free,
+                self.foreign,
+                self.leaving,
+                self.verification,
+            )
+        )

@@ -1,0 +1,153 @@
+"""How many pods of a shape each node would take, kept current from the ledger's journal."""
+
+from collections.abc import Callable, Hashable
+from typing import TypeVar
+
+import numpy as np
+from msgspec import Struct
+
+from closeknit.engine.nodes.ledger import Ints, Ledger, Mask, View
+from closeknit.engine.nodes.numa import Numa
+from closeknit.engine.nodes.topology_tree import Tree, path_of
+from closeknit.model import Node, NodeFilter, Resources, untolerated
+from closeknit.model.pod_constraints import Aligned
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_MOST_CACHED = 128
+_FEW = 8
+_MOST_PODS_ON_A_NODE = 1 << 20
+
+
+class Pod(Struct, frozen=True, cache_hash=True):
+    """All that decides which nodes take a pod."""
+
+    levels: tuple[str, ...]
+    nodes: NodeFilter
+    """With its flavors' labels and tolerations added."""
+    requests: Resources
+    aligned: Aligned = ()
+
+
+def selects(nodes: NodeFilter, node: Node) -> bool:
+    return nodes.selector.items() <= node.labels.items() and (
+        nodes.affinity is None or any(t.matches(node.name, node.labels) for t in nodes.affinity)
+    )
+
+
+def objection(nodes: NodeFilter, node: Node) -> str | None:
+    """Why kube-scheduler would not bind such a pod there, room aside."""
+    if not selects(nodes, node):
+        return "not selected"
+    if not node.ready:
+        return "not Ready"
+    if node.cordoned:
+        return "cordoned"
+    if taint := untolerated(node.taints, nodes.tolerations):
+        return f"tainted {taint}"
+    for need in nodes.needs:
+        if not any(term.matches(node.name, node.labels) for term in need.terms):
+            return need.unmet
+    return None
+
+
+def _recall(cache: dict[K, V], key: K, make: Callable[[], V]) -> V:
+    """Look a key up in a cache that drops the least recently used."""
+    value = cache.pop(key, None)
+    if value is None:
+        value = make()
+        if len(cache) >= _MOST_CACHED:
+            del cache[next(iter(cache))]
+    cache[key] = value
+    return value
+
+
+class _Room:
+    def __init__(self, ledger: Ledger, tree: Tree, requests: Resources) -> None:
+        vector = ledger.vector(requests)
+        self.vector = vector
+        self.rows = np.array(list(vector), np.int64)
+        self.amounts = np.array(list(vector.values()), np.int64)[:, None]
+        self.fit = np.zeros(tree.size, np.int64)
+        self.seen = -1
+
+
+class Rooms:
+    def __init__(self, ledger: Ledger, numa: Numa) -> None:
+        self.ledger, self.numa = ledger, numa
+        self._trees: dict[tuple[str, ...], Tree] = {}
+        self._usable: dict[tuple[tuple[str, ...], NodeFilter], Mask] = {}
+        self._rooms: dict[tuple[Pod, View, bool], _Room] = {}
+
+    def set_node(self, name: str, node: Node | None) -> None:
+        old = self.ledger.node(name)
+        self.ledger.set_node(name, node)
+        self.numa.set_node(self.ledger.columns[name], node)
+        if any(path_of(old, levels) != path_of(node, levels) for levels in self._trees):
+            self._trees.clear()
+            self._usable.clear()
+            self._rooms.clear()
+        for (levels, nodes), usable in self._usable.items():
+            position = self._trees[levels].positions.get(self.ledger.columns[name])
+            if node and position is not None:
+                usable[position] = objection(nodes, node) is None
+
+    def tree(self, levels: tuple[str, ...]) -> Tree:
+        tree = self._trees.get(levels)
+        if tree is None:
+            tree = self._trees[levels] = Tree(levels, self.ledger.nodes)
+        return tree
+
+    def usable(self, pod: Pod) -> Mask:
+        def judge() -> Mask:
+            nodes = (self.ledger.nodes[c] for c in self.tree(pod.levels).columns.tolist())
+            return np.array([n is not None and not objection(pod.nodes, n) for n in nodes], bool)
+
+        return _recall(self._usable, (pod.levels, pod.nodes), judge)
+
+    def fit(self, pod: Pod, view: View, close: bool = False) -> Ints:
+        """Pods that fit each node, in tree order. The array is shared: read it, and only now.
+
+        With `close`, only those whose GPUs could share a NUMA zone and an NVLink group.
+        """
+        ledger, tree = self.ledger, self.tree(pod.levels)
+        room = _recall(self._rooms, (pod, view, close), lambda: _Room(ledger, tree, pod.requests))
+        if room.seen == ledger.position:
+            return room.fit
+        touched = ledger.touched_since(room.seen, most=tree.size // 8)
+        stale: Ints | slice = slice(None)
+        if (
+            touched is not None
+            and len(touched) <= _FEW
+            and view is View.NOW
+            and not (pod.aligned or close)
+        ):
+            self._patch(room, pod, touched)
+            return room.fit
+        if touched is not None:
+            positions = tree.positions
+            stale = np.array([positions[c] for c in touched if c in positions], np.int64)
+        fit = (ledger.spare(view, room.rows, tree.columns[stale]) // room.amounts).min(axis=0)
+        fit = np.minimum(np.maximum(fit, 0), _MOST_PODS_ON_A_NODE)
+        fit *= self.usable(pod)[stale]
+        if pod.aligned:
+            fit = self.numa.admitted(pod.aligned, view, tree.columns[stale], fit)
+        if close:
+            fit = self.numa.close(pod.requests, view, tree.columns[stale], fit)
+        room.fit[stale] = fit
+        room.seen = ledger.position
+        return room.fit
+
+    def _patch(self, room: _Room, pod: Pod, columns: list[int]) -> None:
+        """The same as `fit` does, without the cost of setting up arrays for a node or two."""
+        free, usable = self.ledger.free.item, self.usable(pod)
+        positions = self.tree(pod.levels).positions
+        for column in columns:
+            position = positions.get(column)
+            if position is not None and usable[position]:
+                fit = min([free(row, column) // amount for row, amount in room.vector.items()])
+                room.fit[position] = min(max(fit, 0), _MOST_PODS_ON_A_NODE)
+            elif position is not None:
+                room.fit[position] = 0
+        room.seen = self.ledger.position

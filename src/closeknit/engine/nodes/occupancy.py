@@ -1,0 +1,45 @@
+"""What occupies the nodes: the admitted gangs, and the pods that are bound there."""
+
+from typing import Protocol
+
+from closeknit.engine.nodes.ledger import GPUS, Ledger, Load, accumulate
+from closeknit.model import Admission, BoundPod, Gang
+from closeknit.model.values import Amounts, add_usage
+
+
+class Running:
+    """An admitted gang with its charges. It is compared by identity."""
+
+    __slots__ = ("admission", "gang", "gone", "gpus", "load", "queue", "usage")
+
+    def __init__(self, ledger: Ledger, gang: Gang, admission: Admission) -> None:
+        self.gang = gang
+        self.admission = admission
+        self.queue = admission.cluster_queue
+        self.load: Load = {}
+        self.usage: Amounts = {}
+        self.gone = False
+        """Whether a trial supposes that it has gone."""
+        self.gpus = 0
+        for share in admission.assignments:
+            vector = ledger.vector(share.requests)
+            for node in share.nodes:
+                accumulate(self.load.setdefault(ledger.column(node), {}), vector)
+            add_usage(self.usage, share.count, share.requests, share.flavors)
+            self.gpus += vector.get(GPUS, 0) * max(share.count, len(share.nodes))
+
+    @property
+    def end(self) -> float | None:
+        limit = self.gang.time_limit
+        return None if limit is None else self.admission.at + limit
+
+
+class Occupancy(Protocol):
+    """The part of the engine's state that says who is on each node."""
+
+    ledger: Ledger
+    running: dict[str, Running]
+    tenants: dict[int, dict[str, Running]]
+    pods_on: dict[str, dict[str, BoundPod]]
+
+    def is_leaving(self, pod: BoundPod) -> bool: ...

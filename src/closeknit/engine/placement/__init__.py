@@ -1,0 +1,1 @@
+"""Chooses nodes for a gang's pod sets."""

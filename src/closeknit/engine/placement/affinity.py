@@ -1,0 +1,216 @@
+"""Pod affinity, anti-affinity and spread for one gang, with kube-scheduler's meaning.
+
+A released pod is pinned to its node, which hides every other node from a spread constraint that
+honours node affinity. So such a constraint is kept here as it was meant, without the pin, and also
+as kube-scheduler will see it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from closeknit.engine.nodes.ledger import Ints, Mask, View
+from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.pod_index import Census, Sighting
+from closeknit.engine.placement.domain_limits import (
+    ANY,
+    Batch,
+    Bounds,
+    Tally,
+    binds_in_any_order,
+    by_domain,
+)
+from closeknit.engine.placement.request import Demand
+from closeknit.model import HOSTNAME, Gang
+from closeknit.model.pod_constraints import PodQuery, PodRules, PodTerm, Spread
+
+Pods: TypeAlias = Mapping[str, Ints]
+"""For some pod sets, the pods on each column."""
+
+_NO_RULES = PodRules()
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Good for as long as only trials change the state."""
+
+    census: "Census"
+    gang: Gang
+    own: Mapping[str, PodRules]
+    foes: tuple[PodTerm, ...]
+    """Other pods' anti-affinity terms that select its pods."""
+    placed: Pods | None = None
+    """Its pods that have nodes already. None while each pod set is judged alone."""
+    _found: "dict[Hashable, list[Sighting]]" = field(default_factory=dict)
+
+    @staticmethod
+    def of(census: "Census", gang: Gang) -> "Rules | None":
+        own = {each.name: each.rules for each in gang.pod_sets if each.rules}
+        foes = census.terms_against(gang)
+        return Rules(census, gang, own, foes) if own or foes else None
+
+    def beside(self, placed: Pods) -> "Rules":
+        return replace(self, placed=placed)
+
+    def find(self, *queries: PodQuery) -> "list[Sighting]":
+        if queries not in self._found:
+            self._found[queries] = self.census.find(queries, self.gang.key)
+        return self._found[queries]
+
+    def bearers(self, term: PodTerm) -> "list[Sighting]":
+        if term not in self._found:
+            self._found[term] = self.census.bearers(term, self.gang.key)
+        return self._found[term]
+
+    def selects(self, pod_set: str, *queries: PodQuery) -> bool:
+        return self.census.selects(queries, self.gang, pod_set)
+
+    def anchors(self) -> set[Running]:
+        """The admitted gangs that it must be near, and so must not evict or wait out."""
+        wanted = ([term.pods for term in each.affinity] for each in self.own.values())
+        return {
+            s.running for queries in wanted if queries for s in self.find(*queries) if s.running
+        }
+
+    def rivals(self) -> list[Running]:
+        """The admitted gangs that may be in its way from nodes that it would not use itself."""
+        queries = [t.pods for each in self.own.values() for t in each.anti_affinity]
+        queries += (spread.pods for each in self.own.values() for spread in each.spread)
+        found = [*map(self.find, queries), *map(self.bearers, self.foes)]
+        return [each.running for sightings in found for each in sightings if each.running]
+
+    def lateness(self, pod_set: str) -> tuple[bool, bool]:
+        """Pod sets are placed after those that their rules depend on."""
+        rules = self.own.get(pod_set, _NO_RULES)
+        needs_others = not self.selects(pod_set, *(term.pods for term in rules.affinity))
+        return needs_others, bool(rules.affinity or rules.spread)
+
+    def bounds(self, demand: Demand, view: View) -> Bounds:
+        name, rules = demand.name, self.own.get(demand.name, _NO_RULES)
+        bounds = Bounds(np.full(len(self.census.domains(HOSTNAME)), ANY))
+        for term in self.foes:
+            if self.selects(name, term.pods):
+                self._keep_from(bounds, term.key, self._total(self.bearers(term), view))
+        for other, pods in (self.placed or {}).items():
+            for term in self.own.get(other, _NO_RULES).anti_affinity:
+                if self.selects(name, term.pods):
+                    self._keep_from(bounds, term.key, pods)
+        for term in rules.anti_affinity:
+            self._repel(bounds, demand, term, view)
+        if rules.affinity:
+            self._attract(bounds, demand, rules.affinity, view)
+        for spread in rules.spread:
+            self._spread(bounds, demand, spread, view)
+        return bounds
+
+    def accepts(self, demands: Sequence[Demand], pods: Pods, view: View) -> bool:
+        """Whether each pod set's rules still hold with all the others in place."""
+        return all(
+            self.beside({name: each for name, each in pods.items() if name != demand.name})
+            .bounds(demand, view)
+            .allows(pods[demand.name])
+            for demand in demands
+        ) and self.binds(demands, pods, view)
+
+    def binds(self, demands: Sequence[Demand], pods: Pods, view: View) -> bool:
+        """Whether the pods get past the spread constraints that see through the pin."""
+        strict = [
+            (spread, demand)
+            for demand in demands
+            for spread in self.own.get(demand.name, _NO_RULES).spread
+            if spread.binding and not spread.honor_affinity
+        ]
+        if len({spread for spread, _ in strict}) < 2:
+            return True
+        tallies = [self._tally(demand, spread, view)[0] for spread, demand in strict]
+        batches: Counter[Batch] = Counter()
+        for name, counts in pods.items():
+            obeys = tuple(i for i, (_, demand) in enumerate(strict) if demand.name == name)
+            counted = tuple(i for i, (s, _) in enumerate(strict) if self.selects(name, s.pods))
+            for column in np.flatnonzero(counts).tolist():
+                domains = tuple(int(tally.ids[column]) for tally in tallies)
+                batches[Batch(domains, obeys, counted)] += int(counts[column])
+        return binds_in_any_order(tallies, batches)
+
+    def _total(self, sightings: "Iterable[Sighting]", view: View) -> Ints:
+        pods = np.zeros(len(self.census.domains(HOSTNAME)), np.int64)
+        for each in sightings:
+            if each.shows(view):
+                pods[each.column] += each.pods
+        return pods
+
+    def _count(
+        self, queries: Sequence[PodQuery], view: View, skip: "Callable[[Sighting], bool]"
+    ) -> Ints:
+        pods = self._total((each for each in self.find(*queries) if not skip(each)), view)
+        for name, counts in (self.placed or {}).items():
+            if self.selects(name, *queries):
+                pods += counts
+        return pods
+
+    def _near(self, key: str, pods: Ints) -> Mask:
+        ids = self.census.domains(key)
+        return by_domain(ids, pods)[ids] > 0
+
+    def _keep_from(self, bounds: Bounds, key: str, pods: Ints) -> None:
+        bounds.caps[self._near(key, pods)] = 0
+
+    def _repel(self, bounds: Bounds, demand: Demand, term: PodTerm, view: View) -> None:
+        self._keep_from(bounds, term.key, self._count([term.pods], view, lambda _: False))
+        if demand.shape.count > 1 and self.selects(demand.name, term.pods):
+            ids = self.census.domains(term.key)
+            bounds.caps[(ids >= 0) & (bounds.caps > 1)] = 1
+            if np.count_nonzero(ids >= 0) > ids.max(initial=-1) + 1:
+                bounds.apart.append(ids)
+
+    def _attract(
+        self, bounds: Bounds, demand: Demand, terms: Sequence[PodTerm], view: View
+    ) -> None:
+        """Only a pod that every term selects counts. With none, pods like it may start anywhere."""
+        queries, labels = [t.pods for t in terms], [self.census.domains(t.key) for t in terms]
+        for ids in labels:
+            bounds.caps[ids < 0] = 0
+        siblings = (each.name for each in self.gang.pod_sets if each.name != demand.name)
+        hopeful = self.placed is None and any(self.selects(name, *queries) for name in siblings)
+        if hopeful or view is View.EMPTY:
+            return
+        pods = self._count(queries, View.NOW if view is View.DRAINED else view, lambda s: s.leaving)
+        near = [self._near(term.key, pods) for term in terms]
+        if any(mask.any() for mask in near) or not self.selects(demand.name, *queries):
+            bounds.caps *= np.logical_and.reduce(near)
+        elif demand.shape.count > 1:
+            bounds.together += labels
+
+    def _tally(self, demand: Demand, spread: Spread, view: View) -> tuple[Tally, Ints]:
+        """With the pods that it counts on each node."""
+        included = self.census.included(spread, demand.pod.nodes)
+        for other in self.own[demand.name].spread:
+            if other.binding == spread.binding:
+                included = included & (self.census.domains(other.key) >= 0)
+        ids = self.census.domains(spread.key)
+        pods = self._count([spread.pods], view, lambda each: each.terminating) * included
+        eligible = by_domain(ids, included.astype(np.int64)) > 0
+        if np.count_nonzero(eligible) < spread.min_domains:
+            eligible[:] = False
+        return Tally(ids, by_domain(ids, pods), eligible, spread.max_skew), pods
+
+    def _spread(self, bounds: Bounds, demand: Demand, spread: Spread, view: View) -> None:
+        tally, pods = self._tally(demand, spread, view)
+        counts_itself = self.selects(demand.name, spread.pods)
+        if not spread.binding:
+            bounds.wishes += [tally] * counts_itself
+            return
+        bounds.caps[tally.ids < 0] = 0
+        if spread.honor_affinity and spread.min_domains > 1:
+            # Pinned, it sees one node: too few domains, so the minimum is zero.
+            spare = spread.max_skew - pods
+            bounds.caps = np.minimum(bounds.caps, spare.clip(0) if counts_itself else ANY)
+            bounds.caps[spare < 0] = 0
+        if counts_itself and demand.shape.count > 1:
+            bounds.spreads.append(tally)
+        else:
+            full = tally.counts + counts_itself > tally.floor(tally.counts) + tally.skew
+            bounds.caps[full[tally.ids]] = 0

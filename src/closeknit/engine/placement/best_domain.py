@@ -1,0 +1,71 @@
+"""How near each domain comes to holding a pod set, now and at best."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from closeknit.engine.nodes.ledger import GPUS, Ints, View
+from closeknit.engine.nodes.node_fit import Rooms, objection
+from closeknit.engine.placement.node_set import Ground
+from closeknit.engine.placement.request import Demand, capacities
+from closeknit.model import Node, Spares
+
+_OUTAGE_TAINTS = {
+    f"node.kubernetes.io/{state}"
+    for state in ("unschedulable", "not-ready", "unreachable", "out-of-service")
+}
+
+
+def in_service(node: Node) -> Node:
+    """Ready and uncordoned, without the taints that Kubernetes gives a node that is not."""
+    if node.ready and not node.cordoned and not node.taints:
+        return node
+    taints = tuple(taint for taint in node.taints if taint.key not in _OUTAGE_TAINTS)
+    return replace(node, ready=True, cordoned=False, taints=taints)
+
+
+def fit_at_best(rooms: Rooms, demand: Demand, spares: Spares | None = None) -> Ints:
+    """Pods that fit each node if nothing ran and none were out of service, spares aside."""
+    ledger, pod, tree = rooms.ledger, demand.pod, rooms.tree(demand.pod.levels)
+    fit = rooms.fit(pod, View.EMPTY).copy()
+    for position in np.flatnonzero(~rooms.usable(pod)).tolist():
+        column = tree.columns[position]
+        node = ledger.nodes[column]
+        if node and (back := in_service(node)) != node and not objection(pod.nodes, back):
+            vector = ledger.vector(pod.requests)
+            fit[position] = min(ledger.allocatable[row, column] // n for row, n in vector.items())
+    depth = tree.levels.index(spares.level) + 1 if spares and spares.level in tree.levels else 0
+    bound = (demand.shape.required, *(at for at, _ in demand.shape.layers))
+    # The spares of a domain wider than the shape's may be in some other part of it.
+    if spares and depth and not any(depth < at < tree.node_depth for at in bound):
+        # They may be whichever of its GPU nodes suit the pod least.
+        owners = tree.owners[depth]
+        order = np.lexsort((fit, owners))
+        order = order[ledger.allocatable[GPUS, tree.columns[order]] > 0]
+        place = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+        fit[order[place < spares.nodes]] = 0
+    return fit
+
+
+def best_domain(ground: Ground, demand: Demand) -> tuple[int, int]:
+    """The domain of the required level with the most room, and that room in whole slices."""
+    tree, fit, depth = ground.tree(demand), ground.fit(demand), demand.shape.required
+    room = capacities(tree, fit, demand.shape)[depth]
+    index = int(np.lexsort((-tree.total(depth, fit), -room))[0])
+    return index, int(room[index])
+
+
+def towards_a_slice(ground: Ground, demand: Demand, depth: int) -> tuple[Ints, Ints]:
+    """A depth's domains, nearest to taking one more slice first, and each one's room towards it.
+
+    Those that would take no more with nothing in the way come last.
+    """
+    tree, shape = ground.tree(demand), demand.shape
+    room = capacities(tree, ground.fit(demand), shape)
+    most = capacities(tree, fit_at_best(ground.rooms, demand), shape)[depth]
+    if not shape.layers:
+        towards = room[depth]
+    elif depth == tree.node_depth:
+        towards = ground.fit(demand) - room[depth]
+    else:
+        towards = np.add.reduceat(room[depth + 1], tree.children[depth][:-1]) - room[depth]
+    return np.lexsort((-towards, most <= room[depth])), towards

@@ -1,0 +1,258 @@
+"""Place one pod set whose rules bear on whole domains, not just on single nodes.
+
+The packer's answer is used where it happens to keep the rules. Otherwise pods are dealt greedily,
+first where a spread needs them and then compactly. That misses nothing where the labels nest and
+there are no slices; other cases go on to a search with a budget.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations, islice, product
+
+import numpy as np
+
+from closeknit.engine.nodes.ledger import Ints
+from closeknit.engine.placement.domain_limits import ANY, Bounds, Limit, Tally
+from closeknit.engine.placement.request import Counts, Shape, capacities
+from closeknit.engine.placement.single_set import Site
+from closeknit.engine.placement.weighted import narrowed, pack
+
+_GROUPS_COMPARED = 6
+_FLOORS_TRIED = 16
+_STEPS = 3_000
+
+
+class Dealer:
+    def __init__(
+        self, site: Site, shape: Shape, bounds: Bounds, binds: Callable[[Ints], bool]
+    ) -> None:
+        """`binds` is a last test of the pods on each column."""
+        self._site, self._tree, self._shape, self._binds = site, site.tree, shape, binds
+        self._bounds = bounds
+        self._steps = _STEPS
+        self._doubtful = bool(shape.layers)
+
+    def best(self) -> Counts | None:
+        """A wish for a spread is granted with the least skew that can be had, by doubling."""
+        bounds, found, stretch = self._bounds, self.any(_GROUPS_COMPARED), 1
+        while found and bounds.wishes and stretch < self._shape.count:
+            wishes = [replace(tally, skew=tally.skew * stretch) for tally in bounds.wishes]
+            caps = bounds.caps * np.logical_and.reduce([tally.ids >= 0 for tally in wishes])
+            firm = Bounds(caps, bounds.apart, bounds.together, bounds.spreads + wishes)
+            if granted := Dealer(self._site, self._shape, firm, self._binds).any(_GROUPS_COMPARED):
+                return granted
+            stretch *= 2
+        return found
+
+    def any(self, compared: int = 1) -> Counts | None:
+        if not self._tree.size:
+            return None
+        found = islice(filter(None, map(self._within, self._groups())), compared)
+        return min(found, key=lambda counts: self._tree.spread(list(counts)), default=None)
+
+    def _groups(self) -> Iterator[Ints]:
+        """The room in each set of nodes that agree in the labels that must, smallest first."""
+        columns = self._tree.columns
+        fit = np.minimum(self._site.fit, self._bounds.caps[columns])
+        if not self._bounds.together:
+            yield fit
+            return
+        labels = np.stack(self._bounds.together)[:, columns]
+        groups = np.unique(labels, axis=1, return_inverse=True)[1].ravel()
+        room = np.bincount(groups, fit)
+        for group in np.argsort(room, kind="stable").tolist():
+            if room[group] >= self._shape.count:
+                yield fit * (groups == group)
+
+    def _within(self, fit: Ints) -> Counts | None:
+        if not all(self._floors(tally, fit) for tally in self._bounds.spreads):
+            return None
+        packed = pack(narrowed(self._site, fit), self._shape)
+        if packed is None or self._valid(packed):
+            return packed
+        for way in (self._greedily, self._exhaustively):
+            for scope in self._scopes(fit):
+                for limits in self._limits(scope):
+                    hands = way(_Hand(scope, limits, self._tree.columns), self._in_order(scope))
+                    if counts := next(filter(self._valid, hands), None):
+                        return dict(sorted(counts.items()))
+            if not self._doubtful:
+                break
+        return None
+
+    def _by_column(self, values: Ints) -> Ints:
+        spread = np.zeros(len(self._bounds.caps), np.int64)
+        spread[self._tree.columns] = values
+        return spread
+
+    def _floors(self, tally: Tally, fit: Ints) -> range:
+        return tally.floors(self._by_column(fit), self._shape.count)
+
+    def _valid(self, counts: Counts) -> bool:
+        pods = np.zeros(self._tree.size, np.int64)
+        pods[list(counts)] = list(counts.values())
+        if capacities(self._tree, pods, self._shape)[0][0] < self._shape.count:
+            return False
+        pods = self._by_column(pods)
+        if not self._bounds.allows(pods):
+            return False
+        binds = self._binds(pods)
+        self._doubtful |= not binds
+        return binds
+
+    def _scopes(self, fit: Ints) -> Iterator[Ints]:
+        """The room in each domain that might hold them all, tightest first."""
+        tree, shape = self._tree, self._shape
+        room = capacities(tree, fit, shape)
+        tightest = shape.required if shape.scatter else max(tree.rack_depth, shape.required)
+        for depth in range(tightest, shape.required - 1, -1):
+            most = np.minimum(room[depth], self._ceilings(depth, fit))
+            domains = np.flatnonzero(most >= shape.count)
+            for domain in domains[np.argsort(room[depth][domains], kind="stable")].tolist():
+                yield fit * (tree.owners[depth] == domain)
+
+    def _ceilings(self, depth: int, fit: Ints) -> Ints:
+        """The most that the rules could allow each domain, which rules out most at little cost."""
+        tree, bounds = self._tree, self._bounds
+        ceilings = np.full(len(tree.bounds[depth]) - 1, ANY)
+        limits = [(ids, _one_each(ids), 0) for ids in bounds.apart]
+        for tally in bounds.spreads:
+            floor = tally.floor(tally.counts)
+            emptiest = int(np.count_nonzero(tally.eligible & (tally.counts == floor)))
+            limits.append((tally.ids, tally.limit(floor).most, emptiest))
+        for ids, most, emptiest in limits:
+            keys = tree.owners[depth] * len(most) + ids[tree.columns] % len(most)
+            pairs, members = np.unique(keys, return_inverse=True)
+            domains, values = np.divmod(pairs, len(most))
+            allowed = np.bincount(domains, np.minimum(np.bincount(members, fit), most[values]))
+            # A domain that may reach all of a spread's emptiest can raise its floor.
+            allowed[(np.bincount(domains) >= emptiest) & (emptiest > 0)] = ANY
+            ceilings = np.minimum(ceilings, allowed.astype(np.int64))
+        return ceilings
+
+    def _in_order(self, fit: Ints) -> list[int]:
+        site, tree = self._site, self._tree
+        keys = [site.free_gpus, site.whole]
+        if site.clean is not None:
+            keys.append(site.clean == 0)
+        if not self._shape.scatter:
+            for depth in range(tree.rack_depth, 0, -1):
+                keys += [tree.owners[depth], -tree.total(depth, fit)[tree.owners[depth]]]
+        order = np.lexsort(keys)
+        nodes: list[int] = order[fit[order] > 0].tolist()
+        return nodes
+
+    def _limits(self, fit: Ints) -> Iterator[list[Limit]]:
+        """Each choice of the spreads' floors. The finest label comes first."""
+        spreads, apart = self._bounds.spreads, []
+        for ids in self._bounds.apart:
+            most = _one_each(ids)
+            apart.append(Limit(ids, np.zeros_like(most), most))
+        # The highest floor allows the most, so with several spreads it is the likeliest.
+        floors = [self._floors(tally, fit)[:: 1 if len(spreads) == 1 else -1] for tally in spreads]
+        for chosen in islice(product(*floors), _FLOORS_TRIED):
+            limits = apart + [t.limit(floor) for t, floor in zip(spreads, chosen, strict=True)]
+            limits.sort(key=lambda limit: -len(limit.most))
+            self._doubtful |= not all(_nests(a.ids, b.ids) for a, b in combinations(limits, 2))
+            yield limits
+
+    def _greedily(self, hand: "_Hand", nodes: list[int]) -> Iterator[Counts]:
+        if self._serve(hand, nodes, self._shape.count, self._shape.layers):
+            yield hand.counts()
+
+    def _serve(
+        self, hand: "_Hand", nodes: list[int], need: int, layers: Sequence[tuple[int, int]]
+    ) -> bool:
+        if not layers:
+            return hand.fill(nodes, need)
+        owners, size = self._tree.owners[layers[0][0]], layers[0][1]
+        homes: dict[int, list[int]] = {}
+        for node in nodes:
+            homes.setdefault(int(owners[node]), []).append(node)
+        while need and homes:
+            home = max(homes, key=lambda domain: any(map(hand.is_wanted, homes[domain])))
+            mark = len(hand.dealt)
+            if self._serve(hand, homes[home], size, layers[1:]):
+                need -= size
+            else:
+                hand.undo(mark)
+                del homes[home]
+        return not need
+
+    def _exhaustively(self, hand: "_Hand", nodes: list[int]) -> Iterator[Counts]:
+        rest = np.cumsum([hand.room(node) for node in nodes[::-1]])[::-1].tolist()
+        # An explicit stack of: the next node, the pods left, and the deal that led there.
+        stack = [(0, self._shape.count, 0, 0)]
+        while stack and self._steps > 0:
+            self._steps -= 1
+            index, left, mark, taken = stack.pop()
+            hand.undo(mark)
+            if taken:
+                hand.take(nodes[index - 1], taken)
+            if not left:
+                yield hand.counts()
+            elif index < len(nodes) and rest[index] >= left >= hand.owed():
+                shares = range(min(left, hand.room(nodes[index])) + 1)
+                stack += [(index + 1, left - n, len(hand.dealt), n) for n in shares]
+
+
+def _one_each(ids: Ints) -> Ints:
+    return np.append(np.ones(ids.max() + 1, np.int64), ANY)
+
+
+def _nests(fine: Ints, coarse: Ints) -> bool:
+    parents = np.zeros(fine.max() + 2, np.int64)
+    parents[fine] = coarse
+    return bool((parents[fine] == coarse).all())
+
+
+class _Hand:
+    """Pods dealt so far, and what the limits then still want and allow."""
+
+    def __init__(self, fit: Ints, limits: list[Limit], columns: Ints) -> None:
+        self._fit: list[int] = fit.tolist()
+        self._limits: list[tuple[list[int], list[int], list[int]]] = [
+            (each.ids[columns].tolist(), each.least.tolist(), each.most.tolist()) for each in limits
+        ]
+        self.dealt: list[tuple[int, int]] = []
+
+    def room(self, node: int) -> int:
+        return min([self._fit[node], *(most[ids[node]] for ids, _, most in self._limits)])
+
+    def is_wanted(self, node: int) -> bool:
+        return any(least[ids[node]] > 0 for ids, least, _ in self._limits) and self.room(node) > 0
+
+    def owed(self) -> int:
+        return max((sum(n for n in least if n > 0) for _, least, _ in self._limits), default=0)
+
+    def fill(self, nodes: list[int], need: int) -> bool:
+        for ids, least, _ in self._limits:
+            for node in nodes:
+                if need and least[ids[node]] > 0:
+                    need -= self.take(node, min(need, least[ids[node]], self.room(node)))
+        for node in nodes:
+            if need:
+                need -= self.take(node, min(need, self.room(node)))
+        return not need
+
+    def take(self, node: int, pods: int) -> int:
+        if pods:
+            self.dealt.append((node, pods))
+            self._shift(node, -pods)
+        return pods
+
+    def undo(self, mark: int) -> None:
+        while len(self.dealt) > mark:
+            self._shift(*self.dealt.pop())
+
+    def _shift(self, node: int, pods: int) -> None:
+        self._fit[node] += pods
+        for ids, least, most in self._limits:
+            least[ids[node]] += pods
+            most[ids[node]] += pods
+
+    def counts(self) -> Counts:
+        counts: Counts = {}
+        for node, pods in self.dealt:
+            counts[node] = counts.get(node, 0) + pods
+        return counts

@@ -1,0 +1,136 @@
+"""What pod rules leave open to one pod set, as numbers. Arrays of nodes are by column.
+
+Domains are numbered, and a node without the label has -1. So every array of domains has a spare
+last entry, which stands for no domain.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from closeknit.engine.nodes.ledger import Ints, Mask
+
+ANY = 1 << 30
+
+_MOST_STATES = 5_000
+
+
+def by_domain(ids: Ints, values: Ints) -> Ints:
+    size = int(ids.max(initial=-1)) + 2
+    totals = np.bincount(ids % size, values, size).astype(np.int64)
+    totals[-1] = 0
+    return totals
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The least and the most new pods for each domain of one label."""
+
+    ids: Ints
+    least: Ints
+    most: Ints
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A spread constraint, with the pods that it counts so far."""
+
+    ids: Ints
+    counts: Ints
+    eligible: Mask
+    """None are where there are fewer than minDomains, which makes the minimum zero."""
+    skew: int
+
+    def floor(self, counts: Ints) -> int:
+        return int(counts[self.eligible].min()) if self.eligible.any() else 0
+
+    def allows(self, pods: Ints) -> bool:
+        added = by_domain(self.ids, pods)
+        final = self.counts + added
+        return bool((final[added > 0] <= self.floor(final) + self.skew).all())
+
+    def limit(self, floor: int) -> Limit:
+        """What keeps the constraint, if the emptiest domain is to end with `floor` or more."""
+        short = floor - self.counts
+        return Limit(self.ids, short.clip(0) * self.eligible, (short + self.skew).clip(0))
+
+    def floors(self, room: Ints, count: int) -> range:
+        """Those with which that many pods could be dealt, judging by each domain's room alone."""
+        room, lowest = by_domain(self.ids, room), self.floor(self.counts)
+
+        def too_high(floor: int) -> bool:
+            least = self.limit(floor).least
+            return bool(least.sum() > count or (least > room).any())
+
+        def suffices(floor: int) -> bool:
+            return bool(np.minimum(self.limit(floor).most, room).sum() >= count)
+
+        floors = range(lowest, lowest + 1 + count * bool(self.eligible.any()))
+        floors = floors[: bisect_left(floors, True, key=too_high)]
+        return floors[bisect_left(floors, True, key=suffices) :]
+
+
+@dataclass
+class Bounds:
+    caps: Ints
+    """The most pods that each node may take."""
+    apart: list[Ints] = field(default_factory=list)
+    """Labels whose domains take one pod each."""
+    together: list[Ints] = field(default_factory=list)
+    """Labels in which all pods must agree."""
+    spreads: list[Tally] = field(default_factory=list)
+    wishes: list[Tally] = field(default_factory=list)
+
+    @property
+    def by_node(self) -> bool:
+        """Whether the caps say all that is binding."""
+        return not (self.apart or self.together or self.spreads)
+
+    def allows(self, pods: Ints) -> bool:
+        return (
+            bool((pods <= self.caps).all())
+            and all(by_domain(ids, pods).max() <= 1 for ids in self.apart)
+            and all(len(np.unique(ids[pods > 0])) <= 1 for ids in self.together)
+            and all(tally.allows(pods) for tally in self.spreads)
+        )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Pods that are alike to some tallies. Those are named by their place in a list."""
+
+    domains: tuple[int, ...]
+    obeys: tuple[int, ...]
+    counted_by: tuple[int, ...]
+
+
+def binds_in_any_order(tallies: Sequence[Tally], batches: dict[Batch, int]) -> bool:
+    """Whether no order of binding leaves every remaining pod waiting for another.
+
+    One constraint cannot do that, since a pod of the emptiest domain may always go next. Two can.
+    Past a budget of orders tried, none is taken to.
+    """
+    start = tuple(batches.values())
+    stack, seen = [(start, [tally.counts for tally in tallies])], {start}
+    while stack and len(seen) < _MOST_STATES:
+        left, counts = stack.pop()
+        tops = [t.floor(each) + t.skew for t, each in zip(tallies, counts, strict=True)]
+        stuck = any(left)
+        for index, batch in enumerate(batches):
+            at = batch.domains
+            if not left[index] or any(
+                counts[i][at[i]] + (i in batch.counted_by) > tops[i] for i in batch.obeys
+            ):
+                continue
+            stuck = False
+            after = (*left[:index], left[index] - 1, *left[index + 1 :])
+            if after not in seen:
+                seen.add(after)
+                stack.append((after, [each.copy() for each in counts]))
+                for i in batch.counted_by:
+                    stack[-1][1][i][at[i]] += 1
+        if stuck:
+            return False
+    return True

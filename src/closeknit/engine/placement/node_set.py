@@ -1,0 +1,134 @@
+"""The nodes that one gang may use, as one view of the ledger shows them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from closeknit.engine.nodes.ledger import GPUS, Ints, Load, Mask, View, accumulate
+from closeknit.engine.nodes.node_fit import Rooms
+from closeknit.engine.nodes.topology_tree import Tree
+from closeknit.engine.placement.affinity import Rules
+from closeknit.engine.placement.constrained import Dealer
+from closeknit.engine.placement.request import Counts, Demand, most_pods
+from closeknit.engine.placement.single_set import Site
+from closeknit.engine.placement.weighted import pack
+
+
+@dataclass(frozen=True)
+class Ground:
+    rooms: Rooms
+    view: View
+    allowed: Mask | None = None
+    """By column of the ledger. None allows every node."""
+    favoured: Mask | None = None
+    """Among placements of equal shape, the one with the most pods on these wins."""
+    rules: Rules | None = None
+    """None where no pod affinity or spread bears on the gang."""
+
+    def tree(self, demand: Demand) -> Tree:
+        return self.rooms.tree(demand.pod.levels)
+
+    def only(self, columns: Ints | list[int]) -> "Ground":
+        allowed = np.zeros(len(self.rooms.ledger.nodes), bool)
+        allowed[columns] = True if self.allowed is None else self.allowed[columns]
+        return Ground(self.rooms, self.view, allowed, self.favoured, self.rules)
+
+    def without(self, columns: Ints | list[int]) -> "Ground":
+        if not len(columns):
+            return self
+        allowed = self._less(self.allowed, columns)
+        return Ground(self.rooms, self.view, allowed, self.favoured, self.rules)
+
+    def avoiding(self, columns: Ints | list[int]) -> "Ground":
+        if not len(columns):
+            return self
+        favoured = self._less(self.favoured, columns)
+        return Ground(self.rooms, self.view, self.allowed, favoured, self.rules)
+
+    def favouring(self, columns: list[int]) -> "Ground":
+        return self.avoiding(np.flatnonzero(self._less(None, columns)))
+
+    def _less(self, mask: Mask | None, columns: Ints | list[int]) -> Mask:
+        mask = np.ones(len(self.rooms.ledger.nodes), bool) if mask is None else mask.copy()
+        mask[columns] = False
+        return mask
+
+    def seen(self, view: View) -> "Ground":
+        return Ground(self.rooms, view, self.allowed, self.favoured, self.rules)
+
+    def beside(self, placed: Sequence[tuple[Demand, Counts]]) -> "Ground":
+        """With some of the gang's pod sets in place, for the rules of the rest to count."""
+        if self.rules is None:
+            return self
+        rules = self.rules.beside({each.name: self.pods(each, counts) for each, counts in placed})
+        return Ground(self.rooms, self.view, self.allowed, self.favoured, rules)
+
+    def pods(self, demand: Demand, counts: Counts) -> Ints:
+        pods = np.zeros(len(self.rooms.ledger.nodes), np.int64)
+        pods[self.tree(demand).columns[list(counts)]] = list(counts.values())
+        return pods
+
+    def fit(self, demand: Demand) -> Ints:
+        fit = self.rooms.fit(demand.pod, self.view)
+        if self.rules:
+            caps = self.rules.bounds(demand, self.view).caps
+            fit = np.minimum(fit, caps[self.tree(demand).columns])
+        return fit if self.allowed is None else fit * self.allowed[self.tree(demand).columns]
+
+    def holds(self, demand: Demand) -> bool:
+        fit, shape = self.fit(demand), demand.shape
+        if not np.count_nonzero(fit):
+            return False
+        if shape.count > 1 and most_pods(self.tree(demand), fit, shape) < shape.count:
+            return False
+        if self.rules is None or self.rules.bounds(demand, self.view).by_node:
+            return True
+        return self._dealer(self.rules, demand).any() is not None
+
+    def place(self, demand: Demand) -> Counts | None:
+        if self.rules:
+            return self._dealer(self.rules, demand).best()
+        return pack(self._site(demand), demand.shape)
+
+    def _dealer(self, rules: Rules, demand: Demand) -> Dealer:
+        def binds(pods: Ints) -> bool:
+            return rules.binds([demand], {demand.name: pods}, self.view)
+
+        return Dealer(self._site(demand), demand.shape, rules.bounds(demand, self.view), binds)
+
+    def _site(self, demand: Demand) -> Site:
+        ledger, tree, fit = self.rooms.ledger, self.tree(demand), self.fit(demand)
+        clean = None
+        if ledger.verified:
+            clean = np.minimum(fit, self.rooms.fit(demand.pod, View.CLEAN))
+        if self.rooms.numa.informed and ledger.vector(demand.pod.requests).get(GPUS, 0) > 1:
+            close = self.rooms.fit(demand.pod, self.view, close=True)
+            clean = np.minimum(fit if clean is None else clean, close)
+        if self.favoured is not None:
+            clean = (fit if clean is None else clean) * self.favoured[tree.columns]
+        # Nodes that this pod set cannot use are no part of any free domain for it.
+        free = np.maximum(ledger.free[GPUS][tree.columns], 0) * self.rooms.usable(demand.pod)
+        if self.allowed is not None:
+            free *= self.allowed[tree.columns]
+        whole = (free == ledger.allocatable[GPUS][tree.columns]) & (free > 0)
+        wants_gpus = GPUS in ledger.vector(demand.pod.requests)
+        return Site(tree, fit, clean, free, whole, wants_gpus)
+
+    @contextmanager
+    def taking(self, demand: Demand, counts: Counts) -> Iterator[None]:
+        """Set a pod set's room aside, while the rest of its gang is placed."""
+        numa, aligned = self.rooms.numa, demand.pod.aligned
+        with (
+            self.rooms.ledger.taking(self.load(demand, counts)),
+            numa.supposing(aligned, self.pods(demand, counts)) if aligned else nullcontext(),
+        ):
+            yield
+
+    def load(self, demand: Demand, counts: Counts) -> Load:
+        vector, columns = self.rooms.ledger.vector(demand.pod.requests), self.tree(demand).columns
+        load: Load = {}
+        for position, count in counts.items():
+            accumulate(load.setdefault(int(columns[position]), {}), vector, count)
+        return load

@@ -1,0 +1,58 @@
+"""What a pod set asks of a tree, and how much of it each domain could hold."""
+
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from closeknit.engine.nodes.ledger import Ints
+from closeknit.engine.nodes.node_fit import Pod
+from closeknit.engine.nodes.topology_tree import Tree
+
+Counts: TypeAlias = dict[int, int]
+"""Pods for each position in a tree."""
+
+
+class Shape(Struct, frozen=True):
+    """Levels are depths in the tree, where 0 is the whole cluster."""
+
+    count: int
+    required: int = 0
+    preferred: int = 0
+    layers: tuple[tuple[int, int], ...] = ()
+    """The depth and size of each layer of slices, widest first."""
+    scatter: bool = False
+    """Its pods need not be close, so they go where they do least harm."""
+    weights: tuple[int, ...] = ()
+    """What a domain of each level costs. Without, the widest level counts first."""
+
+    def granule(self, depth: int) -> int:
+        """Every domain of this depth holds a multiple of this many pods."""
+        return next((size for at, size in self.layers if at >= depth), 1)
+
+
+class Demand(Struct, frozen=True):
+    """A pod set, once its flavors are chosen."""
+
+    name: str
+    pod: Pod
+    shape: Shape
+    group: str | None = None
+
+
+def capacities(tree: Tree, fit: Ints, shape: Shape) -> list[Ints]:
+    """For each depth, the pods that each domain could hold in whole slices."""
+    sizes = dict(shape.layers)
+    result = []
+    for depth in range(tree.node_depth, -1, -1):
+        if depth < tree.node_depth:
+            fit = np.add.reduceat(fit, tree.children[depth][:-1])
+        if depth in sizes:
+            fit = fit // sizes[depth] * sizes[depth]
+        result.append(fit)
+    return result[::-1]
+
+
+def most_pods(tree: Tree, fit: Ints, shape: Shape) -> int:
+    """The most that any one domain of the required level could hold."""
+    return int(capacities(tree, fit, shape)[shape.required].max()) if tree.size else 0

@@ -1,0 +1,1 @@
+"""Chooses which gangs to evict."""

@@ -1,0 +1,183 @@
+"""Find the cheapest set of gangs whose going lets another gang start.
+
+Preemption and reservation both ask this, with different prices. The lowest tier that suffices is
+found first. Within it, each domain gives a guess, which is completed and then stripped of every
+gang that can be spared. Where few gangs are involved, branch and bound then makes it exact.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from closeknit.engine.cache.state import State, Trial
+from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.placement.multi_set import gang_fits
+from closeknit.engine.placement.node_set import Ground
+from closeknit.engine.preemption.victim_seeds import Market
+from closeknit.engine.quota.flavor_assigner import Option
+
+_REFINED = 4
+"""Guesses that are refined once one of them has worked."""
+_RETRIES = 12
+"""Rounds that set aside gangs which may not all go together."""
+_EXACT_UP_TO = 12
+_CHECKS = 3_000
+"""What a search may spend on improving an answer, or on looking past a failed guess."""
+
+
+class Candidate(NamedTuple):
+    tier: tuple[float, ...]
+    price: int
+
+
+def _nobody(_: Collection[Running]) -> Collection[Running]:
+    return ()
+
+
+@dataclass
+class Goal:
+    ground: Ground
+    option: Option
+    has_quota: Callable[[], bool]
+    """Asked while the set is supposed gone."""
+    excess: Callable[[Collection[Running]], Collection[Running]] = _nobody
+    """Those of a set that may not go along with the rest. Asked while nobody is supposed gone."""
+
+    def has_room(self) -> bool:
+        return gang_fits(self.ground, self.option.demands)
+
+
+def cheapest_sets(
+    state: State, goal: Goal, candidates: dict[Running, Candidate], *, exact: bool = True
+) -> list[list[Running]]:
+    """A few sets that work and have no gang to spare, cheapest first."""
+    ordered = sorted(candidates, key=lambda r: (candidates[r].price, -r.admission.at, r.gang.key))
+    tiers = sorted({candidate.tier for candidate in candidates.values()}) or [()]
+    with state.trial() as trial:
+        search = _Search(trial, goal, {r: candidates[r].price for r in ordered}, exact)
+
+        def pool(tier: tuple[float, ...]) -> list[Running]:
+            return [running for running in ordered if candidates[running].tier <= tier]
+
+        if not search.works(ordered):
+            return []
+        lowest = bisect_left(tiers, True, hi=len(tiers) - 1, key=lambda t: search.works(pool(t)))
+        for tier in tiers[lowest:]:
+            if found := search.among(pool(tier)):
+                return found
+    return []
+
+
+class _Search:
+    def __init__(self, trial: Trial, goal: Goal, prices: dict[Running, int], exact: bool) -> None:
+        self._trial, self._goal, self._prices, self._exact = trial, goal, prices, exact
+        self._rank = {running: rank for rank, running in enumerate(prices)}
+        self._checks = _CHECKS // (
+            1 if len(goal.option.demands) == 1 and not goal.ground.rules else 20
+        )
+
+    def works(self, gangs: Collection[Running]) -> bool:
+        self._trial.without(gangs)
+        return self._works()
+
+    def _works(self) -> bool:
+        self._checks -= 1
+        return self._goal.has_quota() and self._goal.has_room()
+
+    def _price(self, gangs: Iterable[Running]) -> int:
+        return sum(self._prices[running] for running in gangs)
+
+    def _excess(self, gangs: Collection[Running]) -> Collection[Running]:
+        self._trial.without(())
+        return self._goal.excess(gangs)
+
+    def among(self, pool: list[Running]) -> list[list[Running]]:
+        found: list[list[Running]] = []
+        allowed = pool
+        for _ in range(_RETRIES):
+            if not self.works(allowed):
+                break
+            found, excess = self._refine(allowed)
+            if found or not excess or self._checks < 0:
+                break
+            allowed = [running for running in allowed if running not in excess]
+        few = pool if len(pool) <= _EXACT_UP_TO else {r for gangs in found for r in gangs}
+        if self._exact and len(few) <= _EXACT_UP_TO:
+            better = self._branch_and_bound(few, self._price(found[0]) if found else None)
+            if better is not None:
+                found.insert(0, better)
+        return found
+
+    def _refine(self, pool: list[Running]) -> tuple[list[list[Running]], set[Running]]:
+        prices = {running: self._prices[running] for running in pool}
+        markets = [Market(self._goal.ground, d, prices) for d in self._goal.option.demands]
+        self._trial.without(())
+        guesses = [sorted(market.guesses(), key=self._price) for market in markets]
+        # Each pod set's guesses alone, and then the best of each together.
+        starts = [guess for each in guesses for guess in each]
+        if len(guesses) != 1:
+            starts.insert(0, [running for each in guesses for running in each[0]])
+        found: list[list[Running]] = []
+        excess: set[Running] = set()
+        distinct = dict.fromkeys(frozenset(start) for start in starts)
+        for tried, start in enumerate(distinct):
+            if tried and (self._checks < 0 or (found and tried >= _REFINED)):
+                break
+            # Stripping a large set is costly, and seldom saves more than a part of its price.
+            if found and len(start) > _EXACT_UP_TO and self._price(start) >= self._price(found[0]):
+                break
+            gangs = self._stripped(self._completed(start, pool))
+            # Under a spread constraint, evicting more can make things worse.
+            if self._goal.ground.rules and not self.works(gangs):
+                continue
+            if over := self._excess(gangs):
+                excess.update(over)
+            elif gangs not in found:
+                found = sorted([*found, gangs], key=self._price)
+        return found, excess
+
+    def _completed(self, start: frozenset[Running], pool: list[Running]) -> list[Running]:
+        if self.works(start):
+            return list(start)
+        rest = [running for running in pool if running not in start]
+        if self._goal.has_room():
+            usage = self._goal.option.usage
+            rest = [running for running in rest if not usage.keys().isdisjoint(running.usage)]
+        sizes = range(len(rest))
+        return [
+            *start,
+            *rest[: bisect_left(sizes, True, key=lambda n: self.works([*start, *rest[:n]]))],
+        ]
+
+    def _stripped(self, gangs: list[Running]) -> list[Running]:
+        """Put back each gang that can be spared, dearest first."""
+        self._trial.without(gangs)
+        for running in sorted(gangs, key=self._rank.__getitem__, reverse=True):
+            self._trial.restore(running)
+            if not self._works():
+                self._trial.remove(running)
+        return sorted(self._trial.gone, key=self._rank.__getitem__)
+
+    def _branch_and_bound(
+        self, few: Collection[Running], bound: int | None
+    ) -> list[Running] | None:
+        gangs = sorted(few, key=self._rank.__getitem__, reverse=True)
+        best: list[Running] | None = None
+
+        def explore(index: int, taken: list[Running], price: int) -> None:
+            """`taken` and all from `index` on would work together."""
+            nonlocal best, bound
+            if self._checks < 0 or (bound is not None and price >= bound):
+                return
+            if index == len(gangs):
+                if not self._excess(taken):
+                    best, bound = taken[::-1], price
+                return
+            if self.works([*taken, *gangs[index + 1 :]]):
+                explore(index + 1, taken, price)
+            explore(index + 1, [*taken, gangs[index]], price + self._prices[gangs[index]])
+
+        if self.works(gangs):
+            explore(0, [], 0)
+        return best

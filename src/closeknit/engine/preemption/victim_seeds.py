@@ -1,0 +1,140 @@
+"""Good first guesses at which gangs to clear from each domain, for the search to refine.
+
+A node offers pod slots at the price of the gangs that must go. Offers merge upward, cheapest
+first, and are bundled into whole slices at each slice level, so a rack is priced as a rack.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from heapq import merge
+from typing import NamedTuple
+
+import numpy as np
+
+from closeknit.engine.nodes.ledger import GPUS
+from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.placement.node_set import Ground
+from closeknit.engine.placement.request import Demand, capacities
+
+
+class Offer(NamedTuple):
+    price: int
+    """For each pod."""
+    victims: tuple[int, ...]
+    pods: int
+
+
+class Market:
+    """Made while every candidate is gone; used while none is."""
+
+    def __init__(self, ground: Ground, demand: Demand, prices: Mapping[Running, int]) -> None:
+        self._ground, self._demand = ground, demand
+        self._tree = tree = ground.tree(demand)
+        self._gangs = list(prices)
+        self._prices = list(prices.values())
+        self._most = ground.fit(demand).tolist()
+        self._room = capacities(tree, ground.fit(demand), demand.shape)
+        self._vector = ground.rooms.ledger.vector(demand.pod.requests)
+        self._tenants: dict[int, list[int]] = {}
+        for index, running in enumerate(self._gangs):
+            for column in running.load:
+                if column in tree.positions:
+                    self._tenants.setdefault(tree.positions[column], []).append(index)
+        self._spare: list[list[int]] = []
+        self._shares: list[int] = []
+
+    def guesses(self) -> Iterator[list[Running]]:
+        """A set for each domain that could hold the pod set, at its required and preferred levels.
+
+        A gang that frees many slots may be a bargain or a waste, depending on how many of them are
+        used, so it is priced both ways: shared among the slots, and whole for each.
+        """
+        shape, tree, gpus = self._demand.shape, self._tree, self._vector.get(GPUS)
+        rows = np.array(list(self._vector))
+        self._spare = self._ground.rooms.ledger.spare(
+            self._ground.view, rows, tree.columns
+        ).T.tolist()
+        slots = (running.gpus // gpus if gpus else len(running.load) for running in self._gangs)
+        shared = [
+            p // max(1, min(shape.count, n)) for p, n in zip(self._prices, slots, strict=True)
+        ]
+        for shares in [shared] if shared == self._prices else [shared, self._prices]:
+            self._shares = shares
+            for depth in sorted({shape.required, max(shape.required, shape.preferred)})[::-1]:
+                layers = tuple(layer for layer in shape.layers if layer[0] >= depth)
+                for domain in np.flatnonzero(self._room[depth] >= shape.count).tolist():
+                    offers = self._offers(tree.span(depth, domain), layers)
+                    bundle = next(self._bundles(offers, shape.count))
+                    yield [self._gangs[index] for index in bundle.victims]
+
+    def _offers(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[Offer]:
+        if not layers:
+            nodes = (node for node in range(span.start, span.stop) if self._most[node])
+            return merge(*map(self._ladder, nodes))
+        (depth, size), tree = layers[0], self._tree
+        return merge(
+            *(
+                self._bundles(self._offers(tree.span(depth, domain), layers[1:]), size)
+                for domain in tree.within(depth, span)
+                if self._room[depth][domain]
+            )
+        )
+
+    def _bundles(self, offers: Iterable[Offer], size: int) -> Iterator[Offer]:
+        taken: set[int] = set()
+        victims: list[int] = []
+        pods = shares = 0
+        for offer in offers:
+            victims += (index for index in offer.victims if index not in taken)
+            taken.update(offer.victims)
+            pods += offer.pods
+            shares += offer.price * offer.pods
+            if pods >= size:
+                whole = pods // size * size
+                full = sum(self._prices[index] for index in victims)
+                price = full // whole if self._shares is self._prices else shares // pods
+                yield Offer(price, tuple(victims), whole)
+                victims, pods, shares = [], pods - whole, price * (pods - whole)
+
+    def _ladder(self, node: int) -> Iterator[Offer]:
+        """A node's free slots, and then each further slot for the cheapest gangs that give it."""
+        rows, amounts = list(self._vector), list(self._vector.values())
+        spare, column = self._spare[node], int(self._tree.columns[node])
+        tenants = self._tenants.get(node, [])
+        if self._most[node] == 1 and self._needs_all(tenants, column, spare):
+            yield Offer(sum([self._shares[index] for index in tenants]), tuple(tenants), 1)
+            return
+        frees = {
+            index: [self._gangs[index].load[column].get(row, 0) for row in rows]
+            for index in tenants
+        }
+        offered = price = 0
+        victims: list[int] = []
+        while offered < self._most[node]:
+            fit = min(self._most[node], *map(int.__floordiv__, spare, amounts))
+            if fit > offered:
+                yield Offer(price, tuple(victims), fit - offered)
+                offered, price, victims = fit, 0, []
+                continue
+            index = next(iter(frees))
+            if len(frees) > 1:
+                lacking = [a * (offered + 1) - s for a, s in zip(amounts, spare, strict=True)]
+                index = self._best_value(frees, lacking)
+            spare = list(map(int.__add__, spare, frees.pop(index)))
+            victims.append(index)
+            price += self._shares[index]
+
+    def _needs_all(self, tenants: list[int], column: int, spare: list[int]) -> bool:
+        """Whether a pod needs the GPUs of every gang there, as a whole-node pod does."""
+        gpus = [self._gangs[index].load[column].get(GPUS, 0) for index in tenants]
+        if GPUS not in self._vector or not gpus:
+            return False
+        have = spare[list(self._vector).index(GPUS)]
+        return have + sum(gpus) - min(gpus) < self._vector[GPUS]
+
+    def _best_value(self, frees: dict[int, list[int]], lacking: list[int]) -> int:
+        def dearness(index: int) -> tuple[bool, int]:
+            pairs = zip(frees[index], lacking, strict=True)
+            help_given = sum(min(freed, lack) * 1000 // lack for freed, lack in pairs if lack > 0)
+            return not help_given, self._shares[index] * 1000 // (help_given or 1)
+
+        return min(frees, key=dearness)

@@ -1,0 +1,1 @@
+"""The waiting gangs, and the order in which they are tried."""

@@ -1,0 +1,108 @@
+"""The waiting gangs, sorted into lots whose members would all get the same answer."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable, Iterator
+from heapq import heappop, heappush
+from math import inf
+
+from closeknit.engine.queueing.attempt import Rank, rank
+from closeknit.model import Gang
+
+
+class Lot:
+    """If its head cannot start, nor can the rest: they ask for the same and have waited less."""
+
+    def __init__(self, gang: Gang) -> None:
+        self.namespace, self.queue = gang.namespace, gang.queue
+        self.gpus = gang.gpus
+        self.members: list[tuple[Rank, Gang]] = []
+        self.refused_in = -1
+        """The state's epoch when its head was last refused."""
+        self.weighed_in = -1
+        """The state's era when `retry_at` was worked out."""
+        self.retry_at = inf
+        """When time alone could change that."""
+
+    @property
+    def head(self) -> Gang:
+        return self.members[0][1]
+
+    @property
+    def rank(self) -> Rank:
+        return self.members[0][0]
+
+    def ahead_of(self, place: Rank) -> int:
+        return bisect_left(self.members, place, key=lambda member: member[0])
+
+
+def likeness(gang: Gang) -> Hashable:
+    asks = gang.pod_sets, gang.time_limit, gang.evictable, gang.do_not_evict, gang.bad_nodes
+    rights = gang.priority, gang.priority_class, gang.labels
+    return gang.namespace, gang.queue, gang.quota_free, rights, asks
+
+
+class Line:
+    def __init__(self) -> None:
+        self.lots: dict[Hashable, Lot] = {}
+        self.gangs: dict[str, Gang] = {}
+        """Every waiting gang, also those that are blocked or backing off."""
+        self._in_lots: dict[str, Hashable] = {}
+        self._backoffs: list[tuple[float, str]] = []
+
+    def add(self, gang: Gang) -> None:
+        self.gangs[gang.key] = gang
+        if gang.blocked is not None:
+            return
+        if gang.not_before is None:
+            self._join(gang)
+        else:
+            heappush(self._backoffs, (gang.not_before, gang.key))
+
+    def divide(self, lot: Lot, tell: Callable[[Gang], Hashable]) -> bool:
+        """Give lots of their own to members that differ from the head. Returns whether any did."""
+        head = tell(lot.head)
+        others = [(gang, mark) for _, gang in lot.members[1:] if (mark := tell(gang)) != head]
+        key = self._in_lots[lot.head.key]
+        for gang, mark in others:
+            self.remove(gang.key)
+            self.gangs[gang.key] = gang
+            self._join(gang, (key, mark))
+        return bool(others)
+
+    def _join(self, gang: Gang, key: Hashable = None) -> None:
+        key = key or likeness(gang)
+        lot = self.lots.get(key) or self.lots.setdefault(key, Lot(gang))
+        insort(lot.members, (rank(gang), gang), key=lambda member: member[0])
+        self._in_lots[gang.key] = key
+        if lot.head is gang:
+            lot.refused_in = -1
+
+    def remove(self, key: str) -> bool:
+        """Returns whether it stood in a lot."""
+        gang = self.gangs.pop(key, None)
+        if gang is None or key not in self._in_lots:
+            return False
+        like = self._in_lots.pop(key)
+        lot = self.lots[like]
+        index = lot.ahead_of(rank(gang))
+        del lot.members[index]
+        if not lot.members:
+            del self.lots[like]
+        elif index == 0:
+            lot.refused_in = -1
+        return True
+
+    def end_backoffs(self, now: float) -> bool:
+        """Returns whether any gang came back."""
+        before = len(self._in_lots)
+        while self._backoffs and self._backoffs[0][0] <= now:
+            until, key = heappop(self._backoffs)
+            gang = self.gangs.get(key)
+            if gang and gang.not_before == until and not (gang.blocked or key in self._in_lots):
+                self._join(gang)
+        return len(self._in_lots) > before
+
+    def timers(self) -> Iterator[float]:
+        if self._backoffs:
+            yield self._backoffs[0][0]
+        yield from (lot.retry_at for lot in self.lots.values() if lot.retry_at < inf)

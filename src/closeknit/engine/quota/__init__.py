@@ -1,0 +1,1 @@
+"""The accounting of queues, cohorts and flavors."""

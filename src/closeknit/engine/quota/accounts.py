@@ -1,0 +1,146 @@
+"""Quota arithmetic, the same for queues and for the cohorts above them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import TypeAlias
+
+from closeknit.model import ClusterQueue, Cohort
+from closeknit.model.values import Amounts
+
+Item: TypeAlias = tuple[str, str]
+"""A flavor and a resource."""
+Share: TypeAlias = tuple[bool, Fraction]
+"""Whether it is infinite, as for a borrower of weight zero, and its exact size."""
+
+NO_SHARE: Share = (False, Fraction(0))
+
+
+class Account:
+    """A queue or a cohort."""
+
+    def __init__(self, spec: ClusterQueue | Cohort) -> None:
+        self.name = spec.name
+        self.weight = spec.weight
+        self.quotas = {(q.flavor, q.resource): q for g in spec.resource_groups for q in g.quotas}
+        self.parent: Account | None = None
+        self.path: list[Account] = [self]
+        """Itself and its ancestors."""
+        self.subtree: Amounts = defaultdict(int, {i: q.nominal for i, q in self.quotas.items()})
+        self.kept: Amounts = defaultdict(int)
+        self.used: Amounts = defaultdict(int)
+
+    def charge(self, amounts: Amounts, sign: int = 1) -> None:
+        for item, amount in amounts.items():
+            amount *= sign
+            for account in self.path:
+                before, kept = account.used[item], account.kept[item]
+                account.used[item] = before + amount
+                if kept:
+                    amount = max(0, before + amount - kept) - max(0, before - kept)
+
+    @contextmanager
+    def charged(self, amounts: Amounts, sign: int = 1) -> Iterator[None]:
+        self.charge(amounts, sign)
+        try:
+            yield
+        finally:
+            self.charge(amounts, -sign)
+
+    def available(self, item: Item, *, idle: bool = False) -> int:
+        """What it could still take; with `idle`, what it could take if nothing ran."""
+        used = 0 if idle else self.used[item]
+        if self.parent is None:
+            return self.subtree[item] - used
+        kept = self.kept[item]
+        shared = self.parent.available(item, idle=idle)
+        quota = self.quotas.get(item)
+        if quota and quota.borrowing_limit is not None:
+            lent = self.subtree[item] - kept
+            shared = min(shared, lent - max(0, used - kept) + quota.borrowing_limit)
+        return max(0, kept - used) + shared
+
+    def covers(self, amounts: Amounts, *, idle: bool = False) -> bool:
+        return all(amount <= self.available(item, idle=idle) for item, amount in amounts.items())
+
+    def borrows(self, items: Iterable[Item]) -> bool:
+        return self.parent is not None and any(self.used[i] > self.subtree[i] for i in items)
+
+    def would_borrow(self, amounts: Amounts) -> bool:
+        return self.parent is not None and any(
+            self.used[item] + amount > self.subtree[item] for item, amount in amounts.items()
+        )
+
+    def share(self) -> Share:
+        """Its largest borrowed fraction of anything that its cohort can lend, over its weight."""
+        if self.parent is None:
+            return NO_SHARE
+        borrowed: dict[str, int] = defaultdict(int)
+        for item, used in self.used.items():
+            if used > self.subtree[item]:
+                borrowed[item[1]] += used - self.subtree[item]
+        if not borrowed:
+            return NO_SHARE
+        lendable: dict[str, int] = defaultdict(int)
+        for item in list(self.path[-1].subtree):
+            lendable[item[1]] += self.parent.available(item, idle=True)
+        largest = max(
+            (
+                Fraction(amount, lendable[name])
+                for name, amount in borrowed.items()
+                if lendable[name]
+            ),
+            default=Fraction(0),
+        )
+        return (False, largest / self.weight) if self.weight else (True, largest)
+
+    def branches(self, other: "Account") -> "tuple[list[Account], list[Account]] | None":
+        """Both paths, up to but without the first common cohort. None where there is none."""
+        if self.path[-1] is not other.path[-1]:
+            return None
+        common = sum(a is b for a, b in zip(self.path[::-1], other.path[::-1], strict=False))
+        return self.path[:-common], other.path[:-common]
+
+
+class Accounts:
+    def __init__(self, queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> None:
+        self._specs = cohorts
+        self.cohorts: dict[str, Account] = {}
+        self.cycles = {name: cycle for name in cohorts if (cycle := self._cycle_above(name))}
+        """The cycle that each affected cohort runs into. Their queues stand alone."""
+        self.queues: dict[str, Account] = {}
+        for name in cohorts.keys() - self.cycles.keys():
+            self._cohort(name)
+        for queue in queues:
+            self.queues[queue.name] = self._attach(Account(queue), queue.cohort)
+        everyone = [*self.queues.values(), *self.cohorts.values()]
+        for account in sorted(everyone, key=lambda account: -len(account.path)):
+            if account.parent:
+                for item, total in account.subtree.items():
+                    quota = account.quotas.get(item)
+                    if quota and quota.lending_limit is not None:
+                        account.kept[item] = max(0, total - quota.lending_limit)
+                    account.parent.subtree[item] += total - account.kept[item]
+
+    def _cycle_above(self, name: str | None) -> list[str]:
+        seen: list[str] = []
+        while name is not None and name in self._specs:
+            if name in seen:
+                return [*seen[seen.index(name) :], name]
+            seen.append(name)
+            name = self._specs[name].parent
+        return []
+
+    def _cohort(self, name: str) -> Account:
+        """A cohort exists as soon as something names it."""
+        if name not in self.cohorts:
+            spec = self._specs.get(name) or Cohort(name)
+            self.cohorts[name] = self._attach(Account(spec), spec.parent)
+        return self.cohorts[name]
+
+    def _attach(self, account: Account, cohort: str | None) -> Account:
+        if cohort and cohort not in self.cycles:
+            account.parent = self._cohort(cohort)
+            account.path += account.parent.path
+        return account

@@ -1,0 +1,154 @@
+"""The queues, flavors and policy in force, and whether a gang's queue can admit it at all."""
+
+from typing import Any, TypeAlias
+
+from closeknit.engine.quota.accounts import Accounts
+from closeknit.model import (
+    ClusterQueue,
+    Cohort,
+    DisruptionBudget,
+    Flavor,
+    LocalQueue,
+    Misconfigured,
+    Namespace,
+    Policy,
+    PreemptionConfig,
+    Refusal,
+    StopPolicy,
+    Suspended,
+    Topology,
+)
+from closeknit.model.preemption_rules import Licence
+
+Setting: TypeAlias = (
+    Topology
+    | Flavor
+    | ClusterQueue
+    | Cohort
+    | LocalQueue
+    | Namespace
+    | PreemptionConfig
+    | DisruptionBudget
+    | Policy
+)
+
+NO_QUEUE = ClusterQueue("")
+"""The line of the gangs that run without quota. It has no flavors, and preempts nobody."""
+
+
+class Config:
+    def __init__(self) -> None:
+        self.policy = Policy()
+        self.topologies: dict[str, Topology] = {}
+        self.flavors: dict[str, Flavor] = {}
+        self.queues: dict[str, ClusterQueue] = {NO_QUEUE.name: NO_QUEUE}
+        self.cohorts: dict[str, Cohort] = {}
+        self.local_queues: dict[tuple[str, str], LocalQueue] = {}
+        self.namespaces: dict[str, Namespace] = {}
+        self.preemption_configs: dict[str, PreemptionConfig] = {}
+        self.budgets: dict[tuple[str, str], DisruptionBudget] = {}
+        self.accounts = Accounts([NO_QUEUE], {})
+        self._routes: dict[tuple[str, str], ClusterQueue | Refusal] = {}
+
+    def set(self, setting: Setting, *, present: bool) -> bool:
+        """Returns whether anything changed."""
+        if isinstance(setting, Policy):
+            old, self.policy = self.policy, setting if present else Policy()
+            return old != self.policy
+        tables: dict[type, dict[Any, Any]] = {
+            Topology: self.topologies,
+            Flavor: self.flavors,
+            ClusterQueue: self.queues,
+            Cohort: self.cohorts,
+            LocalQueue: self.local_queues,
+            Namespace: self.namespaces,
+            PreemptionConfig: self.preemption_configs,
+            DisruptionBudget: self.budgets,
+        }
+        table = tables[type(setting)]
+        namespaced = isinstance(setting, LocalQueue | DisruptionBudget)
+        key = (getattr(setting, "namespace", ""), setting.name) if namespaced else setting.name
+        if table.get(key) == (setting if present else None):
+            return False
+        if present:
+            table[key] = setting
+        else:
+            del table[key]
+        self._routes.clear()
+        return True
+
+    def route(self, namespace: str, local_queue: str) -> ClusterQueue | Refusal:
+        key = namespace, local_queue
+        route = self._routes.get(key)
+        if route is None:
+            route = self._routes[key] = self._route(namespace, local_queue)
+        return route
+
+    def _route(self, namespace: str, name: str) -> ClusterQueue | Refusal:
+        if not name:
+            return NO_QUEUE
+        local = self.local_queues.get((namespace, name))
+        if local is None:
+            return Misconfigured(f"LocalQueue {name} does not exist in namespace {namespace}.")
+        queue = self.queues.get(local.cluster_queue)
+        if queue is None:
+            return Misconfigured(
+                f"ClusterQueue {local.cluster_queue}, which LocalQueue {name} names, "
+                "does not exist."
+            )
+        if local.stop is not StopPolicy.NONE:
+            return Suspended(f"LocalQueue {name} is stopped: its stopPolicy is {local.stop}.")
+        if fault := self.fault(queue):
+            return Suspended(fault[1]) if fault[0] == "Stopped" else Misconfigured(fault[1])
+        if queue.namespace_selector is None:
+            return Misconfigured(
+                f"ClusterQueue {queue.name} has no spec.namespaceSelector, so it admits nobody. "
+                "Set it to {} to admit every namespace."
+            )
+        if not queue.namespace_selector.matches(self.namespace_labels(namespace)):
+            return Misconfigured(
+                f"Namespace {namespace} does not match the spec.namespaceSelector of "
+                f"ClusterQueue {queue.name}."
+            )
+        return queue
+
+    def namespace_labels(self, name: str) -> dict[str, str]:
+        known = self.namespaces.get(name)
+        return {**(known.labels if known else {}), "kubernetes.io/metadata.name": name}
+
+    def fault(self, queue: ClusterQueue) -> tuple[str, str] | None:
+        """Why a queue admits nothing: Kueue's name for it, and a sentence."""
+        who = f"ClusterQueue {queue.name}"
+        if queue.stop is not StopPolicy.NONE:
+            return "Stopped", f"{who} is stopped: its stopPolicy is {queue.stop}."
+        if queue.problem:
+            return "Invalid", f"{who} admits nothing: {queue.problem}"
+        if cycle := self.accounts.cycles.get(queue.cohort or ""):
+            path = " -> ".join(cycle)
+            return (
+                "CohortCycle",
+                f"{who} is under cohorts whose spec.parentName is a cycle: {path}.",
+            )
+        for name in (name for group in queue.resource_groups for name in group.flavors):
+            flavor = self.flavors.get(name)
+            if flavor is None:
+                return (
+                    "FlavorNotFound",
+                    f"ResourceFlavor {name}, which {who} names, does not exist.",
+                )
+            if flavor.topology and flavor.topology not in self.topologies:
+                return "TopologyNotFound", (
+                    f"Topology {flavor.topology}, which ResourceFlavor {name} names, "
+                    "does not exist."
+                )
+        return None
+
+    def defragments(self, queue: ClusterQueue) -> bool:
+        config = self.preemption_configs.get(queue.preemption_config or "")
+        return self.policy.defragmentation.enabled or bool(config and config.defragments)
+
+    def licences(self, queue: ClusterQueue) -> tuple[Licence, ...]:
+        """A PreemptionConfig only adds rights, so it cannot narrow what the policy allows."""
+        config = self.preemption_configs.get(queue.preemption_config or "")
+        narrows = config and config.defragments and not self.policy.defragmentation.enabled
+        return config.only if config and narrows else ()

@@ -1,0 +1,223 @@
+"""The ways in which a gang could take flavors from its queue, in the order they are tried."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+
+from msgspec.structs import replace
+
+from closeknit.engine.nodes.node_fit import Pod
+from closeknit.engine.placement.request import Demand, Shape
+from closeknit.engine.quota.config import NO_QUEUE, Config
+from closeknit.model import (
+    PODS,
+    Assignment,
+    ClusterQueue,
+    Flavor,
+    FrozenMap,
+    Mode,
+    NodeFilter,
+    NoMatchingFlavor,
+    PodSet,
+    Refusal,
+    ResourceGroup,
+    untolerated,
+)
+from closeknit.model.pod_constraints import exclusive
+from closeknit.model.text import listing
+from closeknit.model.values import Amounts, add_usage
+
+MOST_OPTIONS = 512
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One pod set with its flavors."""
+
+    demand: Demand
+    flavors: FrozenMap[str]
+    topology: str | None
+    levels: tuple[str, ...] = ()
+    """Those that stand in for the topology's."""
+
+
+@dataclass(frozen=True)
+class Option:
+    choices: tuple[Choice, ...]
+    demands: tuple[Demand, ...]
+    usage: Amounts
+    flavors: frozenset[str]
+
+
+class _MismatchError(Exception):
+    """A flavor cannot serve a pod set. The text says why."""
+
+
+def with_flavors(nodes: NodeFilter, flavors: Sequence[Flavor]) -> NodeFilter:
+    """A pod's filter once admission has added its flavors' labels and tolerations."""
+    selector, tolerations = dict(nodes.selector), nodes.tolerations
+    for flavor in flavors:
+        selector |= flavor.node_labels
+        tolerations += flavor.tolerations
+    return NodeFilter(FrozenMap(selector), nodes.affinity, tolerations, nodes.needs)
+
+
+def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> Demand | None:
+    """What a running pod set asks of a node. None where its flavors or levels have gone."""
+    try:
+        flavors = [config.flavors[name] for name in sorted(set(share.flavors.values()))]
+        levels = share.levels or (
+            config.topologies[share.topology].levels if share.topology else ()
+        )
+        shape = _shape(pod_set, levels, "")
+    except (KeyError, _MismatchError):
+        return None
+    pod = Pod(levels, with_flavors(pod_set.nodes, flavors), share.requests, pod_set.aligned)
+    return Demand(pod_set.name, pod, shape, pod_set.topology.group)
+
+
+def options_for(
+    config: Config, queue: ClusterQueue, pod_sets: Sequence[PodSet]
+) -> list[Option] | Refusal:
+    units: dict[tuple[bool, str], list[PodSet]] = {}
+    for pod_set in pod_sets:
+        group = pod_set.topology.group
+        units.setdefault((bool(group), group or pod_set.name), []).append(pod_set)
+    try:
+        per_unit = [_unit_choices(config, queue, unit) for unit in units.values()]
+    except _MismatchError as mismatch:
+        return NoMatchingFlavor(str(mismatch))
+    order = {pod_set.name: index for index, pod_set in enumerate(pod_sets)}
+    options = []
+    for combination in islice(product(*per_unit), MOST_OPTIONS):
+        choices = sorted(
+            (c for unit in combination for c in unit), key=lambda c: order[c.demand.name]
+        )
+        usage: Amounts = {}
+        for choice in choices:
+            add_usage(usage, choice.demand.shape.count, choice.demand.pod.requests, choice.flavors)
+        demands = tuple(choice.demand for choice in choices if choice.demand.shape.count)
+        flavors = frozenset(name for choice in choices for name in choice.flavors.values())
+        options.append(Option(tuple(choices), demands, usage, flavors))
+    return options
+
+
+def _unit_choices(config: Config, queue: ClusterQueue, unit: list[PodSet]) -> list[list[Choice]]:
+    """Pod sets of one unit take the same flavor from each resource group."""
+    if queue is NO_QUEUE:
+        return [[_choice(config, _with_levels(config, pod_set), [], ()) for pod_set in unit]]
+    wanted = {name for pod_set in unit for name, amount in pod_set.requests.items() if amount}
+    covered = {name for group in queue.resource_groups for name in group.resources}
+    if missing := sorted(name for name in wanted - covered if not exclusive(name)):
+        raise _MismatchError(
+            f"ClusterQueue {queue.name} has no quota for {listing(missing)}, which the job "
+            "requests. Add it to coveredResources."
+        )
+    groups = [g for g in queue.resource_groups if {PODS, *wanted}.intersection(g.resources)]
+    groups = groups or list(queue.resource_groups[:1])
+    found = []
+    mismatches: dict[str, None] = {}
+    for flavors in islice(product(*(_flavors(config, g, unit) for g in groups)), MOST_OPTIONS):
+        try:
+            found.append([_choice(config, pod_set, groups, flavors) for pod_set in unit])
+        except _MismatchError as mismatch:
+            mismatches[str(mismatch)] = None
+    if not found:
+        reasons = "; ".join(islice(mismatches, 5)) or "it lists none"
+        raise _MismatchError(f"No flavor of ClusterQueue {queue.name} suits the job: {reasons}.")
+    return found
+
+
+def _with_levels(config: Config, pod_set: PodSet) -> PodSet:
+    """With no flavor to say, the levels are those of a Topology that has all that it names."""
+    request = pod_set.topology
+    named = dict.fromkeys(filter(None, (request.level, *(s.level for s in request.slices))))
+    if request.levels or not named:
+        return pod_set
+    known = (topology.levels for _, topology in sorted(config.topologies.items()))
+    levels = next((each for each in known if named.keys() <= set(each)), tuple(named))
+    return replace(pod_set, topology=replace(request, levels=levels))
+
+
+def _flavors(config: Config, group: ResourceGroup, unit: list[PodSet]) -> list[Flavor]:
+    """A job that says nothing of topology leaves flavors that have one to jobs that do."""
+    flavors = [config.flavors[name] for name in group.flavors]
+    if any(pod_set.topology.mode or pod_set.topology.slices for pod_set in unit):
+        return flavors
+    return [flavor for flavor in flavors if not flavor.topology] or flavors
+
+
+def _choice(
+    config: Config, pod_set: PodSet, groups: list[ResourceGroup], flavors: Sequence[Flavor]
+) -> Choice:
+    nodes = pod_set.nodes
+    for flavor in flavors:
+        _check_flavor(flavor, nodes)
+        nodes = with_flavors(nodes, [flavor])
+    names = listing(sorted({flavor.name for flavor in flavors}))
+    topologies = {flavor.topology for flavor in flavors if flavor.topology}
+    if len(topologies) > 1:
+        raise _MismatchError(f"flavors {names} have different topologies")
+    topology = next(iter(topologies), None)
+    request = pod_set.topology
+    if flavors and not (topology or request.levels) and (request.mode or request.slices):
+        level = request.level or next((layer.level for layer in request.slices), None)
+        needs = f", which level {level} needs" if level else ""
+        raise _MismatchError(f"flavor {names} has no topologyName{needs}")
+    levels = request.levels or (config.topologies[topology].levels if topology else ())
+    charged = {
+        resource: flavor.name
+        for group, flavor in zip(groups, flavors, strict=True)
+        for resource in group.resources
+        if resource == PODS or pod_set.requests.get(resource)
+    }
+    for group, flavor in zip(groups, flavors, strict=True):
+        if flavor.name not in charged.values() and group.resources:
+            charged[group.resources[0]] = flavor.name  # Free of charge, but its nodes apply.
+    pod = Pod(levels, nodes, pod_set.requests, pod_set.aligned)
+    source = "its own topology" if request.levels else f"Topology {topology} of flavor {names}"
+    demand = Demand(pod_set.name, pod, _shape(pod_set, levels, source), request.group)
+    return Choice(demand, FrozenMap(charged), topology, request.levels)
+
+
+def _check_flavor(flavor: Flavor, nodes: NodeFilter) -> None:
+    if taint := untolerated(flavor.taints, nodes.tolerations + flavor.tolerations):
+        raise _MismatchError(f"flavor {flavor.name} has the untolerated taint {taint}")
+    labels = flavor.node_labels
+    for key, value in labels.items():
+        if nodes.selector.get(key, value) != value:
+            raise _MismatchError(
+                f"flavor {flavor.name} has {key}={value}, and the job selects {nodes.selector[key]}"
+            )
+    if nodes.affinity and not any(
+        all(need.matches(labels) for need in term.labels if need.key in labels)
+        for term in nodes.affinity
+    ):
+        raise _MismatchError(f"the labels of flavor {flavor.name} fail the job's node affinity")
+
+
+def _shape(pod_set: PodSet, levels: tuple[str, ...], topology: str) -> Shape:
+    def depth(level: str) -> int:
+        if level not in levels:
+            raise _MismatchError(f"{topology} has no level {level}, only {listing(levels, 16)}")
+        return levels.index(level) + 1
+
+    request = pod_set.topology
+    main = depth(request.level) if request.level else 0
+    layers = tuple((depth(layer.level), layer.size) for layer in request.slices)
+    widest = main
+    for layer, (at, _) in zip(request.slices, layers, strict=True):
+        if at < widest:
+            raise _MismatchError(
+                f"in {topology}, slice level {layer.level} must be narrower "
+                "than the level before it"
+            )
+        widest = at + 1
+    return Shape(
+        pod_set.count,
+        required=main if request.mode is Mode.REQUIRED else 0,
+        preferred=main if request.mode is Mode.PREFERRED else 0,
+        layers=layers,
+        scatter=request.mode is Mode.UNCONSTRAINED or not (request.mode or layers),
+        weights=request.weights,
+    )

@@ -1,0 +1,1 @@
+"""Repairs running gangs whose nodes have failed."""

@@ -1,0 +1,1 @@
+"""Reads API objects from files, and writes snapshots."""

@@ -1,0 +1,119 @@
+"""From files to an inventory of objects."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from closeknit.apis.codec import decode, with_misspellings
+from closeknit.apis.kinds import DEPLOYMENT, HEADS, REPLICA_SET, Kind, find_kind
+from closeknit.apis.meta import Object
+from closeknit.apis.scalars import shown
+from closeknit.errors import InputError
+from closeknit.files.inventory import Inventory, Source
+from closeknit.files.snapshots import is_snapshot, read_header
+from closeknit.files.text import STANDARD_INPUT, files_under, read_documents
+from closeknit.jobs import is_job
+from closeknit.model.text import listing
+
+
+class _NotAnObject(InputError):
+    pass
+
+
+def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) -> None:
+    """Files, folders and `-`. Raises InputError, which names the file, object and field."""
+    for path in (os.fspath(each) for each in paths):
+        folder = path not in (STANDARD_INPUT, "") and os.path.isdir(path)  # noqa: PTH112 (never raises)
+        for file in files_under(Path(path)) if folder else [path]:
+            source = Source("standard input" if file == STANDARD_INPUT else file)
+            try:
+                take_documents(read_documents(file), source, inventory)
+            except InputError as error:
+                # A folder may also hold Helm values and the like.
+                if not (folder and isinstance(error, _NotAnObject)):
+                    raise InputError(f"{source.name}: {error}") from None
+                inventory.notes.append(f"{file}: skipped: {error}")
+
+
+def take_documents(documents: Iterable[Any], source: Source, inventory: Inventory) -> None:
+    found = False
+    for number, document in enumerate(documents, 1):
+        if document is not None:
+            if not found and not _looks_like_objects(document):
+                raise _NotAnObject("it holds no Kubernetes object, as `kubectl get -o yaml` prints")
+            found = True
+            _take(document, f"document {number}", {}, source, inventory)
+    if not found:
+        inventory.notes.append(f"{source.name}: it is empty")
+
+
+def _looks_like_objects(document: Any) -> bool:
+    if isinstance(document, list):
+        return all(map(_looks_like_objects, document[:1]))
+    return isinstance(document, dict) and any(
+        k in document for k in ("kind", "apiVersion", "items")
+    )
+
+
+def _take(
+    document: Any, where: str, implied: dict[str, Any], source: Source, inventory: Inventory
+) -> None:
+    """One object or list. `implied` is the type that a typed list gives its items."""
+    if isinstance(document, list):
+        document = {"items": document}
+    if not isinstance(document, dict):
+        raise InputError(f"{where}: {shown(document)} is not a Kubernetes object")
+    if implied:
+        document = implied | document
+    name = document.get("kind") or ("List" if "items" in document else None)
+    if is_snapshot(document):
+        source, name = Source(source.name, read_header(document, inventory)), "List"
+    if not (isinstance(name, str) and name.endswith("List") and "items" in document):
+        _take_object(document, where, source, inventory)
+        return
+    items = document["items"] or []
+    if not isinstance(items, list):
+        raise InputError(f"{where}: items is not a list")
+    typed = {"apiVersion": document.get("apiVersion"), "kind": name.removesuffix("List")}
+    for index, item in enumerate(items):
+        _take(item, f"{where}, items[{index}]", typed if typed["kind"] else {}, source, inventory)
+
+
+def _take_object(
+    document: dict[str, Any], where: str, source: Source, inventory: Inventory
+) -> None:
+    for field in ("kind", "apiVersion"):
+        if not document.get(field) or not isinstance(document[field], str):
+            raise InputError(f"{where}: {field} is missing")
+    api_version, name = document["apiVersion"], document["kind"]
+    meta = document["metadata"] if isinstance(document.get("metadata"), dict) else {}
+    kind = find_kind(api_version, name)
+    if kind is None:
+        parts = (meta.get("namespace"), meta.get("name") or where)
+        inventory.skip(f"{name} ({api_version})", "/".join(str(part) for part in parts if part))
+        return
+    if api_version.rpartition("/")[2] not in kind.versions:
+        known = listing(kind.versions)
+        who = f"{name} {meta.get('name', '')}"
+        raise InputError(f"{who}: apiVersion: {api_version} is unknown; closeknit reads {known}")
+    if meta.get("name") in (None, "") and not meta.get("generateName"):
+        raise InputError(f"{where}: {name}: metadata.name is missing")
+    obj = decode(kind, document)
+    if (is_job(obj) or kind in (*HEADS, DEPLOYMENT, REPLICA_SET)) and not obj.metadata.uid:
+        obj = with_misspellings(obj, document)
+    obj = _named(obj, kind, inventory)
+    inventory.add(obj, source)
+    if inventory.witness:
+        inventory.witness(obj, document)
+
+
+def _named(obj: Object, kind: Kind[Object], inventory: Inventory) -> Object:
+    """Each object with a generateName is a new one."""
+    meta = obj.metadata
+    if meta.name:
+        return obj
+    name = f"{meta.generate_name}{inventory.count(kind) + 1:05}"
+    return replace(obj, metadata=replace(meta, name=name))

@@ -1,0 +1,97 @@
+"""The snapshot format: a list of objects cut down to the fields that scheduling reads.
+
+The wire structs are the allow-list, so env values, commands, args and images never get here.
+"""
+
+from typing import Any
+
+import msgspec
+
+from closeknit.apis import kinds
+from closeknit.apis.codec import ObjectError, encode
+from closeknit.apis.keys import meant_for_us
+from closeknit.apis.meta import Time, Wire
+from closeknit.apis.scalars import to_time
+from closeknit.convert.workloads.warnings import is_known
+from closeknit.errors import InputError
+from closeknit.files.inventory import Inventory
+from closeknit.jobs.batch import INDEX
+
+KIND = "Snapshot"
+API_VERSION = f"{kinds.OUR_GROUP}/v1alpha1"
+FORMAT_VERSION = 1
+_EXCLUSIVE = ".sigs.k8s.io/exclusive-topology"
+"""Makes a JobSet or a LeaderWorkerSet invalid."""
+
+
+class Refused(Wire, frozen=True, omit_defaults=False):
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    problem: str
+
+
+class Header(Wire, frozen=True, omit_defaults=False):
+    format_version: int
+    captured_at: Time
+    live: bool = False
+    warnings: tuple[str, ...] = ()
+    refused: tuple[Refused, ...] = ()
+
+
+def write_snapshot(inventory: Inventory, now: float, live: bool) -> bytes:
+    """JSON with one object a line, so that two snapshots can be compared with diff."""
+    refused = tuple(
+        Refused(error.kind.api_version, error.kind.name, error.namespace, error.name, error.problem)
+        for error in inventory.refused
+    )
+    header = Header(FORMAT_VERSION, to_time(now), live, tuple(inventory.warnings()), refused)
+    head = {"apiVersion": API_VERSION, "kind": KIND, **msgspec.to_builtins(header)}
+    items = (_scrubbed(encode(obj)) for kind in kinds.READABLE for obj in inventory.of(kind))
+    lines = b",\n".join(map(msgspec.json.encode, items))
+    return msgspec.json.encode(head)[:-1] + b',"items":[\n' + lines + b"\n]}\n"
+
+
+def is_snapshot(document: dict[str, Any]) -> bool:
+    ours = str(document.get("apiVersion")).startswith(f"{kinds.OUR_GROUP}/")
+    return ours and document.get("kind") == KIND
+
+
+def read_header(document: dict[str, Any], inventory: Inventory) -> bool:
+    """Take in everything but the items. Returns whether they came from a cluster."""
+    version = document.get("formatVersion")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"formatVersion: this snapshot has format {version}, and this closeknit reads "
+            f"up to {FORMAT_VERSION}; upgrade closeknit"
+        )
+    try:
+        header = msgspec.convert(document, Header)
+    except msgspec.ValidationError as error:
+        raise InputError(f"not a usable snapshot: {error}") from None
+    inventory.captured_at = max(header.captured_at.timestamp(), inventory.captured_at or 0)
+    inventory.notes += header.warnings
+    for each in header.refused:
+        if kind := kinds.find_kind(each.api_version, each.kind):
+            inventory.refused.append(ObjectError(kind, each.namespace, each.name, each.problem))
+    return header.live
+
+
+def _scrubbed(tree: Any) -> Any:
+    """Drop others' annotations. A misspelt one of ours keeps its key, for the warning."""
+    if isinstance(tree, list):
+        return [_scrubbed(item) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    meta = tree.get("metadata")
+    if isinstance(meta, dict):
+        meta.pop("resourceVersion", None)
+        kept = {
+            key: value if key == INDEX or is_known(key) else ""
+            for key, value in meta.pop("annotations", {}).items()
+            if key == INDEX or is_known(key) or meant_for_us(key) or key.endswith(_EXCLUSIVE)
+        }
+        if kept:
+            meta["annotations"] = kept
+    return {key: _scrubbed(value) for key, value in tree.items()}

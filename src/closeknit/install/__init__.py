@@ -1,0 +1,1 @@
+"""The objects that `closeknit manifests` prints and the Helm chart holds."""

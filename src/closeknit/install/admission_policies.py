@@ -1,0 +1,238 @@
+"""Admission policies that keep users from getting past the queue.
+
+The API server itself evaluates them, after the webhooks, so they hold while the controller is down.
+"""
+
+import json
+
+from closeknit.apis import keys, kinds
+from closeknit.install.builders import admission_policy
+from closeknit.install.cel import (
+    annotation,
+    gated,
+    has_any,
+    label,
+    operates,
+    operates_all,
+    parents,
+    templates,
+    unchanged,
+)
+from closeknit.install.crds import Manifest
+from closeknit.install.webhooks import NAME, SUSPENDED, admission_rules, not_ours
+from closeknit.jobs.batch import UID_LABELS
+from closeknit.model.values import ACCELERATOR_SUFFIXES
+
+PROBE = f"{NAME}-probe"
+"""Of the last guard, and of the Workload that it refuses."""
+
+_NEW, _OLD = "object", "oldObject"
+_CREATED = "oldObject == null"
+_GROUPING = (keys.POD_GROUP, keys.COSCHEDULING)
+_POD_LABELS = (keys.POD_SET, keys.GANG, *_GROUPING)
+_POD_NOTES = (keys.WORKLOAD, keys.NODE, keys.POD_GROUP)
+
+_SCHEDULES = operates(f"'{kinds.WORKLOAD.group}'", f"'{kinds.WORKLOAD.plural}'", "''")
+_BY_KUEUE = (
+    f"request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') && {_SCHEDULES}"
+)
+"""Kueue must be able to take its jobs back. Anyone can choose the name, but not the right."""
+_PARENTS = {
+    "parents": parents(_NEW),
+    "oldParents": f"{_CREATED} ? [] : {parents(_OLD)}",
+    "byOperator": operates_all("(variables.parents + variables.oldParents)"),
+}
+_TRUE_PARENTS = {
+    "only a job's operator may make that job an owner, or end its ownership; "
+    "leave metadata.ownerReferences alone": (
+        "variables.parents == variables.oldParents || variables.byOperator"
+    )
+}
+_KEEPS_QUEUE = {
+    f"the label {keys.QUEUE} cannot be removed; to leave the queue, create it again without": (
+        f"{_CREATED} || {label(_OLD, keys.QUEUE)} == '' || {label(_NEW, keys.QUEUE)} != ''"
+    )
+}
+
+
+def guards(user: str) -> list[Manifest]:
+    """`user` is who the controller signs in as."""
+    rules = admission_rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
+    probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
+    return [*_jobs(user), *_pods(user), *_pod_makers(), *_queued_only(), *_kueues_lease(), *probe]
+
+
+def probe_refusal(user: str) -> str:
+    return f"the guards are in force for {user}"
+
+
+def _jobs(user: str) -> list[Manifest]:
+    state, old_state = annotation(_NEW, keys.STATE), annotation(_OLD, keys.STATE)
+    asleep, was_asleep = SUSPENDED.format(_NEW), SUSPENDED.format(_OLD)
+    policy, old_policy = (annotation(obj, keys.TOPOLOGY_POLICY) for obj in (_NEW, _OLD))
+    variables = _PARENTS | {
+        "queued": f"{old_state} != ''",
+        "templates": templates(_NEW, kinds.JOBS),
+        "oldTemplates": templates(_OLD, kinds.JOBS),
+        "admitted": (
+            f"{annotation(_OLD, keys.INJECTED)} != '' || (size(variables.oldParents) > 0 && "
+            f"variables.oldTemplates.exists(each, {gated('each')}))"
+        ),
+    }
+    edits = {
+        "it is queued, and only its admission may resume it": (
+            f"!variables.queued || !{was_asleep} || {asleep}"
+        ),
+        # The webhook puts a resumed job back in line with this very change.
+        f"the annotations {keys.STATE} and {keys.INJECTED} are closeknit's; leave them alone": (
+            f"{unchanged('annotations', [keys.INJECTED])} && ({state} == {old_state} || "
+            f"({was_asleep} && {asleep} && {state} == '{keys.QUEUED}'))"
+        ),
+        f"the annotation {keys.TOPOLOGY_POLICY} cannot be removed from a job that has no queue": (
+            f"{old_policy} == '' || {policy} != '' || {label(_NEW, keys.QUEUE)} != ''"
+        ),
+        "a running job cannot join a queue; suspend it first": (
+            f"{asleep} || variables.queued || {label(_OLD, keys.QUEUE)} != '' || "
+            f"{label(_NEW, keys.QUEUE)} == ''"
+        ),
+        f"the gate {keys.TOPOLOGY_GATE} must stay on every template of an admitted job": (
+            "!variables.admitted || size(variables.oldTemplates) == 0 || "
+            f"!variables.oldTemplates.all(each, {gated('each')}) || "
+            f"(size(variables.templates) > 0 && variables.templates.all(each, {gated('each')}))"
+        ),
+        # An operator's own writes spell out defaults, which would count as a change.
+        "an admitted job's pod templates cannot change; suspend it, and wait for it to stop": (
+            "!variables.admitted || variables.templates == variables.oldTemplates || "
+            + operates("request.resource.group", "request.resource.resource")
+        ),
+        "it was admitted as it ran, so its new pods would not wait; suspend it before it grows": (
+            f"request.kind.kind != 'Job' || !variables.queued || variables.admitted || {asleep} || "
+            "dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism"
+        ),
+    }
+    # A child may inherit its parent's labels and annotations, and is its operator's to edit.
+    free = f"{_CREATED} || (size(variables.oldParents) > 0 && variables.byOperator)"
+    checks = {message: f"{free} || {check}" for message, check in (_KEEPS_QUEUE | edits).items()}
+
+    def ours(obj: str) -> str:
+        notes = (keys.STATE, keys.INJECTED, keys.TOPOLOGY_POLICY)
+        return f"{has_any(obj, 'labels', [keys.QUEUE])} || {has_any(obj, 'annotations', notes)}"
+
+    child = f"size({parents(_NEW)}) > 0"
+    concerned = (
+        f"{_CREATED} ? {child} && ({ours(_NEW)}) : "
+        f"({ours(_NEW)} || {ours(_OLD)} || size({parents(_OLD)}) > 0)"
+    )
+    return admission_policy(
+        f"{NAME}-jobs",
+        admission_rules(kinds.JOBS, "CREATE UPDATE"),
+        _TRUE_PARENTS | checks,
+        f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
+        variables,
+    )
+
+
+def _pods(user: str) -> list[Manifest]:
+    owned = "size(variables.oldParents) > 0"
+    queue, old_queue = label(_NEW, keys.QUEUE), label(_OLD, keys.QUEUE)
+    notes = (*_POD_NOTES, keys.ROLE, keys.GROUP_SIZE)
+    edits = {
+        **{
+            f"only closeknit may remove the gate {gate}, when the pod's turn comes": (
+                f"!{gated(_OLD, gate)} || {gated(_NEW, gate)}"
+            )
+            for gate in (keys.TOPOLOGY_GATE, keys.ADMISSION_GATE)
+        },
+        "the labels and annotations that tie a pod to its job, group and node cannot change": (
+            f"{unchanged('labels', (*_POD_LABELS, *UID_LABELS))} && "
+            + unchanged("annotations", notes)
+        ),
+        "only a pod that still waits may change its queue": (
+            f"{queue} == {old_queue} || {gated(_OLD)}"
+        ),
+        # Its operator would disown it, and it would run on beside its replacement.
+        "a queued job's pod may gain labels, but not change or lose them": (
+            f"!({owned}) || !has(oldObject.metadata.labels) || oldObject.metadata.labels.all(key, "
+            "object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) || "
+            "variables.byOperator"
+        ),
+        "a queued pod cannot be resized, since its quota would not follow": (
+            "request.?subResource.orValue('') == '' && "
+            "object.spec.containers.map(each, each.?resources.?requests) == "
+            "oldObject.spec.containers.map(each, each.?resources.?requests)"
+        ),
+    }
+    checks = {message: f"{_CREATED} || ({check})" for message, check in edits.items()}
+    marked = (
+        f"{has_any(_NEW, 'annotations', (keys.WORKLOAD, keys.NODE))} || "
+        f"{has_any(_NEW, 'labels', [keys.GANG])}"
+    )
+    job_kinds = json.dumps([kind.name for kind in kinds.JOBS])
+    forged = {
+        f"a new pod cannot name a Workload or an admission; remove {keys.WORKLOAD}, "
+        f"{keys.NODE} and {keys.GANG}": (
+            f"!({_CREATED}) || !({marked}) || {gated(_NEW, keys.ADMISSION_GATE)} || "
+            f"variables.parents.exists(owner, owner.kind in {job_kinds})"
+        ),
+        f"the annotation {keys.POD_GROUP} needs a label of the same name": (
+            f"!({_CREATED}) || {annotation(_NEW, keys.WORKLOAD)} != '' || {gated(_NEW)} || "
+            f"{annotation(_NEW, keys.POD_GROUP)} == ''"
+        ),
+    }
+
+    def ours(obj: str) -> str:
+        labelled = has_any(obj, "labels", (keys.QUEUE, *_POD_LABELS))
+        return f"{gated(obj)} || {labelled} || {has_any(obj, 'annotations', _POD_NOTES)}"
+
+    concerned = f"{ours(_NEW)} || (oldObject != null && ({ours(_OLD)}))"
+    return admission_policy(
+        f"{NAME}-pods",
+        admission_rules([kinds.POD], "CREATE UPDATE")
+        + admission_rules([kinds.POD], "UPDATE", "/resize"),
+        _KEEPS_QUEUE | _TRUE_PARENTS | forged | checks,
+        f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
+        _PARENTS,
+    )
+
+
+def _pod_makers() -> list[Manifest]:
+    every = f"all(each, each.?metadata.?labels[?'{keys.QUEUE}'].orValue('') != '')"
+    old, new = (f"({templates(obj, kinds.POD_MAKERS)}).{every}" for obj in (_OLD, _NEW))
+    checks = _KEEPS_QUEUE | {
+        f"the label {keys.QUEUE} must stay on its pod templates": f"!{old} || {new}"
+    }
+    labelled = {"matchExpressions": [{"key": keys.QUEUE, "operator": "Exists"}]}
+    rules = admission_rules(kinds.POD_MAKERS, "UPDATE")
+    return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
+
+
+def _queued_only() -> list[Manifest]:
+    """Whatever made a pod, it then gets a GPU only when closeknit removes its gate."""
+    is_gpu = f"{json.dumps(ACCELERATOR_SUFFIXES)}.exists(suffix, name.endsWith(suffix))"
+    asks = (
+        "(object.spec.containers + object.spec.?initContainers.orValue([])).exists(each, "
+        f"each.?resources.?limits.orValue({{}}).exists(name, {is_gpu} && "
+        "each.resources.limits[name] != '0'))"
+    )
+    checks = {
+        f"in this namespace, GPUs come only through a queue; label the job {keys.QUEUE}": (
+            f"{gated(_NEW)} || object.spec.?priority.orValue(0) < 0 || "
+            f"!({asks} || has(object.spec.resourceClaims))"
+        )
+    }
+    chosen = {"matchLabels": {keys.QUEUED_ONLY: "true"}}
+    rules = admission_rules([kinds.POD], "CREATE")
+    return admission_policy(f"{NAME}-queued-only", rules, checks, namespaceSelector=chosen)
+
+
+def _kueues_lease() -> list[Manifest]:
+    """closeknit stands aside while it is held, and `edit` lets anyone write a Lease."""
+    rule = {
+        "apiGroups": ["coordination.k8s.io"],
+        "apiVersions": ["v1"],
+        "resources": ["leases"],
+        "resourceNames": [keys.KUEUE_LEASE],
+        "operations": ["CREATE", "UPDATE"],
+    }
+    checks = {"only Kueue may hold a Lease of this name": _SCHEDULES}
+    return admission_policy(f"{NAME}-kueue-lease", [rule], checks)

@@ -1,0 +1,106 @@
+"""Everything that runs the controller inside a cluster."""
+
+from collections.abc import Iterable
+from itertools import chain
+
+import yaml
+
+from closeknit.apis import kinds
+from closeknit.apis.keys import KUEUE_LEASE
+from closeknit.files.yaml_text import needs_quotes
+from closeknit.install.admission_policies import guards
+from closeknit.install.agent import agent_installation
+from closeknit.install.builders import account, grant, manifest, moved, rule, rules_for
+from closeknit.install.controller import Choices, controller_installation
+from closeknit.install.crds import WITH_STATUS, Manifest, definitions
+from closeknit.install.roles import user_roles
+from closeknit.install.verification import VERIFICATION, verification_installation
+from closeknit.install.webhooks import NAME, SECRET, service_target, webhook_configuration
+from closeknit.jobs import ADAPTERS
+
+SWITCHES = {"kueue-crds": "kueue_crds", "agent": "agent"}
+"""The parts that may be left out, each with the field of `Choices` that says so."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = "'" if needs_quotes(data) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def to_yaml(manifests: Iterable[Manifest]) -> str:
+    return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, width=100)
+
+
+def installation(choices: Choices | None = None) -> list[Manifest]:
+    """In an order that can be applied. Helm makes the namespace by itself."""
+    choices = choices or Choices()
+    home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": choices.namespace}}
+    return [home, *chain.from_iterable(parts(choices).values())]
+
+
+def parts(choices: Choices) -> dict[str, list[Manifest]]:
+    """The chart's templates. The controller adds its certificate to the webhooks."""
+    crds, user = definitions(), account(choices.namespace)
+    everything = {
+        "kueue-crds": [each for each in crds if each["spec"]["group"] == kinds.KUEUE_GROUP],
+        "crds": [each for each in crds if each["spec"]["group"] != kinds.KUEUE_GROUP],
+        "account": [
+            manifest("v1", "ServiceAccount"),
+            *grant("ClusterRole", _cluster_rules()),
+            *grant("Role", _namespace_rules()),
+        ],
+        "roles": user_roles(),
+        "verification": verification_installation(),
+        "controller": controller_installation(choices),
+        "agent": agent_installation(choices),
+        "guards": guards(user),
+        "webhooks": [webhook_configuration(service_target(choices.namespace), user)],
+    }
+    return {
+        name: [moved(each, choices.namespace) for each in manifests]
+        for name, manifests in everything.items()
+        if name not in SWITCHES or getattr(choices, SWITCHES[name])
+    }
+
+
+def _cluster_rules() -> list[Manifest]:
+    jobs = [adapter.kind for adapter in ADAPTERS]
+    webhooks = ["mutatingwebhookconfigurations"]
+    policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
+    guarding = " ".join(dict.fromkeys(each["metadata"]["name"] for each in guards(NAME)))
+    return [
+        *rules_for(kinds.KINDS, "list watch"),
+        *rules_for([*jobs, kinds.POD], "patch"),
+        *rules_for(jobs, "get"),
+        *rules_for([kinds.POD], "delete"),
+        *rules_for([kinds.WORKLOAD], "create patch delete"),
+        *rules_for([kinds.JOB, kinds.POD, kinds.POD_GROUP, *WITH_STATUS], "patch", "/status"),
+        # To remove Kueue's finalizers, and to stand aside while it runs.
+        *rules_for([kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.TOPOLOGY], "patch"),
+        rule("coordination.k8s.io", ["leases"], "list watch", KUEUE_LEASE),
+        rule("", ["nodes", "namespaces"], "get"),
+        rule("", ["nodes/status"], "patch"),
+        rule("scheduling.k8s.io", ["priorityclasses"], "get", VERIFICATION),
+        rule("", ["events", "pods/eviction"], "create"),
+        rule("authentication.k8s.io", ["tokenreviews"], "create"),
+        rule("authorization.k8s.io", ["subjectaccessreviews"], "create"),
+        rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),
+        rule("admissionregistration.k8s.io", policies, "get", guarding),
+    ]
+
+
+def _namespace_rules() -> list[Manifest]:
+    # A right to create cannot be limited to one name.
+    return [
+        rule("", ["secrets"], "create"),
+        rule("", ["secrets"], "get patch", SECRET),
+        rule("coordination.k8s.io", ["leases"], "create"),
+        rule("coordination.k8s.io", ["leases"], "get patch", NAME),
+    ]

@@ -1,0 +1,91 @@
+"""Phrases of CEL for the guards. `{0}` in a phrase, or `obj`, is `object` or `oldObject`."""
+
+import json
+from collections.abc import Iterable
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Object
+from closeknit.jobs.trainer import MANAGER
+
+_RAY = "[{0}.headGroupSpec.template] + {0}.?workerGroupSpecs.orValue([]).map(group, group.template)"
+_ROLES = "{0}.map(role, role.template.spec.template)"
+_REPLICAS = "{0}.map(role, {0}[role].template)"
+
+TEMPLATES: dict[Kind[Object], str] = {
+    kinds.JOB: "[{0}.spec.template]",
+    kinds.JOB_SET: _ROLES.format("{0}.spec.?replicatedJobs.orValue([])"),
+    kinds.PYTORCH_JOB: _REPLICAS.format("{0}.spec.pytorchReplicaSpecs"),
+    kinds.MPI_JOB: _REPLICAS.format("{0}.spec.mpiReplicaSpecs"),
+    kinds.TRAIN_JOB: _ROLES.format(
+        f"{{0}}.spec.?runtimePatches.orValue([]).filter(patch, patch.manager == '{MANAGER}')[?0]"
+        ".?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([])"
+    ),
+    kinds.RAY_JOB: (
+        f"(has({{0}}.spec.rayClusterSpec) ? {_RAY.format('{0}.spec.rayClusterSpec')} : []) + "
+        "(has({0}.spec.submitterPodTemplate) ? [{0}.spec.submitterPodTemplate] : [])"
+    ),
+    kinds.RAY_CLUSTER: _RAY.format("{0}.spec"),
+    kinds.DEPLOYMENT: "[{0}.spec.template]",
+    kinds.STATEFUL_SET: "[{0}.spec.template]",
+    kinds.LEADER_WORKER_SET: (
+        "['leaderTemplate', 'workerTemplate'].filter(key, key in {0}.spec.leaderWorkerTemplate)"
+        ".map(key, {0}.spec.leaderWorkerTemplate[key])"
+    ),
+}
+"""Each kind's pod templates, as a list."""
+
+_PARENTS = {kind.name: kind.plural for kind in (*kinds.JOBS, kinds.STATEFUL_SET)} | {
+    "DaemonSet": "daemonsets"
+}
+"""The owners through which an object is queued, or is spared the queue."""
+
+
+def label(obj: str, key: str) -> str:
+    return f"{obj}.metadata.?labels[?'{key}'].orValue('')"
+
+
+def annotation(obj: str, key: str) -> str:
+    return f"{obj}.metadata.?annotations[?'{key}'].orValue('')"
+
+
+def has_any(obj: str, part: str, keys: Iterable[str]) -> str:
+    """`part` is `labels` or `annotations`."""
+    listed = json.dumps(list(keys))
+    return f"(has({obj}.metadata.{part}) && {listed}.exists(key, key in {obj}.metadata.{part}))"
+
+
+def unchanged(part: str, keys: Iterable[str]) -> str:
+    same = f"object.metadata.?{part}[?key] == oldObject.metadata.?{part}[?key]"
+    return f"{json.dumps(list(keys))}.all(key, {same})"
+
+
+def gated(obj: str, name: str = keys.TOPOLOGY_GATE) -> str:
+    """For a pod or a template."""
+    gates = f"{obj}.?spec.?schedulingGates.orValue([])"
+    return f"{gates}.exists(gate, gate.name == '{name}')"
+
+
+def templates(obj: str, covered: Iterable[Kind[Object]]) -> str:
+    cases = (
+        f"request.kind.kind == '{kind.name}' ? {TEMPLATES[kind].format(f'dyn({obj})')} : "
+        for kind in covered
+    )
+    return f"{''.join(cases)}[]"
+
+
+def parents(obj: str) -> str:
+    listed = json.dumps(list(_PARENTS))
+    return f"{obj}.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in {listed})"
+
+
+def operates(group: str, plural: str, namespace: str = "request.namespace") -> str:
+    """Only a kind's operator may write its status, so that right tells it from the kind's users."""
+    status = f"authorizer.group({group}).resource({plural}).subresource('status')"
+    allowed = f"{status}.namespace({namespace}).check(verb).allowed()"
+    return f"['update', 'patch'].exists(verb, {allowed})"
+
+
+def operates_all(owners: str) -> str:
+    check = operates("owner.apiVersion.split('/')[0]", f"{json.dumps(_PARENTS)}[owner.kind]")
+    return f"{owners}.all(owner, {check})"

@@ -1,0 +1,98 @@
+"""The Helm chart: the installation, made with a marker in the place of each value.
+
+`make chart` runs this module.
+"""
+
+import json
+import re
+import shutil
+import sys
+from importlib.metadata import metadata
+from pathlib import Path
+from typing import Any
+
+from closeknit.install.bundle import SWITCHES, parts, to_yaml
+from closeknit.install.controller import Choices
+from closeknit.install.crds import Manifest
+from closeknit.install.webhooks import NAME
+
+_MADE = "Made by `make chart` from src/closeknit/install. Do not edit."
+_VALUES = {
+    "image": ("image", "Of the controller and the agent. Build it with the Dockerfile."),
+    "pull_secrets": ("imagePullSecrets", "Such as [{name: registry}]."),
+    "kueue_crds": ("kueueCRDs", "False where the cluster has Kueue's own CRDs."),
+    "agent": ("agent", "Whether to run the health agent on GPU nodes."),
+    "replicas": ("replicas", "One schedules, and all answer the webhook."),
+    "resources": ("resources", "Of each replica. A CPU limit would slow the webhook."),
+    "node_selector": ("nodeSelector", "Where the controller may run."),
+    "tolerations": ("tolerations", "The controller's."),
+    "priority_class": ("priorityClassName", "The controller's, such as system-cluster-critical."),
+}
+"""Each field of `Choices`, with its name as a value and its meaning."""
+_TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
+_NOTES = """\
+closeknit runs in {{ .Release.Namespace }}. Next:
+
+  closeknit topology import     prints a Topology, a flavor and a first queue
+  closeknit check               finds faults in labels and queues
+  kubectl -n {{ .Release.Namespace }} port-forward service/closeknit 8080     opens the dashboard
+
+To remove it, run `closeknit uninstall` too: Helm alone leaves gates on jobs and pods.
+"""
+
+
+def chart() -> dict[str, str]:
+    """Each file's text, by its path."""
+    package, defaults = metadata(NAME), Choices()
+    about = {
+        "apiVersion": "v2",
+        "name": NAME,
+        "description": package["Summary"],
+        "version": package["Version"],
+        "appVersion": package["Version"],
+        "kubeVersion": ">=1.30.0-0",
+    }
+    values, types = [], {}
+    for name, (key, meaning) in _VALUES.items():
+        default = getattr(defaults, name)
+        values.append(f"# {meaning}\n{to_yaml([{key: default}])}")
+        types[key] = {"type": _TYPES[type(default)]}
+    # A misspelt value is an error. A parent chart hands down `global`.
+    schema = {"properties": types | {"global": {}}, "additionalProperties": False}
+    markers: dict[str, Any] = {name: f"__{name}__" for name in ("namespace", *_VALUES)}
+    return {
+        "Chart.yaml": f"# {_MADE}\n{to_yaml([about])}",
+        "values.yaml": "\n".join(values),
+        "values.schema.json": json.dumps(schema, indent=2) + "\n",
+        "templates/NOTES.txt": _NOTES,
+        **{
+            f"templates/{name}.yaml": _template(name, manifests)
+            for name, manifests in parts(Choices(**markers)).items()
+        },
+    }
+
+
+def _template(part: str, manifests: list[Manifest]) -> str:
+    for each in manifests:
+        # Deleting a CRD would delete every queue and Workload.
+        if each["kind"] == "CustomResourceDefinition":
+            each["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
+    text = to_yaml(manifests).replace("{{", '{{ "{{" }}')
+    text = re.sub(r"(?m)(?<= )__namespace__$", "{{ quote .Release.Namespace }}", text)
+    text = text.replace("__namespace__", "{{ .Release.Namespace }}")
+    for name, (key, _) in _VALUES.items():
+        text = text.replace(f"__{name}__", f"{{{{ toJson .Values.{key} }}}}")
+    if switch := SWITCHES.get(part):
+        text = f"{{{{- if .Values.{_VALUES[switch][0]} }}}}\n{text}{{{{- end }}}}\n"
+    return f"{{{{/* {_MADE} */}}}}\n{text}"
+
+
+def write_chart(folder: Path) -> None:
+    shutil.rmtree(folder / "templates", ignore_errors=True)
+    (folder / "templates").mkdir(parents=True)
+    for path, text in chart().items():
+        (folder / path).write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    write_chart(Path(sys.argv[1]))

@@ -1,0 +1,114 @@
+"""The controller's Deployment, Service and disruption budget, and what may be chosen of them."""
+
+from importlib.metadata import version
+
+import msgspec
+
+from closeknit.install.builders import labels, manifest
+from closeknit.install.crds import Manifest
+from closeknit.install.webhooks import NAME, NAMESPACE, NAMESPACE_VARIABLE, WEBHOOK_PORT
+
+_USER_ID = 65532
+"""As in the Dockerfile."""
+_LABELS = labels()
+_PROBE_PORT = 8080
+
+
+class Choices(msgspec.Struct, frozen=True):
+    """The chart's values. `closeknit manifests` has options for a few of them."""
+
+    namespace: str = NAMESPACE
+    image: str = f"{NAME}:{version(NAME)}"
+    pull_secrets: list[Manifest] = []
+    kueue_crds: bool = True
+    agent: bool = True
+    replicas: int = 2
+    resources: Manifest = msgspec.field(
+        default_factory=lambda: {
+            "requests": {"cpu": "500m", "memory": "512Mi"},
+            "limits": {"memory": "4Gi"},
+        }
+    )
+    node_selector: Manifest = {}
+    tolerations: list[Manifest] = []
+    priority_class: str = ""
+
+
+def controller_installation(choices: Choices) -> list[Manifest]:
+    ports = [
+        {"name": "webhook", "port": 443, "targetPort": "webhook"},
+        {"name": "http", "port": _PROBE_PORT, "targetPort": "http"},
+    ]
+    budget = {
+        "selector": {"matchLabels": _LABELS},
+        "maxUnavailable": 1,
+        # A replica that cannot start must not hold up the drain of its node.
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return [
+        manifest("v1", "Service", spec={"selector": _LABELS, "ports": ports}),
+        manifest("policy/v1", "PodDisruptionBudget", spec=budget),
+        manifest("apps/v1", "Deployment", spec=_deployment(choices)),
+    ]
+
+
+def _deployment(choices: Choices) -> Manifest:
+    apart = [
+        {
+            "weight": 50,
+            "podAffinityTerm": {"topologyKey": key, "labelSelector": {"matchLabels": _LABELS}},
+        }
+        for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+    ]
+    pod = {
+        "serviceAccountName": NAME,
+        "imagePullSecrets": choices.pull_secrets,
+        "priorityClassName": choices.priority_class,
+        "nodeSelector": choices.node_selector,
+        "tolerations": choices.tolerations,
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}},
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER_ID,
+            "runAsGroup": _USER_ID,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [_container(choices)],
+        "volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}],
+    }
+    return {
+        "replicas": choices.replicas,
+        "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
+        "selector": {"matchLabels": _LABELS},
+        "template": {"metadata": {"labels": _LABELS}, "spec": pod},
+    }
+
+
+def _container(choices: Choices) -> Manifest:
+    own_namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
+    return {
+        "name": NAME,
+        "image": choices.image,
+        "command": [NAME, "serve", f"--listen=:{_PROBE_PORT}"],
+        "env": [{"name": NAMESPACE_VARIABLE, "valueFrom": own_namespace}],
+        "ports": [
+            {"name": "webhook", "containerPort": WEBHOOK_PORT},
+            {"name": "http", "containerPort": _PROBE_PORT},
+        ],
+        "startupProbe": _probe("/healthz", periodSeconds=2, failureThreshold=60),
+        "readinessProbe": _probe("/readyz", periodSeconds=2),
+        "livenessProbe": _probe("/healthz", periodSeconds=10, failureThreshold=6),
+        # Calls still arrive until every API server has heard that the pod is leaving.
+        "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
+        "resources": choices.resources,
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
+    }
+
+
+def _probe(path: str, **timing: int) -> Manifest:
+    return {"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5, **timing}

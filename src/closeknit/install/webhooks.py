@@ -1,0 +1,197 @@
+"""The webhook configuration, for the installation and for the controller that keeps it current.
+
+It selects as little as it can. While the controller is down, only two things are refused:
+creating a job or a pod that opts in, and resuming a job.
+"""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Object
+from closeknit.install.crds import Manifest
+from closeknit.jobs.membership import PLUGIN
+from closeknit.jobs.pod_owners import SET_NAME
+
+NAME = "closeknit"
+"""Of the configuration, the Service, the account and the field manager."""
+NAMESPACE = keys.HOME
+NAMESPACE_VARIABLE = "CLOSEKNIT_NAMESPACE"
+SECRET = "closeknit-webhook"
+WEBHOOK_PORT = 9443
+CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+PROBE = f"{keys.OURS}probe"
+
+_CHECKED = tuple(kind for kind in kinds.CONFIGURATION if kind.custom)
+
+_NOT_DELETED = "!has(object.metadata.deletionTimestamp)"
+SUSPENDED = "({0}.spec.?suspend.orValue(false) || {0}.spec.?runPolicy.?suspend.orValue(false))"
+_NEW_OR_RESUMED = (
+    f"oldObject == null || ({SUSPENDED.format('oldObject')} && !{SUSPENDED.format('object')})"
+)
+_NAMES_A_POLICY = f"object.metadata.?annotations[?'{keys.TOPOLOGY_POLICY}'].orValue('') != ''"
+_EDITED = (
+    f"oldObject != null && {_NOT_DELETED} && "
+    "(object.spec != oldObject.spec || "
+    + " || ".join(
+        f"object.metadata.?{part}.orValue({{}}) != oldObject.metadata.?{part}.orValue({{}})"
+        for part in ("labels", "annotations")
+    )
+    + ")"
+)
+
+_JOB_KINDS = json.dumps([kind.name for kind in kinds.JOBS])
+_OUTSIDE_A_JOB = f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in {_JOB_KINDS})"
+_NOT_ADMITTED = f"!object.metadata.?annotations[?'{keys.WORKLOAD}'].hasValue()"
+_QUEUE = f"{{0}}.metadata.?labels[?'{keys.QUEUE}'].orValue('')"
+_NEW_OR_MOVED = f"oldObject == null || {_QUEUE.format('oldObject')} != {_QUEUE.format('object')}"
+
+POD_HOOKS = {
+    "pods": (keys.QUEUE, _OUTSIDE_A_JOB),
+    "coscheduled-pods": (keys.COSCHEDULING, "true"),
+    "kueue-group-pods": (keys.POD_GROUP, "true"),
+    "kueue-set-pods": (
+        "statefulset.kubernetes.io/pod-name",
+        f"object.metadata.?annotations[?'{keys.GATED_FOR}'].hasValue() && "
+        f"{_QUEUE.format('object')} == ''",
+    ),
+    "native-group-pods": (None, "has(object.spec.schedulingGroup)"),
+}
+"""The ways in which a pod opts in: a label, and a further condition."""
+
+
+def service_target(namespace: str) -> Manifest:
+    return {"service": {"name": NAME, "namespace": namespace, "port": 443}}
+
+
+def not_ours(user: str) -> str:
+    """A user may share the controller's identity, as on a laptop, but not its field manager."""
+    return (
+        f"!(request.userInfo.username == {json.dumps(user, ensure_ascii=False)} && "
+        f"request.options.?fieldManager.orValue('') == '{NAME}')"
+    )
+
+
+def webhook_configuration(
+    target: Manifest,
+    user: str,
+    default_namespaces: Collection[str] = (),
+    native: bool = False,
+    spared: Sequence[str] = (),
+) -> Manifest:
+    """`target` is a clientConfig without its path. `user` is who the controller signs in as.
+
+    `native` says that the cluster has Kubernetes' own PodGroup, whose pods no label can select.
+    `spared` are the PriorityClasses whose Jobs a `default` queue does not take.
+    """
+    jobs = admission_rules(kinds.JOBS)
+    theirs = not_ours(user)
+    labelled = _selector(keys.QUEUE, "Exists")
+    started = [theirs, _NEW_OR_RESUMED, _OUTSIDE_A_JOB]
+    webhooks = [
+        _webhook(target, "jobs", jobs, started, "Fail") | {"objectSelector": labelled},
+        _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail")
+        | {"objectSelector": _selector(keys.QUEUE, "DoesNotExist")},
+        _webhook(
+            target, "job-edits", admission_rules(kinds.JOBS, "UPDATE"), [theirs, _EDITED], "Ignore"
+        )
+        | {"objectSelector": labelled},
+        *_pod_webhooks(target, native),
+    ]
+    outside = _selector("kubernetes.io/metadata.name", "NotIn", list(keys.SYSTEM_NAMESPACES))
+    webhooks = [
+        *(each | {"namespaceSelector": outside} for each in webhooks),
+        _webhook(target, "config", admission_rules(_CHECKED), [_NOT_DELETED], "Ignore"),
+        _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore")
+        | {"objectSelector": _selector(PROBE, "Exists")},
+    ]
+    if default_namespaces:
+        chosen = _selector("kubernetes.io/metadata.name", "In", sorted(default_namespaces))
+        verifies = (
+            "request.kind.kind == 'Job' && "
+            f"object.spec.template.spec.?priorityClassName.orValue('') in {json.dumps(spared)} && "
+            f"!object.metadata.?labels[?'{keys.PRIORITY_CLASS}'].hasValue()"
+        )
+        webhooks.append(
+            _webhook(target, "default", jobs, [*started, f"!({verifies})"], "Fail")
+            | {"objectSelector": _selector(keys.QUEUE, "DoesNotExist")}
+            | {"namespaceSelector": chosen}
+        )
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "MutatingWebhookConfiguration",
+        "metadata": {"name": NAME},
+        "webhooks": webhooks,
+    }
+
+
+def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
+    rules = admission_rules([kinds.POD], "CREATE")
+    webhooks = [
+        _webhook(target, name, rules, [_NOT_ADMITTED, condition], "Fail")
+        | ({"objectSelector": _selector(label, "Exists")} if label else {})
+        for name, (label, condition) in POD_HOOKS.items()
+        if label or native
+    ]
+    names_it = f"object.spec.?schedulerName.orValue('').matches('{PLUGIN}')"
+    webhooks.append(
+        _webhook(target, "plugin-pods", rules, [names_it], "Fail")
+        | {"objectSelector": _selector(keys.COSCHEDULING, "Exists")}
+    )
+    makers = admission_rules(kinds.POD_MAKERS)
+    for name, condition, on_failure in (
+        ("owners", _NEW_OR_MOVED, "Fail"),
+        ("owner-edits", _EDITED, "Ignore"),
+    ):
+        selector = _selector(keys.QUEUE, "Exists")
+        # A LeaderWorkerSet's own StatefulSets are left as it made them.
+        selector["matchExpressions"] += _selector(SET_NAME, "DoesNotExist")["matchExpressions"]
+        webhook = _webhook(target, name, makers, [condition], on_failure)
+        webhooks.append(webhook | {"objectSelector": selector})
+    return webhooks
+
+
+def _webhook(
+    target: Manifest, name: str, rules: list[Manifest], conditions: list[str], on_failure: str
+) -> Manifest:
+    if "url" in target:
+        config = target | {"url": f"{target['url']}/{name}"}
+    else:
+        config = target | {"service": target["service"] | {"path": f"/{name}"}}
+    return {
+        "name": f"{name}.{kinds.OUR_GROUP}",
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": config,
+        "rules": rules,
+        "matchConditions": [
+            {"name": f"condition-{number}", "expression": expression}
+            for number, expression in enumerate(conditions, 1)
+        ],
+        "failurePolicy": on_failure,
+        "sideEffects": "NoneOnDryRun",
+        "timeoutSeconds": 10 if on_failure == "Fail" else 5,
+    }
+
+
+def admission_rules(
+    covered: Iterable[Kind[Object]],
+    operations: str = "CREATE UPDATE",
+    suffix: str = "",
+    **more: list[str],
+) -> list[Manifest]:
+    return [
+        {
+            "apiGroups": [kind.group],
+            "apiVersions": [kind.versions[0]],
+            "resources": [kind.plural + suffix],
+            "operations": operations.split(),
+            **more,
+        }
+        for kind in covered
+    ]
+
+
+def _selector(key: str, operator: str, values: list[str] | None = None) -> Manifest:
+    requirement = {"key": key, "operator": operator, **({"values": values} if values else {})}
+    return {"matchExpressions": [requirement]}

@@ -1,0 +1,51 @@
+"""One small adapter for each kind of job."""
+
+from typing import Any
+
+from closeknit.apis.core import Pod
+from closeknit.apis.meta import Object, OwnerReference
+from closeknit.jobs.adapter import Adapter
+from closeknit.jobs.batch import BatchJob
+from closeknit.jobs.jobset import JobSets
+from closeknit.jobs.kubeflow import MPIJobs, PyTorchJobs
+from closeknit.jobs.pod_group_adapter import PodGangs
+from closeknit.jobs.ray import RayClusters, RayJobs
+from closeknit.jobs.trainer import TrainJobs
+
+ADAPTERS: tuple[Adapter[Any], ...] = (
+    BatchJob(),
+    JobSets(),
+    PyTorchJobs(),
+    MPIJobs(),
+    TrainJobs(),
+    RayJobs(),
+    RayClusters(),
+)
+"""The kinds that can be suspended."""
+
+_BY_STRUCT = {adapter.kind.struct: adapter for adapter in (*ADAPTERS, PodGangs())}
+
+
+def adapter_for(job: Object) -> Adapter[Any]:
+    return _BY_STRUCT[type(job)]
+
+
+def is_job(obj: Object) -> bool:
+    return type(obj) in _BY_STRUCT
+
+
+def parent_of(job: Object) -> OwnerReference | None:
+    """The job whose operator made this one. Only the topmost is ever queued."""
+    owner = job.metadata.owner
+    return owner if owner and any(each.kind.is_named_by(owner) for each in ADAPTERS) else None
+
+
+def together(one: Object, other: Object) -> bool:
+    """An owner reference can be made to name a job in somebody else's namespace."""
+    return one.metadata.namespace == other.metadata.namespace
+
+
+def job_uid(pod: Pod) -> str:
+    """Labels can be copied by anyone, so only an owner reference ties a pod to a job."""
+    owners = (adapter.owner_of(pod) for adapter in ADAPTERS) if pod.metadata.owner else ()
+    return next((owner[1] for owner in owners if owner), "")

@@ -1,0 +1,147 @@
+"""What closeknit must be able to read and change in each kind of job."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, Literal, TypeAlias, TypeVar
+
+from closeknit.apis import keys
+from closeknit.apis.core import Named, Pod, PodTemplate
+from closeknit.apis.jobs import TrainingRuntime
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Flag, Object, holds
+from closeknit.apis.workload import PodSet
+from closeknit.model import Repair
+
+J = TypeVar("J", bound=Object)
+
+Outcome: TypeAlias = Literal["Succeeded", "Failed"]
+Runtimes: TypeAlias = Mapping[str, TrainingRuntime]
+"""By `namespace/name`, or by name alone for a cluster's."""
+
+GATE = Named(keys.TOPOLOGY_GATE)
+
+
+class Adapter(ABC, Generic[J]):
+    """The defaults suit a kind that runs until it is deleted, with all its pods at once."""
+
+    kind: Kind[J]
+    name_label: str | None = None
+    """The label in which its operator gives every pod the job's name."""
+    tracking_finalizer: str | None = None
+    """What its operator puts on a pod until it has counted the pod's end against the job."""
+
+    @abstractmethod
+    def pod_sets(self, job: J) -> tuple[PodSet, ...]:
+        """In rank order, at their full counts."""
+
+    @abstractmethod
+    def template_field(self, job: J, pod_set: str) -> str:
+        """Where that pod set's template is in the job, for messages."""
+
+    @abstractmethod
+    def slot(self, job: J, pod: Pod) -> tuple[str, int | None]:
+        """The pod's pod set, and its index there if it has one. That may exceed the count."""
+
+    @abstractmethod
+    def suspended(self, job: J) -> bool: ...
+
+    @abstractmethod
+    def edited(self, job: J, suspend: bool, templates: Mapping[str, PodTemplate]) -> J:
+        """The job with its switch set, and with these templates for the pod sets named."""
+
+    def templates(self, job: J) -> Mapping[str, PodTemplate]:
+        """What `edited` would replace, without anything that the operator adds."""
+        return {each.name: each.template for each in self.pod_sets(job)}
+
+    def gates_pods(self, job: J) -> bool:
+        """Whether every new pod of it would be gated."""
+        templates = self.templates(job).values()
+        return bool(templates) and all(GATE in each.spec.scheduling_gates for each in templates)
+
+    def resolved(self, job: J, descendants: Sequence[Object], runtimes: Runtimes) -> J:
+        """The job with what other objects say of it, which the other methods may then read."""
+        return job
+
+    def exempt(self, job: J) -> str | None:
+        """Why it is never queued."""
+        return None
+
+    def problem(self, job: J) -> str | None:
+        """What makes it invalid for its kind, with the fix."""
+        return None
+
+    def lacks(self, job: J) -> str | None:
+        """What must come to exist before it can be placed, as a sentence."""
+        return None
+
+    def expected_pods(self, job: J) -> Mapping[str, int]:
+        """How many pods each pod set would have if the job ran now."""
+        return {each.name: each.count for each in self.pod_sets(job)}
+
+    def pods_at_first(self, job: J) -> Mapping[str, int]:
+        """For pod sets whose operator makes only so many pods until others run."""
+        return {}
+
+    def one_by_one(self, job: J) -> bool:
+        """Whether the pods that come later each wait for the one before."""
+        return False
+
+    def pod_labels(self, job: J) -> Mapping[str, str]:
+        """The labels that the operator adds to every pod, which disruption budgets may select."""
+        return {self.name_label: job.metadata.name} if self.name_label else {}
+
+    def outcome(self, job: J) -> Outcome | None:
+        """None until it has finished."""
+        return None
+
+    def started_at(self, job: J) -> float | None:
+        return None
+
+    def time_limit(self, job: J) -> float | None:
+        """A limit that the job's own operator enforces, from its start."""
+        return None
+
+    def owner_of(self, pod: Pod) -> tuple[str, str] | None:
+        """The name and uid of the pod's job, if it is of this kind. The uid may be empty."""
+        if owner := pod.metadata.owner:
+            return (owner.name, owner.uid) if self.kind.is_named_by(owner) else None
+        name = pod.metadata.labels.get(self.name_label or "")
+        return (name, "") if name else None
+
+    def repair(self, job: J) -> Repair:
+        """Which of its pods may be replaced when a node fails."""
+        return Repair.NODES
+
+    def completed(self, job: J) -> int:
+        """How many of its pods have succeeded."""
+        return 0
+
+    def index_done(self, job: J) -> Callable[[int], bool]:
+        """A test for indexes whose rank, while it is vacant, may serve another."""
+        return lambda index: True
+
+    def stopped(self, job: J) -> bool:
+        """Whether its operator has acted on its suspension."""
+        return True
+
+    def unlocked(self, job: J) -> J:
+        """The stopped job with the status that it needs before its templates may be changed."""
+        return job
+
+
+def ending(conditions: tuple[Flag, ...], success: str) -> Outcome | None:
+    if holds(conditions, success):
+        return "Succeeded"
+    return "Failed" if holds(conditions, "Failed") else None
+
+
+def number(pod: Pod, key: str, first: int = 0) -> int | None:
+    """The index in that label or annotation, counted from `first`."""
+    text = pod.metadata.labels.get(key) or pod.metadata.annotations.get(key, "")
+    index = int(text) - first if re.fullmatch(r"[0-9]{1,9}", text) else -1
+    return index if index >= 0 else None
+
+
+def is_gated(pod: Pod) -> bool:
+    return GATE in pod.spec.scheduling_gates

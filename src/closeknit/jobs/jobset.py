@@ -1,0 +1,131 @@
+"""The JobSet: a pod set for each replicated job."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import Job, Pod, PodTemplate
+from closeknit.apis.jobs import JobSet, ReplicatedJob
+from closeknit.apis.meta import Object
+from closeknit.apis.workload import PodSet
+from closeknit.jobs.adapter import Adapter, Outcome, Runtimes, ending, number
+from closeknit.jobs.batch import BatchJob
+from closeknit.model import Repair
+
+_PREFIX = "jobset.sigs.k8s.io/"
+_ROLE = f"{_PREFIX}replicatedjob-name"
+_JOB_INDEX = f"{_PREFIX}job-index"
+_EXCLUSIVE = f"alpha.{_PREFIX}exclusive-topology"
+_BATCH = BatchJob()
+
+
+class JobSets(Adapter[JobSet]):
+    kind = kinds.JOB_SET
+    name_label = f"{_PREFIX}jobset-name"
+    tracking_finalizer = _BATCH.tracking_finalizer
+
+    def resolved(self, job: JobSet, descendants: Sequence[Object], runtimes: Runtimes) -> JobSet:
+        return replace(job, children=tuple(each for each in descendants if isinstance(each, Job)))
+
+    def pod_sets(self, job: JobSet) -> tuple[PodSet, ...]:
+        return tuple(
+            PodSet(_sliced(each), each.name, each.replicas * _width(each))
+            for each in job.spec.replicated_jobs
+        )
+
+    def templates(self, job: JobSet) -> Mapping[str, PodTemplate]:
+        return {each.name: each.template.spec.template for each in job.spec.replicated_jobs}
+
+    def problem(self, job: JobSet) -> str | None:
+        """With that annotation, most pods are made only once the first has been bound."""
+        metas = (job.metadata, *(each.template.metadata for each in job.spec.replicated_jobs))
+        if any(_EXCLUSIVE in meta.annotations for meta in metas):
+            return f"{_EXCLUSIVE} would fight the placement; use {keys.SLICE_LEVEL}"
+        return None
+
+    def template_field(self, job: JobSet, pod_set: str) -> str:
+        return f"spec.replicatedJobs[{pod_set}].template.spec.template"
+
+    def expected_pods(self, job: JobSet) -> Mapping[str, int]:
+        return {each.name: _expected(job, each) for each in job.spec.replicated_jobs}
+
+    def pods_at_first(self, job: JobSet) -> Mapping[str, int]:
+        in_order = job.spec.startup_policy.startup_policy_order == "InOrder"
+        later = job.spec.replicated_jobs[1:]
+        return {each.name: 0 for each in later if in_order or each.depends_on}
+
+    def outcome(self, job: JobSet) -> Outcome | None:
+        return ending(job.status.conditions, "Completed")
+
+    def slot(self, job: JobSet, pod: Pod) -> tuple[str, int | None]:
+        name = pod.metadata.labels.get(_ROLE, "")
+        role = next((each for each in job.spec.replicated_jobs if each.name == name), None)
+        if role is None:
+            return name, None
+        outer, width = number(pod, _JOB_INDEX), _width(role)
+        inner = 0 if width == 1 else _BATCH.slot(_job(role), pod)[1]
+        # Where indexes take turns at a Job's ranks, they say nothing of which rank is whose.
+        in_turns = width > 1 and (role.template.spec.completions or 0) > width
+        if outer is None or inner is None or in_turns:
+            return name, None
+        return name, outer * width + inner
+
+    def repair(self, job: JobSet) -> Repair:
+        allowed = (_BATCH.repair(_job(each)) for each in job.spec.replicated_jobs)
+        return min(allowed, key=list(Repair).index, default=Repair.NONE)
+
+    def completed(self, job: JobSet) -> int:
+        return sum(map(_BATCH.completed, job.children))
+
+    def suspended(self, job: JobSet) -> bool:
+        return job.spec.suspend
+
+    def stopped(self, job: JobSet) -> bool:
+        return not any(each.active for each in job.status.replicated_jobs_status)
+
+    def edited(self, job: JobSet, suspend: bool, templates: Mapping[str, PodTemplate]) -> JobSet:
+        roles = tuple(
+            with_template(each, templates[each.name]) if each.name in templates else each
+            for each in job.spec.replicated_jobs
+        )
+        return replace(job, spec=replace(job.spec, suspend=suspend, replicated_jobs=roles))
+
+
+def with_template(role: ReplicatedJob, template: PodTemplate, **spec: object) -> ReplicatedJob:
+    """`spec` is any further change to its Jobs."""
+    changed = replace(role.template.spec, template=template, **spec)
+    return replace(role, template=replace(role.template, spec=changed))
+
+
+def _job(role: ReplicatedJob) -> Job:
+    return Job(spec=role.template.spec)
+
+
+def _width(role: ReplicatedJob) -> int:
+    return _BATCH.pod_sets(_job(role))[0].count
+
+
+def _sliced(role: ReplicatedJob) -> PodTemplate:
+    """As with Kueue, a slice with no size is one Job."""
+    template = role.template.spec.template
+    if keys.SLICE_LEVEL not in template.metadata.annotations:
+        return template
+    annotations = {keys.SLICE_SIZE: str(_width(role))} | template.metadata.annotations
+    return replace(template, metadata=replace(template.metadata, annotations=annotations))
+
+
+def _expected(job: JobSet, role: ReplicatedJob) -> int:
+    """A Job that has failed keeps its ranks, since the JobSet may make it again."""
+    children = [each for each in job.children if each.metadata.labels.get(_ROLE) == role.name]
+    width = _width(role)
+    if not children:
+        tallies = job.status.replicated_jobs_status
+        done = sum(each.succeeded for each in tallies if each.name == role.name)
+        return max(0, role.replicas - done) * width
+    left = {"Succeeded": 0, "Failed": width}
+    spare = sum(
+        width - left.get(_BATCH.outcome(each) or "", _BATCH.expected_pods(each)[keys.MAIN])
+        for each in children
+    )
+    return max(0, role.replicas * width - spare)

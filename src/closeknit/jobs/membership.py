@@ -1,0 +1,213 @@
+"""Which group a pod belongs to, and what it is within it."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import NodeSelector, Pod, PodSpec, PodTemplate
+from closeknit.apis.jobs import NativePodGroup, PodGang, PodGroup
+from closeknit.apis.kinds import Kind
+from closeknit.apis.meta import Meta, Object
+from closeknit.apis.workload import PodSet
+from closeknit.jobs import parent_of, pod_owners
+from closeknit.jobs.adapter import GATE, is_gated, number
+from closeknit.jobs.batch import INDEX
+from closeknit.jobs.kubeflow import REPLICA_INDEX
+from closeknit.jobs.suspend import further_tolerations
+from closeknit.model import HOSTNAME, Flavor
+
+_INDEXES = (keys.POD_INDEX, INDEX, pod_owners.POD_INDEX, REPLICA_INDEX)
+_RELEASE_NOTES = (keys.NODE, keys.ROLE, keys.RELEASED_UNDER)
+PLUGIN = "scheduler-plugins|coschedul"
+"""What guides call the scheduler that runs Coscheduling."""
+
+Slots = dict[str, tuple[str, int | None]]
+
+
+class Group(NamedTuple):
+    kind: Kind[Object]
+    """Of the object that groups the pods. Kueue's pod groups have only their Workload."""
+    namespace: str
+    name: str
+    part: str = ""
+    """A LeaderWorkerSet's group index, or a lone pod's UID."""
+
+    @property
+    def whole(self) -> "Group":
+        return self._replace(part="")
+
+    @property
+    def uid(self) -> str:
+        """The same in every process."""
+        return _digest([self.kind.group, self.kind.name, *self[1:]], 32)
+
+
+def alone(pod: Pod) -> Group:
+    return Group(kinds.POD, pod.metadata.namespace, pod.metadata.name, pod.metadata.uid)
+
+
+def named_group(pod: Pod | PodTemplate) -> tuple[Kind[Object], str] | None:
+    """The group that it asks to join, whatever made it."""
+    meta = pod.metadata
+    if name := meta.labels.get(keys.COSCHEDULING):
+        return kinds.POD_GROUP, name
+    if pod.spec.scheduling_group:
+        return kinds.NATIVE_POD_GROUP, pod.spec.scheduling_group.pod_group_name
+    name = meta.annotations.get(keys.POD_GROUP) or meta.labels.get(keys.POD_GROUP)
+    return (kinds.WORKLOAD, name) if name else None
+
+
+def group_of(pod: Pod) -> Group | None:
+    """None for a pod that has not opted in. A PodGroup also has those queued through their job."""
+    meta, owner = pod.metadata, pod.metadata.owner
+    if keys.WORKLOAD in meta.annotations and keys.COSCHEDULING not in meta.labels:
+        return None
+    if not is_gated(pod) and (
+        meta.namespace in keys.SYSTEM_NAMESPACES or (owner and owner.kind == "DaemonSet")
+    ):
+        return None
+    if named := named_group(pod):
+        return Group(named[0], meta.namespace, named[1])
+    if keys.QUEUE not in meta.labels or parent_of(pod):
+        # A gate is ours to remove, whatever has become of the label that brought it.
+        return alone(pod) if is_gated(pod) else None
+    if (name := meta.labels.get(pod_owners.SET_NAME)) and pod_owners.GROUP_INDEX in meta.labels:
+        return Group(
+            kinds.LEADER_WORKER_SET, meta.namespace, name, meta.labels[pod_owners.GROUP_INDEX]
+        )
+    if owner and kinds.STATEFUL_SET.is_named_by(owner):
+        return Group(kinds.STATEFUL_SET, meta.namespace, owner.name)
+    return alone(pod)
+
+
+def gated(pod: Pod) -> Pod:
+    gates = tuple(dict.fromkeys((*pod.spec.scheduling_gates, GATE)))
+    return replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
+
+
+def ungated(pod: Pod) -> Pod:
+    gates = tuple(each for each in pod.spec.scheduling_gates if each != GATE)
+    return replace(pod, spec=replace(pod.spec, scheduling_gates=gates))
+
+
+def names_the_plugin(pod: Pod | PodTemplate) -> bool:
+    grouped = keys.COSCHEDULING in pod.metadata.labels
+    return grouped and bool(re.search(PLUGIN, pod.spec.scheduler_name))
+
+
+def without_the_plugin(pod: Pod) -> Pod:
+    """closeknit takes its place, so kube-scheduler must bind the pod."""
+    if not names_the_plugin(pod):
+        return pod
+    return replace(pod, spec=replace(pod.spec, scheduler_name="default-scheduler"))
+
+
+def enrolled(pod: Pod, gang: PodGang, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:
+    """As it is released: with what a later process needs to find its gang and its place."""
+    meta, spec = pod.metadata, pod.spec
+    labels = {keys.GANG: gang.metadata.uid} | ({keys.QUEUE: queue} if queue else {})
+    notes = {keys.ROLE: pod_set}
+    if isinstance(gang.origin, PodGroup | NativePodGroup):
+        notes[keys.RELEASED_UNDER] = gang.origin.metadata.uid
+    meta = replace(meta, labels=meta.labels | labels, annotations=meta.annotations | notes)
+    tolerations = spec.tolerations + further_tolerations(spec, flavors)
+    return replace(pod, metadata=meta, spec=replace(spec, tolerations=tolerations))
+
+
+def gang_of(pod: Pod) -> str | None:
+    """The UID of the gang that it was released in."""
+    return None if is_gated(pod) else pod.metadata.labels.get(keys.GANG)
+
+
+def index_of(pod: Pod) -> int | None:
+    chosen = pod.metadata.annotations.get(keys.POD_INDEX_LABEL)
+    found = (number(pod, key) for key in ((chosen,) if chosen else _INDEXES))
+    return next((index for index in found if index is not None), None)
+
+
+def in_order(pods: Sequence[Pod]) -> list[Pod]:
+    return sorted(pods, key=lambda pod: (index_of(pod) or 0, *name_order(pod)))
+
+
+def name_order(pod: Pod) -> tuple[int, str]:
+    """`w-2` comes before `w-10`."""
+    return len(pod.metadata.name), pod.metadata.name
+
+
+def shape_of(pods: Sequence[Pod], lone: bool) -> tuple[tuple[PodSet, ...], Slots]:
+    """A pod set for each kind of pod among them, and each pod's place."""
+    roles: dict[str, list[Pod]] = defaultdict(list)
+    for pod in in_order(pods):
+        roles[keys.MAIN if lone else _role(pod)].append(pod)
+    slots: Slots = {}
+    for role, members in roles.items():
+        indexes = list(map(index_of, members))
+        # Two Jobs in one group both count from 0.
+        usable = None not in indexes and max(Counter(indexes).values()) == 1
+        for pod, index in zip(members, indexes, strict=True):
+            slots[pod.metadata.name] = role, index if usable else None
+    pod_sets = (PodSet(_template(members), role, len(members)) for role, members in roles.items())
+    return tuple(pod_sets), slots
+
+
+def _role(pod: Pod) -> str:
+    """Pinning changes a pod, so its role is written on it at the same time."""
+    if gang_of(pod) and (role := pod.metadata.annotations.get(keys.ROLE)):
+        return role
+    spec = replace(
+        _unpinned(pod),
+        volumes=(),
+        containers=tuple(replace(each, name="") for each in pod.spec.containers),
+        scheduling_gates=(),
+    )
+    return _digest([spec, only(pod.metadata.annotations, keys.TEMPLATE_ANNOTATIONS)], 8)
+
+
+def _template(members: Sequence[Pod]) -> PodTemplate:
+    """What they have in common."""
+    pod = next(filter(is_gated, members), members[0])
+    meta, spec = pod.metadata, _unpinned(pod)
+    labels = {
+        key: value
+        for key, value in meta.labels.items()
+        if key != keys.GANG and all(each.metadata.labels.get(key) == value for each in members)
+    }
+    annotations = {
+        key: value
+        for key, value in meta.annotations.items()
+        if keys.meant_for_us(key) and key not in (*keys.JOB_ANNOTATIONS, *_RELEASE_NOTES)
+    }
+    claims = (v for v in spec.volumes if v.persistent_volume_claim or v.ephemeral)
+    volumes = tuple(v for v in claims if all(v in each.spec.volumes for each in members))
+    return PodTemplate(Meta(labels=labels, annotations=annotations), replace(spec, volumes=volumes))
+
+
+def _unpinned(pod: Pod) -> PodSpec:
+    """As its user wrote it."""
+    spec = pod.spec
+    gates = tuple(each for each in spec.scheduling_gates if each != GATE)
+    spec = replace(spec, node_name="", scheduling_gates=gates)
+    if is_gated(pod) or keys.NODE not in pod.metadata.annotations:
+        return spec
+    affinity = spec.affinity
+    if affinity and (required := affinity.node_affinity.required):
+        terms = (replace(term, match_fields=()) for term in required.node_selector_terms)
+        kept = tuple(term for term in terms if term.match_expressions)
+        nodes = replace(affinity.node_affinity, required=NodeSelector(kept) if kept else None)
+        affinity = replace(affinity, node_affinity=nodes)
+    selector = {key: value for key, value in spec.node_selector.items() if key != HOSTNAME}
+    return replace(spec, node_selector=selector, affinity=affinity)
+
+
+def only(mapping: Mapping[str, str], keys: Sequence[str]) -> dict[str, str]:
+    return {key: mapping[key] for key in keys if key in mapping}
+
+
+def _digest(value: object, length: int) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:length]

@@ -1,0 +1,346 @@
+"""From one group's pods, and the object that groups them, to its gangs."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.core import Affinity, Pod, PodAffinityTerm
+from closeknit.apis.jobs import NativePodGroup, PodGang, PodGroup
+from closeknit.apis.meta import LabelSelector, Meta, Object
+from closeknit.apis.scalars import FieldError, parse_count, to_seconds
+from closeknit.apis.workload import PodSet
+from closeknit.jobs import membership, pod_owners
+from closeknit.jobs.adapter import is_gated, number
+from closeknit.jobs.membership import Group
+from closeknit.model import Repair
+from closeknit.model.text import plural
+
+
+class Formed(NamedTuple):
+    gang: PodGang
+    pods: Sequence[Pod]
+
+
+class _Terms(NamedTuple):
+    size: int
+    """How many pods go together."""
+    lacks: str | None = None
+    problem: str | None = None
+
+
+def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) -> Iterator[Formed]:
+    """`orphans` says that the head was deleted, so that the pods should not wait for it.
+
+    Pods beyond the group's size are gangs of one. A grouped pod that we never gated is in no gang.
+    """
+    if group.kind == kinds.POD:
+        yield from (Formed(lone(pod), [pod]) for pod in pods if _is_ours(pod))
+        return
+    uid = group.uid
+    pods = [pod for pod in pods if keys.WORKLOAD not in pod.metadata.annotations]
+    waiting = [pod for pod in pods if is_gated(pod)]
+    members = [pod for pod in pods if membership.gang_of(pod) == uid]
+    apart = [pod for pod in pods if not is_gated(pod) and membership.gang_of(pod) != uid]
+    singles, early = list(filter(membership.gang_of, apart)), None
+    joins = uid if any(map(_is_alive, members)) else None
+    if isinstance(head, NativePodGroup) and _asks_nothing(head):
+        singles += members + waiting
+    elif head is None and group.kind != kinds.WORKLOAD and (orphans or _runs_on(members, waiting)):
+        singles, joins = singles + waiting, None
+        yield from _counted(group, None, _Terms(1), members, [], apart)[0]
+    elif not isinstance(head, pod_owners.GangOwner):
+        terms = _terms(group, head, pods)
+        formed, surplus, may_go = _counted(group, head, terms, members, waiting, apart)
+        singles += surplus
+        if not may_go:
+            joins = uid
+            first = plural(terms.size, "pod")
+            early = f"It is beyond the {first} of group {group.name}, and waits for them."
+        yield from formed
+    elif any(map(_is_alive, apart)) and not any(map(_is_alive, members)):
+        singles += waiting  # It ran before it was queued; its pods are being replaced one by one.
+    elif members or waiting or group in declared(head):
+        yield templated(group, head, members + waiting)
+    for pod in singles:
+        gang = _single(pod, head, joins)
+        if early and is_gated(pod):
+            gang = replace(gang, lacks=early, follows=uid)
+        yield Formed(gang, [pod])
+
+
+def lone(pod: Pod) -> PodGang:
+    return _of_pods(membership.alone(pod), None, _Terms(1), [pod], [pod])
+
+
+def has_sibling(pod: Pod, others: Sequence[Pod]) -> bool:
+    owner = pod.metadata.owner
+    return owner is not None and any(each.metadata.owner == owner for each in others)
+
+
+def _runs_on(members: Sequence[Pod], waiting: Sequence[Pod]) -> bool:
+    """Whether the pods that wait belong to a run that has begun, and not to the next."""
+    if any(map(_is_alive, members)):
+        return True
+    return bool(members) and all(has_sibling(pod, members) for pod in waiting)
+
+
+def _asks_nothing(head: NativePodGroup) -> bool:
+    return not (head.spec.scheduling_policy.gang or head.spec.scheduling_constraints.topology)
+
+
+def _is_ours(pod: Pod) -> bool:
+    """One that ran before it could be gated is taken where it stands, unless Kueue had it."""
+    adoptable = bool(pod.spec.node_name) and f"{keys.KUEUE}managed" not in pod.metadata.labels
+    return is_gated(pod) or bool(membership.gang_of(pod)) or adoptable
+
+
+def _single(pod: Pod, head: Object | None, joins: str | None) -> PodGang:
+    """A pod beyond its group's size. A required level keeps it with the gang that it `joins`."""
+    meta, spec = pod.metadata, pod.spec
+    level = meta.annotations.get(keys.REQUIRED)
+    if isinstance(head, NativePodGroup) and (levels := head.spec.scheduling_constraints.topology):
+        level = levels[0].key
+    if joins and level and is_gated(pod):
+        affinity = spec.affinity or Affinity()
+        near = PodAffinityTerm(level, LabelSelector({keys.GANG: joins}))
+        terms = replace(affinity.pod_affinity, required=(*affinity.pod_affinity.required, near))
+        spec = replace(spec, affinity=replace(affinity, pod_affinity=terms))
+    if isinstance(head, NativePodGroup) and head.spec.priority_class_name:
+        spec = replace(spec, priority_class_name=head.spec.priority_class_name)
+    own = head.metadata if head else Meta()
+    kept = {k: v for k, v in meta.annotations.items() if k not in keys.TEMPLATE_ANNOTATIONS}
+    meta = replace(
+        meta,
+        labels=meta.labels | membership.only(own.labels, keys.JOB_LABELS),
+        annotations=kept | membership.only(own.annotations, keys.JOB_ANNOTATIONS),
+    )
+    return lone(replace(pod, metadata=meta, spec=spec))
+
+
+def declared(head: Object) -> list[Group]:
+    """The gangs that an owner stands for, even while they have no pods."""
+    meta = head.metadata
+    if not isinstance(head, pod_owners.GangOwner) or keys.STATE not in meta.annotations:
+        return []
+    if not head.spec.replicas or any(
+        membership.named_group(s.template) for s in pod_owners.pod_sets(head)
+    ):
+        return []
+    whole = Group(kinds.kind_of(head), meta.namespace, meta.name)
+    if whole.kind == kinds.STATEFUL_SET:
+        return [whole]
+    return [whole._replace(part=str(index)) for index in range(head.spec.replicas)]
+
+
+def has_succeeded(pod: Pod) -> bool:
+    """A pod that is evicted may exit with 0 too."""
+    return pod.status.phase == "Succeeded" and not pod.metadata.deletion_timestamp
+
+
+def _is_alive(pod: Pod) -> bool:
+    return not pod.ended and not pod.metadata.deletion_timestamp
+
+
+def _terms(group: Group, head: Object | None, pods: Sequence[Pod]) -> _Terms:
+    if isinstance(head, PodGroup):
+        return _Terms(head.spec.min_member)
+    if isinstance(head, NativePodGroup):
+        policy = head.spec.scheduling_policy.gang
+        return _Terms(policy.min_count if policy else 1)
+    if group.kind != kinds.WORKLOAD:
+        return _Terms(len(pods), lacks=f"{group.kind.name} {group.name} does not exist.")
+    try:
+        sizes = sorted({total_count(pod) for pod in pods if _is_alive(pod)})
+    except FieldError as error:
+        return _Terms(len(pods), problem=str(error))
+    if len(sizes) > 1:
+        both = f"{sizes[0]} on one pod and {sizes[-1]} on another"
+        return _Terms(sizes[-1], problem=f"{keys.GROUP_SIZE} is {both}; make them agree")
+    return _Terms(sizes[0] if sizes else min(map(_stated_count, pods), default=1))
+
+
+def total_count(pod: Pod) -> int:
+    """Raises FieldError."""
+    text = pod.metadata.annotations.get(keys.GROUP_SIZE)
+    if text is None:
+        raise FieldError(keys.POD_GROUP, f"add the annotation {keys.GROUP_SIZE}")
+    return parse_count(text, keys.GROUP_SIZE)
+
+
+def _stated_count(pod: Pod) -> int:
+    return number(pod, keys.GROUP_SIZE) or 1
+
+
+def _counted(
+    group: Group,
+    head: Object | None,
+    terms: _Terms,
+    members: list[Pod],
+    waiting: list[Pod],
+    apart: list[Pod],
+) -> tuple[list[Formed], list[Pod], bool]:
+    """For a group that is known by its size: any gang, its surplus pods, and if they may go.
+
+    They wait for the gang's gated pods, since each one that runs apart makes the gang smaller.
+    """
+    queue = sorted(
+        membership.in_order(list(filter(_is_alive, waiting))),
+        key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
+    )
+    if _is_second_run(members + apart + waiting, head, terms.size):
+        members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
+    begun, others = ([p for p in ps if _is_alive(p) or has_succeeded(p)] for ps in (members, apart))
+    size = max(terms.size - len(others), 1)
+    vacancies = max(size - len(begun), 0)
+    chosen, surplus = queue[:vacancies], queue[vacancies:]
+    leaving = {pod.metadata.name for pod in surplus}
+    pods = members + [pod for pod in waiting if pod.metadata.name not in leaving]
+    if not pods:
+        return [], surplus, True
+    gang = _of_pods(group, head, terms._replace(size=size), begun + chosen, pods)
+    if not begun:
+        roles = {each.name for each in gang.pod_sets}
+        further, _ = membership.shape_of(surplus, False)
+        gang = replace(gang, followers={s.name: s.count for s in further if s.name in roles})
+    return [Formed(gang, pods)], surplus, bool(begun) and not chosen
+
+
+def _is_second_run(pods: Sequence[Pod], head: Object | None, size: int) -> bool:
+    """Whether the group ran to its end or was made anew, and its live pods use its name again."""
+    earlier, live = list(filter(has_succeeded, pods)), list(filter(_is_alive, pods))
+    makers = {pod.metadata.owner for pod in earlier} - {None}
+    if not live or any(pod.metadata.owner in makers for pod in live):
+        return False
+    past = _pod_groups(earlier)
+    if head and past and past.isdisjoint({head.metadata.uid, *_pod_groups(live)}):
+        return True
+    began = max((to_seconds(pod.status.start_time) or 0 for pod in earlier), default=0)
+    return len(earlier) >= size and all(
+        (to_seconds(pod.metadata.creation_timestamp) or math.inf) > began for pod in live
+    )
+
+
+def _pod_groups(pods: Sequence[Pod]) -> set[str]:
+    """The UIDs of the PodGroups that they were released under."""
+    return {uid for pod in pods if (uid := pod.metadata.annotations.get(keys.RELEASED_UNDER))}
+
+
+def _of_pods(
+    group: Group, head: Object | None, terms: _Terms, counted: Sequence[Pod], pods: Sequence[Pod]
+) -> PodGang:
+    counted = [pod for pod in counted if _is_alive(pod) or has_succeeded(pod)]
+    pod_sets, slots = membership.shape_of(counted or pods[:1], group.kind == kinds.POD)
+    problem = terms.problem
+    if head:
+        pod_sets, problem = _constrained(pod_sets, head)
+    done = [pod for pod in counted if pod.ended]
+    lacks = terms.lacks
+    kept = [pod for pod in pods if not pod.metadata.deletion_timestamp]
+    if not lacks and not problem and len(counted) < terms.size:
+        short = f"It has {len(counted)} of its {plural(terms.size, 'pod')}."
+        lacks = short if kept else "Its pods are being deleted."
+    over = bool(kept) and all(pod.ended for pod in pods)
+    bare = not all(pod.metadata.owner for pod in pods)
+    return _gang(
+        group,
+        head,
+        pods,
+        pod_sets=pod_sets,
+        slots=slots,
+        succeeded=Counter(slots[pod.metadata.name][0] for pod in done),
+        bare=bare,
+        repair=Repair.NONE if bare or group.kind == kinds.POD else Repair.NODES,
+        lacks=lacks,
+        problem=problem,
+        outcome=("Succeeded" if len(done) >= terms.size else "Failed") if over else None,
+        patience=head.spec.schedule_timeout_seconds if isinstance(head, PodGroup) else None,
+    )
+
+
+def _constrained(
+    pod_sets: tuple[PodSet, ...], head: Object
+) -> tuple[tuple[PodSet, ...], str | None]:
+    """With what a PodGroup asks of the whole, and why that cannot be had."""
+    levels = []
+    if isinstance(head, NativePodGroup):
+        levels = [each.key for each in head.spec.scheduling_constraints.topology]
+        wanted = {keys.REQUIRED: levels[0]} if levels else {}
+        pod_sets = tuple(_amended(s, wanted, head.spec.priority_class_name) for s in pod_sets)
+    asked = [
+        tuple(
+            membership.only(each.template.metadata.annotations, keys.TEMPLATE_ANNOTATIONS).items()
+        )
+        for each in pod_sets
+    ]
+    # Unlike pods are different pod sets only to us. Those that name one level share its domain.
+    pod_sets = tuple(
+        _amended(each, {keys.GROUP: f"{keys.OURS}group-{asked.index(ask)}"})
+        if asked.count(ask) > 1 and [key for key, _ in ask] in ([keys.REQUIRED], [keys.PREFERRED])
+        else each
+        for each, ask in zip(pod_sets, asked, strict=True)
+    )
+    if len(levels) > 1:
+        return pod_sets, f"spec.schedulingConstraints.topology has {len(levels)} keys; keep one"
+    return pod_sets, None
+
+
+def _amended(pod_set: PodSet, annotations: dict[str, str], priority_class: str = "") -> PodSet:
+    meta, spec = pod_set.template.metadata, pod_set.template.spec
+    template = replace(
+        pod_set.template,
+        metadata=replace(meta, annotations=meta.annotations | annotations),
+        spec=replace(spec, priority_class_name=priority_class or spec.priority_class_name),
+    )
+    return replace(pod_set, template=template)
+
+
+def templated(group: Group, head: pod_owners.GangOwner, pods: Sequence[Pod]) -> Formed:
+    gang = _gang(
+        group,
+        head,
+        pods,
+        pod_sets=pod_owners.pod_sets(head),
+        slots={pod.metadata.name: pod_owners.slot(head, pod) for pod in pods},
+        at_first=pod_owners.pods_at_first(head),
+        one_by_one=group.kind == kinds.STATEFUL_SET,
+        repair=pod_owners.repair(head),
+        problem=pod_owners.problem(head),
+    )
+    return Formed(gang, pods)
+
+
+def _gang(group: Group, head: Object | None, pods: Sequence[Pod], **fields: Any) -> PodGang:
+    """What its head says of its queue and priority outranks what its pods say."""
+    source = head or min(pods, key=lambda pod: (not _is_alive(pod), pod.metadata.name))
+    own = head.metadata if head else Meta()
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    for pod in sorted(pods, key=_is_alive):
+        labels |= membership.only(pod.metadata.labels, keys.JOB_LABELS)
+        annotations |= membership.only(pod.metadata.annotations, keys.JOB_ANNOTATIONS)
+    annotations |= {key: value for key, value in own.annotations.items() if key != keys.STATE}
+    born = (pod.metadata.creation_timestamp for pod in pods)
+    numbered = group.kind == kinds.LEADER_WORKER_SET
+    meta = Meta(
+        name=f"{group.name}-{group.part}" if numbered else group.name,
+        namespace=group.namespace,
+        uid=group.uid,
+        creation_timestamp=own.creation_timestamp or min(filter(None, born), default=None),
+        labels=labels | own.labels,
+        annotations=annotations,
+        unknown_fields=own.unknown_fields,
+    )
+    alive = [is_gated(pod) for pod in pods if _is_alive(pod)]
+    origin = Meta(source.metadata.name, namespace=group.namespace, uid=source.metadata.uid)
+    return PodGang(
+        metadata=meta,
+        kind=kinds.POD_GROUP.name if group.kind == kinds.WORKLOAD else group.kind.name,
+        origin=replace(source, metadata=origin) if head else Pod(metadata=origin),
+        released=not all(alive),
+        gated=any(alive),
+        **fields,
+    )

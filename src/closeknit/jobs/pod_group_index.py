@@ -1,0 +1,148 @@
+"""Keeps the gangs that are made of pods current, as pods and their heads come and go."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from closeknit.apis import kinds
+from closeknit.apis.core import Pod
+from closeknit.apis.jobs import PodGang
+from closeknit.apis.meta import Object
+from closeknit.jobs import pod_owners
+from closeknit.jobs.membership import Group, group_of
+from closeknit.jobs.pod_group_builder import declared, form, has_sibling, has_succeeded
+
+
+@dataclass
+class Changes:
+    gangs: list[PodGang] = field(default_factory=list)
+    """New or different."""
+    gone: list[str] = field(default_factory=list)
+    """UIDs."""
+    moved: list[Pod] = field(default_factory=list)
+    """Pods that are now in another gang, or in none."""
+    groups: list[Group] = field(default_factory=list)
+
+
+class Gathering:
+    """A head is the object that groups pods: a PodGroup, a StatefulSet or a LeaderWorkerSet."""
+
+    def __init__(self) -> None:
+        self._heads: dict[Group, Object] = {}
+        self.headless: set[Group] = set()
+        """Groups whose head was deleted. Their gated pods wait until `orphan` is called."""
+        self._orphaned: set[Group] = set()
+        self._pods: dict[Group, dict[str, Pod]] = defaultdict(dict)
+        self._groups: dict[str, Group] = {}
+        """By the key of each pod that exists. A deleted pod that succeeded still counts."""
+        self._parts: dict[Group, set[Group]] = defaultdict(set)
+        self._gangs: dict[Group, dict[str, PodGang]] = {}
+        self._homes: dict[str, str] = {}
+        self._stale: dict[Group, None] = {}
+
+    @property
+    def stale(self) -> bool:
+        return bool(self._stale)
+
+    def head(self, group: Group) -> Object | None:
+        return self._heads.get(group.whole)
+
+    def pods(self, group: Group) -> list[Pod]:
+        return list(self._pods.get(group, {}).values())
+
+    def pod(self, key: str) -> Pod | None:
+        return self._pods[self._groups[key]][key] if key in self._groups else None
+
+    def home(self, pod: Pod) -> str | None:
+        """The UID of its gang, as of the last `settle`."""
+        return self._homes.get(pod.metadata.key)
+
+    def put_head(self, head: Object) -> None:
+        meta = head.metadata
+        whole = Group(kinds.kind_of(head), meta.namespace, meta.name)
+        if meta.deletion_timestamp:
+            self.delete_head(whole)
+        elif not (isinstance(head, pod_owners.GangOwner) and pod_owners.is_child(head)):
+            self._heads[whole] = head
+            self.headless.discard(whole)
+            self._orphaned.discard(whole)
+            self._touch([whole, *self._parts.get(whole, ()), *declared(head)])
+
+    def delete_head(self, whole: Group) -> None:
+        if self._heads.pop(whole, None):
+            self.headless.add(whole)
+            self._touch([whole, *self._parts.get(whole, ())])
+
+    def orphan(self, whole: Group) -> None:
+        self.headless.discard(whole)
+        if whole in self._parts:
+            self._orphaned.add(whole)
+            self._touch(self._parts[whole])
+
+    def put_pod(self, pod: Pod) -> None:
+        key, group = pod.metadata.key, group_of(pod)
+        known = self.pod(key)
+        same = known is not None and known.metadata.uid == pod.metadata.uid
+        if known and same and has_succeeded(known):
+            return
+        if known and (self._groups[key] != group or not same):
+            self.delete_pod(key)
+        if group and not same and self._starts_afresh(pod, group):
+            self.headless.discard(group)
+            self._orphaned.discard(group)
+        if group:
+            self._groups[key], self._pods[group][key] = group, pod
+            self._touch([group])
+
+    def delete_pod(self, key: str) -> None:
+        if (group := self._groups.pop(key, None)) is None:
+            return
+        self._homes.pop(key, None)
+        pods = self._pods[group]
+        if not has_succeeded(pods[key]):
+            del pods[key]
+        if not any(self._groups.get(each) == group for each in pods):
+            del self._pods[group]
+        self._touch([group])
+
+    def settle(self) -> Changes:
+        """What has changed since the last call."""
+        changes = Changes(groups=list(self._stale))
+        self._stale.clear()
+        before: dict[str, PodGang] = {}
+        after: dict[str, PodGang] = {}
+        for group in changes.groups:
+            before |= self._gangs.pop(group, {})
+            after |= self._regroup(group, changes)
+        changes.gone = [uid for uid in before if uid not in after]
+        changes.gangs = [gang for uid, gang in after.items() if before.get(uid) != gang]
+        return changes
+
+    def _starts_afresh(self, pod: Pod, group: Group) -> bool:
+        """Whether a new pod uses the name of a deleted PodGroup, and should await its return."""
+        deleted = group in self.headless or group in self._orphaned
+        own = group.kind in (kinds.POD_GROUP, kinds.NATIVE_POD_GROUP)
+        return deleted and own and not has_sibling(pod, self.pods(group))
+
+    def _touch(self, groups: Iterable[Group]) -> None:
+        self._stale |= dict.fromkeys(groups)
+
+    def _regroup(self, group: Group, changes: Changes) -> dict[str, PodGang]:
+        pods, whole = self.pods(group), group.whole
+        formed = list(form(group, self.head(group), pods, whole in self._orphaned))
+        homes = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
+        for pod in pods:
+            key = pod.metadata.key
+            if self._groups.get(key) == group and self._homes.get(key, "") != homes.get(key, ""):
+                self._homes[key] = homes.get(key, "")
+                changes.moved.append(pod)
+        gangs = {gang.metadata.uid: gang for gang, _ in formed}
+        if pods or gangs:
+            self._gangs[group] = gangs
+            self._parts[whole].add(group)
+        elif parts := self._parts.get(whole):
+            parts.discard(group)
+            if not parts:
+                del self._parts[whole]
+                self._orphaned.discard(whole)
+        return gangs

@@ -1,0 +1,158 @@
+"""KubeRay's RayCluster and RayJob: a pod set for the head, and one for each worker group."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from closeknit.apis import kinds
+from closeknit.apis.core import Container, Pod, PodTemplate, Requirements
+from closeknit.apis.jobs import HeadGroup, RayCluster, RayClusterSpec, RayJob, WorkerGroup
+from closeknit.apis.scalars import to_seconds
+from closeknit.apis.workload import PodSet
+from closeknit.jobs.adapter import Adapter, Outcome, number
+
+_HEAD = "head"
+_SUBMITTER = "submitter"
+_SIDECAR = Container("ray-job-submitter", Requirements({"cpu": "500m", "memory": "200Mi"}))
+"""What KubeRay adds to the head in SidecarMode."""
+
+
+class RayClusters(Adapter[RayCluster]):
+    kind = kinds.RAY_CLUSTER
+    name_label = "ray.io/cluster"
+
+    def pod_sets(self, job: RayCluster) -> tuple[PodSet, ...]:
+        return _pod_sets(job.spec)
+
+    def problem(self, job: RayCluster) -> str | None:
+        return _problem(job.spec, "spec")
+
+    def template_field(self, job: RayCluster, pod_set: str) -> str:
+        return _field("spec", pod_set)
+
+    def slot(self, job: RayCluster, pod: Pod) -> tuple[str, int | None]:
+        return _slot(job.spec, pod)
+
+    def suspended(self, job: RayCluster) -> bool:
+        return job.spec.suspend
+
+    def edited(
+        self, job: RayCluster, suspend: bool, templates: Mapping[str, PodTemplate]
+    ) -> RayCluster:
+        return replace(job, spec=replace(_edited(job.spec, templates), suspend=suspend))
+
+
+class RayJobs(Adapter[RayJob]):
+    """A submitter that has no template cannot be gated, so it is no part of the gang."""
+
+    kind = kinds.RAY_JOB
+
+    def exempt(self, job: RayJob) -> str | None:
+        return "it runs on a RayCluster that exists" if job.spec.cluster_selector else None
+
+    def pod_sets(self, job: RayJob) -> tuple[PodSet, ...]:
+        pod_sets = _own_pod_sets(job)
+        if not pod_sets or job.spec.submission_mode != "SidecarMode":
+            return pod_sets
+        head = pod_sets[0].template
+        spec = replace(head.spec, containers=(*head.spec.containers, _SIDECAR))
+        return (PodSet(replace(head, spec=spec), _HEAD), *pod_sets[1:])
+
+    def templates(self, job: RayJob) -> Mapping[str, PodTemplate]:
+        return {each.name: each.template for each in _own_pod_sets(job)}
+
+    def problem(self, job: RayJob) -> str | None:
+        if job.spec.ray_cluster_spec is None:
+            return "spec.rayClusterSpec is missing"
+        if not job.spec.shutdown_after_job_finishes:
+            return "set spec.shutdownAfterJobFinishes to true, or KubeRay cannot suspend it"
+        return _problem(job.spec.ray_cluster_spec, "spec.rayClusterSpec")
+
+    def template_field(self, job: RayJob, pod_set: str) -> str:
+        own = pod_set == _SUBMITTER
+        return "spec.submitterPodTemplate" if own else _field("spec.rayClusterSpec", pod_set)
+
+    def pods_at_first(self, job: RayJob) -> Mapping[str, int]:
+        return {_SUBMITTER: 0}
+
+    def outcome(self, job: RayJob) -> Outcome | None:
+        if job.status.job_deployment_status not in ("Complete", "Failed", "ValidationFailed"):
+            return None
+        return "Succeeded" if job.status.job_status == "SUCCEEDED" else "Failed"
+
+    def started_at(self, job: RayJob) -> float | None:
+        return None if self.suspended(job) else to_seconds(job.status.start_time)
+
+    def time_limit(self, job: RayJob) -> float | None:
+        return job.spec.active_deadline_seconds
+
+    def slot(self, job: RayJob, pod: Pod) -> tuple[str, int | None]:
+        cluster = job.spec.ray_cluster_spec
+        in_cluster = "ray.io/node-type" in pod.metadata.labels
+        return _slot(cluster, pod) if cluster and in_cluster else (_SUBMITTER, 0)
+
+    def suspended(self, job: RayJob) -> bool:
+        return job.spec.suspend
+
+    def stopped(self, job: RayJob) -> bool:
+        return job.status.job_deployment_status in ("", "Suspended")
+
+    def edited(self, job: RayJob, suspend: bool, templates: Mapping[str, PodTemplate]) -> RayJob:
+        spec = job.spec
+        spec = replace(
+            spec,
+            suspend=suspend,
+            ray_cluster_spec=spec.ray_cluster_spec and _edited(spec.ray_cluster_spec, templates),
+            submitter_pod_template=spec.submitter_pod_template
+            and templates.get(_SUBMITTER, spec.submitter_pod_template),
+        )
+        return replace(job, spec=spec)
+
+
+def _own_pod_sets(job: RayJob) -> tuple[PodSet, ...]:
+    spec = job.spec
+    pod_sets = _pod_sets(spec.ray_cluster_spec) if spec.ray_cluster_spec else ()
+    if spec.submitter_pod_template and spec.submission_mode == "K8sJobMode":
+        return (*pod_sets, PodSet(spec.submitter_pod_template, _SUBMITTER))
+    return pod_sets
+
+
+def _pod_sets(spec: RayClusterSpec) -> tuple[PodSet, ...]:
+    workers = (PodSet(g.template, g.group_name.lower(), _count(g)) for g in spec.worker_group_specs)
+    return (PodSet(spec.head_group_spec.template, _HEAD), *workers)
+
+
+def _count(group: WorkerGroup) -> int:
+    replicas = min(max(group.replicas, group.min_replicas), group.max_replicas)
+    return 0 if group.suspend else replicas * max(group.num_of_hosts, 1)
+
+
+def _problem(spec: RayClusterSpec, field: str) -> str | None:
+    if spec.enable_in_tree_autoscaling:
+        return f"{field}.enableInTreeAutoscaling would restart the gang as it grows; turn it off"
+    return None
+
+
+def _field(root: str, pod_set: str) -> str:
+    group = "headGroupSpec" if pod_set == _HEAD else f"workerGroupSpecs[{pod_set}]"
+    return f"{root}.{group}.template"
+
+
+def _slot(spec: RayClusterSpec, pod: Pod) -> tuple[str, int | None]:
+    labels = pod.metadata.labels
+    if labels.get("ray.io/node-type") == _HEAD:
+        return _HEAD, 0
+    name = labels.get("ray.io/group", "")
+    hosts = next((g.num_of_hosts for g in spec.worker_group_specs if g.group_name == name), 1)
+    replica = number(pod, "ray.io/worker-group-replica-index")
+    host = number(pod, "ray.io/replica-host-index") if hosts > 1 else 0
+    return name.lower(), None if replica is None or host is None else replica * hosts + host
+
+
+def _edited(spec: RayClusterSpec, templates: Mapping[str, PodTemplate]) -> RayClusterSpec:
+    head = HeadGroup(templates.get(_HEAD, spec.head_group_spec.template))
+    workers = tuple(
+        replace(each, template=templates.get(each.group_name.lower(), each.template))
+        for each in spec.worker_group_specs
+    )
+    return replace(spec, head_group_spec=head, worker_group_specs=workers)

@@ -1,1 +1,0 @@
-"""Kubernetes objects to and from the model, and the files that hold them."""

@@ -1,0 +1,170 @@
+"""The gangs that are made of pods, as the webhook and the pods' controllers would leave them."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from closeknit.apis import keys, kinds
+from closeknit.apis.codec import naming
+from closeknit.apis.core import Pod
+from closeknit.apis.jobs import Deployment, LeaderWorkerSet, PodGang, PodGroup, ReplicaSet
+from closeknit.apis.meta import Object, OwnerReference
+from closeknit.apis.workload import PodSet
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.files.inventory import Inventory
+from closeknit.jobs import adapter_for, membership, pod_owners, suspend
+from closeknit.jobs.pod_group_index import Gathering
+
+_MOST_PODS = 20_000
+
+
+class Gathered(NamedTuple):
+    gang: PodGang
+    source: Object
+    """The object of the input that it comes from."""
+    pods: list[Pod]
+
+
+class PodGangs:
+    def __init__(self, inventory: Inventory, catalog: Catalog) -> None:
+        self.left_out: dict[str, str] = {}
+        """Where to look for each object that is not a gang itself, by `namespace/name`."""
+        self._inventory = inventory
+        self._catalog = catalog
+        self._gathering = Gathering()
+        self._makers: dict[str, Object] = {}
+        self._pods: list[Pod] = []
+        self._idle: list[tuple[Object, str]] = []
+        self._with_pods = {each for pod in inventory.of(kinds.POD) for each in _makers_of(pod)}
+        for kind in (*kinds.HEADS, kinds.DEPLOYMENT):
+            for head in inventory.of(kind):
+                self._put_head(head)
+        for replica_set in inventory.of(kinds.REPLICA_SET):
+            self._put_replica_set(replica_set)
+
+    def put_pod(self, pod: Pod) -> None:
+        """A bound pod that was written by hand counts as released."""
+        meta, group = pod.metadata, membership.group_of(pod)
+        if group and keys.GANG not in meta.labels:
+            if not (pod.spec.node_name or pod.ended):
+                pod = membership.gated(pod)
+            elif not meta.uid:
+                labels = meta.labels | {keys.GANG: group.uid}
+                pod = replace(pod, metadata=replace(meta, labels=labels))
+        self._pods.append(pod)
+        self._gathering.put_pod(pod)
+
+    def put_job(self, job: Object, has_pods: bool) -> None:
+        """One that is not queued itself, and whose templates name a group."""
+        adapter = adapter_for(job)
+        if has_pods or adapter.suspended(job) or adapter.outcome(job):
+            self._with_pods.add(_identity(job))
+        self._make_pods(job, adapter.pod_sets(job))
+
+    def settle(self) -> tuple[list[Gathered], list[Pod]]:
+        """The gangs, and the pods that are in none."""
+        gangs = self._gathering.settle().gangs
+        homes: dict[str, list[Pod]] = {gang.metadata.uid: [] for gang in gangs} | {"": []}
+        for pod in self._pods:
+            homes[self._gathering.home(pod) or ""].append(pod)
+        for head, cause in self._idle:
+            meta = head.metadata
+            self.left_out.setdefault(meta.key, cause)
+            whole = membership.Group(kinds.kind_of(head), meta.namespace, meta.name)
+            # A cluster has many such objects, but one written by hand is there for a reason.
+            if not meta.uid and not self._gathering.pods(whole):
+                self._inventory.notes.append(f"{kinds.describe(head)}: it {cause}")
+        gathered = [Gathered(gang, self._source(gang), homes[gang.metadata.uid]) for gang in gangs]
+        return gathered, homes[""]
+
+    def _source(self, gang: PodGang) -> Object:
+        origin = gang.origin
+        return self._makers.get(origin.metadata.key, origin) if isinstance(origin, Pod) else origin
+
+    def _put_head(self, head: Object) -> None:
+        meta = head.metadata
+        if not isinstance(head, pod_owners.PodOwner):
+            own = isinstance(head, PodGroup)
+            link = f"the label {keys.COSCHEDULING}" if own else "spec.schedulingGroup"
+            self._idle.append((head, f"has no pods that are queued through it, by {link}"))
+        elif meta.namespace not in keys.SYSTEM_NAMESPACES and not pod_owners.is_child(head):
+            head = self._submitted(head)
+        if not isinstance(head, Deployment):
+            self._gathering.put_head(head)
+
+    def _put_replica_set(self, maker: ReplicaSet) -> None:
+        """The webhook hands nothing down from it. A Deployment speaks for its own."""
+        meta, template = maker.metadata, maker.spec.template
+        if meta.owner or meta.namespace in keys.SYSTEM_NAMESPACES:
+            return
+        if membership.named_group(template) or keys.QUEUE in template.metadata.labels:
+            self._make_pods(maker, pod_owners.pod_sets(maker))
+        else:
+            self._idle.append((maker, f"is not queued: its template has no label {keys.QUEUE}"))
+
+    def _submitted(self, owner: pod_owners.PodOwner) -> pod_owners.PodOwner:
+        fresh = _identity(owner) not in self._with_pods
+        owner = pod_owners.handed_down(owner) if fresh else owner
+        pod_sets = pod_owners.pod_sets(owner)
+        if any(membership.named_group(each.template) for each in pod_sets):
+            copies = owner.spec.replicas if isinstance(owner, LeaderWorkerSet) else 1
+            self._make_pods(owner, [replace(s, count=s.count * copies) for s in pod_sets])
+        elif not any(keys.QUEUE in each.template.metadata.labels for each in pod_sets):
+            self._idle.append((owner, f"is not queued: it has no label {keys.QUEUE}"))
+        elif isinstance(owner, Deployment):
+            self._make_pods(owner, pod_sets)
+        elif fresh:
+            labels = pod_sets[0].template.metadata.labels
+            queue = owner.metadata.labels.get(keys.QUEUE) or labels.get(keys.QUEUE, "")
+            return suspend.annotated(suspend.in_queue(owner, queue), keys.STATE, keys.QUEUED)
+        return owner
+
+    def _make_pods(self, maker: Object, pod_sets: Sequence[PodSet]) -> None:
+        """Those that its controller would make, unless the input has any."""
+        meta, kind = maker.metadata, kinds.kind_of(maker)
+        named = next(
+            filter(None, (membership.named_group(each.template) for each in pod_sets)),
+            None,
+        )
+        self.left_out[meta.key] = (
+            f"is queued through its pods: ask about {named[1] if named else 'one of them'}"
+        )
+        if _identity(maker) in self._with_pods or meta.deletion_timestamp:
+            return
+        if sum(each.count for each in pod_sets) > _MOST_PODS:
+            note = f"{kinds.describe(maker)}: not planned, as it has over {_MOST_PODS} pods"
+            self._inventory.notes.append(note)
+            return
+        owner = OwnerReference(kind.api_version, kind.name, meta.name, meta.uid, True)
+        with self._inventory.using(maker), naming(maker):
+            for each in pod_sets:
+                self._catalog.shape(meta.namespace, each.template.spec, "template.spec")
+            templates = (each.template for each in pod_sets for _ in range(each.count))
+            for index, template in enumerate(templates):
+                made = replace(
+                    template.metadata,
+                    name=f"{meta.name}-{index}",
+                    namespace=meta.namespace,
+                    creation_timestamp=meta.creation_timestamp,
+                    owner_references=(owner,),
+                    unknown_fields=meta.unknown_fields,
+                )
+                while self._gathering.pod(made.key):
+                    made = replace(made, name=f"{made.name}-{kind.name.lower()}")
+                self._makers[made.key] = maker
+                self.put_pod(membership.gated(Pod(metadata=made, spec=template.spec)))
+
+
+def _identity(maker: Object) -> tuple[str, str, str]:
+    return maker.metadata.namespace, kinds.kind_name(maker), maker.metadata.name
+
+
+def _makers_of(pod: Pod) -> Iterator[tuple[str, str, str]]:
+    meta, owner = pod.metadata, pod.metadata.owner
+    if name := meta.labels.get(pod_owners.SET_NAME):
+        yield meta.namespace, kinds.LEADER_WORKER_SET.name, name
+    if owner:
+        yield meta.namespace, owner.kind, owner.name
+    if owner and owner.kind == "ReplicaSet":
+        yield meta.namespace, kinds.DEPLOYMENT.name, owner.name.rpartition("-")[0]

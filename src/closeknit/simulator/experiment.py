@@ -1,0 +1,111 @@
+"""One trace, replayed under each of several schedulers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from msgspec import json
+from msgspec.structs import replace
+
+from closeknit.engine import Engine
+from closeknit.model import Checkpoints
+from closeknit.simulator import metrics
+from closeknit.simulator.baselines import Baseline, Setup
+from closeknit.simulator.cluster import Cluster
+from closeknit.simulator.hardware import SimulatedHardware
+from closeknit.simulator.jobs import Change, Habits, Job
+from closeknit.simulator.metrics import Figures, Record, Window
+from closeknit.simulator.replay import Replay
+from closeknit.simulator.sampling import Sample, Sampler
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    description: str
+    cluster: Cluster
+    baseline: Setup | None = None
+    """None for the engine."""
+    faults: Sequence[Change] = ()
+
+
+@dataclass(frozen=True)
+class Run:
+    cluster: Cluster
+    replay: Replay
+    samples: list[Sample]
+    figures: Figures
+
+
+class TraceFacts(Record, frozen=True):
+    name: str
+    jobs: int
+    gpu_hours: float
+    first_submit: float
+    last_submit: float
+    load: float | None
+    """The work submitted over the capacity meanwhile. None where it all comes at once."""
+
+
+class Summary(Record, frozen=True):
+    """What `simulate -o json` prints."""
+
+    trace: TraceFacts
+    checkpoint_every: float | None
+    restart_cost: float
+    runs: list[Figures]
+    warnings: list[str]
+
+    def to_json(self) -> str:
+        return json.format(json.encode(self)).decode()
+
+
+@dataclass(frozen=True)
+class Study:
+    trace: str
+    jobs: Sequence[Job]
+    """In order of submission, and at least one."""
+    habits: Habits
+    window: Window | None
+    """None measures each run from the first submission to its own last finish."""
+    contenders: Sequence[Contender]
+    warnings: Sequence[str] = ()
+
+    def run(self, contender: Contender, progress: Callable[[int], None] | None = None) -> Run:
+        """`progress` is told how many jobs have left."""
+        jobs, habits = self.jobs, self.habits
+        policy = contender.cluster.policy
+        told = Checkpoints(
+            habits.checkpoint_every, habits.restart_cost, policy.checkpoints.max_wait
+        )
+        cluster = contender.cluster.plus(replace(policy, checkpoints=told))
+        setup = contender.baseline
+        scheduler = Baseline(cluster, setup) if setup else cluster.engine()
+        hardware = SimulatedHardware(cluster, scheduler if isinstance(scheduler, Engine) else None)
+        replay = Replay(scheduler, hardware, habits)
+        end = self.window.end if self.window else max(job.submit + job.duration for job in jobs)
+        start = min(jobs[0].submit, self.window.start if self.window else end)
+        sampler = Sampler(replay, cluster, start, end, stops=self.window is not None)
+
+        def before(time: float) -> None:
+            sampler.catch_up(time)
+            if progress:
+                progress(replay.settled)
+
+        replay.play(jobs, contender.faults, before)
+        window = self.window or metrics.whole_window(jobs, replay.spells)
+        sampler.catch_up(window.end)
+        found = metrics.measure(contender.name, replay, sampler.samples, window, cluster.capacity)
+        found = replace(found, description=contender.description)
+        return Run(cluster, replay, sampler.samples, found)
+
+    def summary(self, runs: Sequence[Figures]) -> Summary:
+        first, last = self.jobs[0].submit, self.jobs[-1].submit
+        work = sum(job.duration * job.gang.gpus for job in self.jobs)
+        room = (last - first) * self.contenders[0].cluster.capacity
+        load = round(work / room, 4) if room else None
+        hours = round(work / metrics.HOUR, 2)
+        trace = TraceFacts(self.trace, len(self.jobs), hours, first, last, load)
+        habits = self.habits
+        return Summary(
+            trace, habits.checkpoint_every, habits.restart_cost, [*runs], [*self.warnings]
+        )
