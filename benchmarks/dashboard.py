@@ -23,10 +23,10 @@ from playwright.async_api import async_playwright
 
 from closeknit.apis import kinds
 from closeknit.apis.codec import decode
-from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.server.routes import Live, pages
-from closeknit.controller.state.record import Record
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.controller.state.record import GangRecord
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.workloads import draft_workload, to_gang
 from closeknit.engine import Engine
 from closeknit.model import NodeCondition, Reservation
@@ -48,8 +48,11 @@ QUESTION = f"api/what-if?queue=default/research&pods=16&gpus=4&mode=required&lev
 
 class Hall:
     def __init__(self, racks):
-        self.book, self.rng = Book(Feed(Engine()), lambda key: None), random.Random(1)
-        self.engine, self.numbers = self.book.engine, itertools.count(1)
+        self.transitions, self.rng = (
+            Transitions(EngineSync(Engine()), lambda key: None),
+            random.Random(1),
+        )
+        self.engine, self.numbers = self.transitions.engine, itertools.count(1)
         policy = objects.policy(
             linkRates=[{"preset": "gb200-nvl72"}], reservation={"enabled": False}
         )
@@ -62,7 +65,7 @@ class Hall:
             setting += objects.queue(name, round(share * racks) * 72, cohortName="lab")
         by_name = {kind.name: kind for kind in kinds.CONFIGURATION}
         for obj in setting:
-            self.book.feed.put(decode(by_name[obj["kind"]], obj))
+            self.transitions.sync.put(decode(by_name[obj["kind"]], obj))
         steps, end = 5 * racks, time.time()
         for left in range(steps, 0, -1):
             # The journal stamps what it tells with the clock.
@@ -73,24 +76,24 @@ class Hall:
 
     def step(self, now):
         """A job arrives, one ends if the line is long, and the engine decides."""
-        book = self.book
+        transitions = self.transitions
         _, queue, name, pods, request = self.rng.choices(MIX, [each[0] for each in MIX])[0]
         job = objects.job(f"{name}-{next(self.numbers)}", pods, queue=queue, **request)
-        draft = draft_workload(decode(kinds.JOB, job), book.feed.catalog)
-        gang = to_gang(draft, book.feed.catalog, now)
-        book.records[gang.key] = Record(gang.key, draft, gang)
-        book.tell_engine(book.records[gang.key], now)
-        running = [record for record in book.records.values() if record.admission]
+        draft = draft_workload(decode(kinds.JOB, job), transitions.sync.catalog)
+        gang = to_gang(draft, transitions.sync.catalog, now)
+        transitions.records[gang.key] = GangRecord(gang.key, draft, gang)
+        transitions.sync_to_engine(transitions.records[gang.key], now)
+        running = [record for record in transitions.records.values() if record.admission]
         for record in self.rng.sample(running, min(len(running), self.engine.backlog // 8)):
-            book.finish(record, "Succeeded", now)
-            del book.records[record.key]
+            transitions.finish(record, "Succeeded", now)
+            del transitions.records[record.key]
         for decision in self.engine.decide(now):
-            book.carry_out(decision, now)
+            transitions.carry_out(decision, now)
         # There is no API server to write evictions to, and no pod to wait for.
-        for record in book.records.values():
-            if book.ordering.is_freeing(record.key):
-                book.ordering.release_written(record.key)
-                book.tell_engine(record, now)
+        for record in transitions.records.values():
+            if transitions.ordering.is_freeing(record.key):
+                transitions.ordering.release_written(record.key)
+                transitions.sync_to_engine(record, now)
 
     def break_nodes(self, count):
         signs = {"GpuMemWatch": "Xid 48: double-bit ECC error", "GpuThermalWatch": "GPU 2 at 91 C"}
@@ -175,7 +178,9 @@ async def measure(hall, url, args):
 async def main(args):
     hall = Hall(args.racks)
     print(f"{len(hall.engine.nodes())} nodes, {len(hall.engine.gangs())} jobs")
-    runner = web.AppRunner(pages(None, Live(hall.book, "a simulated hall"), lambda: True, str))
+    runner = web.AppRunner(
+        pages(None, Live(hall.transitions, "a simulated hall"), lambda: True, str)
+    )
     await runner.setup()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         await web.SockSite(runner, listener).start()

@@ -22,8 +22,8 @@ from closeknit.model import (
     TopologyRequest,
 )
 from closeknit.simulator.cluster import Cluster
-from closeknit.simulator.experiment import Study
-from closeknit.simulator.jobs import Habits, Job
+from closeknit.simulator.experiment import Experiment
+from closeknit.simulator.jobs import Job, JobBehavior
 from closeknit.simulator.metrics import DAY, Figures, Window
 from closeknit.simulator.presets import preset_facts
 from closeknit.simulator.setup import line_up, under_faults
@@ -84,11 +84,11 @@ def replay(name: str, faults: str, days: float, seed: int) -> Figures:
     cluster = Cluster(preset_facts("nvl72:32"))
     cluster = cluster.plus(replace(SETUPS[name], link_rates=cluster.policy.link_rates))
     jobs = jobs_for(cluster, days, Random(seed))
-    (contender,) = line_up(cluster, jobs, [])
+    (variant,) = line_up(cluster, jobs, [])
     if name != "No faults":
-        contender = under_faults(contender, jobs, f"{faults},seed={seed}")
-    study = Study(name, jobs, Habits(1800, 300), Window(0, days * DAY), [contender])
-    return study.run(contender).figures
+        variant = under_faults(variant, jobs, f"{faults},seed={seed}")
+    experiment = Experiment(name, jobs, JobBehavior(1800, 300), Window(0, days * DAY), [variant])
+    return experiment.run(variant).figures
 
 
 def cells(runs: list[Figures]) -> list[str]:

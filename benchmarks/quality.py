@@ -20,14 +20,14 @@ from quality_cases import CASES, DAY
 import closeknit.simulator
 from closeknit import InputError
 from closeknit.simulator.baselines import SETUPS
-from closeknit.simulator.experiment import Study
-from closeknit.simulator.jobs import Habits
+from closeknit.simulator.experiment import Experiment
+from closeknit.simulator.jobs import JobBehavior
 from closeknit.simulator.metrics import Figures, steady_window
 from closeknit.simulator.setup import line_up
 from closeknit.views.text import table
 
 ROOT = Path(__file__).resolve().parent.parent
-HABITS = Habits(checkpoint_every=1800, restart_cost=300)
+BEHAVIOR = JobBehavior(checkpoint_every=1800, restart_cost=300)
 REFERENCE = "kueue-preempt"
 HEADING = (
     "SET-UP,GOODPUT,OCCUPANCY,PROD DELAY,LAB DELAY,EVICTIONS,LOST GPU-H,CPU,PEAK MEMORY,TARGETS"
@@ -44,15 +44,15 @@ def replay(data: Path, case: str, days: float | None, name: str, cache: Path | N
     """`name` is a baseline or a policy file. Each call has a process of its own."""
     cluster, jobs = CASES[case](data)
     jobs = [job for job in jobs if days is None or job.submit < jobs[0].submit + days * DAY]
-    contender = line_up(cluster, jobs, [name])[-1]
+    variant = line_up(cluster, jobs, [name])[-1]
     saved = None
     if cache and name in SETUPS:
         saved = cache / f"{case}-{name}-{fingerprint(cluster.facts, jobs)}.json"
         if saved.exists():
             return msgspec.json.decode(saved.read_bytes(), type=Result)
-    study = Study(case, jobs, HABITS, steady_window(jobs), [contender])
+    experiment = Experiment(case, jobs, BEHAVIOR, steady_window(jobs), [variant])
     started = time.process_time()
-    result = Result(study.run(contender).figures, study.summary([]).trace.load)
+    result = Result(experiment.run(variant).figures, experiment.summary([]).trace.load)
     if saved:
         saved.parent.mkdir(parents=True, exist_ok=True)
         saved.write_bytes(msgspec.json.encode(result))

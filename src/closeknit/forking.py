@@ -21,9 +21,9 @@ from typing import NoReturn
 
 from closeknit.errors import InputError
 
-_PATIENCE = 30
-_MOST_WAITING = 16
-_MOST_KEPT = 64
+_TIMEOUT = 30
+_MAX_WAITING = 16
+_MAX_KEPT = 64
 _REST = 3
 """How many times as long as an answer took it is then reused for, however much has changed."""
 
@@ -32,7 +32,7 @@ class Unanswered(Exception):
     """There are too many questions, or this one took too long."""
 
 
-async def aside(work: Callable[[], bytes], patience: int = _PATIENCE) -> bytes:
+async def aside(work: Callable[[], bytes], patience: int = _TIMEOUT) -> bytes:
     """Raises InputError where `work` does, and Unanswered after `patience` seconds."""
     ours, theirs = socket.socketpair()
     with ours:
@@ -106,7 +106,7 @@ class Answers:
 
     async def get(self, key: Hashable, stamp: Hashable, work: Callable[[], bytes]) -> bytes:
         """`stamp` changes whenever the answer may have."""
-        if self._waiting >= _MOST_WAITING:
+        if self._waiting >= _MAX_WAITING:
             raise Unanswered("Too many questions are waiting. Try again in a moment.")
         self._waiting += 1
         try:
@@ -122,6 +122,6 @@ class Answers:
             rest = self._least_age and max(self._least_age, _REST * (ended - began))
             kept = _Kept(stamp, ended + rest, body)
         self._kept[key] = kept
-        if len(self._kept) > _MOST_KEPT:
+        if len(self._kept) > _MAX_KEPT:
             del self._kept[next(iter(self._kept))]
         return kept.body

@@ -1,12 +1,12 @@
 """The order of writes where running gangs move, and their moves are not written yet."""
 
-from closeknit.controller.state.write_order import Ordering
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.controller.state.write_order import WriteOrder
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.engine import Engine
 
 
 def moving(*moves):
-    ordering = Ordering(Feed(Engine()), lambda key: None)
+    ordering = WriteOrder(EngineSync(Engine()), lambda key: None)
     for gang, old, new in moves:
         ordering.vacate(gang, frozenset([old]), None)
         ordering.take(gang, frozenset([new]), None, ())

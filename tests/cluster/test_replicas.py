@@ -14,7 +14,7 @@ from stagehand import QUEUE, job, uids
 
 from closeknit.controller.runtime.addresses import Address
 from closeknit.controller.runtime.leader_election import Identity, Lease
-from closeknit.controller.server.replica import patiently
+from closeknit.controller.server.replica import retry_until_reachable
 from closeknit.controller.webhook.certificate import Authority
 from closeknit.controller.webhook.registration import Registration
 from closeknit.convert.workloads.catalog import Catalog
@@ -192,7 +192,7 @@ def test_a_start_outlasts_an_api_server_that_has_yet_to_read_its_roles(sandbox):
                     sandbox.kubectl(*grant, "--serviceaccount=default:newcomer")
                 await client.items("/api/v1/namespaces/default/pods")
 
-            await patiently(read)
+            await retry_until_reachable(read)
 
     asyncio.run(start())
     assert len(tries) >= 3

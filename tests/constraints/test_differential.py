@@ -55,7 +55,7 @@ def random_nodes(rng):
     for rack in range(1, rng.randint(3, 5)):
         for node in objects.racks([rack], rng.randint(1, 3), racks_per_block=2):
             name, labels = node["metadata"]["name"], node["metadata"]["labels"]
-            labels |= rng.choice([{}, *({FEED: feed} for feed in "xxyyz")])
+            labels |= rng.choice([{}, *({FEED: sync} for sync in "xxyyz")])
             labels[TIER] = str(rng.randint(1, 3))
             room = {"cpu": "8", "memory": "64Gi", "pods": rng.choice(["3", "9", "9"]), GPU: "4"}
             if rng.random() < 0.25:

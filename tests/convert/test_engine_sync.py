@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, decode, to_tree
 from closeknit.apis.topology_assignment import compress, expand
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.workload_status import read_admission, write_admission
 from closeknit.convert.workloads.workloads import draft_workload, to_gang
 from closeknit.engine import Engine
@@ -20,10 +20,10 @@ def wired(manifest):
 
 
 def fed(*manifests):
-    feed = Feed(Engine())
+    sync = EngineSync(Engine())
     for manifest in manifests:
-        feed.put(wired(manifest))
-    return feed
+        sync.put(wired(manifest))
+    return sync
 
 
 def older(manifest, version="v1beta1"):
@@ -76,47 +76,47 @@ def test_an_admission_is_read_back_as_it_was_decided(levels):
     del topology["spec"]["levels"][levels or 3 :]
     if not levels:
         del flavor["spec"]["topologyName"]
-    feed = fed(*racks([1, 2], 2), topology, flavor, *queue("q", 16))
-    workload = draft_workload(wired(job("j", 6, queue="q", gpus=2)), feed.catalog)
-    gang = to_gang(workload, feed.catalog, 0.0)
-    feed.engine.put_gang(gang)
-    (admit,) = feed.engine.decide(5.0)
-    written, exact = write_admission(admit.admission, feed.engine)
+    sync = fed(*racks([1, 2], 2), topology, flavor, *queue("q", 16))
+    workload = draft_workload(wired(job("j", 6, queue="q", gpus=2)), sync.catalog)
+    gang = to_gang(workload, sync.catalog, 0.0)
+    sync.engine.put_gang(gang)
+    (admit,) = sync.engine.decide(5.0)
+    written, exact = write_admission(admit.admission, sync.engine)
     status = {"admission": to_tree(written), "closeknit": {"podSets": to_tree(exact)}}
     stored = wired(kueue("Workload", "w", spec=to_tree(workload.spec), status=status))
-    assert read_admission(stored, gang, feed, 5.0) == admit.admission
+    assert read_admission(stored, gang, sync, 5.0) == admit.admission
     assert bool(exact) == (levels != 3)
     if levels == 3:
-        feed.delete(kinds.TOPOLOGY, "", topology["metadata"]["name"])
-        assert write_admission(admit.admission, feed.engine) == (written, exact)
+        sync.delete(kinds.TOPOLOGY, "", topology["metadata"]["name"])
+        assert write_admission(admit.admission, sync.engine) == (written, exact)
 
 
 def test_a_refused_policy_leaves_the_last_good_one():
-    feed = fed(policy(reservation={"after": "5m"}))
+    sync = fed(policy(reservation={"after": "5m"}))
     with pytest.raises(ObjectError, match=r"spec\.reservation\.afer"):
-        feed.put(wired(policy(reservation={"afer": "1m"})))
-    assert feed.engine.policy.reservation.after == 300
-    assert "afer" in feed.warnings()[0]
-    feed.delete(kinds.POLICY, "", "default")
-    assert (feed.engine.policy, feed.warnings()) == (Engine().policy, [])
+        sync.put(wired(policy(reservation={"afer": "1m"})))
+    assert sync.engine.policy.reservation.after == 300
+    assert "afer" in sync.warnings()[0]
+    sync.delete(kinds.POLICY, "", "default")
+    assert (sync.engine.policy, sync.warnings()) == (Engine().policy, [])
 
 
 def test_a_refused_queue_keeps_its_quota_and_stops_admitting():
-    feed = fed(*fabric(), *queue("q", 8))
+    sync = fed(*fabric(), *queue("q", 8))
     with pytest.raises(ObjectError):
-        feed.put(wired(queue("q", "lots")[0]))
-    assert feed.value(kinds.CLUSTER_QUEUE, "q").resource_groups[0].quotas[0].nominal == 8
-    assert "nominalQuota" in feed.engine.queue_status("q").message
-    feed.put(wired(queue("q", 4)[0]))
-    assert feed.engine.queue_status("q").reason == "Ready"
+        sync.put(wired(queue("q", "lots")[0]))
+    assert sync.value(kinds.CLUSTER_QUEUE, "q").resource_groups[0].quotas[0].nominal == 8
+    assert "nominalQuota" in sync.engine.queue_status("q").message
+    sync.put(wired(queue("q", 4)[0]))
+    assert sync.engine.queue_status("q").reason == "Ready"
 
 
 def test_a_cohort_refused_for_a_cycle_takes_effect_once_the_cycle_is_broken():
-    feed = fed(kueue("Cohort", "a", spec={"parentName": "b"}))
+    sync = fed(kueue("Cohort", "a", spec={"parentName": "b"}))
     with pytest.raises(ObjectError, match="cycle"):
-        feed.put(wired(kueue("Cohort", "b", spec={"parentName": "a"})))
-    feed.put(wired(kueue("Cohort", "a")))
-    assert (feed.value(kinds.COHORT, "b").parent, feed.warnings()) == ("a", [])
+        sync.put(wired(kueue("Cohort", "b", spec={"parentName": "a"})))
+    sync.put(wired(kueue("Cohort", "a")))
+    assert (sync.value(kinds.COHORT, "b").parent, sync.warnings()) == ("a", [])
 
 
 def test_a_null_is_the_same_as_an_absent_field():

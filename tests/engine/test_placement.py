@@ -218,18 +218,18 @@ def test_verification_pods_give_way_after_free_nodes_are_used(where):
     assert world.submit("a", pods(1, **where)) == ["r0-n1"]
     world.add("b", pods(1, **where))
     [admit] = world.step()
-    assert admit.verification_pods == world.engine.clearance("b").evict == ("ns/check",)
+    assert admit.verification_pods == world.engine.release_blockers("b").evict == ("ns/check",)
     world.put(replace(checker, state=PodState.LEAVING))
-    assert world.engine.clearance("b").leaving == ("ns/check",)
+    assert world.engine.release_blockers("b").leaving == ("ns/check",)
     world.engine.remove(checker)
-    assert world.engine.clearance("b").clear
+    assert world.engine.release_blockers("b").clear
 
 
 def test_a_promised_node_that_a_stranger_fills_is_lost():
     world = World([[8, 8]])
     world.submit("job", pods(2))
     world.put(BoundPod("ns/stranger", "r0-n1", resources(1)))
-    assert world.engine.clearance("job").lost == ("r0-n1",)
+    assert world.engine.release_blockers("job").lost == ("r0-n1",)
 
 
 def test_recreating_the_topology_forgets_no_admission():

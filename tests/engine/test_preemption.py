@@ -76,10 +76,10 @@ def test_freed_room_stays_with_the_preemptor_while_victims_leave():
     pod = BoundPod("ns/low-0", "r0-n0", resources(8), "low")
     world.put(pod)
     world.submit("high", pods(2), priority=1)
-    assert world.engine.clearance("high").leaving == ("ns/low-0",)
+    assert world.engine.release_blockers("high").leaving == ("ns/low-0",)
     assert world.submit("small", pods(1, 1)) is None
     world.engine.remove(pod)
-    assert world.step() == [] and world.engine.clearance("high").clear
+    assert world.step() == [] and world.engine.release_blockers("high").clear
 
 
 def test_nobody_is_evicted_for_room_that_is_already_coming_free():

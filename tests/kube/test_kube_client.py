@@ -12,7 +12,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from closeknit.kube import ApiError, KubeError, Mirror, connect
+from closeknit.kube import ApiError, KubeError, Reflector, connect
 from closeknit.kube import client as client_module
 from closeknit.sandbox import free_port
 
@@ -145,11 +145,11 @@ def test_lost_history_is_listed_again_with_its_deletions(sandbox, tmp_path):
 
     async def follow():
         async with relay(sandbox, tmp_path, fault) as client:
-            mirror = Mirror(client, MAPS, log)
-            await mirror.sync()
+            reflector = Reflector(client, MAPS, log)
+            await reflector.sync()
             sandbox.delete("ConfigMap", "gone")
             sandbox.create(config_map("new"))
-            following = asyncio.create_task(mirror.follow())
+            following = asyncio.create_task(reflector.follow())
             await until(lambda: "-gone" in log.calls)
             following.cancel()
 
@@ -164,9 +164,11 @@ def test_an_older_version_is_followed_where_the_first_is_not_served(sandbox):
 
     async def follow():
         async with connect(sandbox.kubeconfig) as client:
-            mirror = Mirror(client, MAPS.replace("v1", "v2"), log, optional=True, older=[MAPS])
-            await mirror.sync()
-            following = asyncio.create_task(mirror.follow())
+            reflector = Reflector(
+                client, MAPS.replace("v1", "v2"), log, optional=True, older=[MAPS]
+            )
+            await reflector.sync()
+            following = asyncio.create_task(reflector.follow())
             sandbox.create(config_map("new"))
             await until(lambda: "+new" in log.calls)
             following.cancel()

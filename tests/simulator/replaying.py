@@ -37,15 +37,15 @@ class Desk:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return str(path)
 
-    def study(self, cluster, rows, **options):
+    def experiment(self, cluster, rows, **options):
         trace = rows if isinstance(rows, str | bytes) else "\n".join([COLUMNS, *rows])
         files = [self.save("cluster.json", cluster)]
         return prepare(Request(self.save("trace", trace), files, **options))
 
     def replay(self, cluster, rows, **options):
         """The last run's figures, and its events."""
-        study = self.study(cluster, rows, **options)
-        run = study.run(study.contenders[-1])
+        experiment = self.experiment(cluster, rows, **options)
+        run = experiment.run(experiment.variants[-1])
         return run.figures, [json.loads(line) for line in event_lines(run.replay.log)]
 
 

@@ -10,7 +10,7 @@ from closeknit import InputError
 from closeknit.model import Spares
 from closeknit.sandbox.objects import RACK
 from closeknit.simulator.events import event_lines
-from closeknit.simulator.experiment import Contender
+from closeknit.simulator.experiment import Variant
 from closeknit.simulator.faults import read_faults
 from closeknit.simulator.jobs import Change
 
@@ -20,12 +20,12 @@ TRAIN = row("train", 0, 7200, 2, required=RACK, priority=9)
 
 def struck(desk, cluster, rows, down, up, spares=None, **options):
     """A replay in which the first node of `train` is down for a while."""
-    study = desk.study(cluster, rows, **options)
-    cluster = study.contenders[-1].cluster
+    experiment = desk.experiment(cluster, rows, **options)
+    cluster = experiment.variants[-1].cluster
     cluster = cluster.plus(replace(cluster.policy, spares=spares))
-    node = study.run(Contender("", "", cluster)).replay.spells[0].nodes[0]
+    node = experiment.run(Variant("", "", cluster)).replay.spells[0].nodes[0]
     faults = [Change(down, node, 1), Change(up, node, -1)]
-    run = study.run(Contender("", "", cluster, faults=faults))
+    run = experiment.run(Variant("", "", cluster, faults=faults))
     return run.figures, [*map(json.loads, event_lines(run.replay.log))]
 
 
@@ -108,4 +108,4 @@ def test_the_infinitehbd_trace_keeps_its_published_rate(shared):
 )
 def test_unusable_faults_are_refused(desk, options, said):
     with pytest.raises(InputError, match=said):
-        desk.study(hall(), [TRAIN], **options)
+        desk.experiment(hall(), [TRAIN], **options)

@@ -98,7 +98,7 @@ def test_a_wide_placement_slows_only_the_communicating_share(desk):
     assert times(events, "finish")[0] == ("split", pytest.approx(900 + 100 * 720 / 180))
     assert figures.bandwidth.of_best < 1
     assert times(desk.replay(hall(2, 4), rows)[1], "finish")[0] == ("split", 1000)
-    assert "comm_fraction has no effect" in desk.study(hall(2, 4), rows).warnings[0]
+    assert "comm_fraction has no effect" in desk.experiment(hall(2, 4), rows).warnings[0]
 
 
 @pytest.mark.parametrize("compare", [[], ["kueue-strict"]])
@@ -129,7 +129,7 @@ def test_a_dumps_jobs_give_way_to_the_trace_and_its_other_pods_stay(desk):
     cluster = [*hall(), pod("server", "r01-n01"), *old]
     figures, events = desk.replay(cluster, [row("a", 0, 60)])
     assert (figures.gpus, events[1]["nodes"]) == (4, ["r01-n02"])
-    warnings = " ".join(desk.study(cluster, [row("a", 0, 60)]).warnings)
+    warnings = " ".join(desk.experiment(cluster, [row("a", 0, 60)]).warnings)
     assert "1 job, left out" in warnings and "keep 4 GPUs" in warnings
 
 
@@ -196,9 +196,9 @@ def test_no_node_is_ever_overfull_and_every_job_does_its_work(desk, name):
         compare=[name] if name in SETUPS else [],
         faults="mtbf=3d,repair=2h" if name == "faults" else None,
     )
-    study = prepare(request)
-    run = study.run(study.contenders[-1])
-    each_pod = {job.gang.key: job.gang.pod_sets[0].requests[GPU] for job in study.jobs}
+    experiment = prepare(request)
+    run = experiment.run(experiment.variants[-1])
+    each_pod = {job.gang.key: job.gang.pod_sets[0].requests[GPU] for job in experiment.jobs}
     used, where, now = Counter(), {}, 0
     for event in map(json.loads, event_lines(run.replay.log)):
         job, before, now = event["job"], now, event["time"]
@@ -211,7 +211,7 @@ def test_no_node_is_ever_overfull_and_every_job_does_its_work(desk, name):
     done = Counter()
     for spell in run.replay.spells:
         done[spell.job.gang.key] += spell.kept
-    assert done == pytest.approx({job.gang.key: job.duration for job in study.jobs})
+    assert done == pytest.approx({job.gang.key: job.duration for job in experiment.jobs})
     assert bool(run.figures.evictions) == (name not in SETUPS or "preempt" in name)
 
 

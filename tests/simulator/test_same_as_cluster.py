@@ -53,7 +53,7 @@ def test_the_cluster_places_every_pod_where_the_simulator_did(desk, sandbox, ser
             check_bandwidth(
                 sandbox, next(e for e in events if e.get("nodes") == expected["urgent"])
             )
-    dumped = desk.study(cluster, sandbox.kubectl("get", "jobs,workloads", "-o", "yaml")).jobs
+    dumped = desk.experiment(cluster, sandbox.kubectl("get", "jobs,workloads", "-o", "yaml")).jobs
     assert {job.gang.name: (job.gang.gpus, job.gang.priority) for job in dumped} == {
         name: (pods * gpus, priority) for name, (_, _, pods, gpus, priority, _) in JOBS.items()
     }

@@ -41,7 +41,7 @@ def test_runs_stand_side_by_side_with_a_files_changes_laid_over(run, desk, input
 
 def test_what_cannot_change_a_replay_is_pointed_out(desk):
     def warnings(cluster, **options):
-        return "\n".join(desk.study(cluster, [row("a", 0, 60)], **options).warnings)
+        return "\n".join(desk.experiment(cluster, [row("a", 0, 60)], **options).warnings)
 
     def under(**spec):
         return warnings(hall(), compare=[desk.save("new.json", [policy(**spec)])])
@@ -64,7 +64,7 @@ def test_a_tables_jobs_tolerate_only_the_taints_that_every_gpu_node_has(desk):
     rows = [row("a", 0, 60), row("b", 0, 60)]
     _, events = desk.replay(cluster, rows)
     assert [each["nodes"] for each in events if "nodes" in each] == [["r01-n04"]] * 2
-    assert desk.study(cluster, rows).warnings[-1].endswith("as idle: r01-n02 and r01-n03.")
+    assert desk.experiment(cluster, rows).warnings[-1].endswith("as idle: r01-n02 and r01-n03.")
 
 
 def test_the_same_input_gives_the_same_bytes(desk):

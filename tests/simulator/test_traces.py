@@ -18,8 +18,8 @@ HEADER = "name,submit,duration,pods,gpus_per_pod"
 PLAIN = f"{HEADER}\ncafé,0,1234.5,2,4\nb,60,3600,1,1\n"
 
 
-def facts(study):
-    return [(job.gang.key, job.submit, job.duration, job.gang.gpus) for job in study.jobs]
+def facts(experiment):
+    return [(job.gang.key, job.submit, job.duration, job.gang.gpus) for job in experiment.jobs]
 
 
 def tarred(**files):
@@ -49,7 +49,7 @@ def tarred(**files):
     ids=range(11),
 )
 def test_every_way_of_saving_gives_the_same_jobs(desk, saved):
-    assert facts(desk.study(hall(), saved)) == [("café", 0, 1234.5, 8), ("b", 60, 3600, 1)]
+    assert facts(desk.experiment(hall(), saved)) == [("café", 0, 1234.5, 8), ("b", 60, 3600, 1)]
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_every_way_of_saving_gives_the_same_jobs(desk, saved):
 )
 def test_a_bad_trace_is_named_by_file_line_and_column(desk, text, said):
     with pytest.raises(InputError) as error:
-        desk.study(hall(), text)
+        desk.experiment(hall(), text)
     assert str(error.value).startswith(str(desk.folder / "trace")) and said in str(error.value)
 
 
@@ -97,37 +97,37 @@ def test_a_bad_trace_is_named_by_file_line_and_column(desk, text, said):
     ],
 )
 def test_dates_are_read_as_each_countrys_spreadsheets_save_them(desk, dates):
-    study = desk.study(hall(), f"{HEADER}\na,{dates[0]},1,1,1\nb,{dates[1]},1,1,1")
-    assert [job.submit for job in study.jobs] == [1767344700, 1768348800]
+    experiment = desk.experiment(hall(), f"{HEADER}\na,{dates[0]},1,1,1\nb,{dates[1]},1,1,1")
+    assert [job.submit for job in experiment.jobs] == [1767344700, 1768348800]
 
 
 def test_dates_that_lost_their_format_are_pointed_out(desk):
-    (warning,) = desk.study(hall(), f"{HEADER}\na,46035.375,1,1,1\nb,46054,1,1,1").warnings
+    (warning,) = desk.experiment(hall(), f"{HEADER}\na,46035.375,1,1,1\nb,46054,1,1,1").warnings
     assert "46035.375" in warning and "look like a spreadsheet's dates" in warning
 
 
 def test_a_misspelt_column_is_pointed_out(desk):
-    (warning,) = desk.study(hall(), f"{HEADER},priorty\na,0,1,1,1,5").warnings
+    (warning,) = desk.experiment(hall(), f"{HEADER},priorty\na,0,1,1,1,5").warnings
     assert warning.endswith("column 'priorty' is not used; did you mean priority?")
 
 
 def test_sizes_become_pods_that_suit_the_nodes(desk):
     itp = "job_id,submission_time,duration,num_gpu\na,0,5,2\nb,10,5,8\nc,30,5,12\nTotal,40,15,22"
-    study = desk.study(hall(2), itp, speed_up=2)
-    shapes = [job.gang.pod_sets[0] for job in study.jobs]
+    experiment = desk.experiment(hall(2), itp, speed_up=2)
+    shapes = [job.gang.pod_sets[0] for job in experiment.jobs]
     assert [(each.count, each.topology.mode, each.topology.level) for each in shapes] == [
         (1, Mode.REQUIRED, RACK),
         (2, Mode.REQUIRED, RACK),
         (3, Mode.PREFERRED, RACK),
     ]
-    assert [job.submit for job in study.jobs] == [0, 5, 15]
+    assert [job.submit for job in experiment.jobs] == [0, 5, 15]
 
 
 def test_philly_and_kalos_are_told_by_their_headers(desk):
     philly = "timestamp,duration,num_gpus,gpu_time,cluster\n1970-01-02 00:00:00,66.0,8,528,vc1\n"
-    assert facts(desk.study(hall(), philly)) == [("line-2", 86400, 66, 8)]
+    assert facts(desk.experiment(hall(), philly)) == [("line-2", 86400, 66, 8)]
     kalos = "job_id,arrival_time,num_iteration,iteration_computing_time,gpu_workers,gpu_per_worker"
-    assert facts(desk.study(hall(), f"{kalos}\n7,313.0,156,0.5,2,8.0")) == [("7", 313, 78, 16)]
+    assert facts(desk.experiment(hall(), f"{kalos}\n7,313.0,156,0.5,2,8.0")) == [("7", 313, 78, 16)]
 
 
 @pytest.mark.parametrize(
@@ -139,8 +139,8 @@ def test_philly_and_kalos_are_told_by_their_headers(desk):
     ],
 )
 def test_the_public_traces_have_their_published_totals(shared, name, jobs, gpu_hours):
-    study = prepare(Request(str(shared / "data/traces" / name), preset="nvl72:1"))
-    trace = study.summary([]).trace
+    experiment = prepare(Request(str(shared / "data/traces" / name), preset="nvl72:1"))
+    trace = experiment.summary([]).trace
     assert (trace.jobs, round(trace.gpu_hours)) == (jobs, gpu_hours)
 
 
@@ -158,14 +158,14 @@ gres/gpu:a100=2,gres/gpumem=0,node=2|10:00
 
 
 def test_sacct_gives_the_gpu_jobs_that_ran_and_counts_the_rest(desk):
-    study = desk.study([*hall(), *objects.queue("gpu", 8)], SACCT)
-    assert facts(study) == [("1", 60, 90000, 8), ("2_7", 120, 600, 2)]
-    gangs = [job.gang for job in study.jobs]
+    experiment = desk.experiment([*hall(), *objects.queue("gpu", 8)], SACCT)
+    assert facts(experiment) == [("1", 60, 90000, 8), ("2_7", 120, 600, 2)]
+    gangs = [job.gang for job in experiment.jobs]
     assert [(g.queue, g.pod_sets[0].count, g.time_limit) for g in gangs] == [
         ("gpu", 2, 172800),
         ("gpu", 2, 600),
     ]
-    left_out = [warning.partition("1 job left out: ")[2] for warning in study.warnings]
+    left_out = [warning.partition("1 job left out: ")[2] for warning in experiment.warnings]
     assert left_out == ["never ran", "no GPUs", "not finished"]
 
 
@@ -190,16 +190,16 @@ def test_a_dump_gives_finished_jobs_and_workloads_as_they_were_submitted(desk):
         dumped(bare, 3, conditions=[condition("QuotaReserved", 4), condition("Finished", 9)]),
         dumped(objects.job("live", queue="q"), 4, startTime=at(4)),
     ]
-    study = prepare(Request(desk.save("jobs", dump), [desk.save("cluster.json", hall())]))
-    assert facts(study) == [
+    experiment = prepare(Request(desk.save("jobs", dump), [desk.save("cluster.json", hall())]))
+    assert facts(experiment) == [
         ("default/done", 60, 600, 8),
         ("default/failed", 120, 60, 4),
         ("default/bare", 180, 300, 4),
     ]
-    first = study.jobs[0].gang
+    first = experiment.jobs[0].gang
     assert (first.priority, first.pod_sets[0].topology.level) == (100, RACK)
-    assert study.warnings[0].endswith("1 job left out: not finished")
-    assert study.run(study.contenders[0]).figures.finished == 3
+    assert experiment.warnings[0].endswith("1 job left out: not finished")
+    assert experiment.run(experiment.variants[0]).figures.finished == 3
 
 
 def test_a_dumped_workloads_wait_is_not_taken_for_its_run(desk):
@@ -217,19 +217,19 @@ def test_a_dumped_workloads_wait_is_not_taken_for_its_run(desk):
         finished("never", QuotaReserved=("False", 0)),
         finished("checked", QuotaReserved=("True", 1), Admitted=("True", 8)),
     ]
-    study = prepare(Request(desk.save("jobs", dump), [desk.save("cluster.json", hall())]))
-    assert facts(study) == [("default/checked", 0, 3600, 4)]
-    assert "1 job left out" in study.warnings[0]
+    experiment = prepare(Request(desk.save("jobs", dump), [desk.save("cluster.json", hall())]))
+    assert facts(experiment) == [("default/checked", 0, 3600, 4)]
+    assert "1 job left out" in experiment.warnings[0]
 
 
 def test_the_generator_follows_its_seed_and_its_load():
     def generated(options):
         return prepare(Request(f"generate:{options}", preset="leaf-spine"))
 
-    study = generated("jobs=2000,load=0.5")
-    assert facts(study) == facts(generated("jobs=2000,load=0.5"))
-    assert facts(study) != facts(generated("jobs=2000,load=0.5,seed=2"))
-    assert study.summary([]).trace.load == pytest.approx(0.5, abs=0.04)
-    assert Counter(job.gang.queue for job in study.jobs).keys() == {"lab", "prod"}
+    experiment = generated("jobs=2000,load=0.5")
+    assert facts(experiment) == facts(generated("jobs=2000,load=0.5"))
+    assert facts(experiment) != facts(generated("jobs=2000,load=0.5,seed=2"))
+    assert experiment.summary([]).trace.load == pytest.approx(0.5, abs=0.04)
+    assert Counter(job.gang.queue for job in experiment.jobs).keys() == {"lab", "prod"}
     with pytest.raises(InputError, match="unknown field `job`"):
         generated("job=5")

@@ -147,7 +147,7 @@ CONFIGURATION: tuple[Kind[Object], ...] = (
     *SURROUNDINGS,
     NODE,
 )
-"""What `Feed.put` takes."""
+"""What `EngineSync.put` takes."""
 JOBS: tuple[Kind[Object], ...] = (
     JOB,
     JOB_SET,
@@ -157,11 +157,16 @@ JOBS: tuple[Kind[Object], ...] = (
     RAY_JOB,
     RAY_CLUSTER,
 )
-HEADS: tuple[Kind[Object], ...] = (STATEFUL_SET, LEADER_WORKER_SET, POD_GROUP, NATIVE_POD_GROUP)
+GROUP_OWNERS: tuple[Kind[Object], ...] = (
+    STATEFUL_SET,
+    LEADER_WORKER_SET,
+    POD_GROUP,
+    NATIVE_POD_GROUP,
+)
 """What groups pods that are queued by their gates."""
-POD_MAKERS: tuple[Kind[Object], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)
+POD_OWNERS: tuple[Kind[Object], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)
 """What cannot be suspended, and so hands its queue label down to its pods."""
-KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *HEADS, WORKLOAD, POD)
+KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *GROUP_OWNERS, WORKLOAD, POD)
 """What is read from a cluster. There, a Deployment or a ReplicaSet is known by its pods alone."""
 READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT, REPLICA_SET)
 

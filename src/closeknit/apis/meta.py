@@ -81,7 +81,7 @@ class Flag(Wire, frozen=True):
     reason: str = ""
 
 
-def holds(conditions: tuple[Condition, ...] | tuple[Flag, ...], type_: str) -> bool:
+def is_condition_true(conditions: tuple[Condition, ...] | tuple[Flag, ...], type_: str) -> bool:
     return any(each.type == type_ and each.status == "True" for each in conditions)
 
 

@@ -19,8 +19,8 @@ TYPE = f"{keys.OURS}Notes"
 
 _UNPACKED = Condition(TYPE, "True")
 """Stays in a status that has been unpacked, so that it is written back the same way."""
-_LONGEST_MESSAGE = 32_768
-_MOST_UNHEALTHY_NODES = 8
+_MAX_MESSAGE = 32_768
+_MAX_UNHEALTHY_NODES = 8
 _LARGEST = 32 * 2**20
 
 
@@ -44,12 +44,12 @@ def without_packing(status: wire.WorkloadStatus) -> wire.WorkloadStatus:
 
 def pack(status: wire.WorkloadStatus, spec: wire.WorkloadSpec, now: float) -> wire.WorkloadStatus:
     status, idle = _with_every_pod_set(without_packing(status), spec)
-    unhealthy, most = status.unhealthy_nodes, _MOST_UNHEALTHY_NODES
+    unhealthy, most = status.unhealthy_nodes, _MAX_UNHEALTHY_NODES
     notes = _Notes(_seal(status), status.closeknit, unhealthy[most:], idle)
     text = base64.b64encode(zlib.compress(msgspec.json.encode(notes))).decode()
     parts = (
-        Condition(f"{TYPE}{n or ''}", "True", "Packed", text[at:][:_LONGEST_MESSAGE], to_time(now))
-        for n, at in enumerate(range(0, len(text), _LONGEST_MESSAGE))
+        Condition(f"{TYPE}{n or ''}", "True", "Packed", text[at:][:_MAX_MESSAGE], to_time(now))
+        for n, at in enumerate(range(0, len(text), _MAX_MESSAGE))
     )
     return replace(
         status,

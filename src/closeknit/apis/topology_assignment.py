@@ -12,7 +12,7 @@ Domain: TypeAlias = tuple[str, ...]
 """One value for each level of the assignment."""
 
 _DOMAINS_PER_SLICE = 100_000
-_MOST_PODS = 1_000_000
+_MAX_PODS = 1_000_000
 _FIELD = "status.admission.podSetAssignments[].topologyAssignment"
 
 
@@ -29,11 +29,11 @@ def expand(assignment: wire.TopologyAssignment) -> list[Domain]:
     domains = 0
     for part in assignment.slices:
         domains += part.domain_count
-        if domains > _MOST_PODS or len(part.values_per_level) != len(assignment.levels):
+        if domains > _MAX_PODS or len(part.values_per_level) != len(assignment.levels):
             raise FieldError(_FIELD, "a slice has too many domains, or not one entry a level")
         for domain, count in _runs(part):
-            if len(ranks) + count > _MOST_PODS:
-                raise FieldError(_FIELD, f"it places more than {_MOST_PODS:,} pods")
+            if len(ranks) + count > _MAX_PODS:
+                raise FieldError(_FIELD, f"it places more than {_MAX_PODS:,} pods")
             ranks += [domain] * count
     return ranks
 

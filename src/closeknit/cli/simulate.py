@@ -10,7 +10,7 @@ from closeknit.cli.options import Context, Files, Format, Kubeconfig, Output
 from closeknit.errors import InputError
 
 if TYPE_CHECKING:
-    from closeknit.simulator.experiment import Study
+    from closeknit.simulator.experiment import Experiment
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -80,7 +80,9 @@ def simulate(
     _run(prepare(request), output, events, report)
 
 
-def _run(study: "Study", output: Format, events: Path | None, report: Path | None) -> None:
+def _run(
+    experiment: "Experiment", output: Format, events: Path | None, report: Path | None
+) -> None:
     from closeknit.simulator.events import event_lines
     from closeknit.simulator.timeline import timeline
     from closeknit.views.progress import progress_bar
@@ -88,15 +90,15 @@ def _run(study: "Study", output: Format, events: Path | None, report: Path | Non
     from closeknit.views.simulation import simulation_text
 
     figures, timelines = [], []
-    for contender in study.contenders:
-        with progress_bar(contender.name, len(study.jobs)) as progress:
-            run = study.run(contender, progress)
-        if events and contender is study.contenders[0]:
+    for variant in experiment.variants:
+        with progress_bar(variant.name, len(experiment.jobs)) as progress:
+            run = experiment.run(variant, progress)
+        if events and variant is experiment.variants[0]:
             _write(events, event_lines(run.replay.log))
         figures.append(run.figures)
         if report:
             timelines.append(timeline(run))
-    summary = study.summary(figures)
+    summary = experiment.summary(figures)
     print(summary.to_json() if output is Format.JSON else simulation_text(summary))
     if report:
         _write(report, [report_html(summary, timelines).encode()])

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from closeknit.dashboard.source import Happening, Source
+from closeknit.dashboard.source import HistoryEntry, Source
 from closeknit.model import Health, Node
 from closeknit.planner.planning import Planning
 from closeknit.planner.report import Answer
 
 
 class JobDetails(Struct, frozen=True):
-    history: Sequence[Happening]
+    history: Sequence[HistoryEntry]
     answer: Answer | None
     """What `why` says. None once the job has finished or gone."""
 

@@ -13,16 +13,16 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.daemon import run_until_signal
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
-from closeknit.dashboard.source import Happening, recorded_history
+from closeknit.dashboard.source import HistoryEntry, recorded_history
 from closeknit.fabric.mapping import assume_topology
 from closeknit.files.inventory import Inventory
 from closeknit.model.text import listing
 from closeknit.planner.api import clock, gather
-from closeknit.planner.offline_cluster import Scene
+from closeknit.planner.offline_cluster import OfflineCluster
 from closeknit.planner.planning import Planning
 
 
-class Dump(Scene):
+class Dump(OfflineCluster):
     live = False
 
     def __init__(self, inventory: Inventory, now: float, title: str, *, planned: bool) -> None:
@@ -35,7 +35,7 @@ class Dump(Scene):
 
     @property
     def catalog(self) -> Catalog:
-        return self._feed.catalog
+        return self._sync.catalog
 
     def stamp(self) -> Hashable:
         return self.now
@@ -43,18 +43,18 @@ class Dump(Scene):
     def warnings(self) -> list[str]:
         return self._warnings
 
-    def concerns_of(self, key: str) -> list[str]:
-        return super().concerns_of(key) if key in self.families else []
+    def warnings_of(self, key: str) -> list[str]:
+        return super().warnings_of(key) if key in self.jobs else []
 
-    def history(self, key: str) -> Sequence[Happening]:
+    def history(self, key: str) -> Sequence[HistoryEntry]:
         gang = self.engine.gang(key)
         if gang is None:
             return ()
-        workload = self.families[key].workload
+        workload = self.jobs[key].workload
         return recorded_history(gang, workload.status if workload else WorkloadStatus())
 
-    def recent(self) -> Sequence[Happening]:
-        told = (each for key in self.families for each in self.history(key))
+    def recent(self) -> Sequence[HistoryEntry]:
+        told = (each for key in self.jobs for each in self.history(key))
         return sorted((each for each in told if each.event != "Queued"), key=lambda each: each.at)
 
 

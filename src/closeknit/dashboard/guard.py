@@ -20,9 +20,9 @@ _OWN_PEERS = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
 """Not all of 127/8: a service mesh's sidecar brings strangers in from 127.0.0.6."""
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
 _REMEMBER = 30.0
-_MOST_REMEMBERED = 1024
-_MOST_REVIEWS = 8
-_PATIENCE = 10.0
+_MAX_REMEMBERED = 1024
+_MAX_REVIEWS = 8
+_TIMEOUT = 10.0
 
 
 class Denial(NamedTuple):
@@ -45,7 +45,7 @@ class Guard:
         """Without a cluster to ask, only this machine gets in."""
         self._client = client
         self._verdicts: dict[bytes, tuple[float, Denial | None]] = {}
-        self._reviews = asyncio.Semaphore(_MOST_REVIEWS)
+        self._reviews = asyncio.Semaphore(_MAX_REVIEWS)
 
     async def denial(self, request: web.Request) -> Denial | None:
         if _is_local(request):
@@ -64,12 +64,12 @@ class Guard:
         if self._reviews.locked():
             return Denial(429, "Too many tokens are being checked. Try again in a moment.")
         try:
-            async with self._reviews, asyncio.timeout(_PATIENCE):
+            async with self._reviews, asyncio.timeout(_TIMEOUT):
                 verdict = await _review(self._client, token)
         except (KubeError, TimeoutError) as error:
             log.warning("A dashboard token could not be checked: %s", error)
             return Denial(503, "The API server could not check the token.")
-        if len(self._verdicts) >= _MOST_REMEMBERED:
+        if len(self._verdicts) >= _MAX_REMEMBERED:
             self._verdicts.clear()
         self._verdicts[digest] = now + _REMEMBER, verdict
         return verdict

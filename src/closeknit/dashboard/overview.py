@@ -7,15 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from closeknit.convert.objects.topology_policies import as_topology
-from closeknit.dashboard.source import Happening, Source
+from closeknit.dashboard.source import HistoryEntry, Source
 from closeknit.engine import Engine
 from closeknit.model import Admission, ClusterQueue, Gang
-from closeknit.model.cluster_map import Hall
+from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.values import format_amount, is_gpu
 from closeknit.planner.planning import Planning
 
 _EXPLAINED_IN_EACH_QUEUE = 50
-_MOST_RECENT = 30
+_MAX_RECENT = 30
 
 
 class _Part(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -62,13 +62,13 @@ class Overview(_Part, frozen=True):
     title: str
     live: bool
     now: float
-    halls: tuple[Hall, ...]
+    halls: tuple[TopologyMap, ...]
     queues: list[Queue]
     local_queues: list[str]
     resources: list[str]
     """The kinds of accelerator, commonest first."""
     warnings: list[str]
-    recent: list[Happening]
+    recent: list[HistoryEntry]
     jobs: list[Job]
     """Those that run, and then those that wait, in line order."""
 
@@ -87,7 +87,7 @@ def overview(source: Source) -> Overview:
         [f"{each.namespace}/{each.name}" for each in engine.local_queues()],
         [name for name, _ in offered.most_common()],
         source.warnings(),
-        list(source.recent())[-_MOST_RECENT:],
+        list(source.recent())[-_MAX_RECENT:],
         [_running(engine, gang, admission) for gang, admission in admitted if admission],
     )
     return replace(picture, jobs=[*picture.jobs, *_line(source, now)])

@@ -27,7 +27,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_LONGEST_QUERY = 2048
+_MAX_QUERY = 2048
 _LEAST_AGE = 0.5
 
 
@@ -105,7 +105,7 @@ async def _limits(request: web.Request, handler: Handler) -> web.StreamResponse:
     response: web.StreamResponse
     if request.body_exists and request.method in ("GET", "HEAD"):
         response = _refusal(Denial(413, "No request here has a body."))
-    elif len(request.rel_url.raw_query_string) > _LONGEST_QUERY:
+    elif len(request.rel_url.raw_query_string) > _MAX_QUERY:
         response = _refusal(Denial(414, "The question is too long."))
     else:
         response = await handler(request)

@@ -8,13 +8,13 @@ from msgspec import Struct
 from closeknit.apis.workload import WorkloadStatus
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.model import Gang
-from closeknit.planner.cluster_source import Situation
+from closeknit.planner.cluster_source import ClusterSource
 
 _TOLD = {"Admitted": "Admitted", "PodsReady": "Started", "Finished": "Finished"}
 """The conditions that mark a moment by becoming true."""
 
 
-class Happening(Struct, frozen=True, gc=False):
+class HistoryEntry(Struct, frozen=True, gc=False):
     at: float
     key: str
     job: str
@@ -22,7 +22,7 @@ class Happening(Struct, frozen=True, gc=False):
     message: str
 
 
-class Source(Situation, Protocol):
+class Source(ClusterSource, Protocol):
     """But for `stamp`, it is only ever used in a copy of the process, which may change it."""
 
     @property
@@ -37,18 +37,18 @@ class Source(Situation, Protocol):
     def stamp(self) -> Hashable:
         """Changes whenever a page may have."""
 
-    def history(self, key: str) -> Sequence[Happening]:
+    def history(self, key: str) -> Sequence[HistoryEntry]:
         """Oldest first. Empty for a job that is not known."""
 
-    def recent(self) -> Sequence[Happening]:
+    def recent(self) -> Sequence[HistoryEntry]:
         """The whole cluster's latest decisions, oldest first."""
 
 
-def recorded_history(gang: Gang, status: WorkloadStatus) -> list[Happening]:
+def recorded_history(gang: Gang, status: WorkloadStatus) -> list[HistoryEntry]:
     """A status keeps only the latest of each kind of event, but it outlasts a restart."""
     queued = gang.queued_at, "Queued", f"Submitted to LocalQueue {gang.queue or '(none)'}."
     moments = [queued, *sorted(_moments(status), key=lambda moment: moment[0])]
-    return [Happening(at, gang.key, gang.ref, event, message) for at, event, message in moments]
+    return [HistoryEntry(at, gang.key, gang.ref, event, message) for at, event, message in moments]
 
 
 def _moments(status: WorkloadStatus) -> Iterator[tuple[float, str, str]]:

@@ -4,20 +4,19 @@ from collections.abc import Collection, Iterable
 from fractions import Fraction
 from typing import TypeAlias
 
-from closeknit.engine.cache.bandwidth import Meter
-from closeknit.engine.cache.release_check import clearance
+from closeknit.engine.cache.bandwidth import BandwidthEstimator
+from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
 from closeknit.engine.explain import queue_status
 from closeknit.engine.explain.cluster_map import survey
 from closeknit.engine.explain.explainer import Explainer
 from closeknit.engine.nodes.node_fit import objection
-from closeknit.engine.queueing.attempt import rank
+from closeknit.engine.queueing.attempt import queue_order
 from closeknit.engine.quota.config import Setting
 from closeknit.engine.scheduler import Scheduler
 from closeknit.model import (
     Admission,
     BoundPod,
-    Clearance,
     ClusterQueue,
     Decision,
     Explanation,
@@ -31,10 +30,11 @@ from closeknit.model import (
     Policy,
     QueueStatus,
     Refusal,
+    ReleaseBlockers,
     Topology,
 )
 from closeknit.model.bandwidth import Bandwidth
-from closeknit.model.cluster_map import Hall
+from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.pod_constraints import NodeZones
 from closeknit.model.values import count_gpus
 
@@ -45,8 +45,8 @@ class Engine:
     def __init__(self) -> None:
         self._unsettled = State()
         self._scheduler = Scheduler(self._unsettled)
-        self._explainer = Explainer(self._scheduler.judge, self._scheduler.line)
-        self._meter = Meter(self._unsettled)
+        self._explainer = Explainer(self._scheduler.evaluator, self._scheduler.line)
+        self._bandwidth = BandwidthEstimator(self._unsettled)
 
     @property
     def _state(self) -> State:
@@ -71,7 +71,7 @@ class Engine:
             if isinstance(fact, Node)
             else state.set(fact, present=present)
         ):
-            self._scheduler.judge.windows.forget()
+            self._scheduler.evaluator.windows.forget()
 
     def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
         """With an admission the gang is charged as that says, unchecked. Without, it waits."""
@@ -121,7 +121,7 @@ class Engine:
         return self._scheduler.holds.hold(key)
 
     def waiting(self) -> list[Gang]:
-        return sorted(self._scheduler.line.gangs.values(), key=rank)
+        return sorted(self._scheduler.line.gangs.values(), key=queue_order)
 
     @property
     def backlog(self) -> int:
@@ -138,20 +138,20 @@ class Engine:
 
     def health(self, name: str, now: float) -> Health:
         self._unsettled.examine(now)
-        return self._unsettled.doctor.health(name)
+        return self._unsettled.node_health.health(name)
 
     def spares(self) -> list[str]:
         """The nodes that are kept free of ordinary work, as of the last time given."""
         nodes = self._state.ledger.nodes
-        chosen = (nodes[column] for column in self._scheduler.judge.spare_columns().tolist())
+        chosen = (nodes[column] for column in self._scheduler.evaluator.spare_columns().tolist())
         return [node.name for node in chosen if node]
 
-    def clearance(self, key: str) -> Clearance:
-        return clearance(self._state, key)
+    def release_blockers(self, key: str) -> ReleaseBlockers:
+        return release_blockers(self._state, key)
 
     def bandwidth(self, admission: Admission) -> Bandwidth:
         """How wide a placement is and, where the policy has link rates, how fast."""
-        return self._meter.bandwidth(admission)
+        return self._bandwidth.bandwidth(admission)
 
     def cluster_queues(self) -> list[ClusterQueue]:
         return [queue for name, queue in sorted(self._unsettled.config.queues.items()) if name]
@@ -179,15 +179,15 @@ class Engine:
 
     def survey(
         self, now: float, gpus: int | None = None, assumed: Iterable[Topology] = ()
-    ) -> tuple[Hall, ...]:
+    ) -> tuple[TopologyMap, ...]:
         """Who is where. Slots are for jobs of `gpus`, or else of the size that suits each level.
 
         With no Topology, it draws by those `assumed`.
         """
-        return survey(self._scheduler.judge, now, gpus, assumed)
+        return survey(self._scheduler.evaluator, now, gpus, assumed)
 
     def warnings(self) -> list[str]:
-        return queue_status.warnings(self._state, self._scheduler.judge.windows)
+        return queue_status.warnings(self._state, self._scheduler.evaluator.windows)
 
     def node(self, name: str) -> Node | None:
         return self._unsettled.ledger.node(name)

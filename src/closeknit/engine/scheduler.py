@@ -5,18 +5,18 @@ from math import inf
 
 from msgspec.structs import replace
 
-from closeknit.engine.admission.evaluator import Judge
-from closeknit.engine.cache.release_check import clearance
+from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.checkpoint_delay import best_moment
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.eligibility import HOUR, may_evict_anyone
-from closeknit.engine.preemption.preemptor import Plan
-from closeknit.engine.queueing.attempt import Bid, rank
-from closeknit.engine.queueing.order import Turn, first, lots_by_queue
-from closeknit.engine.queueing.pending import Line, Lot
-from closeknit.engine.recovery.stalls import Ward
+from closeknit.engine.preemption.preemptor import AdmissionPlan
+from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
+from closeknit.engine.queueing.order import QueueCursor, first, lots_by_queue
+from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
+from closeknit.engine.recovery.stalls import FailureRecovery
 from closeknit.engine.reservations.backfill import Pause
 from closeknit.model import (
     Admission,
@@ -54,10 +54,12 @@ def _standing(gang: Gang) -> tuple[int, bool]:
 class Scheduler:
     def __init__(self, state: State) -> None:
         self.state = state
-        self.judge = Judge(state)
-        self.holds = self.judge.holds
-        self.line = Line()
-        self._ward = Ward(self.judge, lambda gang, new: self.put(gang.key, gang, new), self._evict)
+        self.evaluator = AdmissionEvaluator(state)
+        self.holds = self.evaluator.holds
+        self.line = PendingQueue()
+        self._recovery = FailureRecovery(
+            self.evaluator, lambda gang, new: self.put(gang.key, gang, new), self._evict
+        )
         self._announced: dict[str, Hold] = {}
         self._quiet_at = -1
         """The state's version when nothing was left to decide."""
@@ -71,9 +73,11 @@ class Scheduler:
         old = state.running.get(key)
         if old and gang and admission == old.admission and _standing(gang) == _standing(old.gang):
             # Only its notes changed, such as its last checkpoint.
-            eased = replace(gang, last_checkpoint=None) != replace(old.gang, last_checkpoint=None)
+            may_unblock = replace(gang, last_checkpoint=None) != replace(
+                old.gang, last_checkpoint=None
+            )
             old.gang = state.gangs[key] = gang
-            state.changed(eased=eased)
+            state.changed(may_unblock=may_unblock)
             return
         left_line = self.line.remove(key)
         state.set_gang(key, gang, admission)
@@ -83,15 +87,15 @@ class Scheduler:
             holds.admitted(state.running[key])
         elif gang:
             self.line.add(gang)
-            if any(rank(gang) < c.rank for c in holds.claims.values()):
-                state.changed(eased=True)
+            if any(queue_order(gang) < c.queue_order for c in holds.claims.values()):
+                state.changed(may_unblock=True)
         if admission or gang is None:
             self._announced.pop(key, None)
         if admission or gang is None or (gang.blocked and not isinstance(gang.blocked, Stopping)):
             holds.drop(key)
         if left_line:
             # Those behind it may have been refused for its sake.
-            state.changed(eased=admission is None or self._has_strict_flavors(admission))
+            state.changed(may_unblock=admission is None or self._has_strict_flavors(admission))
 
     def _has_strict_flavors(self, admission: Admission) -> bool:
         queue = self.state.config.queues.get(admission.cluster_queue)
@@ -101,11 +105,11 @@ class Scheduler:
         """Take a driver's word for a gang."""
         self.put(gang.key, gang, admission)
         if admission:
-            self._ward.note(gang)
+            self._recovery.note(gang)
 
     def restore_hold(self, hold: Hold) -> None:
         self.holds.restored[hold.gang] = self._announced[hold.gang] = hold
-        self.state.changed(eased=True)
+        self.state.changed(may_unblock=True)
 
     def next_wake(self) -> float | None:
         return self._wake
@@ -115,36 +119,36 @@ class Scheduler:
         state.examine(now)
         window_due = self._next_window is not None and now >= self._next_window
         # Even a change for the worse helps those behind a hold, if it ends the hold.
-        doubtful = self._policed_in != state.era and self.holds.claims
+        doubtful = self._policed_in != state.cluster_generation and self.holds.claims
         if window_due or doubtful or now >= self._next_sweep:
             self._next_sweep = now + _SAFETY_NET
-            state.changed(eased=True)
+            state.changed(may_unblock=True)
         if self.line.end_backoffs(now):
-            state.changed(eased=False)
+            state.changed(may_unblock=False)
         if self._quiet_at == state.version and (self._wake is None or now < self._wake):
             return []
         decisions: list[Decision] = []
-        if window_due or self._policed_in != state.era:
-            self._policed_in = state.era
-            decisions += self._police(now)
-        decisions += self._ward.rounds(now)
+        if window_due or self._policed_in != state.cluster_generation:
+            self._policed_in = state.cluster_generation
+            decisions += self._forced_evictions(now)
+        decisions += self._recovery.rounds(now)
         for admitted, admit in enumerate(self._admissions(now), 1):
             decisions.append(admit)
             if admitted == limit:
                 break
         else:
             self._quiet_at = state.version
-        self._next_window = self.judge.windows.next_change(now)
-        timers = [*self.line.timers(), state.doctor.next_change, self._ward.next_deadline]
+        self._next_window = self.evaluator.windows.next_change(now)
+        timers = [*self.line.timers(), state.node_health.next_change, self._recovery.next_deadline]
         timers.append(self._next_window or inf)
         self._wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
-    def _police(self, now: float) -> list[Evict]:
+    def _forced_evictions(self, now: float) -> list[Evict]:
         """Evictions that no waiting gang asked for."""
         state, config = self.state, self.state.config
-        due: dict[Running, tuple[Cause, str]] = {}
-        for window, running in self.judge.windows.due_out(now):
+        due: dict[AdmittedGang, tuple[Cause, str]] = {}
+        for window, running in self.evaluator.windows.due_out(now):
             due[running] = Cause.MAINTENANCE, f"Evicted for maintenance window {window.name}."
         drain = StopPolicy.HOLD_AND_DRAIN
         queues = {name for name, queue in config.queues.items() if queue.stop is drain}
@@ -162,26 +166,26 @@ class Scheduler:
         return [self._evict(running, *due[running], now) for running in order]
 
     def _admissions(self, now: float) -> Iterator[Admit]:
-        state, epoch = self.state, None
-        turns: list[Turn] = []
+        state, requeue_generation = self.state, None
+        turns: list[QueueCursor] = []
         while True:
-            if epoch != state.epoch:
+            if requeue_generation != state.requeue_generation:
                 # Room was freed, so those that were passed over go first again.
                 state.settle()
                 lots = lots_by_queue(state, self.line)
                 self._review_holds(lots, now)
-                epoch = state.epoch
-                turns = [Turn(state, state.config.queues[q], lots[q], now) for q in lots]
+                requeue_generation = state.requeue_generation
+                turns = [QueueCursor(state, state.config.queues[q], lots[q], now) for q in lots]
             heads = [(turn, lot) for turn in turns if (lot := turn.next_lot())]
             if not heads:
                 return
             turns = [turn for turn, _ in heads]
             turn, lot = first(heads, fair=state.config.policy.fair_sharing)
-            if admit := self._weigh(turn, lot, now):
+            if admit := self._try_admit(turn, lot, now):
                 turn.advance()
                 yield admit
 
-    def _review_holds(self, lots: dict[str, list[Lot]], now: float) -> None:
+    def _review_holds(self, lots: dict[str, list[EquivalenceClass]], now: float) -> None:
         """Drop the holds of gangs that are out of line, and rebuild those from before a restart."""
         holds, policy = self.holds, self.state.config.policy
         if not (holds.claims or holds.restored):
@@ -189,45 +193,45 @@ class Scheduler:
         heads = {lot.head.key: lot.head for each in lots.values() for lot in each}
         for name, each in lots.items():
             if self.state.config.queues[name].strategy is Strategy.STRICT:
-                for lot in sorted(each, key=lambda lot: lot.rank)[1:]:
+                for lot in sorted(each, key=lambda lot: lot.queue_order)[1:]:
                     del heads[lot.head.key]
         for key in [*holds.claims, *holds.restored]:
             gang = self.line.gangs.get(key)
             stopping = key in holds.claims and gang and isinstance(gang.blocked, Stopping)
             if not (key in heads or stopping) or not policy.reservation.enabled:
                 holds.drop(key)
-        for owner in sorted((heads[key] for key in holds.restored), key=rank):
-            bid = self.judge.bid(owner, now)
-            if isinstance(bid, Refusal) or not holds.consider(bid):
+        for owner in sorted((heads[key] for key in holds.restored), key=queue_order):
+            attempt = self.evaluator.attempt(owner, now)
+            if isinstance(attempt, Refusal) or not holds.consider(attempt):
                 holds.drop(owner.key)
 
-    def _weigh(self, turn: Turn, lot: Lot, now: float) -> Admit | None:
+    def _try_admit(self, turn: QueueCursor, lot: EquivalenceClass, now: float) -> Admit | None:
         if self._still_hopeless(turn, lot, now):
-            lot.refused_in = self.state.epoch
+            lot.refused_in = self.state.requeue_generation
             return None
-        bid = self.judge.bid(lot.head, now)
-        lot.retry_at, lot.weighed_in = inf, self.state.era
-        if isinstance(bid, Refusal):
+        attempt = self.evaluator.attempt(lot.head, now)
+        lot.retry_at, lot.weighed_in = inf, self.state.cluster_generation
+        if isinstance(attempt, Refusal):
             self.holds.drop(lot.head.key)
         else:
             if turn.closed:
-                bid.options = [o for o in bid.options if turn.closed.isdisjoint(o.flavors)]
-            plan = self.judge.plan(bid)
-            if plan is None and self._reserve(bid):
-                plan = self.judge.plan(bid)
-            if plan is not None and not self._put_off(bid, plan):
-                return self._admit(bid, plan)
-            lot.retry_at = self._retry_at(bid)
+                attempt.options = [o for o in attempt.options if turn.closed.isdisjoint(o.flavors)]
+            plan = self.evaluator.plan(attempt)
+            if plan is None and self._reserve(attempt):
+                plan = self.evaluator.plan(attempt)
+            if plan is not None and not self._delay_for_checkpoint(attempt, plan):
+                return self._admit(attempt, plan)
+            lot.retry_at = self._retry_at(attempt)
             # Pod rules select by label, in which the members of a lot may differ.
-            if bid.ground.rules and self.line.divide(lot, self.state.census.standing):
-                self.state.changed(eased=True)
-        lot.refused_in = self.state.epoch
+            if attempt.node_set.rules and self.line.divide(lot, self.state.pod_index.standing):
+                self.state.changed(may_unblock=True)
+        lot.refused_in = self.state.requeue_generation
         return None
 
-    def _still_hopeless(self, turn: Turn, lot: Lot, now: float) -> bool:
+    def _still_hopeless(self, turn: QueueCursor, lot: EquivalenceClass, now: float) -> bool:
         """The common case on a full cluster, which is told without weighing anything."""
         state, gang = self.state, lot.head
-        if lot.refused_in < 0 or now >= lot.retry_at or lot.weighed_in != state.era:
+        if lot.refused_in < 0 or now >= lot.retry_at or lot.weighed_in != state.cluster_generation:
             return False
         if lot.gpus <= state.ledger.free_gpus() or self._may_hold(gang, turn.queue.name, now):
             return False
@@ -238,68 +242,77 @@ class Scheduler:
         reservation = self.state.config.policy.reservation
         if not reservation.enabled or now < gang.queued_at + reservation.after:
             return False
-        place = rank(gang)
-        if any(claim.queue == queue and claim.rank < place for claim in self.holds.claims.values()):
+        place = queue_order(gang)
+        if any(
+            claim.queue == queue and claim.queue_order < place
+            for claim in self.holds.claims.values()
+        ):
             return False
         # Nothing is smaller than one GPU, so nothing can starve a gang of that size.
         return gang.gpus != 1
 
-    def _put_off(self, bid: Bid, plan: Plan) -> bool:
+    def _delay_for_checkpoint(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
         """Hold a plan's room and carry it out later, where its victims then lose less."""
-        if not plan.victims or not self._may_hold(bid.gang, bid.queue.name, bid.now):
+        if not plan.victims or not self._may_hold(attempt.gang, attempt.queue.name, attempt.now):
             return False
-        pause = self.holds.pause_of(bid.gang.key)
-        deadline = pause.deadline if pause else bid.now + bid.policy.checkpoints.max_wait
-        moment = best_moment(bid, plan.victims, deadline)
-        if moment > bid.now:
-            self.holds.pause(bid, plan, Pause(moment, deadline))
-        return moment > bid.now
+        pause = self.holds.pause_of(attempt.gang.key)
+        deadline = pause.deadline if pause else attempt.now + attempt.policy.checkpoints.max_wait
+        moment = best_moment(attempt, plan.victims, deadline)
+        if moment > attempt.now:
+            self.holds.pause(attempt, plan, Pause(moment, deadline))
+        return moment > attempt.now
 
-    def _reserve(self, bid: Bid) -> bool:
+    def _reserve(self, attempt: SchedulingAttempt) -> bool:
         """Returns whether its hold now covers gangs that agreed to be evicted."""
-        holds, gang = self.holds, bid.gang
-        if not self._may_hold(gang, bid.queue.name, bid.now):
+        holds, gang = self.holds, attempt.gang
+        if not self._may_hold(gang, attempt.queue.name, attempt.now):
             holds.drop(gang.key)
             return False
         before = holds.claims.get(gang.key)
-        if not holds.consider(bid) or (claim := holds.claims[gang.key]) is before:
+        if not holds.consider(attempt) or (claim := holds.claims[gang.key]) is before:
             return False
         return any(running.gang.evictable for running in claim.awaited)
 
-    def _retry_at(self, bid: Bid) -> float:
-        policy, since = bid.policy, bid.gang.queued_at
-        times = [bid.patient_until or inf, self.state.truces.earliest_end(bid.gang.key) or inf]
-        if pause := self.holds.pause_of(bid.gang.key):
+    def _retry_at(self, attempt: SchedulingAttempt) -> float:
+        policy, since = attempt.policy, attempt.gang.queued_at
+        times = [
+            attempt.patient_until or inf,
+            self.state.cooldowns.earliest_end(attempt.gang.key) or inf,
+        ]
+        if pause := self.holds.pause_of(attempt.gang.key):
             times.append(pause.until)
         if policy.reservation.enabled:
             times.append(since + policy.reservation.after)
-        if bid.defragments:
+        if attempt.defragments:
             rules = policy.defragmentation
             times.append(since + rules.after)
             if rules.min_runtime:
                 times += (r.admission.at + rules.min_runtime for r in self.state.running.values())
             if (rules.max_evictions_per_hour, rules.max_lost_gpu_hours_per_hour) != (None, None):
                 times += (at + HOUR for at, _ in self.state.evictions)
-        return min((time for time in times if time > bid.now), default=inf)
+        return min((time for time in times if time > attempt.now), default=inf)
 
-    def _admit(self, bid: Bid, plan: Plan) -> Admit:
-        state, gang = self.state, bid.gang
-        admission = self.judge.admission(bid, plan)
+    def _admit(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admit:
+        state, gang = self.state, attempt.gang
+        admission = self.evaluator.admission(attempt, plan)
         victims = tuple(
-            self._evict(running, cause, gang, bid.now) for running, cause in plan.victims.items()
+            self._evict(running, cause, gang, attempt.now)
+            for running, cause in plan.victims.items()
         )
-        if any(rank(victim.gang) < rank(gang) for victim in victims):
-            state.truces.overtook(gang.key)
+        if any(queue_order(victim.gang) < queue_order(gang) for victim in victims):
+            state.cooldowns.overtook(gang.key)
         for victim in victims:
-            state.truces.displaced(victim.gang.key, bid.now)
+            state.cooldowns.displaced(victim.gang.key, attempt.now)
         self.put(gang.key, gang, admission)
         # Its queue may now be open to reclaim, or to fair sharing.
-        state.changed(eased=any(account.borrows(plan.option.usage) for account in bid.account.path))
+        state.changed(
+            may_unblock=any(account.borrows(plan.option.usage) for account in attempt.account.path)
+        )
         state.settle()
-        evict = clearance(state, gang.key).evict if state.ledger.verified else ()
+        evict = release_blockers(state, gang.key).evict if state.ledger.verified else ()
         return Admit(gang, admission, victims, evict)
 
-    def _evict(self, running: Running, cause: Cause, by: Gang | str, now: float) -> Evict:
+    def _evict(self, running: AdmittedGang, cause: Cause, by: Gang | str, now: float) -> Evict:
         """`by` is the gang that displaces it, or else the whole message."""
         message = by if isinstance(by, str) else f"Displaced by {by.ref}, {_GROUNDS[cause]}."
         state, gang = self.state, running.gang

@@ -10,9 +10,9 @@ FABRIC = f"{OURS}fabric"
 BLOCK = f"{OURS}block"
 AWS_LAYER = "topology.k8s.aws/network-node-layer-"
 
-_LONGEST_VALUE = 63
+_MAX_VALUE = 63
 _TIERS = ("leaf", "spine", "core")
-_MOST_TIERS = range(9, 0, -1)
+_MAX_TIERS = range(9, 0, -1)
 _PLACEHOLDER = re.compile(
     r"(|no-imds-data|unknown|unset|undefined|none|null|nil|n[/_-]?a|tbd|todo|change-?me|-+"
     r"|0{8}(-0{4}){3}-0{12}(\.\d+)?)",
@@ -38,11 +38,11 @@ def _keys(prefix: str, names: str) -> tuple[str, ...]:
     return tuple(prefix + name for name in names.split())
 
 
-OUR_TIERS = tuple(map(tier_label, _MOST_TIERS))
+OUR_TIERS = tuple(map(tier_label, _MAX_TIERS))
 FAMILIES: dict[str, tuple[str, ...]] = {
     "GKE": _keys("cloud.google.com/gce-topology-", "block subblock host"),
     "AWS": (
-        *(f"{AWS_LAYER}{layer}" for layer in reversed(_MOST_TIERS)),
+        *(f"{AWS_LAYER}{layer}" for layer in reversed(_MAX_TIERS)),
         "topology.k8s.aws/ultraserver-id",
     ),
     "Nebius": _keys("topology.nebius.com/", "gpu-cluster-id tier-2 tier-1 tier-0"),
@@ -59,7 +59,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
         "rdma.hpc_island_id rdma.network_block_id rdma.local_block_id host.gpu_memory_fabric_id",
     ),
     "Topograph": (
-        *(f"fabric.topograph.run/tier-{tier}" for tier in (*_MOST_TIERS, 0)),
+        *(f"fabric.topograph.run/tier-{tier}" for tier in (*_MAX_TIERS, 0)),
         *_keys("accelerator.topograph.run/", "domain sub-domain"),
     ),
     "earlier Topograph": _keys("network.topology.nvidia.com/", "core spine leaf accelerator"),
@@ -77,10 +77,10 @@ def is_placeholder(value: str) -> bool:
 def label_value(text: str) -> str:
     """The text, if it is a valid value. If not, a checksum keeps it apart from similar ones."""
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-_.")
-    if safe == text and len(safe) <= _LONGEST_VALUE:
+    if safe == text and len(safe) <= _MAX_VALUE:
         return text
     digest = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:6]
-    return f"{safe[: _LONGEST_VALUE - 7]}-{digest}".lstrip("-")
+    return f"{safe[: _MAX_VALUE - 7]}-{digest}".lstrip("-")
 
 
 def narrowness(name: str) -> int | None:

@@ -15,15 +15,15 @@ from closeknit.fabric.combining import combine
 from closeknit.fabric.readers import providers
 from closeknit.files.inventory import Inventory
 from closeknit.model import HOSTNAME, Topology
-from closeknit.model.cluster_map import Hall
+from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.text import listing
 from closeknit.planner.api import clock, gather
-from closeknit.planner.offline_cluster import Scene
+from closeknit.planner.offline_cluster import OfflineCluster
 from closeknit.planner.planning import Planning
 
 
 class Map(Struct, frozen=True):
-    halls: tuple[Hall, ...]
+    halls: tuple[TopologyMap, ...]
     waiting: tuple[str, ...]
     """Jobs as `namespace/name`, in line order."""
     warnings: tuple[str, ...]
@@ -39,7 +39,7 @@ def survey_cluster(
     planned: bool,
 ) -> Map:
     inventory, _ = gather(files, kubeconfig, context)
-    scene = Scene(inventory, clock(now, inventory))
+    scene = OfflineCluster(inventory, clock(now, inventory))
     engine, warnings = scene.engine, scene.warnings()
     if planned:
         Planning(scene)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from closeknit.model.text import listing, plural
 
-_MOST_NAMES = 20
+_MAX_NAMES = 20
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Reading:
 
 def about(problem: str, names: Iterable[str]) -> list[str]:
     named = sorted(set(names))
-    return [f"{problem}: {listing(named, _MOST_NAMES)}"] if named else []
+    return [f"{problem}: {listing(named, _MAX_NAMES)}"] if named else []
 
 
 def count(number: int, noun: str) -> str:

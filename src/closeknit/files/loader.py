@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from closeknit.apis.codec import decode, with_misspellings
-from closeknit.apis.kinds import DEPLOYMENT, HEADS, REPLICA_SET, Kind, find_kind
+from closeknit.apis.kinds import DEPLOYMENT, GROUP_OWNERS, REPLICA_SET, Kind, find_kind
 from closeknit.apis.meta import Object
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
@@ -102,7 +102,7 @@ def _take_object(
     if meta.get("name") in (None, "") and not meta.get("generateName"):
         raise InputError(f"{where}: {name}: metadata.name is missing")
     obj = decode(kind, document)
-    if (is_job(obj) or kind in (*HEADS, DEPLOYMENT, REPLICA_SET)) and not obj.metadata.uid:
+    if (is_job(obj) or kind in (*GROUP_OWNERS, DEPLOYMENT, REPLICA_SET)) and not obj.metadata.uid:
         obj = with_misspellings(obj, document)
     obj = _named(obj, kind, inventory)
     inventory.add(obj, source)

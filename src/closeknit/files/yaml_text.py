@@ -28,7 +28,7 @@ _WORDS: dict[str, Any] = {
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|[1-9][0-9]*)")
 _OCTAL = re.compile(r"[-+]?0[0-7]*")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_LONGEST_NUMBER = 80
+_MAX_NUMBER = 80
 _TYPED_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null")}
 _PASTED = {
     "\t": "it is indented with a tab; use spaces",
@@ -71,7 +71,7 @@ def _plain(text: str) -> Any:
     """An unquoted scalar. Times and base-60 numbers stay strings."""
     if text in _WORDS:
         return _WORDS[text]
-    if text[0] not in "+-.0123456789" or len(text) > _LONGEST_NUMBER:
+    if text[0] not in "+-.0123456789" or len(text) > _MAX_NUMBER:
         return text
     digits = text.replace("_", "")
     if _OCTAL.fullmatch(digits):

@@ -21,7 +21,7 @@ from closeknit.health.logs import finding_in, is_boot
 from closeknit.health.memory import Memory
 from closeknit.health.probes import Probes
 from closeknit.health.smi import Gpu
-from closeknit.kube import Client, KubeError, Mirror, connect
+from closeknit.kube import Client, KubeError, Reflector, connect
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ class _Agent:
         own = {"fieldSelector": f"metadata.name={self._settings.node}"}
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(Mirror(self._client, NODES, self, own).follow())
+                tasks.create_task(Reflector(self._client, NODES, self, own).follow())
                 tasks.create_task(self._probe())
                 tasks.create_task(self._keep_current())
         except asyncio.CancelledError:

@@ -11,7 +11,7 @@ from closeknit.kube import Client
 
 NODES = "/api/v1/nodes"
 
-_LONGEST_MESSAGE = 1024
+_MAX_MESSAGE = 1024
 
 
 class Condition(Struct, frozen=True):
@@ -46,7 +46,7 @@ def condition(type_: str, reason: str, evidence: str) -> Condition:
     """False where there is no evidence."""
     if not evidence:
         return Condition(type_, "False", "NoEvidence")
-    return Condition(type_, "True", reason, evidence[:_LONGEST_MESSAGE])
+    return Condition(type_, "True", reason, evidence[:_MAX_MESSAGE])
 
 
 async def publish(

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from closeknit.model.text import listing
 
-_LONGEST_QUOTE = 200
+_MAX_QUOTE = 200
 _SUSPECT_FROM = {"sxid": 3, "infiniband": 2}
 """How often something that is harmless once must happen to be worth avoiding."""
 
@@ -92,4 +92,4 @@ def pci_address(text: str) -> str:
 def quote(text: str) -> str:
     """A tool's own words, on one line of bounded length."""
     line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_QUOTE else line[: _LONGEST_QUOTE - 3] + "..."
+    return line if len(line) <= _MAX_QUOTE else line[: _MAX_QUOTE - 3] + "..."

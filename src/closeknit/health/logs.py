@@ -8,7 +8,7 @@ from msgspec import structs
 from closeknit.health.findings import PCI, Finding, Verdict, pci_address, quote
 from closeknit.health.xids import OFF_THE_BUS, grade_sxid, grade_xid
 
-_LONGEST_LINE = 4096
+_MAX_LINE = 4096
 _CLUES = ("Xid", "NVRM", "NVSwitch", "peermem", "carrier", "Link ", "fabric manager")
 """Most lines hold none of these, and looking for them is far quicker than any pattern."""
 
@@ -63,7 +63,7 @@ def finding_in(line: str) -> Finding | None:
             break
     else:
         return None
-    line = line[:_LONGEST_LINE]
+    line = line[:_MAX_LINE]
     found = _coded(line) or _uncoded(line)
     if found and (repeated := _REPEATED.search(line)):
         return structs.replace(found, count=found.count * int(repeated[1]))
@@ -72,7 +72,7 @@ def finding_in(line: str) -> Finding | None:
 
 def is_boot(line: str) -> bool:
     """Whether it is the first line that a kernel prints."""
-    return "Linux version" in line and bool(_BOOT.search(line[:_LONGEST_LINE]))
+    return "Linux version" in line and bool(_BOOT.search(line[:_MAX_LINE]))
 
 
 def read_log(lines: Sequence[str]) -> tuple[str, list[Finding]] | None:

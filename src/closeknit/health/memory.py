@@ -9,8 +9,8 @@ from closeknit.health.findings import Finding, Verdict, merge, tally
 from closeknit.health.follow import Cursor
 from closeknit.health.xids import RECOVERY_ACTION
 
-_MOST_EVENTS = 40
-_MOST_SHOWN = 4
+_MAX_EVENTS = 40
+_MAX_SHOWN = 4
 _REASONS = {
     "xid": "Xid",
     "sxid": "SXid",
@@ -46,7 +46,7 @@ class Memory(Struct):
             if earlier.finding.key == finding.key:
                 finding = merge(earlier.finding, finding)
         events = [*others, Event(finding, now)]
-        self.events = sorted(events, key=lambda each: -each.finding.verdict.rank)[:_MOST_EVENTS]
+        self.events = sorted(events, key=lambda each: -each.finding.verdict.rank)[:_MAX_EVENTS]
 
     def forget(self, now: float, warnings_after: float, faults_after: float) -> None:
         def lasts(finding: Finding) -> float:
@@ -70,6 +70,6 @@ def _is_mended(finding: Finding, gpu: str | None) -> bool:
 
 
 def _condition(type_: str, shown: list[Finding]) -> Condition:
-    more = [f"and {len(shown) - _MOST_SHOWN} more"] * (len(shown) > _MOST_SHOWN)
-    evidence = ". ".join([*(each.describe() for each in shown[:_MOST_SHOWN]), *more])
+    more = [f"and {len(shown) - _MAX_SHOWN} more"] * (len(shown) > _MAX_SHOWN)
+    evidence = ". ".join([*(each.describe() for each in shown[:_MAX_SHOWN]), *more])
     return condition(type_, _REASONS.get(shown[0].source, "GPU") if shown else "", evidence)

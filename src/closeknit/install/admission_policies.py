@@ -59,7 +59,7 @@ def guards(user: str) -> list[Manifest]:
     """`user` is who the controller signs in as."""
     rules = admission_rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
     probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
-    return [*_jobs(user), *_pods(user), *_pod_makers(), *_queued_only(), *_kueues_lease(), *probe]
+    return [*_jobs(user), *_pods(user), *_pod_owners(), *_queued_only(), *_kueues_lease(), *probe]
 
 
 def probe_refusal(user: str) -> str:
@@ -195,14 +195,14 @@ def _pods(user: str) -> list[Manifest]:
     )
 
 
-def _pod_makers() -> list[Manifest]:
+def _pod_owners() -> list[Manifest]:
     every = f"all(each, each.?metadata.?labels[?'{keys.QUEUE}'].orValue('') != '')"
-    old, new = (f"({templates(obj, kinds.POD_MAKERS)}).{every}" for obj in (_OLD, _NEW))
+    old, new = (f"({templates(obj, kinds.POD_OWNERS)}).{every}" for obj in (_OLD, _NEW))
     checks = _KEEPS_QUEUE | {
         f"the label {keys.QUEUE} must stay on its pod templates": f"!{old} || {new}"
     }
     labelled = {"matchExpressions": [{"key": keys.QUEUE, "operator": "Exists"}]}
-    rules = admission_rules(kinds.POD_MAKERS, "UPDATE")
+    rules = admission_rules(kinds.POD_OWNERS, "UPDATE")
     return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
 
 

@@ -139,7 +139,7 @@ def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
         _webhook(target, "plugin-pods", rules, [names_it], "Fail")
         | {"objectSelector": _selector(keys.COSCHEDULING, "Exists")}
     )
-    makers = admission_rules(kinds.POD_MAKERS)
+    makers = admission_rules(kinds.POD_OWNERS)
     for name, condition, on_failure in (
         ("owners", _NEW_OR_MOVED, "Fail"),
         ("owner-edits", _EDITED, "Ignore"),

@@ -9,7 +9,7 @@ from closeknit.apis import keys
 from closeknit.apis.core import Named, Pod, PodTemplate
 from closeknit.apis.jobs import TrainingRuntime
 from closeknit.apis.kinds import Kind
-from closeknit.apis.meta import Flag, Object, holds
+from closeknit.apis.meta import Flag, Object, is_condition_true
 from closeknit.apis.workload import PodSet
 from closeknit.model import Repair
 
@@ -131,9 +131,9 @@ class Adapter(ABC, Generic[J]):
 
 
 def ending(conditions: tuple[Flag, ...], success: str) -> Outcome | None:
-    if holds(conditions, success):
+    if is_condition_true(conditions, success):
         return "Succeeded"
-    return "Failed" if holds(conditions, "Failed") else None
+    return "Failed" if is_condition_true(conditions, "Failed") else None
 
 
 def number(pod: Pod, key: str, first: int = 0) -> int | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from closeknit.apis import kinds
 from closeknit.apis.core import Job, Pod, PodConditionPattern, PodTemplate
 from closeknit.apis.keys import MAIN
-from closeknit.apis.meta import holds
+from closeknit.apis.meta import is_condition_true
 from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSet
 from closeknit.jobs.adapter import Adapter, Outcome, ending, number
@@ -97,7 +97,7 @@ class BatchJob(Adapter[Job]):
     def stopped(self, job: Job) -> bool:
         status = job.status
         return not status.active and (
-            not status.start_time or holds(status.conditions, "Suspended")
+            not status.start_time or is_condition_true(status.conditions, "Suspended")
         )
 
     def edited(self, job: Job, suspend: bool, templates: Mapping[str, PodTemplate]) -> Job:

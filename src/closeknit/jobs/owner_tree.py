@@ -10,7 +10,7 @@ _DEEPEST = 4
 """Owner references can be written by hand, in a cycle too."""
 
 
-class Lineage(Generic[T]):
+class OwnerTree(Generic[T]):
     def __init__(self) -> None:
         self._parents: dict[T, T] = {}
         self._children: dict[T, dict[T, None]] = defaultdict(dict)

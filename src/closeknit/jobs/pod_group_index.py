@@ -24,12 +24,12 @@ class Changes:
     groups: list[Group] = field(default_factory=list)
 
 
-class Gathering:
+class PodGroupIndex:
     """A head is the object that groups pods: a PodGroup, a StatefulSet or a LeaderWorkerSet."""
 
     def __init__(self) -> None:
         self._heads: dict[Group, Object] = {}
-        self.headless: set[Group] = set()
+        self.ownerless: set[Group] = set()
         """Groups whose head was deleted. Their gated pods wait until `orphan` is called."""
         self._orphaned: set[Group] = set()
         self._pods: dict[Group, dict[str, Pod]] = defaultdict(dict)
@@ -57,24 +57,24 @@ class Gathering:
         """The UID of its gang, as of the last `settle`."""
         return self._homes.get(pod.metadata.key)
 
-    def put_head(self, head: Object) -> None:
+    def put_owner(self, head: Object) -> None:
         meta = head.metadata
         whole = Group(kinds.kind_of(head), meta.namespace, meta.name)
         if meta.deletion_timestamp:
-            self.delete_head(whole)
+            self.delete_owner(whole)
         elif not (isinstance(head, pod_owners.GangOwner) and pod_owners.is_child(head)):
             self._heads[whole] = head
-            self.headless.discard(whole)
+            self.ownerless.discard(whole)
             self._orphaned.discard(whole)
             self._touch([whole, *self._parts.get(whole, ()), *declared(head)])
 
-    def delete_head(self, whole: Group) -> None:
+    def delete_owner(self, whole: Group) -> None:
         if self._heads.pop(whole, None):
-            self.headless.add(whole)
+            self.ownerless.add(whole)
             self._touch([whole, *self._parts.get(whole, ())])
 
     def orphan(self, whole: Group) -> None:
-        self.headless.discard(whole)
+        self.ownerless.discard(whole)
         if whole in self._parts:
             self._orphaned.add(whole)
             self._touch(self._parts[whole])
@@ -88,7 +88,7 @@ class Gathering:
         if known and (self._groups[key] != group or not same):
             self.delete_pod(key)
         if group and not same and self._starts_afresh(pod, group):
-            self.headless.discard(group)
+            self.ownerless.discard(group)
             self._orphaned.discard(group)
         if group:
             self._groups[key], self._pods[group][key] = group, pod
@@ -120,7 +120,7 @@ class Gathering:
 
     def _starts_afresh(self, pod: Pod, group: Group) -> bool:
         """Whether a new pod uses the name of a deleted PodGroup, and should await its return."""
-        deleted = group in self.headless or group in self._orphaned
+        deleted = group in self.ownerless or group in self._orphaned
         own = group.kind in (kinds.POD_GROUP, kinds.NATIVE_POD_GROUP)
         return deleted and own and not has_sibling(pod, self.pods(group))
 

@@ -3,6 +3,6 @@
 from closeknit.kube.client import Client, connect
 from closeknit.kube.errors import ApiError, KubeError
 from closeknit.kube.fence import Fence
-from closeknit.kube.reflector import Mirror, Sink
+from closeknit.kube.reflector import EventHandler, Reflector
 
-__all__ = ["ApiError", "Client", "Fence", "KubeError", "Mirror", "Sink", "connect"]
+__all__ = ["ApiError", "Client", "EventHandler", "Fence", "KubeError", "Reflector", "connect"]

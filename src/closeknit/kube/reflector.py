@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _LOOK_AGAIN = 2.0
 
 
-class Sink(Protocol):
+class EventHandler(Protocol):
     """Neither method may raise. `namespace` is empty for a cluster-scoped object."""
 
     def put(self, namespace: str, name: str, body: msgspec.Raw) -> None: ...
@@ -37,12 +37,12 @@ class _Object(msgspec.Struct, gc=False):
 _decode = msgspec.json.Decoder(_Object).decode
 
 
-class Mirror:
+class Reflector:
     def __init__(
         self,
         client: Client,
         path: str,
-        sink: Sink,
+        handler: EventHandler,
         params: Params | None = None,
         *,
         optional: bool = False,
@@ -56,7 +56,7 @@ class Mirror:
         self._client = client
         self._path = path
         self._paths = (path, *older)
-        self._sink = sink
+        self._handler = handler
         self._params = params
         self._seen: dict[tuple[str, str], str] = {}
         self._version: str | None = None
@@ -117,8 +117,8 @@ class Mirror:
         key = (metadata.namespace, metadata.name)
         if self._seen.get(key) != metadata.version:
             self._seen[key] = metadata.version
-            self._sink.put(*key, body)
+            self._handler.put(*key, body)
 
     def _delete(self, key: tuple[str, str]) -> None:
         if self._seen.pop(key, None) is not None:
-            self._sink.delete(*key)
+            self._handler.delete(*key)

@@ -18,7 +18,7 @@ class _Part(Struct, frozen=True, rename="camel", gc=False):
     pass
 
 
-class Tenant(_Part, frozen=True):
+class Occupant(_Part, frozen=True):
     """An admitted gang's GPUs on one node, or those of a pod that no admission covers."""
 
     name: str
@@ -30,7 +30,7 @@ class Tenant(_Part, frozen=True):
     """Its ClusterQueue."""
 
 
-class Berth(_Part, frozen=True):
+class NodeUsage(_Part, frozen=True):
     """One node."""
 
     name: str
@@ -38,7 +38,7 @@ class Berth(_Part, frozen=True):
     free: int
     """GPUs that a new job could have: none on a node that is unfit, held, spare or in a window."""
     state: NodeState = NodeState.READY
-    tenants: tuple[Tenant, ...] = ()
+    tenants: tuple[Occupant, ...] = ()
     held_for: str | None = None
     """A waiting job, as `namespace/name`."""
     spare: bool = False
@@ -57,7 +57,7 @@ class Domain(_Part, frozen=True):
     gpus: int
     free: int
     domains: tuple["Domain", ...] = ()
-    nodes: tuple[Berth, ...] = ()
+    nodes: tuple[NodeUsage, ...] = ()
 
     def walk(self) -> "Iterator[Domain]":
         """Itself, and then everything inside it, in label order."""
@@ -65,11 +65,11 @@ class Domain(_Part, frozen=True):
         for domain in self.domains:
             yield from domain.walk()
 
-    def berths(self) -> list[Berth]:
+    def berths(self) -> list[NodeUsage]:
         return [node for domain in self.walk() for node in domain.nodes]
 
 
-class Strander(_Part, frozen=True):
+class FragmentingJob(_Part, frozen=True):
     name: str
     """A job or a pod, as `namespace/name`."""
     gpus: int
@@ -87,11 +87,11 @@ class Slots(_Part, frozen=True):
     """Free GPUs outside any slot, in domains that would hold one more if their jobs left."""
     left_over: int
     """The other free GPUs: too few for a slot even if nothing ran."""
-    stranded_by: tuple[Strander, ...] = ()
+    stranded_by: tuple[FragmentingJob, ...] = ()
     """Those that strand the most with the least company come first."""
 
 
-class Hall(_Part, frozen=True):
+class TopologyMap(_Part, frozen=True):
     """The nodes of one Topology, or the GPU nodes that are in none."""
 
     topology: str | None

@@ -93,7 +93,7 @@ class Stall(Struct, frozen=True):
 Decision: TypeAlias = Admit | Evict | Hold | DropHold | Swap | Stall
 
 
-class Clearance(Struct, frozen=True):
+class ReleaseBlockers(Struct, frozen=True):
     """What stands between an admitted gang and its nodes. Pods are `namespace/name`."""
 
     evict: tuple[str, ...] = ()

@@ -109,7 +109,7 @@ class Gang(Struct, frozen=True):
     """With no `queue`, it runs without quota instead of being refused."""
     set_labels: FrozenMap[Labels] | None = None
     """The labels of each pod set's pods, where they are not all `pod_labels`."""
-    returns: bool = True
+    recreated: bool = True
     """Whether it queues again after an eviction. Nothing makes a bare pod a second time."""
     labels: Labels = NO_LABELS
     """Those of its job's that some PreemptionConfig looks at."""

@@ -18,7 +18,7 @@ COMPARISONS = {
 }
 
 
-class Kinship(IntEnum):
+class PreemptionScope(IntEnum):
     """The narrowest thing that two gangs share, under Kueue's names for the scopes."""
 
     WithinLocalQueue = 0
@@ -65,19 +65,19 @@ class NumericLabel(Struct, frozen=True):
         return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else self.fallback
 
 
-class Licence(Struct, frozen=True):
+class PreemptionRule(Struct, frozen=True):
     """The default allows everything."""
 
     preemptors: Gangs = Gangs()
-    scope: Kinship = Kinship.AnyClusterQueue
+    scope: PreemptionScope = PreemptionScope.AnyClusterQueue
     queues: Selector = Selector()
     victims: Gangs = Gangs()
     numbers: tuple[NumericLabel, ...] = ()
 
-    def covers(self, preemptor: Gang, victim: Gang, kinship: Kinship, queue: Labels) -> bool:
+    def covers(self, preemptor: Gang, victim: Gang, scope: PreemptionScope, queue: Labels) -> bool:
         """`queue` is the labels of the victim's ClusterQueue."""
         return (
-            kinship <= self.scope
+            scope <= self.scope
             and self.preemptors.include(preemptor)
             and self.victims.include(victim)
             and self.queues.matches(queue)

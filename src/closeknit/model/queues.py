@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from closeknit.model.preemption_rules import Licence
+from closeknit.model.preemption_rules import PreemptionRule
 from closeknit.model.selectors import Selector, Taint, Toleration
 from closeknit.model.values import NO_LABELS, Labels
 
@@ -101,7 +101,7 @@ class PreemptionConfig(Struct, frozen=True):
     name: str
     defragments: bool
     """It has a rule for gangs that have quota but no shape."""
-    only: tuple[Licence, ...] = ()
+    only: tuple[PreemptionRule, ...] = ()
     """If there are any, one of them must cover each eviction."""
 
 

@@ -15,7 +15,7 @@ from closeknit.files.loader import read_files
 from closeknit.files.placeholder_nodes import suppose_nodes
 from closeknit.files.snapshots import write_snapshot
 from closeknit.planner.job_lookup import Wanted
-from closeknit.planner.offline_cluster import Scene
+from closeknit.planner.offline_cluster import OfflineCluster
 from closeknit.planner.planning import Planning
 from closeknit.planner.published import published_answer
 from closeknit.planner.report import Answer, Plan
@@ -35,7 +35,7 @@ def plan(
     given. `now` defaults to a snapshot's own time, or else the clock. Raises InputError.
     """
     inventory, _ = gather(files, kubeconfig, context)
-    return Planning(Scene(inventory, clock(now, inventory))).plan()
+    return Planning(OfflineCluster(inventory, clock(now, inventory))).plan()
 
 
 def why(
@@ -54,10 +54,10 @@ def why(
         if files or now:
             raise
         return _ask_controller(wanted, kubeconfig, context)
-    scene = Scene(inventory, clock(now, inventory))
-    planning = Planning(scene)
+    cluster = OfflineCluster(inventory, clock(now, inventory))
+    planning = Planning(cluster)
     refs = {key: gang.ref for key, gang in planning.gangs.items()}
-    return planning.why(wanted.among(refs, home or DEFAULT, scene.left_out))
+    return planning.why(wanted.among(refs, home or DEFAULT, cluster.left_out))
 
 
 def snapshot(
@@ -71,7 +71,7 @@ def snapshot(
     at = clock(now, inventory)
     saved = write_snapshot(inventory, at, live=home is not None or inventory.from_cluster)
     if files:
-        Scene(inventory, at)  # Refuse bad input now, while its file can still be named.
+        OfflineCluster(inventory, at)  # Refuse bad input now, while its file can still be named.
     return saved
 
 

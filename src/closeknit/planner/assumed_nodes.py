@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from closeknit.model import Admission, Node, Resources
 
 
-class Guesser:
+class AssumedNodes:
     """Fills each domain's nodes in order. It only keeps the domain's room from being sold twice."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:

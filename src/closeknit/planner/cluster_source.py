@@ -5,7 +5,7 @@ from typing import Protocol
 from closeknit.engine import Engine
 
 
-class Situation(Protocol):
+class ClusterSource(Protocol):
     @property
     def engine(self) -> Engine: ...
 
@@ -14,7 +14,7 @@ class Situation(Protocol):
 
     def warnings(self) -> list[str]: ...
 
-    def concerns_of(self, key: str) -> list[str]:
+    def warnings_of(self, key: str) -> list[str]:
         """What closeknit does not honour in a gang's job."""
 
     def knows_start(self, key: str) -> bool: ...

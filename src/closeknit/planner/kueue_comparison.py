@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from closeknit.files.inventory import Inventory
 from closeknit.model import HOSTNAME
 from closeknit.model.text import listing, short_level
-from closeknit.planner.offline_cluster import Scene
+from closeknit.planner.offline_cluster import OfflineCluster
 from closeknit.planner.placement_summary import layout, whereabouts
 from closeknit.planner.planning import Planning
 from closeknit.planner.report import Entry
@@ -36,18 +36,18 @@ class Comparison:
 
         The inventory has the `preempted` Workloads as they were while they ran.
         """
-        self._scene = scene = Scene(inventory, now)
+        self._cluster = cluster = OfflineCluster(inventory, now)
         self._preempted = preempted
         self._placed: dict[str, dict[str, Any]] = {}
         for key in admitted:
-            gang, admission = scene.engine.gang(key), scene.engine.admission(key)
+            gang, admission = cluster.engine.gang(key), cluster.engine.admission(key)
             if gang and admission:
-                self._placed[key] = layout(admission, scene.engine)
-                scene.stop_pods(key)
-                scene.engine.remove_gang(key)  # Or it would be drawn back to the same nodes.
-                scene.engine.put_gang(gang)
-        self._running = {key for key in scene.families if scene.engine.admission(key)}
-        planning = Planning(scene)
+                self._placed[key] = layout(admission, cluster.engine)
+                cluster.stop_pods(key)
+                cluster.engine.remove_gang(key)  # Or it would be drawn back to the same nodes.
+                cluster.engine.put_gang(gang)
+        self._running = {key for key in cluster.jobs if cluster.engine.admission(key)}
+        planning = Planning(cluster)
         plan = planning.plan()
         keys = {(gang.ref, gang.kind): key for key, gang in planning.gangs.items()}
         self._entries = {keys[entry.ref, entry.kind]: entry for entry in plan.workloads}
@@ -82,7 +82,7 @@ class Comparison:
 
     def _kueues_reason(self, key: str) -> str | None:
         """None where Kueue is itself about to start it."""
-        workload = self._scene.families[key].workload
+        workload = self._cluster.jobs[key].workload
         if workload is None:
             return "it has no Workload"
         reserved = workload.condition("QuotaReserved")

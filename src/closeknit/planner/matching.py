@@ -17,7 +17,7 @@ from closeknit.convert.workloads.workloads import draft_workload, is_admitted, i
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import ADAPTERS, adapter_for, parent_of
 from closeknit.jobs.membership import group_of, named_group
-from closeknit.jobs.owner_tree import Lineage
+from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.jobs.suspend import as_submitted, is_paused
 from closeknit.planner.synthetic_pods import PodGangs
 
@@ -26,7 +26,7 @@ _Owner: TypeAlias = tuple[str, str, str]
 
 
 @dataclass(eq=False)
-class Family:
+class JobObjects:
     """A job, or a Workload, or both; and the pods that hold room for them."""
 
     head: Object
@@ -104,37 +104,39 @@ class Family:
         return known[0] if len(known) == 1 else named, None
 
 
-def match(inventory: Inventory, catalog: Catalog) -> tuple[list[Family], list[Pod], dict[str, str]]:
+def match(
+    inventory: Inventory, catalog: Catalog
+) -> tuple[list[JobObjects], list[Pod], dict[str, str]]:
     """The families, the pods that belong to none, and why some other objects have none."""
     index, loose = _Index(inventory, catalog), PodGangs(inventory, catalog)
-    grouped = {each: False for each in index.families if _is_grouped(each, catalog)}
+    grouped = {each: False for each in index.jobs if _is_grouped(each, catalog)}
     strays: list[Pod] = []
     for pod in inventory.of(kinds.POD):
-        family = index.family_of(pod)
-        if family in grouped:
-            grouped[family], family = True, None
-        if family is None:
+        objects = index.job_of(pod)
+        if objects in grouped:
+            grouped[objects], objects = True, None
+        if objects is None:
             (loose.put_pod if group_of(pod) else strays.append)(pod)
         elif pod.holds_room:
-            family.pods.append(pod)
-    for family, has_pods in grouped.items():
-        loose.put_job(family.head, has_pods)
+            objects.pods.append(pod)
+    for objects, has_pods in grouped.items():
+        loose.put_job(objects.head, has_pods)
     gathered, rest = loose.settle()
-    families = [each for each in index.families if each not in grouped]
+    jobs = [each for each in index.jobs if each not in grouped]
     for gang, source, pods in gathered:
         workload = index.of_pod_gangs.pop(gang.metadata.uid, None)
-        families.append(Family(gang, workload, [pod for pod in pods if pod.holds_room], source))
-    families += (Family(each, each) for each in index.of_pod_gangs.values())
-    return families, strays + rest, loose.left_out
+        jobs.append(JobObjects(gang, workload, [pod for pod in pods if pod.holds_room], source))
+    jobs += (JobObjects(each, each) for each in index.of_pod_gangs.values())
+    return jobs, strays + rest, loose.left_out
 
 
-def _is_grouped(family: Family, catalog: Catalog) -> bool:
+def _is_grouped(objects: JobObjects, catalog: Catalog) -> bool:
     """Whether it is a job that is queued only through its pods' group."""
-    if family.workload:
+    if objects.workload:
         return False
-    templates = adapter_for(family.head).pod_sets(family.head)
+    templates = adapter_for(objects.head).pod_sets(objects.head)
     named = any(named_group(each.template) for each in templates)
-    return named and not opts_in(family.head, catalog)
+    return named and not opts_in(objects.head, catalog)
 
 
 def _same(first: str, second: str) -> bool:
@@ -150,24 +152,24 @@ def _claim(workload: Workload) -> tuple[bool, bool, float, str]:
 
 class _Index:
     def __init__(self, inventory: Inventory, catalog: Catalog) -> None:
-        self.families: list[Family] = []
+        self.jobs: list[JobObjects] = []
         self.of_pod_gangs: dict[str, Workload] = {}
         """By the gang's UID."""
-        self._owners: dict[_Owner, tuple[str, Family]] = {}
-        self._workloads: dict[str, Family] = {}
+        self._owners: dict[_Owner, tuple[str, JobObjects]] = {}
+        self._workloads: dict[str, JobObjects] = {}
         for adapter in ADAPTERS:
             for job in inventory.of(adapter.kind):
                 meta = job.metadata
-                self.families.append(Family(job))
+                self.jobs.append(JobObjects(job))
                 owner = (meta.namespace, adapter.kind.name, meta.name)
-                self._owners[owner] = (meta.uid, self.families[-1])
+                self._owners[owner] = (meta.uid, self.jobs[-1])
         for workload in sorted(
             map(as_intended, inventory.of(kinds.WORKLOAD)), key=_claim, reverse=True
         ):
             self._add(workload)
         self._fold_children(catalog)
 
-    def family_of(self, pod: Pod) -> Family | None:
+    def job_of(self, pod: Pod) -> JobObjects | None:
         meta = pod.metadata
         owners = [(kinds.POD.name, meta.name, meta.uid)]
         owners += [(each.kind, each.name, each.uid) for each in meta.owner_references]
@@ -175,49 +177,49 @@ class _Index:
             if found := adapter.owner_of(pod):
                 owners.append((adapter.kind.name, *found))
         for owner in owners:
-            if family := self._find(meta.namespace, *owner):
-                return family
+            if objects := self._find(meta.namespace, *owner):
+                return objects
         workload = meta.annotations.get(keys.WORKLOAD) or meta.labels.get(keys.POD_GROUP)
         return self._workloads.get(f"{meta.namespace}/{workload}")
 
-    def _find(self, namespace: str, kind: str, name: str, uid: str) -> Family | None:
-        known_uid, family = self._owners.get((namespace, kind, name), ("", None))
-        return family if _same(uid, known_uid) else None
+    def _find(self, namespace: str, kind: str, name: str, uid: str) -> JobObjects | None:
+        known_uid, objects = self._owners.get((namespace, kind, name), ("", None))
+        return objects if _same(uid, known_uid) else None
 
     def _add(self, workload: Workload) -> None:
         meta, owner = workload.metadata, workload.metadata.owner
         if keys.GANG in meta.annotations and keys.JOB_UID in meta.labels:
             self.of_pod_gangs.setdefault(meta.labels[keys.JOB_UID], workload)
             return
-        family = owner and self._find(meta.namespace, owner.kind, owner.name, owner.uid)
+        objects = owner and self._find(meta.namespace, owner.kind, owner.name, owner.uid)
         ending = workload.condition("Finished")
         if ending and is_finished(workload) and ending.reason in ("OutOfSync", "OwnerNotFound"):
             return
-        if family and family.workload is None:
-            family.workload = workload
-        elif family and family.job and not is_admitted(workload):
+        if objects and objects.workload is None:
+            objects.workload = workload
+        elif objects and objects.job and not is_admitted(workload):
             return
         else:
-            family = Family(workload, workload)
-            self.families.append(family)
+            objects = JobObjects(workload, workload)
+            self.jobs.append(objects)
             for each in meta.owner_references:
-                self._owners.setdefault((meta.namespace, each.kind, each.name), (each.uid, family))
-        self._workloads[meta.key] = family
+                self._owners.setdefault((meta.namespace, each.kind, each.name), (each.uid, objects))
+        self._workloads[meta.key] = objects
 
     def _fold_children(self, catalog: Catalog) -> None:
         """A job that another kind's operator made, as a JobSet's are, counts under its parent."""
-        lineage = Lineage[Family]()
-        for family in self.families:
-            meta = family.head.metadata
-            if meta.owner and family.workload is None:
+        owner_tree = OwnerTree[JobObjects]()
+        for objects in self.jobs:
+            meta = objects.head.metadata
+            if meta.owner and objects.workload is None:
                 parent = self._find(
                     meta.namespace, meta.owner.kind, meta.owner.name, meta.owner.uid
                 )
-                if parent and (parent.workload or parent_of(family.head)):
-                    lineage.link(family, parent)
-        self._owners = {key: (uid, lineage.top(f)) for key, (uid, f) in self._owners.items()}
-        self.families = [each for each in self.families if lineage.parent(each) is None]
-        for family in self.families:
-            if job := family.job:
-                below = [each.head for each in lineage.descendants(family)]
-                family.head = adapter_for(job).resolved(job, below, catalog.training_runtimes)
+                if parent and (parent.workload or parent_of(objects.head)):
+                    owner_tree.link(objects, parent)
+        self._owners = {key: (uid, owner_tree.top(f)) for key, (uid, f) in self._owners.items()}
+        self.jobs = [each for each in self.jobs if owner_tree.parent(each) is None]
+        for objects in self.jobs:
+            if job := objects.job:
+                below = [each.head for each in owner_tree.descendants(objects)]
+                objects.head = adapter_for(job).resolved(job, below, catalog.training_runtimes)

@@ -13,7 +13,7 @@ from closeknit.apis.kinds import describe
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import Workload
 from closeknit.convert.state.adoption import adopt
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.workload_status import (
     admitted_at,
     names_its_nodes,
@@ -21,7 +21,7 @@ from closeknit.convert.state.workload_status import (
     read_hold,
 )
 from closeknit.convert.workloads.nodes_and_pods import disruptions_allowed, is_verification
-from closeknit.convert.workloads.warnings import job_concerns
+from closeknit.convert.workloads.warnings import job_warnings
 from closeknit.convert.workloads.workloads import PAUSED, is_admitted, to_gang, why_exempt
 from closeknit.engine import Engine
 from closeknit.files.inventory import Inventory
@@ -35,86 +35,86 @@ from closeknit.model import (
     Stopping,
 )
 from closeknit.model.text import listing
-from closeknit.planner.assumed_nodes import Guesser
-from closeknit.planner.matching import Family, match
+from closeknit.planner.assumed_nodes import AssumedNodes
+from closeknit.planner.matching import JobObjects, match
 
 _AFTER_ALL_ARRIVALS = 2**62
 
 
-class Scene:
+class OfflineCluster:
     def __init__(self, inventory: Inventory, now: float) -> None:
         """Raises InputError for an unusable object in a file."""
         self.now = now
         self.engine = Engine()
-        self.families: dict[str, Family] = {}
+        self.jobs: dict[str, JobObjects] = {}
         """By the key of each gang in the engine."""
         self.left_out: dict[str, str] = {}
         """Why each job that has no gang has none, by `namespace/name`."""
         self._inventory = inventory
-        self._feed = Feed(self.engine)
-        self._feed.catalog.complete = inventory.from_cluster
-        self._concerns: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._sync = EngineSync(self.engine)
+        self._sync.catalog.complete = inventory.from_cluster
+        self._object_warnings: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._configure()
-        self._guesser = Guesser(self.engine.nodes())
-        families, strays, self.left_out = match(inventory, self._feed.catalog)
+        self._assumed = AssumedNodes(self.engine.nodes())
+        jobs, strays, self.left_out = match(inventory, self._sync.catalog)
         self._displaced = _displaced(inventory)
         for pod in strays:
             self._put_stray(pod)
-        for family in sorted(families, key=_sequence):
+        for objects in sorted(jobs, key=_sequence):
             gang = None
-            with inventory.using(family.source or family.head):
-                gang = self._put_family(family)
-            self._put_pods(family.pods, gang)
+            with inventory.using(objects.source or objects.head):
+                gang = self._put_job(objects)
+            self._put_pods(objects.pods, gang)
         self._restore()
         self._fill_in_budgets()
 
     def warnings(self) -> list[str]:
         about_jobs = sorted(
             f"{kind} {listing(sorted(keys))}: {text}"
-            for (kind, text), keys in self._concerns.items()
+            for (kind, text), keys in self._object_warnings.items()
         )
         refused = sorted(f"{error} (refused)" for error in self._inventory.refused)
-        found = [*self._inventory.warnings(), *refused, *self._feed.warnings(), *about_jobs]
+        found = [*self._inventory.warnings(), *refused, *self._sync.warnings(), *about_jobs]
         if not self._inventory.count(kinds.NODE):
             found.append("There are no Nodes: add the output of `kubectl get nodes -o yaml`.")
         return list(dict.fromkeys([*found, *self.engine.warnings()]))
 
-    def concerns_of(self, key: str) -> list[str]:
-        head = self.families[key].head
-        return [f"{describe(head)}: {text}" for text in job_concerns(head, self._feed.catalog)]
+    def warnings_of(self, key: str) -> list[str]:
+        head = self.jobs[key].head
+        return [f"{describe(head)}: {text}" for text in job_warnings(head, self._sync.catalog)]
 
     def value(self, kind: kinds.Kind[Object], key: str) -> Any:
         """The model's value that is in force for an object, or None."""
-        return self._feed.value(kind, key)
+        return self._sync.value(kind, key)
 
     def knows_start(self, key: str) -> bool:
-        family = self.families[key]
-        recorded = family.workload is not None and admitted_at(family.workload) is not None
-        return recorded or family.started_at is not None
+        objects = self.jobs[key]
+        recorded = objects.workload is not None and admitted_at(objects.workload) is not None
+        return recorded or objects.started_at is not None
 
     def stop_pods(self, gang: str) -> None:
         """Play a gang's pods having gone."""
-        for pod in self.families[gang].pods:
-            self._feed.delete_pod(pod.metadata.key)
+        for pod in self.jobs[gang].pods:
+            self._sync.delete_pod(pod.metadata.key)
 
     def stop_pod(self, key: str) -> None:
-        self._feed.delete_pod(key)
+        self._sync.delete_pod(key)
 
     def _warn(self, obj: Object, text: str) -> None:
-        self._concerns[kinds.kind_name(obj), text].append(obj.metadata.key)
+        self._object_warnings[kinds.kind_name(obj), text].append(obj.metadata.key)
 
     def _configure(self) -> None:
         for error in self._inventory.refused:
-            self._feed.refuse(error)
+            self._sync.refuse(error)
         for kind in kinds.CONFIGURATION:
             for obj in sorted(self._inventory.of(kind), key=lambda each: each.metadata.key):
                 with self._inventory.using(obj):
-                    self._feed.put(obj)
+                    self._sync.put(obj)
 
     def _put_stray(self, pod: Pod) -> None:
         if pod.ended:
             return
-        if not pod.holds_room and not is_verification(pod, self._feed.catalog):
+        if not pod.holds_room and not is_verification(pod, self._sync.catalog):
             self._warn(pod, "not bound to a node and not part of a queued job, so it takes no room")
         self._put_pods([pod], None)
 
@@ -122,22 +122,22 @@ class Scene:
         promised = gang is not None and self.engine.admission(gang) is not None
         for pod in pods:
             with self._inventory.using(pod):
-                bound = self._feed.put_pod(pod, gang, self.now)
+                bound = self._sync.put_pod(pod, gang, self.now)
                 if bound and not promised:
-                    self._guesser.charge(bound.node, bound.requests)
+                    self._assumed.charge(bound.node, bound.requests)
             if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
                 self._warn(pod, "bound to a node that is not in the input")
 
-    def _put_family(self, family: Family) -> str | None:
+    def _put_job(self, objects: JobObjects) -> str | None:
         """Returns the key of the gang that its pods belong to."""
-        head, job, catalog = family.head, family.job, self._feed.catalog
-        queued = family.queued(catalog)
-        workload = family.current_workload(catalog)
+        head, job, catalog = objects.head, objects.job, self._sync.catalog
+        queued = objects.queued(catalog)
+        workload = objects.current_workload(catalog)
         gang = to_gang(workload, catalog, self.now, job)
-        if family.finished:
+        if objects.finished:
             self.left_out[gang.ref] = "has finished or is being deleted"
             return gang.key if queued else None
-        for concern in job_concerns(head, catalog):
+        for concern in job_warnings(head, catalog):
             if queued or any(s in concern for s in (keys.KUEUE, keys.OURS, keys.TOPOLOGY_POLICY)):
                 self._warn(head, concern)
         if not queued and job and (cause := why_exempt(job)):
@@ -149,26 +149,26 @@ class Scene:
             self.left_out[gang.ref] = f"is not queued: it has no label {keys.QUEUE}"
             self._warn(head, f"not queued, and so not planned; add the label {keys.QUEUE}")
             return None
-        admission = self._admission(family, workload, gang)
+        admission = self._admission(objects, workload, gang)
         if admission is None:
-            gang = _waiting(family, gang, self._inventory.position(family.source or head))
+            gang = _waiting(objects, gang, self._inventory.position(objects.source or head))
         elif isinstance(gang.blocked, Misconfigured):
             self._warn(head, f"running, but {gang.blocked.message()}")
         self.engine.put_gang(gang, admission)
-        self.families[gang.key] = family
+        self.jobs[gang.key] = objects
         return gang.key
 
-    def _admission(self, family: Family, workload: Workload, gang: Gang) -> Admission | None:
-        if gang.key in self._displaced or not workload.spec.active or family.paused:
+    def _admission(self, objects: JobObjects, workload: Workload, gang: Gang) -> Admission | None:
+        if gang.key in self._displaced or not workload.spec.active or objects.paused:
             return None
-        pods, started = family.live_pods(), family.started_at or self.now
+        pods, started = objects.live_pods(), objects.started_at or self.now
         if is_admitted(workload):
             return self._recorded(workload, gang, pods, started)
         evicted = workload.condition("Evicted")
         if not pods or (evicted and evicted.status == "True"):
             return None
-        admission = adopt(gang, pods, self._feed, started)
-        self._guesser.charge_admission(admission)
+        admission = adopt(gang, pods, self._sync, started)
+        self._assumed.charge_admission(admission)
         return admission
 
     def _recorded(
@@ -181,16 +181,16 @@ class Scene:
             if len(bound) < count:
                 outcome = "its nodes are guessed" if domains else "only its quota is counted"
                 self._warn(workload, f"it names no nodes and lacks bound pods, so {outcome}")
-            return self._guesser.locate(bound, requests, domains)
+            return self._assumed.locate(bound, requests, domains)
 
-        admission = read_admission(workload, gang, self._feed, started, locate)
+        admission = read_admission(workload, gang, self._sync, started, locate)
         if admission and names_its_nodes(workload):
-            self._guesser.charge_admission(admission)
+            self._assumed.charge_admission(admission)
         return admission
 
     def _restore(self) -> None:
-        for key, family in sorted(self.families.items()):
-            hold = family.workload and read_hold(family.workload)
+        for key, objects in sorted(self.jobs.items()):
+            hold = objects.workload and read_hold(objects.workload)
             if hold and self.engine.admission(key) is None:
                 self.engine.restore_hold(hold)
         for workload in self._inventory.of(kinds.WORKLOAD):
@@ -205,18 +205,18 @@ class Scene:
         for budget in budgets:
             with self._inventory.using(budget), naming(budget):
                 allowed = disruptions_allowed(budget, healthy.get(budget.metadata.namespace, ()))
-                self._feed.put(replace(budget, status=BudgetStatus(allowed)))
+                self._sync.put(replace(budget, status=BudgetStatus(allowed)))
 
     def _healthy_pods(self) -> dict[str, list[Labels]]:
         """By namespace. A running gang stands for its pods, which the input may leave out."""
         healthy: dict[str, list[Labels]] = defaultdict(list)
         counted = set()
-        for key, family in self.families.items():
+        for key, objects in self.jobs.items():
             gang, admission = self.engine.gang(key), self.engine.admission(key)
             if gang and admission:
                 count = sum(len(each.nodes) for each in admission.assignments)
                 healthy[gang.namespace] += [gang.pod_labels] * count
-                counted |= {pod.metadata.key for pod in family.pods}
+                counted |= {pod.metadata.key for pod in objects.pods}
         for pod in self._inventory.of(kinds.POD):
             meta = pod.metadata
             if pod.holds_room and not meta.deletion_timestamp and meta.key not in counted:
@@ -224,10 +224,10 @@ class Scene:
         return healthy
 
 
-def _sequence(family: Family) -> tuple[bool, str]:
+def _sequence(objects: JobObjects) -> tuple[bool, str]:
     """Guesses come last, so that they avoid the nodes that are known to be taken."""
-    guessed = family.workload is not None and not names_its_nodes(family.workload)
-    return guessed, family.head.metadata.key
+    guessed = objects.workload is not None and not names_its_nodes(objects.workload)
+    return guessed, objects.head.metadata.key
 
 
 def _displaced(inventory: Inventory) -> set[str]:
@@ -236,10 +236,10 @@ def _displaced(inventory: Inventory) -> set[str]:
     return {victim.workload for intent in intents if intent for victim in intent.victims}
 
 
-def _waiting(family: Family, gang: Gang, position: int) -> Gang:
+def _waiting(objects: JobObjects, gang: Gang, position: int) -> Gang:
     gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
-    if gang.blocked is None and family.paused:
+    if gang.blocked is None and objects.paused:
         return replace(gang, blocked=PAUSED)
-    if gang.blocked is None and family.pods:
+    if gang.blocked is None and objects.pods:
         return replace(gang, blocked=Stopping())
     return gang

@@ -11,7 +11,7 @@ from closeknit.convert.state.workload_status import write_explanation
 from closeknit.convert.workloads.workloads import Invalid
 from closeknit.model import Admit, Evict, Explanation, Hold, Incomplete, Stall, Swap
 from closeknit.model.text import listing, plural
-from closeknit.planner.cluster_source import Situation
+from closeknit.planner.cluster_source import ClusterSource
 from closeknit.planner.placement_summary import layout, whereabouts
 from closeknit.planner.report import Answer, Entry, Held, Moved, Plan, Victim
 
@@ -22,9 +22,9 @@ _FULLY_EXPLAINED = 200
 class Planning:
     """Use it for one answer: telling victims' prospects plays the scene forward."""
 
-    def __init__(self, scene: Situation) -> None:
-        self._scene, self._engine, self._now = scene, scene.engine, scene.now
-        self.gangs = {gang.key: gang for gang in scene.engine.gangs()}
+    def __init__(self, cluster: ClusterSource) -> None:
+        self._cluster, self._engine, self._now = cluster, cluster.engine, cluster.now
+        self.gangs = {gang.key: gang for gang in cluster.engine.gangs()}
         self._running = {key for key in self.gangs if self._engine.admission(key)}
         self._admitted: dict[str, Admit] = {}
         self._swaps: dict[str, Swap] = {}
@@ -36,14 +36,14 @@ class Planning:
     def plan(self) -> Plan:
         front = {gang.key for gang in self._engine.waiting()[:_FULLY_EXPLAINED]}
         entries = {key: self._entry(key, key in front) for key in self.gangs}
-        warnings = (*self._scene.warnings(), *self._unpriced())
+        warnings = (*self._cluster.warnings(), *self._unpriced())
         prospects = self._prospects()
         told = (self._with_evictions(key, entry, prospects) for key, entry in entries.items())
         return Plan(tuple(sorted(told, key=lambda e: (e.namespace, e.name, e.kind))), warnings)
 
     def why(self, key: str) -> Answer:
         entry = self._entry(key, True)
-        answer = Answer(**asdict(entry), warnings=tuple(self._scene.concerns_of(key)))
+        answer = Answer(**asdict(entry), warnings=tuple(self._cluster.warnings_of(key)))
         if entry.state == "pending" and key not in self._evicted:
             found = write_explanation(self._engine.explain(key, self._now))
             answer = replace(
@@ -115,7 +115,7 @@ class Planning:
                 self._displaced_by[key] = preemptor
 
     def _unpriced(self) -> Iterator[str]:
-        unknown = [key for key in self._evicted if not self._scene.knows_start(key)]
+        unknown = [key for key in self._evicted if not self._cluster.knows_start(key)]
         if unknown:
             jobs = listing(sorted(self.gangs[key].ref for key in unknown))
             yield f"{jobs}: the input gives no start time, so the work lost is counted from now"
@@ -157,8 +157,8 @@ class Planning:
         """For each victim: whether it would start again once its pods had gone, in words too."""
         engine = self._engine
         for key, eviction in self._evicted.items():
-            self._scene.stop_pods(key)
-            if eviction.gang.returns:
+            self._cluster.stop_pods(key)
+            if eviction.gang.recreated:
                 engine.put_gang(eviction.gang)
             else:
                 engine.remove_gang(key)
@@ -166,12 +166,12 @@ class Planning:
         if self._evicted:
             for admit in self._admitted.values():
                 for pod in admit.verification_pods:
-                    self._scene.stop_pod(pod)
+                    self._cluster.stop_pod(pod)
             decisions = engine.decide(self._now)
             displacing = {d.gang.key for d in decisions if isinstance(d, Admit) and d.victims}
         prospects = {}
         for key in self._evicted:
-            if not self.gangs[key].returns:
+            if not self.gangs[key].recreated:
                 prospects[key] = (False, "Its pods are deleted, and nothing makes them again.")
             elif admission := engine.admission(key):
                 text = _on(

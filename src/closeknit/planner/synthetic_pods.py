@@ -14,9 +14,9 @@ from closeknit.apis.workload import PodSet
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import adapter_for, membership, pod_owners, suspend
-from closeknit.jobs.pod_group_index import Gathering
+from closeknit.jobs.pod_group_index import PodGroupIndex
 
-_MOST_PODS = 20_000
+_MAX_PODS = 20_000
 
 
 class Gathered(NamedTuple):
@@ -32,14 +32,14 @@ class PodGangs:
         """Where to look for each object that is not a gang itself, by `namespace/name`."""
         self._inventory = inventory
         self._catalog = catalog
-        self._gathering = Gathering()
-        self._makers: dict[str, Object] = {}
+        self._pod_groups = PodGroupIndex()
+        self._creators: dict[str, Object] = {}
         self._pods: list[Pod] = []
         self._idle: list[tuple[Object, str]] = []
-        self._with_pods = {each for pod in inventory.of(kinds.POD) for each in _makers_of(pod)}
-        for kind in (*kinds.HEADS, kinds.DEPLOYMENT):
+        self._with_pods = {each for pod in inventory.of(kinds.POD) for each in _owners_of(pod)}
+        for kind in (*kinds.GROUP_OWNERS, kinds.DEPLOYMENT):
             for head in inventory.of(kind):
-                self._put_head(head)
+                self._put_owner(head)
         for replica_set in inventory.of(kinds.REPLICA_SET):
             self._put_replica_set(replica_set)
 
@@ -53,7 +53,7 @@ class PodGangs:
                 labels = meta.labels | {keys.GANG: group.uid}
                 pod = replace(pod, metadata=replace(meta, labels=labels))
         self._pods.append(pod)
-        self._gathering.put_pod(pod)
+        self._pod_groups.put_pod(pod)
 
     def put_job(self, job: Object, has_pods: bool) -> None:
         """One that is not queued itself, and whose templates name a group."""
@@ -64,25 +64,27 @@ class PodGangs:
 
     def settle(self) -> tuple[list[Gathered], list[Pod]]:
         """The gangs, and the pods that are in none."""
-        gangs = self._gathering.settle().gangs
+        gangs = self._pod_groups.settle().gangs
         homes: dict[str, list[Pod]] = {gang.metadata.uid: [] for gang in gangs} | {"": []}
         for pod in self._pods:
-            homes[self._gathering.home(pod) or ""].append(pod)
+            homes[self._pod_groups.home(pod) or ""].append(pod)
         for head, cause in self._idle:
             meta = head.metadata
             self.left_out.setdefault(meta.key, cause)
             whole = membership.Group(kinds.kind_of(head), meta.namespace, meta.name)
             # A cluster has many such objects, but one written by hand is there for a reason.
-            if not meta.uid and not self._gathering.pods(whole):
+            if not meta.uid and not self._pod_groups.pods(whole):
                 self._inventory.notes.append(f"{kinds.describe(head)}: it {cause}")
         gathered = [Gathered(gang, self._source(gang), homes[gang.metadata.uid]) for gang in gangs]
         return gathered, homes[""]
 
     def _source(self, gang: PodGang) -> Object:
         origin = gang.origin
-        return self._makers.get(origin.metadata.key, origin) if isinstance(origin, Pod) else origin
+        return (
+            self._creators.get(origin.metadata.key, origin) if isinstance(origin, Pod) else origin
+        )
 
-    def _put_head(self, head: Object) -> None:
+    def _put_owner(self, head: Object) -> None:
         meta = head.metadata
         if not isinstance(head, pod_owners.PodOwner):
             own = isinstance(head, PodGroup)
@@ -91,17 +93,17 @@ class PodGangs:
         elif meta.namespace not in keys.SYSTEM_NAMESPACES and not pod_owners.is_child(head):
             head = self._submitted(head)
         if not isinstance(head, Deployment):
-            self._gathering.put_head(head)
+            self._pod_groups.put_owner(head)
 
-    def _put_replica_set(self, maker: ReplicaSet) -> None:
+    def _put_replica_set(self, creator: ReplicaSet) -> None:
         """The webhook hands nothing down from it. A Deployment speaks for its own."""
-        meta, template = maker.metadata, maker.spec.template
+        meta, template = creator.metadata, creator.spec.template
         if meta.owner or meta.namespace in keys.SYSTEM_NAMESPACES:
             return
         if membership.named_group(template) or keys.QUEUE in template.metadata.labels:
-            self._make_pods(maker, pod_owners.pod_sets(maker))
+            self._make_pods(creator, pod_owners.pod_sets(creator))
         else:
-            self._idle.append((maker, f"is not queued: its template has no label {keys.QUEUE}"))
+            self._idle.append((creator, f"is not queued: its template has no label {keys.QUEUE}"))
 
     def _submitted(self, owner: pod_owners.PodOwner) -> pod_owners.PodOwner:
         fresh = _identity(owner) not in self._with_pods
@@ -120,9 +122,9 @@ class PodGangs:
             return suspend.annotated(suspend.in_queue(owner, queue), keys.STATE, keys.QUEUED)
         return owner
 
-    def _make_pods(self, maker: Object, pod_sets: Sequence[PodSet]) -> None:
+    def _make_pods(self, creator: Object, pod_sets: Sequence[PodSet]) -> None:
         """Those that its controller would make, unless the input has any."""
-        meta, kind = maker.metadata, kinds.kind_of(maker)
+        meta, kind = creator.metadata, kinds.kind_of(creator)
         named = next(
             filter(None, (membership.named_group(each.template) for each in pod_sets)),
             None,
@@ -130,14 +132,14 @@ class PodGangs:
         self.left_out[meta.key] = (
             f"is queued through its pods: ask about {named[1] if named else 'one of them'}"
         )
-        if _identity(maker) in self._with_pods or meta.deletion_timestamp:
+        if _identity(creator) in self._with_pods or meta.deletion_timestamp:
             return
-        if sum(each.count for each in pod_sets) > _MOST_PODS:
-            note = f"{kinds.describe(maker)}: not planned, as it has over {_MOST_PODS} pods"
+        if sum(each.count for each in pod_sets) > _MAX_PODS:
+            note = f"{kinds.describe(creator)}: not planned, as it has over {_MAX_PODS} pods"
             self._inventory.notes.append(note)
             return
         owner = OwnerReference(kind.api_version, kind.name, meta.name, meta.uid, True)
-        with self._inventory.using(maker), naming(maker):
+        with self._inventory.using(creator), naming(creator):
             for each in pod_sets:
                 self._catalog.shape(meta.namespace, each.template.spec, "template.spec")
             templates = (each.template for each in pod_sets for _ in range(each.count))
@@ -150,17 +152,17 @@ class PodGangs:
                     owner_references=(owner,),
                     unknown_fields=meta.unknown_fields,
                 )
-                while self._gathering.pod(made.key):
+                while self._pod_groups.pod(made.key):
                     made = replace(made, name=f"{made.name}-{kind.name.lower()}")
-                self._makers[made.key] = maker
+                self._creators[made.key] = creator
                 self.put_pod(membership.gated(Pod(metadata=made, spec=template.spec)))
 
 
-def _identity(maker: Object) -> tuple[str, str, str]:
-    return maker.metadata.namespace, kinds.kind_name(maker), maker.metadata.name
+def _identity(creator: Object) -> tuple[str, str, str]:
+    return creator.metadata.namespace, kinds.kind_name(creator), creator.metadata.name
 
 
-def _makers_of(pod: Pod) -> Iterator[tuple[str, str, str]]:
+def _owners_of(pod: Pod) -> Iterator[tuple[str, str, str]]:
     meta, owner = pod.metadata, pod.metadata.owner
     if name := meta.labels.get(pod_owners.SET_NAME):
         yield meta.namespace, kinds.LEADER_WORKER_SET.name, name

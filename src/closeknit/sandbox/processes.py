@@ -14,7 +14,7 @@ from closeknit.sandbox.errors import SandboxError
 
 LOOPBACK = "127.0.0.1"
 
-_MOST_RESERVED = 100 if sys.platform == "linux" else 0
+_MAX_RESERVED = 100 if sys.platform == "linux" else 0
 
 _given_ports: set[int] = set()
 _reserved: deque[socket.socket] = deque()
@@ -28,7 +28,7 @@ def free_port() -> int:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind((LOOPBACK, 0))
         port: int = probe.getsockname()[1]
-        if len(_reserved) > _MOST_RESERVED:
+        if len(_reserved) > _MAX_RESERVED:
             _reserved.popleft().close()
         if port not in _given_ports:
             _given_ports.add(port)

@@ -32,7 +32,7 @@ _LETTERS = {
     "mine": "M",
 }
 _READING_TIME = 2.0
-_PATIENCE = 300.0
+_TIMEOUT = 300.0
 _REST_PER_POD = 0.002
 """Listing hundreds of pods without a rest would slow the very thing that is awaited."""
 _WIDEST = 100
@@ -97,7 +97,7 @@ class Stage:
             return running == count
 
         with self.busy(doing) as status:
-            self.sandbox.wait_until(reached, f"{count} running pods", _PATIENCE)
+            self.sandbox.wait_until(reached, f"{count} running pods", _TIMEOUT)
 
     def wait_placed(self, job: str, pods: int) -> str:
         """Once the job runs: how many of its pods each rack holds, in words."""

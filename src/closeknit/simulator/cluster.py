@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from closeknit.apis import kinds
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.engine import Engine
 from closeknit.engine.engine import Fact
@@ -151,16 +151,16 @@ class _Recorder(Engine):
 def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
     """The trace takes the place of a dump's jobs. Its other pods stay. Raises InputError."""
     recorder = _Recorder()
-    feed = Feed(recorder)
+    sync = EngineSync(recorder)
     for kind in kinds.CONFIGURATION:
         if kind != kinds.BUDGET:
             for obj in sorted(inventory.of(kind), key=lambda each: each.metadata.key):
                 with inventory.using(obj):
-                    feed.put(obj)
-    families, strays, _ = match(inventory, feed.catalog)
+                    sync.put(obj)
+    families, strays, _ = match(inventory, sync.catalog)
     for pod in strays:
         with inventory.using(pod):
-            feed.put_pod(pod, None, 0.0)
+            sync.put_pod(pod, None, 0.0)
     facts = [fact for fact in recorder.facts if not _passing(fact)]
     notes = [f"{error} (refused)" for error in inventory.refused]
     if families:
@@ -175,8 +175,8 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
         )
     if inventory.count(kinds.BUDGET):
         notes.append("PodDisruptionBudgets are left out: a trace has no pods for them to count.")
-    warnings = [*inventory.warnings(), *feed.warnings(), *notes]
-    return Cluster([*beneath, *facts], feed.catalog, list(dict.fromkeys(warnings)))
+    warnings = [*inventory.warnings(), *sync.warnings(), *notes]
+    return Cluster([*beneath, *facts], sync.catalog, list(dict.fromkeys(warnings)))
 
 
 def _passing(fact: Fact) -> bool:

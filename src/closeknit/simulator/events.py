@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from closeknit.model import Hold
-from closeknit.simulator.jobs import Change, Ending, Spell, Unplaced
+from closeknit.simulator.jobs import Change, Ending, RunInterval, Unplaced
 from closeknit.simulator.replay import Entry
 
 
@@ -14,15 +14,15 @@ def event_lines(log: Iterable[Entry]) -> Iterator[bytes]:
     for time, event, job, detail in log:
         line: dict[str, Any] = {"time": time, "job": job and job.gang.key, "event": event}
         match detail:
-            case Spell() if event in ("start", "swap", "resume"):
+            case RunInterval() if event in ("start", "swap", "resume"):
                 line["nodes"] = detail.nodes
                 if detail.estimate:
                     line["allReduceGBps"] = round(detail.estimate.all_reduce, 3)
-            case Spell(ending=Ending.EVICTED):
+            case RunInterval(ending=Ending.EVICTED):
                 line |= {"reason": detail.cause, "lostGPUSeconds": round(detail.lost, 3)}
-            case Spell(ending=Ending.TIMED_OUT):
+            case RunInterval(ending=Ending.TIMED_OUT):
                 line["reason"] = "TimeLimit"
-            case Spell(ending=Ending.FAULTED):
+            case RunInterval(ending=Ending.FAULTED):
                 line["lostGPUSeconds"] = round(detail.lost, 3)
             case Change():
                 line["node"] = detail.node

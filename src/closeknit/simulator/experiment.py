@@ -12,14 +12,14 @@ from closeknit.simulator import metrics
 from closeknit.simulator.baselines import Baseline, Setup
 from closeknit.simulator.cluster import Cluster
 from closeknit.simulator.hardware import SimulatedHardware
-from closeknit.simulator.jobs import Change, Habits, Job
+from closeknit.simulator.jobs import Change, Job, JobBehavior
 from closeknit.simulator.metrics import Figures, Record, Window
 from closeknit.simulator.replay import Replay
 from closeknit.simulator.sampling import Sample, Sampler
 
 
 @dataclass(frozen=True)
-class Contender:
+class Variant:
     name: str
     description: str
     cluster: Cluster
@@ -60,28 +60,28 @@ class Summary(Record, frozen=True):
 
 
 @dataclass(frozen=True)
-class Study:
+class Experiment:
     trace: str
     jobs: Sequence[Job]
     """In order of submission, and at least one."""
-    habits: Habits
+    behavior: JobBehavior
     window: Window | None
     """None measures each run from the first submission to its own last finish."""
-    contenders: Sequence[Contender]
+    variants: Sequence[Variant]
     warnings: Sequence[str] = ()
 
-    def run(self, contender: Contender, progress: Callable[[int], None] | None = None) -> Run:
+    def run(self, variant: Variant, progress: Callable[[int], None] | None = None) -> Run:
         """`progress` is told how many jobs have left."""
-        jobs, habits = self.jobs, self.habits
-        policy = contender.cluster.policy
+        jobs, behavior = self.jobs, self.behavior
+        policy = variant.cluster.policy
         told = Checkpoints(
-            habits.checkpoint_every, habits.restart_cost, policy.checkpoints.max_wait
+            behavior.checkpoint_every, behavior.restart_cost, policy.checkpoints.max_wait
         )
-        cluster = contender.cluster.plus(replace(policy, checkpoints=told))
-        setup = contender.baseline
+        cluster = variant.cluster.plus(replace(policy, checkpoints=told))
+        setup = variant.baseline
         scheduler = Baseline(cluster, setup) if setup else cluster.engine()
         hardware = SimulatedHardware(cluster, scheduler if isinstance(scheduler, Engine) else None)
-        replay = Replay(scheduler, hardware, habits)
+        replay = Replay(scheduler, hardware, behavior)
         end = self.window.end if self.window else max(job.submit + job.duration for job in jobs)
         start = min(jobs[0].submit, self.window.start if self.window else end)
         sampler = Sampler(replay, cluster, start, end, stops=self.window is not None)
@@ -91,21 +91,21 @@ class Study:
             if progress:
                 progress(replay.settled)
 
-        replay.play(jobs, contender.faults, before)
+        replay.play(jobs, variant.faults, before)
         window = self.window or metrics.whole_window(jobs, replay.spells)
         sampler.catch_up(window.end)
-        found = metrics.measure(contender.name, replay, sampler.samples, window, cluster.capacity)
-        found = replace(found, description=contender.description)
+        found = metrics.measure(variant.name, replay, sampler.samples, window, cluster.capacity)
+        found = replace(found, description=variant.description)
         return Run(cluster, replay, sampler.samples, found)
 
     def summary(self, runs: Sequence[Figures]) -> Summary:
         first, last = self.jobs[0].submit, self.jobs[-1].submit
         work = sum(job.duration * job.gang.gpus for job in self.jobs)
-        room = (last - first) * self.contenders[0].cluster.capacity
+        room = (last - first) * self.variants[0].cluster.capacity
         load = round(work / room, 4) if room else None
         hours = round(work / metrics.HOUR, 2)
         trace = TraceFacts(self.trace, len(self.jobs), hours, first, last, load)
-        habits = self.habits
+        behavior = self.behavior
         return Summary(
-            trace, habits.checkpoint_every, habits.restart_cost, [*runs], [*self.warnings]
+            trace, behavior.checkpoint_every, behavior.restart_cost, [*runs], [*self.warnings]
         )

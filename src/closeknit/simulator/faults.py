@@ -16,7 +16,7 @@ from closeknit.simulator.jobs import Change
 from closeknit.simulator.metrics import DAY
 from closeknit.simulator.options import parse_options
 
-_MOST_FAULTS = 1_000_000
+_MAX_FAULTS = 1_000_000
 _EXAMPLE = "mtbf=240d,repair=20h,seed=1 or FILE,servers=400,seed=1"
 
 
@@ -119,5 +119,5 @@ def _replayed(
 
 
 def _check_count(node_seconds: float, between: float) -> None:
-    if node_seconds >= between * _MOST_FAULTS:
-        raise InputError(f"that would be over {_MOST_FAULTS:,} faults")
+    if node_seconds >= between * _MAX_FAULTS:
+        raise InputError(f"that would be over {_MAX_FAULTS:,} faults")

@@ -28,7 +28,7 @@ class Job(Struct, frozen=True):
         return 1 + self.comm_fraction * (estimate.best_all_reduce / estimate.all_reduce - 1)
 
 
-class Habits(Struct, frozen=True):
+class JobBehavior(Struct, frozen=True):
     """How the jobs themselves behave, whoever schedules them."""
 
     checkpoint_every: float | None
@@ -54,7 +54,7 @@ class Ending(StrEnum):
     """Its failed nodes were repaired."""
 
 
-class Spell(Struct, gc=False):
+class RunInterval(Struct, gc=False):
     """One stay on the nodes: first a restart, then kept progress, then progress that is lost."""
 
     job: Job

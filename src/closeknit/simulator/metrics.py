@@ -7,7 +7,7 @@ from math import ceil, fsum
 import numpy as np
 from msgspec import Struct, field
 
-from closeknit.simulator.jobs import Ending, Job, Spell
+from closeknit.simulator.jobs import Ending, Job, RunInterval
 from closeknit.simulator.replay import Replay
 from closeknit.simulator.sampling import Sample
 
@@ -101,7 +101,7 @@ def steady_window(jobs: Sequence[Job]) -> Window | None:
     return Window(start + round(span * _WARM_UP), start + span) if span > DAY else None
 
 
-def whole_window(jobs: Sequence[Job], spells: Iterable[Spell]) -> Window:
+def whole_window(jobs: Sequence[Job], spells: Iterable[RunInterval]) -> Window:
     start = jobs[0].submit
     return Window(start, max((spell.end for spell in spells), default=start))
 
@@ -145,7 +145,7 @@ def measure(
     )
 
 
-def _achieved(spells: Iterable[Spell]) -> Achieved | None:
+def _achieved(spells: Iterable[RunInterval]) -> Achieved | None:
     priced = [(s.gpus * (s.end - s.start), s.estimate) for s in spells if s.estimate]
     if not (total := fsum(weight for weight, _ in priced)):
         return None
@@ -154,7 +154,7 @@ def _achieved(spells: Iterable[Spell]) -> Achieved | None:
     return Achieved(round(rate / total, 2), round(1 - penalty / total, 6))
 
 
-def _effective_time(spells: Sequence[Spell]) -> dict[str, float]:
+def _effective_time(spells: Sequence[RunInterval]) -> dict[str, float]:
     """Kept progress over the time from first start to finish, weighted by each job's GPUs."""
     starts = {spell.job.gang.key: spell.start for spell in reversed(spells)}
     kept: dict[str, float] = defaultdict(float)
@@ -165,23 +165,25 @@ def _effective_time(spells: Sequence[Spell]) -> dict[str, float]:
     return {size: round(kept[size] / taken[size], 6) for size in kept if taken[size]}
 
 
-def queue_of(spell: Spell) -> str:
+def queue_of(spell: RunInterval) -> str:
     gang = spell.job.gang
     return gang.queue if gang.namespace == "default" else f"{gang.namespace}/{gang.queue}"
 
 
-def _size_of(spell: Spell) -> str:
+def _size_of(spell: RunInterval) -> str:
     return next((name for most, name in _SIZES if spell.gpus <= most), "1024+")
 
 
-def _delays(spells: Iterable[Spell], group_of: Callable[[Spell], str]) -> dict[str, Delay]:
+def _delays(
+    spells: Iterable[RunInterval], group_of: Callable[[RunInterval], str]
+) -> dict[str, Delay]:
     groups = defaultdict(list)
     for spell in spells:
         groups[group_of(spell)].append(spell)
     return {name: _delay(group) for name, group in groups.items()}
 
 
-def _delay(spells: Sequence[Spell]) -> Delay:
+def _delay(spells: Sequence[RunInterval]) -> Delay:
     hours = np.array([spell.delay for spell in spells]) / HOUR
     figures = (hours.mean(), *np.percentile(hours, (50, 95, 100)))
     return Delay(len(spells), *(round(float(each), 6) for each in figures))

@@ -12,7 +12,7 @@ from closeknit.model.bandwidth import LINK_PRESETS
 from closeknit.simulator.cluster import GPU
 
 _DOMAINS_TO_A_PARENT = 8
-_MOST_DOMAINS = 4096
+_MAX_DOMAINS = 4096
 
 
 class _Preset(Struct, frozen=True):
@@ -33,11 +33,11 @@ def preset_facts(text: str) -> list[Fact]:
     """`nvl72`, or `nvl72:32` for that many of the narrowest domain."""
     name, colon, count = text.partition(":")
     preset = _PRESETS.get(name)
-    sized = re.fullmatch(r"[1-9][0-9]{0,3}", count) and int(count) <= _MOST_DOMAINS
+    sized = re.fullmatch(r"[1-9][0-9]{0,3}", count) and int(count) <= _MAX_DOMAINS
     if preset is None or (colon and not sized):
         raise InputError(
             f"--preset: {shown(text)} is not nvl72[:RACKS] or leaf-spine[:LEAVES], "
-            f"with a count from 1 to {_MOST_DOMAINS}"
+            f"with a count from 1 to {_MAX_DOMAINS}"
         )
     keys = (*(f"example.com/{level}" for level in preset.levels), HOSTNAME)
     room = FrozenMap({GPU: preset.gpus, CPU: 144_000, "memory": 900 * 2**30, PODS: 110})

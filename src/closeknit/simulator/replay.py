@@ -21,12 +21,12 @@ from closeknit.model import (
     Swap,
 )
 from closeknit.model.bandwidth import Estimate
-from closeknit.simulator.jobs import Change, Ending, Habits, Job, Spell, Unplaced
+from closeknit.simulator.jobs import Change, Ending, Job, JobBehavior, RunInterval, Unplaced
 
 _TOLERANCE = 1e-6
 """Seconds. A checkpoint that falls at the very moment of an eviction counts."""
 
-Entry: TypeAlias = tuple[float, str, Job | None, Spell | Hold | Unplaced | Change | None]
+Entry: TypeAlias = tuple[float, str, Job | None, RunInterval | Hold | Unplaced | Change | None]
 """The time, the event's name, its job, and what else there is to say."""
 
 
@@ -53,23 +53,23 @@ class Hardware(Protocol):
 
 
 class Replay:
-    def __init__(self, scheduler: Scheduler, hardware: Hardware, habits: Habits) -> None:
+    def __init__(self, scheduler: Scheduler, hardware: Hardware, behavior: JobBehavior) -> None:
         self.scheduler = scheduler
         self.log: list[Entry] = []
-        self.spells: list[Spell] = []
+        self.spells: list[RunInterval] = []
         self.unplaced: list[Unplaced] = []
-        self.running: dict[str, Spell] = {}
+        self.running: dict[str, RunInterval] = {}
         self.holds: dict[str, Hold] = {}
         self.down: Counter[str] = Counter()
         """How many faults each failed node has."""
         self.settled = 0
         """How many jobs have left for good."""
-        self._hardware, self._habits = hardware, habits
+        self._hardware, self._behavior = hardware, behavior
         self._present: dict[str, Job] = {}
         self._saved: dict[str, float] = {}
         """The progress of each job that has been stopped."""
         self._ends: list[tuple[float, int, Ending]] = []
-        self._unreported: list[Spell] = []
+        self._unreported: list[RunInterval] = []
 
     def play(
         self, jobs: Sequence[Job], faults: Sequence[Change], before: Callable[[float], None]
@@ -110,7 +110,7 @@ class Replay:
         self.scheduler.put_gang(replace(job.gang, checkpoint_interval=self._interval(job)))
 
     def _interval(self, job: Job) -> float | None:
-        return job.gang.checkpoint_interval or self._habits.checkpoint_every
+        return job.gang.checkpoint_interval or self._behavior.checkpoint_every
 
     def _give_up(self, job: Job, refusal: Refusal, now: float) -> None:
         self.unplaced.append(Unplaced(job, refusal.reason, refusal.message()))
@@ -176,9 +176,9 @@ class Replay:
     def _open(self, job: Job, admission: Admission, now: float, event: str = "") -> None:
         gang, done = job.gang, self._saved.get(job.gang.key)
         estimate = self._hardware.estimate(admission)
-        spell = Spell(job, admission, gang.gpus, now, now, estimate, job.stretch(estimate))
+        spell = RunInterval(job, admission, gang.gpus, now, now, estimate, job.stretch(estimate))
         if done is not None:
-            spell.done_before, spell.working_from = done, now + self._habits.restart_cost
+            spell.done_before, spell.working_from = done, now + self._behavior.restart_cost
         if self.down and not self.down.keys().isdisjoint(spell.nodes):
             spell.working_from = inf
         elif spell.working_from > admission.at or spell.stretch != 1:
@@ -193,7 +193,7 @@ class Replay:
         if event:
             self.log.append((now, event, job, spell))
 
-    def _report_checkpoints(self, spell: Spell) -> None:
+    def _report_checkpoints(self, spell: RunInterval) -> None:
         """As a job would through its annotations, where they differ from what it declared."""
         if spell.ending is None:
             interval = self._interval(spell.job)
@@ -221,7 +221,7 @@ class Replay:
                 del self._present[key], self._saved[key]
                 self.settled += 1
 
-    def _close(self, spell: Spell, ending: Ending, now: float, event: str = "") -> None:
+    def _close(self, spell: RunInterval, ending: Ending, now: float, event: str = "") -> None:
         job = spell.job
         spell.end, spell.ending = now, ending
         if ending is Ending.FINISHED:

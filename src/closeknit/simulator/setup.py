@@ -16,9 +16,9 @@ from closeknit.model.text import clock, listing
 from closeknit.planner.api import gather
 from closeknit.simulator.baselines import SETUPS
 from closeknit.simulator.cluster import Cluster, to_cluster
-from closeknit.simulator.experiment import Contender, Study
+from closeknit.simulator.experiment import Experiment, Variant
 from closeknit.simulator.faults import read_faults
-from closeknit.simulator.jobs import Habits, Job
+from closeknit.simulator.jobs import Job, JobBehavior
 from closeknit.simulator.metrics import Window, origin, steady_window
 from closeknit.simulator.presets import preset_facts
 from closeknit.simulator.traces import read_trace
@@ -46,7 +46,7 @@ class Request:
     faults: str | None = None
 
 
-def prepare(request: Request) -> Study:
+def prepare(request: Request) -> Experiment:
     """Raises InputError."""
     if not 1e-3 <= request.speed_up <= 1e6:
         raise InputError("--speed-up: it must be between 0.001 and 1000000")
@@ -56,12 +56,12 @@ def prepare(request: Request) -> Study:
     drafter = Drafter(cluster)
     jobs = in_order(read_trace(request.trace, drafter), request.speed_up)
     try:
-        habits, window = _habits(request, cluster.policy), _window(request.window, jobs)
+        behavior, window = _behavior(request, cluster.policy), _window(request.window, jobs)
     except FieldError as error:
         raise InputError(str(error)) from None
-    contenders = line_up(cluster, jobs, request.compare)
+    variants = line_up(cluster, jobs, request.compare)
     if request.faults is not None:
-        contenders = [under_faults(each, jobs, request.faults) for each in contenders]
+        variants = [under_faults(each, jobs, request.faults) for each in variants]
     warnings = [f"{request.trace}: {text}" for text in drafter.warnings()]
     if not (request.preset or cluster.of(ClusterQueue)):
         warnings.append("There is no ClusterQueue, so each queue of the trace may use every node.")
@@ -72,12 +72,12 @@ def prepare(request: Request) -> Study:
         )
     if window and window.start >= max(job.submit + job.duration for job in jobs):
         warnings.append("--window begins after the trace's jobs are due to have ended.")
-    for contender in contenders:
-        if contender.baseline is None:
-            warnings += _concerns(contender.cluster, jobs)
-            warnings += _unplayed(contender, cluster.policy)
+    for variant in variants:
+        if variant.baseline is None:
+            warnings += _warnings(variant.cluster, jobs)
+            warnings += _unplayed(variant, cluster.policy)
     name = "standard input" if request.trace == "-" else Path(request.trace).name
-    return Study(name, jobs, habits, window, contenders, [*dict.fromkeys(warnings)])
+    return Experiment(name, jobs, behavior, window, variants, [*dict.fromkeys(warnings)])
 
 
 def _cluster(request: Request) -> Cluster:
@@ -99,38 +99,38 @@ def _laid_over(base: Cluster, inventory: Inventory) -> Cluster:
     return cluster.plus(replace(cluster.policy, link_rates=rates))
 
 
-def line_up(cluster: Cluster, jobs: Sequence[Job], compare: Sequence[str]) -> list[Contender]:
+def line_up(cluster: Cluster, jobs: Sequence[Job], compare: Sequence[str]) -> list[Variant]:
     """The engine on the cluster as it is, then each baseline or file that is named."""
     gangs = [job.gang for job in jobs]
     base = cluster.with_queues_for(gangs)
-    contenders = [Contender("closeknit", "the engine, on the cluster as given", base)]
+    variants = [Variant("closeknit", "the engine, on the cluster as given", base)]
     names = (name for each in compare for name in (SETUPS if each == _ALL_BASELINES else [each]))
     for name in dict.fromkeys(names):
         if setup := SETUPS.get(name):
-            contenders.append(Contender(name, setup.description, base, setup))
+            variants.append(Variant(name, setup.description, base, setup))
         elif name == _REQUEUE:
             health = replace(base.policy.health, hot_swap=False)
             plain = base.plus(replace(base.policy, health=health, spares=None))
-            contenders.append(Contender(name, "the engine, with no hot swap and no spares", plain))
+            variants.append(Variant(name, "the engine, with no hot swap and no spares", plain))
         else:
             changed = _laid_over(cluster, _changes(name)).with_queues_for(gangs)
             short = Path(name).name
-            label = name if not short or any(each.name == short for each in contenders) else short
-            contenders.append(Contender(label, f"the engine, with {name} laid over", changed))
-    return contenders
+            label = name if not short or any(each.name == short for each in variants) else short
+            variants.append(Variant(label, f"the engine, with {name} laid over", changed))
+    return variants
 
 
-def under_faults(contender: Contender, jobs: Sequence[Job], source: str) -> Contender:
+def under_faults(variant: Variant, jobs: Sequence[Job], source: str) -> Variant:
     """Faults cease at twice the trace's length, so that every replay ends."""
-    if contender.baseline:
+    if variant.baseline:
         raise InputError(
-            f"--compare {contender.name}: the baselines do not model faults; "
+            f"--compare {variant.name}: the baselines do not model faults; "
             f"use --compare {_REQUEUE}, or a policy file"
         )
     start = jobs[0].submit
     end = start + 2 * (max(job.submit + job.duration for job in jobs) - start)
-    faults = read_faults(source, sorted(contender.cluster.gpus), start, end)
-    return replace_fields(contender, faults=faults)
+    faults = read_faults(source, sorted(variant.cluster.gpus), start, end)
+    return replace_fields(variant, faults=faults)
 
 
 def _changes(path: str) -> Inventory:
@@ -144,14 +144,14 @@ def _changes(path: str) -> Inventory:
     return inventory
 
 
-def _habits(request: Request, policy: Policy) -> Habits:
+def _behavior(request: Request, policy: Policy) -> JobBehavior:
     interval = policy.checkpoints.interval or _USUAL_CHECKPOINTS
     cost = policy.checkpoints.restart_cost
     if request.checkpoint_every is not None:
         interval = parse_duration(request.checkpoint_every, "--checkpoint-every")
     if request.restart_cost is not None:
         cost = parse_duration(request.restart_cost, "--restart-cost")
-    return Habits(interval or None, cost)
+    return JobBehavior(interval or None, cost)
 
 
 def _window(text: str | None, jobs: Sequence[Job]) -> Window | None:
@@ -168,14 +168,14 @@ def _window(text: str | None, jobs: Sequence[Job]) -> Window | None:
     return Window(start, end)
 
 
-def _unplayed(contender: Contender, first: Policy) -> Iterator[str]:
+def _unplayed(variant: Variant, first: Policy) -> Iterator[str]:
     """Settings of its policy that cannot change this replay, and might be thought to."""
-    policy, usual = contender.cluster.policy, Policy()
+    policy, usual = variant.cluster.policy, Policy()
     for field, flag in (("interval", "--checkpoint-every"), ("restart_cost", "--restart-cost")):
         own, *others = (getattr(each.checkpoints, field) for each in (policy, first, usual))
         if own not in others:
             yield (
-                f"{contender.name}: jobs checkpoint and restart alike in every run, whatever its "
+                f"{variant.name}: jobs checkpoint and restart alike in every run, whatever its "
                 f"spec.checkpoints says. To try another value, run again with {flag}."
             )
     if replace(policy.timeouts, repair=usual.timeouts.repair) != usual.timeouts:
@@ -184,7 +184,7 @@ def _unplayed(contender: Contender, first: Policy) -> Iterator[str]:
         yield "spec.verification has no effect: its tests are not simulated."
 
 
-def _concerns(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[str]:
+def _warnings(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[str]:
     yield from cluster.warnings
     engine = cluster.engine()
     yield from engine.warnings()

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from closeknit.model import Node
 from closeknit.model.values import count_gpus
 from closeknit.simulator.experiment import Run
-from closeknit.simulator.jobs import Spell
+from closeknit.simulator.jobs import RunInterval
 from closeknit.simulator.metrics import HOUR, Record, queue_of
 
 _SAMPLES_TO_A_POINT = 4
-_MOST_FRAMES = 240
+_MAX_FRAMES = 240
 
 
 class Stay(Record, frozen=True, array_like=True):
@@ -48,7 +48,7 @@ def timeline(run: Run) -> Timeline:
     ]
     nodes.sort(key=lambda node: (node[1], node[0]))
     index = {name: position for position, (name, *_) in enumerate(nodes)}
-    shown = run.samples[:: -(-len(run.samples) // _MOST_FRAMES) or 1]
+    shown = run.samples[:: -(-len(run.samples) // _MAX_FRAMES) or 1]
     frames = [sample.time for sample in shown]
     stays = (_stay(spell, frames, index) for spell in run.replay.spells)
     return Timeline(
@@ -64,7 +64,7 @@ def timeline(run: Run) -> Timeline:
     )
 
 
-def _stay(spell: Spell, frames: list[float], index: dict[str, int]) -> Stay | None:
+def _stay(spell: RunInterval, frames: list[float], index: dict[str, int]) -> Stay | None:
     first, after = bisect_left(frames, spell.start), bisect_left(frames, spell.end)
     if first == after or not spell.gpus:
         return None

@@ -11,13 +11,13 @@ from rich.text import Text
 
 from closeknit.fabric.mapping import Map
 from closeknit.model import HOSTNAME
-from closeknit.model.cluster_map import Berth, Domain, Hall, NodeState, Slots, Tenant
+from closeknit.model.cluster_map import Domain, NodeState, NodeUsage, Occupant, Slots, TopologyMap
 from closeknit.model.text import listing, plural, short_level
 from closeknit.views.racks import Palette, in_columns, rack_rows
 from closeknit.views.text import node_ranges, plain, table, wrapped
 
-_MOST_RACKS_IN_ONE_COLUMN = 24
-_MOST_NOTES = 8
+_MAX_RACKS_IN_ONE_COLUMN = 24
+_MAX_NOTES = 8
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Style:
     """The size of job that was asked about."""
     zoomed: bool
 
-    def owner_of(self, tenant: Tenant) -> str | None:
+    def owner_of(self, tenant: Occupant) -> str | None:
         if tenant.gang is None or (self.namespace and not self.covers(tenant.name)):
             return None
         return tenant.queue if self.by_queue else tenant.name
@@ -51,15 +51,15 @@ def print_map(found: Map, style: Style) -> None:
         lines.append("There is no node with a GPU or in a Topology.")
     if waiting := list(filter(style.covers, found.waiting)):
         lines.append(wrapped(f"Waiting: {listing(waiting)}.", "  ", ""))
-    lines += [wrapped(text, "  ", "Warning: ") for text in found.warnings[:_MOST_NOTES]]
-    if more := found.warnings[_MOST_NOTES:]:
+    lines += [wrapped(text, "  ", "Warning: ") for text in found.warnings[:_MAX_NOTES]]
+    if more := found.warnings[_MAX_NOTES:]:
         lines.append(f"`closeknit check` lists {plural(len(more), 'more warning')}.")
     whole = Text("\n").join(Text(line) if isinstance(line, str) else line for line in lines)
     whole.rstrip()
     console.print(whole)
 
 
-def _hall(hall: Hall, style: Style, width: int) -> Iterator[Text | str]:
+def _hall(hall: TopologyMap, style: Style, width: int) -> Iterator[Text | str]:
     berths = hall.root.berths()
     palette = Palette(berths, style.owner_of)
     used = sum(tenant.gpus for berth in berths for tenant in berth.tenants)
@@ -91,7 +91,7 @@ def _tree(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
     """Wider domains are headings. The racks under them line up across the whole hall."""
     racks = [domain for domain in root.walk() if domain.nodes]
     indent = " " * 2 * max(1, len(racks[0].path) - len(root.path))
-    dense = len(racks) > _MOST_RACKS_IN_ONE_COLUMN
+    dense = len(racks) > _MAX_RACKS_IN_ONE_COLUMN
     named = [("".join(rack.path[-1:]), rack.nodes) for rack in racks]
     room = width - len(indent)
     drawn = rack_rows(named, palette, room, "" if dense else " free")
@@ -117,7 +117,7 @@ def _as_numbered(domain: Domain) -> list[tuple[str, str]]:
     return [(re.sub(r"[0-9]+", lambda n: n[0].zfill(20), name), name) for name in domain.path]
 
 
-def _remarks(berth: Berth) -> list[str]:
+def _remarks(berth: NodeUsage) -> list[str]:
     remarks = []
     if berth.state is not NodeState.READY:
         state = "not ready" if berth.state is NodeState.NOT_READY else berth.state.value
@@ -130,19 +130,19 @@ def _remarks(berth: Berth) -> list[str]:
     return [*remarks, "spare"] if berth.spare else remarks
 
 
-def _notes(berths: Sequence[Berth]) -> Iterator[str]:
+def _notes(berths: Sequence[NodeUsage]) -> Iterator[str]:
     alike = defaultdict(list)
     for berth in berths:
         for remark in _remarks(berth):
             alike[remark].append(berth.name)
     ranked = sorted(alike.items(), key=lambda item: -len(item[1]))
-    for remark, names in ranked[:_MOST_NOTES]:
+    for remark, names in ranked[:_MAX_NOTES]:
         yield wrapped(f"{plural(len(names), 'node')} {remark}: {node_ranges(names)}", "  ", "")
-    if rest := {name for _, names in ranked[_MOST_NOTES:] for name in names}:
+    if rest := {name for _, names in ranked[_MAX_NOTES:] for name in names}:
         yield f"{plural(len(rest), 'more node')} out or held: --domain lists a rack's nodes."
 
 
-def _node_table(berths: Sequence[Berth]) -> list[str]:
+def _node_table(berths: Sequence[NodeUsage]) -> list[str]:
     rows = [["NODE", "GPUS", "FREE", "JOBS", "STATE"]]
     for berth in berths:
         jobs = ", ".join(f"{tenant.name} ({tenant.gpus})" for tenant in berth.tenants)

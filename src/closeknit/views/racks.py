@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from rich.text import Text
 
 from closeknit.model.cluster import BoundPod, Node
-from closeknit.model.cluster_map import Berth, NodeState, Tenant
+from closeknit.model.cluster_map import NodeState, NodeUsage, Occupant
 from closeknit.model.text import plural
 from closeknit.model.values import count_gpus
 from closeknit.views.text import plain
@@ -31,7 +31,7 @@ _MEANINGS = {
     _SPARE: ("spare", "bold green"),
     _FREE: ("free", "dim"),
 }
-_MOST_RACKS_IN_ONE_COLUMN = 12
+_MAX_RACKS_IN_ONE_COLUMN = 12
 _GUTTER = "    "
 
 
@@ -40,8 +40,8 @@ class Palette:
 
     def __init__(
         self,
-        berths: Iterable[Berth],
-        owner_of: Callable[[Tenant], str | None],
+        berths: Iterable[NodeUsage],
+        owner_of: Callable[[Occupant], str | None],
         letters: Mapping[str, str] | None = None,
     ) -> None:
         self._owner_of = owner_of
@@ -58,12 +58,12 @@ class Palette:
         self._letters |= zip((o for o in others if totals[o] > cut), spare, strict=False)
         self._seen: set[str] = set()
 
-    def draw(self, berths: Iterable[Berth]) -> Text:
+    def draw(self, berths: Iterable[NodeUsage]) -> Text:
         marks = list(map(self._mark, berths))
         self._seen.update(marks)
         return Text.assemble(*map(_painted, marks))
 
-    def _mark(self, berth: Berth) -> str:
+    def _mark(self, berth: NodeUsage) -> str:
         if berth.state in _UNFIT:
             return _UNFIT[berth.state]
         owners = {self._owner_of(tenant) for tenant in berth.tenants if tenant.gpus}
@@ -107,7 +107,7 @@ def draw_racks(
     """
     tenants = defaultdict(list)
     for pod in pods:
-        tenants[pod.node].append(Tenant(pod.key, count_gpus(pod.requests), pod.gang))
+        tenants[pod.node].append(Occupant(pod.key, count_gpus(pod.requests), pod.gang))
     racks = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.name):
         if all(level in node.labels for level in levels):
@@ -117,20 +117,20 @@ def draw_racks(
         return Text("No node has every level's label.")
     palette = Palette((b for rack in racks.values() for b in rack), lambda t: t.gang, letters)
     rows = rack_rows([("/".join(p), racks[p]) for p in sorted(racks)], palette, width, " GPUs free")
-    if len(rows) > _MOST_RACKS_IN_ONE_COLUMN:
+    if len(rows) > _MAX_RACKS_IN_ONE_COLUMN:
         rows = in_columns(rows, width)
     return Text("\n").join([*rows, *palette.key(width)])
 
 
-def _berth(node: Node, tenants: tuple[Tenant, ...]) -> Berth:
+def _berth(node: Node, tenants: tuple[Occupant, ...]) -> NodeUsage:
     gpus = count_gpus(node.allocatable)
     if node.cordoned or not node.ready:
-        return Berth(node.name, gpus, 0, NodeState.NOT_READY, tenants)
-    return Berth(node.name, gpus, max(0, gpus - sum(t.gpus for t in tenants)), tenants=tenants)
+        return NodeUsage(node.name, gpus, 0, NodeState.NOT_READY, tenants)
+    return NodeUsage(node.name, gpus, max(0, gpus - sum(t.gpus for t in tenants)), tenants=tenants)
 
 
 def rack_rows(
-    racks: Sequence[tuple[str, Sequence[Berth]]], palette: Palette, width: int, unit: str
+    racks: Sequence[tuple[str, Sequence[NodeUsage]]], palette: Palette, width: int, unit: str
 ) -> list[Text]:
     """One entry for each rack, all of one length: its name, its nodes and its free GPUs.
 

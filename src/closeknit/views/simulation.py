@@ -13,7 +13,7 @@ from closeknit.views.text import table, wrapped
 T = TypeVar("T")
 
 _Row: TypeAlias = list[str]
-_MOST_REFUSALS = 8
+_MAX_REFUSALS = 8
 _FIGURES: tuple[tuple[str, str, bool, Callable[[Figures], float | None]], ...] = (
     ("Goodput", ".1%", True, lambda run: run.goodput),
     ("Occupancy", ".1%", True, lambda run: run.occupancy),
@@ -111,8 +111,8 @@ def never_started(runs: Sequence[Figures]) -> list[str]:
         line if len(names) == len(runs) else f"{line} (Under {listing(names)}.)"
         for line, names in where.items()
     ]
-    if (more := len(lines) - _MOST_REFUSALS) > 1:
-        lines[_MOST_REFUSALS:] = [f"{plural(more, 'more cause')}; -o json lists every job."]
+    if (more := len(lines) - _MAX_REFUSALS) > 1:
+        lines[_MAX_REFUSALS:] = [f"{plural(more, 'more cause')}; -o json lists every job."]
     return lines
 
 

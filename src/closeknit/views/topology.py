@@ -11,7 +11,7 @@ from closeknit.install.bundle import to_yaml
 from closeknit.model.text import plural
 from closeknit.views.text import node_ranges, plain
 
-_MOST_SIZES = 16
+_MAX_SIZES = 16
 
 
 def import_json(found: Imported) -> str:
@@ -44,7 +44,7 @@ def _summary(found: Imported) -> list[str]:
         shown = ", ".join(map(str, sizes))
         if len(set(sizes)) == 1:
             shown = str(sizes[0])
-        elif len(sizes) > _MOST_SIZES:
+        elif len(sizes) > _MAX_SIZES:
             shown = f"{min(sizes)} to {max(sizes)}"
         lines.append(f"  {level}: {plural(len(sizes), 'domain')} of {shown}")
     return lines

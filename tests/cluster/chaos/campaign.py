@@ -17,7 +17,7 @@ from closeknit.sandbox import SandboxError
 
 _OUTAGE = ("cannot reach", "injected", "(re)initializing", "HTTP paths", "forbidden")
 _ROUND = 100
-_PATIENCE = 110
+_TIMEOUT = 110
 """Under the two minutes after which the controller would roll a stuck gang back, and hide it."""
 _QUIET = 2.5
 """Longer than the controller may put off writing a status."""
@@ -106,7 +106,7 @@ class Campaign:
         return free
 
     def _wait(self, objections):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while found := list(objections()):
             self._revive()
             assert time.monotonic() < deadline, "\n".join(found)

@@ -17,7 +17,7 @@ OURS = "closeknit-system"
 LEASE_SECONDS = 6
 NODES = objects.racks([1, 2, 3], 4)
 _FEWEST_JOBS = 10
-_MOST_JOBS = 20
+_MAX_JOBS = 20
 
 
 def _queue(name, gpus, cohort=None):
@@ -102,7 +102,7 @@ class Scene:
     def submit(self, chance):
         """It is refused while no replica answers, and is then simply not done."""
         with suppress(ApiError):
-            if len(self._unfinished()) < _MOST_JOBS:
+            if len(self._unfinished()) < _MAX_JOBS:
                 self._submit(chance)
 
     def end(self, chance):

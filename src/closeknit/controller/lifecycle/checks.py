@@ -15,15 +15,15 @@ from closeknit.controller.lifecycle.transitions import (
     DEACTIVATED,
     JOB_SUSPENDED,
     NOT_RUNNING,
-    Book,
+    Transitions,
     recovery_reason,
 )
 from closeknit.controller.state import node_failures, pod_groups
-from closeknit.controller.state.ranks import Ranks, ranks_of, written_homes
-from closeknit.controller.state.record import Record
+from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
+from closeknit.controller.state.record import GangRecord
 from closeknit.convert.workloads.workloads import bad_nodes, draft_workload, to_gang
 from closeknit.jobs import adapter_for, suspend
-from closeknit.model import Admission, Cause, Clearance, Misconfigured, Verdict
+from closeknit.model import Admission, Cause, Misconfigured, ReleaseBlockers, Verdict
 from closeknit.model.text import listing, plural
 
 _PAUSE_A_POD = 0.0002
@@ -42,52 +42,56 @@ class PodWork:
     strays: list[Pod] = field(default_factory=list)
 
 
-class Reviewer:
-    def __init__(self, book: Book, wake_at: Callable[[str, float], None]) -> None:
-        self._book = book
-        self._engine = book.engine
+class LifecycleChecks:
+    def __init__(self, transitions: Transitions, wake_at: Callable[[str, float], None]) -> None:
+        self._transitions = transitions
+        self._engine = transitions.engine
         self._wake_at = wake_at
 
-    def review(self, record: Record, now: float) -> None:
+    def review(self, record: GangRecord, now: float) -> None:
         """Follow its job and its Workload. Quick enough for every event."""
         if record.gone or record.finished:
             return
         job = record.job
         if job and (outcome := adapter_for(job).outcome(job)):
-            self._book.finish(record, outcome, now)
+            self._transitions.finish(record, outcome, now)
             return
         self.derive(record, now)
         if record.admission:
-            record.resumed |= record.released or not record.suspended or pod_groups.is_loose(record)
+            record.resumed |= (
+                record.released or not record.suspended or pod_groups.is_pod_group(record)
+            )
             self._check_time_limit(record, record.admission, now)
         if record.admission and (grounds := self._grounds(record, record.admission)):
-            self._book.evict(record, *grounds, now)
-        opted_out = not (record.draft.spec.queue_name or record.gang.quota_free)
+            self._transitions.evict(record, *grounds, now)
+        opted_out = not (record.desired_workload.spec.queue_name or record.gang.quota_free)
         if job and opted_out and not suspend.is_injected(job):
             record.gone = True
-            self._book.withdraw(record)
+            self._transitions.withdraw(record)
             return
         noted = record.status.closeknit.bad_nodes
         if noted:
-            record.note(bad_nodes=tuple(each for each in noted if now < each.until.timestamp()))
+            record.update_own_status(
+                bad_nodes=tuple(each for each in noted if now < each.until.timestamp())
+            )
             self._wake_at(record.key, min(each.until.timestamp() for each in noted))
-        self._book.tell_engine(record, now)
+        self._transitions.sync_to_engine(record, now)
 
-    def stranded(self, record: Record, now: float) -> list[Pod]:
+    def stranded(self, record: GangRecord, now: float) -> list[Pod]:
         """Its deleted pods that no kubelet will ever finish off."""
         deleted = [pod for pod in record.pods.values() if pod.metadata.deletion_timestamp]
         if deleted:
             self._wake_at(record.key, now + _DEAD_NODE_CHECK)
         return [pod for pod in deleted if node_failures.is_stranded(pod, self._engine, now)]
 
-    def derive(self, record: Record, now: float) -> None:
-        """Make `draft` and `gang` again if what they come from has changed."""
+    def derive(self, record: GangRecord, now: float) -> None:
+        """Make `desired_workload` and `gang` again if what they come from has changed."""
         pod_groups.keep_ranks(record)
         catalog, spent = (
-            self._book.feed.catalog,
+            self._transitions.sync.catalog,
             record.status.accumulated_past_execution_time_seconds,
         )
-        subject = record.job or record.draft
+        subject = record.job or record.desired_workload
         source = (subject, record.active, record.priority, catalog.version, spent)
         if source == record.source:
             return
@@ -95,39 +99,43 @@ class Reviewer:
         if job:
             self._redraft(record, job)
         record.source = (subject, record.active, record.priority, catalog.version, spent)
-        spec = replace(record.draft.spec, active=record.active)
-        record.draft = replace(record.draft, spec=spec)
+        spec = replace(record.desired_workload.spec, active=record.active)
+        record.desired_workload = replace(record.desired_workload, spec=spec)
         try:
-            record.gang = to_gang(replace(record.draft, status=record.status), catalog, now, job)
+            record.gang = to_gang(
+                replace(record.desired_workload, status=record.status), catalog, now, job
+            )
         except ObjectError as error:
             record.gang = replace(record.gang, blocked=Misconfigured(f"{error.problem}."))
 
-    def pods_changed(self, record: Record) -> None:
+    def pods_changed(self, record: GangRecord) -> None:
         """A review reads every pod, so a large gang's changes are let gather for a moment."""
         pause = min(len(record.pods) * _PAUSE_A_POD, 1.0)
         if pause < 0.01:
-            self._book.wake(record.key)
+            self._transitions.wake(record.key)
         else:
             self._wake_at(record.key, time.time() + pause)
 
-    def review_pods(self, record: Record, now: float) -> PodWork:
+    def review_pods(self, record: GangRecord, now: float) -> PodWork:
         """Follow an admitted gang's pods and nodes."""
         job, admission = record.job, record.admission
         if job is None or admission is None:
             return PodWork()
         ranks = ranks_of(job, record.pods.values(), admission, record.status.closeknit.indexes)
-        clearance = self._engine.clearance(record.key)
+        release_blockers = self._engine.release_blockers(record.key)
         if not record.released:
             whole = record.resumed and all(each.complete for each in ranks)
-            if not (whole and clearance.clear):
-                self._await_release(record, ranks, clearance, now)
+            if not (whole and release_blockers.clear):
+                self._await_release(record, ranks, release_blockers, now)
                 # Evicted any earlier, a verification pod could be back before the gang is whole.
-                return PodWork(evictions=clearance.evict if whole and record.admission else ())
+                return PodWork(
+                    evictions=release_blockers.evict if whole and record.admission else ()
+                )
             self._release(record, ranks, now)
-        return self._run(record, admission, ranks, clearance, now)
+        return self._run(record, admission, ranks, release_blockers, now)
 
-    def _redraft(self, record: Record, job: Object) -> None:
-        draft = draft_workload(job, self._book.feed.catalog)
+    def _redraft(self, record: GangRecord, job: Object) -> None:
+        draft = draft_workload(job, self._transitions.sync.catalog)
         from_class = (draft.spec.priority_class_ref, draft.spec.priority)
         known = record.class_priority
         # A class that is deleted leaves its jobs their priority.
@@ -135,10 +143,10 @@ class Reviewer:
         if from_class != known and not deleted:
             record.class_priority, record.priority = from_class, draft.spec.priority
         spec = replace(draft.spec, priority=record.priority)
-        record.draft = replace(record.draft, spec=spec)
+        record.desired_workload = replace(record.desired_workload, spec=spec)
 
-    def _check_time_limit(self, record: Record, admission: Admission, now: float) -> None:
-        limit = record.draft.spec.maximum_execution_time_seconds
+    def _check_time_limit(self, record: GangRecord, admission: Admission, now: float) -> None:
+        limit = record.desired_workload.spec.maximum_execution_time_seconds
         if not limit:
             return
         end = admission.at + limit - record.status.accumulated_past_execution_time_seconds
@@ -147,18 +155,18 @@ class Reviewer:
             return
         record.active = False
         message = f"It has run for the {limit} s that its {keys.MAX_EXEC_TIME} label allows."
-        self._book.evict(record, DEACTIVATED, message, now)
+        self._transitions.evict(record, DEACTIVATED, message, now)
         self.derive(record, now)
 
-    def _grounds(self, record: Record, admission: Admission) -> tuple[str, str] | None:
+    def _grounds(self, record: GangRecord, admission: Admission) -> tuple[str, str] | None:
         """Why its admission no longer stands: a reason and a message."""
         gang, job = record.gang, record.job
         if not record.active:
             return DEACTIVATED, "Its Workload has spec.active set to false."
-        switched_off = record.resumed and record.suspended and not pod_groups.is_loose(record)
+        switched_off = record.resumed and record.suspended and not pod_groups.is_pod_group(record)
         if record.paused or switched_off:
             return JOB_SUSPENDED, "Its user suspended it."
-        if record.draft.spec.queue_name != record.status.closeknit.queue:
+        if record.desired_workload.spec.queue_name != record.status.closeknit.queue:
             return "QueueChanged", f"It was moved out of queue {record.status.closeknit.queue}."
         slots = {each.pod_set: each.count for each in admission.assignments}
         needed = adapter_for(job).expected_pods(job) if job else {}
@@ -169,19 +177,21 @@ class Reviewer:
         return None
 
     def _await_release(
-        self, record: Record, ranks: list[Ranks], clearance: Clearance, now: float
+        self, record: GangRecord, ranks: list[Ranks], release_blockers: ReleaseBlockers, now: float
     ) -> None:
-        if clearance.lost:
+        if release_blockers.lost:
             self._note_progress(record, "lost", now)
-            crowded = all(self._is_sound(name, now) for name in clearance.lost)
+            crowded = all(self._is_sound(name, now) for name in release_blockers.lost)
             if crowded and not self._is_overdue(record, _CROWDED_FOR, now):
                 return
-            message = f"It has lost {listing(clearance.lost)}, so it is placed again as a whole."
-            self._book.evict(record, Cause.NODE_FAILURES, message, now)
+            message = (
+                f"It has lost {listing(release_blockers.lost)}, so it is placed again as a whole."
+            )
+            self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
             return
         # Time spent on other pods' grace periods is not the gang's fault.
-        others = clearance.leaving or clearance.follows
-        waiting = bool(others) and not self._book.ordering.owes_intent(record.key)
+        others = release_blockers.leaving or release_blockers.follows
+        waiting = bool(others) and not self._transitions.write_order.owes_intent(record.key)
         if waiting:  # Pods on other nodes than its own wake nothing.
             self._wake_at(record.key, now + 0.5)
         self._note_progress(record, (waiting, record.resumed), now)
@@ -193,64 +203,73 @@ class Reviewer:
             cause = "Its job could not be resumed"
         elif have < need:
             cause = f"Only {have} of its {plural(need, 'pod')} came to exist"
-        elif clearance.evict:
-            cause = f"Verification pods ({listing(clearance.evict)}) could not be evicted"
+        elif release_blockers.evict:
+            cause = f"Verification pods ({listing(release_blockers.evict)}) could not be evicted"
         else:
             cause = "Its pods did not lose their other scheduling gates"
-        self._book.roll_back(record, f"{cause} within {limit:g} s, so none was released.", now)
+        self._transitions.roll_back(
+            record, f"{cause} within {limit:g} s, so none was released.", now
+        )
 
     def _is_sound(self, name: str, now: float) -> bool:
         node = self._engine.node(name)
         usable = node is not None and node.ready and not node.cordoned
         return usable and self._engine.health(name, now).verdict is not Verdict.FAULTY
 
-    def _release(self, record: Record, ranks: list[Ranks], now: float) -> None:
+    def _release(self, record: GangRecord, ranks: list[Ranks], now: float) -> None:
         """The point of no return: once it is written, a restart finishes the release."""
         for each in ranks:
             each.start()
-        record.note(released_at=to_time(now))
+        record.update_own_status(released_at=to_time(now))
         pods = sum(each.due for each in ranks)
         message = f"Released {plural(pods, 'pod')} to their nodes together."
-        record.announce("Released", message)
-        self._book.journal.tell(record, "Released", message)
+        record.queue_event("Released", message)
+        self._transitions.decision_log.tell(record, "Released", message)
 
     def _run(
         self,
-        record: Record,
+        record: GangRecord,
         admission: Admission,
         ranks: list[Ranks],
-        clearance: Clearance,
+        release_blockers: ReleaseBlockers,
         now: float,
     ) -> PodWork:
         # A job about to be marked complete keeps its ranks, so its Workload shows where it ran.
-        if any(each.expected for each in ranks) or not record.draft.spec.pod_sets[0].count:
+        if (
+            any(each.expected for each in ranks)
+            or not record.desired_workload.spec.pod_sets[0].count
+        ):
             for each in ranks:
                 each.give_back()
         assignments = tuple(each.assignment for each in ranks)
         if assignments != admission.assignments:
-            self._book.shrink(record, replace(admission, assignments=assignments), now)
+            self._transitions.shrink(record, replace(admission, assignments=assignments), now)
         pins = [pin for each in ranks for pin in each.pins()]
-        record.note(indexes=written_homes(ranks))
-        if due := node_failures.gather(record, ranks, pins, clearance, self._engine.policy, now):
+        record.update_own_status(indexes=written_indexes(ranks))
+        if due := node_failures.gather(
+            record, ranks, pins, release_blockers, self._engine.policy, now
+        ):
             self._wake_at(record.key, due)
-        self._book.tell_engine(record, now)
+        self._transitions.sync_to_engine(record, now)
         gated = suspend.gates_its_pods(record.job)
         strays = [pod for each in ranks for pod in each.strays()] if gated else []
-        self._await_running(record, ranks, strays, clearance, now)
+        self._await_running(record, ranks, strays, release_blockers, now)
         if record.admission is None:
             return PodWork()
-        shut = {*clearance.lost, *bad_nodes(record.status, now)}
+        shut = {*release_blockers.lost, *bad_nodes(record.status, now)}
         # A pod that waits for its own old self may go; one that waits for a victim may not.
-        others = set(clearance.leaving) - record.pods.keys()
-        ready = [] if others or clearance.evict else [pin for pin in pins if pin[1] not in shut]
-        return PodWork(ready, clearance.evict if pins else (), strays)
+        others = set(release_blockers.leaving) - record.pods.keys()
+        ready = (
+            [] if others or release_blockers.evict else [pin for pin in pins if pin[1] not in shut]
+        )
+        return PodWork(ready, release_blockers.evict if pins else (), strays)
 
     def _await_running(
         self,
-        record: Record,
+        record: GangRecord,
         ranks: list[Ranks],
         strays: list[Pod],
-        clearance: Clearance,
+        release_blockers: ReleaseBlockers,
         now: float,
     ) -> None:
         # The engine keeps a stalled gang's deadline, and says what becomes of a node that is down.
@@ -259,7 +278,7 @@ class Reviewer:
             # Having never run, it has no work to save by keeping its other nodes.
             if recovery_reason(record) == "WaitForStart" and (why := node_failures.refusal(record)):
                 message = f"{why} No other node is near, so it is placed again as a whole."
-                self._book.evict(record, Cause.NODE_FAILURES, message, now)
+                self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
             return
         running = sum(pod.status.phase == "Running" for each in ranks for _, pod in each.pods)
         running -= sum(pod.status.phase == "Running" for pod in strays)
@@ -268,9 +287,9 @@ class Reviewer:
         if running >= need:
             self._mark_running(record, need, reason != "WaitForStart", now)
             return
-        record.set("PodsReady", False, reason, NOT_RUNNING, now)
+        record.set_condition("PodsReady", False, reason, NOT_RUNNING, now)
         completed = record.job and adapter_for(record.job).completed(record.job)
-        self._note_progress(record, (completed, bool(clearance.leaving)), now)
+        self._note_progress(record, (completed, bool(release_blockers.leaving)), now)
         limit, own = self._engine.policy.timeouts.start, pod_groups.patience(record)
         if (
             own
@@ -280,25 +299,25 @@ class Reviewer:
             limit = min(limit, own)
         if self._is_overdue(record, limit, now):
             message = f"Only {running} of its {plural(need, 'pod')} ran after {limit:g} s."
-            self._book.roll_back(record, message, now)
+            self._transitions.roll_back(record, message, now)
 
-    def _mark_running(self, record: Record, pods: int, started: bool, now: float) -> None:
+    def _mark_running(self, record: GangRecord, pods: int, started: bool, now: float) -> None:
         record.since = record.progress = None
-        if record.holds("PodsReady"):
+        if record.is_condition_true("PodsReady"):
             return
         reason = "Recovered" if started else "Started"
-        record.set("PodsReady", True, reason, "All of its pods run.", now)
+        record.set_condition("PodsReady", True, reason, "All of its pods run.", now)
         record.update(requeue_state=None)
         if not started:
             message = f"The whole gang runs: {plural(pods, 'pod')}."
-            record.announce(reason, message)
-            self._book.journal.started(record, message, now)
+            record.queue_event(reason, message)
+            self._transitions.decision_log.started(record, message, now)
 
-    def _note_progress(self, record: Record, progress: object, now: float) -> None:
+    def _note_progress(self, record: GangRecord, progress: object, now: float) -> None:
         if record.since is None or progress != record.progress:
             record.since, record.progress = now, progress
 
-    def _is_overdue(self, record: Record, limit: float, now: float) -> bool:
+    def _is_overdue(self, record: GangRecord, limit: float, now: float) -> bool:
         deadline = (record.since or now) + limit
         if now < deadline:
             self._wake_at(record.key, deadline)

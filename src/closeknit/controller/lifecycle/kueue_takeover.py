@@ -15,29 +15,29 @@ from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.scalars import to_time
-from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.ranks import NO_INDEX, live_pods, node_of
-from closeknit.controller.state.record import Record
+from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.workload_status import names_its_nodes, read_admission
 from closeknit.convert.workloads.workloads import is_admitted
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.adapter import GATE, is_gated
 from closeknit.model import HOSTNAME, Admission, Assignment, Resources
-from closeknit.planner.assumed_nodes import Guesser
+from closeknit.planner.assumed_nodes import AssumedNodes
 
 
-def is_foreign(record: Record) -> bool:
+def is_foreign(record: GangRecord) -> bool:
     """Whether closeknit has left no notes on its Workload, or Kueue has outdated them."""
     return record.status.closeknit == wire.Extras() and not (record.finished or record.gone)
 
 
-def with_inherited(job: Object, record: Record) -> Object:
+def with_inherited(job: Object, record: GangRecord) -> Object:
     for key, value in record.inherited.items():
         job = suspend.annotated(job, key, value)
     return job
 
 
-def inherit_job(record: Record) -> None:
+def inherit_job(record: GangRecord) -> None:
     """Work out what Kueue added to its templates, and set aside our annotations from before."""
     job, workload = record.job, record.workload
     if job is None or workload is None or record.finished or isinstance(job, PodGang):
@@ -66,41 +66,46 @@ def _shows_an_admission(job: Object) -> bool:
 
 
 class Takeover:
-    def __init__(self, book: Book, now: float) -> None:
-        self._book = book
+    def __init__(self, transitions: Transitions, now: float) -> None:
+        self._transitions = transitions
         self._now = now
 
-    def admission(self, record: Record, workload: wire.Workload) -> Admission | None:
+    def admission(self, record: GangRecord, workload: wire.Workload) -> Admission | None:
         """What it has from Kueue, with each rank where its pod is. Raises ObjectError."""
-        book, now = self._book, self._now
+        transitions, now = self._transitions, self._now
         if not is_admitted(workload):
             evicted = workload.condition("Evicted")
             if workload.status.admission and evicted:
-                book.evict(record, evicted.reason, evicted.message, now)
+                transitions.evict(record, evicted.reason, evicted.message, now)
             return None
         admitted = workload.condition("Admitted")
         if workload.status.admission_checks and not (admitted and admitted.status == "True"):
-            book.evict(record, "OutOfSync", "Its admission checks had not passed.", now)
+            transitions.evict(record, "OutOfSync", "Its admission checks had not passed.", now)
             return None
         live = live_pods(record.job, record.pods.values()) if record.job else {}
         places = {name: [(i, self._place(p)) for i, p in pods] for name, pods in live.items()}
         locate = partial(self._locate, workload, places) if record.job else None
-        admission = read_admission(workload, record.gang, book.feed, now, locate)
+        admission = read_admission(workload, record.gang, transitions.sync, now, locate)
         if admission is None:
             return None
-        record.note(queue=workload.spec.queue_name)
+        record.update_own_status(queue=workload.spec.queue_name)
         if record.job and not names_its_nodes(workload):
             nodes = (wire.RankNodes(each.pod_set, each.nodes) for each in admission.assignments)
-            record.note(pod_sets=tuple(nodes))
+            record.update_own_status(pod_sets=tuple(nodes))
         if _has_begun(record):
-            homes = (_homes(each, places.get(each.pod_set, ())) for each in admission.assignments)
-            record.note(released_at=to_time(admission.at), indexes=tuple(filter(None, homes)))
+            completion_indexes = (
+                _completion_indexes(each, places.get(each.pod_set, ()))
+                for each in admission.assignments
+            )
+            record.update_own_status(
+                released_at=to_time(admission.at), indexes=tuple(filter(None, completion_indexes))
+            )
         return admission
 
     def _place(self, pod: Pod) -> str:
         """A pod that Kueue has released may not be bound yet."""
         hostname = "" if is_gated(pod) else pod.spec.node_selector.get(HOSTNAME, "")
-        return node_of(pod) or (hostname and self._book.feed.node_named(hostname))
+        return node_of(pod) or (hostname and self._transitions.sync.node_named(hostname))
 
     def _locate(
         self,
@@ -115,34 +120,34 @@ class Takeover:
         if len(bound) >= count:
             return bound
         domains = domains or [self._flavor_labels(workload, pod_set)] * count
-        return self._guesser.locate(bound, requests, domains)
+        return self._assumed.locate(bound, requests, domains)
 
     def _flavor_labels(self, workload: wire.Workload, pod_set: str) -> dict[str, str]:
         admission = workload.status.admission or wire.Admission()
         chosen = (each.flavors for each in admission.pod_set_assignments if each.name == pod_set)
-        flavors = filter(None, map(self._book.engine.flavor, next(chosen, {}).values()))
+        flavors = filter(None, map(self._transitions.engine.flavor, next(chosen, {}).values()))
         return {key: value for each in flavors for key, value in each.node_labels.items()}
 
     @cached_property
-    def _guesser(self) -> Guesser:
+    def _assumed(self) -> AssumedNodes:
         """It knows of every node that a queued job is promised or runs on."""
-        book, guesser = self._book, Guesser(self._book.engine.nodes())
-        for record in book.records.values():
+        transitions, assumed = self._transitions, AssumedNodes(self._transitions.engine.nodes())
+        for record in transitions.records.values():
             workload = record.workload
             if workload is None or not is_admitted(workload):
                 continue
             try:
-                admission = read_admission(workload, record.gang, book.feed, self._now)
+                admission = read_admission(workload, record.gang, transitions.sync, self._now)
             except ObjectError:
                 continue
             live = live_pods(record.job, record.pods.values()) if record.job else {}
             for each in admission.assignments if admission else ():
                 for node in each.nodes or (node_of(pod) for _, pod in live.get(each.pod_set, ())):
-                    guesser.charge(node, each.requests)
-        return guesser
+                    assumed.charge(node, each.requests)
+        return assumed
 
 
-def _has_begun(record: Record) -> bool:
+def _has_begun(record: GangRecord) -> bool:
     """If so, it is too late to hold its pods back for each other."""
     if record.job is None:
         return False
@@ -151,22 +156,22 @@ def _has_begun(record: Record) -> bool:
     return not record.suspended and not suspend.gates_its_pods(record.job)
 
 
-def _homes(
+def _completion_indexes(
     assignment: Assignment, places: Sequence[tuple[int | None, str]]
 ) -> wire.RankIndexes | None:
     """Kueue may have put any index on any of the nodes. None where each is on its own rank's."""
     nodes = assignment.nodes
     placed = {index: node for index, node in places if index is not None and node}
-    homes = [NO_INDEX if rank in placed else rank for rank in range(len(nodes))]
+    completion_indexes = [NO_INDEX if rank in placed else rank for rank in range(len(nodes))]
     free = defaultdict(list)
     for rank in reversed(range(len(nodes))):
         if placed.get(rank) == nodes[rank]:
-            homes[rank] = rank
+            completion_indexes[rank] = rank
             del placed[rank]
         else:
             free[nodes[rank]].append(rank)
     for index, node in placed.items():
         if free[node]:
-            homes[free[node].pop()] = index
-    usual = homes == list(range(len(nodes)))
-    return None if usual else wire.RankIndexes(assignment.pod_set, tuple(homes))
+            completion_indexes[free[node].pop()] = index
+    usual = completion_indexes == list(range(len(nodes)))
+    return None if usual else wire.RankIndexes(assignment.pod_set, tuple(completion_indexes))

@@ -12,22 +12,22 @@ from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang, TrainJob
 from closeknit.apis.meta import Meta, Object
 from closeknit.apis.workload import Workload
-from closeknit.controller.lifecycle.checks import Reviewer
+from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.kueue_takeover import with_inherited
-from closeknit.controller.lifecycle.orphan_pods import Leftovers
-from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.lifecycle.orphan_pods import OrphanPods
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state import kueue_pods
 from closeknit.controller.state.adoption import running_admission
 from closeknit.controller.state.node_failures import note_end
 from closeknit.controller.state.pod_groups import with_pods_to_come
 from closeknit.controller.state.ranks import node_of
-from closeknit.controller.state.record import CONDITIONS, Record, is_newer
+from closeknit.controller.state.record import CONDITIONS, GangRecord, is_newer
 from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
 from closeknit.convert.workloads.workloads import draft_workload, is_finished, job_identity, opts_in
 from closeknit.jobs import ADAPTERS, adapter_for, job_uid, parent_of, suspend, together
 from closeknit.jobs.membership import Group
-from closeknit.jobs.owner_tree import Lineage
-from closeknit.jobs.pod_group_index import Gathering
+from closeknit.jobs.owner_tree import OwnerTree
+from closeknit.jobs.pod_group_index import PodGroupIndex
 from closeknit.model import Gang
 
 log = logging.getLogger(__name__)
@@ -35,21 +35,21 @@ log = logging.getLogger(__name__)
 _JOB_KINDS = {(adapter.kind.api_version, adapter.kind.name) for adapter in ADAPTERS}
 
 
-class Roster:
+class ObjectIndex:
     """Until `loading` is turned off it only collects, so that nothing acts on half a picture."""
 
-    def __init__(self, book: Book, reviewer: Reviewer) -> None:
+    def __init__(self, transitions: Transitions, checks: LifecycleChecks) -> None:
         self.loading = True
         self.jobs: dict[str, Object] = {}
         """By UID."""
-        self.gathering = Gathering()
+        self.pod_groups = PodGroupIndex()
         self.changed_groups: set[Group] = set()
         """For whoever writes their status."""
-        self._lineage = Lineage[str]()
-        self._book = book
-        self._reviewer = reviewer
+        self._owner_tree = OwnerTree[str]()
+        self._transitions = transitions
+        self._checks = checks
         self._uids: dict[tuple[str, str, str], str] = {}
-        self._by_job: dict[str, Record] = {}
+        self._by_job: dict[str, GangRecord] = {}
         self._left_alone: set[str] = set()
         """Jobs that were running before closeknit could have suspended them."""
         self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
@@ -57,7 +57,7 @@ class Roster:
         self._owners: dict[str, str] = {}
         self._pod_nodes: dict[str, str] = {}
         self._leaving: dict[str, Pod] = {}
-        self.leftovers = Leftovers(book, self._owners, self.jobs)
+        self.orphans = OrphanPods(transitions, self._owners, self.jobs)
 
     def put_job(self, job: Object, manifest: msgspec.Raw | None = None) -> None:
         meta = job.metadata
@@ -72,27 +72,27 @@ class Roster:
                 if not together(pod, job):
                     self._file(pod)
             parent = owner.uid if (owner := parent_of(job)) else None
-            if parent != self._lineage.parent(meta.uid):
-                top = self._lineage.top(meta.uid)
-                self._lineage.link(meta.uid, parent)
+            if parent != self._owner_tree.parent(meta.uid):
+                top = self._owner_tree.top(meta.uid)
+                self._owner_tree.link(meta.uid, parent)
                 for pod in list(self._pods.get(top, {}).values()):
                     self._file(pod)
-            self._refresh(self._lineage.top(meta.uid))
+            self._refresh(self._owner_tree.top(meta.uid))
             if manifest and (record := self._by_job.get(meta.uid)) and record.workload is None:
                 record.manifest = bytes(manifest)
 
     def delete_job(self, kind: str, namespace: str, name: str) -> None:
         uid = self._uids.pop((kind, namespace, name), "")
         self._forget(uid)
-        if (top := self._lineage.top(uid)) != uid:
-            self._lineage.link(uid, None)
+        if (top := self._owner_tree.top(uid)) != uid:
+            self._owner_tree.link(uid, None)
             self._refresh(top)
 
     def settle(self) -> None:
         """Catch up with the gangs that are made of pods. One pass serves many events."""
-        if not self.gathering.stale:
+        if not self.pod_groups.stale:
             return
-        changes = self.gathering.settle()
+        changes = self.pod_groups.settle()
         self.changed_groups.update(g for g in changes.groups if g.kind == kinds.POD_GROUP)
         for uid in changes.gone:
             self._forget(uid)
@@ -111,8 +111,8 @@ class Roster:
         record = self._by_job.get(uid) or self._enrol(job, now)
         if record and not record.gone:
             record.job = with_inherited(job, record)
-            self._reviewer.review(record, now)
-            self._book.wake(record.key)
+            self._checks.review(record, now)
+            self._transitions.wake(record.key)
 
     def reconsider(self) -> None:
         """After a change to the queues, which may have opted jobs in, or to a training runtime."""
@@ -121,7 +121,7 @@ class Roster:
                 self.take_in(job)
 
     def put_workload(self, workload: Workload) -> None:
-        record = self._book.records.get(workload.metadata.key)
+        record = self._transitions.records.get(workload.metadata.key)
         if record is None:
             record = self._load(workload)
         elif is_newer(workload, record.workload):
@@ -129,20 +129,20 @@ class Roster:
         else:
             return
         if not self.loading:
-            self._reviewer.review(record, time.time())
-            self._book.wake(record.key)
+            self._checks.review(record, time.time())
+            self._transitions.wake(record.key)
 
     def delete_workload(self, key: str) -> None:
         """A job's Workload is only its record here, so it is made again and the job runs on."""
-        if record := self._book.records.get(key):
+        if record := self._transitions.records.get(key):
             record.workload = record.spec_sent = None
             if record.job is None:
                 self._retire(record)
-            self._book.wake(key)
+            self._transitions.wake(key)
 
-    def drop(self, record: Record) -> None:
+    def drop(self, record: GangRecord) -> None:
         """Once its Workload has gone."""
-        del self._book.records[record.key]
+        del self._transitions.records[record.key]
         uid = record.job.metadata.uid if record.job else ""
         if self._by_job.pop(uid, None):
             self._charge_pods(uid)
@@ -151,23 +151,23 @@ class Roster:
 
     def put_pod(self, pod: Pod) -> None:
         key, pod = pod.metadata.key, kueue_pods.as_ours(pod)
-        known = self.gathering.pod(key) or self._pods.get(self._owners.get(key, ""), {}).get(key)
+        known = self.pod_groups.pod(key) or self._pods.get(self._owners.get(key, ""), {}).get(key)
         if is_newer(pod, known):
-            self.gathering.put_pod(pod)
+            self.pod_groups.put_pod(pod)
             self._file(pod)
 
     def delete_pod(self, key: str) -> None:
-        self.gathering.delete_pod(key)
+        self.pod_groups.delete_pod(key)
         self._unfile(key)
 
     def _file(self, pod: Pod) -> None:
         key = pod.metadata.key
         if pod.ended:
             if record := self._by_job.get(self._owners.get(key, "")):
-                note_end(record, pod, self._book.engine.policy, time.time())
+                note_end(record, pod, self._transitions.engine.policy, time.time())
             self._unfile(key)
             return
-        uid = self.gathering.home(pod) or self._job_of(pod)
+        uid = self.pod_groups.home(pod) or self._job_of(pod)
         if uid in self.jobs and not together(pod, self.jobs[uid]):
             uid = ""
         if self._owners.get(key, uid) != uid:
@@ -179,14 +179,14 @@ class Roster:
         self._pod_changed(uid, self._pod_nodes.get(key))
 
     def _unfile(self, key: str) -> None:
-        self.leftovers.forget(key)
+        self.orphans.forget(key)
         uid = self._owners.pop(key, "")
         if uid:
             del self._pods[uid][key]
             if not self._pods[uid] and uid not in self._by_job:
                 del self._pods[uid]
         self._leaving.pop(key, None)
-        self._book.feed.delete_pod(key)
+        self._transitions.sync.delete_pod(key)
         self._pod_changed(uid, self._pod_nodes.pop(key, None))
 
     def give_up_on_stuck_pods(self, now: float) -> None:
@@ -204,15 +204,15 @@ class Roster:
         uid, key = job_uid(pod), pod.metadata.key
         if uid and uid not in self.jobs and (last := self._owners.get(key)):
             return last if job_uid(self._pods[last][key]) == uid and last in self.jobs else uid
-        return self._lineage.top(uid)
+        return self._owner_tree.top(uid)
 
     def _resolved(self, job: Object) -> Object:
         if isinstance(job, PodGang):
             uids = set(map(job_uid, self._pods.get(job.metadata.uid, {}).values()))
             return with_pods_to_come(job, (self.jobs[uid] for uid in uids if uid in self.jobs))
-        found = (self.jobs[uid] for uid in self._lineage.descendants(job.metadata.uid))
+        found = (self.jobs[uid] for uid in self._owner_tree.descendants(job.metadata.uid))
         below = [each for each in found if together(each, job)]
-        runtimes = self._book.feed.catalog.training_runtimes
+        runtimes = self._transitions.sync.catalog.training_runtimes
         resolved: Object = adapter_for(job).resolved(job, below, runtimes)
         return resolved
 
@@ -226,24 +226,24 @@ class Roster:
         if record := self._by_job.get(uid):
             self._retire(record)
 
-    def _enrol(self, job: Object, now: float) -> Record | None:
-        adapter, catalog = adapter_for(job), self._book.feed.catalog
+    def _enrol(self, job: Object, now: float) -> GangRecord | None:
+        adapter, catalog = adapter_for(job), self._transitions.sync.catalog
         if adapter.outcome(job) or not opts_in(job, catalog):
             return None
         draft = draft_workload(job, catalog)
-        if draft.metadata.key in self._book.records:
+        if draft.metadata.key in self._transitions.records:
             return None  # Its predecessor's name has the same short hash, and is about to go.
         pods = self._pods.get(job.metadata.uid, {}).values()
         versions = (each.metadata.resource_version for each in (job, *pods))
         noted = draft.metadata.annotations | {keys.ARRIVAL: next(filter(None, versions), "")}
         record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
-        self._reviewer.derive(record, now)
-        running = running_admission(record, job, pods, self._book.feed, now)
+        self._checks.derive(record, now)
+        running = running_admission(record, job, pods, self._transitions.sync, now)
         if running is None and self._predates_us(job):
             return None
         self._register(record)
         if running:
-            self._book.admit(record, running, (), now)
+            self._transitions.admit(record, running, (), now)
         return record
 
     def _predates_us(self, job: Object) -> bool:
@@ -258,7 +258,7 @@ class Roster:
             self._left_alone.add(uid)
         return uid in self._left_alone
 
-    def _load(self, workload: Workload) -> Record:
+    def _load(self, workload: Workload) -> GangRecord:
         """A record for a Workload that was there before this process, or that stands alone."""
         meta, owner = workload.metadata, workload.metadata.owner
         owned = owner is not None and (owner.api_version, owner.kind) in _JOB_KINDS
@@ -268,9 +268,9 @@ class Roster:
             job = self.jobs.get(meta.labels.get(keys.JOB_UID, ""))
         elif kueue_pods.is_for_pods(workload):
             self.settle()
-            job, owned = self.jobs.get(kueue_pods.gang_uid(workload, self.gathering)), True
+            job, owned = self.jobs.get(kueue_pods.gang_uid(workload, self.pod_groups)), True
             if job:  # If it must be made again, its owners will have gone.
-                ours = draft_workload(job, self._book.feed.catalog).metadata
+                ours = draft_workload(job, self._transitions.sync.catalog).metadata
                 meta = replace(ours, name=meta.name)
         job = job and self._resolved(job)
         if job and (job.metadata.uid in self._by_job or job.metadata.namespace != meta.namespace):
@@ -285,15 +285,15 @@ class Roster:
             kept = replace(
                 kept, annotations=meta.annotations, owner_references=meta.owner_references
             )
-            record.draft = Workload(metadata=kept, spec=workload.spec)
-            drafted = draft_workload(job, self._book.feed.catalog).spec
+            record.desired_workload = Workload(metadata=kept, spec=workload.spec)
+            drafted = draft_workload(job, self._transitions.sync.catalog).spec
             if drafted.priority_class_ref == workload.spec.priority_class_ref:
                 record.class_priority = (drafted.priority_class_ref, drafted.priority)
                 record.priority = drafted.priority if record.priority is None else record.priority
         self._register(record)
         return record
 
-    def _take_edits(self, record: Record, workload: Workload) -> None:
+    def _take_edits(self, record: GangRecord, workload: Workload) -> None:
         """What others may change on a Workload. Anything else is written over."""
         before, after = (record.workload or workload).spec, workload.spec
         if after.active != before.active:
@@ -303,24 +303,24 @@ class Roster:
         theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
         ours = [each for each in record.status.conditions if each.type in CONDITIONS]
         record.update(conditions=(*ours, *theirs))
-        record.workload, record.trouble = workload, None
+        record.workload, record.create_error = workload, None
         if record.job is None:
-            record.draft = workload
+            record.desired_workload = workload
             if is_finished(workload) and not record.finished:
                 record.status = workload.status
-                self._book.withdraw(record)
+                self._transitions.withdraw(record)
 
-    def _register(self, record: Record) -> None:
-        self._book.records[record.key] = record
+    def _register(self, record: GangRecord) -> None:
+        self._transitions.records[record.key] = record
         if record.job:
             uid = record.job.metadata.uid
             self._by_job[uid] = record
             record.pods = self._pods[uid]
             self._charge_pods(uid)
 
-    def _retire(self, record: Record) -> None:
+    def _retire(self, record: GangRecord) -> None:
         record.gone = True
-        self._book.withdraw(record)
+        self._transitions.withdraw(record)
 
     def _charge_pods(self, uid: str) -> None:
         for pod in self._pods[uid].values():
@@ -333,24 +333,24 @@ class Roster:
         # A released pod counts from its release: it may be bound before we hear of it.
         if record and not pod.spec.node_name and (node := node_of(pod)):
             pod = replace(pod, spec=replace(pod.spec, node_name=node))
-        self.leftovers.put(pod, record is not None)
+        self.orphans.put(pod, record is not None)
         if pod.spec.node_name:
             self._pod_nodes[key] = pod.spec.node_name
         if pod.metadata.deletion_timestamp:
             self._leaving[key] = pod
         else:
             self._leaving.pop(key, None)
-        self._book.feed.put_pod(pod, record.key if record else None, time.time())
+        self._transitions.sync.put_pod(pod, record.key if record else None, time.time())
 
     def _pod_changed(self, uid: str, node: str | None) -> None:
         if record := self._by_job.get(uid):
-            self._reviewer.pods_changed(record)
-        for neighbour in self._book.on_node(node or ""):
+            self._checks.pods_changed(record)
+        for neighbour in self._transitions.on_node(node or ""):
             if neighbour.since is not None:
-                self._reviewer.pods_changed(neighbour)
+                self._checks.pods_changed(neighbour)
 
 
-def _blank(draft: Workload, job: Object | None) -> Record:
+def _blank(draft: Workload, job: Object | None) -> GangRecord:
     meta, (kind, name) = draft.metadata, job_identity(draft)
     gang = Gang(meta.key, meta.namespace, name, draft.spec.queue_name, (), kind)
-    return Record(meta.key, draft, gang, job)
+    return GangRecord(meta.key, draft, gang, job)

@@ -4,14 +4,16 @@ from collections.abc import Container, Iterator, Mapping
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Pod
-from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.jobs.adapter import is_gated
 
 
-class Leftovers:
-    def __init__(self, book: Book, owners: Mapping[str, str], jobs: Container[str]) -> None:
+class OrphanPods:
+    def __init__(
+        self, transitions: Transitions, owners: Mapping[str, str], jobs: Container[str]
+    ) -> None:
         """`owners` gives the UID of each pod's job, and `jobs` has those that exist."""
-        self._book = book
+        self._transitions = transitions
         self._owners = owners
         self._jobs = jobs
         self._pods: dict[str, Pod] = {}
@@ -33,9 +35,9 @@ class Leftovers:
         """Each pod that must be ungated, or with True, deleted so that it escapes no quota."""
         for key, pod in self._pods.items():
             meta, owner = pod.metadata, self._owners.get(key)
-            namespace = self._book.feed.value(kinds.NAMESPACE, meta.namespace)
+            namespace = self._transitions.sync.value(kinds.NAMESPACE, meta.namespace)
             workload = f"{meta.namespace}/{meta.annotations[keys.WORKLOAD]}"
-            if namespace is None or workload in self._book.records:
+            if namespace is None or workload in self._transitions.records:
                 continue
             if namespace.labels.get(keys.QUEUED_ONLY) == "true":
                 if owner is None or owner not in self._jobs:

@@ -3,55 +3,61 @@
 from closeknit.apis import keys
 from closeknit.apis.codec import ObjectError
 from closeknit.apis.workload import Intent
-from closeknit.controller.lifecycle.checks import Reviewer
+from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.kueue_takeover import Takeover, inherit_job, is_foreign
-from closeknit.controller.lifecycle.object_index import Roster
-from closeknit.controller.lifecycle.transitions import HOUR, Book
+from closeknit.controller.lifecycle.object_index import ObjectIndex
+from closeknit.controller.lifecycle.transitions import HOUR, Transitions
 from closeknit.controller.state.adoption import running_admission
-from closeknit.controller.state.pod_groups import is_loose, is_out_of_date
-from closeknit.controller.state.record import Record
+from closeknit.controller.state.pod_groups import is_out_of_date, is_pod_group
+from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.workload_status import as_intended, read_admission, read_hold
 from closeknit.convert.workloads.workloads import is_admitted
 from closeknit.jobs import suspend
 from closeknit.model import Admission, Cause
 
 
-def restore(book: Book, roster: Roster, reviewer: Reviewer, now: float) -> None:
+def restore(
+    transitions: Transitions, index: ObjectIndex, checks: LifecycleChecks, now: float
+) -> None:
     """Call it once, when everything has been listed."""
-    roster.settle()
-    records = list(book.records.values())
-    intents, takeover = [], Takeover(book, now)
+    index.settle()
+    records = list(transitions.records.values())
+    intents, takeover = [], Takeover(transitions, now)
     for record in records:
         for eviction in record.status.closeknit.defragmented:
             if now - eviction.at.timestamp() < HOUR:
-                book.engine.record_eviction(eviction.at.timestamp(), eviction.lost_gpu_seconds)
+                transitions.engine.record_eviction(
+                    eviction.at.timestamp(), eviction.lost_gpu_seconds
+                )
         inherit_job(record)
         record.gone |= is_out_of_date(record)
-        reviewer.derive(record, now)
-        if admission := _admission(book, record, takeover, now):
-            book.charge(record, admission)
-            record.note(queue=record.status.closeknit.queue or record.gang.queue)
+        checks.derive(record, now)
+        if admission := _admission(transitions, record, takeover, now):
+            transitions.charge(record, admission)
+            record.update_own_status(queue=record.status.closeknit.queue or record.gang.queue)
             if intent := record.status.closeknit.intent:
                 intents.append((record, admission, intent))
-        elif running := _started_meanwhile(book, record, now):
-            book.admit(record, running, (), now)
+        elif running := _started_meanwhile(transitions, record, now):
+            transitions.admit(record, running, (), now)
     # A preemptor may itself be the victim of a later one, and then needs no room.
     for record, admission, intent in sorted(intents, key=lambda each: -each[1].at):
         if record.admission and not record.gone:
-            _finish_preemption(book, record, admission, intent, now)
+            _finish_preemption(transitions, record, admission, intent, now)
     for record in records:
         if record.gone:
-            book.withdraw(record)
-        reviewer.review(record, now)
+            transitions.withdraw(record)
+        checks.review(record, now)
         hold = record.workload and read_hold(record.workload)
-        if hold and record.told and not record.admission:
-            book.engine.restore_hold(hold)
-        book.wake(record.key)
-    roster.loading = False
-    roster.reconsider()
+        if hold and record.last_synced and not record.admission:
+            transitions.engine.restore_hold(hold)
+        transitions.wake(record.key)
+    index.loading = False
+    index.reconsider()
 
 
-def _admission(book: Book, record: Record, takeover: Takeover, now: float) -> Admission | None:
+def _admission(
+    transitions: Transitions, record: GangRecord, takeover: Takeover, now: float
+) -> Admission | None:
     workload = record.workload and as_intended(record.workload)
     if workload is None:
         return None
@@ -59,7 +65,7 @@ def _admission(book: Book, record: Record, takeover: Takeover, now: float) -> Ad
         if is_foreign(record):
             admission = takeover.admission(record, workload)
         elif is_admitted(workload):
-            admission = read_admission(workload, record.gang, book.feed, now)
+            admission = read_admission(workload, record.gang, transitions.sync, now)
         else:
             return None
     except ObjectError as error:
@@ -70,33 +76,40 @@ def _admission(book: Book, record: Record, takeover: Takeover, now: float) -> Ad
         if not admission or runs or all(len(a.nodes) >= a.count for a in admission.assignments):
             return admission
         cause = "it does not name a node for every pod"
-    book.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
+    transitions.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
     return None
 
 
-def _started_meanwhile(book: Book, record: Record, now: float) -> Admission | None:
+def _started_meanwhile(
+    transitions: Transitions, record: GangRecord, now: float
+) -> Admission | None:
     """The place of a job that was left waiting, and resumed while closeknit was uninstalled."""
     job, workload = record.job, record.workload
-    if not (job and workload) or workload.status.admission or record.finished or is_loose(record):
+    if (
+        not (job and workload)
+        or workload.status.admission
+        or record.finished
+        or is_pod_group(record)
+    ):
         return None
     if suspend.state_of(job) != keys.QUEUED or suspend.is_injected(job):
         return None
-    return running_admission(record, job, record.pods.values(), book.feed, now)
+    return running_admission(record, job, record.pods.values(), transitions.sync, now)
 
 
 def _finish_preemption(
-    book: Book, record: Record, admission: Admission, intent: Intent, now: float
+    transitions: Transitions, record: GangRecord, admission: Admission, intent: Intent, now: float
 ) -> None:
-    victims = [each for each in intent.victims if each.workload in book.records]
+    victims = [each for each in intent.victims if each.workload in transitions.records]
     for each in victims:
-        victim, eviction = book.records[each.workload], each.eviction
+        victim, eviction = transitions.records[each.workload], each.eviction
         past = victim.status.closeknit.last_eviction
         if victim.admission and past != eviction:
             at, lost = eviction.at.timestamp(), eviction.lost_gpu_seconds
-            book.evict(victim, eviction.cause, eviction.message, at, lost)
+            transitions.evict(victim, eviction.cause, eviction.message, at, lost)
             if eviction.cause == Cause.DEFRAGMENTATION:
-                book.engine.record_eviction(at, lost)
+                transitions.engine.record_eviction(at, lost)
     if record.status.admission:
-        book.take(record, admission, victims, None)  # It runs already, so this is a swap.
+        transitions.take(record, admission, victims, None)  # It runs already, so this is a swap.
     else:
-        book.admit(record, admission, victims, now)
+        transitions.admit(record, admission, victims, now)

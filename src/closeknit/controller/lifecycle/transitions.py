@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
 from closeknit.apis.scalars import to_seconds, to_time
-from closeknit.controller.state.decision_log import Journal
-from closeknit.controller.state.pod_groups import is_loose, released_pods
-from closeknit.controller.state.record import Record
-from closeknit.controller.state.write_order import Ordering, nodes_of
+from closeknit.controller.state.decision_log import DecisionLog
+from closeknit.controller.state.pod_groups import is_pod_group, released_pods
+from closeknit.controller.state.record import GangRecord
+from closeknit.controller.state.write_order import WriteOrder, nodes_of
 from closeknit.convert.objects.link_rates import write_bandwidth
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.workload_status import write_admission, write_hold
 from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
 from closeknit.convert.workloads.workloads import PAUSED, bad_nodes
@@ -61,19 +61,19 @@ _RETURNS: dict[str, str] = {
 """The evictions that keep a gang out of line for a time, and the reason for its return."""
 
 
-class Book:
-    def __init__(self, feed: Feed, wake: Callable[[str], None]) -> None:
-        self.feed = feed
-        self.engine = feed.engine
+class Transitions:
+    def __init__(self, sync: EngineSync, wake: Callable[[str], None]) -> None:
+        self.sync = sync
+        self.engine = sync.engine
         self.wake = wake
-        self.journal = Journal(feed.engine)
-        self.ordering = Ordering(feed, wake)
-        self.records: dict[str, Record] = {}
+        self.decision_log = DecisionLog(sync.engine)
+        self.write_order = WriteOrder(sync, wake)
+        self.records: dict[str, GangRecord] = {}
         self.undecided: set[str] = set()
         """Gangs that the engine has been told of since it last considered everybody."""
-        self._on_node: dict[str, set[Record]] = defaultdict(set)
+        self._on_node: dict[str, set[GangRecord]] = defaultdict(set)
 
-    def on_node(self, node: str) -> list[Record]:
+    def on_node(self, node: str) -> list[GangRecord]:
         """The admitted gangs with a rank there."""
         return list(self._on_node.get(node, ()))
 
@@ -90,36 +90,38 @@ class Book:
         elif isinstance(decision, Stall):
             self._stall(decision, now)
         else:
-            self.journal.held(self.records[decision.gang], decision)
+            self.decision_log.held(self.records[decision.gang], decision)
             hold = write_hold(decision) if isinstance(decision, Hold) else None
-            self.records[decision.gang].note(hold=hold)
+            self.records[decision.gang].update_own_status(hold=hold)
             self.wake(decision.gang)
 
     def admit(
-        self, record: Record, admission: Admission, victims: Sequence[wire.Victim], now: float
+        self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim], now: float
     ) -> None:
         self.charge(record, admission)
         self.take(record, admission, victims, admission.cluster_queue)
-        record.note(hold=None, explanation=None, queue=record.gang.queue)
+        record.update_own_status(hold=None, explanation=None, queue=record.gang.queue)
         self.requeue(record, now)
         reserved = f"Quota reserved in ClusterQueue {admission.cluster_queue}."
         reserved = reserved if admission.cluster_queue else "It runs without quota."
         # Its time is the admission's, so it must be new even if no eviction was written between.
-        record.set("QuotaReserved", False, "Pending", "", now)
-        record.set("QuotaReserved", True, "QuotaReserved", reserved, admission.at)
+        record.set_condition("QuotaReserved", False, "Pending", "", now)
+        record.set_condition("QuotaReserved", True, "QuotaReserved", reserved, admission.at)
         message = self._admitted_message(admission, victims)
-        record.set("Admitted", True, "Admitted", message, admission.at)
-        for past in filter(record.holds, ("Evicted", "Preempted")):
+        record.set_condition("Admitted", True, "Admitted", message, admission.at)
+        for past in filter(record.is_condition_true, ("Evicted", "Preempted")):
             was = record.condition(past)
-            record.set(past, False, "QuotaReserved", f"Previously: {was and was.message}", now)
+            record.set_condition(
+                past, False, "QuotaReserved", f"Previously: {was and was.message}", now
+            )
         if record.job:
-            record.set("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
-        record.announce("Admitted", message)
-        self.journal.admitted(record, admission, message)
-        self.tell_engine(record, now)
+            record.set_condition("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
+        record.queue_event("Admitted", message)
+        self.decision_log.admitted(record, admission, message)
+        self.sync_to_engine(record, now)
         self.wake(record.key)
 
-    def charge(self, record: Record, admission: Admission) -> None:
+    def charge(self, record: GangRecord, admission: Admission) -> None:
         """Make it the record's, as it is found in the API or decided."""
         self._move(record, admission)
         record.decided = record.gang.pod_sets
@@ -128,7 +130,7 @@ class Book:
 
     def take(
         self,
-        record: Record,
+        record: GangRecord,
         admission: Admission,
         victims: Sequence[wire.Victim],
         queue: str | None,
@@ -136,78 +138,78 @@ class Book:
         """Put it in the status, to be written once its room is free. A swap takes no quota."""
         written = self._write(record, admission)
         intent = wire.Intent(written, to_time(admission.at), tuple(victims)) if victims else None
-        record.note(intent=intent)
-        self.ordering.take(record.key, nodes_of(admission), queue, [v.workload for v in victims])
+        record.update_own_status(intent=intent)
+        self.write_order.take(record.key, nodes_of(admission), queue, [v.workload for v in victims])
 
-    def shrink(self, record: Record, admission: Admission, now: float) -> None:
-        self.ordering.vacate(record.key, nodes_of(record.admission), admission.cluster_queue)
+    def shrink(self, record: GangRecord, admission: Admission, now: float) -> None:
+        self.write_order.vacate(record.key, nodes_of(record.admission), admission.cluster_queue)
         self._move(record, admission)
         self._write(record, admission)
-        self.tell_engine(record, now)
+        self.sync_to_engine(record, now)
 
     def evict(
-        self, record: Record, reason: str, message: str, now: float, lost: float = 0.0
+        self, record: GangRecord, reason: str, message: str, now: float, lost: float = 0.0
     ) -> wire.Eviction:
         """`reason` is a `Cause`, or Kueue's name for why the controller itself evicts."""
         shown = "Preempted" if reason in _PREEMPTIONS else str(reason)
-        self.journal.evicted(record, shown, str(reason), message, lost)
+        self.decision_log.evicted(record, shown, str(reason), message, lost)
         self._count_run_time(record, now)
         self._free(record)
         eviction = wire.Eviction(to_time(now), str(reason), message, lost)
         recent = [e for e in record.status.closeknit.defragmented if now - e.at.timestamp() < HOUR]
         recent += [eviction] if reason == Cause.DEFRAGMENTATION else []
         self._erase_admission(record)
-        record.note(last_eviction=eviction, defragmented=tuple(recent))
-        record.set("QuotaReserved", False, Stopping.reason, message, now)
-        record.set("Admitted", False, "NoReservation", "It holds no quota.", now)
-        record.set("Evicted", True, shown, message, now)
+        record.update_own_status(last_eviction=eviction, defragmented=tuple(recent))
+        record.set_condition("QuotaReserved", False, Stopping.reason, message, now)
+        record.set_condition("Admitted", False, "NoReservation", "It holds no quota.", now)
+        record.set_condition("Evicted", True, shown, message, now)
         if reason in _PREEMPTIONS:
-            record.set("Preempted", True, str(reason), message, now)
-        record.set("Requeued", reason not in _RETURNS, shown, message, now)
+            record.set_condition("Preempted", True, str(reason), message, now)
+        record.set_condition("Requeued", reason not in _RETURNS, shown, message, now)
         if record.job:
-            record.set("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
+            record.set_condition("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
         event = shown if reason in _PREEMPTIONS else f"EvictedDueTo{shown}"
-        record.announce(event, message, warning=True)
-        self.tell_engine(record, now)
+        record.queue_event(event, message, warning=True)
+        self.sync_to_engine(record, now)
         self.wake(record.key)
         return eviction
 
-    def roll_back(self, record: Record, message: str, now: float) -> None:
+    def roll_back(self, record: GangRecord, message: str, now: float) -> None:
         """Evict it, and keep it out of line for twice as long as the last time."""
         timeouts, state = self.engine.policy.timeouts, record.status.requeue_state
         failures = state.count if state else 0
         wait = min(timeouts.backoff * 2.0 ** min(failures, 64), timeouts.max_backoff)
         record.update(requeue_state=wire.RequeueState(failures + 1, to_time(math.ceil(now + wait))))
-        self.journal.timed_out(record)
+        self.decision_log.timed_out(record)
         self.evict(record, TIMEOUT, message, now)
 
-    def requeue(self, record: Record, now: float) -> None:
+    def requeue(self, record: GangRecord, now: float) -> None:
         """Say that it is back in line, if its eviction had kept it out."""
         was = record.condition("Requeued")
         if was and was.status == "False":
             reason = _RETURNS.get(was.reason, was.reason)
-            record.set("Requeued", True, reason, "It is back in line.", now)
+            record.set_condition("Requeued", True, reason, "It is back in line.", now)
 
-    def finish(self, record: Record, outcome: str, now: float) -> None:
+    def finish(self, record: GangRecord, outcome: str, now: float) -> None:
         """As with Kueue, it keeps the admission that it ran under, for the record."""
         if not (record.workload and record.workload.status.admission):
             self._erase_admission(record)
-        record.note(intent=None, hold=None, explanation=None)
+        record.update_own_status(intent=None, hold=None, explanation=None)
         message = f"The job {outcome.lower()}."
-        record.set("Finished", True, outcome, message, now)
-        record.announce("Finished", message)
-        self.journal.finished(record, message)
+        record.set_condition("Finished", True, outcome, message, now)
+        record.queue_event("Finished", message)
+        self.decision_log.finished(record, message)
         self.withdraw(record)
 
-    def withdraw(self, record: Record) -> None:
+    def withdraw(self, record: GangRecord) -> None:
         """Take it out of the engine for good."""
         self._free(record)
-        if record.told:
+        if record.last_synced:
             self.engine.remove_gang(record.key)
-            record.told = None
+            record.last_synced = None
         self.wake(record.key)
 
-    def tell_engine(self, record: Record, now: float) -> None:
+    def sync_to_engine(self, record: GangRecord, now: float) -> None:
         state = record.status.requeue_state
         # Without our gate, a replacement pod could not be sent to the new node.
         gated = suspend.gates_its_pods(record.job)
@@ -219,44 +221,44 @@ class Book:
             blocked=None if record.admission else self._blocked(record, now),
             not_before=state.requeue_at.timestamp() if state and state.requeue_at else None,
         )
-        if record.told != (gang, record.admission):
-            record.told = (gang, record.admission)
+        if record.last_synced != (gang, record.admission):
+            record.last_synced = (gang, record.admission)
             self.undecided.add(record.key)
             self.engine.put_gang(gang, record.admission)
 
-    def _blocked(self, record: Record, now: float) -> Refusal | None:
+    def _blocked(self, record: GangRecord, now: float) -> Refusal | None:
         if record.paused:
             return PAUSED
-        stopping = self.ordering.is_freeing(record.key) or not has_stopped(record, now)
+        stopping = self.write_order.is_freeing(record.key) or not has_stopped(record, now)
         stopping = stopping or (record.job is not None and suspend.is_injected(record.job))
-        return record.gang.blocked or record.trouble or (Stopping() if stopping else None)
+        return record.gang.blocked or record.create_error or (Stopping() if stopping else None)
 
     def _swap(self, swap: Swap, now: float) -> None:
         record = self.records[swap.gang.key]
         victims = [self._displace(each, now) for each in swap.victims]
-        self.ordering.vacate(record.key, frozenset(move.old for move in swap.moves), None)
+        self.write_order.vacate(record.key, frozenset(move.old for move in swap.moves), None)
         self._move(record, swap.admission)
         self.take(record, swap.admission, victims, None)
         swaps = (*record.status.closeknit.swaps, wire.Swap(to_time(now), swap.message))
-        record.note(swaps=swaps[-_SWAPS_KEPT:])
-        record.announce("Swapped", swap.message, warning=True)
-        self.journal.swapped(record, swap)
-        self.tell_engine(record, now)
+        record.update_own_status(swaps=swaps[-_SWAPS_KEPT:])
+        record.queue_event("Swapped", swap.message, warning=True)
+        self.decision_log.swapped(record, swap)
+        self.sync_to_engine(record, now)
         self.wake(record.key)
 
     def _stall(self, stall: Stall, now: float) -> None:
         record = self.records[stall.gang]
         nodes = tuple(map(wire.UnhealthyNode, stall.nodes))
         if nodes and nodes != record.status.unhealthy_nodes:
-            record.announce("WaitingForNode", stall.message, warning=True)
-            self.journal.tell(record, "WaitingForNode", stall.message)
+            record.queue_event("WaitingForNode", stall.message, warning=True)
+            self.decision_log.tell(record, "WaitingForNode", stall.message)
         if nodes:
-            record.set("PodsReady", False, recovery_reason(record), stall.message, now)
+            record.set_condition("PodsReady", False, recovery_reason(record), stall.message, now)
         record.update(unhealthy_nodes=nodes)
-        record.note(stalled_since=to_time(stall.since) if nodes else None)
+        record.update_own_status(stalled_since=to_time(stall.since) if nodes else None)
         self.wake(record.key)
 
-    def _move(self, record: Record, admission: Admission) -> None:
+    def _move(self, record: GangRecord, admission: Admission) -> None:
         self._leave_nodes(record, nodes_of(record.admission) - nodes_of(admission))
         record.admission = admission
         for node in nodes_of(admission):
@@ -269,35 +271,37 @@ class Book:
             record.key, self.evict(record, decision.cause, decision.message, now, lost)
         )
 
-    def _write(self, record: Record, admission: Admission) -> wire.Admission:
+    def _write(self, record: GangRecord, admission: Admission) -> wire.Admission:
         written, exact = write_admission(admission, self.engine)
         record.update(admission=written)
-        record.note(pod_sets=exact, bandwidth=write_bandwidth(self.engine.bandwidth(admission)))
+        record.update_own_status(
+            pod_sets=exact, bandwidth=write_bandwidth(self.engine.bandwidth(admission))
+        )
         return written
 
-    def _free(self, record: Record) -> None:
+    def _free(self, record: GangRecord) -> None:
         if record.admission:
-            self.ordering.free(record.key, record.admission)
+            self.write_order.free(record.key, record.admission)
         self._leave_nodes(record, nodes_of(record.admission))
         record.admission = record.since = None
         record.failures, record.unschedulable, record.closed = Counter(), {}, {}
         record.resumed = False
 
-    def _leave_nodes(self, record: Record, nodes: frozenset[str]) -> None:
+    def _leave_nodes(self, record: GangRecord, nodes: frozenset[str]) -> None:
         for node in nodes:
             self._on_node[node].discard(record)
             if not self._on_node[node]:
                 del self._on_node[node]
 
-    def _erase_admission(self, record: Record) -> None:
+    def _erase_admission(self, record: GangRecord) -> None:
         record.update(admission=None, reclaimable_pods=(), unhealthy_nodes=())
-        record.note(stalled_since=None)
-        record.note(bandwidth=None)
-        record.note(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
+        record.update_own_status(stalled_since=None)
+        record.update_own_status(bandwidth=None)
+        record.update_own_status(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
 
-    def _count_run_time(self, record: Record, now: float) -> None:
+    def _count_run_time(self, record: GangRecord, now: float) -> None:
         """Towards max-exec-time-seconds. Reactivating a gang gives it its whole time again."""
-        if record.admission and record.draft.spec.maximum_execution_time_seconds:
+        if record.admission and record.desired_workload.spec.maximum_execution_time_seconds:
             spent = record.status.accumulated_past_execution_time_seconds
             spent += max(0, round(now - record.admission.at))
             record.update(accumulated_past_execution_time_seconds=spent if record.active else 0)
@@ -314,11 +318,11 @@ class Book:
         return f"{text} {self.engine.bandwidth(admission).message()}"
 
 
-def has_stopped(record: Record, now: float) -> bool:
+def has_stopped(record: GangRecord, now: float) -> bool:
     """Whether its job is suspended and its pods have gone, but for any that may never go."""
     if record.job is None:
         return True
-    loose = is_loose(record)
+    loose = is_pod_group(record)
     if not (loose or (record.suspended and adapter_for(record.job).stopped(record.job))):
         return False
     pods = released_pods(record) if loose else record.pods.values()
@@ -326,7 +330,7 @@ def has_stopped(record: Record, now: float) -> bool:
     return all(moment and now > moment.timestamp() + STUCK_AFTER for moment in due)
 
 
-def recovery_reason(record: Record) -> str:
+def recovery_reason(record: GangRecord) -> str:
     """PodsReady's reason while some of its pods do not run."""
     ready = record.condition("PodsReady")
     return "WaitForRecovery" if ready and ready.reason != "WaitForStart" else "WaitForStart"

@@ -13,9 +13,9 @@ from closeknit.apis.keys import KUEUE_LEASE
 from closeknit.apis.meta import Wire
 from closeknit.controller.runtime.addresses import listening
 from closeknit.controller.runtime.probes import probes_alone
-from closeknit.controller.webhook.admission_policies import withdraw_guards
+from closeknit.controller.webhook.admission_policies import withdraw_admission_policies
 from closeknit.install.webhooks import CONFIGURATIONS, NAME
-from closeknit.kube import Client, KubeError, Mirror
+from closeknit.kube import Client, KubeError, Reflector
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +33,14 @@ class _Lease(Wire, frozen=True):
     spec: _Spec = _Spec()
 
 
-class Rival:
+class KueueLeaseWatcher:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._seen: dict[str, tuple[_Spec, float]] = {}
         """By namespace, each with when it expires on the local clock."""
         self._changed = asyncio.Event()
         only = {"fieldSelector": f"metadata.name={KUEUE_LEASE}"}
-        self.mirror = Mirror(client, "/apis/coordination.k8s.io/v1/leases", self, only)
+        self.reflector = Reflector(client, "/apis/coordination.k8s.io/v1/leases", self, only)
 
     def put(self, namespace: str, name: str, body: msgspec.Raw) -> None:
         spec = msgspec.json.decode(body, type=_Lease).spec
@@ -89,4 +89,4 @@ class Rival:
         if stored and msgspec.json.decode(stored).get("webhooks"):
             await self._client.patch(_OUR_WEBHOOKS, {"webhooks": []})
             log.info("Emptied the webhook configuration %s, to leave the jobs to Kueue", NAME)
-        await withdraw_guards(self._client)
+        await withdraw_admission_policies(self._client)

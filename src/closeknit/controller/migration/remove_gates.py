@@ -18,19 +18,19 @@ from closeknit.apis.patches import merge_patch, on_version, patch_for
 from closeknit.controller.state.kueue_pods import as_ours
 from closeknit.jobs import adapter_for, membership, parent_of, suspend
 from closeknit.jobs.adapter import is_gated
-from closeknit.jobs.owner_tree import Lineage
+from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.kube import ApiError, Client, KubeError
 from closeknit.views.uninstall import Removal
 
 T = TypeVar("T", bound=Object)
 
-_PATIENCE = 30.0
+_TIMEOUT = 30.0
 """For the API server to forget the webhooks and the guards, and for suspended jobs to stop."""
 _PAUSE = 1.0
 _AT_ONCE = 16
 
 
-class Ungating:
+class GateRemover:
     """Each pass reads everything afresh, and takes each object one step."""
 
     def __init__(self, client: Client, removal: Removal, release_waiting: bool) -> None:
@@ -43,7 +43,7 @@ class Ungating:
         self._problems: list[str] = []
 
     async def run(self) -> None:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while await self._pass():
             if time.monotonic() > deadline:
                 break
@@ -53,18 +53,18 @@ class Ungating:
 
     async def _pass(self) -> bool:
         """Whether another is needed."""
-        removal, lineage = self._removal, Lineage[str]()
+        removal, owner_tree = self._removal, OwnerTree[str]()
         removal.waiting_jobs, removal.waiting_pods, removal.still_gating = [], [], []
         self._bodies, self._edits, self._problems = {}, [], []
         jobs = {job.metadata.uid: job for kind in kinds.JOBS async for job in self._list(kind)}
         for uid, job in jobs.items():
-            lineage.link(uid, parent.uid if (parent := parent_of(job)) else None)
+            owner_tree.link(uid, parent.uid if (parent := parent_of(job)) else None)
         # KubeRay copies a RayJob's annotations to its RayCluster, which is no job of its own.
         ours = {uid for uid, job in jobs.items() if suspend.state_of(job) and not parent_of(job)}
         pods: dict[str | None, list[Pod]] = defaultdict(list)
         async for listed in self._list(kinds.POD):
             pod = as_ours(listed)
-            top = lineage.top(pod.metadata.owner.uid) if pod.metadata.owner else None
+            top = owner_tree.top(pod.metadata.owner.uid) if pod.metadata.owner else None
             pods[top if top in ours else None].append(pod)
         for uid in ours:
             self._step(jobs[uid], pods[uid])

@@ -13,7 +13,7 @@ import msgspec
 from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, decode
 from closeknit.apis.kinds import Kind
-from closeknit.apis.meta import Object, holds
+from closeknit.apis.meta import Object, is_condition_true
 from closeknit.apis.workload import Workload
 from closeknit.controller.runtime.addresses import Address, listening
 from closeknit.controller.runtime.probes import probes_alone
@@ -21,7 +21,7 @@ from closeknit.convert.workloads.workloads import is_admitted
 from closeknit.daemon import FIELDS, run_until_signal
 from closeknit.errors import InputError
 from closeknit.files.inventory import CLUSTER, Inventory
-from closeknit.kube import ApiError, Client, Fence, Mirror, connect
+from closeknit.kube import ApiError, Client, Fence, Reflector, connect
 from closeknit.planner.kueue_comparison import Comparison, Difference
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _SHORTEST_REST = 1.0
 _REST = 4
 """How many times as long as it has worked it then pauses."""
-_PATIENCE = 3.0
+_TIMEOUT = 3.0
 """Seconds that Kueue is given to do what closeknit would."""
 _REPORT_EVERY = 60.0
 
@@ -42,7 +42,7 @@ def run(kubeconfig: Path | None, listen: Address) -> None:
 
 
 @dataclass(frozen=True)
-class _Sink:
+class _Handler:
     shadow: "Shadow"
     kind: Kind[Object]
 
@@ -76,10 +76,12 @@ class Shadow:
     async def run(self, kubeconfig: Path | None, probes: socket.socket) -> None:
         app = probes_alone(lambda: "" if self._looked else "reading the cluster")
         async with connect(kubeconfig) as client, listening(app, probes):
-            mirrors = await self._list(client.behind(Fence(lambda: 0)))
+            reflectors = await self._list(client.behind(Fence(lambda: 0)))
             self._listed = True
             log.info("Shadowing the cluster at %s. Nothing is written.", client.server)
-            await asyncio.gather(*(mirror.follow() for mirror in mirrors), self._keep_looking())
+            await asyncio.gather(
+                *(reflector.follow() for reflector in reflectors), self._keep_looking()
+            )
 
     def change(self, key: tuple[Kind[Object], str, str], new: Object | ObjectError | None) -> None:
         old, self._changed = self._objects.get(key), True
@@ -92,7 +94,7 @@ class Shadow:
         ran = old if isinstance(old, Workload) and is_admitted(old) else None
         if is_admitted(new) and not ran:
             self._admitted.add(new.metadata.key)
-        elif ran and not is_admitted(new) and holds(new.status.conditions, "Preempted"):
+        elif ran and not is_admitted(new) and is_condition_true(new.status.conditions, "Preempted"):
             self._preempted[new.metadata.key] = ran
 
     def report(self) -> None:
@@ -103,14 +105,16 @@ class Shadow:
         text = "Kueue's decisions compared so far: %d. Differences: %d."
         log.info(text, self._decisions, self._told.total(), extra={FIELDS: fields})
 
-    async def _list(self, client: Client) -> list[Mirror]:
-        mirrors = []
+    async def _list(self, client: Client) -> list[Reflector]:
+        reflectors = []
         for kind in kinds.KINDS:
             optional = kinds.may_be_absent(kind)
-            sink = _Sink(self, kind)
-            mirror = Mirror(client, kind.path(), sink, optional=optional, older=kind.older_paths())
+            handler = _Handler(self, kind)
+            reflector = Reflector(
+                client, kind.path(), handler, optional=optional, older=kind.older_paths()
+            )
             try:
-                await mirror.sync()
+                await reflector.sync()
             except ApiError as error:
                 if error.status == 404:
                     lacks = f"the cluster at {client.server} does not serve {kind.api_version}"
@@ -119,8 +123,8 @@ class Shadow:
                     raise
                 log.warning("This account may not list %s, so none is counted", kind.plural)
             else:
-                mirrors.append(mirror)
-        return mirrors
+                reflectors.append(reflector)
+        return reflectors
 
     async def _keep_looking(self) -> None:
         reported = -_REPORT_EVERY
@@ -149,7 +153,7 @@ class Shadow:
         for each in compared.differences():
             if each.lasts:
                 since = before.get(key := (each.workload, each.kind), now)
-                due = since is not None and now - since >= _PATIENCE
+                due = since is not None and now - since >= _TIMEOUT
                 self._standing[key] = None if due else since
                 if not due:
                     continue

@@ -5,8 +5,8 @@ import time
 from datetime import datetime
 from pathlib import Path
 
-from closeknit.controller.migration.kueue_lease import Rival
-from closeknit.controller.migration.remove_gates import Ungating
+from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
+from closeknit.controller.migration.remove_gates import GateRemover
 from closeknit.controller.runtime.leader_election import host_of, own_namespace
 from closeknit.controller.webhook.admission_policies import read_manifest
 from closeknit.errors import InputError
@@ -18,7 +18,7 @@ from closeknit.install.webhooks import NAME, SECRET
 from closeknit.kube import Client, KubeError, connect
 from closeknit.views.uninstall import Removal
 
-_PATIENCE = 120.0
+_TIMEOUT = 120.0
 _PAUSE = 0.5
 
 
@@ -46,11 +46,11 @@ async def remove(
             kept = kind == "CustomResourceDefinition" or (kind, name) == ("Namespace", home)
             if not kept and kind != deployment["kind"]:
                 await _delete(client, each, removal)
-        rival = Rival(client)
-        await rival.mirror.sync()
-        removal.kueue = rival.complaint()
+        kueue_lease = KueueLeaseWatcher(client)
+        await kueue_lease.reflector.sync()
+        removal.kueue = kueue_lease.complaint()
         if not removal.kueue:
-            await Ungating(client, removal, release_waiting).run()
+            await GateRemover(client, removal, release_waiting).run()
     return removal
 
 
@@ -64,7 +64,7 @@ async def _find_home(client: Client, named: str | None) -> str:
 
 
 async def _await_silence(client: Client, lease: Manifest, stopping: bool) -> None:
-    home, deadline = lease["metadata"]["namespace"], time.monotonic() + _PATIENCE
+    home, deadline = lease["metadata"]["namespace"], time.monotonic() + _TIMEOUT
     first = (await read_manifest(client, lease)).get("spec", {})
     while time.monotonic() < deadline:
         pods = await client.items(f"/api/v1/namespaces/{home}/pods", selecting())

@@ -21,7 +21,7 @@ from closeknit.health.conditions import mark_slow
 from closeknit.health.rounds import next_pairs, next_singles
 from closeknit.install.builders import selecting
 from closeknit.install.verification import VERIFICATION, groundwork, verification_pods
-from closeknit.kube import Client, KubeError, Mirror
+from closeknit.kube import Client, KubeError, Reflector
 from closeknit.model import Node, Verification
 from closeknit.model.text import listing
 from closeknit.model.values import count_gpus
@@ -32,7 +32,7 @@ _PODS = f"/api/v1/namespaces/{VERIFICATION}/pods"
 _OURS = selecting(VERIFICATION)
 _TICK = 0.25
 _AFTER_ERROR = 30.0
-_LONGEST_REST = 600.0
+_MAX_REST = 600.0
 _HARDWARE = ("nvidia.com/gpu.product", "node.kubernetes.io/instance-type")
 
 
@@ -67,7 +67,7 @@ class Verifier:
         self._tests = [test for test in self._tests if name not in test.pods]
 
     async def run(self) -> None:
-        await asyncio.gather(Mirror(self._client, _PODS, self, _OURS).follow(), self._work())
+        await asyncio.gather(Reflector(self._client, _PODS, self, _OURS).follow(), self._work())
 
     async def _work(self) -> None:
         while True:
@@ -139,7 +139,7 @@ class Verifier:
             self._due_at |= {(node, len(test.nodes)): now + config.interval for node in test.nodes}
         elif ended.problem:
             log.warning("Verification of %s told nothing: %s", where, ended.problem)
-            self._resting |= dict.fromkeys(test.nodes, now + min(config.interval, _LONGEST_REST))
+            self._resting |= dict.fromkeys(test.nodes, now + min(config.interval, _MAX_REST))
 
     async def _delete_spent_pods(self) -> None:
         wanted = {name for test in self._tests for name in test.pods}

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
-from closeknit.controller.lifecycle.transitions import Book
-from closeknit.controller.state.record import Record
+from closeknit.controller.lifecycle.transitions import Transitions
+from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.workload_status import write_explanation
 from closeknit.model import BackingOff, Explanation, Stopping, Suspended
 
@@ -20,15 +20,15 @@ _REST = 4
 """How many times as long as it has worked it then pauses."""
 _WRITE_GAP = 0.01
 _PASS_GAP = 0.1
-_LONGEST_SILENCE = 60.0
+_MAX_SILENCE = 60.0
 _REWORD_AFTER = 2.0
 _RENUMBER_AFTER = 30.0
 
 
-class Explainer:
-    def __init__(self, book: Book, busy: Callable[[], bool]) -> None:
-        self._book = book
-        self._engine = book.engine
+class PendingReasonPublisher:
+    def __init__(self, transitions: Transitions, busy: Callable[[], bool]) -> None:
+        self._transitions = transitions
+        self._engine = transitions.engine
         self._busy = busy
         self._due = 0.0
 
@@ -37,26 +37,28 @@ class Explainer:
         while True:
             now = time.time()
             if self._engine.version != version or now >= self._due:
-                version, self._due = self._engine.version, now + _LONGEST_SILENCE
+                version, self._due = self._engine.version, now + _MAX_SILENCE
                 await self._explain_all()
             await asyncio.sleep(_PASS_GAP)
 
     async def _explain_all(self) -> None:
-        records = [self._book.records[gang.key] for gang in self._engine.waiting()]
+        records = [self._transitions.records[gang.key] for gang in self._engine.waiting()]
         records.sort(key=lambda record: record.status.closeknit.explanation is not None)
         worked = 0.0
         for record in records:
             began = time.monotonic()
-            changed = record.told is not None and not record.admission and self._explain(record)
+            changed = (
+                record.last_synced is not None and not record.admission and self._explain(record)
+            )
             worked += time.monotonic() - began
             if changed or worked > _SLICE:
                 await asyncio.sleep(max(worked * _REST, _PASS_GAP if self._busy() else _WRITE_GAP))
                 worked = 0.0
 
-    def _explain(self, record: Record) -> bool:
+    def _explain(self, record: GangRecord) -> bool:
         """Whether its status has changed."""
         now = time.time()
-        if record.key in self._book.undecided:
+        if record.key in self._transitions.undecided:
             self._due = now
             return False
         try:
@@ -81,14 +83,14 @@ class Explainer:
                 self._due = min(self._due, due)
                 return False
         else:
-            record.announce("Pending", new.message, warning=new.never_fits)
-            self._book.journal.tell(record, "Pending", new.message, reason=new.reason)
+            record.queue_event("Pending", new.message, warning=new.never_fits)
+            self._transitions.decision_log.tell(record, "Pending", new.message, reason=new.reason)
         record.explained_at = now
-        record.note(explanation=new)
-        record.set("QuotaReserved", False, new.reason, new.message, now)
+        record.update_own_status(explanation=new)
+        record.set_condition("QuotaReserved", False, new.reason, new.message, now)
         if not isinstance(explanation.refusal, BackingOff | Stopping | Suspended):
-            self._book.requeue(record, now)
-        self._book.wake(record.key)
+            self._transitions.requeue(record, now)
+        self._transitions.wake(record.key)
         return True
 
 

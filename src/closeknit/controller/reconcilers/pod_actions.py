@@ -54,7 +54,7 @@ async def evict_pod(client: Client, key: str) -> None:
         await client.request("POST", f"{kinds.POD.path(namespace, name)}/eviction", body, retries=0)
 
 
-def seen_by_makers(
+def seen_by_owners(
     chosen: Sequence[Pod], pods: Iterable[Pod], jobs: Mapping[str, Object]
 ) -> list[Pod]:
     """Those of `chosen` whose Job counts all of its live `pods`, or that no Job made.
@@ -65,10 +65,10 @@ def seen_by_makers(
     if not chosen:
         return []
     live = Counter(job_uid(pod) for pod in pods if not pod.metadata.deletion_timestamp)
-    makers = ((pod, jobs.get(job_uid(pod))) for pod in chosen)
+    owners = ((pod, jobs.get(job_uid(pod))) for pod in chosen)
     return [
         pod
-        for pod, job in makers
+        for pod, job in owners
         if not isinstance(job, Job) or job.status.active >= live[job.metadata.uid]
     ]
 
@@ -95,7 +95,7 @@ async def disrupt(
         await client.delete(kinds.path_of(pod), pod.metadata.uid)
 
 
-async def finish_off(client: Client, pod: Pod) -> None:
+async def force_delete(client: Client, pod: Pod) -> None:
     """Do what its dead kubelet would have. Some jobs replace a pod only once it has Failed."""
     with _unless_gone():
         await _patch(client, pod, "/status", status={"phase": "Failed"})

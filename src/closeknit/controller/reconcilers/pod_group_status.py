@@ -14,8 +14,8 @@ from closeknit.apis.jobs import PodGroup, PodGroupStatus
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, on_version
 from closeknit.apis.scalars import to_seconds, to_time
-from closeknit.controller.lifecycle.object_index import Roster
-from closeknit.controller.runtime.event_recorder import Events
+from closeknit.controller.lifecycle.object_index import ObjectIndex
+from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.install.webhooks import NAME
 from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.membership import Group, ungated
@@ -29,13 +29,13 @@ _GRACE = 3.0
 """What is deleted along with something else should have gone by then."""
 
 
-class Keeper:
-    def __init__(self, client: Client, roster: Roster, events: Events) -> None:
+class PodGroupReconciler:
+    def __init__(self, client: Client, index: ObjectIndex, events: EventRecorder) -> None:
         self._client = client
-        self._roster = roster
-        self._gathering = roster.gathering
+        self._index = index
+        self._pod_groups = index.pod_groups
         self._events = events
-        self._headless: dict[Group, float] = {}
+        self._ownerless: dict[Group, float] = {}
         self._left_since: dict[str, float] = {}
         self._deadlines: dict[Group, float] = {}
         self._warned: set[Group] = set()
@@ -44,22 +44,24 @@ class Keeper:
         while True:
             await asyncio.sleep(_PAUSE)
             now = time.time()
-            self._let_go_of_heads(now)
-            await self._clear_leftovers(now)
+            self._let_go_of_owners(now)
+            await self._clear_orphans(now)
             due = {group for group, deadline in self._deadlines.items() if now >= deadline}
-            changed, self._roster.changed_groups = self._roster.changed_groups, set()
+            changed, self._index.changed_groups = self._index.changed_groups, set()
             for group in changed | due:
                 await self._report(group, now)
 
-    def _let_go_of_heads(self, now: float) -> None:
-        self._headless = {each: self._headless.get(each, now) for each in self._gathering.headless}
-        for whole, since in self._headless.items():
+    def _let_go_of_owners(self, now: float) -> None:
+        self._ownerless = {
+            each: self._ownerless.get(each, now) for each in self._pod_groups.ownerless
+        }
+        for whole, since in self._ownerless.items():
             if now >= since + _GRACE:
-                self._gathering.orphan(whole)
-        self._roster.settle()
+                self._pod_groups.orphan(whole)
+        self._index.settle()
 
-    async def _clear_leftovers(self, now: float) -> None:
-        due = {pod.metadata.uid: (pod, doomed) for pod, doomed in self._roster.leftovers.due()}
+    async def _clear_orphans(self, now: float) -> None:
+        due = {pod.metadata.uid: (pod, doomed) for pod, doomed in self._index.orphans.due()}
         self._left_since = {uid: self._left_since.get(uid, now) for uid in due}
         for uid, (pod, doomed) in due.items():
             if now >= self._left_since[uid] + _GRACE:
@@ -77,7 +79,7 @@ class Keeper:
         return True
 
     async def _report(self, group: Group, now: float) -> None:
-        head, pods = self._gathering.head(group), self._gathering.pods(group)
+        head, pods = self._pod_groups.head(group), self._pod_groups.pods(group)
         self._deadlines.pop(group, None)
         if not isinstance(head, PodGroup):
             self._warned.discard(group)
@@ -129,7 +131,7 @@ def group_status(head: PodGroup, pods: Sequence[Pod], now: float) -> PodGroupSta
         phase = "Running"
     else:
         phase = "Failed" if failed and not counts["Pending"] else "Scheduling"
-    makers = {owner.name for pod in pods if (owner := pod.metadata.owner)}
-    occupants = ",".join(f"{head.metadata.namespace}/{name}" for name in sorted(makers))
+    owners = {owner.name for pod in pods if (owner := pod.metadata.owner)}
+    occupants = ",".join(f"{head.metadata.namespace}/{name}" for name in sorted(owners))
     began = None if phase == "Pending" else head.status.schedule_start_time or to_time(now)
     return PodGroupStatus(phase, running, succeeded, failed, occupants, began)

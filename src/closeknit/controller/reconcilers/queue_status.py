@@ -17,7 +17,7 @@ from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Condition, Object
 from closeknit.apis.patches import merge_patch
 from closeknit.controller.state.record import with_condition
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.kube import Client, KubeError
 from closeknit.model import QueueStatus, format_amount
 
@@ -41,10 +41,10 @@ class _Stored(msgspec.Struct):
 
 
 class QueueStatuses:
-    def __init__(self, client: Client, feed: Feed) -> None:
+    def __init__(self, client: Client, sync: EngineSync) -> None:
         self._client = client
-        self._feed = feed
-        self._engine = feed.engine
+        self._sync = sync
+        self._engine = sync.engine
         self._stored: dict[_Key, _Stored] = {}
         self._stale = True
 
@@ -84,7 +84,7 @@ class QueueStatuses:
             await asyncio.sleep(_WARNINGS_GAP)
             if version != self._engine.version:
                 version = self._engine.version
-                warnings = {*self._feed.warnings(), *self._engine.warnings()}
+                warnings = {*self._sync.warnings(), *self._engine.warnings()}
                 for warning in sorted(warnings - logged):
                     log.warning("%s", warning)
                 logged = warnings
@@ -100,7 +100,7 @@ class QueueStatuses:
 
     def _status(self, key: _Key, stored: _Stored) -> _Tree:
         kind, namespace, name = key
-        error = self._feed.error(kind, f"{namespace}/{name}".lstrip("/"))
+        error = self._sync.error(kind, f"{namespace}/{name}".lstrip("/"))
         if kind in (kinds.COHORT, kinds.POLICY):
             problem = error and f"{error.problem}. Its last valid version, if any, stays in force."
             verdict = ("Invalid", problem) if problem else ("Valid", "It is in force.")
@@ -108,7 +108,7 @@ class QueueStatuses:
             if kind == kinds.COHORT and self._engine.policy.fair_sharing and not error:
                 status["fairSharing"] = _share(self._engine.cohort_share(name))
             return status
-        if self._feed.value(kind, f"{namespace}/{name}".lstrip("/")) is None:
+        if self._sync.value(kind, f"{namespace}/{name}".lstrip("/")) is None:
             problem = f"{error.problem}." if error else ""
             return {"conditions": _conditions(stored, "Active", False, "Invalid", problem)}
         if kind == kinds.LOCAL_QUEUE:

@@ -16,21 +16,21 @@ from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, patch_for
 from closeknit.apis.workload import Workload, WorkloadStatus
-from closeknit.controller.lifecycle.checks import PodWork, Reviewer
-from closeknit.controller.lifecycle.object_index import Roster
-from closeknit.controller.lifecycle.transitions import Book, has_stopped
+from closeknit.controller.lifecycle.checks import LifecycleChecks, PodWork
+from closeknit.controller.lifecycle.object_index import ObjectIndex
+from closeknit.controller.lifecycle.transitions import Transitions, has_stopped
 from closeknit.controller.reconcilers.kueue_finalizers import remove_finalizers
 from closeknit.controller.reconcilers.pod_actions import (
     disrupt,
     evict_pod,
-    finish_off,
+    force_delete,
     pin_patch,
-    seen_by_makers,
+    seen_by_owners,
 )
-from closeknit.controller.reconcilers.workload_client import Store
-from closeknit.controller.runtime.event_recorder import Events
-from closeknit.controller.state.pod_groups import is_loose, released_pods
-from closeknit.controller.state.record import Record, is_newer, with_condition
+from closeknit.controller.reconcilers.workload_client import WorkloadClient
+from closeknit.controller.runtime.event_recorder import EventRecorder
+from closeknit.controller.state.pod_groups import is_pod_group, released_pods
+from closeknit.controller.state.record import GangRecord, is_newer, with_condition
 from closeknit.install.webhooks import NAME
 from closeknit.jobs import adapter_for, membership, suspend
 from closeknit.kube import ApiError, Client
@@ -41,53 +41,58 @@ log = logging.getLogger(__name__)
 _POD_WRITES_AT_ONCE = 32
 
 
-class Writer:
+class WorkloadReconciler:
     """The record may change at every `await`. Whatever changes it also queues another turn."""
 
     def __init__(
-        self, client: Client, book: Book, roster: Roster, reviewer: Reviewer, events: Events
+        self,
+        client: Client,
+        transitions: Transitions,
+        index: ObjectIndex,
+        checks: LifecycleChecks,
+        events: EventRecorder,
     ) -> None:
         self._client = client
-        self._book = book
-        self._ordering = book.ordering
-        self._roster = roster
-        self._reviewer = reviewer
+        self._transitions = transitions
+        self._write_order = transitions.write_order
+        self._index = index
+        self._checks = checks
         self._events = events
-        self._store = Store(client)
+        self._store = WorkloadClient(client)
         self._pod_writes = asyncio.Semaphore(_POD_WRITES_AT_ONCE)
 
     def is_urgent(self, key: str) -> bool:
         """Whether pods are waiting to start, or to stop, on this gang's writes."""
-        record = self._book.records.get(key)
-        return bool(record and (record.admission or self._ordering.is_freeing(key)))
+        record = self._transitions.records.get(key)
+        return bool(record and (record.admission or self._write_order.is_freeing(key)))
 
     async def reconcile(self, key: str) -> None:
-        self._roster.settle()
-        record = self._book.records.get(key)
+        self._index.settle()
+        record = self._transitions.records.get(key)
         if record is None:
             return
-        self._reviewer.review(record, time.time())
+        self._checks.review(record, time.time())
         if record.gone:
             await self._remove(record)
             return
         if record.inherited and record.job:
             await self._annotate(record, record.job)
-        work = self._reviewer.review_pods(record, time.time())
+        work = self._checks.review_pods(record, time.time())
         admission = record.admission
         if not await self._write_workload(record):
             return
         if record.admission is not admission:
             return
         if record.finished:
-            self._ordering.release_written(key)
+            self._write_order.release_written(key)
         elif admission is None:
             await self._stop(record)
         else:
             await self._start(record, work)
-        stranded = self._reviewer.stranded(record, time.time())
-        await _all(finish_off(self._client, pod) for pod in stranded)
+        stranded = self._checks.stranded(record, time.time())
+        await _all(force_delete(self._client, pod) for pod in stranded)
 
-    async def _annotate(self, record: Record, job: Object) -> None:
+    async def _annotate(self, record: GangRecord, job: Object) -> None:
         patch = {"metadata": {"annotations": record.inherited}}
         try:
             answer = await self._patch(job, patch, guard={"uid": job.metadata.uid})
@@ -98,66 +103,66 @@ class Writer:
             log.warning("Cannot annotate %s: %s", kinds.describe(job), error)
             return
         record.inherited = {}
-        if job.metadata.uid in self._roster.jobs:
-            self._roster.put_job(decode(kinds.kind_of(job), answer))
+        if job.metadata.uid in self._index.jobs:
+            self._index.put_job(decode(kinds.kind_of(job), answer))
 
-    async def _remove(self, record: Record) -> None:
+    async def _remove(self, record: GangRecord) -> None:
         if workload := record.workload:
             await remove_finalizers(self._client, workload)  # Or its admission would linger.
             await self._client.delete(kinds.path_of(workload), workload.metadata.uid)
-        self._ordering.release_written(record.key)
-        job = record.job and self._roster.jobs.get(record.job.metadata.uid)
-        if job and not is_loose(record):
+        self._write_order.release_written(record.key)
+        job = record.job and self._index.jobs.get(record.job.metadata.uid)
+        if job and not is_pod_group(record):
             await self._edit_job(job, suspend.annotated(job, keys.STATE, None))
-        self._roster.drop(record)
+        self._index.drop(record)
 
-    async def _write_workload(self, record: Record) -> bool:
+    async def _write_workload(self, record: GangRecord) -> bool:
         """False where its status must wait for other gangs' writes, or has changed meanwhile."""
         if record.workload is None and not record.finished:
             await self._create(record)
         await self._write_spec(record)
         key, status = record.key, record.status
-        if not self._ordering.may_evict(key) or not self._ordering.may_take(key):
+        if not self._write_order.may_evict(key) or not self._write_order.may_take(key):
             return False
-        if self._ordering.owes_intent(key):
+        if self._write_order.owes_intent(key):
             await self._write_status(record, _intent_alone(record))
             if record.status.closeknit.intent is status.closeknit.intent:
-                self._ordering.intent_written(key)
-            self._book.wake(key)
+                self._write_order.intent_written(key)
+            self._transitions.wake(key)
             return False
         if status.closeknit.intent:
-            record.note(intent=None)
+            record.update_own_status(intent=None)
         status, admission, told = record.status, record.admission, len(record.notices)
-        freeing = self._ordering.is_freeing(key)
+        freeing = self._write_order.is_freeing(key)
         await self._write_status(record, status)
         self._send_events(record, told)
         if admission and record.admission is admission:
-            self._ordering.admission_written(key)
-        return freeing == self._ordering.is_freeing(key) and not record.gone
+            self._write_order.admission_written(key)
+        return freeing == self._write_order.is_freeing(key) and not record.gone
 
-    async def _create(self, record: Record) -> None:
+    async def _create(self, record: GangRecord) -> None:
         try:
             made = await self._store.create(record)
         except ApiError as error:
             if error.refused:
                 await self._step_aside(record, error)
             raise
-        self._roster.put_workload(made)
+        self._index.put_workload(made)
 
-    async def _step_aside(self, record: Record, error: ApiError) -> None:
+    async def _step_aside(self, record: GangRecord, error: ApiError) -> None:
         """A gang whose admission cannot be recorded must not keep room from the others."""
         message = f"Its Workload cannot be created: {error}"
-        if record.trouble is None and record.job:
+        if record.create_error is None and record.job:
             self._events.record(record.job, "Pending", message, warning=True)
-        record.trouble = Misconfigured(message)
+        record.create_error = Misconfigured(message)
         if record.admission and record.suspended:
-            self._book.evict(record, "OutOfSync", message, time.time())
-        if not record.admission and self._ordering.may_evict(record.key):
+            self._transitions.evict(record, "OutOfSync", message, time.time())
+        if not record.admission and self._write_order.may_evict(record.key):
             record.notices.clear()
             await self._stop(record)
 
-    async def _write_spec(self, record: Record) -> None:
-        workload, spec = record.workload, record.draft.spec
+    async def _write_spec(self, record: GangRecord) -> None:
+        workload, spec = record.workload, record.desired_workload.spec
         if workload is None or record.finished or workload.spec == spec:
             return
         if record.spec_sent == (spec, workload.metadata.generation):
@@ -172,35 +177,35 @@ class Writer:
         if record.workload:
             record.spec_sent = (spec, record.workload.metadata.generation)
 
-    async def _write_status(self, record: Record, status: WorkloadStatus) -> None:
+    async def _write_status(self, record: GangRecord, status: WorkloadStatus) -> None:
         workload = record.workload
-        if workload is None or (workload.status == status and not record.unsure):
+        if workload is None or (workload.status == status and not record.status_write_unconfirmed):
             return
         if workload.status.admission and not status.admission:
             record.spec_sent = None  # Kueue's schema fixes some fields while it holds quota.
-        unsure, record.unsure = record.unsure, True
+        unsure, record.status_write_unconfirmed = record.status_write_unconfirmed, True
         await self._keep(record, self._store.write_status(workload, status, force=unsure))
-        record.unsure = False
+        record.status_write_unconfirmed = False
 
-    async def _keep(self, record: Record, write: Awaitable[Workload]) -> None:
+    async def _keep(self, record: GangRecord, write: Awaitable[Workload]) -> None:
         try:
             written = await write
         except ApiError as error:
             if error.status == 404:
-                self._roster.delete_workload(record.key)
+                self._index.delete_workload(record.key)
             raise
         if record.workload and is_newer(written, record.workload):
             record.workload = written
 
-    def _send_events(self, record: Record, count: int) -> None:
+    def _send_events(self, record: GangRecord, count: int) -> None:
         notices, record.notices = record.notices[:count], record.notices[count:]
         for reason, message, warning in notices:
             for subject in filter(None, (record.workload, record.job)):
                 self._events.record(subject, reason, message, warning=warning)
 
-    async def _stop(self, record: Record) -> None:
+    async def _stop(self, record: GangRecord) -> None:
         job = record.job
-        if job and is_loose(record):
+        if job and is_pod_group(record):
             await self._delete_released(record, job)
         elif job and not record.suspended:
             await self._suspend(record, job)
@@ -209,61 +214,63 @@ class Writer:
             if unlocked != job:
                 job = await self._edit_job(job, unlocked, "/status")
             await self._edit_job(job, suspend.as_submitted(job))
-        if self._ordering.is_freeing(record.key):
-            self._ordering.release_written(record.key)
-            self._book.wake(record.key)
+        if self._write_order.is_freeing(record.key):
+            self._write_order.release_written(record.key)
+            self._transitions.wake(record.key)
 
-    async def _delete_released(self, record: Record, job: Object) -> None:
+    async def _delete_released(self, record: GangRecord, job: Object) -> None:
         evicted, finalizer = record.condition("Evicted"), adapter_for(job).tracking_finalizer
         why = (evicted.reason, evicted.message) if evicted else ("Evicted", "It has no admission.")
-        self._roster.settle()  # A pod that another gang has just released may still be listed here.
+        self._index.settle()  # A pod that another gang has just released may still be listed here.
         pods = (pod for pod in released_pods(record) if not pod.metadata.deletion_timestamp)
         try:
             await _all(disrupt(self._client, pod, finalizer, *why) for pod in pods)
         except ApiError as error:
             if error.refused:  # As in `_suspend`.
-                self._ordering.release_written(record.key)
+                self._write_order.release_written(record.key)
             raise
 
-    async def _suspend(self, record: Record, job: Object) -> None:
+    async def _suspend(self, record: GangRecord, job: Object) -> None:
         # With the UID for a guard, the operator's frequent status updates cannot hold it up.
         try:
             await self._edit_job(job, suspend.queued(job), guard={"uid": job.metadata.uid})
         except ApiError as error:
             # Its pods stay charged, so only the gangs that need their very nodes need wait.
             if error.refused:
-                self._ordering.release_written(record.key)
+                self._write_order.release_written(record.key)
             raise
 
-    async def _start(self, record: Record, work: PodWork) -> None:
+    async def _start(self, record: GangRecord, work: PodWork) -> None:
         job, admission = record.job, record.admission
         if job is None or admission is None:
             return
-        if not is_loose(record):
+        if not is_pod_group(record):
             await self._resume(record, job, admission)
         pins = (self._pin(record, admission, pod, node) for pod, node in work.pins)
         finalizer = adapter_for(job).tracking_finalizer
-        seen = seen_by_makers(work.strays, record.pods.values(), self._roster.jobs)
+        seen = seen_by_owners(work.strays, record.pods.values(), self._index.jobs)
         strays = (disrupt(self._client, pod, finalizer) for pod in seen)
         await _all([*pins, *strays, *(evict_pod(self._client, key) for key in work.evictions)])
 
-    async def _resume(self, record: Record, job: Object, admission: Admission) -> None:
+    async def _resume(self, record: GangRecord, job: Object, admission: Admission) -> None:
         if record.suspended:
-            resumed = suspend.resumed(job, record.draft.metadata.name, self._flavors(admission))
+            resumed = suspend.resumed(
+                job, record.desired_workload.metadata.name, self._flavors(admission)
+            )
             await self._edit_job(job, suspend.in_queue(resumed, record.gang.queue))
         elif suspend.state_of(job) != keys.ADMITTED:
             await self._edit_job(job, suspend.annotated(job, keys.STATE, keys.ADMITTED))
 
     def _flavors(self, admission: Admission) -> dict[str, list[Flavor]]:
-        find = self._book.engine.flavor
+        find = self._transitions.engine.flavor
         return {
             each.pod_set: list(filter(None, map(find, sorted({*each.flavors.values()}))))
             for each in admission.assignments
         }
 
-    async def _pin(self, record: Record, admission: Admission, pod: Pod, node: str) -> None:
+    async def _pin(self, record: GangRecord, admission: Admission, pod: Pod, node: str) -> None:
         async with self._pod_writes:
-            target = self._book.engine.node(node)
+            target = self._transitions.engine.node(node)
             if record.admission is admission and target:
                 edited = pod
                 if isinstance(job := record.job, PodGang):
@@ -273,7 +280,7 @@ class Writer:
                     edited = membership.enrolled(pod, job, pod_set, record.gang.queue, flavors)
                 answer = await self._patch(pod, pin_patch(pod, target, edited))
                 if pod.metadata.key in record.pods:
-                    self._roster.put_pod(decode(kinds.POD, answer))
+                    self._index.put_pod(decode(kinds.POD, answer))
 
     async def _edit_job(
         self, job: Object, edited: Object, part: str = "", guard: dict[str, str] | None = None
@@ -287,8 +294,8 @@ class Writer:
             if tree["metadata"]["resourceVersion"] == job.metadata.resource_version:
                 answer = await self._patch(job, patch_for(tree, job, edited), part)
         written: Object = decode(kinds.kind_of(job), answer)
-        if job.metadata.uid in self._roster.jobs:
-            self._roster.put_job(written)
+        if job.metadata.uid in self._index.jobs:
+            self._index.put_job(written)
         return written
 
     async def _patch(
@@ -304,7 +311,7 @@ class Writer:
         return await self._client.patch(f"{kinds.path_of(obj)}{part}?fieldManager={NAME}", patch)
 
 
-def _intent_alone(record: Record) -> WorkloadStatus:
+def _intent_alone(record: GangRecord) -> WorkloadStatus:
     """Its status as it stands in the API, with the intent but not yet the admission."""
     status = record.workload.status if record.workload else WorkloadStatus()
     if status.admission:

@@ -13,7 +13,7 @@ from closeknit.apis.jobs import PodGang
 from closeknit.apis.patches import merge_patch, on_version
 from closeknit.apis.workload import Workload, WorkloadSpec, WorkloadStatus
 from closeknit.controller.state.kueue_pods import is_for_pods
-from closeknit.controller.state.record import Record
+from closeknit.controller.state.record import GangRecord
 from closeknit.convert.workloads.workload_spec import same_pods, settings, whole_pod_sets
 from closeknit.install.webhooks import NAME
 from closeknit.kube import ApiError, Client
@@ -24,22 +24,24 @@ _KUEUES_MANAGER = "kueue-admission"
 """Kueue removes a field by leaving it out of an apply, which works only if no other owns it."""
 
 
-class Store:
+class WorkloadClient:
     """Each write is made only on the version that was seen, and returns the new one."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._prunes = False
 
-    async def create(self, record: Record) -> Workload:
-        draft = record.draft
+    async def create(self, record: GangRecord) -> Workload:
+        draft = record.desired_workload
         spec = settings(draft.spec) | {"podSets": await self._pod_sets(record, draft.spec)}
         body = encode(replace(draft, spec=WorkloadSpec(()))) | {"spec": spec}
         made = await self._client.create(kinds.WORKLOAD.path(draft.metadata.namespace), body)
         record.manifest = b""
         return decode(kinds.WORKLOAD, made)
 
-    async def write_spec(self, record: Record, workload: Workload, spec: WorkloadSpec) -> Workload:
+    async def write_spec(
+        self, record: GangRecord, workload: Workload, spec: WorkloadSpec
+    ) -> Workload:
         patch = merge_patch(settings(workload.spec), settings(spec))
         if not (same_pods(workload.spec, spec) or _should_stay(workload, spec)):
             patch["podSets"] = await self._pod_sets(record, spec)
@@ -95,7 +97,7 @@ class Store:
         path = f"{kinds.path_of(workload)}{part}?fieldManager={NAME}{query}"
         return decode(kinds.WORKLOAD, await self._client.patch(path, on_version(workload, patch)))
 
-    async def _pod_sets(self, record: Record, spec: WorkloadSpec) -> list[dict[str, Any]]:
+    async def _pod_sets(self, record: GangRecord, spec: WorkloadSpec) -> list[dict[str, Any]]:
         job, manifest = record.job, record.manifest or None
         if manifest is None and job and not isinstance(job, PodGang):
             manifest = await self._client.get(kinds.path_of(job))

@@ -16,11 +16,11 @@ from closeknit.kube import Client, KubeError
 
 log = logging.getLogger(__name__)
 
-_MOST_WAITING = 20_000
-_LONGEST_MESSAGE = 1024
+_MAX_WAITING = 20_000
+_MAX_MESSAGE = 1024
 _SENDERS = 4
 _PAUSE = 0.5
-_LONGEST_WAIT = 15.0
+_MAX_WAIT = 15.0
 """Longer than a burst. Without a limit, they would pile up on a cluster that is never quiet."""
 
 
@@ -30,11 +30,11 @@ class _Waiting(NamedTuple):
     body: msgspec.Raw
 
 
-class Events:
+class EventRecorder:
     def __init__(self, client: Client, busy: Callable[[], bool]) -> None:
         self._client = client
         self._busy = busy
-        self._waiting: deque[_Waiting] = deque(maxlen=_MOST_WAITING)
+        self._waiting: deque[_Waiting] = deque(maxlen=_MAX_WAITING)
         self._arrived = asyncio.Event()
 
     def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
@@ -51,7 +51,7 @@ class Events:
                 "uid": meta.uid,
             },
             "reason": reason,
-            "message": message[:_LONGEST_MESSAGE],
+            "message": message[:_MAX_MESSAGE],
             "type": "Warning" if warning else "Normal",
             "source": {"component": "closeknit"},
             "firstTimestamp": now,
@@ -59,7 +59,7 @@ class Events:
             "count": 1,
         }
         body = msgspec.Raw(msgspec.json.encode(event))
-        self._waiting.append(_Waiting(time.monotonic() + _LONGEST_WAIT, meta.namespace, body))
+        self._waiting.append(_Waiting(time.monotonic() + _MAX_WAIT, meta.namespace, body))
         self._arrived.set()
 
     async def run(self) -> None:

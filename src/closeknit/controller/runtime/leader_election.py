@@ -28,7 +28,7 @@ LOOK = 0.5
 _WRITING_SHARE = 2 / 3
 """Of the lease's duration. The rest is for writes that are under way to land."""
 _RENEWING_SHARE = 2 / 15
-_PATIENCE_SHARE = 2 / 5
+_TIMEOUT_SHARE = 2 / 5
 """Short enough for a second try in time, where a connection has died without a word."""
 
 
@@ -153,7 +153,7 @@ class Lease:
     async def attempt(self) -> None:
         """One try at renewing or taking it."""
         try:
-            async with asyncio.timeout(self._duration * _PATIENCE_SHARE):
+            async with asyncio.timeout(self._duration * _TIMEOUT_SHARE):
                 await self._attempt()
         except TimeoutError:
             raise KubeError("the API server did not answer in time") from None

@@ -11,7 +11,7 @@ from closeknit.kube.client import backoff
 
 log = logging.getLogger(__name__)
 
-_LONGEST_RETRY = 30.0
+_MAX_RETRY = 30.0
 
 
 class WorkQueue:
@@ -113,5 +113,5 @@ class WorkQueue:
         elif failures == 4 or (failures == 1 and error.refused):
             log.warning("A write for %s failed, and will be tried again: %s", key, error)
         # An outage may end at any moment; a refusal usually waits for a person.
-        most = 2.0 if isinstance(error, KubeError) and not error.refused else _LONGEST_RETRY
+        most = 2.0 if isinstance(error, KubeError) and not error.refused else _MAX_RETRY
         self.add_at(key, time.time() + backoff(failures, error, most))

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.metrics import ROLE
 from closeknit.model import CPU, ClusterQueue, Gang
-from closeknit.model.cluster_map import Hall, NodeState
+from closeknit.model.cluster_map import NodeState, TopologyMap
 
 _HELP = {
     "pending_workloads": "Waiting workloads: active if not yet weighed, and else inadmissible.",
@@ -38,16 +38,16 @@ _HELP = {
 }
 
 
-def exposition(book: Book) -> bytes:
+def exposition(transitions: Transitions) -> bytes:
     """Call it in a copy of the process: a survey of a large cluster takes long."""
-    metrics = book.journal.metrics
-    metrics.start_at_zero(queue.name for queue in book.engine.cluster_queues())
-    return generate_latest(metrics.registry) + generate_latest(_Gauges(book, time.time()))
+    metrics = transitions.decision_log.metrics
+    metrics.start_at_zero(queue.name for queue in transitions.engine.cluster_queues())
+    return generate_latest(metrics.registry) + generate_latest(_Gauges(transitions, time.time()))
 
 
 class _Gauges:
-    def __init__(self, book: Book, now: float) -> None:
-        self._book, self._engine, self._now = book, book.engine, now
+    def __init__(self, transitions: Transitions, now: float) -> None:
+        self._transitions, self._engine, self._now = transitions, transitions.engine, now
         self._families: dict[str, GaugeMetricFamily] = {}
 
     def collect(self) -> Iterable[GaugeMetricFamily]:
@@ -79,7 +79,7 @@ class _Gauges:
 
     def _count(self, prefix: str, gangs: Sequence[Gang], **owner: str) -> None:
         waiting = [gang for gang in gangs if not self._engine.admission(gang.key)]
-        fresh = sum(gang.key in self._book.undecided for gang in waiting)
+        fresh = sum(gang.key in self._transitions.undecided for gang in waiting)
         for status, count in (("active", fresh), ("inadmissible", len(waiting) - fresh)):
             self._set(prefix, "pending_workloads", count, **owner, status=status)
         for metric in ("admitted_active_workloads", "reserving_active_workloads"):
@@ -129,7 +129,7 @@ class _Gauges:
             self._set("kueue_", "cohort_weighted_share", value, cohort=cohort)
 
     def _gangs(self, queue: str, gangs: Sequence[Gang]) -> None:
-        engine, records = self._engine, self._book.records
+        engine, records = self._engine, self._transitions.records
         penalty, oldest = 0.0, self._now
         for gang in gangs:
             if admission := engine.admission(gang.key):
@@ -145,7 +145,7 @@ class _Gauges:
         ):
             self._set("closeknit_", metric, value, cluster_queue=queue)
 
-    def _slots(self, halls: Sequence[Hall]) -> None:
+    def _slots(self, halls: Sequence[TopologyMap]) -> None:
         for hall in halls:
             for slots in hall.slots:
                 shape = {
@@ -156,7 +156,7 @@ class _Gauges:
                 self._set("closeknit_", "free_slots", slots.count, **shape)
                 self._set("closeknit_", "stranded_gpus", slots.stranded, **shape)
 
-    def _nodes(self, halls: Sequence[Hall]) -> None:
+    def _nodes(self, halls: Sequence[TopologyMap]) -> None:
         """A node that is in two topologies counts once."""
         berths = {berth.name: berth for hall in halls for berth in hall.root.berths()}.values()
         states = Counter(berth.state for berth in berths)

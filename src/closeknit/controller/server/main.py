@@ -9,11 +9,17 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
-from closeknit.controller.migration.kueue_lease import Rival
+from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
 from closeknit.controller.runtime.addresses import Address, listening
 from closeknit.controller.runtime.leader_election import host_of, own_namespace
 from closeknit.controller.server.manager import Controller
-from closeknit.controller.server.replica import Front, Settings, end, first_of, patiently
+from closeknit.controller.server.replica import (
+    ReplicaServices,
+    Settings,
+    end,
+    first_of,
+    retry_until_reachable,
+)
 from closeknit.controller.server.routes import Live, pages
 from closeknit.daemon import run_until_signal
 from closeknit.errors import InputError
@@ -45,14 +51,14 @@ def run(
 
 async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket) -> None:
     async with connect(settings.kubeconfig) as client:
-        rival = Rival(client)
+        kueue_lease = KueueLeaseWatcher(client)
         await Controller(client).check_api()
-        await patiently(rival.mirror.sync)
-        following = asyncio.create_task(rival.mirror.follow())
+        await retry_until_reachable(kueue_lease.reflector.sync)
+        following = asyncio.create_task(kueue_lease.reflector.follow())
         while True:
-            await rival.wait_out(probes)
-            replica = _Replica(client, settings, Front(settings, calls), probes)
-            tasks = asyncio.create_task(replica.run()), asyncio.create_task(rival.comes())
+            await kueue_lease.wait_out(probes)
+            replica = _Replica(client, settings, ReplicaServices(settings, calls), probes)
+            tasks = asyncio.create_task(replica.run()), asyncio.create_task(kueue_lease.comes())
             try:
                 await first_of(*tasks, following)
             finally:
@@ -61,13 +67,13 @@ async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket
 
 class _Replica:
     def __init__(
-        self, client: Client, settings: Settings, front: Front, probes: socket.socket
+        self, client: Client, settings: Settings, services: ReplicaServices, probes: socket.socket
     ) -> None:
         self._client = client
         self._settings = settings
-        self._front = front
+        self._services = services
         self._probes = probes
-        self._live = Live(Controller(client).book, client.server)
+        self._live = Live(Controller(client).transitions, client.server)
         self._fence = Fence(lambda: 0)
         self._settled = False
         """Whether it has read the cluster or stood by. A takeover must not make it unready."""
@@ -79,13 +85,13 @@ class _Replica:
         async with listening(app, self._probes):
             if self._settings.webhook:
                 await _ensure_namespace(self._client, self._settings.namespace)
-            front = asyncio.create_task(self._front.run())
+            services = asyncio.create_task(self._services.run())
             terms = asyncio.create_task(self._serve_terms())
             try:
-                await first_of(front, terms)
+                await first_of(services, terms)
             finally:
                 await self._step_down(terms)
-                await asyncio.wait([front])
+                await asyncio.wait([services])
 
     async def _step_down(self, terms: asyncio.Task[None]) -> None:
         """A write that is left unanswered could land late, so the lease is then left to expire."""
@@ -97,21 +103,21 @@ class _Replica:
                 answered = not terms.done()
             await end(terms)
         finally:
-            self._front.stop(hand_over=answered and fence is self._fence)
+            self._services.stop(hand_over=answered and fence is self._fence)
 
     async def _serve_terms(self) -> None:
-        await self._front.started.wait()
+        await self._services.started.wait()
         while True:
-            await self._serve_term(self._front.lease.term)
+            await self._serve_term(self._services.lease.term)
 
     async def _serve_term(self, term: int) -> None:
         """Each term starts from nothing. Term 0 is a time of standing by."""
-        self._fence = Fence(partial(self._front.lease.permit, term))
+        self._fence = Fence(partial(self._services.lease.permit, term))
         controller = Controller(self._client.behind(self._fence))
-        self._live.turn_to(controller.book)
+        self._live.turn_to(controller.transitions)
         gc.collect()  # The last term's state is large, and full of cycles.
         work = self._lead(controller) if term else self._stand_by()
-        tasks = asyncio.create_task(work), asyncio.create_task(self._front.outlast(term))
+        tasks = asyncio.create_task(work), asyncio.create_task(self._services.outlast(term))
         try:
             await first_of(*tasks)
         finally:
@@ -119,24 +125,24 @@ class _Replica:
             await end(*tasks)
 
     async def _lead(self, controller: Controller) -> None:
-        await patiently(controller.rebuild)
+        await retry_until_reachable(controller.rebuild)
         self._settled = self._scheduling = True
         log.info("Scheduling the cluster at %s", self._client.server)
         await controller.run()
 
     async def _stand_by(self) -> None:
         self._settled = True
-        log.info("Standing by for %s", self._front.lease.holder or "another replica")
+        log.info("Standing by for %s", self._services.lease.holder or "another replica")
         await asyncio.Future()
 
     def _is_ready(self) -> bool:
-        return self._settled and self._front.reached and not self._stopping
+        return self._settled and self._services.reached and not self._stopping
 
     def _why_idle(self) -> str:
         if self._scheduling:
             return ""
-        if self._settled and not self._front.lease.term:
-            leader = host_of(self._front.lease.holder)
+        if self._settled and not self._services.lease.term:
+            leader = host_of(self._services.lease.holder)
             return f"This replica stands by. The leader runs on {leader or 'no host yet'}."
         return "closeknit is still reading the cluster."
 

@@ -15,27 +15,27 @@ from closeknit.apis.core import Pod
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import Workload
-from closeknit.controller.lifecycle.checks import Reviewer
-from closeknit.controller.lifecycle.object_index import Roster
+from closeknit.controller.lifecycle.checks import LifecycleChecks
+from closeknit.controller.lifecycle.object_index import ObjectIndex
 from closeknit.controller.lifecycle.restore import restore
-from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.reconcilers.kueue_finalizers import Finalizers
 from closeknit.controller.reconcilers.node_verification import Verifier
-from closeknit.controller.reconcilers.pending_reasons import Explainer
-from closeknit.controller.reconcilers.pod_group_status import Keeper
+from closeknit.controller.reconcilers.pending_reasons import PendingReasonPublisher
+from closeknit.controller.reconcilers.pod_group_status import PodGroupReconciler
 from closeknit.controller.reconcilers.queue_status import QueueStatuses
-from closeknit.controller.reconcilers.workload import Writer
-from closeknit.controller.runtime.event_recorder import Events
+from closeknit.controller.reconcilers.workload import WorkloadReconciler
+from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.runtime.heap import keep_trimmed
 from closeknit.controller.runtime.workqueue import WorkQueue
-from closeknit.controller.state.record import Record
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.controller.state.record import GangRecord
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.engine import Engine
 from closeknit.errors import InputError
 from closeknit.install.crds import WITH_STATUS
 from closeknit.jobs import is_job
 from closeknit.jobs.membership import Group
-from closeknit.kube import ApiError, Client, Mirror
+from closeknit.kube import ApiError, Client, Reflector
 from closeknit.model import Admit
 from closeknit.model.text import listing
 
@@ -48,7 +48,7 @@ _TICK = 10.0
 
 
 @dataclass(frozen=True)
-class _Sink:
+class _Handler:
     controller: "Controller"
     kind: Kind[Object]
 
@@ -75,27 +75,35 @@ class Controller:
     def __init__(self, client: Client) -> None:
         self._client = client
         self.engine = Engine()
-        self.feed = Feed(self.engine)
-        self.feed.catalog.complete = True
+        self.sync = EngineSync(self.engine)
+        self.sync.catalog.complete = True
         self._changed = asyncio.Event()
-        self._queue = WorkQueue(self._reconcile, lambda key: self._writer.is_urgent(key))
-        self.book = Book(self.feed, self._queue.add)
-        self._reviewer = Reviewer(self.book, self._queue.add_at)
-        self._roster = Roster(self.book, self._reviewer)
-        self._events = Events(client, lambda: self._queue.working)
-        self._writer = Writer(client, self.book, self._roster, self._reviewer, self._events)
-        self._statuses = QueueStatuses(client, self.feed)
+        self._queue = WorkQueue(self._reconcile, lambda key: self._reconciler.is_urgent(key))
+        self.transitions = Transitions(self.sync, self._queue.add)
+        self._checks = LifecycleChecks(self.transitions, self._queue.add_at)
+        self._index = ObjectIndex(self.transitions, self._checks)
+        self._events = EventRecorder(client, lambda: self._queue.working)
+        self._reconciler = WorkloadReconciler(
+            client, self.transitions, self._index, self._checks, self._events
+        )
+        self._statuses = QueueStatuses(client, self.sync)
         self._finalizers = Finalizers(client)
         # Each kind is listed after those that are needed to read it.
-        self._mirrors = [
-            Mirror(
+        self._reflectors = [
+            Reflector(
                 client,
                 kind.path(),
-                _Sink(self, kind),
+                _Handler(self, kind),
                 optional=kinds.may_be_absent(kind),
                 older=kind.older_paths(),
             )
-            for kind in (*kinds.CONFIGURATION, *kinds.JOBS, *kinds.HEADS, kinds.POD, kinds.WORKLOAD)
+            for kind in (
+                *kinds.CONFIGURATION,
+                *kinds.JOBS,
+                *kinds.GROUP_OWNERS,
+                kinds.POD,
+                kinds.WORKLOAD,
+            )
         ]
 
     async def check_api(self) -> None:
@@ -116,14 +124,14 @@ class Controller:
 
     async def rebuild(self) -> None:
         """Read everything. Nothing is decided or written before this has ended."""
-        for mirror in self._mirrors:
-            await mirror.sync()
-        restore(self.book, self._roster, self._reviewer, time.time())
+        for reflector in self._reflectors:
+            await reflector.sync()
+        restore(self.transitions, self._index, self._checks, time.time())
 
     async def run(self) -> None:
-        explainer = Explainer(self.book, lambda: self._queue.backlog > 0)
+        explainer = PendingReasonPublisher(self.transitions, lambda: self._queue.backlog > 0)
         await asyncio.gather(
-            *(mirror.follow() for mirror in self._mirrors),
+            *(reflector.follow() for reflector in self._reflectors),
             self._decide(),
             self._queue.run(_WORKERS),
             self._events.run(),
@@ -131,7 +139,7 @@ class Controller:
             self._statuses.run(),
             self._finalizers.run(),
             Verifier(self._client, self.engine).run(),
-            Keeper(self._client, self._roster, self._events).run(),
+            PodGroupReconciler(self._client, self._index, self._events).run(),
             self._tick(),
             keep_trimmed(),
         )
@@ -144,63 +152,63 @@ class Controller:
                 obj = decode(kind, body)
             except ObjectError as error:
                 if kind in kinds.CONFIGURATION:
-                    self.feed.refuse(error)
+                    self.sync.refuse(error)
                 raise
             self._finalizers.notice(obj)
             if isinstance(obj, Pod):
-                self._roster.put_pod(obj)
+                self._index.put_pod(obj)
             elif isinstance(obj, Workload):
-                self._roster.put_workload(obj)
+                self._index.put_workload(obj)
             elif is_job(obj):
-                self._roster.put_job(obj, body)
-            elif kind in kinds.HEADS:
-                self._roster.gathering.put_head(obj)
+                self._index.put_job(obj, body)
+            elif kind in kinds.GROUP_OWNERS:
+                self._index.pod_groups.put_owner(obj)
             else:
-                self.feed.put(obj)
+                self.sync.put(obj)
 
     def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
         with self._noticing(kind, namespace, name):
             if kind == kinds.POD:
-                self._roster.delete_pod(f"{namespace}/{name}")
+                self._index.delete_pod(f"{namespace}/{name}")
             elif kind == kinds.WORKLOAD:
-                self._roster.delete_workload(f"{namespace}/{name}")
+                self._index.delete_workload(f"{namespace}/{name}")
             elif kind in kinds.JOBS:
-                self._roster.delete_job(kind.name, namespace, name)
-            elif kind in kinds.HEADS:
-                self._roster.gathering.delete_head(Group(kind, namespace, name))
+                self._index.delete_job(kind.name, namespace, name)
+            elif kind in kinds.GROUP_OWNERS:
+                self._index.pod_groups.delete_owner(Group(kind, namespace, name))
             else:
                 self._statuses.delete(kind, namespace, name)
-                self.feed.delete(kind, namespace, name)
+                self.sync.delete(kind, namespace, name)
 
     @contextmanager
     def _noticing(self, kind: Kind[Object], namespace: str, name: str) -> Iterator[None]:
         """Wake whatever a change bears on. An event that changes no value wakes nothing."""
         key = f"{namespace}/{name}".lstrip("/")
-        value, catalog = self.feed.value(kind, key), self.feed.catalog.version
+        value, catalog = self.sync.value(kind, key), self.sync.catalog.version
         try:
             yield
         finally:
-            changed = self.feed.value(kind, key) != value
-            everything = self.feed.catalog.version != catalog or (changed and kind == kinds.POLICY)
+            changed = self.sync.value(kind, key) != value
+            everything = self.sync.catalog.version != catalog or (changed and kind == kinds.POLICY)
             if changed or kind not in kinds.CONFIGURATION or kind in kinds.SURROUNDINGS:
                 self._changed.set()
-            if not self._roster.loading:
+            if not self._index.loading:
                 if changed and kind == kinds.NODE:
-                    self._wake(self.book.on_node(name))
+                    self._wake(self.transitions.on_node(name))
                 if everything:
-                    self._wake(self.book.records.values())
+                    self._wake(self.transitions.records.values())
                 if everything or (changed and kind == kinds.LOCAL_QUEUE):
-                    self._roster.reconsider()
+                    self._index.reconsider()
 
-    def _wake(self, records: Iterable[Record]) -> None:
+    def _wake(self, records: Iterable[GangRecord]) -> None:
         for record in records:
             self._queue.add(record.key)
 
     async def _reconcile(self, key: str) -> None:
         try:
-            await self._writer.reconcile(key)
+            await self._reconciler.reconcile(key)
         finally:
-            if key not in self.book.records:
+            if key not in self.transitions.records:
                 self._queue.forget(key)
             self._changed.set()
 
@@ -209,14 +217,14 @@ class Controller:
         while True:
             self._changed.clear()
             began = time.time()
-            self._roster.settle()
+            self._index.settle()
             now = time.time()
             decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
-            self.book.journal.decided(decisions, time.time() - now)
+            self.transitions.decision_log.decided(decisions, time.time() - now)
             if sum(isinstance(each, Admit) for each in decisions) < _ADMISSIONS_AT_ONCE:
-                self.book.undecided.clear()
+                self.transitions.undecided.clear()
             for decision in decisions:
-                self.book.carry_out(decision, now)
+                self.transitions.carry_out(decision, now)
             # Resting for as long as it worked leaves the webhook and the writers half the time.
             await asyncio.sleep(max(time.time() - began, _SHORTEST_REST))
             if not decisions:
@@ -229,5 +237,5 @@ class Controller:
         """Also lets the engine make its slow periodic pass."""
         while True:
             await asyncio.sleep(_TICK)
-            self._roster.give_up_on_stuck_pods(time.time())
+            self._index.give_up_on_stuck_pods(time.time())
             self._changed.set()

@@ -21,11 +21,11 @@ from closeknit.apis.codec import decode
 from closeknit.apis.meta import Object
 from closeknit.controller.runtime.addresses import Address, listening
 from closeknit.controller.runtime.leader_election import LOOK, Identity, Lease
-from closeknit.controller.webhook.admission_policies import Guarding
+from closeknit.controller.webhook.admission_policies import AdmissionPolicies
 from closeknit.controller.webhook.handlers import Webhook
 from closeknit.controller.webhook.registration import Registration
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.kube import Client, KubeError, Mirror, connect
+from closeknit.kube import Client, KubeError, Reflector, connect
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _SWITCH_INTERVAL = 0.0005
 """A call waits this long for the interpreter after each system call. Python's own is 5 ms."""
 _NOT_IN_THE_CATALOG = (kinds.NODE, kinds.SLICE, kinds.ZONES, kinds.BUDGET)
 """The large collections that bear on no job's validity."""
-_MOST_REFUSALS = 40
+_MAX_REFUSALS = 40
 """An API server that is starting forbids everything until it has read its roles."""
 _LINGER = 5.0
 _LAST_CALLS = 1.0
@@ -50,7 +50,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class _CatalogSink:
+class _CatalogHandler:
     catalog: Catalog
     kind: kinds.Kind[Object]
 
@@ -64,7 +64,7 @@ class _CatalogSink:
         self.catalog.delete(self.kind, namespace, name)
 
 
-class Front:
+class ReplicaServices:
     lease: Lease
     """There once `started` is set."""
 
@@ -122,44 +122,46 @@ class Front:
                 await end(electing, answering)
 
     async def _elect(self) -> None:
-        await patiently(self.lease.attempt)
+        await retry_until_reachable(self.lease.attempt)
         self._stood.set()
         await self.lease.keep()
 
     async def _answer(
         self, client: Client, catalog: Catalog, registration: Registration, stack: AsyncExitStack
     ) -> None:
-        mirrors = [
-            Mirror(
+        reflectors = [
+            Reflector(
                 client,
                 kind.path(),
-                _CatalogSink(catalog, kind),
+                _CatalogHandler(catalog, kind),
                 optional=True,
                 older=kind.older_paths(),
             )
             for kind in kinds.CONFIGURATION
             if kind not in _NOT_IN_THE_CATALOG
         ]
-        await asyncio.gather(*(patiently(mirror.sync) for mirror in mirrors))
+        await asyncio.gather(*(retry_until_reachable(reflector.sync) for reflector in reflectors))
         await self._stood.wait()
-        await patiently(registration.start)
+        await retry_until_reachable(registration.start)
         app = Webhook(client, catalog, registration).app()
         app.on_response_prepare.append(self._part_if_stopping)
         await stack.enter_async_context(listening(app, self._calls, registration.tls))
         self._home.call_soon_threadsafe(self.started.set)
 
-        guarding = Guarding(client, self.lease, self._settings.namespace, registration.user)
+        guarding = AdmissionPolicies(
+            client, self.lease, self._settings.namespace, registration.user
+        )
 
         async def be_reached() -> None:
             # A Service routes only to Ready pods, so a pod cannot wait for the round trip.
             if self._settings.webhook:
                 await registration.round_trip()
-                await patiently(guarding.start)
+                await retry_until_reachable(guarding.start)
             self.reached = True
             if self._settings.webhook:
                 await guarding.keep_current()
 
-        following = (mirror.follow() for mirror in mirrors)
+        following = (reflector.follow() for reflector in reflectors)
         await asyncio.gather(*following, registration.keep_current(), be_reached())
 
     async def _part_if_stopping(self, _: web.Request, response: web.StreamResponse) -> None:
@@ -184,7 +186,7 @@ class Front:
                     return
 
 
-async def patiently(step: Callable[[], Awaitable[None]]) -> None:
+async def retry_until_reachable(step: Callable[[], Awaitable[None]]) -> None:
     """Try through an outage. A refusal that lasts is raised, since it needs a person."""
     warned, refusals = False, 0
     while True:
@@ -192,7 +194,7 @@ async def patiently(step: Callable[[], Awaitable[None]]) -> None:
             return await step()
         except KubeError as error:
             refusals = refusals + 1 if error.refused else 0
-            if refusals > _MOST_REFUSALS:
+            if refusals > _MAX_REFUSALS:
                 raise
             if not warned:
                 log.warning("Cannot start yet, and will keep trying: %s", error)

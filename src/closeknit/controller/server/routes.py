@@ -6,13 +6,13 @@ from functools import partial
 
 from aiohttp import web
 
-from closeknit.controller.lifecycle.transitions import Book
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.runtime.probes import with_probes
 from closeknit.controller.server.gauges import exposition
-from closeknit.convert.workloads.warnings import job_concerns
+from closeknit.convert.workloads.warnings import job_warnings
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
-from closeknit.dashboard.source import Happening, recorded_history
+from closeknit.dashboard.source import HistoryEntry, recorded_history
 from closeknit.forking import Answers, Unanswered
 from closeknit.kube import Client
 
@@ -29,41 +29,45 @@ class Live:
 
     live = True
 
-    def __init__(self, book: Book, title: str) -> None:
+    def __init__(self, transitions: Transitions, title: str) -> None:
         self.title = title
-        self.turn_to(book)
+        self.turn_to(transitions)
 
-    def turn_to(self, book: Book) -> None:
-        self.book, self._feed = book, book.feed
-        self.engine, self.catalog = book.engine, book.feed.catalog
+    def turn_to(self, transitions: Transitions) -> None:
+        self.transitions, self._sync = transitions, transitions.sync
+        self.engine, self.catalog = transitions.engine, transitions.sync.catalog
 
     @property
     def now(self) -> float:
         return time.time()
 
     def stamp(self) -> Hashable:
-        return self.engine.version, self.book.journal.length, self.now // _AGEING
+        return self.engine.version, self.transitions.decision_log.length, self.now // _AGEING
 
     def warnings(self) -> list[str]:
-        return [*self._feed.warnings(), *self.engine.warnings()]
+        return [*self._sync.warnings(), *self.engine.warnings()]
 
-    def concerns_of(self, key: str) -> list[str]:
-        record = self.book.records.get(key)
-        return list(job_concerns(record.job or record.draft, self.catalog)) if record else []
+    def warnings_of(self, key: str) -> list[str]:
+        record = self.transitions.records.get(key)
+        return (
+            list(job_warnings(record.job or record.desired_workload, self.catalog))
+            if record
+            else []
+        )
 
     def knows_start(self, key: str) -> bool:
         return True
 
     def stop_pods(self, gang: str) -> None:
-        for pod in self.book.records[gang].pods:
+        for pod in self.transitions.records[gang].pods:
             self.stop_pod(pod)
 
     def stop_pod(self, key: str) -> None:
-        self._feed.delete_pod(key)
+        self._sync.delete_pod(key)
 
-    def history(self, key: str) -> Sequence[Happening]:
+    def history(self, key: str) -> Sequence[HistoryEntry]:
         """What this process has seen, after what the status tells of the time before."""
-        record = self.book.records.get(key)
+        record = self.transitions.records.get(key)
         if record is None:
             return ()
         queued, *recorded = recorded_history(record.gang, record.status)
@@ -71,8 +75,8 @@ class Live:
         seen_from = record.history[0].at - 2 if record.history else self.now
         return [queued, *(each for each in recorded if each.at < seen_from), *record.history]
 
-    def recent(self) -> Sequence[Happening]:
-        return self.book.journal.recent
+    def recent(self) -> Sequence[HistoryEntry]:
+        return self.transitions.decision_log.recent
 
 
 def pages(
@@ -88,10 +92,10 @@ def pages(
             return web.Response(status=503, text=f"{why}\n")
         if why_idle():
             return _exposed(_LEADER + b" 0\n")
-        book = live.book
-        stamp = book.engine.version, book.journal.length, int(time.time())
+        transitions = live.transitions
+        stamp = transitions.engine.version, transitions.decision_log.length, int(time.time())
         try:
-            body = await scrapes.get(None, stamp, partial(exposition, book))
+            body = await scrapes.get(None, stamp, partial(exposition, transitions))
         except Unanswered as error:
             return web.Response(status=503, text=f"{error}\n")
         return _exposed(body + _LEADER + b" 1\n")

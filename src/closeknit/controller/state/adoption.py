@@ -9,21 +9,21 @@ from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.controller.state.ranks import live_pods, node_of
-from closeknit.controller.state.record import Record
+from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.adoption import adopt
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.jobs import adapter_for
 from closeknit.model import Admission, Gang
 
 
 def running_admission(
-    record: Record, job: Object, pods: Iterable[Pod], feed: Feed, now: float
+    record: GangRecord, job: Object, pods: Iterable[Pod], sync: EngineSync, now: float
 ) -> Admission | None:
     """For a job that names a queue, and runs whole: its place as it is."""
     gang = record.gang
     if isinstance(job, PodGang):
-        return _of_released_pods(gang, job, pods, feed, now)
-    queue = feed.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
+        return _of_released_pods(gang, job, pods, sync, now)
+    queue = sync.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
     if record.suspended or gang.blocked or not queue or keys.QUEUE not in job.metadata.labels:
         return None
     live = live_pods(job, pods)
@@ -32,11 +32,11 @@ def running_admission(
     if any(len(bound.get(name, ())) != count for name, count in expected.items()):
         return None
     shape = tuple(replace(each, count=expected[each.name]) for each in gang.pod_sets)
-    return adopt(replace(gang, pod_sets=shape), bound, feed, now)
+    return adopt(replace(gang, pod_sets=shape), bound, sync, now)
 
 
 def _of_released_pods(
-    gang: Gang, job: PodGang, pods: Iterable[Pod], feed: Feed, now: float
+    gang: Gang, job: PodGang, pods: Iterable[Pod], sync: EngineSync, now: float
 ) -> Admission | None:
     """They cannot be queued again, only deleted. So they keep the room they have."""
     placed = {
@@ -48,4 +48,4 @@ def _of_released_pods(
     shape = tuple(
         replace(s, count=len(placed[s.name])) for s in gang.pod_sets if placed.get(s.name)
     )
-    return adopt(replace(gang, pod_sets=shape), placed, feed, now) if shape else None
+    return adopt(replace(gang, pod_sets=shape), placed, sync, now) if shape else None

@@ -8,7 +8,7 @@ from closeknit.apis.core import Pod
 from closeknit.apis.workload import Workload
 from closeknit.jobs import membership, pod_owners, suspend
 from closeknit.jobs.adapter import GATE, is_gated
-from closeknit.jobs.pod_group_index import Gathering
+from closeknit.jobs.pod_group_index import PodGroupIndex
 from closeknit.kube import Client
 
 _GROUPING = (keys.POD_GROUP, keys.GROUP_SIZE)
@@ -57,16 +57,16 @@ async def with_its_sets_queue(client: Client, pod: Pod) -> Pod:
 
 def is_for_pods(workload: Workload) -> bool:
     """Whether Kueue made it for a pod, a pod group, a StatefulSet or a LeaderWorkerSet."""
-    makers = (kinds.POD, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)
+    owners = (kinds.POD, kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)
     owned_by = workload.metadata.owner_references
-    return any(kind.is_named_by(owner) for owner in owned_by for kind in makers)
+    return any(kind.is_named_by(owner) for owner in owned_by for kind in owners)
 
 
-def gang_uid(workload: Workload, gathering: Gathering) -> str:
+def gang_uid(workload: Workload, pod_groups: PodGroupIndex) -> str:
     """Of the gang that its pods are in. Empty if they have all gone."""
     meta = workload.metadata
     for owner in filter(kinds.POD.is_named_by, meta.owner_references):
-        pod = gathering.pod(f"{meta.namespace}/{owner.name}")
-        if pod and pod.metadata.uid == owner.uid and (uid := gathering.home(pod)):
+        pod = pod_groups.pod(f"{meta.namespace}/{owner.name}")
+        if pod and pod.metadata.uid == owner.uid and (uid := pod_groups.home(pod)):
             return uid
     return ""

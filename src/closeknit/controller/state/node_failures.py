@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from closeknit.apis.core import Pod
-from closeknit.apis.meta import Flag, holds
+from closeknit.apis.meta import Flag, is_condition_true
 from closeknit.apis.scalars import to_time
 from closeknit.apis.workload import BadNode
 from closeknit.controller.state.ranks import Ranks, node_of
-from closeknit.controller.state.record import Record
+from closeknit.controller.state.record import GangRecord
 from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
 from closeknit.engine import Engine
 from closeknit.engine.nodes.health import OUT_OF_SERVICE
-from closeknit.model import Clearance, Policy, Verdict
+from closeknit.model import Policy, ReleaseBlockers, Verdict
 
 _TRIES = 3
-_SCHEDULER_PATIENCE = 10.0
+_SCHEDULER_TIMEOUT = 10.0
 """kube-scheduler's longest pause between two tries of a pod."""
 _UNSCHEDULABLE = Flag("PodScheduled", "False", "Unschedulable")
 _REFUSED = "kube-scheduler refuses its pod there"
@@ -35,23 +35,23 @@ _REJECTIONS = (
 )
 
 
-def note_end(record: Record, pod: Pod, policy: Policy, now: float) -> None:
+def note_end(record: GangRecord, pod: Pod, policy: Policy, now: float) -> None:
     node, status = pod.spec.node_name, pod.status
     if pod.metadata.deletion_timestamp or not record.admission:
         return
     if status.phase == "Succeeded":
         del record.failures[node]
     elif status.reason.startswith(_REJECTIONS):
-        _shun(record, node, f"its kubelet rejected a pod ({status.reason})", policy, now)
+        _exclude_node(record, node, f"its kubelet rejected a pod ({status.reason})", policy, now)
     else:
         record.failures[node] += 1
 
 
 def gather(
-    record: Record,
+    record: GangRecord,
     ranks: Sequence[Ranks],
     pins: Sequence[tuple[Pod, str]],
-    clearance: Clearance,
+    release_blockers: ReleaseBlockers,
     policy: Policy,
     now: float,
 ) -> float | None:
@@ -61,18 +61,18 @@ def gather(
     unbound = [pod for pod in pods if node_of(pod) and not pod.spec.node_name]
     # A cordon or a taint takes a node from pods still to come, but not from those on it.
     awaited = {node for _, node in pins} | set(map(node_of, unbound))
-    lost = awaited.intersection(clearance.lost)
+    lost = awaited.intersection(release_blockers.lost)
     record.closed = dict.fromkeys(lost, "it can no longer take the pod")
     for node in _failing(record, slots, pods):
-        _shun(record, node, f"its pod failed {_TRIES} times while others ran", policy, now)
-    return _note_refusals(record, slots, pods, clearance, policy, now)
+        _exclude_node(record, node, f"its pod failed {_TRIES} times while others ran", policy, now)
+    return _note_refusals(record, slots, pods, release_blockers, policy, now)
 
 
 def _note_refusals(
-    record: Record,
+    record: GangRecord,
     slots: Counter[str],
     pods: Sequence[Pod],
-    clearance: Clearance,
+    release_blockers: ReleaseBlockers,
     policy: Policy,
     now: float,
 ) -> float | None:
@@ -84,25 +84,25 @@ def _note_refusals(
     forgiven = slots.keys() - nodes
     kept = tuple(each for each in noted if each.evidence != _REFUSED or each.name not in forgiven)
     if kept != noted:
-        record.note(bad_nodes=kept)
+        record.update_own_status(bad_nodes=kept)
     left = sum(each.evidence == _REFUSED and each.name not in slots for each in kept)
     # Where no node will do, time after time, the job is to blame.
-    if clearance.leaving or (nodes >= slots.keys() and left >= (_TRIES - 1) * len(slots)):
+    if release_blockers.leaving or (nodes >= slots.keys() and left >= (_TRIES - 1) * len(slots)):
         refused = {}
     # Under a spread or an affinity, each pod that binds may let the next one follow.
     if any(pod.spec.node_name and pod.metadata.key in record.unschedulable for pod in pods):
         record.unschedulable = {}
     record.unschedulable = {key: record.unschedulable.get(key, now) for key in refused}
-    due = min(record.unschedulable.values(), default=-math.inf) + _SCHEDULER_PATIENCE
+    due = min(record.unschedulable.values(), default=-math.inf) + _SCHEDULER_TIMEOUT
     if now < due:
         return due
     # Those that are refused together move together, so that they can stay in one domain.
     for node in refused.values():
-        _shun(record, node, _REFUSED, policy, now)
+        _exclude_node(record, node, _REFUSED, policy, now)
     return None
 
 
-def refusal(record: Record) -> str | None:
+def refusal(record: GangRecord) -> str | None:
     """What is held against a node that the gang has found no replacement for."""
     awaited = {each.name for each in record.status.unhealthy_nodes}
     noted = (each for each in record.status.closeknit.bad_nodes if each.name in awaited)
@@ -122,7 +122,7 @@ def is_stranded(pod: Pod, engine: Engine, now: float) -> bool:
     return silent or now > due.timestamp() + STUCK_AFTER
 
 
-def _failing(record: Record, slots: Counter[str], pods: Sequence[Pod]) -> Iterator[str]:
+def _failing(record: GangRecord, slots: Counter[str], pods: Sequence[Pod]) -> Iterator[str]:
     """Nodes where a rank keeps failing, so long as some other node's ranks never have."""
     tries = {node: record.failures[node] // count for node, count in slots.items()}
     restarts: Counter[str] = Counter()
@@ -130,17 +130,17 @@ def _failing(record: Record, slots: Counter[str], pods: Sequence[Pod]) -> Iterat
         node = pod.spec.node_name
         count = max((each.restart_count for each in pod.status.container_statuses), default=0)
         restarts[node] += count
-        if node in tries and not holds(pod.status.conditions, "Ready"):
+        if node in tries and not is_condition_true(pod.status.conditions, "Ready"):
             tries[node] = max(tries[node], record.failures[node] // slots[node] + count)
     running = {pod.spec.node_name for pod in pods if pod.status.phase == "Running"}
     if any(not record.failures[node] and not restarts[node] for node in running):
         yield from (node for node in tries if tries[node] >= _TRIES)
 
 
-def _shun(record: Record, node: str, evidence: str, policy: Policy, now: float) -> None:
+def _exclude_node(record: GangRecord, node: str, evidence: str, policy: Policy, now: float) -> None:
     """For the quiet period only, so that a job is never locked out of the only nodes there are."""
     noted = record.status.closeknit.bad_nodes
     del record.failures[node]
     if all(each.name != node for each in noted):
-        until = to_time(math.ceil(now + max(policy.health.quiet_period, _SCHEDULER_PATIENCE)))
-        record.note(bad_nodes=(*noted, BadNode(node, evidence, until)))
+        until = to_time(math.ceil(now + max(policy.health.quiet_period, _SCHEDULER_TIMEOUT)))
+        record.update_own_status(bad_nodes=(*noted, BadNode(node, evidence, until)))

@@ -7,22 +7,22 @@ from msgspec.structs import replace
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
-from closeknit.controller.state.record import Record
+from closeknit.controller.state.record import GangRecord
 from closeknit.jobs import adapter_for
 from closeknit.jobs.adapter import is_gated
 from closeknit.model import Admission
 
 
-def is_loose(record: Record) -> bool:
+def is_pod_group(record: GangRecord) -> bool:
     return isinstance(record.job, PodGang)
 
 
-def released_pods(record: Record) -> list[Pod]:
+def released_pods(record: GangRecord) -> list[Pod]:
     """What an eviction must delete, since no pod can be gated again."""
     return [pod for pod in record.pods.values() if not is_gated(pod)]
 
 
-def is_out_of_date(record: Record) -> bool:
+def is_out_of_date(record: GangRecord) -> bool:
     """Whether a Workload found at the start must be made again, to be true of its pods.
 
     It may be that of an earlier run of the same name, or may not yet show pods that run.
@@ -32,24 +32,24 @@ def is_out_of_date(record: Record) -> bool:
     return not job.outcome if record.finished else job.released and not record.status.conditions
 
 
-def keep_ranks(record: Record) -> None:
+def keep_ranks(record: GangRecord) -> None:
     """Once it is released, the ranks of the pods that it loses wait for their replacements."""
     if isinstance(job := record.job, PodGang):
         waits = job.lacks and record.admission and record.released
-        record.job = replace(job, held=record.draft.spec.pod_sets if waits else ())
+        record.job = replace(job, held=record.desired_workload.spec.pod_sets if waits else ())
 
 
-def with_pods_to_come(gang: PodGang, makers: Iterable[Object]) -> PodGang:
+def with_pods_to_come(gang: PodGang, owners: Iterable[Object]) -> PodGang:
     """A job makes its pods a few at a time, so its gang may be placed before the rest exist."""
     if gang.released or len(gang.pod_sets) != 1:
         return gang
     (pods,) = gang.pod_sets
-    more = sum(sum(adapter_for(job).expected_pods(job).values()) for job in makers) - pods.count
+    more = sum(sum(adapter_for(job).expected_pods(job).values()) for job in owners) - pods.count
     known = gang.followers.get(pods.name, 0)
     return replace(gang, followers={pods.name: more}) if more > known and not gang.lacks else gang
 
 
-def has_outgrown(record: Record, admission: Admission) -> bool:
+def has_outgrown(record: GangRecord, admission: Admission) -> bool:
     """Whether its gated pods are something other than replacements that fit their ranks."""
     job = record.job
     if not (isinstance(job, PodGang) and job.gated):
@@ -64,6 +64,6 @@ def has_outgrown(record: Record, admission: Admission) -> bool:
     )
 
 
-def patience(record: Record) -> float | None:
+def patience(record: GangRecord) -> float | None:
     """A PodGroup's own limit on each wait between its admission and the binding of its pods."""
     return record.job.patience if isinstance(record.job, PodGang) else None

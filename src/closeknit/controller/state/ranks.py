@@ -45,7 +45,7 @@ class Ranks:
     def __init__(
         self,
         assignment: Assignment,
-        homes: Sequence[int] | None,
+        completion_indexes: Sequence[int] | None,
         pods: Sequence[_Indexed],
         expected: int,
         done: Callable[[int], bool],
@@ -55,7 +55,9 @@ class Ranks:
         """`first` is how many of its pods are made before any of the gang runs, if not all."""
         self.assignment = assignment
         self.nodes = list(assignment.nodes)
-        self.homes = list(range(len(self.nodes)) if homes is None else homes)
+        self.completion_indexes = list(
+            range(len(self.nodes)) if completion_indexes is None else completion_indexes
+        )
         self.pods = pods
         self.expected = expected
         self._done = done
@@ -74,7 +76,7 @@ class Ranks:
         """Give the ranks to the indexes that there are, lowest first."""
         indexes = sorted({index for index, _ in self.pods if index is not None})
         if indexes and self.due == self.expected:
-            self.homes = (indexes + [NO_INDEX] * len(self.nodes))[: len(self.nodes)]
+            self.completion_indexes = (indexes + [NO_INDEX] * len(self.nodes))[: len(self.nodes)]
 
     def pins(self) -> list[tuple[Pod, str]]:
         """A node for each gated pod that a free slot can be found for."""
@@ -82,7 +84,7 @@ class Ranks:
         if released == self._first and not self.complete:
             return []
         vacant = dict.fromkeys(self._vacant())
-        rank_of = {index: rank for rank, index in enumerate(self.homes)}
+        rank_of = {index: rank for rank, index in enumerate(self.completion_indexes)}
         spare = iter([rank for rank in vacant if self._is_spare(rank)])
         pins = []
         for index, pod in self.pods:
@@ -91,7 +93,7 @@ class Ranks:
             if index is None:
                 rank = next(iter(vacant), None)
             elif (rank := rank_of.get(index)) is None and (rank := next(spare, None)) is not None:
-                self.homes[rank], rank_of[index] = index, rank
+                self.completion_indexes[rank], rank_of[index] = index, rank
             if rank is not None and rank in vacant:
                 del vacant[rank]
                 pins.append((pod, self.nodes[rank]))
@@ -110,12 +112,12 @@ class Ranks:
         dropped = set(order[: max(surplus - awaited, min(surplus, len(finished) - awaited))])
         kept = [rank for rank in range(len(self.nodes)) if rank not in dropped]
         self.nodes = [self.nodes[rank] for rank in kept]
-        self.homes = [self.homes[rank] for rank in kept]
+        self.completion_indexes = [self.completion_indexes[rank] for rank in kept]
         self.assignment = replace(self.assignment, count=len(kept), nodes=tuple(self.nodes))
 
     def strays(self) -> list[Pod]:
         """Released pods whose ranks have moved to other nodes."""
-        node_for = dict(zip(self.homes, self.nodes, strict=True))
+        node_for = dict(zip(self.completion_indexes, self.nodes, strict=True))
         room, strays = Counter(self.nodes), []
         for index, pod in self.pods:
             if node := node_of(pod):
@@ -127,17 +129,19 @@ class Ranks:
         return strays
 
     def _is_spare(self, rank: int) -> bool:
-        return self.homes[rank] == NO_INDEX or self._done(self.homes[rank])
+        return self.completion_indexes[rank] == NO_INDEX or self._done(
+            self.completion_indexes[rank]
+        )
 
     def _vacant(self) -> list[int]:
         """The ranks with no released pod. Pods without an index fill a node's first ranks."""
         released = [(index, pod) for index, pod in self.pods if not is_gated(pod)]
-        homes = set(self.homes)
-        served = {index for index, _ in released if index in homes}
+        completion_indexes = set(self.completion_indexes)
+        served = {index for index, _ in released if index in completion_indexes}
         others = Counter(node_of(pod) for index, pod in released if index not in served)
         vacant = []
         for rank, node in enumerate(self.nodes):
-            if self.homes[rank] in served:
+            if self.completion_indexes[rank] in served:
                 continue
             if others[node]:
                 others[node] -= 1
@@ -147,11 +151,14 @@ class Ranks:
 
 
 def ranks_of(
-    job: Object, pods: Iterable[Pod], admission: Admission, homes: Iterable[RankIndexes]
+    job: Object,
+    pods: Iterable[Pod],
+    admission: Admission,
+    completion_indexes: Iterable[RankIndexes],
 ) -> list[Ranks]:
     adapter = adapter_for(job)
     expected, done = adapter.expected_pods(job), adapter.index_done(job)
-    noted = {each.name: each.indexes for each in homes}
+    noted = {each.name: each.indexes for each in completion_indexes}
     live, first, singly = live_pods(job, pods), adapter.pods_at_first(job), adapter.one_by_one(job)
     return [
         Ranks(
@@ -168,9 +175,9 @@ def ranks_of(
     ]
 
 
-def written_homes(ranks: Iterable[Ranks]) -> tuple[RankIndexes, ...]:
+def written_indexes(ranks: Iterable[Ranks]) -> tuple[RankIndexes, ...]:
     return tuple(
-        RankIndexes(each.assignment.pod_set, tuple(each.homes))
+        RankIndexes(each.assignment.pod_set, tuple(each.completion_indexes))
         for each in ranks
-        if each.homes != list(range(len(each.homes)))
+        if each.completion_indexes != list(range(len(each.completion_indexes)))
     )

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from closeknit.apis.core import Pod
-from closeknit.apis.meta import Condition, Object, holds
+from closeknit.apis.meta import Condition, Object, is_condition_true
 from closeknit.apis.scalars import to_time
 from closeknit.apis.workload import PriorityClassRef, Workload, WorkloadSpec, WorkloadStatus
-from closeknit.dashboard.source import Happening
+from closeknit.dashboard.source import HistoryEntry
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import Admission, Gang, PodSet, Refusal
 
@@ -27,7 +27,7 @@ CONDITIONS = (
     "Requeued",
     "Finished",
 )
-_LONGEST_MESSAGE = 32_768
+_MAX_MESSAGE = 32_768
 
 
 class Notice(NamedTuple):
@@ -39,10 +39,10 @@ class Notice(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Record:
+class GangRecord:
     key: str
     """The Workload's `namespace/name`."""
-    draft: Workload
+    desired_workload: Workload
     """The Workload's metadata and spec as they should be."""
     gang: Gang
     job: Object | None = None
@@ -64,12 +64,12 @@ class Record:
     class_priority: tuple[PriorityClassRef | None, int | None] | None = None
     """The class and value that `priority` last came from. An edit to the Workload outranks them."""
     source: object = None
-    """What `draft` and `gang` were made from."""
+    """What `desired_workload` and `gang` were made from."""
 
     admission: Admission | None = None
     decided: tuple[PodSet, ...] = ()
     """The shape that was admitted."""
-    told: tuple[Gang, Admission | None] | None = None
+    last_synced: tuple[Gang, Admission | None] | None = None
     """What the engine was last given."""
 
     resumed: bool = False
@@ -85,19 +85,19 @@ class Record:
     closed: dict[str, str] = field(default_factory=dict)
     """Nodes that cannot take the pod that now waits for them, with why."""
 
-    trouble: Refusal | None = None
+    create_error: Refusal | None = None
     """Why it is out of line while the API server refuses its Workload."""
-    unsure: bool = False
+    status_write_unconfirmed: bool = False
     """A write of its status may or may not have landed."""
     spec_sent: tuple[WorkloadSpec, int] | None = None
     """With the generation that it made, since the server may add defaults to what was sent."""
     explained_at: float = 0.0
     notices: list[Notice] = field(default_factory=list)
-    history: tuple[Happening, ...] = ()
+    history: tuple[HistoryEntry, ...] = ()
 
     @property
     def finished(self) -> bool:
-        return self.holds("Finished")
+        return self.is_condition_true("Finished")
 
     @property
     def released(self) -> bool:
@@ -114,21 +114,21 @@ class Record:
     def condition(self, type_: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == type_), None)
 
-    def holds(self, type_: str) -> bool:
-        return holds(self.status.conditions, type_)
+    def is_condition_true(self, type_: str) -> bool:
+        return is_condition_true(self.status.conditions, type_)
 
-    def set(self, type_: str, true: bool, reason: str, message: str, now: float) -> None:
+    def set_condition(self, type_: str, true: bool, reason: str, message: str, now: float) -> None:
         conditions = with_condition(self.status.conditions, type_, true, reason, message, now)
         self.update(conditions=conditions)
 
     def update(self, **changes: Any) -> None:
         self.status = replace(self.status, **changes)
 
-    def note(self, **changes: Any) -> None:
+    def update_own_status(self, **changes: Any) -> None:
         """Change fields of `status.closeknit`."""
         self.update(closeknit=replace(self.status.closeknit, **changes))
 
-    def announce(self, reason: str, message: str, *, warning: bool = False) -> None:
+    def queue_event(self, reason: str, message: str, *, warning: bool = False) -> None:
         self.notices.append(Notice(reason, message, warning))
 
 
@@ -139,7 +139,7 @@ def with_condition(
     by_type = {each.type: each for each in conditions}
     old = by_type.get(type_)
     since = old.last_transition_time if old and old.status == str(true) else to_time(now)
-    by_type[type_] = Condition(type_, str(true), reason, message[:_LONGEST_MESSAGE], since)
+    by_type[type_] = Condition(type_, str(true), reason, message[:_MAX_MESSAGE], since)
     return tuple(by_type.values())
 
 

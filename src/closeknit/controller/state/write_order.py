@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from closeknit.apis import kinds
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.model import Admission
 
 
@@ -28,11 +28,11 @@ class _Room:
         return other.number < self.number and (same_quota or not self.nodes.isdisjoint(other.nodes))
 
 
-class Ordering:
+class WriteOrder:
     """Each `may_` question that is answered no leads to a `wake` when the answer may differ."""
 
-    def __init__(self, feed: Feed, wake: Callable[[str], None]) -> None:
-        self._feed = feed
+    def __init__(self, sync: EngineSync, wake: Callable[[str], None]) -> None:
+        self._sync = sync
         self._wake = wake
         self._numbers = count()
         self._freed: dict[str, _Room] = {}
@@ -130,11 +130,11 @@ class Ordering:
 
     def _room(self, nodes: frozenset[str], name: str | None) -> _Room:
         quota = (kinds.CLUSTER_QUEUE.name, name) if name else None
-        queue = self._feed.value(kinds.CLUSTER_QUEUE, name or "")
+        queue = self._sync.value(kinds.CLUSTER_QUEUE, name or "")
         parent = queue.cohort if queue else None
         while parent:
             quota = (kinds.COHORT.name, parent)
-            cohort = self._feed.value(kinds.COHORT, parent)
+            cohort = self._sync.value(kinds.COHORT, parent)
             parent = cohort.parent if cohort else None
         return _Room(next(self._numbers), nodes, quota)
 

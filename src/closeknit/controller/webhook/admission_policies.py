@@ -25,13 +25,13 @@ _DRIFT_CHECK = 10.0
 _TICK = 0.1
 
 
-class Guarding:
+class AdmissionPolicies:
     def __init__(self, client: Client, lease: Lease, namespace: str, user: str) -> None:
         self._client = client
         self._as_leader = client.behind(Fence(lambda: lease.permit(lease.term)))
         self._lease = lease
         self._namespace = namespace
-        self._guards = guards(user)
+        self._policies = guards(user)
         self._refusal = probe_refusal(user)
         self._forbidden = False
 
@@ -58,7 +58,7 @@ class Guarding:
             return
         owners = [_WEBHOOKS | {"name": NAME, "uid": webhooks["metadata"]["uid"]}]
         try:
-            for guard in self._guards:
+            for guard in self._policies:
                 if not (stored := await read_manifest(self._client, guard)):
                     metadata = guard["metadata"] | {"ownerReferences": owners}
                     await self._as_leader.create(
@@ -88,7 +88,7 @@ class Guarding:
         return False
 
 
-async def withdraw_guards(client: Client) -> None:
+async def withdraw_admission_policies(client: Client) -> None:
     """Delete those that `serve` made. Kueue may share its identity, and so be held back by them."""
     for guard in guards(""):
         meta = (await read_manifest(client, guard)).get("metadata", {})

@@ -14,10 +14,10 @@ from closeknit.apis.meta import Object, Wire
 from closeknit.apis.patches import json_patch, patch_for
 from closeknit.controller.state.kueue_pods import with_its_sets_queue
 from closeknit.controller.webhook.registration import Registration
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.pod_validation import owner_problem, pod_concerns, pod_problem
-from closeknit.convert.workloads.warnings import configuration_concerns, job_concerns
+from closeknit.convert.workloads.pod_validation import owner_problem, pod_problem, pod_warnings
+from closeknit.convert.workloads.warnings import configuration_warnings, job_warnings
 from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid
 from closeknit.engine import Engine
 from closeknit.install.webhooks import POD_HOOKS
@@ -28,7 +28,7 @@ from closeknit.views.text import plain
 
 _LARGEST_REVIEW = 7 * 2**20
 """Two objects of the API server's largest size."""
-_MOST_WARNINGS = 10
+_MAX_WARNINGS = 10
 _RUNS_ON = "it runs on, as its manifest already said suspend: true; kubectl patch can suspend it"
 
 
@@ -125,7 +125,7 @@ class Webhook:
         if request.old_object is None:
             self._refuse_invalid(submitted)
             # A copy of a running job carries what its admission added.
-            edited, warnings = submitted, job_concerns(submitted, self._catalog)
+            edited, warnings = submitted, job_warnings(submitted, self._catalog)
         else:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
         return request.answer(job, suspend.in_queue(suspend.queued(edited), queue), warnings)
@@ -137,7 +137,7 @@ class Webhook:
             return {}
         _refuse(pod, pod_problem(pod, self._catalog))
         # A controller would only log them, once for each pod.
-        warnings = [] if pod.metadata.owner else pod_concerns(pod, self._catalog)
+        warnings = [] if pod.metadata.owner else pod_warnings(pod, self._catalog)
         return request.answer(sent, membership.gated(pod), warnings)
 
     async def _replace_plugin(self, request: _Request) -> _Answer:
@@ -156,7 +156,7 @@ class Webhook:
         edited = pod_owners.handed_down(owner, before)
         if request.old_object is None or not owner_problem(before, self._catalog):
             _refuse(owner, owner_problem(edited, self._catalog))
-        return request.answer(owner, edited, pod_concerns(edited, self._catalog))
+        return request.answer(owner, edited, pod_warnings(edited, self._catalog))
 
     async def _check_edit(self, request: _Request) -> _Answer:
         """A job that was already invalid may be edited freely, so it can be mended in steps."""
@@ -173,7 +173,7 @@ class Webhook:
 
     async def _check_configuration(self, request: _Request) -> _Answer:
         obj = request.read(request.object)
-        kind, trial = kinds.kind_of(obj), Feed(Engine())
+        kind, trial = kinds.kind_of(obj), EngineSync(Engine())
         if kind == kinds.COHORT:
             # Read afresh: the watch may not have brought the cohort applied just before.
             with suppress(KubeError):
@@ -185,7 +185,7 @@ class Webhook:
             await self._registration.expect_default_queue(request.namespace)
         queue = trial.value(kinds.CLUSTER_QUEUE, obj.metadata.name)
         idle = [f"{queue.problem}, so it admits nothing"] if queue and queue.problem else []
-        return {"warnings": idle + configuration_concerns(obj)}
+        return {"warnings": idle + configuration_warnings(obj)}
 
     async def _note_probe(self, request: _Request) -> _Answer:
         self._registration.note_probe(request.name)
@@ -210,7 +210,7 @@ def _handler(
         except (_Refused, ObjectError) as error:
             answer = {"allowed": False, "status": {"code": 400, "message": plain(str(error))}}
         if warnings := answer.get("warnings"):
-            answer["warnings"] = [plain(f"closeknit: {w}") for w in warnings[:_MOST_WARNINGS]]
+            answer["warnings"] = [plain(f"closeknit: {w}") for w in warnings[:_MAX_WARNINGS]]
         review = {
             "apiVersion": "admission.k8s.io/v1",
             "kind": "AdmissionReview",

@@ -11,7 +11,7 @@ from closeknit.model.pod_constraints import Aligned, Alignment, NodeZones, Zone
 
 _POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
 _OLDER = {"SingleNUMANode": "single-numa-node", "Restricted": "restricted"}
-_MOST_ZONES = 16
+_MAX_ZONES = 16
 
 
 def to_zones(obj: wire.NodeResourceTopology) -> NodeZones:
@@ -28,8 +28,8 @@ def to_zones(obj: wire.NodeResourceTopology) -> NodeZones:
     scope = attributes.get("topologyManagerScope", "pod" if older.endswith("PodLevel") else "")
     numbered = sorted(enumerate(obj.zones), key=lambda each: (len(each[1].name), each[1].name))
     zones = tuple(_zone(zone, f"zones[{at}]") for at, zone in numbered if zone.type == "Node")
-    if len(zones) > _MOST_ZONES:
-        raise FieldError("zones", f"closeknit reads up to {_MOST_ZONES} NUMA zones")
+    if len(zones) > _MAX_ZONES:
+        raise FieldError("zones", f"closeknit reads up to {_MAX_ZONES} NUMA zones")
     return NodeZones(obj.metadata.name, Alignment(zones, policy, scope == "pod"))
 
 

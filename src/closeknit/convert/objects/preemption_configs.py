@@ -10,28 +10,28 @@ from closeknit import model
 from closeknit.apis import kueue as wire
 from closeknit.apis.meta import LabelSelector
 from closeknit.convert.objects.selectors import to_selector
-from closeknit.model.preemption_rules import Gangs, Kinship, Licence, NumericLabel
+from closeknit.model.preemption_rules import Gangs, NumericLabel, PreemptionRule, PreemptionScope
 
 
 def to_preemption_config(obj: wire.PreemptionConfig) -> model.PreemptionConfig:
-    licences = tuple(_licences(obj))
+    rules = tuple(_rules(obj))
     # An unknown field might be a restriction.
-    asks = bool(licences) and not obj.metadata.unknown_fields
+    asks = bool(rules) and not obj.metadata.unknown_fields
     return model.PreemptionConfig(
-        obj.metadata.name, asks, () if Licence() in licences else licences
+        obj.metadata.name, asks, () if PreemptionRule() in rules else rules
     )
 
 
 def labels_read(obj: wire.PreemptionConfig) -> frozenset[str]:
     """The labels of jobs that it looks at."""
     keys = set()
-    for each in _licences(obj):
+    for each in _rules(obj):
         terms = (*each.preemptors.labels.requirements, *each.victims.labels.requirements)
         keys |= {term.key for term in terms} | {number.key for number in each.numbers}
     return frozenset(keys)
 
 
-def config_concerns(obj: wire.PreemptionConfig) -> Iterator[str]:
+def config_warnings(obj: wire.PreemptionConfig) -> Iterator[str]:
     if obj.metadata.unknown_fields:
         yield "it evicts nothing while it has unknown fields, which might be restrictions"
     for index, rule in enumerate(obj.spec.rules):
@@ -51,23 +51,24 @@ def config_concerns(obj: wire.PreemptionConfig) -> Iterator[str]:
 
 
 def _obstacle(selector: wire.CandidateSelector) -> str | None:
-    if selector.scope not in Kinship.__members__:
-        return f"scope {selector.scope or '(none)'} is not one of {', '.join(Kinship.__members__)}"
+    if selector.scope not in PreemptionScope.__members__:
+        known = ", ".join(PreemptionScope.__members__)
+        return f"scope {selector.scope or '(none)'} is not one of {known}"
     if selector.priority.comparison not in ("", "LessThan", "LessThanOrEqual"):
         return f"closeknit does not honour the priority comparison {selector.priority.comparison}"
     return None
 
 
-def _licences(obj: wire.PreemptionConfig) -> Iterator[Licence]:
+def _rules(obj: wire.PreemptionConfig) -> Iterator[PreemptionRule]:
     for rule in obj.spec.rules:
         if rule.activation_policy.trigger == "InsufficientQuota":
             continue
         preemptors = _gangs(rule.preemptor_selector, rule.preemptor_priority_class_selector)
         for each in rule.candidate_selectors:
             if _obstacle(each) is None:
-                yield Licence(
+                yield PreemptionRule(
                     preemptors,
-                    Kinship[each.scope],
+                    PreemptionScope[each.scope],
                     to_selector(each.cluster_queue_selector),
                     _gangs(each.label_selector, each.priority),
                     tuple(

@@ -69,9 +69,9 @@ def to_cluster_queue(obj: wire.ClusterQueue) -> model.ClusterQueue:
     )
 
 
-def queue_concerns(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
+def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
     """What is allowed, but unlikely to do what its author meant."""
-    concerns = []
+    warnings = []
     quotas = [q for g in obj.spec.resource_groups for f in g.flavors for q in f.resources]
     limited = any(q.borrowing_limit is not None or q.lending_limit is not None for q in quotas)
     if isinstance(obj, wire.Cohort):
@@ -79,10 +79,10 @@ def queue_concerns(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
     else:
         parent, field = obj.spec.cohort_name, "spec.cohortName"
         if obj.spec.namespace_selector is None:
-            concerns.append("it has no spec.namespaceSelector, so it admits nobody; {} admits all")
+            warnings.append("it has no spec.namespaceSelector, so it admits nobody; {} admits all")
     if limited and not parent:
-        concerns.append(f"borrowing and lending limits have no effect without {field}")
-    return concerns
+        warnings.append(f"borrowing and lending limits have no effect without {field}")
+    return warnings
 
 
 def _unsupported(spec: wire.ClusterQueueSpec) -> str | None:

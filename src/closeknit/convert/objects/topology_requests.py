@@ -18,7 +18,7 @@ _LABEL_KEY = re.compile(
     r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?",
     re.ASCII,
 )
-_MOST_LAYERS = 3
+_MAX_LAYERS = 3
 
 
 def check_label_key(key: str, field: str) -> str:
@@ -128,8 +128,8 @@ def _slices(asked: wire.TopologyRequest, count: int) -> tuple[Slice, ...]:
 
 def _layers(layers: Sequence[wire.SliceLayer], count: int) -> tuple[Slice, ...]:
     field = keys.SLICE_LAYERS
-    if len(layers) > _MOST_LAYERS:
-        raise FieldError(field, f"it has {len(layers)} layers; keep {_MOST_LAYERS} at most")
+    if len(layers) > _MAX_LAYERS:
+        raise FieldError(field, f"it has {len(layers)} layers; keep {_MAX_LAYERS} at most")
     if len({layer.topology for layer in layers}) < len(layers):
         raise FieldError(field, "it names a level twice; give each layer its own")
     _check_size(layers[0].size, count, field)

@@ -35,7 +35,7 @@ _KINDS = (
 _CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
 _RESOURCES = {(GPU_DRIVER, "gpu"): GPU, (CHANNEL_DRIVER, "channel"): CHANNEL}
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
-_MOST_REMEMBERED = 100_000
+_MAX_REMEMBERED = 100_000
 
 
 @dataclass
@@ -78,7 +78,7 @@ class Attachments:
             obj = self._objects[kind, key] = replace(obj, metadata=meta)
         if holder := self.holder(key) if kind is wire.ResourceClaim else None:
             self._holders[holder].add(key)
-        asked = (kind, key) in self._asked or len(self._asked) >= _MOST_REMEMBERED
+        asked = (kind, key) in self._asked or len(self._asked) >= _MAX_REMEMBERED
         if changed := asked and before != obj:
             self._asked.clear()  # Every job is read again, and asks again for what it needs.
         return changed
@@ -131,7 +131,7 @@ class Attachments:
         return bool(pod.spec.resource_claims) or pod.metadata.key in self._holders
 
     def _get(self, kind: type[T], key: str) -> T | None:
-        if len(self._asked) < _MOST_REMEMBERED:
+        if len(self._asked) < _MAX_REMEMBERED:
             self._asked.add((kind, key))
         found = self._objects.get((kind, key))
         return found if isinstance(found, kind) else None

@@ -6,26 +6,26 @@ from closeknit.apis import kinds
 from closeknit.apis.codec import naming
 from closeknit.apis.core import Pod
 from closeknit.convert.objects.requests import pod_requests
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.model import PODS, Admission, Assignment, ClusterQueue, FrozenMap, Gang, PodSet
 
 
-def adopt(gang: Gang, pods: Mapping[str, Sequence[Pod]], feed: Feed, at: float) -> Admission:
+def adopt(gang: Gang, pods: Mapping[str, Sequence[Pod]], sync: EngineSync, at: float) -> Admission:
     """`pods` are each pod set's bound pods, in rank order. Put the queues and nodes first.
 
     Quota is charged to the flavors that match their nodes. Raises ObjectError.
     """
-    local = feed.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
+    local = sync.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
     name = local.cluster_queue if local else ""
-    queue = feed.value(kinds.CLUSTER_QUEUE, name) or ClusterQueue(name)
+    queue = sync.value(kinds.CLUSTER_QUEUE, name) or ClusterQueue(name)
     assignments = (
-        _assignment(each, pods.get(each.name, ()), queue, feed) for each in gang.pod_sets
+        _assignment(each, pods.get(each.name, ()), queue, sync) for each in gang.pod_sets
     )
     return Admission(name, tuple(assignments), at)
 
 
 def _assignment(
-    pod_set: PodSet, pods: Sequence[Pod], queue: ClusterQueue, feed: Feed
+    pod_set: PodSet, pods: Sequence[Pod], queue: ClusterQueue, sync: EngineSync
 ) -> Assignment:
     nodes = tuple(pod.spec.node_name for pod in pods)
     # Other webhooks may have made the pods larger than their template.
@@ -36,16 +36,16 @@ def _assignment(
                 requests[resource] = max(amount, requests.get(resource, 0))
     flavors: dict[str, str] = {}
     for group in queue.resource_groups:
-        best = max(group.flavors, key=lambda flavor: _matches(flavor, nodes, feed))
+        best = max(group.flavors, key=lambda flavor: _matches(flavor, nodes, sync))
         flavors |= {name: best for name in group.resources if name in requests or name == PODS}
     count = max(pod_set.count, len(nodes))
-    topology = feed.topology_of(flavors.values())
+    topology = sync.topology_of(flavors.values())
     return Assignment(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors), nodes, topology)
 
 
-def _matches(name: str, nodes: Sequence[str], feed: Feed) -> int:
-    flavor = feed.engine.flavor(name)
+def _matches(name: str, nodes: Sequence[str], sync: EngineSync) -> int:
+    flavor = sync.engine.flavor(name)
     if flavor is None:
         return -1
-    found = filter(None, map(feed.engine.node, nodes))
+    found = filter(None, map(sync.engine.node, nodes))
     return sum(flavor.node_labels.items() <= node.labels.items() for node in found)

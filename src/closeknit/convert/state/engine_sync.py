@@ -23,7 +23,7 @@ from closeknit.convert.objects.resource_slices import CHANNEL_DRIVER, GPU_DRIVER
 from closeknit.convert.objects.scheduler_policy import to_policy
 from closeknit.convert.workloads import nodes_and_pods
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.warnings import configuration_concerns
+from closeknit.convert.workloads.warnings import configuration_warnings
 from closeknit.engine import Engine
 from closeknit.model.text import listing
 
@@ -44,14 +44,14 @@ _CONVERTERS: dict[Kind[Object], Callable[[Any], Any]] = {
 }
 
 
-class Feed:
+class EngineSync:
     """An object that is refused leaves its last good value in force, so nothing running is hurt."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.catalog = Catalog()
         self._values: dict[_Key, Any] = {}
-        self._concerns: dict[_Key, list[str]] = {}
+        self._warnings: dict[_Key, list[str]] = {}
         self._errors: dict[_Key, ObjectError] = {}
         self._cyclic: dict[str, Cohort] = {}
         self._pods: dict[str, model.BoundPod] = {}
@@ -76,9 +76,9 @@ class Feed:
             self.refuse(error)
             raise
         self._errors.pop(key, None)
-        self._concerns.pop(key, None)
-        if concerns := configuration_concerns(obj):
-            self._concerns[key] = concerns
+        self._warnings.pop(key, None)
+        if warnings := configuration_warnings(obj):
+            self._warnings[key] = warnings
         if kind == kinds.COHORT:
             self._retry_cohorts()
 
@@ -99,7 +99,7 @@ class Feed:
         if kind == kinds.NODE:
             self._bare_nodes.pop(name, None)
         self._errors.pop(key, None)
-        self._concerns.pop(key, None)
+        self._warnings.pop(key, None)
         if (value := self._values.pop(key, None)) is not None:
             self.engine.remove(value)
             self._forget_hostname(value)
@@ -145,9 +145,9 @@ class Feed:
     def warnings(self) -> list[str]:
         """About the objects themselves. The engine has its own, about how they fit together."""
         alike = defaultdict(list)
-        for (kind, key), concerns in self._concerns.items():
-            for concern in concerns:
-                alike[kind.name, concern].append(key)
+        for (kind, key), warnings in self._warnings.items():
+            for warning in warnings:
+                alike[kind.name, warning].append(key)
         return sorted(
             [f"{kind} {listing(sorted(keys))}: {text}" for (kind, text), keys in alike.items()]
             + [f"{error} (refused)" for error in self._errors.values()]

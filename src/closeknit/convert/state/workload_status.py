@@ -9,7 +9,7 @@ from closeknit.apis.codec import naming
 from closeknit.apis.meta import Condition
 from closeknit.apis.scalars import thousandths, to_resources, to_seconds, to_time
 from closeknit.apis.topology_assignment import Domain, compress, expand
-from closeknit.convert.state.engine_sync import Feed
+from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.engine import Engine
 from closeknit.model import (
     HOSTNAME,
@@ -57,7 +57,7 @@ def write_admission(
 
 
 def read_admission(
-    workload: wire.Workload, gang: Gang, feed: Feed, now: float, locate: Locate | None = None
+    workload: wire.Workload, gang: Gang, sync: EngineSync, now: float, locate: Locate | None = None
 ) -> Admission | None:
     """What `status.admission` says, whether or not it still holds. Raises ObjectError.
 
@@ -68,7 +68,7 @@ def read_admission(
         return None
     with naming(workload):
         assignments = tuple(
-            _read_assignment(each, workload, gang, feed, locate)
+            _read_assignment(each, workload, gang, sync, locate)
             for each in written.pod_set_assignments
         )
     at = admitted_at(workload)
@@ -147,7 +147,7 @@ def _read_assignment(
     written: wire.PodSetAssignment,
     workload: wire.Workload,
     gang: Gang,
-    feed: Feed,
+    sync: EngineSync,
     locate: Locate | None,
 ) -> Assignment:
     name, status = written.name, workload.status
@@ -160,7 +160,7 @@ def _read_assignment(
     exact = next((each for each in status.closeknit.pod_sets if each.name == name), None)
     nodes: Sequence[str] | None = exact.nodes if exact else None
     if nodes is None and topology and _by_hostname(written):
-        nodes = [feed.node_named(domain[-1]) for domain in expand(topology)]
+        nodes = [sync.node_named(domain[-1]) for domain in expand(topology)]
     if nodes is None and locate:
         ranks = (
             [dict(zip(topology.levels, d, strict=True)) for d in expand(topology)]
@@ -174,7 +174,7 @@ def _read_assignment(
         requests=requests,
         flavors=FrozenMap(written.flavors),
         nodes=tuple(nodes or ()),
-        topology=feed.topology_of(written.flavors.values()),
+        topology=sync.topology_of(written.flavors.values()),
         levels=exact.levels if exact else (),
     )
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from closeknit import model
 from closeknit.apis import core as wire
 from closeknit.apis import keys
-from closeknit.apis.meta import holds
+from closeknit.apis.meta import is_condition_true
 from closeknit.apis.scalars import FieldError, shown, thousandths, to_resources, to_seconds
 from closeknit.convert.objects.pod_constraints import host_ports, to_terms
 from closeknit.convert.objects.requests import pod_requests
@@ -20,7 +20,7 @@ STUCK_AFTER = 300.0
 
 _USUAL_POD_SLOTS = 110
 _SETTLING_IN = 600.0
-_LONGEST_EVIDENCE = 300
+_MAX_EVIDENCE = 300
 _GPU_COUNT = "nvidia.com/gpu.count"
 
 
@@ -36,7 +36,7 @@ def to_node(obj: wire.Node) -> model.Node:
         labels=model.FrozenMap(obj.metadata.labels),
         allocatable=to_resources(amounts),
         taints=to_taints(obj.spec.taints),
-        ready=holds(status.conditions, "Ready"),
+        ready=is_condition_true(status.conditions, "Ready"),
         cordoned=obj.spec.unschedulable,
         conditions=tuple(_condition(each, obj) for each in status.conditions),
         installed_gpus=_installed_gpus(obj),
@@ -52,7 +52,7 @@ def _condition(condition: wire.NodeCondition, obj: wire.Node) -> model.NodeCondi
     settling = since is not None and joined is not None and since < joined + _SETTLING_IN
     if calm and settling and condition.type != "Ready":
         since = None
-    message = "" if calm else condition.message[:_LONGEST_EVIDENCE]
+    message = "" if calm else condition.message[:_MAX_EVIDENCE]
     return model.NodeCondition(condition.type, condition.status, since, message)
 
 
@@ -63,7 +63,7 @@ def _installed_gpus(obj: wire.Node) -> int:
     return max(model.count_gpus(capacity), counted)
 
 
-def node_concerns(obj: wire.Node) -> Iterator[str]:
+def node_warnings(obj: wire.Node) -> Iterator[str]:
     if not any(each.type == "Ready" for each in obj.status.conditions):
         yield 'not used: status.conditions lacks {type: Ready, status: "True"}'
     elif not (obj.status.allocatable or obj.status.capacity):
@@ -92,7 +92,9 @@ def to_bound_pod(pod: wire.Pod, gang: str | None, catalog: Catalog, now: float) 
         requests = model.FrozenMap(catalog.attachments.of_pod(pod, Counter(requests | ports)))
     apart = spec.affinity.pod_anti_affinity.required if spec.affinity else ()
     ruled = bool(spec.affinity or spec.topology_spread_constraints)
-    scheduled = pod.status.phase == "Running" or holds(pod.status.conditions, "PodScheduled")
+    scheduled = pod.status.phase == "Running" or is_condition_true(
+        pod.status.conditions, "PodScheduled"
+    )
     return model.BoundPod(
         key=pod.metadata.key,
         node=pod.spec.node_name,

@@ -47,7 +47,7 @@ def attached(asked: WirePodSet, namespace: str, catalog: Catalog) -> Attached:
     return catalog.attachments.of_template(namespace, asked.template.spec, max(1, asked.count), 0)
 
 
-def rule_concerns(asked: WirePodSet, head: Object, labels: Labels) -> Iterator[str]:
+def rule_warnings(asked: WirePodSet, head: Object, labels: Labels) -> Iterator[str]:
     spec, annotations = asked.template.spec, asked.template.metadata.annotations
     packed = [name for name in _PACKING if name in annotations]
     packed += [keys.TOPOLOGY_POLICY] * (keys.TOPOLOGY_POLICY in head.metadata.annotations)

@@ -7,11 +7,11 @@ from closeknit.apis import core, keys, kueue
 from closeknit.apis.keys import meant_for_us
 from closeknit.apis.meta import Meta, Object
 from closeknit.apis.workload import PodSet, Workload
-from closeknit.convert.objects.preemption_configs import config_concerns
-from closeknit.convert.objects.queues import queue_concerns
+from closeknit.convert.objects.preemption_configs import config_warnings
+from closeknit.convert.objects.queues import queue_warnings
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.nodes_and_pods import node_concerns
-from closeknit.convert.workloads.pod_set_constraints import attached, labels_of, rule_concerns
+from closeknit.convert.workloads.nodes_and_pods import node_warnings
+from closeknit.convert.workloads.pod_set_constraints import attached, labels_of, rule_warnings
 from closeknit.jobs import adapter_for
 from closeknit.jobs.membership import names_the_plugin
 from closeknit.model.text import listing
@@ -50,42 +50,42 @@ _BOOKKEEPING = {
 _OF_POD_GROUPS = {keys.POD_GROUP, keys.GROUP_SIZE, keys.POD_INDEX, keys.POD_INDEX_LABEL}
 
 
-def configuration_concerns(obj: Object) -> list[str]:
-    concerns = list(_unknown_fields(obj.metadata))
+def configuration_warnings(obj: Object) -> list[str]:
+    warnings = list(_unknown_fields(obj.metadata))
     match obj:
         case core.Node():
-            concerns += node_concerns(obj)
+            warnings += node_warnings(obj)
         case kueue.ClusterQueue():
-            concerns += _stray_keys(obj.metadata.annotations, _QUEUE_ANNOTATION, {})
-            concerns += queue_concerns(obj)
+            warnings += _stray_keys(obj.metadata.annotations, _QUEUE_ANNOTATION, {})
+            warnings += queue_warnings(obj)
         case kueue.Cohort():
-            concerns += queue_concerns(obj)
+            warnings += queue_warnings(obj)
         case kueue.PreemptionConfig():
-            concerns += config_concerns(obj)
-    return concerns
+            warnings += config_warnings(obj)
+    return warnings
 
 
-def job_concerns(job: Object, catalog: Catalog) -> list[str]:
+def job_warnings(job: Object, catalog: Catalog) -> list[str]:
     """For a job of any kind, or a Workload that has none."""
     meta = job.metadata
     pod_sets = job.spec.pod_sets if isinstance(job, Workload) else adapter_for(job).pod_sets(job)
     in_force = {key: meta.labels[key] for key in keys.JOB_LABELS if key in meta.labels}
     in_force |= {k: meta.annotations[k] for k in keys.JOB_ANNOTATIONS if k in meta.annotations}
-    concerns = list(_unknown_fields(meta))
+    warnings = list(_unknown_fields(meta))
     for pod_set in pod_sets:
         template = pod_set.template.metadata
         annotations = template.annotations
         in_force |= {k: annotations[k] for k in keys.TEMPLATE_ANNOTATIONS if k in annotations}
-        concerns += _stray_keys(template.labels, "a label of the pod template", in_force)
-        concerns += _stray_keys(annotations, _TEMPLATE_ANNOTATION, in_force)
-        concerns += _template_concerns(pod_set, meta.namespace, catalog)
+        warnings += _stray_keys(template.labels, "a label of the pod template", in_force)
+        warnings += _stray_keys(annotations, _TEMPLATE_ANNOTATION, in_force)
+        warnings += _template_warnings(pod_set, meta.namespace, catalog)
         labels = labels_of(pod_set, None if isinstance(job, Workload) else job)
-        concerns += rule_concerns(pod_set, job, labels)
+        warnings += rule_warnings(pod_set, job, labels)
         if pod_set.min_count is not None:
-            concerns.append("minCount has no effect: a gang is admitted whole")
-    concerns += _stray_keys(meta.labels, _JOB_LABEL, in_force)
-    concerns += _stray_keys(meta.annotations, _JOB_ANNOTATION, in_force)
-    return list(dict.fromkeys(concerns))
+            warnings.append("minCount has no effect: a gang is admitted whole")
+    warnings += _stray_keys(meta.labels, _JOB_LABEL, in_force)
+    warnings += _stray_keys(meta.annotations, _JOB_ANNOTATION, in_force)
+    return list(dict.fromkeys(warnings))
 
 
 def is_known(key: str) -> bool:
@@ -111,7 +111,7 @@ def _stray_keys(given: Mapping[str, str], place: str, in_force: Mapping[str, str
         yield f"{key} is not known to closeknit, and has no effect{hint}"
 
 
-def _template_concerns(pod_set: PodSet, namespace: str, catalog: Catalog) -> Iterator[str]:
+def _template_warnings(pod_set: PodSet, namespace: str, catalog: Catalog) -> Iterator[str]:
     spec, found = pod_set.template.spec, attached(pod_set, namespace, catalog)
     affinity = spec.affinity or core.Affinity()
     present = {

@@ -12,7 +12,7 @@ from closeknit.apis import workload as wire
 from closeknit.apis.codec import naming
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.kinds import WORKLOAD, kind_name, kind_of
-from closeknit.apis.meta import Meta, Object, OwnerReference, holds
+from closeknit.apis.meta import Meta, Object, OwnerReference, is_condition_true
 from closeknit.apis.scalars import (
     FieldError,
     parse_boolean,
@@ -45,7 +45,7 @@ T = TypeVar("T")
 
 PAUSED = Suspended("Its user suspended it. Set spec.suspend to false to queue it again.")
 
-_MOST_POD_SETS = 18
+_MAX_POD_SETS = 18
 _ONLY_KUEUE_STARTS = frozenset(
     ("TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "RayService", "AppWrapper", "SparkApplication")
 )
@@ -155,13 +155,13 @@ def bad_nodes(status: wire.WorkloadStatus, now: float) -> FrozenMap[str]:
 
 
 def is_finished(workload: wire.Workload) -> bool:
-    return holds(workload.status.conditions, "Finished")
+    return is_condition_true(workload.status.conditions, "Finished")
 
 
 def is_admitted(workload: wire.Workload) -> bool:
     """An evicted Workload may keep `status.admission` while its pods stop, but it has lost it."""
     status = workload.status
-    lost = holds(status.conditions, "Evicted") or is_finished(workload)
+    lost = is_condition_true(status.conditions, "Evicted") or is_finished(workload)
     return status.admission is not None and not lost
 
 
@@ -216,7 +216,7 @@ def to_gang(
         stalled_since=to_seconds(status.closeknit.stalled_since),
         pod_labels=FrozenMap(pair for each in reader.labels.values() for pair in each.items()),
         set_labels=FrozenMap(reader.labels) if len(reader.labels) > 1 else None,
-        returns=not (isinstance(job, PodGang) and job.bare),
+        recreated=not (isinstance(job, PodGang) and job.bare),
         followers=FrozenMap(job.followers) if isinstance(job, PodGang) and job.followers else None,
         follows=job.follows if isinstance(job, PodGang) else None,
         quota_free=needs_no_queue(job or workload),
@@ -252,8 +252,8 @@ class _Reader:
 
     def pod_sets(self) -> tuple[PodSet, ...]:
         asked = self._workload.spec.pod_sets
-        if not 1 <= len({each.name for each in asked}) == len(asked) <= _MOST_POD_SETS:
-            self._invalid.append(f"give it 1 to {_MOST_POD_SETS} pod sets, each with its own name")
+        if not 1 <= len({each.name for each in asked}) == len(asked) <= _MAX_POD_SETS:
+            self._invalid.append(f"give it 1 to {_MAX_POD_SETS} pod sets, each with its own name")
         full = [self._pod_set(index, each) for index, each in enumerate(asked)]
         self._attempt(lambda: check_groups(full))
         needed = self._needed()

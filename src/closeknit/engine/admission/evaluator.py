@@ -7,11 +7,11 @@ from closeknit.engine.nodes.ledger import Ints, View
 from closeknit.engine.placement.affinity import Rules
 from closeknit.engine.placement.headroom import with_room_for
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
-from closeknit.engine.placement.node_set import Ground
+from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.preemption.eligibility import may_evict_anyone
-from closeknit.engine.preemption.preemptor import Plan, Preemptor
-from closeknit.engine.queueing.attempt import Bid
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
+from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.quota.size_rules import at_its_best, rule_for
 from closeknit.engine.reservations.holds import Holds
 from closeknit.engine.reservations.maintenance import Windows
@@ -19,114 +19,129 @@ from closeknit.engine.reservations.spares import SpareNodes
 from closeknit.model import Admission, Assignment, Gang, Refusal
 
 
-class Judge:
+class AdmissionEvaluator:
     def __init__(self, state: State) -> None:
         self.state = state
         self.holds = Holds(state)
         self.windows = Windows(state)
         self._spares = SpareNodes(state)
 
-    def bid(self, gang: Gang, now: float) -> Bid | Refusal:
+    def attempt(self, gang: Gang, now: float) -> SchedulingAttempt | Refusal:
         state, config = self.state, self.state.config
         queue, options = config.route(gang.namespace, gang.queue), state.options(gang)
         if isinstance(queue, Refusal):
             return queue
         if isinstance(options, Refusal):
             return options
-        ground = self.ground(gang, now)
+        node_set = self.node_set(gang, now)
         account, policy = config.accounts.queues[queue.name], config.policy
-        bid = Bid(gang, queue, account, options, ground, policy, config.defragments(queue), now)
-        bid.licences = config.licences(queue)
+        attempt = SchedulingAttempt(
+            gang, queue, account, options, node_set, policy, config.defragments(queue), now
+        )
+        attempt.preemption_rules = config.preemption_rules(queue)
         rule = rule_for(policy, queue.name, gang)
         if rule and rule.wait_for_preferred and now < gang.queued_at + rule.wait_for_preferred:
-            drained = Ground(state.rooms, View.DRAINED)
-            bid.options = [at_its_best(option, drained) for option in options]
-            if bid.options != options:
-                bid.patient_until = gang.queued_at + rule.wait_for_preferred
-        return bid
+            drained = NodeSet(state.fit_cache, View.UNMANAGED_ONLY)
+            attempt.options = [at_its_best(option, drained) for option in options]
+            if attempt.options != options:
+                attempt.patient_until = gang.queued_at + rule.wait_for_preferred
+        return attempt
 
-    def ground(self, gang: Gang, now: float, *, repairing: bool = False) -> Ground:
+    def node_set(self, gang: Gang, now: float, *, repairing: bool = False) -> NodeSet:
         """The nodes open to a gang. One that is being repaired may take held nodes and spares."""
         state, spares = self.state, self.state.config.policy.spares
-        ground = Ground(state.rooms, View.NOW, rules=Rules.of(state.census, gang))
-        ground = ground.without(state.doctor.faulty)
+        node_set = NodeSet(state.fit_cache, View.CURRENT, rules=Rules.of(state.pod_index, gang))
+        node_set = node_set.without(state.node_health.faulty)
         if gang.bad_nodes:
             known = state.ledger.columns
-            ground = ground.without([known[name] for name in gang.bad_nodes if name in known])
+            node_set = node_set.without([known[name] for name in gang.bad_nodes if name in known])
         for window in self.windows.barring(gang, now):
-            ground = ground.without(self.windows.columns(window))
+            node_set = node_set.without(self.windows.columns(window))
         if repairing:
-            ground = ground.avoiding(self.holds.columns())
+            node_set = node_set.avoiding(self.holds.columns())
         else:
             for claim in self.holds.binding(gang, now):
-                ground = ground.without(claim.columns)
+                node_set = node_set.without(claim.columns)
             if spares and gang.gpus and not spares.lends_to(gang.priority):
-                ground = ground.without(self.spare_columns())
+                node_set = node_set.without(self.spare_columns())
         if former := state.former.get(gang.key):
-            ground = ground.favouring(former)
-        return ground.avoiding(state.doctor.suspect)
+            node_set = node_set.favouring(former)
+        return node_set.avoiding(state.node_health.suspect)
 
     def spare_columns(self) -> Ints:
         return self._spares.columns(self.holds.columns())
 
-    def has_quota(self, bid: Bid, option: Option) -> bool:
-        return bid.account.covers(option.usage) and not self.holds.quota_holder(bid, option.usage)
-
-    def plan(self, bid: Bid) -> Plan | None:
-        """Flavors are tried in order, and the queue's fungibility says when to stop."""
-        rules = bid.queue.fungibility
-        holding = bid.gang.key in self.holds.claims
-        may_evict = may_evict_anyone(
-            self.state, bid.gang, bid.queue, defragments=bid.defragments, holding=holding
+    def has_quota(self, attempt: SchedulingAttempt, option: FlavorAssignment) -> bool:
+        return attempt.account.covers(option.usage) and not self.holds.quota_holder(
+            attempt, option.usage
         )
-        if (pause := self.holds.pause_of(bid.gang.key)) and bid.now < pause.until:
+
+    def plan(self, attempt: SchedulingAttempt) -> AdmissionPlan | None:
+        """Flavors are tried in order, and the queue's fungibility says when to stop."""
+        rules = attempt.queue.fungibility
+        holding = attempt.gang.key in self.holds.claims
+        may_evict = may_evict_anyone(
+            self.state,
+            attempt.gang,
+            attempt.queue,
+            defragments=attempt.defragments,
+            holding=holding,
+        )
+        if (pause := self.holds.pause_of(attempt.gang.key)) and attempt.now < pause.until:
             may_evict = False
-        borrowed: Plan | None = None
-        crowded: list[Option] = []
-        for option in bid.options:
-            borrows = bid.account.would_borrow(option.usage)
-            placed = self._place(bid, option) if self.has_quota(bid, option) else None
+        borrowed: AdmissionPlan | None = None
+        crowded: list[FlavorAssignment] = []
+        for option in attempt.options:
+            borrows = attempt.account.would_borrow(option.usage)
+            placed = self._place(attempt, option) if self.has_quota(attempt, option) else None
             if placed is not None:
                 if not borrows or (rules.stop_when_borrowing and not rules.prefer_preemption):
-                    return Plan(option, placed)
-                borrowed = borrowed or Plan(option, placed)
+                    return AdmissionPlan(option, placed)
+                borrowed = borrowed or AdmissionPlan(option, placed)
                 if rules.stop_when_borrowing:
                     break
             elif may_evict and rules.stop_when_preempting and borrowed is None:
-                if plan := self._preempt(bid, [option]):
+                if plan := self._preempt(attempt, [option]):
                     return plan
             elif may_evict:
                 crowded.append(option)
         if borrowed and not rules.prefer_preemption:
             return borrowed
-        plan = self._preempt(bid, crowded) if crowded else None
-        return plan if plan and not (borrowed and self._borrows_after(bid, plan)) else borrowed
+        plan = self._preempt(attempt, crowded) if crowded else None
+        return plan if plan and not (borrowed and self._borrows_after(attempt, plan)) else borrowed
 
-    def _borrows_after(self, bid: Bid, plan: Plan) -> bool:
+    def _borrows_after(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
         with self.state.trial() as trial:
             trial.without(plan.victims)
-            return bid.account.would_borrow(plan.option.usage)
+            return attempt.account.would_borrow(plan.option.usage)
 
-    def _place(self, bid: Bid, option: Option) -> Placed | None:
-        if suspect := self.state.doctor.suspect:
-            trusted = self._place_on(bid.ground.without(suspect), bid, option)
+    def _place(self, attempt: SchedulingAttempt, option: FlavorAssignment) -> Placed | None:
+        if suspect := self.state.node_health.suspect:
+            trusted = self._place_on(attempt.node_set.without(suspect), attempt, option)
             if trusted is not None:
                 return trusted
-        return self._place_on(bid.ground, bid, option)
+        return self._place_on(attempt.node_set, attempt, option)
 
-    def _place_on(self, ground: Ground, bid: Bid, option: Option) -> Placed | None:
-        placed = place_gang(ground, option.demands)
-        if placed and (followers := bid.gang.followers):
-            placed = with_room_for(followers, ground, option.demands) or placed
-        if placed is None or not self.holds.claims or bid.gang.evictable or bid.gang.time_limit:
+    def _place_on(
+        self, node_set: NodeSet, attempt: SchedulingAttempt, option: FlavorAssignment
+    ) -> Placed | None:
+        placed = place_gang(node_set, option.demands)
+        if placed and (followers := attempt.gang.followers):
+            placed = with_room_for(followers, node_set, option.demands) or placed
+        if (
+            placed is None
+            or not self.holds.claims
+            or attempt.gang.evictable
+            or attempt.gang.time_limit
+        ):
             return placed
         # A gang that is ahead of a hold may use its nodes, but not for nothing.
-        others = [c for key, c in self.holds.claims.items() if key != bid.gang.key]
+        others = [c for key, c in self.holds.claims.items() if key != attempt.gang.key]
         held = {column for claim in others for column in claim.columns}
-        trees = {demand.name: bid.ground.tree(demand) for demand in option.demands}
+        trees = {demand.name: attempt.node_set.tree(demand) for demand in option.demands}
         if all(held.isdisjoint(trees[n].columns[list(c)].tolist()) for n, c in placed.items()):
             return placed
-        aside = place_gang(ground.without(list(held)), option.demands)
+        aside = place_gang(node_set.without(list(held)), option.demands)
         if aside and all(
             trees[name].spread(list(aside[name])) <= trees[name].spread(list(counts))
             for name, counts in placed.items()
@@ -134,29 +149,35 @@ class Judge:
             return aside
         return placed
 
-    def awaits_leavers(self, bid: Bid) -> bool:
+    def awaits_leavers(self, attempt: SchedulingAttempt) -> bool:
         """Whether pods that are already on their way out will make room."""
         if not self.state.ledger.leaving.any():
             return False
-        soon = bid.ground.seen(View.SOON)
-        return any(self.has_quota(bid, o) and gang_fits(soon, o.demands) for o in bid.options)
+        soon = attempt.node_set.seen(View.AFTER_TERMINATION)
+        return any(
+            self.has_quota(attempt, o) and gang_fits(soon, o.demands) for o in attempt.options
+        )
 
-    def _preempt(self, bid: Bid, options: list[Option]) -> Plan | None:
-        if self.awaits_leavers(bid):
+    def _preempt(
+        self, attempt: SchedulingAttempt, options: list[FlavorAssignment]
+    ) -> AdmissionPlan | None:
+        if self.awaits_leavers(attempt):
             return None
-        held = self.holds.held_for(bid.gang.key)
+        held = self.holds.held_for(attempt.gang.key)
         found = (
-            Preemptor(self.state, bid, option, held, partial(self.has_quota, bid, option)).plan()
+            Preemptor(
+                self.state, attempt, option, held, partial(self.has_quota, attempt, option)
+            ).plan()
             for option in options
         )
         plans = filter(None, found)
         return min(plans, key=lambda plan: plan.cost, default=None)
 
-    def admission(self, bid: Bid, plan: Plan) -> Admission:
+    def admission(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admission:
         assignments = []
         for choice in plan.option.choices:
             demand = choice.demand
-            names = bid.ground.tree(demand).names
+            names = attempt.node_set.tree(demand).names
             counts = plan.placed.get(demand.name, {})
             nodes = tuple(names[position] for position, n in counts.items() for _ in range(n))
             assignments.append(
@@ -170,4 +191,4 @@ class Judge:
                     choice.levels,
                 )
             )
-        return Admission(bid.queue.name, tuple(assignments), bid.now)
+        return Admission(attempt.queue.name, tuple(assignments), attempt.now)

@@ -9,13 +9,13 @@ from msgspec import structs
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import View
-from closeknit.engine.nodes.occupancy import Running
-from closeknit.engine.nodes.pod_index import Sighting
+from closeknit.engine.nodes.occupancy import AdmittedGang
+from closeknit.engine.nodes.pod_index import MatchedPods
 from closeknit.engine.placement.affinity import Rules
 from closeknit.engine.placement.domain_limits import by_domain
 from closeknit.engine.placement.multi_set import gang_fits
-from closeknit.engine.placement.node_set import Ground
-from closeknit.engine.placement.request import Demand
+from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.placement.request import PodSetRequest
 from closeknit.model import FrozenMap
 from closeknit.model.pod_constraints import PodRules, exclusive
 from closeknit.model.refusals import RuleUnmet
@@ -25,20 +25,20 @@ from closeknit.model.text import listing, plural
 class _Suspect(NamedTuple):
     text: str
     alone: Rules
-    pods: list[Sighting]
+    pods: list[MatchedPods]
     """Those that the rule counts against the gang."""
 
 
-def rule_unmet(ground: Ground, demands: Sequence[Demand]) -> RuleUnmet | None:
+def rule_unmet(node_set: NodeSet, demands: Sequence[PodSetRequest]) -> RuleUnmet | None:
     """The rule that refuses a gang for which there is room."""
-    rules = ground.rules
-    if rules is None or gang_fits(ground, demands):
+    rules = node_set.rules
+    if rules is None or gang_fits(node_set, demands):
         return None
-    if not gang_fits(replace(ground, rules=None), demands):
+    if not gang_fits(replace(node_set, rules=None), demands):
         return None
     suspects = list(_suspects(rules))
     guilty = next(
-        (s for s in suspects if not gang_fits(replace(ground, rules=s.alone), demands)), None
+        (s for s in suspects if not gang_fits(replace(node_set, rules=s.alone), demands)), None
     )
     blamed = [guilty] if guilty else suspects
     names = {
@@ -48,7 +48,7 @@ def rule_unmet(ground: Ground, demands: Sequence[Demand]) -> RuleUnmet | None:
         for suspect in blamed
         for each in suspect.pods
     }
-    empty = Ground(ground.rooms, View.EMPTY, rules=guilty.alone if guilty else rules)
+    empty = NodeSet(node_set.fit_cache, View.EMPTY, rules=guilty.alone if guilty else rules)
     hopeless = not names and not gang_fits(empty, demands)
     return RuleUnmet(tuple(each.text for each in blamed), tuple(sorted(names)), hopeless)
 
@@ -85,34 +85,34 @@ def _suspects(rules: Rules) -> Iterator[_Suspect]:
             yield _Suspect(f"{whose} {text}", replace(rules, own={name: part}, foes=()), pods)
 
 
-def inside_nodes(state: State, demand: Demand, view: View) -> Iterator[str]:
+def inside_nodes(state: State, demand: PodSetRequest, view: View) -> Iterator[str]:
     """Sentences on nodes that have room, but not the NUMA zones or what a node has one of."""
-    rooms, pod = state.rooms, demand.pod
+    fit_cache, pod = state.fit_cache, demand.pod
     shared = {name: amount for name, amount in pod.requests.items() if not exclusive(name)}
     plain = structs.replace(pod, requests=FrozenMap(shared), aligned=())
     if plain == pod:
         return
-    roomy = rooms.fit(plain, view).copy()
-    zoned = rooms.fit(structs.replace(plain, aligned=pod.aligned), view)
+    roomy = fit_cache.fit(plain, view).copy()
+    zoned = fit_cache.fit(structs.replace(plain, aligned=pod.aligned), view)
     if nodes := int(np.count_nonzero(zoned < roomy)):
         yield (
             f"On {plural(nodes, 'node')}, the kubelet's topology policy would refuse pods "
             "that there is room for: they do not fit its NUMA zones."
         )
     for name in sorted(pod.requests.keys() - shared.keys()):
-        fit = rooms.fit(structs.replace(plain, requests=FrozenMap(shared | {name: 1})), view)
+        fit = fit_cache.fit(structs.replace(plain, requests=FrozenMap(shared | {name: 1})), view)
         if (fit < roomy).any():
             taken = int(np.count_nonzero((fit == 0) & (roomy > 0)))
             rest = f", and {plural(taken, 'node')} with room cannot give it" if taken else ""
             yield f"Only one pod on a node can have {exclusive(name)}{rest}."
 
 
-def leavers_in_the_way(state: State, running: Running) -> list[str]:
+def leavers_in_the_way(state: State, running: AdmittedGang) -> list[str]:
     """Pods on their way out that kube-scheduler would still hold against the gang's."""
-    rules = Rules.of(state.census, running.gang)
+    rules = Rules.of(state.pod_index, running.gang)
     if rules is None:
         return []
-    found: list[Sighting] = []
+    found: list[MatchedPods] = []
     for share in running.admission.assignments:
         own = rules.own.get(share.pod_set, PodRules())
         pods = np.zeros(len(state.ledger.nodes), np.int64)
@@ -126,10 +126,10 @@ def leavers_in_the_way(state: State, running: Running) -> list[str]:
             for each in own.spread
             if each.binding
         )
-        for key, sightings in nearby:
-            ids = state.census.domains(key)
+        for key, matches in nearby:
+            ids = state.pod_index.domains(key)
             used = by_domain(ids, pods)
-            found += (each for each in sightings if each.leaving and used[ids[each.column]])
+            found += (each for each in matches if each.leaving and used[ids[each.column]])
         # While a selected pod exists anywhere, the first of the gang may not start afresh.
         anchors = rules.find(*(term.pods for term in own.affinity)) if own.affinity else []
         found += anchors if all(each.leaving for each in anchors) else ()
@@ -138,5 +138,5 @@ def leavers_in_the_way(state: State, running: Running) -> list[str]:
 
 def unbound_forerunners(state: State, key: str) -> list[str]:
     """The gangs that must bind first, as its rules count their pods or theirs count its."""
-    earlier = (state.running[each] for each in state.census.follows.get(key, ()))
-    return [running.gang.ref for running in earlier if not state.census.is_bound(running)]
+    earlier = (state.running[each] for each in state.pod_index.follows.get(key, ()))
+    return [running.gang.ref for running in earlier if not state.pod_index.is_bound(running)]

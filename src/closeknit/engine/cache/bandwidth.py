@@ -40,11 +40,11 @@ def rate_warnings(config: Config) -> Iterator[str]:
             yield f"{where} names ResourceFlavor {rates.flavor}, which does not exist."
 
 
-class Meter:
+class BandwidthEstimator:
     def __init__(self, state: State) -> None:
         self._state = state
         self._largest: dict[Hashable, list[int]] = {}
-        self._era = -1
+        self._cluster_generation = -1
 
     def bandwidth(self, admission: Admission) -> Bandwidth:
         """All of the job's GPUs are taken to be in one all-reduce."""
@@ -89,8 +89,8 @@ class Meter:
     def _largest_domains(self, levels: list[str], share: Assignment) -> list[int]:
         """The most GPUs that such pods could take in one domain, for each level and the node."""
         state, pod = self._state, count_gpus(share.requests)
-        if self._era != state.era:
-            self._era, self._largest = state.era, {}
+        if self._cluster_generation != state.cluster_generation:
+            self._cluster_generation, self._largest = state.cluster_generation, {}
         names = frozenset(share.flavors.values())
         key = tuple(levels), names, pod
         if key not in self._largest:

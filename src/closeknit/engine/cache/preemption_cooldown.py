@@ -9,10 +9,10 @@ displaced, may not do so again until some time has passed and something else has
 _SHORTEST = 600.0
 
 
-class Truces:
+class PreemptionCooldowns:
     def __init__(self) -> None:
         self._upstarts: set[str] = set()
-        self._truces: dict[str, tuple[float, int]] = {}
+        self._cooldowns: dict[str, tuple[float, int]] = {}
         self._news = 0
 
     def news(self) -> None:
@@ -25,16 +25,16 @@ class Truces:
     def displaced(self, key: str, now: float) -> None:
         if key in self._upstarts:
             self._upstarts.remove(key)
-            self._truces[key] = now + _SHORTEST, self._news
+            self._cooldowns[key] = now + _SHORTEST, self._news
 
     def forget(self, key: str) -> None:
         self._upstarts.discard(key)
-        self._truces.pop(key, None)
+        self._cooldowns.pop(key, None)
         self.news()
 
     def earliest_end(self, key: str) -> float | None:
-        return self._truces[key][0] if key in self._truces else None
+        return self._cooldowns[key][0] if key in self._cooldowns else None
 
     def binds(self, key: str, now: float) -> bool:
-        truce = self._truces.get(key)
-        return truce is not None and (now < truce[0] or truce[1] == self._news)
+        cooldown = self._cooldowns.get(key)
+        return cooldown is not None and (now < cooldown[0] or cooldown[1] == self._news)

@@ -6,15 +6,15 @@ from closeknit.engine.cache.affinity_conflicts import leavers_in_the_way, unboun
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import Vector, View, accumulate
 from closeknit.engine.nodes.node_fit import objection
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.quota.flavor_assigner import with_flavors
-from closeknit.model import BoundPod, Clearance, NodeFilter, PodState, Verdict
+from closeknit.model import BoundPod, NodeFilter, PodState, ReleaseBlockers, Verdict
 
 
-def clearance(state: State, key: str) -> Clearance:
+def release_blockers(state: State, key: str) -> ReleaseBlockers:
     running = state.running.get(key)
     if running is None:
-        return Clearance()
+        return ReleaseBlockers()
     evict: list[str] = []
     leaving: list[str] = []
     lost: list[str] = []
@@ -34,9 +34,9 @@ def clearance(state: State, key: str) -> Clearance:
                     strict=True,
                 )
             )
-            for view in (View.SOON, View.CLEAN)
+            for view in (View.AFTER_TERMINATION, View.ALL_PODS)
         )
-        faulty = state.doctor.health(name).verdict is Verdict.FAULTY
+        faulty = state.node_health.health(name).verdict is Verdict.FAULTY
         if (
             node is None
             or faulty
@@ -49,13 +49,13 @@ def clearance(state: State, key: str) -> Clearance:
             leaving += (pod.key for pod in going)
             evict += _verification_pods(state, pods, going, clean)
     if whole:
-        return Clearance()
+        return ReleaseBlockers()
     leaving += (pod for pod in leavers_in_the_way(state, running) if pod not in leaving)
     follows = unbound_forerunners(state, key)
-    return Clearance(tuple(evict), tuple(leaving), tuple(lost), tuple(follows))
+    return ReleaseBlockers(tuple(evict), tuple(leaving), tuple(lost), tuple(follows))
 
 
-def _promised(state: State, running: Running) -> dict[str, tuple[int, list[NodeFilter]]]:
+def _promised(state: State, running: AdmittedGang) -> dict[str, tuple[int, list[NodeFilter]]]:
     """For each node, how many ranks it was promised and what they ask of it."""
     asks = {pod_set.name: pod_set.nodes for pod_set in running.gang.pod_sets}
     known = state.config.flavors

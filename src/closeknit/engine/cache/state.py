@@ -12,16 +12,16 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
-from closeknit.engine.cache.preemption_cooldown import Truces
-from closeknit.engine.nodes.health import Doctor
+from closeknit.engine.cache.preemption_cooldown import PreemptionCooldowns
+from closeknit.engine.nodes.health import NodeHealthTracker
 from closeknit.engine.nodes.ledger import Ints, Ledger, Vector, accumulate
-from closeknit.engine.nodes.node_fit import Rooms
+from closeknit.engine.nodes.node_fit import FitCache
 from closeknit.engine.nodes.numa import Numa
-from closeknit.engine.nodes.occupancy import Running
-from closeknit.engine.nodes.pod_index import Census
+from closeknit.engine.nodes.occupancy import AdmittedGang
+from closeknit.engine.nodes.pod_index import PodIndex
 from closeknit.engine.quota.accounts import Accounts
 from closeknit.engine.quota.config import Config, Setting
-from closeknit.engine.quota.flavor_assigner import Option, options_for
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment, options_for
 from closeknit.engine.quota.size_rules import rule_for, ruled
 from closeknit.model import (
     Admission,
@@ -38,45 +38,45 @@ from closeknit.model import (
 )
 from closeknit.model.pod_constraints import Alignment
 
-_MOST_OPTION_LISTS = 10_000
+_MAX_OPTION_LISTS = 10_000
 
 
 class State:
     def __init__(self) -> None:
         self.config = Config()
         self.ledger = Ledger()
-        self.rooms = Rooms(self.ledger, Numa(self))
-        self.doctor = Doctor(self.ledger)
+        self.fit_cache = FitCache(self.ledger, Numa(self))
+        self.node_health = NodeHealthTracker(self.ledger)
         self.gangs: dict[str, Gang] = {}
-        self.running: dict[str, Running] = {}
-        self.tenants: dict[int, dict[str, Running]] = defaultdict(dict)
+        self.running: dict[str, AdmittedGang] = {}
+        self.tenants: dict[int, dict[str, AdmittedGang]] = defaultdict(dict)
         """The gangs promised each column."""
         self.priorities: Counter[int] = Counter()
         """How many admitted gangs have each priority."""
-        self.guests = 0
+        self.evictable_count = 0
         """How many admitted gangs agreed to be evicted from held nodes."""
         self.pods_on: dict[str, dict[str, BoundPod]] = {}
         self.evictions: list[tuple[float, float]] = []
         """The time and lost GPU-seconds of recent defragmentation evictions."""
         self.former: dict[str, list[int]] = {}
         """The columns that each requeued gang last ran on."""
-        self.truces = Truces()
+        self.cooldowns = PreemptionCooldowns()
         self.version = 0
         """Rises with every change."""
-        self.epoch = 0
+        self.requeue_generation = 0
         """Rises with every change that could help a waiting gang."""
-        self.era = 0
+        self.cluster_generation = 0
         """Rises when nodes, settings or unmanaged pods change: all but the gangs themselves."""
         self._pods: dict[str, BoundPod] = {}
-        self.census = Census(self, self._pods, self.config.namespace_labels)
+        self.pod_index = PodIndex(self, self._pods, self.config.namespace_labels)
         self._pods_of: dict[str, set[str]] = {}
         self._unsettled: set[str] = set()
         self._departed: set[str] = set()
         self._accounts_stale = False
         self._outlook = np.zeros(0), np.zeros(0, np.int64), -1
-        self._options: dict[tuple[str, tuple[PodSet, ...]], list[Option] | Refusal] = {}
+        self._options: dict[tuple[str, tuple[PodSet, ...]], list[FlavorAssignment] | Refusal] = {}
 
-    def options(self, gang: Gang) -> list[Option] | Refusal:
+    def options(self, gang: Gang) -> list[FlavorAssignment] | Refusal:
         """The flavors that a gang could take, with the size rules applied."""
         queue = self.config.route(gang.namespace, gang.queue)
         if isinstance(queue, Refusal):
@@ -90,14 +90,14 @@ class State:
             rule = rule_for(self.config.policy, queue.name, gang)
             if rule and isinstance(options, list):
                 options = [ruled(option, rule, gang) for option in options]
-            if len(self._options) > _MOST_OPTION_LISTS:
+            if len(self._options) > _MAX_OPTION_LISTS:
                 self._options.clear()
             self._options[key] = options
         return options
 
-    def changed(self, *, eased: bool) -> None:
+    def changed(self, *, may_unblock: bool) -> None:
         self.version += 1
-        self.epoch += eased
+        self.requeue_generation += may_unblock
 
     def set(self, setting: Setting, *, present: bool) -> bool:
         if not self.config.set(setting, present=present):
@@ -105,32 +105,32 @@ class State:
         self._accounts_stale |= isinstance(setting, ClusterQueue | Cohort)
         self._options.clear()
         if not isinstance(setting, DisruptionBudget):  # Evictions themselves change those.
-            self.truces.news()
-        self.era += 1
-        self.changed(eased=True)
+            self.cooldowns.news()
+        self.cluster_generation += 1
+        self.changed(may_unblock=True)
         return True
 
     def set_node(self, name: str, node: Node | None) -> bool:
         if self.ledger.node(name) == node:
             return False
-        self.doctor.node_changed(self.ledger.node(name), node)
-        self.rooms.set_node(name, node)
-        self.census.node_changed()
-        self.truces.news()
+        self.node_health.node_changed(self.ledger.node(name), node)
+        self.fit_cache.set_node(name, node)
+        self.pod_index.node_changed()
+        self.cooldowns.news()
         (self._departed.discard if node else self._departed.add)(name)
-        self.era += 1
-        self.changed(eased=node is not None and node.ready and not node.cordoned)
+        self.cluster_generation += 1
+        self.changed(may_unblock=node is not None and node.ready and not node.cordoned)
         return True
 
     def set_zones(self, name: str, report: Alignment | None) -> None:
-        if self.rooms.numa.set_report(name, report):
-            self.changed(eased=True)
+        if self.fit_cache.numa.set_report(name, report):
+            self.changed(may_unblock=True)
 
     def set_pod(self, key: str, pod: BoundPod | None) -> None:
         old = self._pods.get(key)
         if old == pod:
             return
-        self.census.pod_changed(old, pod)
+        self.pod_index.pod_changed(old, pod)
         if old:
             del self._pods[key], self.pods_on[old.node][key]
             self._unsettled.add(old.node)
@@ -153,21 +153,21 @@ class State:
             self.former.pop(key, None)
         if gang is None:
             self.gangs.pop(key, None)
-            self.truces.forget(key)
+            self.cooldowns.forget(key)
         else:
             self.gangs[key] = gang
             if admission:
-                self.running[key] = Running(self.ledger, gang, admission)
+                self.running[key] = AdmittedGang(self.ledger, gang, admission)
                 self._book(self.running[key], 1)
-        self.census.gang_changed(key, gang, admitted=admission is not None, anew=old is None)
+        self.pod_index.gang_changed(key, gang, admitted=admission is not None, anew=old is None)
         for pod in self._pods_of.get(key, ()):
             self._unsettled.add(self._pods[pod].node)
-        self.changed(eased=old is not None)
+        self.changed(may_unblock=old is not None)
 
-    def _book(self, running: Running, sign: int) -> None:
+    def _book(self, running: AdmittedGang, sign: int) -> None:
         self.charge(running, sign)
         gang = running.gang
-        self.guests += sign * gang.evictable
+        self.evictable_count += sign * gang.evictable
         self.priorities[gang.priority] += sign
         if not self.priorities[gang.priority]:
             del self.priorities[gang.priority]
@@ -191,7 +191,7 @@ class State:
         self._outlook = ends, gangs, self.ledger.position
         return ends, gangs
 
-    def charge(self, running: Running, sign: int) -> None:
+    def charge(self, running: AdmittedGang, sign: int) -> None:
         self.ledger.charge(running.load, sign)
         if account := self.config.accounts.queues.get(running.queue):
             account.charge(running.usage, sign)
@@ -203,10 +203,10 @@ class State:
             self.config.accounts = self.fresh_accounts(self.config.queues.values())
         while self._unsettled:
             name = self._unsettled.pop()
-            changed, eased = self.ledger.set_pods(self.ledger.column(name), *self.loose(name))
+            changed, may_unblock = self.ledger.set_pods(self.ledger.column(name), *self.loose(name))
             if changed:
-                self.era += 1
-                self.changed(eased=eased)
+                self.cluster_generation += 1
+                self.changed(may_unblock=may_unblock)
             if not self.pods_on.get(name):
                 self.pods_on.pop(name, None)
             if self.ledger.node(name) is None:
@@ -219,16 +219,16 @@ class State:
     def examine(self, now: float) -> None:
         """Settle, and bring the nodes' verdicts up to this time."""
         self.settle()
-        if self.census.stirred:
-            self.census.stirred = False
-            self.changed(eased=True)
-        if self.doctor.examine(self.config.policy.health, now):
-            self.era += 1
-            self.changed(eased=True)
+        if self.pod_index.stirred:
+            self.pod_index.stirred = False
+            self.changed(may_unblock=True)
+        if self.node_health.examine(self.config.policy.health, now):
+            self.cluster_generation += 1
+            self.changed(may_unblock=True)
 
     def unwell_nodes(self) -> list[str]:
         """Those that are not healthy, or have gone while something is still charged to them."""
-        return [*self.doctor.verdicts, *self._departed]
+        return [*self.node_health.verdicts, *self._departed]
 
     def fresh_accounts(self, queues: Collection[ClusterQueue]) -> Accounts:
         accounts = Accounts(queues, self.config.cohorts)
@@ -266,32 +266,32 @@ class State:
         return foreign, leaving, verification
 
     @contextmanager
-    def trial(self) -> "Iterator[Trial]":
-        trial = Trial(self)
+    def trial(self) -> "Iterator[WhatIf]":
+        trial = WhatIf(self)
         try:
             yield trial
         finally:
             trial.without(())
 
 
-class Trial:
+class WhatIf:
     """Supposes that some gangs had gone. Whatever it changed is undone when it ends."""
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self.gone: set[Running] = set()
+        self.gone: set[AdmittedGang] = set()
 
-    def remove(self, running: Running) -> None:
+    def remove(self, running: AdmittedGang) -> None:
         self.gone.add(running)
         running.gone = True
         self._state.charge(running, -1)
 
-    def restore(self, running: Running) -> None:
+    def restore(self, running: AdmittedGang) -> None:
         self.gone.remove(running)
         running.gone = False
         self._state.charge(running, 1)
 
-    def without(self, gangs: Collection[Running]) -> None:
+    def without(self, gangs: Collection[AdmittedGang]) -> None:
         """Suppose that exactly these had gone, paying only for the difference."""
         wanted = set(gangs)
         for running in self.gone - wanted:

@@ -4,31 +4,35 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.node_fit import objection, selects
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.best_domain import fit_at_best, towards_a_slice
-from closeknit.engine.placement.request import Demand, capacities
-from closeknit.engine.preemption.eligibility import Rights
-from closeknit.engine.queueing.attempt import Bid
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.placement.request import PodSetRequest, capacities
+from closeknit.engine.preemption.eligibility import PreemptionEligibility
+from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import Blocker, Node, QuotaShort, Verdict, count_gpus, format_amount
 from closeknit.model.text import clock, listing, nodes_are
 
 _NEAREST = 3
-_MOST_DOMAINS = 12
-_MOST_EACH = 24
+_MAX_DOMAINS = 12
+_MAX_EACH = 24
 
 
 class Blockers:
-    def __init__(self, judge: Judge, bid: Bid, option: Option) -> None:
-        self._judge, self._state, self._bid = judge, judge.state, bid
-        self._rights = Rights(judge.state, bid, option, judge.holds.held_for(bid.gang.key))
+    def __init__(
+        self, evaluator: AdmissionEvaluator, attempt: SchedulingAttempt, option: FlavorAssignment
+    ) -> None:
+        self._evaluator, self._state, self._attempt = evaluator, evaluator.state, attempt
+        self._eligibility = PreemptionEligibility(
+            evaluator.state, attempt, option, evaluator.holds.held_for(attempt.gang.key)
+        )
 
     def of_quota(self, short: QuotaShort) -> list[Blocker]:
         """The gangs that use the quota: the queue's own, and those of queues that borrow it."""
-        item, mine = (short.flavor, short.resource), self._bid.account
+        item, mine = (short.flavor, short.resource), self._attempt.account
         accounts = self._state.config.accounts.queues
         users = [
             running
@@ -45,19 +49,19 @@ class Blockers:
             )
         )
         blockers = [Blocker("quota", short.queue, short.message())]
-        for running in users[:_MOST_EACH]:
+        for running in users[:_MAX_EACH]:
             amount = format_amount(short.resource, running.usage[item])
             blockers.append(self._job(running, f"uses {amount} {short.resource}"))
         return blockers
 
-    def of_shape(self, demand: Demand) -> list[Blocker]:
+    def of_shape(self, demand: PodSetRequest) -> list[Blocker]:
         """What is in the way in the domains that come nearest to holding the gang."""
-        ground, shape = self._bid.ground, demand.shape
-        tree = ground.tree(demand)
+        node_set, shape = self._attempt.node_set, demand.shape
+        tree = node_set.tree(demand)
         if not tree.size:
             return []
         depth = shape.required or (shape.layers[0][0] if shape.layers else tree.rack_depth)
-        fit, empty = ground.fit(demand), fit_at_best(self._state.rooms, demand)
+        fit, empty = node_set.fit(demand), fit_at_best(self._state.fit_cache, demand)
         now, most = capacities(tree, fit, shape)[depth], capacities(tree, empty, shape)[depth]
         if shape.required:
             # The best as the refusal names it, and then those that could hold the gang.
@@ -66,23 +70,23 @@ class Blockers:
             order = np.concatenate((order[:1], rest))[:_NEAREST]
         else:
             # It may span domains, so those that are nearly whole again matter, not the whole ones.
-            order, _ = towards_a_slice(ground, demand, depth)
+            order, _ = towards_a_slice(node_set, demand, depth)
             gain = np.cumsum((most - now)[order])
             enough = int(np.searchsorted(gain, shape.count - int(now.sum()))) + 1
-            order = order[: min(max(enough, _NEAREST), _MOST_DOMAINS)]
+            order = order[: min(max(enough, _NEAREST), _MAX_DOMAINS)]
         return [
             blocker
             for domain in order.tolist()
-            for blocker in self._in(demand, depth, domain)[:_MOST_EACH]
+            for blocker in self._in(demand, depth, domain)[:_MAX_EACH]
         ]
 
-    def _in(self, demand: Demand, depth: int, domain: int) -> list[Blocker]:
-        state, tree = self._state, self._bid.ground.tree(demand)
+    def _in(self, demand: PodSetRequest, depth: int, domain: int) -> list[Blocker]:
+        state, tree = self._state, self._attempt.node_set.tree(demand)
         where, span = tree.name(depth, domain) or None, tree.span(depth, domain)
-        free = state.rooms.fit(demand.pod, View.NOW)[span].tolist()
-        empty = state.rooms.fit(demand.pod, View.EMPTY)[span].tolist()
+        free = state.fit_cache.fit(demand.pod, View.CURRENT)[span].tolist()
+        empty = state.fit_cache.fit(demand.pod, View.EMPTY)[span].tolist()
         blockers: list[Blocker] = []
-        jobs: dict[Running, list[str]] = {}
+        jobs: dict[AdmittedGang, list[str]] = {}
         names = dict(zip(tree.columns[span].tolist(), tree.names[span], strict=True))
         for (column, name), now, most in zip(names.items(), free, empty, strict=True):
             node = state.ledger.nodes[column]
@@ -98,18 +102,18 @@ class Blockers:
             blockers.append(self._job(running, f"has {listing(nodes, 3)}", where, tuple(nodes)))
         return [*self._kept(names, where), *blockers]
 
-    def _unfit(self, demand: Demand, node: Node, *, fits: bool) -> str | None:
-        health = self._state.doctor.health(node.name)
+    def _unfit(self, demand: PodSetRequest, node: Node, *, fits: bool) -> str | None:
+        health = self._state.node_health.health(node.name)
         if health.verdict is Verdict.FAULTY:
             return f"faulty: {'; '.join(health.evidence)}"
-        if why := self._bid.gang.bad_nodes.get(node.name):
+        if why := self._attempt.gang.bad_nodes.get(node.name):
             return f"ruled out for this job: {why}"
         if fits:
             return None
         small = "too small for one pod"
         return objection(demand.pod.nodes, node) or "; ".join((small, *health.evidence))
 
-    def _pods(self, demand: Demand, name: str, where: str | None) -> Iterator[Blocker]:
+    def _pods(self, demand: PodSetRequest, name: str, where: str | None) -> Iterator[Blocker]:
         state = self._state
         pods = [
             pod
@@ -124,31 +128,37 @@ class Blockers:
             yield Blocker("pod", pod.key, f"Pod {pod.key} on {name} {what}.", where, (name,))
 
     def _kept(self, names: dict[int, str], where: str | None) -> Iterator[Blocker]:
-        judge, bid = self._judge, self._bid
+        evaluator, attempt = self._evaluator, self._attempt
         kept = [
             ("hold", claim.gang.ref, claim.columns, f"for {claim.gang.ref}")
-            for claim in sorted(judge.holds.binding(bid.gang, bid.now), key=lambda c: c.rank)
+            for claim in sorted(
+                evaluator.holds.binding(attempt.gang, attempt.now), key=lambda c: c.queue_order
+            )
         ]
         kept += (
             (
                 "maintenance",
                 w.name,
-                judge.windows.columns(w),
+                evaluator.windows.columns(w),
                 f"for maintenance until {clock(w.end)}",
             )
-            for w in judge.windows.barring(bid.gang, bid.now)
+            for w in evaluator.windows.barring(attempt.gang, attempt.now)
         )
-        if (spares := bid.policy.spares) and not spares.lends_to(bid.gang.priority):
-            kept.append(("spare", spares.level, judge.spare_columns().tolist(), "as spare"))
+        if (spares := attempt.policy.spares) and not spares.lends_to(attempt.gang.priority):
+            kept.append(("spare", spares.level, evaluator.spare_columns().tolist(), "as spare"))
         for kind, name, columns, purpose in kept:
             if nodes := tuple(sorted(names[column] for column in columns if column in names)):
                 text = f"{nodes_are(nodes, 3)} held {purpose}."
                 yield Blocker(kind, name, text, where, nodes)
 
     def _job(
-        self, running: Running, does: str, where: str | None = None, nodes: tuple[str, ...] = ()
+        self,
+        running: AdmittedGang,
+        does: str,
+        where: str | None = None,
+        nodes: tuple[str, ...] = (),
     ) -> Blocker:
-        gang, protection = running.gang, self._rights.protection(running)
+        gang, protection = running.gang, self._eligibility.protection(running)
         queue = f"ClusterQueue {running.queue}" if running.queue else "no queue"
         text = f"{gang.ref} ({queue}, priority {gang.priority}) {does}"
         if running.end is not None:

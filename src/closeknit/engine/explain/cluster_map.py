@@ -4,22 +4,30 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import GPUS
 from closeknit.model import HOSTNAME, Node, PodState, Topology, count_gpus
-from closeknit.model.cluster_map import Berth, Domain, Hall, NodeState, Slots, Strander, Tenant
+from closeknit.model.cluster_map import (
+    Domain,
+    FragmentingJob,
+    NodeState,
+    NodeUsage,
+    Occupant,
+    Slots,
+    TopologyMap,
+)
 from closeknit.model.health import Health, Verdict
 
-_Member = tuple[tuple[str, ...], Berth]
+_Member = tuple[tuple[str, ...], NodeUsage]
 
 
 def survey(
-    judge: Judge, now: float, gpus: int | None, assumed: Iterable[Topology]
-) -> tuple[Hall, ...]:
-    state = judge.state
+    evaluator: AdmissionEvaluator, now: float, gpus: int | None, assumed: Iterable[Topology]
+) -> tuple[TopologyMap, ...]:
+    state = evaluator.state
     state.examine(now)
-    berths = _berths(judge, now)
+    berths = _berths(evaluator, now)
     halls, outside = [], dict(berths)
     for topology in sorted(state.config.topologies.values() or assumed, key=lambda t: t.name):
         members = _members(state, topology, berths)
@@ -34,8 +42,8 @@ def survey(
     return tuple(halls)
 
 
-def _berths(judge: Judge, now: float) -> dict[str, Berth]:
-    state, holds, spares = judge.state, judge.holds, set(judge.spare_columns().tolist())
+def _berths(evaluator: AdmissionEvaluator, now: float) -> dict[str, NodeUsage]:
+    state, holds, spares = evaluator.state, evaluator.holds, set(evaluator.spare_columns().tolist())
     held = {
         name: state.gangs[key].ref
         for key in (*holds.restored, *holds.claims)
@@ -46,7 +54,7 @@ def _berths(judge: Judge, now: float) -> dict[str, Berth]:
         column: window.name
         for window in state.config.policy.maintenance
         if window.start <= now < window.end
-        for column in judge.windows.columns(window)
+        for column in evaluator.windows.columns(window)
     }
     ledger = state.ledger
     sizes, unused = ledger.allocatable[GPUS].tolist(), ledger.free[GPUS].tolist()
@@ -54,10 +62,10 @@ def _berths(judge: Judge, now: float) -> dict[str, Berth]:
     for column, node in enumerate(ledger.nodes):
         if node is None:
             continue
-        name, health = node.name, state.doctor.health(node.name)
+        name, health = node.name, state.node_health.health(node.name)
         condition = _condition(node, health)
         kept = name in held or column in closed or column in spares
-        berths[name] = Berth(
+        berths[name] = NodeUsage(
             name,
             sizes[column],
             0 if kept or condition is not NodeState.READY else max(0, unused[column]),
@@ -81,27 +89,27 @@ def _condition(node: Node, health: Health) -> NodeState:
     return NodeState.READY if health.verdict is Verdict.HEALTHY else NodeState.SUSPECT
 
 
-def _tenants(state: State, column: int, name: str, used: int) -> tuple[Tenant, ...]:
+def _tenants(state: State, column: int, name: str, used: int) -> tuple[Occupant, ...]:
     promised = state.tenants.get(column, {})
     found = []
     for key, running in promised.items():
         gpus = running.load[column].get(GPUS, 0)
-        found.append(Tenant(running.gang.ref, gpus, key, running.queue))
+        found.append(Occupant(running.gang.ref, gpus, key, running.queue))
         used -= gpus
     for pod in state.pods_on.get(name, {}).values() if used > 0 else ():
         covered = pod.gang in promised and pod.state is PodState.RUNNING
         if not (covered or pod.verification) and (gpus := count_gpus(pod.requests)):
-            found.append(Tenant(pod.key, gpus))
+            found.append(Occupant(pod.key, gpus))
     if len(found) > 1:
         found.sort(key=lambda tenant: (-tenant.gpus, tenant.name))
     return tuple(found)
 
 
-def _members(state: State, topology: Topology, berths: dict[str, Berth]) -> list[_Member]:
+def _members(state: State, topology: Topology, berths: dict[str, NodeUsage]) -> list[_Member]:
     """The labelled nodes that its flavors select; all of them, while no flavor names it."""
     flavors = state.config.flavors.values()
     wanted = [each.node_labels.items() for each in flavors if each.topology == topology.name]
-    tree = state.rooms.tree(topology.levels)
+    tree = state.fit_cache.tree(topology.levels)
     members = []
     for path, column in zip(tree.paths, tree.columns.tolist(), strict=True):
         node = state.ledger.nodes[column]
@@ -112,9 +120,9 @@ def _members(state: State, topology: Topology, berths: dict[str, Berth]) -> list
 
 def _hall(
     name: str | None, levels: tuple[str, ...], members: list[_Member], gpus: int | None
-) -> Hall:
+) -> TopologyMap:
     root = _domain(levels, (), members)
-    by_level: dict[str | None, list[Sequence[Berth]]] = defaultdict(list)
+    by_level: dict[str | None, list[Sequence[NodeUsage]]] = defaultdict(list)
     for domain in root.walk():
         if domain.level or not levels or gpus:
             by_level[domain.level].append(domain.berths())
@@ -128,7 +136,7 @@ def _hall(
             size = _usual_job(sizes, whole=level == HOSTNAME)
             if not slots or size > slots[-1].gpus:
                 slots.append(_slots(level, groups, size))
-    return Hall(name, levels, root, tuple(slots))
+    return TopologyMap(name, levels, root, tuple(slots))
 
 
 def _domain(levels: tuple[str, ...], path: tuple[str, ...], members: list[_Member]) -> Domain:
@@ -151,7 +159,7 @@ def _usual_job(sizes: Iterable[int], *, whole: bool) -> int:
     return size if whole else 1 << (size.bit_length() - 1)
 
 
-def _slots(level: str | None, groups: Iterable[Sequence[Berth]], size: int) -> Slots:
+def _slots(level: str | None, groups: Iterable[Sequence[NodeUsage]], size: int) -> Slots:
     count = stranded = left_over = 0
     behind: Counter[str] = Counter()
     blame: dict[str, float] = defaultdict(float)
@@ -171,11 +179,11 @@ def _slots(level: str | None, groups: Iterable[Sequence[Berth]], size: int) -> S
                 behind[job] += idle
                 blame[job] += idle / len(jobs)
     worst = sorted(behind, key=lambda job: (-blame[job], job))
-    stranders = tuple(Strander(job, behind[job]) for job in worst)
+    stranders = tuple(FragmentingJob(job, behind[job]) for job in worst)
     return Slots(level, size, count, stranded, left_over, stranders)
 
 
-def _fits(group: Sequence[Berth], size: int) -> tuple[int, int]:
+def _fits(group: Sequence[NodeUsage], size: int) -> tuple[int, int]:
     """Slots now, and with nothing running. A job larger than a node takes whole nodes."""
     now = drained = idle = usable = 0
     for berth in filter(_open, group):
@@ -188,7 +196,7 @@ def _fits(group: Sequence[Berth], size: int) -> tuple[int, int]:
     return now + idle // size, drained + usable // size
 
 
-def _open(berth: Berth) -> bool:
+def _open(berth: NodeUsage) -> bool:
     return berth.state is NodeState.READY and not (
         berth.held_for or berth.spare or berth.maintenance
     )

@@ -4,14 +4,14 @@ from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.explain.blockers import Blockers
 from closeknit.engine.explain.diagnose import behind, diagnose, out_of_line
 from closeknit.engine.explain.remedies import Remedies
-from closeknit.engine.queueing.attempt import Bid, rank
+from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.queueing.order import lots_by_queue
-from closeknit.engine.queueing.pending import Line, likeness
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.queueing.pending import PendingQueue, equivalence_key
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.backfill import drain
 from closeknit.model import (
     AwaitingCheckpoints,
@@ -32,63 +32,67 @@ from closeknit.model.text import clock, listing, plural
 
 
 class Explainer:
-    def __init__(self, judge: Judge, line: Line) -> None:
-        self._judge, self._line, self._state = judge, line, judge.state
+    def __init__(self, evaluator: AdmissionEvaluator, line: PendingQueue) -> None:
+        self._evaluator, self._line, self._state = evaluator, line, evaluator.state
         self._version = -1
-        self._refusals: dict[Hashable, tuple[Option, Refusal]] = {}
+        self._refusals: dict[Hashable, tuple[FlavorAssignment, Refusal]] = {}
         self._explanations: dict[Hashable, Explanation] = {}
 
     def refusal(self, gang: Gang, now: float) -> Refusal:
-        bid = out_of_line(gang, now) or self._judge.bid(gang, now)
-        return bid if isinstance(bid, Refusal) else self._diagnose(bid)[2]
+        attempt = out_of_line(gang, now) or self._evaluator.attempt(gang, now)
+        return attempt if isinstance(attempt, Refusal) else self._diagnose(attempt)[2]
 
     def explain(self, gang: Gang, now: float) -> Explanation:
-        bid = out_of_line(gang, now) or self._judge.bid(gang, now)
-        if isinstance(bid, Refusal):
-            return Explanation(bid, bid.message())
-        key, option, refusal = self._diagnose(bid)
-        lots = lots_by_queue(self._state, self._line).get(bid.queue.name, [])
-        position = 1 + sum(lot.ahead_of(rank(gang)) for lot in lots)
+        attempt = out_of_line(gang, now) or self._evaluator.attempt(gang, now)
+        if isinstance(attempt, Refusal):
+            return Explanation(attempt, attempt.message())
+        key, option, refusal = self._diagnose(attempt)
+        lots = lots_by_queue(self._state, self._line).get(attempt.queue.name, [])
+        position = 1 + sum(lot.ahead_of(queue_order(gang)) for lot in lots)
         key = key, position == 1
         if key not in self._explanations:
-            self._explanations[key] = self._explain(bid, option, refusal, position == 1)
+            self._explanations[key] = self._explain(attempt, option, refusal, position == 1)
         return replace(self._explanations[key], position=position)
 
-    def _diagnose(self, bid: Bid) -> tuple[Hashable, Option, Refusal]:
-        judge, gang, now = self._judge, bid.gang, bid.now
+    def _diagnose(self, attempt: SchedulingAttempt) -> tuple[Hashable, FlavorAssignment, Refusal]:
+        evaluator, gang, now = self._evaluator, attempt.gang, attempt.now
         if self._version != self._state.version:
             self._version = self._state.version
             self._refusals.clear()
             self._explanations.clear()
-        ahead = behind(judge, self._line, bid)
-        too_young = bid.defragments and now < gang.queued_at + bid.policy.defragmentation.after
-        age_matters = too_young or bid.queue.preemption.within_queue is Preempt.LOWER_OR_NEWER
+        ahead = behind(evaluator, self._line, attempt)
+        too_young = (
+            attempt.defragments and now < gang.queued_at + attempt.policy.defragmentation.after
+        )
+        age_matters = too_young or attempt.queue.preemption.within_queue is Preempt.LOWER_OR_NEWER
         key = (
-            likeness(gang),
-            bid.ground.rules and (gang.pod_labels, gang.set_labels),
+            equivalence_key(gang),
+            attempt.node_set.rules and (gang.pod_labels, gang.set_labels),
             ahead,
-            bid.patient_until,
-            self._state.truces.binds(gang.key, now),
+            attempt.patient_until,
+            self._state.cooldowns.binds(gang.key, now),
             gang.queued_at if age_matters else None,
-            judge.holds.hold(gang.key),
-            tuple(claim.gang.key for claim in judge.holds.binding(gang, now)),
-            tuple(judge.windows.barring(gang, now)),
+            evaluator.holds.hold(gang.key),
+            tuple(claim.gang.key for claim in evaluator.holds.binding(gang, now)),
+            tuple(evaluator.windows.barring(gang, now)),
         )
         if key not in self._refusals:
-            option, refusal = diagnose(judge, bid)
+            option, refusal = diagnose(evaluator, attempt)
             self._refusals[key] = option, ahead if ahead and not refusal.never else refusal
         return key, *self._refusals[key]
 
-    def _explain(self, bid: Bid, option: Option, refusal: Refusal, is_first: bool) -> Explanation:
-        judge = self._judge
+    def _explain(
+        self, attempt: SchedulingAttempt, option: FlavorAssignment, refusal: Refusal, is_first: bool
+    ) -> Explanation:
+        evaluator = self._evaluator
         if isinstance(refusal, AwaitingCheckpoints):
-            hold = judge.holds.hold(bid.gang.key)
+            hold = evaluator.holds.hold(attempt.gang.key)
             return Explanation(refusal, refusal.message(), expected_start=refusal.until, hold=hold)
-        blockers = self._blockers(bid, option, refusal)
-        remedies = Remedies(judge, bid, option).all(behind(judge, self._line, bid))
-        hold = judge.holds.hold(bid.gang.key)
+        blockers = self._blockers(attempt, option, refusal)
+        remedies = Remedies(evaluator, attempt, option).all(behind(evaluator, self._line, attempt))
+        hold = evaluator.holds.hold(attempt.gang.key)
         expected = hold.expected_start if hold else None
-        if hold is None and is_first and (claim := drain(self._state, bid, bid.ground)):
+        if hold is None and is_first and (claim := drain(self._state, attempt, attempt.node_set)):
             expected = claim.expected_start
         # Where it never fits, the refusal has already counted the nodes that are left out.
         summary = [] if refusal.never else _summary(blockers)
@@ -98,8 +102,10 @@ class Explainer:
             refusal, " ".join(sentences), tuple(blockers), tuple(remedies), None, expected, hold
         )
 
-    def _blockers(self, bid: Bid, option: Option, refusal: Refusal) -> list[Blocker]:
-        blockers = Blockers(self._judge, bid, option)
+    def _blockers(
+        self, attempt: SchedulingAttempt, option: FlavorAssignment, refusal: Refusal
+    ) -> list[Blocker]:
+        blockers = Blockers(self._evaluator, attempt, option)
         match refusal:
             case QuotaShort():
                 return blockers.of_quota(refusal)[: 1 if refusal.never else None]

@@ -22,7 +22,7 @@ from closeknit.model.text import clock, listing, nodes_are
 from closeknit.model.values import Amounts
 
 _READY = "Ready", "It can admit new workloads."
-_MOST_NAMES = 200
+_MAX_NAMES = 200
 
 
 def queue_status(state: State, name: str) -> QueueStatus:
@@ -97,7 +97,7 @@ def warnings(state: State, windows: Windows) -> list[str]:
             )
     for verdict in (Verdict.FAULTY, Verdict.SUSPECT):
         alike: dict[str, list[str]] = {}
-        for name, health in sorted(state.doctor.verdicts.items()):
+        for name, health in sorted(state.node_health.verdicts.items()):
             if health.verdict is verdict:
                 alike.setdefault("; ".join(health.evidence), []).append(name)
         found += (f"{nodes_are(names)} {verdict}: {why}." for why, names in alike.items())
@@ -116,7 +116,7 @@ def _unlabelled(state: State) -> Iterator[str]:
         for missing, names in sorted(lacking.items()):
             yield (
                 f"Left out of Topology {name}, for lack of the label {listing(missing, 16)}: "
-                f"{listing(sorted(names), _MOST_NAMES)}."
+                f"{listing(sorted(names), _MAX_NAMES)}."
             )
 
 
@@ -156,7 +156,7 @@ def _maintenance(state: State, windows: Windows) -> Iterator[str]:
                 r.gang.ref for r in in_the_way if (window.evict or r.gang.evictable) == evicted
             ]
             if names:
-                yield f"{what} {fate} these jobs if they still run: {listing(names, _MOST_NAMES)}."
+                yield f"{what} {fate} these jobs if they still run: {listing(names, _MAX_NAMES)}."
 
 
 def audit(state: State) -> None:

@@ -8,14 +8,14 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.nodes.node_fit import selects
 from closeknit.engine.placement.best_domain import in_service
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.eligibility import HOUR
-from closeknit.engine.preemption.preemptor import Plan
-from closeknit.engine.queueing.attempt import Bid
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.preemption.preemptor import AdmissionPlan
+from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.backfill import drain
 from closeknit.model import (
     Behind,
@@ -37,18 +37,25 @@ from closeknit.model import (
 from closeknit.model.text import listing, plural, short_level
 from closeknit.model.values import Amounts
 
-_MOST_SIZES_TRIED = 8
+_MAX_SIZES_TRIED = 8
 
 
 class Remedies:
-    def __init__(self, judge: Judge, bid: Bid, option: Option) -> None:
-        self._judge, self._state, self._bid, self._option = judge, judge.state, bid, option
-        self._main = max(bid.gang.pod_sets, key=lambda pod_set: (pod_set.gpus, pod_set.count))
+    def __init__(
+        self, evaluator: AdmissionEvaluator, attempt: SchedulingAttempt, option: FlavorAssignment
+    ) -> None:
+        self._evaluator, self._state, self._attempt, self._option = (
+            evaluator,
+            evaluator.state,
+            attempt,
+            option,
+        )
+        self._main = max(attempt.gang.pod_sets, key=lambda pod_set: (pod_set.gpus, pod_set.count))
 
     def all(self, ahead: Behind | None) -> list[Remedy]:
         """What the job's owner can do comes first, and then what an operator can."""
         if ahead:
-            if self._judge.plan(self._bid) is None:
+            if self._evaluator.plan(self._attempt) is None:
                 return []
             text = f"With BestEffortFIFO on ClusterQueue {ahead.queue} it would start now."
             return [Remedy("strategy", text)]
@@ -65,26 +72,28 @@ class Remedies:
             self._fewer_pods,
             self._stop_jobs,
         ]
-        return [remedy for attempt in tries for remedy in attempt()]
+        return [remedy for suggest in tries for remedy in suggest()]
 
-    def _plan(self, gang: Gang) -> Plan | None:
-        bid = self._judge.bid(gang, self._bid.now)
-        return None if isinstance(bid, Refusal) else self._judge.plan(bid)
+    def _plan(self, gang: Gang) -> AdmissionPlan | None:
+        attempt = self._evaluator.attempt(gang, self._attempt.now)
+        return None if isinstance(attempt, Refusal) else self._evaluator.plan(attempt)
 
-    def _with(self, pod_set: PodSet) -> Plan | None:
-        gang = self._bid.gang
+    def _with(self, pod_set: PodSet) -> AdmissionPlan | None:
+        gang = self._attempt.gang
         pod_sets = tuple(pod_set if each is self._main else each for each in gang.pod_sets)
         return self._plan(replace(gang, pod_sets=pod_sets))
 
-    def _remedy(self, kind: str, change: str, plan: Plan | None) -> Iterator[Remedy]:
+    def _remedy(self, kind: str, change: str, plan: AdmissionPlan | None) -> Iterator[Remedy]:
         if plan is None:
             return
         text = f"{change} it would start now"
         if not plan.victims:
             yield Remedy(kind, f"{text}.")
             return
-        bid = self._bid
-        lost = sum(lost_work(running, bid.policy.checkpoints, bid.now) for running in plan.victims)
+        attempt = self._attempt
+        lost = sum(
+            lost_work(running, attempt.policy.checkpoints, attempt.now) for running in plan.victims
+        )
         names = listing(sorted(running.gang.ref for running in plan.victims), 3)
         yield Remedy(kind, f"{text}, by evicting {names}.", round(lost / HOUR, 1))
 
@@ -101,7 +110,7 @@ class Remedies:
             return
         step = inner[0].size if inner else 1
         sizes = [n for n in range(size // 2, 1, -1) if main.count % n == 0 and n % step == 0]
-        for smaller in sizes[:_MOST_SIZES_TRIED]:
+        for smaller in sizes[:_MAX_SIZES_TRIED]:
             changed = replace(request, slices=(Slice(level, smaller), *inner))
             if plan := self._with(replace(main, topology=changed)):
                 change = f"With slices of {smaller}"
@@ -111,7 +120,7 @@ class Remedies:
                 return
 
     def _looser_level(self) -> Iterator[Remedy]:
-        request, gang = self._main.topology, self._bid.gang
+        request, gang = self._main.topology, self._attempt.gang
         if request.mode is not Mode.REQUIRED or not request.level:
             return
         pod_sets = tuple(
@@ -138,14 +147,14 @@ class Remedies:
             yield from self._remedy("pods", f"With {plural(counts[index], 'pod')}", plan)
 
     def _higher_priority(self) -> Iterator[Remedy]:
-        gang = self._bid.gang
+        gang = self._attempt.gang
         others = {
             *self._state.priorities,
-            *(c.gang.priority for c in self._judge.holds.claims.values()),
+            *(c.gang.priority for c in self._evaluator.holds.claims.values()),
         }
         rivals = sorted(priority for priority in others if priority >= gang.priority)
 
-        def plan(rival: int) -> Plan | None:
+        def plan(rival: int) -> AdmissionPlan | None:
             return self._plan(replace(gang, priority=rival + 1))
 
         index = bisect_left(rivals, True, key=lambda rival: plan(rival) is not None)
@@ -154,44 +163,46 @@ class Remedies:
             yield from self._remedy("priority", change, plan(rivals[index]))
 
     def _defragmentation(self) -> Iterator[Remedy]:
-        bid = self._bid
-        rules = replace(bid.policy.defragmentation, after=0.0)
+        attempt = self._attempt
+        rules = replace(attempt.policy.defragmentation, after=0.0)
         change = "With defragmentation.after at 0s"
-        if not bid.defragments:
+        if not attempt.defragments:
             change = "With defragmentation enabled in the SchedulerPolicy"
-        for attempt in dict.fromkeys((rules, Defragmentation(rules.enabled))):
-            policy = replace(bid.policy, defragmentation=attempt)
-            if plan := self._judge.plan(replace_fields(bid, policy=policy, defragments=True)):
+        for relaxed in dict.fromkeys((rules, Defragmentation(rules.enabled))):
+            policy = replace(attempt.policy, defragmentation=relaxed)
+            if plan := self._evaluator.plan(
+                replace_fields(attempt, policy=policy, defragments=True)
+            ):
                 yield from self._remedy("defragmentation", change, plan)
                 return
             change += ", and no minimum runtime or hourly budget,"
 
     def _preemption(self) -> Iterator[Remedy]:
-        bid, rules = self._bid, self._bid.queue.preemption
+        attempt, rules = self._attempt, self._attempt.queue.preemption
         changes = {}
         if rules.within_queue is Preempt.NEVER:
             lower = replace(rules, within_queue=Preempt.LOWER_PRIORITY)
             changes["withinClusterQueue: LowerPriority"] = lower
-        if bid.queue.cohort and rules.reclaim is not Preempt.ANY:
+        if attempt.queue.cohort and rules.reclaim is not Preempt.ANY:
             changes["reclaimWithinCohort: Any"] = replace(rules, reclaim=Preempt.ANY)
         for setting, changed in changes.items():
-            queue = replace(bid.queue, preemption=changed)
-            plan = self._judge.plan(replace_fields(bid, queue=queue))
+            queue = replace(attempt.queue, preemption=changed)
+            plan = self._evaluator.plan(replace_fields(attempt, queue=queue))
             yield from self._remedy("preemption", f"With {setting} on {queue.name}", plan)
 
     def _more_quota(self) -> Iterator[Remedy]:
-        bid = self._bid
+        attempt = self._attempt
         lacking = {
-            item: need - bid.account.available(item)
+            item: need - attempt.account.available(item)
             for item, need in self._option.usage.items()
-            if need > bid.account.available(item)
+            if need > attempt.account.available(item)
         }
         if not lacking:
             return
-        with self._assuming(_raised(bid.queue, lacking)):
-            plan = self._plan(bid.gang)
+        with self._assuming(_raised(attempt.queue, lacking)):
+            plan = self._plan(attempt.gang)
         amounts = [f"{format_amount(r, n)} more {r} of {f}" for (f, r), n in lacking.items()]
-        change = f"With {listing(amounts)} in the nominalQuota of {bid.queue.name}"
+        change = f"With {listing(amounts)} in the nominalQuota of {attempt.queue.name}"
         yield from self._remedy("quota", change, plan)
 
     @contextmanager
@@ -206,7 +217,7 @@ class Remedies:
 
     def _toleration(self) -> Iterator[Remedy]:
         """Only for the taint that most of its nodes have: a rarer one is there to keep jobs off."""
-        demands, gang = self._option.demands, self._bid.gang
+        demands, gang = self._option.demands, self._attempt.gang
         taints = Counter(
             untolerated(in_service(node).taints, demand.pod.nodes.tolerations)
             for node in filter(None, self._state.ledger.nodes)
@@ -230,17 +241,21 @@ class Remedies:
         if policy.spares:
             config.policy = replace(policy, spares=None)
             try:
-                plan = self._plan(self._bid.gang)
+                plan = self._plan(self._attempt.gang)
             finally:
                 config.policy = policy
             yield from self._remedy("spares", "With no spares in the SchedulerPolicy", plan)
 
     def _back_in_service(self) -> Iterator[Remedy]:
-        rooms, doctor, bid = self._state.rooms, self._state.doctor, self._bid
-        faulty, sick = doctor.faulty, set(doctor.faulty)
+        fit_cache, node_health, attempt = (
+            self._state.fit_cache,
+            self._state.node_health,
+            self._attempt,
+        )
+        faulty, sick = node_health.faulty, set(node_health.faulty)
         down = {
             column: node
-            for column, node in enumerate(rooms.ledger.nodes)
+            for column, node in enumerate(fit_cache.ledger.nodes)
             if node
             and (node.cordoned or not node.ready or column in sick)
             and any(selects(demand.pod.nodes, node) for demand in self._option.demands)
@@ -248,29 +263,31 @@ class Remedies:
         if not down:
             return
         try:
-            doctor.faulty = []
+            node_health.faulty = []
             for node in down.values():
-                rooms.set_node(node.name, in_service(node))
-            ground = self._judge.ground(bid.gang, bid.now).avoiding(list(down))
-            plan = self._judge.plan(replace_fields(bid, ground=ground))
+                fit_cache.set_node(node.name, in_service(node))
+            node_set = self._evaluator.node_set(attempt.gang, attempt.now).avoiding(list(down))
+            plan = self._evaluator.plan(replace_fields(attempt, node_set=node_set))
         finally:
-            doctor.faulty = faulty
+            node_health.faulty = faulty
             for node in down.values():
-                rooms.set_node(node.name, node)
+                fit_cache.set_node(node.name, node)
         if plan:
             used = {
-                n for share in self._judge.admission(bid, plan).assignments for n in share.nodes
+                n
+                for share in self._evaluator.admission(attempt, plan).assignments
+                for n in share.nodes
             }
             names = sorted(node.name for node in down.values() if node.name in used)
             yield from self._remedy("nodes", f"With {listing(names)} back in service", plan)
 
     def _stop_jobs(self) -> Iterator[Remedy]:
-        claim = drain(self._state, self._bid, self._bid.ground)
+        claim = drain(self._state, self._attempt, self._attempt.node_set)
         if claim is None or not claim.awaited:
             return
         with self._state.trial() as trial:
             trial.without(claim.awaited)
-            works = self._judge.has_quota(self._bid, claim.option)
+            works = self._evaluator.has_quota(self._attempt, claim.option)
         if works:
             names = listing(sorted(running.gang.ref for running in claim.awaited))
             yield Remedy("jobs", f"Once {names} had ended it would start.")

@@ -28,20 +28,20 @@ POD_SLOTS = 1
 
 _KUBELET_DEFAULT_PODS = 110
 _LARGEST_AMOUNT = 2**52  # Leaves sums of amounts inside 64 bits.
-_LONGEST_JOURNAL = 50_000
-_MOST_VECTORS = 10_000
+_MAX_JOURNAL = 50_000
+_MAX_VECTORS = 10_000
 
 
 class View(Enum):
     """Which charges count against a node."""
 
-    CLEAN = auto()
+    ALL_PODS = auto()
     """All of them."""
-    NOW = auto()
+    CURRENT = auto()
     """All but verification pods."""
-    SOON = auto()
+    AFTER_TERMINATION = auto()
     """Neither verification pods nor pods that are leaving."""
-    DRAINED = auto()
+    UNMANAGED_ONLY = auto()
     """Only the pods that closeknit does not manage."""
     EMPTY = auto()
 
@@ -92,7 +92,7 @@ class Ledger:
         """What one pod takes, with its pod slot. The result is shared: do not change it."""
         vector = self._vectors.get(requests)
         if vector is None:
-            if len(self._vectors) > _MOST_VECTORS:
+            if len(self._vectors) > _MAX_VECTORS:
                 self._vectors.clear()
             vector = self._vectors[requests] = self._amounts(requests) | {POD_SLOTS: 1}
         return vector
@@ -113,7 +113,7 @@ class Ledger:
         self, column: int, foreign: Vector, leaving: Vector, verification: Vector
     ) -> tuple[bool, bool]:
         """Replace the charges of pods that no promise covers. Returns (changed, eased)."""
-        changed = eased = False
+        changed = may_unblock = False
         for table, vector in (
             (self.foreign, foreign),
             (self.leaving, leaving),
@@ -125,11 +125,11 @@ class Ledger:
                 table[:, column] -= freed
                 if table is not self.verification:
                     self.free[:, column] += freed
-                    eased = eased or bool((freed > 0).any())
+                    may_unblock = may_unblock or bool((freed > 0).any())
         (self.verified.add if verification else self.verified.discard)(column)
         if changed:
             self.touch((column,))
-        return changed, eased
+        return changed, may_unblock
 
     def charge(self, load: Load, sign: int = 1) -> None:
         free = self.free
@@ -157,13 +157,13 @@ class Ledger:
     def spare(self, view: View, rows: Ints, columns: Ints) -> Ints:
         """What is left of some rows on some columns. It is negative where a node is overfull."""
         at = rows[:, None], columns
-        if view is View.NOW:
+        if view is View.CURRENT:
             return self.free[at]
-        if view is View.SOON:
+        if view is View.AFTER_TERMINATION:
             return self.free[at] + self.leaving[at]
-        if view is View.CLEAN:
+        if view is View.ALL_PODS:
             return self.free[at] - self.verification[at]
-        if view is View.DRAINED:
+        if view is View.UNMANAGED_ONLY:
             return self.allocatable[at] - self.foreign[at]
         return self.allocatable[at]
 
@@ -179,7 +179,7 @@ class Ledger:
 
     def touch(self, columns: Iterable[int]) -> None:
         self._journal.extend(columns)
-        if len(self._journal) > _LONGEST_JOURNAL:
+        if len(self._journal) > _MAX_JOURNAL:
             self._forgotten += len(self._journal)
             self._journal.clear()
 

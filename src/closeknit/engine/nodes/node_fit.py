@@ -15,12 +15,12 @@ from closeknit.model.pod_constraints import Aligned
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-_MOST_CACHED = 128
+_MAX_CACHED = 128
 _FEW = 8
-_MOST_PODS_ON_A_NODE = 1 << 20
+_MAX_PODS_ON_A_NODE = 1 << 20
 
 
-class Pod(Struct, frozen=True, cache_hash=True):
+class PodFitKey(Struct, frozen=True, cache_hash=True):
     """All that decides which nodes take a pod."""
 
     levels: tuple[str, ...]
@@ -57,7 +57,7 @@ def _recall(cache: dict[K, V], key: K, make: Callable[[], V]) -> V:
     value = cache.pop(key, None)
     if value is None:
         value = make()
-        if len(cache) >= _MOST_CACHED:
+        if len(cache) >= _MAX_CACHED:
             del cache[next(iter(cache))]
     cache[key] = value
     return value
@@ -73,12 +73,12 @@ class _Room:
         self.seen = -1
 
 
-class Rooms:
+class FitCache:
     def __init__(self, ledger: Ledger, numa: Numa) -> None:
         self.ledger, self.numa = ledger, numa
         self._trees: dict[tuple[str, ...], Tree] = {}
         self._usable: dict[tuple[tuple[str, ...], NodeFilter], Mask] = {}
-        self._rooms: dict[tuple[Pod, View, bool], _Room] = {}
+        self._fit_cache: dict[tuple[PodFitKey, View, bool], _Room] = {}
 
     def set_node(self, name: str, node: Node | None) -> None:
         old = self.ledger.node(name)
@@ -87,7 +87,7 @@ class Rooms:
         if any(path_of(old, levels) != path_of(node, levels) for levels in self._trees):
             self._trees.clear()
             self._usable.clear()
-            self._rooms.clear()
+            self._fit_cache.clear()
         for (levels, nodes), usable in self._usable.items():
             position = self._trees[levels].positions.get(self.ledger.columns[name])
             if node and position is not None:
@@ -99,20 +99,22 @@ class Rooms:
             tree = self._trees[levels] = Tree(levels, self.ledger.nodes)
         return tree
 
-    def usable(self, pod: Pod) -> Mask:
-        def judge() -> Mask:
+    def usable(self, pod: PodFitKey) -> Mask:
+        def evaluator() -> Mask:
             nodes = (self.ledger.nodes[c] for c in self.tree(pod.levels).columns.tolist())
             return np.array([n is not None and not objection(pod.nodes, n) for n in nodes], bool)
 
-        return _recall(self._usable, (pod.levels, pod.nodes), judge)
+        return _recall(self._usable, (pod.levels, pod.nodes), evaluator)
 
-    def fit(self, pod: Pod, view: View, close: bool = False) -> Ints:
+    def fit(self, pod: PodFitKey, view: View, close: bool = False) -> Ints:
         """Pods that fit each node, in tree order. The array is shared: read it, and only now.
 
         With `close`, only those whose GPUs could share a NUMA zone and an NVLink group.
         """
         ledger, tree = self.ledger, self.tree(pod.levels)
-        room = _recall(self._rooms, (pod, view, close), lambda: _Room(ledger, tree, pod.requests))
+        room = _recall(
+            self._fit_cache, (pod, view, close), lambda: _Room(ledger, tree, pod.requests)
+        )
         if room.seen == ledger.position:
             return room.fit
         touched = ledger.touched_since(room.seen, most=tree.size // 8)
@@ -120,7 +122,7 @@ class Rooms:
         if (
             touched is not None
             and len(touched) <= _FEW
-            and view is View.NOW
+            and view is View.CURRENT
             and not (pod.aligned or close)
         ):
             self._patch(room, pod, touched)
@@ -129,7 +131,7 @@ class Rooms:
             positions = tree.positions
             stale = np.array([positions[c] for c in touched if c in positions], np.int64)
         fit = (ledger.spare(view, room.rows, tree.columns[stale]) // room.amounts).min(axis=0)
-        fit = np.minimum(np.maximum(fit, 0), _MOST_PODS_ON_A_NODE)
+        fit = np.minimum(np.maximum(fit, 0), _MAX_PODS_ON_A_NODE)
         fit *= self.usable(pod)[stale]
         if pod.aligned:
             fit = self.numa.admitted(pod.aligned, view, tree.columns[stale], fit)
@@ -139,7 +141,7 @@ class Rooms:
         room.seen = ledger.position
         return room.fit
 
-    def _patch(self, room: _Room, pod: Pod, columns: list[int]) -> None:
+    def _patch(self, room: _Room, pod: PodFitKey, columns: list[int]) -> None:
         """The same as `fit` does, without the cost of setting up arrays for a node or two."""
         free, usable = self.ledger.free.item, self.usable(pod)
         positions = self.tree(pod.levels).positions
@@ -147,7 +149,7 @@ class Rooms:
             position = positions.get(column)
             if position is not None and usable[position]:
                 fit = min([free(row, column) // amount for row, amount in room.vector.items()])
-                room.fit[position] = min(max(fit, 0), _MOST_PODS_ON_A_NODE)
+                room.fit[position] = min(max(fit, 0), _MAX_PODS_ON_A_NODE)
             elif position is not None:
                 room.fit[position] = 0
         room.seen = self.ledger.position

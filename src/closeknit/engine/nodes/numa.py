@@ -131,11 +131,11 @@ class Numa:
         for pod in pods:
             leaving = state.is_leaving(pod)
             if count_gpus(pod.requests) and (leaving or pod.gang not in state.running):
-                stays = view in (View.NOW, View.CLEAN) if leaving else not pod.verification
+                stays = view in (View.CURRENT, View.ALL_PODS) if leaving else not pod.verification
                 yield _Resident(_gpus_of(pod.requests), stays)
         for running in sorted(state.tenants.get(column, {}).values(), key=lambda r: r.admission.at):
             asks = {each.name: each.aligned for each in running.gang.pod_sets}
-            stays = not running.gone and view is not View.DRAINED
+            stays = not running.gone and view is not View.UNMANAGED_ONLY
             # Every GPU in a report is accounted for, but its CPUs may be anybody's.
             by_gpus = GPUS in running.load[column]
             fresh = not by_gpus and all(pod.gang != running.gang.key for pod in pods)

@@ -7,7 +7,7 @@ from closeknit.model import Admission, BoundPod, Gang
 from closeknit.model.values import Amounts, add_usage
 
 
-class Running:
+class AdmittedGang:
     """An admitted gang with its charges. It is compared by identity."""
 
     __slots__ = ("admission", "gang", "gone", "gpus", "load", "queue", "usage")
@@ -38,8 +38,8 @@ class Occupancy(Protocol):
     """The part of the engine's state that says who is on each node."""
 
     ledger: Ledger
-    running: dict[str, Running]
-    tenants: dict[int, dict[str, Running]]
+    running: dict[str, AdmittedGang]
+    tenants: dict[int, dict[str, AdmittedGang]]
     pods_on: dict[str, dict[str, BoundPod]]
 
     def is_leaving(self, pod: BoundPod) -> bool: ...

@@ -11,26 +11,26 @@ import numpy as np
 
 from closeknit.engine.nodes.ledger import Ints, Mask, View
 from closeknit.engine.nodes.node_fit import selects
-from closeknit.engine.nodes.occupancy import Occupancy, Running
+from closeknit.engine.nodes.occupancy import AdmittedGang, Occupancy
 from closeknit.model import BoundPod, Gang, Labels, NodeFilter, PodState, untolerated
 from closeknit.model.pod_constraints import PodQuery, PodTerm, Spread
 
-_MOST_MASKS = 256
+_MAX_MASKS = 256
 
 
-class Sighting(NamedTuple):
+class MatchedPods(NamedTuple):
     """Some pods on one node: an admitted gang's ranks, or a pod that no promise covers."""
 
     column: int
     pods: int
-    running: Running | None = None
+    running: AdmittedGang | None = None
     pod: BoundPod | None = None
     leaving: bool = False
 
     def shows(self, view: View) -> bool:
         if self.running:
-            return not self.running.gone and view not in (View.DRAINED, View.EMPTY)
-        return view in (View.NOW, View.CLEAN) if self.leaving else view is not View.EMPTY
+            return not self.running.gone and view not in (View.UNMANAGED_ONLY, View.EMPTY)
+        return view in (View.CURRENT, View.ALL_PODS) if self.leaving else view is not View.EMPTY
 
     @property
     def terminating(self) -> bool:
@@ -69,7 +69,7 @@ def order_sensitive(gang: Gang) -> list[PodQuery]:
     ]
 
 
-class Census:
+class PodIndex:
     def __init__(
         self,
         state: Occupancy,
@@ -136,7 +136,7 @@ class Census:
         if earlier:
             self.follows[gang.key] = sorted(set(earlier))
 
-    def is_bound(self, running: Running) -> bool:
+    def is_bound(self, running: AdmittedGang) -> bool:
         """Whether kube-scheduler can see all of its pods."""
         gang = running.gang
         ranks = Counter(node for share in running.admission.assignments for node in share.nodes)
@@ -180,7 +180,7 @@ class Census:
         pairs = ((query, each.name) for query in queries for each in gang.pod_sets)
         return frozenset(pair for pair in pairs if self.selects(pair[:1], gang, pair[1]))
 
-    def bearers(self, term: PodTerm, other_than: str) -> list[Sighting]:
+    def bearers(self, term: PodTerm, other_than: str) -> list[MatchedPods]:
         """The pods that have this anti-affinity term."""
         ranks = [
             (running, each.name)
@@ -189,9 +189,9 @@ class Census:
             if each.rules and term in each.rules.anti_affinity
         ]
         pods = [self._pods[key] for key in self._pod_terms.keys.get(term, ())]
-        return self._sightings(ranks, pods, other_than)
+        return self._matches(ranks, pods, other_than)
 
-    def find(self, queries: tuple[PodQuery, ...], other_than: str) -> list[Sighting]:
+    def find(self, queries: tuple[PodQuery, ...], other_than: str) -> list[MatchedPods]:
         """The pods that all the queries select, but for those of one gang."""
         running = self._state.running
         if not self._indexed:
@@ -208,28 +208,28 @@ class Census:
         ]
         pods = map(self._pods.__getitem__, _candidates(self._pod_labels, queries, self._pods))
         chosen = [p for p in pods if self.matches(queries, p.key.partition("/")[0], p.labels)]
-        return self._sightings(ranks, chosen, other_than)
+        return self._matches(ranks, chosen, other_than)
 
-    def _sightings(
-        self, ranks: list[tuple[Running, str]], pods: list[BoundPod], other_than: str
-    ) -> list[Sighting]:
+    def _matches(
+        self, ranks: list[tuple[AdmittedGang, str]], pods: list[BoundPod], other_than: str
+    ) -> list[MatchedPods]:
         state, found = self._state, []
-        promised: Counter[tuple[Running, int]] = Counter(
+        promised: Counter[tuple[AdmittedGang, int]] = Counter(
             (running, state.ledger.columns[node])
             for running, name in ranks
             for share in running.admission.assignments
             if share.pod_set == name
             for node in share.nodes
         )
-        present: Counter[tuple[Running, int]] = Counter()
+        present: Counter[tuple[AdmittedGang, int]] = Counter()
         for pod in pods:
             column, owner = state.ledger.column(pod.node), state.running.get(pod.gang or "")
             if owner and pod.state is PodState.RUNNING and column in owner.load:
                 present[owner, column] += 1
             elif pod.gang != other_than:
-                found.append(Sighting(column, 1, None, pod, state.is_leaving(pod)))
+                found.append(MatchedPods(column, 1, None, pod, state.is_leaving(pod)))
         both = (promised | present).items()
-        return found + [Sighting(c, n, r) for (r, c), n in both if r.gang.key != other_than]
+        return found + [MatchedPods(c, n, r) for (r, c), n in both if r.gang.key != other_than]
 
     def domains(self, key: str) -> Ints:
         """For each column, a number for its value of a label, or -1."""
@@ -247,7 +247,7 @@ class Census:
         columns = self._state.ledger.nodes
         key = spread.honor_affinity, spread.honor_taints, nodes, len(columns)
         if key not in self._masks:
-            if len(self._masks) > _MOST_MASKS:
+            if len(self._masks) > _MAX_MASKS:
                 self._masks.clear()
             found = [
                 node is not None

@@ -13,7 +13,7 @@ _Amounts: TypeAlias = tuple[int, ...]
 _Free: TypeAlias = tuple[_Amounts, ...]
 """For each resource, what each zone has free."""
 
-_MOST_ORDERS = 256
+_MAX_ORDERS = 256
 """Past this many subsets of the pods, only the order from smallest to largest is tried."""
 
 
@@ -60,7 +60,7 @@ class _Kubelet:
 
     def admits_all(self, start: _Free, pods: Counter[tuple[_Amounts, ...]]) -> bool:
         kinds = sorted(pods)
-        every_order = prod(count + 1 for count in pods.values()) <= _MOST_ORDERS
+        every_order = prod(count + 1 for count in pods.values()) <= _MAX_ORDERS
 
         @cache
         def safe(free: _Free, left: tuple[int, ...]) -> bool:

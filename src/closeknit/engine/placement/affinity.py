@@ -13,8 +13,8 @@ from typing import TypeAlias
 import numpy as np
 
 from closeknit.engine.nodes.ledger import Ints, Mask, View
-from closeknit.engine.nodes.occupancy import Running
-from closeknit.engine.nodes.pod_index import Census, Sighting
+from closeknit.engine.nodes.occupancy import AdmittedGang
+from closeknit.engine.nodes.pod_index import MatchedPods, PodIndex
 from closeknit.engine.placement.domain_limits import (
     ANY,
     Batch,
@@ -23,7 +23,7 @@ from closeknit.engine.placement.domain_limits import (
     binds_in_any_order,
     by_domain,
 )
-from closeknit.engine.placement.request import Demand
+from closeknit.engine.placement.request import PodSetRequest
 from closeknit.model import HOSTNAME, Gang
 from closeknit.model.pod_constraints import PodQuery, PodRules, PodTerm, Spread
 
@@ -37,50 +37,50 @@ _NO_RULES = PodRules()
 class Rules:
     """Good for as long as only trials change the state."""
 
-    census: "Census"
+    pod_index: "PodIndex"
     gang: Gang
     own: Mapping[str, PodRules]
     foes: tuple[PodTerm, ...]
     """Other pods' anti-affinity terms that select its pods."""
     placed: Pods | None = None
     """Its pods that have nodes already. None while each pod set is judged alone."""
-    _found: "dict[Hashable, list[Sighting]]" = field(default_factory=dict)
+    _found: "dict[Hashable, list[MatchedPods]]" = field(default_factory=dict)
 
     @staticmethod
-    def of(census: "Census", gang: Gang) -> "Rules | None":
+    def of(pod_index: "PodIndex", gang: Gang) -> "Rules | None":
         own = {each.name: each.rules for each in gang.pod_sets if each.rules}
-        foes = census.terms_against(gang)
-        return Rules(census, gang, own, foes) if own or foes else None
+        foes = pod_index.terms_against(gang)
+        return Rules(pod_index, gang, own, foes) if own or foes else None
 
     def beside(self, placed: Pods) -> "Rules":
         return replace(self, placed=placed)
 
-    def find(self, *queries: PodQuery) -> "list[Sighting]":
+    def find(self, *queries: PodQuery) -> "list[MatchedPods]":
         if queries not in self._found:
-            self._found[queries] = self.census.find(queries, self.gang.key)
+            self._found[queries] = self.pod_index.find(queries, self.gang.key)
         return self._found[queries]
 
-    def bearers(self, term: PodTerm) -> "list[Sighting]":
+    def bearers(self, term: PodTerm) -> "list[MatchedPods]":
         if term not in self._found:
-            self._found[term] = self.census.bearers(term, self.gang.key)
+            self._found[term] = self.pod_index.bearers(term, self.gang.key)
         return self._found[term]
 
     def selects(self, pod_set: str, *queries: PodQuery) -> bool:
-        return self.census.selects(queries, self.gang, pod_set)
+        return self.pod_index.selects(queries, self.gang, pod_set)
 
-    def anchors(self) -> set[Running]:
+    def anchors(self) -> set[AdmittedGang]:
         """The admitted gangs that it must be near, and so must not evict or wait out."""
         wanted = ([term.pods for term in each.affinity] for each in self.own.values())
         return {
             s.running for queries in wanted if queries for s in self.find(*queries) if s.running
         }
 
-    def rivals(self) -> list[Running]:
+    def rivals(self) -> list[AdmittedGang]:
         """The admitted gangs that may be in its way from nodes that it would not use itself."""
         queries = [t.pods for each in self.own.values() for t in each.anti_affinity]
         queries += (spread.pods for each in self.own.values() for spread in each.spread)
         found = [*map(self.find, queries), *map(self.bearers, self.foes)]
-        return [each.running for sightings in found for each in sightings if each.running]
+        return [each.running for matches in found for each in matches if each.running]
 
     def lateness(self, pod_set: str) -> tuple[bool, bool]:
         """Pod sets are placed after those that their rules depend on."""
@@ -88,9 +88,9 @@ class Rules:
         needs_others = not self.selects(pod_set, *(term.pods for term in rules.affinity))
         return needs_others, bool(rules.affinity or rules.spread)
 
-    def bounds(self, demand: Demand, view: View) -> Bounds:
+    def bounds(self, demand: PodSetRequest, view: View) -> Bounds:
         name, rules = demand.name, self.own.get(demand.name, _NO_RULES)
-        bounds = Bounds(np.full(len(self.census.domains(HOSTNAME)), ANY))
+        bounds = Bounds(np.full(len(self.pod_index.domains(HOSTNAME)), ANY))
         for term in self.foes:
             if self.selects(name, term.pods):
                 self._keep_from(bounds, term.key, self._total(self.bearers(term), view))
@@ -106,7 +106,7 @@ class Rules:
             self._spread(bounds, demand, spread, view)
         return bounds
 
-    def accepts(self, demands: Sequence[Demand], pods: Pods, view: View) -> bool:
+    def accepts(self, demands: Sequence[PodSetRequest], pods: Pods, view: View) -> bool:
         """Whether each pod set's rules still hold with all the others in place."""
         return all(
             self.beside({name: each for name, each in pods.items() if name != demand.name})
@@ -115,7 +115,7 @@ class Rules:
             for demand in demands
         ) and self.binds(demands, pods, view)
 
-    def binds(self, demands: Sequence[Demand], pods: Pods, view: View) -> bool:
+    def binds(self, demands: Sequence[PodSetRequest], pods: Pods, view: View) -> bool:
         """Whether the pods get past the spread constraints that see through the pin."""
         strict = [
             (spread, demand)
@@ -135,15 +135,15 @@ class Rules:
                 batches[Batch(domains, obeys, counted)] += int(counts[column])
         return binds_in_any_order(tallies, batches)
 
-    def _total(self, sightings: "Iterable[Sighting]", view: View) -> Ints:
-        pods = np.zeros(len(self.census.domains(HOSTNAME)), np.int64)
-        for each in sightings:
+    def _total(self, matches: "Iterable[MatchedPods]", view: View) -> Ints:
+        pods = np.zeros(len(self.pod_index.domains(HOSTNAME)), np.int64)
+        for each in matches:
             if each.shows(view):
                 pods[each.column] += each.pods
         return pods
 
     def _count(
-        self, queries: Sequence[PodQuery], view: View, skip: "Callable[[Sighting], bool]"
+        self, queries: Sequence[PodQuery], view: View, skip: "Callable[[MatchedPods], bool]"
     ) -> Ints:
         pods = self._total((each for each in self.find(*queries) if not skip(each)), view)
         for name, counts in (self.placed or {}).items():
@@ -152,52 +152,54 @@ class Rules:
         return pods
 
     def _near(self, key: str, pods: Ints) -> Mask:
-        ids = self.census.domains(key)
+        ids = self.pod_index.domains(key)
         return by_domain(ids, pods)[ids] > 0
 
     def _keep_from(self, bounds: Bounds, key: str, pods: Ints) -> None:
         bounds.caps[self._near(key, pods)] = 0
 
-    def _repel(self, bounds: Bounds, demand: Demand, term: PodTerm, view: View) -> None:
+    def _repel(self, bounds: Bounds, demand: PodSetRequest, term: PodTerm, view: View) -> None:
         self._keep_from(bounds, term.key, self._count([term.pods], view, lambda _: False))
         if demand.shape.count > 1 and self.selects(demand.name, term.pods):
-            ids = self.census.domains(term.key)
+            ids = self.pod_index.domains(term.key)
             bounds.caps[(ids >= 0) & (bounds.caps > 1)] = 1
             if np.count_nonzero(ids >= 0) > ids.max(initial=-1) + 1:
                 bounds.apart.append(ids)
 
     def _attract(
-        self, bounds: Bounds, demand: Demand, terms: Sequence[PodTerm], view: View
+        self, bounds: Bounds, demand: PodSetRequest, terms: Sequence[PodTerm], view: View
     ) -> None:
         """Only a pod that every term selects counts. With none, pods like it may start anywhere."""
-        queries, labels = [t.pods for t in terms], [self.census.domains(t.key) for t in terms]
+        queries, labels = [t.pods for t in terms], [self.pod_index.domains(t.key) for t in terms]
         for ids in labels:
             bounds.caps[ids < 0] = 0
         siblings = (each.name for each in self.gang.pod_sets if each.name != demand.name)
         hopeful = self.placed is None and any(self.selects(name, *queries) for name in siblings)
         if hopeful or view is View.EMPTY:
             return
-        pods = self._count(queries, View.NOW if view is View.DRAINED else view, lambda s: s.leaving)
+        pods = self._count(
+            queries, View.CURRENT if view is View.UNMANAGED_ONLY else view, lambda s: s.leaving
+        )
         near = [self._near(term.key, pods) for term in terms]
         if any(mask.any() for mask in near) or not self.selects(demand.name, *queries):
             bounds.caps *= np.logical_and.reduce(near)
         elif demand.shape.count > 1:
             bounds.together += labels
 
-    def _tally(self, demand: Demand, spread: Spread, view: View) -> tuple[Tally, Ints]:
+    def _tally(self, demand: PodSetRequest, spread: Spread, view: View) -> tuple[Tally, Ints]:
         """With the pods that it counts on each node."""
-        included = self.census.included(spread, demand.pod.nodes)
+        included = self.pod_index.included(spread, demand.pod.nodes)
         for other in self.own[demand.name].spread:
             if other.binding == spread.binding:
-                included = included & (self.census.domains(other.key) >= 0)
-        ids = self.census.domains(spread.key)
+                included = included & (self.pod_index.domains(other.key) >= 0)
+        ids = self.pod_index.domains(spread.key)
         pods = self._count([spread.pods], view, lambda each: each.terminating) * included
         eligible = by_domain(ids, included.astype(np.int64)) > 0
         if np.count_nonzero(eligible) < spread.min_domains:
             eligible[:] = False
         return Tally(ids, by_domain(ids, pods), eligible, spread.max_skew), pods
 
-    def _spread(self, bounds: Bounds, demand: Demand, spread: Spread, view: View) -> None:
+    def _spread(self, bounds: Bounds, demand: PodSetRequest, spread: Spread, view: View) -> None:
         tally, pods = self._tally(demand, spread, view)
         counts_itself = self.selects(demand.name, spread.pods)
         if not spread.binding:

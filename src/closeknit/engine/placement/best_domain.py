@@ -4,9 +4,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from closeknit.engine.nodes.ledger import GPUS, Ints, View
-from closeknit.engine.nodes.node_fit import Rooms, objection
-from closeknit.engine.placement.node_set import Ground
-from closeknit.engine.placement.request import Demand, capacities
+from closeknit.engine.nodes.node_fit import FitCache, objection
+from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.placement.request import PodSetRequest, capacities
 from closeknit.model import Node, Spares
 
 _OUTAGE_TAINTS = {
@@ -23,11 +23,11 @@ def in_service(node: Node) -> Node:
     return replace(node, ready=True, cordoned=False, taints=taints)
 
 
-def fit_at_best(rooms: Rooms, demand: Demand, spares: Spares | None = None) -> Ints:
+def fit_at_best(fit_cache: FitCache, demand: PodSetRequest, spares: Spares | None = None) -> Ints:
     """Pods that fit each node if nothing ran and none were out of service, spares aside."""
-    ledger, pod, tree = rooms.ledger, demand.pod, rooms.tree(demand.pod.levels)
-    fit = rooms.fit(pod, View.EMPTY).copy()
-    for position in np.flatnonzero(~rooms.usable(pod)).tolist():
+    ledger, pod, tree = fit_cache.ledger, demand.pod, fit_cache.tree(demand.pod.levels)
+    fit = fit_cache.fit(pod, View.EMPTY).copy()
+    for position in np.flatnonzero(~fit_cache.usable(pod)).tolist():
         column = tree.columns[position]
         node = ledger.nodes[column]
         if node and (back := in_service(node)) != node and not objection(pod.nodes, back):
@@ -46,26 +46,26 @@ def fit_at_best(rooms: Rooms, demand: Demand, spares: Spares | None = None) -> I
     return fit
 
 
-def best_domain(ground: Ground, demand: Demand) -> tuple[int, int]:
+def best_domain(node_set: NodeSet, demand: PodSetRequest) -> tuple[int, int]:
     """The domain of the required level with the most room, and that room in whole slices."""
-    tree, fit, depth = ground.tree(demand), ground.fit(demand), demand.shape.required
+    tree, fit, depth = node_set.tree(demand), node_set.fit(demand), demand.shape.required
     room = capacities(tree, fit, demand.shape)[depth]
     index = int(np.lexsort((-tree.total(depth, fit), -room))[0])
     return index, int(room[index])
 
 
-def towards_a_slice(ground: Ground, demand: Demand, depth: int) -> tuple[Ints, Ints]:
+def towards_a_slice(node_set: NodeSet, demand: PodSetRequest, depth: int) -> tuple[Ints, Ints]:
     """A depth's domains, nearest to taking one more slice first, and each one's room towards it.
 
     Those that would take no more with nothing in the way come last.
     """
-    tree, shape = ground.tree(demand), demand.shape
-    room = capacities(tree, ground.fit(demand), shape)
-    most = capacities(tree, fit_at_best(ground.rooms, demand), shape)[depth]
+    tree, shape = node_set.tree(demand), demand.shape
+    room = capacities(tree, node_set.fit(demand), shape)
+    most = capacities(tree, fit_at_best(node_set.fit_cache, demand), shape)[depth]
     if not shape.layers:
         towards = room[depth]
     elif depth == tree.node_depth:
-        towards = ground.fit(demand) - room[depth]
+        towards = node_set.fit(demand) - room[depth]
     else:
         towards = np.add.reduceat(room[depth + 1], tree.children[depth][:-1]) - room[depth]
     return np.lexsort((-towards, most <= room[depth])), towards

@@ -14,7 +14,7 @@ import numpy as np
 from closeknit.engine.nodes.ledger import Ints
 from closeknit.engine.placement.domain_limits import ANY, Bounds, Limit, Tally
 from closeknit.engine.placement.request import Counts, Shape, capacities
-from closeknit.engine.placement.single_set import Site
+from closeknit.engine.placement.single_set import PlacementInput
 from closeknit.engine.placement.weighted import narrowed, pack
 
 _GROUPS_COMPARED = 6
@@ -22,9 +22,9 @@ _FLOORS_TRIED = 16
 _STEPS = 3_000
 
 
-class Dealer:
+class ConstrainedPlacer:
     def __init__(
-        self, site: Site, shape: Shape, bounds: Bounds, binds: Callable[[Ints], bool]
+        self, site: PlacementInput, shape: Shape, bounds: Bounds, binds: Callable[[Ints], bool]
     ) -> None:
         """`binds` is a last test of the pods on each column."""
         self._site, self._tree, self._shape, self._binds = site, site.tree, shape, binds
@@ -39,7 +39,9 @@ class Dealer:
             wishes = [replace(tally, skew=tally.skew * stretch) for tally in bounds.wishes]
             caps = bounds.caps * np.logical_and.reduce([tally.ids >= 0 for tally in wishes])
             firm = Bounds(caps, bounds.apart, bounds.together, bounds.spreads + wishes)
-            if granted := Dealer(self._site, self._shape, firm, self._binds).any(_GROUPS_COMPARED):
+            if granted := ConstrainedPlacer(self._site, self._shape, firm, self._binds).any(
+                _GROUPS_COMPARED
+            ):
                 return granted
             stretch *= 2
         return found

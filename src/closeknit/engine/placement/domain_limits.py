@@ -14,7 +14,7 @@ from closeknit.engine.nodes.ledger import Ints, Mask
 
 ANY = 1 << 30
 
-_MOST_STATES = 5_000
+_MAX_STATES = 5_000
 
 
 def by_domain(ids: Ints, values: Ints) -> Ints:
@@ -114,7 +114,7 @@ def binds_in_any_order(tallies: Sequence[Tally], batches: dict[Batch, int]) -> b
     """
     start = tuple(batches.values())
     stack, seen = [(start, [tally.counts for tally in tallies])], {start}
-    while stack and len(seen) < _MOST_STATES:
+    while stack and len(seen) < _MAX_STATES:
         left, counts = stack.pop()
         tops = [t.floor(each) + t.skew for t, each in zip(tallies, counts, strict=True)]
         stuck = any(left)

@@ -20,7 +20,7 @@ from closeknit.engine.placement.request import Shape
 
 Costs: TypeAlias = NDArray[np.float64]
 
-_MOST_CELLS = 40_000_000
+_MAX_CELLS = 40_000_000
 """Past this much work a domain is split among its largest children: still the fewest of those."""
 
 
@@ -100,7 +100,7 @@ class Splitter:
             fewest = self._fewest_children(domains)
             domains = domains[fewest == fewest.min()]
             domains = domains[np.argsort(room[domains], kind="stable")]
-        if len(domains) == 1 or self._cells(depth, domains, self._need) > _MOST_CELLS:
+        if len(domains) == 1 or self._cells(depth, domains, self._need) > _MAX_CELLS:
             return int(domains[0])
         return int(domains[self._merged(depth, domains, self._need)[:, self._need].argmin()])
 
@@ -156,7 +156,7 @@ class Splitter:
         children = np.arange(first[domain], first[domain + 1])
         room = self._room[depth + 1][children]
         largest = _largest(room, need)
-        if self._cells(depth, np.array([domain]), need) > _MOST_CELLS:
+        if self._cells(depth, np.array([domain]), need) > _MAX_CELLS:
             step = self._shape.granule(depth + 1) // self._unit
             shares = _evenly(room[largest] // step, need // step)
             return {int(c): s * step for c, s in zip(children[largest], shares, strict=True)}

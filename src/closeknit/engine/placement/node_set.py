@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from closeknit.engine.nodes.ledger import GPUS, Ints, Load, Mask, View, accumulate
-from closeknit.engine.nodes.node_fit import Rooms
+from closeknit.engine.nodes.node_fit import FitCache
 from closeknit.engine.nodes.topology_tree import Tree
 from closeknit.engine.placement.affinity import Rules
-from closeknit.engine.placement.constrained import Dealer
-from closeknit.engine.placement.request import Counts, Demand, most_pods
-from closeknit.engine.placement.single_set import Site
+from closeknit.engine.placement.constrained import ConstrainedPlacer
+from closeknit.engine.placement.request import Counts, PodSetRequest, most_pods
+from closeknit.engine.placement.single_set import PlacementInput
 from closeknit.engine.placement.weighted import pack
 
 
 @dataclass(frozen=True)
-class Ground:
-    rooms: Rooms
+class NodeSet:
+    fit_cache: FitCache
     view: View
     allowed: Mask | None = None
     """By column of the ledger. None allows every node."""
@@ -27,57 +27,57 @@ class Ground:
     rules: Rules | None = None
     """None where no pod affinity or spread bears on the gang."""
 
-    def tree(self, demand: Demand) -> Tree:
-        return self.rooms.tree(demand.pod.levels)
+    def tree(self, demand: PodSetRequest) -> Tree:
+        return self.fit_cache.tree(demand.pod.levels)
 
-    def only(self, columns: Ints | list[int]) -> "Ground":
-        allowed = np.zeros(len(self.rooms.ledger.nodes), bool)
+    def only(self, columns: Ints | list[int]) -> "NodeSet":
+        allowed = np.zeros(len(self.fit_cache.ledger.nodes), bool)
         allowed[columns] = True if self.allowed is None else self.allowed[columns]
-        return Ground(self.rooms, self.view, allowed, self.favoured, self.rules)
+        return NodeSet(self.fit_cache, self.view, allowed, self.favoured, self.rules)
 
-    def without(self, columns: Ints | list[int]) -> "Ground":
+    def without(self, columns: Ints | list[int]) -> "NodeSet":
         if not len(columns):
             return self
         allowed = self._less(self.allowed, columns)
-        return Ground(self.rooms, self.view, allowed, self.favoured, self.rules)
+        return NodeSet(self.fit_cache, self.view, allowed, self.favoured, self.rules)
 
-    def avoiding(self, columns: Ints | list[int]) -> "Ground":
+    def avoiding(self, columns: Ints | list[int]) -> "NodeSet":
         if not len(columns):
             return self
         favoured = self._less(self.favoured, columns)
-        return Ground(self.rooms, self.view, self.allowed, favoured, self.rules)
+        return NodeSet(self.fit_cache, self.view, self.allowed, favoured, self.rules)
 
-    def favouring(self, columns: list[int]) -> "Ground":
+    def favouring(self, columns: list[int]) -> "NodeSet":
         return self.avoiding(np.flatnonzero(self._less(None, columns)))
 
     def _less(self, mask: Mask | None, columns: Ints | list[int]) -> Mask:
-        mask = np.ones(len(self.rooms.ledger.nodes), bool) if mask is None else mask.copy()
+        mask = np.ones(len(self.fit_cache.ledger.nodes), bool) if mask is None else mask.copy()
         mask[columns] = False
         return mask
 
-    def seen(self, view: View) -> "Ground":
-        return Ground(self.rooms, view, self.allowed, self.favoured, self.rules)
+    def seen(self, view: View) -> "NodeSet":
+        return NodeSet(self.fit_cache, view, self.allowed, self.favoured, self.rules)
 
-    def beside(self, placed: Sequence[tuple[Demand, Counts]]) -> "Ground":
+    def beside(self, placed: Sequence[tuple[PodSetRequest, Counts]]) -> "NodeSet":
         """With some of the gang's pod sets in place, for the rules of the rest to count."""
         if self.rules is None:
             return self
         rules = self.rules.beside({each.name: self.pods(each, counts) for each, counts in placed})
-        return Ground(self.rooms, self.view, self.allowed, self.favoured, rules)
+        return NodeSet(self.fit_cache, self.view, self.allowed, self.favoured, rules)
 
-    def pods(self, demand: Demand, counts: Counts) -> Ints:
-        pods = np.zeros(len(self.rooms.ledger.nodes), np.int64)
+    def pods(self, demand: PodSetRequest, counts: Counts) -> Ints:
+        pods = np.zeros(len(self.fit_cache.ledger.nodes), np.int64)
         pods[self.tree(demand).columns[list(counts)]] = list(counts.values())
         return pods
 
-    def fit(self, demand: Demand) -> Ints:
-        fit = self.rooms.fit(demand.pod, self.view)
+    def fit(self, demand: PodSetRequest) -> Ints:
+        fit = self.fit_cache.fit(demand.pod, self.view)
         if self.rules:
             caps = self.rules.bounds(demand, self.view).caps
             fit = np.minimum(fit, caps[self.tree(demand).columns])
         return fit if self.allowed is None else fit * self.allowed[self.tree(demand).columns]
 
-    def holds(self, demand: Demand) -> bool:
+    def fits(self, demand: PodSetRequest) -> bool:
         fit, shape = self.fit(demand), demand.shape
         if not np.count_nonzero(fit):
             return False
@@ -85,49 +85,54 @@ class Ground:
             return False
         if self.rules is None or self.rules.bounds(demand, self.view).by_node:
             return True
-        return self._dealer(self.rules, demand).any() is not None
+        return self._constrained(self.rules, demand).any() is not None
 
-    def place(self, demand: Demand) -> Counts | None:
+    def place(self, demand: PodSetRequest) -> Counts | None:
         if self.rules:
-            return self._dealer(self.rules, demand).best()
+            return self._constrained(self.rules, demand).best()
         return pack(self._site(demand), demand.shape)
 
-    def _dealer(self, rules: Rules, demand: Demand) -> Dealer:
+    def _constrained(self, rules: Rules, demand: PodSetRequest) -> ConstrainedPlacer:
         def binds(pods: Ints) -> bool:
             return rules.binds([demand], {demand.name: pods}, self.view)
 
-        return Dealer(self._site(demand), demand.shape, rules.bounds(demand, self.view), binds)
+        return ConstrainedPlacer(
+            self._site(demand), demand.shape, rules.bounds(demand, self.view), binds
+        )
 
-    def _site(self, demand: Demand) -> Site:
-        ledger, tree, fit = self.rooms.ledger, self.tree(demand), self.fit(demand)
+    def _site(self, demand: PodSetRequest) -> PlacementInput:
+        ledger, tree, fit = self.fit_cache.ledger, self.tree(demand), self.fit(demand)
         clean = None
         if ledger.verified:
-            clean = np.minimum(fit, self.rooms.fit(demand.pod, View.CLEAN))
-        if self.rooms.numa.informed and ledger.vector(demand.pod.requests).get(GPUS, 0) > 1:
-            close = self.rooms.fit(demand.pod, self.view, close=True)
+            clean = np.minimum(fit, self.fit_cache.fit(demand.pod, View.ALL_PODS))
+        if self.fit_cache.numa.informed and ledger.vector(demand.pod.requests).get(GPUS, 0) > 1:
+            close = self.fit_cache.fit(demand.pod, self.view, close=True)
             clean = np.minimum(fit if clean is None else clean, close)
         if self.favoured is not None:
             clean = (fit if clean is None else clean) * self.favoured[tree.columns]
         # Nodes that this pod set cannot use are no part of any free domain for it.
-        free = np.maximum(ledger.free[GPUS][tree.columns], 0) * self.rooms.usable(demand.pod)
+        free = np.maximum(ledger.free[GPUS][tree.columns], 0) * self.fit_cache.usable(demand.pod)
         if self.allowed is not None:
             free *= self.allowed[tree.columns]
         whole = (free == ledger.allocatable[GPUS][tree.columns]) & (free > 0)
         wants_gpus = GPUS in ledger.vector(demand.pod.requests)
-        return Site(tree, fit, clean, free, whole, wants_gpus)
+        return PlacementInput(tree, fit, clean, free, whole, wants_gpus)
 
     @contextmanager
-    def taking(self, demand: Demand, counts: Counts) -> Iterator[None]:
+    def taking(self, demand: PodSetRequest, counts: Counts) -> Iterator[None]:
         """Set a pod set's room aside, while the rest of its gang is placed."""
-        numa, aligned = self.rooms.numa, demand.pod.aligned
+        numa, aligned = self.fit_cache.numa, demand.pod.aligned
         with (
-            self.rooms.ledger.taking(self.load(demand, counts)),
+            self.fit_cache.ledger.taking(self.load(demand, counts)),
             numa.supposing(aligned, self.pods(demand, counts)) if aligned else nullcontext(),
         ):
             yield
 
-    def load(self, demand: Demand, counts: Counts) -> Load:
-        vector, columns = self.rooms.ledger.vector(demand.pod.requests), self.tree(demand).columns
+    def load(self, demand: PodSetRequest, counts: Counts) -> Load:
+        vector, columns = (
+            self.fit_cache.ledger.vector(demand.pod.requests),
+            self.tree(demand).columns,
+        )
         load: Load = {}
         for position, count in counts.items():
             accumulate(load.setdefault(int(columns[position]), {}), vector, count)

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from closeknit.engine.nodes.ledger import Ints
-from closeknit.engine.nodes.node_fit import Pod
+from closeknit.engine.nodes.node_fit import PodFitKey
 from closeknit.engine.nodes.topology_tree import Tree
 
 Counts: TypeAlias = dict[int, int]
@@ -31,11 +31,11 @@ class Shape(Struct, frozen=True):
         return next((size for at, size in self.layers if at >= depth), 1)
 
 
-class Demand(Struct, frozen=True):
+class PodSetRequest(Struct, frozen=True):
     """A pod set, once its flavors are chosen."""
 
     name: str
-    pod: Pod
+    pod: PodFitKey
     shape: Shape
     group: str | None = None
 

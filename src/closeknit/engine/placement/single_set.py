@@ -19,7 +19,7 @@ _DIGIT = 256
 
 
 @dataclass
-class Site:
+class PlacementInput:
     """One pod set's view of a tree. Arrays have an entry for each node."""
 
     tree: Tree
@@ -44,7 +44,7 @@ class Site:
         ]
 
 
-def place(site: Site, shape: Shape) -> Counts | None:
+def place(site: PlacementInput, shape: Shape) -> Counts | None:
     """None only where no valid placement exists."""
     tree = site.tree
     if not tree.size:
@@ -78,7 +78,7 @@ def place(site: Site, shape: Shape) -> Counts | None:
     return dict(sorted(counts.items()))
 
 
-def _best_rack(site: Site, need: int, room: list[Ints], clean: Ints | None) -> int:
+def _best_rack(site: PlacementInput, need: int, room: list[Ints], clean: Ints | None) -> int:
     tree = site.tree
     racks = np.flatnonzero(room[-2] >= need)
     if len(racks) == 1:
@@ -98,7 +98,7 @@ def _best_rack(site: Site, need: int, room: list[Ints], clean: Ints | None) -> i
     return int(racks[np.lexsort([*keys, *site.crowding(racks), room[-2][racks]][::-1])[0]])
 
 
-def _fill_rack(site: Site, span: slice, room: Ints, need: int, counts: Counts) -> None:
+def _fill_rack(site: PlacementInput, span: slice, room: Ints, need: int, counts: Counts) -> None:
     if not need:
         return
     sizes = room.tolist()
@@ -134,7 +134,7 @@ def _fewest_nodes(nodes: list[int], sizes: list[int], need: int) -> list[int]:
     return [nodes[rank] for rank in sorted(chosen)]
 
 
-def _scatter(site: Site, shape: Shape, room: list[Ints]) -> Counts:
+def _scatter(site: PlacementInput, shape: Shape, room: list[Ints]) -> Counts:
     tree = site.tree
     harm = _harm_by_node(site, room[-1])
     counts: Counts = {}
@@ -163,7 +163,7 @@ def _scatter(site: Site, shape: Shape, room: list[Ints]) -> Counts:
     return dict(sorted(counts.items()))
 
 
-def _harm_by_node(site: Site, room: Ints) -> Ints:
+def _harm_by_node(site: PlacementInput, room: Ints) -> Ints:
     """A distinct key for each node: the lowest is the least harmful place for a pod."""
     tree = site.tree
     racks = np.arange(len(site.whole_by_rack))

@@ -8,16 +8,16 @@ from closeknit.engine.nodes.ledger import Ints, Mask
 from closeknit.engine.nodes.topology_tree import Tree
 from closeknit.engine.placement.multi_rack import Costs
 from closeknit.engine.placement.request import Counts, Shape, capacities
-from closeknit.engine.placement.single_set import Site, place
+from closeknit.engine.placement.single_set import PlacementInput, place
 
 
-def pack(site: Site, shape: Shape) -> Counts | None:
+def pack(site: PlacementInput, shape: Shape) -> Counts | None:
     if shape.weights and (chosen := _lightest(site.tree, site.fit, shape)) is not None:
         site = narrowed(site, site.fit * chosen)
     return place(site, shape)
 
 
-def narrowed(site: Site, fit: Ints) -> Site:
+def narrowed(site: PlacementInput, fit: Ints) -> PlacementInput:
     return replace(site, fit=fit, clean=None if site.clean is None else np.minimum(site.clean, fit))
 
 

@@ -2,22 +2,24 @@
 
 from collections.abc import Collection
 
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work, next_checkpoint
-from closeknit.engine.queueing.attempt import Bid
+from closeknit.engine.queueing.attempt import SchedulingAttempt
 
 _WORTH_OF_WAITING = 0.05
 """A GPU-second of the gang's delay, in GPU-seconds of lost work. Delay destroys nothing."""
 _JUST_AFTER = 1.0
 
 
-def best_moment(bid: Bid, victims: Collection[Running], deadline: float) -> float:
+def best_moment(
+    attempt: SchedulingAttempt, victims: Collection[AdmittedGang], deadline: float
+) -> float:
     """Now, or just after one of the victims' checkpoints, whichever wastes least."""
-    checkpoints, now = bid.policy.checkpoints, bid.now
+    checkpoints, now = attempt.policy.checkpoints, attempt.now
     coming = (next_checkpoint(running, checkpoints, now) + _JUST_AFTER for running in victims)
 
     def waste(moment: float) -> float:
         lost = sum(lost_work(running, checkpoints, moment) for running in victims)
-        return lost + _WORTH_OF_WAITING * bid.gang.gpus * (moment - now)
+        return lost + _WORTH_OF_WAITING * attempt.gang.gpus * (moment - now)
 
     return min([now, *sorted({moment for moment in coming if moment <= deadline})], key=waste)

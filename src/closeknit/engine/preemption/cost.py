@@ -2,7 +2,7 @@
 
 from math import inf
 
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.model import Checkpoints
 
 DISTURBANCE = 3 * 3600
@@ -11,7 +11,7 @@ STRANDING = 3600
 """For each GPU of a victim that cannot start again at once."""
 
 
-def _rhythm(running: Running, checkpoints: Checkpoints) -> tuple[float, float]:
+def _rhythm(running: AdmittedGang, checkpoints: Checkpoints) -> tuple[float, float]:
     """The last moment known to be saved, and the time between checkpoints."""
     gang, since = running.gang, running.admission.at
     if gang.last_checkpoint is not None:
@@ -19,17 +19,17 @@ def _rhythm(running: Running, checkpoints: Checkpoints) -> tuple[float, float]:
     return since, gang.checkpoint_interval or checkpoints.interval or inf
 
 
-def lost_work(running: Running, checkpoints: Checkpoints, now: float) -> float:
+def lost_work(running: AdmittedGang, checkpoints: Checkpoints, now: float) -> float:
     """Work since the last checkpoint. A job that declares none loses all since it started."""
     since, interval = _rhythm(running, checkpoints)
     return max(0.0, now - since) % interval * running.gpus
 
 
-def next_checkpoint(running: Running, checkpoints: Checkpoints, now: float) -> float:
+def next_checkpoint(running: AdmittedGang, checkpoints: Checkpoints, now: float) -> float:
     since, interval = _rhythm(running, checkpoints)
     return max(now, since) - max(0.0, now - since) % interval + interval
 
 
-def eviction_price(running: Running, checkpoints: Checkpoints, now: float) -> int:
+def eviction_price(running: AdmittedGang, checkpoints: Checkpoints, now: float) -> int:
     restart = checkpoints.restart_cost * running.gpus
     return round(lost_work(running, checkpoints, now) + restart) + DISTURBANCE

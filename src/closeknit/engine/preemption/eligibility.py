@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work
-from closeknit.engine.queueing.attempt import Bid, rank
+from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.quota.accounts import NO_SHARE, Account, Share
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import Cause, ClusterQueue, Defragmentation, DisruptionBudget, Gang, Preempt
-from closeknit.model.preemption_rules import Kinship
+from closeknit.model.preemption_rules import PreemptionScope
 from closeknit.model.text import clock
 
 HOUR = 3600.0
@@ -26,7 +26,7 @@ def may_evict_anyone(
     rules, lowest = queue.preemption, min(state.priorities, default=None)
     if lowest is None:
         return False
-    if rules.reclaim is Preempt.ANY or (holding and state.guests):
+    if rules.reclaim is Preempt.ANY or (holding and state.evictable_count):
         return True
     if rules.within_queue is Preempt.LOWER_OR_NEWER:
         return lowest <= gang.priority
@@ -34,7 +34,7 @@ def may_evict_anyone(
     return (asks or defragments) and lowest < gang.priority
 
 
-class Sway(NamedTuple):
+class SureVictims(NamedTuple):
     """The gangs that another is sure to be allowed to evict, whenever they started."""
 
     priority: int
@@ -42,19 +42,19 @@ class Sway(NamedTuple):
     everywhere: bool
 
     @classmethod
-    def of(cls, bid: Bid, option: Option) -> "Sway":
-        rules, usage = bid.policy.defragmentation, option.usage
-        owned = all(amount <= bid.account.subtree[item] for item, amount in usage.items())
-        own = owned and bid.queue.preemption.within_queue is not Preempt.NEVER
+    def of(cls, attempt: SchedulingAttempt, option: FlavorAssignment) -> "SureVictims":
+        rules, usage = attempt.policy.defragmentation, option.usage
+        owned = all(amount <= attempt.account.subtree[item] for item, amount in usage.items())
+        own = owned and attempt.queue.preemption.within_queue is not Preempt.NEVER
         everywhere = (
-            bid.defragments
-            and not bid.licences
+            attempt.defragments
+            and not attempt.preemption_rules
             and rules == Defragmentation(rules.enabled, rules.after)
-            and bid.now >= bid.gang.queued_at + rules.after
+            and attempt.now >= attempt.gang.queued_at + rules.after
             and owned
-            and not bid.account.would_borrow(usage)
+            and not attempt.account.would_borrow(usage)
         )
-        return cls(bid.gang.priority, bid.queue.name if own else None, everywhere)
+        return cls(attempt.gang.priority, attempt.queue.name if own else None, everywhere)
 
     def covers(self, state: State, gang: Gang, queue: str) -> bool:
         if gang.priority >= self.priority:
@@ -65,20 +65,28 @@ class Sway(NamedTuple):
         return self.everywhere and not guarded
 
 
-class Rights:
+class PreemptionEligibility:
     """Made, and asked, while no gang is supposed gone."""
 
-    def __init__(self, state: State, bid: Bid, option: Option, held: Collection[int] | None):
+    def __init__(
+        self,
+        state: State,
+        attempt: SchedulingAttempt,
+        option: FlavorAssignment,
+        held: Collection[int] | None,
+    ):
         """`held` is the columns held for the gang, where it has a hold."""
-        self._state, self._bid, self._usage, self._held = state, bid, option.usage, held
-        self._account, self._rules = bid.account, bid.queue.preemption
-        self._short = [i for i, amount in option.usage.items() if amount > bid.account.available(i)]
-        if bid.repairing:
+        self._state, self._attempt, self._usage, self._held = state, attempt, option.usage, held
+        self._account, self._rules = attempt.account, attempt.queue.preemption
+        self._short = [
+            i for i, amount in option.usage.items() if amount > attempt.account.available(i)
+        ]
+        if attempt.repairing:
             self._short = []
         self._contested = self._short or list(option.usage)
-        self._truce = state.truces.binds(bid.gang.key, bid.now)
-        self._fair = bid.policy.fair_sharing
-        self._borrowing = bid.account.would_borrow(option.usage)
+        self._cooldown = state.cooldowns.binds(attempt.gang.key, attempt.now)
+        self._fair = attempt.policy.fair_sharing
+        self._borrowing = attempt.account.would_borrow(option.usage)
 
     @cached_property
     def oversized(self) -> bool:
@@ -90,16 +98,16 @@ class Rights:
         owners = self._account.path[:-1] or self._account.path
         return any(all(self._usage[i] > a.subtree[i] for a in owners) for i in self._short)
 
-    def grounds(self, running: Running, within: Account | None) -> list[Cause]:
+    def grounds(self, running: AdmittedGang, within: Account | None) -> list[Cause]:
         """What could justify evicting it, given that the gang will not borrow at `within`."""
         causes: list[Cause] = []
-        if self._truce and rank(running.gang) < rank(self._bid.gang):
+        if self._cooldown and queue_order(running.gang) < queue_order(self._attempt.gang):
             return causes
         if self._is_on_loan(running):
             return [Cause.SPARE]
         if self._is_backfill(running):
             return [Cause.BACKFILL]
-        if running.queue == self._bid.queue.name:
+        if running.queue == self._attempt.queue.name:
             if self._outranks(running, self._rules.within_queue):
                 return [Cause.IN_QUEUE]
         elif branches := self._borrower_branches(running):
@@ -113,38 +121,40 @@ class Rights:
             causes.append(Cause.DEFRAGMENTATION)
         return causes
 
-    def _is_on_loan(self, running: Running) -> bool:
-        bid, spares = self._bid, self._bid.policy.spares
-        if not bid.repairing or spares is None:
+    def _is_on_loan(self, running: AdmittedGang) -> bool:
+        attempt, spares = self._attempt, self._attempt.policy.spares
+        if not attempt.repairing or spares is None:
             return False
-        return spares.lends_to(running.gang.priority) and not spares.lends_to(bid.gang.priority)
+        return spares.lends_to(running.gang.priority) and not spares.lends_to(attempt.gang.priority)
 
-    def _is_backfill(self, running: Running) -> bool:
+    def _is_backfill(self, running: AdmittedGang) -> bool:
         gang = running.gang
-        if self._held is None or not gang.evictable or gang.priority > self._bid.gang.priority:
+        if self._held is None or not gang.evictable or gang.priority > self._attempt.gang.priority:
             return False
-        mine = self._bid.gang
+        mine = self._attempt.gang
         if gang.priority == mine.priority and gang.queued_at <= mine.queued_at:
             return False  # It would be first in line again, and take the room back.
         if self._could_reclaim(running):
             return False
         on_held_nodes = any(column in self._held for column in running.load)
-        return on_held_nodes or (bool(self._short) and running.queue == self._bid.queue.name)
+        return on_held_nodes or (bool(self._short) and running.queue == self._attempt.queue.name)
 
-    def _outranks(self, running: Running, rule: Preempt) -> bool:
-        mine, theirs = self._bid.gang, running.gang
+    def _outranks(self, running: AdmittedGang, rule: Preempt) -> bool:
+        mine, theirs = self._attempt.gang, running.gang
         if rule is Preempt.LOWER_OR_NEWER and mine.priority == theirs.priority:
             return mine.queued_at < theirs.queued_at
         return rule is Preempt.ANY or (
             rule is not Preempt.NEVER and theirs.priority < mine.priority
         )
 
-    def _outranks_while_borrowing(self, running: Running) -> bool:
+    def _outranks_while_borrowing(self, running: AdmittedGang) -> bool:
         threshold = self._rules.borrowing_threshold
         under = threshold is None or running.gang.priority <= threshold
         return under and self._outranks(running, self._rules.while_borrowing)
 
-    def _borrower_branches(self, running: Running) -> tuple[list[Account], list[Account]] | None:
+    def _borrower_branches(
+        self, running: AdmittedGang
+    ) -> tuple[list[Account], list[Account]] | None:
         """The paths to the common cohort, where it may be reclaimed from and its side borrows."""
         if not self._outranks(running, self._rules.reclaim):
             return None
@@ -155,29 +165,29 @@ class Rights:
             return branches
         return None
 
-    def _branches(self, running: Running) -> tuple[list[Account], list[Account]] | None:
+    def _branches(self, running: AdmittedGang) -> tuple[list[Account], list[Account]] | None:
         theirs = self._state.config.accounts.queues.get(running.queue)
         return self._account.branches(theirs) if theirs else None
 
     @cached_property
     def _defragmenting(self) -> bool:
-        bid = self._bid
-        waited = bid.now >= bid.gang.queued_at + bid.policy.defragmentation.after
-        return bid.defragments and waited and not self._short
+        attempt = self._attempt
+        waited = attempt.now >= attempt.gang.queued_at + attempt.policy.defragmentation.after
+        return attempt.defragments and waited and not self._short
 
-    def _shield(self, running: Running) -> str | None:
+    def _shield(self, running: AdmittedGang) -> str | None:
         """What protects a gang from defragmentation."""
-        bid, gang = self._bid, running.gang
-        if gang.priority >= bid.gang.priority:
-            return f"its priority, {gang.priority}, is not below this job's {bid.gang.priority}"
+        attempt, gang = self._attempt, running.gang
+        if gang.priority >= attempt.gang.priority:
+            return f"its priority, {gang.priority}, is not below this job's {attempt.gang.priority}"
         if gang.do_not_evict:
             return "it is annotated closeknit.dev/do-not-evict"
-        if not gang.returns:
+        if not gang.recreated:
             return "nothing would make its pods again"
-        if bid.licences and not self._is_licensed(running):
-            return f"no rule of PreemptionConfig {bid.queue.preemption_config} selects it"
-        safe_until = running.admission.at + bid.policy.defragmentation.min_runtime
-        if bid.now < safe_until and bid.policy.defragmentation.min_runtime:
+        if attempt.preemption_rules and not self._is_licensed(running):
+            return f"no rule of PreemptionConfig {attempt.queue.preemption_config} selects it"
+        safe_until = running.admission.at + attempt.policy.defragmentation.min_runtime
+        if attempt.now < safe_until and attempt.policy.defragmentation.min_runtime:
             return f"defragmentation.minRuntime covers it until {clock(safe_until)}"
         for budget in self._budgets(running):
             if _pods(running) > budget.allowed:
@@ -186,27 +196,32 @@ class Rights:
             return f"ClusterQueue {running.queue} may reclaim what this job would borrow"
         return None
 
-    def _is_licensed(self, running: Running) -> bool:
-        mine, theirs, own = self._bid.gang, running.gang, self._bid.queue
+    def _is_licensed(self, running: AdmittedGang) -> bool:
+        mine, theirs, own = self._attempt.gang, running.gang, self._attempt.queue
         queue = self._state.config.queues.get(running.queue) or ClusterQueue(running.queue)
         if queue.name == own.name:
             local = (mine.namespace, mine.queue) == (theirs.namespace, theirs.queue)
-            kinship = Kinship.WithinLocalQueue if local else Kinship.WithinClusterQueue
+            scope = (
+                PreemptionScope.WithinLocalQueue if local else PreemptionScope.WithinClusterQueue
+            )
         elif own.cohort and own.cohort == queue.cohort:
-            kinship = Kinship.WithinParentCohort
+            scope = PreemptionScope.WithinParentCohort
         else:
             related = self._branches(running) is not None
-            kinship = Kinship.WithinCohortTree if related else Kinship.AnyClusterQueue
-        return any(each.covers(mine, theirs, kinship, queue.labels) for each in self._bid.licences)
+            scope = PreemptionScope.WithinCohortTree if related else PreemptionScope.AnyClusterQueue
+        return any(
+            each.covers(mine, theirs, scope, queue.labels)
+            for each in self._attempt.preemption_rules
+        )
 
-    def _could_reclaim(self, running: Running) -> bool:
+    def _could_reclaim(self, running: AdmittedGang) -> bool:
         """Whether it could answer an eviction at once, by taking back what the gang borrows."""
-        if not self._borrowing or running.queue == self._bid.queue.name:
+        if not self._borrowing or running.queue == self._attempt.queue.name:
             return False
         kin = self._branches(running) is not None
         return kin and self._state.config.queues[running.queue].preemption.reclaim is Preempt.ANY
 
-    def _budgets(self, running: Running) -> list[DisruptionBudget]:
+    def _budgets(self, running: AdmittedGang) -> list[DisruptionBudget]:
         gang = running.gang
         return [
             budget
@@ -214,20 +229,20 @@ class Rights:
             if budget.namespace == gang.namespace and budget.selector.matches(gang.pod_labels)
         ]
 
-    def fairness(self, running: Running) -> Share:
+    def fairness(self, running: AdmittedGang) -> Share:
         """The share of its side of the cohort, where the highest is preempted first."""
         branches = self._branches(running) if self._fair else None
         return branches[1][-1].share() if branches and branches[1] else NO_SHARE
 
     def causes(
-        self, victims: Collection[Running], within: Account | None
-    ) -> dict[Running, Cause | None]:
+        self, victims: Collection[AdmittedGang], within: Account | None
+    ) -> dict[AdmittedGang, Cause | None]:
         """The grounds for each, if they go together. None for those that then may not go."""
         grounds = {running: self.grounds(running, within) for running in victims}
         with self._account.charged(self._usage):
             shares = {a: a.share() for a in self._account.path} if self._fair else {}
-        allowance = _Allowance(self._state, self._bid)
-        causes: dict[Running, Cause | None] = {}
+        allowance = _Allowance(self._state, self._attempt)
+        causes: dict[AdmittedGang, Cause | None] = {}
         # The largest goes last: a queue is fair game for as long as it borrows anything.
         order = sorted(
             victims, key=lambda r: ([r.usage.get(i, 0) for i in self._contested], r.gang.key)
@@ -242,7 +257,11 @@ class Rights:
         return causes
 
     def _holds(
-        self, cause: Cause, running: Running, shares: dict[Account, Share], allowance: "_Allowance"
+        self,
+        cause: Cause,
+        running: AdmittedGang,
+        shares: dict[Account, Share],
+        allowance: "_Allowance",
     ) -> bool:
         if cause is Cause.DEFRAGMENTATION:
             return allowance.spend(running, self._budgets(running))
@@ -254,20 +273,22 @@ class Rights:
         # Strictly lower, so that the victim's queue can never answer in kind.
         return shares[branches[0][-1]] < branches[1][-1].share()
 
-    def protection(self, running: Running) -> str | None:
+    def protection(self, running: AdmittedGang) -> str | None:
         """The policy that keeps a gang from being evicted. None where nothing does."""
-        bid, rules = self._bid, self._rules
+        attempt, rules = self._attempt, self._rules
         within = next((a for a in self._account.path[:-1] if not a.would_borrow(self._usage)), None)
         if not self.oversized and self.causes([running], within)[running]:
             return None
-        if self._truce and rank(running.gang) < rank(bid.gang):
+        if self._cooldown and queue_order(running.gang) < queue_order(attempt.gang):
             return (
                 "it is ahead in line, and this job has just displaced such a job and been displaced"
             )
-        if not (running.queue and bid.queue.name):
-            reason = f"{'it' if bid.queue.name else 'this job'} is in no queue"
-        elif running.queue == bid.queue.name:
-            reason = f"ClusterQueue {bid.queue.name} has withinClusterQueue: {rules.within_queue}"
+        if not (running.queue and attempt.queue.name):
+            reason = f"{'it' if attempt.queue.name else 'this job'} is in no queue"
+        elif running.queue == attempt.queue.name:
+            reason = (
+                f"ClusterQueue {attempt.queue.name} has withinClusterQueue: {rules.within_queue}"
+            )
             if rules.within_queue is not Preempt.NEVER:
                 reason = self._why_outranked(running, rules.within_queue)
         elif (branches := self._branches(running)) is None:
@@ -275,53 +296,53 @@ class Rights:
         elif not all(account.borrows(self._contested) for account in branches[1]):
             reason = f"it is within the quota of ClusterQueue {running.queue}"
         elif rules.reclaim is Preempt.NEVER:
-            reason = f"ClusterQueue {bid.queue.name} has reclaimWithinCohort: Never"
+            reason = f"ClusterQueue {attempt.queue.name} has reclaimWithinCohort: Never"
         else:
             reason = self._why_outranked(running, rules.reclaim)
         if self._short:
             return reason
         return " and ".join(dict.fromkeys((reason, self._why_not_defragmented(running))))
 
-    def _why_outranked(self, running: Running, rule: Preempt) -> str:
+    def _why_outranked(self, running: AdmittedGang, rule: Preempt) -> str:
         if not self._outranks(running, rule):
-            mine = self._bid.gang.priority
+            mine = self._attempt.gang.priority
             return f"its priority, {running.gang.priority}, is not below this job's {mine}"
         if self._fair and not self.oversized:
             return f"this job's queue would have a share no lower than that of {running.queue}"
         return "this job would have to borrow, and borrowWithinCohort does not cover it"
 
-    def _why_not_defragmented(self, running: Running) -> str:
-        bid = self._bid
-        if not bid.defragments:
+    def _why_not_defragmented(self, running: AdmittedGang) -> str:
+        attempt = self._attempt
+        if not attempt.defragments:
             return "defragmentation is off"
         if shield := self._shield(running):
             return shield
         if not self._defragmenting:
-            start = bid.gang.queued_at + bid.policy.defragmentation.after
+            start = attempt.gang.queued_at + attempt.policy.defragmentation.after
             return f"defragmentation.after holds it off until {clock(start)}"
         return "the hourly defragmentation budget is spent"
 
 
-def _pods(running: Running) -> int:
+def _pods(running: AdmittedGang) -> int:
     return sum(share.count for share in running.admission.assignments)
 
 
 class _Allowance:
     """What defragmentation may still disturb: the hourly budget, and disruption budgets."""
 
-    def __init__(self, state: State, bid: Bid) -> None:
-        self._bid = bid
-        recent = [lost for at, lost in state.evictions if at > bid.now - HOUR]
+    def __init__(self, state: State, attempt: SchedulingAttempt) -> None:
+        self._attempt = attempt
+        recent = [lost for at, lost in state.evictions if at > attempt.now - HOUR]
         self._evictions, self._lost = len(recent), sum(recent)
         self._disrupted: Counter[DisruptionBudget] = Counter()
 
-    def spend(self, running: Running, budgets: list[DisruptionBudget]) -> bool:
-        policy = self._bid.policy
+    def spend(self, running: AdmittedGang, budgets: list[DisruptionBudget]) -> bool:
+        policy = self._attempt.policy
         most, most_hours = (
             policy.defragmentation.max_evictions_per_hour,
             policy.defragmentation.max_lost_gpu_hours_per_hour,
         )
-        lost = self._lost + lost_work(running, policy.checkpoints, self._bid.now)
+        lost = self._lost + lost_work(running, policy.checkpoints, self._attempt.now)
         if (
             (most is not None and self._evictions >= most)
             or (most_hours is not None and lost > most_hours * HOUR)

@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from closeknit.engine.cache.state import State, Trial
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.cache.state import State, WhatIf
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
-from closeknit.engine.placement.node_set import Ground
-from closeknit.engine.preemption.victim_seeds import Market
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.preemption.victim_seeds import VictimSeeder
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 
 _REFINED = 4
 """Guesses that are refined once one of them has worked."""
@@ -31,33 +31,33 @@ class Candidate(NamedTuple):
     price: int
 
 
-def _nobody(_: Collection[Running]) -> Collection[Running]:
+def _nobody(_: Collection[AdmittedGang]) -> Collection[AdmittedGang]:
     return ()
 
 
 @dataclass
 class Goal:
-    ground: Ground
-    option: Option
+    node_set: NodeSet
+    option: FlavorAssignment
     has_quota: Callable[[], bool]
     """Asked while the set is supposed gone."""
-    excess: Callable[[Collection[Running]], Collection[Running]] = _nobody
+    excess: Callable[[Collection[AdmittedGang]], Collection[AdmittedGang]] = _nobody
     """Those of a set that may not go along with the rest. Asked while nobody is supposed gone."""
 
     def has_room(self) -> bool:
-        return gang_fits(self.ground, self.option.demands)
+        return gang_fits(self.node_set, self.option.demands)
 
 
 def cheapest_sets(
-    state: State, goal: Goal, candidates: dict[Running, Candidate], *, exact: bool = True
-) -> list[list[Running]]:
+    state: State, goal: Goal, candidates: dict[AdmittedGang, Candidate], *, exact: bool = True
+) -> list[list[AdmittedGang]]:
     """A few sets that work and have no gang to spare, cheapest first."""
     ordered = sorted(candidates, key=lambda r: (candidates[r].price, -r.admission.at, r.gang.key))
     tiers = sorted({candidate.tier for candidate in candidates.values()}) or [()]
     with state.trial() as trial:
         search = _Search(trial, goal, {r: candidates[r].price for r in ordered}, exact)
 
-        def pool(tier: tuple[float, ...]) -> list[Running]:
+        def pool(tier: tuple[float, ...]) -> list[AdmittedGang]:
             return [running for running in ordered if candidates[running].tier <= tier]
 
         if not search.works(ordered):
@@ -70,14 +70,16 @@ def cheapest_sets(
 
 
 class _Search:
-    def __init__(self, trial: Trial, goal: Goal, prices: dict[Running, int], exact: bool) -> None:
+    def __init__(
+        self, trial: WhatIf, goal: Goal, prices: dict[AdmittedGang, int], exact: bool
+    ) -> None:
         self._trial, self._goal, self._prices, self._exact = trial, goal, prices, exact
         self._rank = {running: rank for rank, running in enumerate(prices)}
         self._checks = _CHECKS // (
-            1 if len(goal.option.demands) == 1 and not goal.ground.rules else 20
+            1 if len(goal.option.demands) == 1 and not goal.node_set.rules else 20
         )
 
-    def works(self, gangs: Collection[Running]) -> bool:
+    def works(self, gangs: Collection[AdmittedGang]) -> bool:
         self._trial.without(gangs)
         return self._works()
 
@@ -85,15 +87,15 @@ class _Search:
         self._checks -= 1
         return self._goal.has_quota() and self._goal.has_room()
 
-    def _price(self, gangs: Iterable[Running]) -> int:
+    def _price(self, gangs: Iterable[AdmittedGang]) -> int:
         return sum(self._prices[running] for running in gangs)
 
-    def _excess(self, gangs: Collection[Running]) -> Collection[Running]:
+    def _excess(self, gangs: Collection[AdmittedGang]) -> Collection[AdmittedGang]:
         self._trial.without(())
         return self._goal.excess(gangs)
 
-    def among(self, pool: list[Running]) -> list[list[Running]]:
-        found: list[list[Running]] = []
+    def among(self, pool: list[AdmittedGang]) -> list[list[AdmittedGang]]:
+        found: list[list[AdmittedGang]] = []
         allowed = pool
         for _ in range(_RETRIES):
             if not self.works(allowed):
@@ -109,17 +111,19 @@ class _Search:
                 found.insert(0, better)
         return found
 
-    def _refine(self, pool: list[Running]) -> tuple[list[list[Running]], set[Running]]:
+    def _refine(
+        self, pool: list[AdmittedGang]
+    ) -> tuple[list[list[AdmittedGang]], set[AdmittedGang]]:
         prices = {running: self._prices[running] for running in pool}
-        markets = [Market(self._goal.ground, d, prices) for d in self._goal.option.demands]
+        markets = [VictimSeeder(self._goal.node_set, d, prices) for d in self._goal.option.demands]
         self._trial.without(())
-        guesses = [sorted(market.guesses(), key=self._price) for market in markets]
+        guesses = [sorted(seeder.guesses(), key=self._price) for seeder in markets]
         # Each pod set's guesses alone, and then the best of each together.
         starts = [guess for each in guesses for guess in each]
         if len(guesses) != 1:
             starts.insert(0, [running for each in guesses for running in each[0]])
-        found: list[list[Running]] = []
-        excess: set[Running] = set()
+        found: list[list[AdmittedGang]] = []
+        excess: set[AdmittedGang] = set()
         distinct = dict.fromkeys(frozenset(start) for start in starts)
         for tried, start in enumerate(distinct):
             if tried and (self._checks < 0 or (found and tried >= _REFINED)):
@@ -129,7 +133,7 @@ class _Search:
                 break
             gangs = self._stripped(self._completed(start, pool))
             # Under a spread constraint, evicting more can make things worse.
-            if self._goal.ground.rules and not self.works(gangs):
+            if self._goal.node_set.rules and not self.works(gangs):
                 continue
             if over := self._excess(gangs):
                 excess.update(over)
@@ -137,7 +141,9 @@ class _Search:
                 found = sorted([*found, gangs], key=self._price)
         return found, excess
 
-    def _completed(self, start: frozenset[Running], pool: list[Running]) -> list[Running]:
+    def _completed(
+        self, start: frozenset[AdmittedGang], pool: list[AdmittedGang]
+    ) -> list[AdmittedGang]:
         if self.works(start):
             return list(start)
         rest = [running for running in pool if running not in start]
@@ -150,7 +156,7 @@ class _Search:
             *rest[: bisect_left(sizes, True, key=lambda n: self.works([*start, *rest[:n]]))],
         ]
 
-    def _stripped(self, gangs: list[Running]) -> list[Running]:
+    def _stripped(self, gangs: list[AdmittedGang]) -> list[AdmittedGang]:
         """Put back each gang that can be spared, dearest first."""
         self._trial.without(gangs)
         for running in sorted(gangs, key=self._rank.__getitem__, reverse=True):
@@ -160,12 +166,12 @@ class _Search:
         return sorted(self._trial.gone, key=self._rank.__getitem__)
 
     def _branch_and_bound(
-        self, few: Collection[Running], bound: int | None
-    ) -> list[Running] | None:
+        self, few: Collection[AdmittedGang], bound: int | None
+    ) -> list[AdmittedGang] | None:
         gangs = sorted(few, key=self._rank.__getitem__, reverse=True)
-        best: list[Running] | None = None
+        best: list[AdmittedGang] | None = None
 
-        def explore(index: int, taken: list[Running], price: int) -> None:
+        def explore(index: int, taken: list[AdmittedGang], price: int) -> None:
             """`taken` and all from `index` on would work together."""
             nonlocal best, bound
             if self._checks < 0 or (bound is not None and price >= bound):

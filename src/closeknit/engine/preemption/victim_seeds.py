@@ -11,29 +11,31 @@ from typing import NamedTuple
 import numpy as np
 
 from closeknit.engine.nodes.ledger import GPUS
-from closeknit.engine.nodes.occupancy import Running
-from closeknit.engine.placement.node_set import Ground
-from closeknit.engine.placement.request import Demand, capacities
+from closeknit.engine.nodes.occupancy import AdmittedGang
+from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.placement.request import PodSetRequest, capacities
 
 
-class Offer(NamedTuple):
+class VictimSeed(NamedTuple):
     price: int
     """For each pod."""
     victims: tuple[int, ...]
     pods: int
 
 
-class Market:
+class VictimSeeder:
     """Made while every candidate is gone; used while none is."""
 
-    def __init__(self, ground: Ground, demand: Demand, prices: Mapping[Running, int]) -> None:
-        self._ground, self._demand = ground, demand
-        self._tree = tree = ground.tree(demand)
+    def __init__(
+        self, node_set: NodeSet, demand: PodSetRequest, prices: Mapping[AdmittedGang, int]
+    ) -> None:
+        self._node_set, self._demand = node_set, demand
+        self._tree = tree = node_set.tree(demand)
         self._gangs = list(prices)
         self._prices = list(prices.values())
-        self._most = ground.fit(demand).tolist()
-        self._room = capacities(tree, ground.fit(demand), demand.shape)
-        self._vector = ground.rooms.ledger.vector(demand.pod.requests)
+        self._most = node_set.fit(demand).tolist()
+        self._room = capacities(tree, node_set.fit(demand), demand.shape)
+        self._vector = node_set.fit_cache.ledger.vector(demand.pod.requests)
         self._tenants: dict[int, list[int]] = {}
         for index, running in enumerate(self._gangs):
             for column in running.load:
@@ -42,7 +44,7 @@ class Market:
         self._spare: list[list[int]] = []
         self._shares: list[int] = []
 
-    def guesses(self) -> Iterator[list[Running]]:
+    def guesses(self) -> Iterator[list[AdmittedGang]]:
         """A set for each domain that could hold the pod set, at its required and preferred levels.
 
         A gang that frees many slots may be a bargain or a waste, depending on how many of them are
@@ -50,8 +52,8 @@ class Market:
         """
         shape, tree, gpus = self._demand.shape, self._tree, self._vector.get(GPUS)
         rows = np.array(list(self._vector))
-        self._spare = self._ground.rooms.ledger.spare(
-            self._ground.view, rows, tree.columns
+        self._spare = self._node_set.fit_cache.ledger.spare(
+            self._node_set.view, rows, tree.columns
         ).T.tolist()
         slots = (running.gpus // gpus if gpus else len(running.load) for running in self._gangs)
         shared = [
@@ -66,7 +68,7 @@ class Market:
                     bundle = next(self._bundles(offers, shape.count))
                     yield [self._gangs[index] for index in bundle.victims]
 
-    def _offers(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[Offer]:
+    def _offers(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[VictimSeed]:
         if not layers:
             nodes = (node for node in range(span.start, span.stop) if self._most[node])
             return merge(*map(self._ladder, nodes))
@@ -79,7 +81,7 @@ class Market:
             )
         )
 
-    def _bundles(self, offers: Iterable[Offer], size: int) -> Iterator[Offer]:
+    def _bundles(self, offers: Iterable[VictimSeed], size: int) -> Iterator[VictimSeed]:
         taken: set[int] = set()
         victims: list[int] = []
         pods = shares = 0
@@ -92,16 +94,16 @@ class Market:
                 whole = pods // size * size
                 full = sum(self._prices[index] for index in victims)
                 price = full // whole if self._shares is self._prices else shares // pods
-                yield Offer(price, tuple(victims), whole)
+                yield VictimSeed(price, tuple(victims), whole)
                 victims, pods, shares = [], pods - whole, price * (pods - whole)
 
-    def _ladder(self, node: int) -> Iterator[Offer]:
+    def _ladder(self, node: int) -> Iterator[VictimSeed]:
         """A node's free slots, and then each further slot for the cheapest gangs that give it."""
         rows, amounts = list(self._vector), list(self._vector.values())
         spare, column = self._spare[node], int(self._tree.columns[node])
         tenants = self._tenants.get(node, [])
         if self._most[node] == 1 and self._needs_all(tenants, column, spare):
-            yield Offer(sum([self._shares[index] for index in tenants]), tuple(tenants), 1)
+            yield VictimSeed(sum([self._shares[index] for index in tenants]), tuple(tenants), 1)
             return
         frees = {
             index: [self._gangs[index].load[column].get(row, 0) for row in rows]
@@ -112,7 +114,7 @@ class Market:
         while offered < self._most[node]:
             fit = min(self._most[node], *map(int.__floordiv__, spare, amounts))
             if fit > offered:
-                yield Offer(price, tuple(victims), fit - offered)
+                yield VictimSeed(price, tuple(victims), fit - offered)
                 offered, price, victims = fit, 0, []
                 continue
             index = next(iter(frees))

@@ -3,27 +3,27 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from closeknit.engine.placement.node_set import Ground
+from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.quota.accounts import Account
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import ClusterQueue, Gang, Policy
-from closeknit.model.preemption_rules import Licence
+from closeknit.model.preemption_rules import PreemptionRule
 
-Rank: TypeAlias = tuple[int, float, int, str]
+QueueOrder: TypeAlias = tuple[int, float, int, str]
 
 
-def rank(gang: Gang) -> Rank:
+def queue_order(gang: Gang) -> QueueOrder:
     """One order over all gangs. A hold binds only those behind it, so holds cannot deadlock."""
     return -gang.priority, gang.queued_at, gang.order, gang.key
 
 
 @dataclass(slots=True)
-class Bid:
+class SchedulingAttempt:
     gang: Gang
     queue: ClusterQueue
     account: Account
-    options: list[Option]
-    ground: Ground
+    options: list[FlavorAssignment]
+    node_set: NodeSet
     """Without the nodes that holds and maintenance keep from it."""
     policy: Policy
     defragments: bool
@@ -32,5 +32,5 @@ class Bid:
     """Until then it insists on its preferred level."""
     repairing: bool = False
     """It is running, and wants room for the ranks of a failed node."""
-    licences: tuple[Licence, ...] = ()
+    preemption_rules: tuple[PreemptionRule, ...] = ()
     """If there are any, it defragments only as one of them allows."""

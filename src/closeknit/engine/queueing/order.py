@@ -3,30 +3,32 @@
 from heapq import heapify, heappop, heappush
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.queueing.pending import Line, Lot
+from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.accounts import Account, Share
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import ClusterQueue, Refusal, Strategy
 from closeknit.model.values import Amounts
 
 
-class Turn:
+class QueueCursor:
     """One ClusterQueue's way through its lots in one round."""
 
-    def __init__(self, state: State, queue: ClusterQueue, lots: list[Lot], now: float) -> None:
+    def __init__(
+        self, state: State, queue: ClusterQueue, lots: list[EquivalenceClass], now: float
+    ) -> None:
         self._state, self._now = state, now
         self.queue = queue
         self.account = state.config.accounts.queues[queue.name]
         self.closed: set[str] = set()
         """Flavors that a refused gang keeps to itself."""
-        self._heap = [(lot.rank, lot) for lot in lots]
+        self._heap = [(lot.queue_order, lot) for lot in lots]
         heapify(self._heap)
 
-    def next_lot(self) -> Lot | None:
+    def next_lot(self) -> EquivalenceClass | None:
         """The first lot that is not known to be refused."""
         while self._heap:
             lot = self._heap[0][1]
-            if lot.refused_in != self._state.epoch or self._now >= lot.retry_at:
+            if lot.refused_in != self._state.requeue_generation or self._now >= lot.retry_at:
                 return lot
             if self.queue.strategy is Strategy.STRICT:
                 return None
@@ -39,13 +41,13 @@ class Turn:
         """The head of the first lot has been admitted."""
         _, lot = heappop(self._heap)
         if lot.members:
-            heappush(self._heap, (lot.rank, lot))
+            heappush(self._heap, (lot.queue_order, lot))
 
-    def options(self, lot: Lot) -> list[Option]:
+    def options(self, lot: EquivalenceClass) -> list[FlavorAssignment]:
         options = self._state.options(lot.head)
         return [] if isinstance(options, Refusal) else options
 
-    def usage(self, lot: Lot) -> Amounts:
+    def usage(self, lot: EquivalenceClass) -> Amounts:
         """What its head would most likely take: the first flavors that have quota."""
         usages = [option.usage for option in self.options(lot)]
         owned = (usage for usage in usages if not self.account.would_borrow(usage))
@@ -54,8 +56,8 @@ class Turn:
         return next(filter(self.account.covers, usages), usages[0] if usages else {})
 
 
-def lots_by_queue(state: State, line: Line) -> dict[str, list[Lot]]:
-    lots: dict[str, list[Lot]] = {}
+def lots_by_queue(state: State, line: PendingQueue) -> dict[str, list[EquivalenceClass]]:
+    lots: dict[str, list[EquivalenceClass]] = {}
     for lot in line.lots.values():
         queue = state.config.route(lot.namespace, lot.queue)
         if isinstance(queue, ClusterQueue):
@@ -63,21 +65,25 @@ def lots_by_queue(state: State, line: Line) -> dict[str, list[Lot]]:
     return lots
 
 
-def first(heads: list[tuple[Turn, Lot]], *, fair: bool) -> tuple[Turn, Lot]:
+def first(
+    heads: list[tuple[QueueCursor, EquivalenceClass]], *, fair: bool
+) -> tuple[QueueCursor, EquivalenceClass]:
     if len(heads) == 1:
         return heads[0]
     return _fairest(heads, 0) if fair else min(heads, key=_borrowers_last)
 
 
-def _borrowers_last(head: tuple[Turn, Lot]) -> tuple[object, ...]:
+def _borrowers_last(head: tuple[QueueCursor, EquivalenceClass]) -> tuple[object, ...]:
     turn, lot = head
     borrows = turn.account.parent is not None and turn.account.would_borrow(turn.usage(lot))
-    return borrows, lot.rank
+    return borrows, lot.queue_order
 
 
-def _fairest(heads: list[tuple[Turn, Lot]], depth: int) -> tuple[Turn, Lot]:
+def _fairest(
+    heads: list[tuple[QueueCursor, EquivalenceClass]], depth: int
+) -> tuple[QueueCursor, EquivalenceClass]:
     """A tournament down the cohort tree: the side whose share would be lowest wins each match."""
-    sides: dict[Account, list[tuple[Turn, Lot]]] = {}
+    sides: dict[Account, list[tuple[QueueCursor, EquivalenceClass]]] = {}
     for head in heads:
         sides.setdefault(head[0].account.path[-1 - depth], []).append(head)
     winners = {
@@ -88,6 +94,6 @@ def _fairest(heads: list[tuple[Turn, Lot]], depth: int) -> tuple[Turn, Lot]:
     def standing(side: Account) -> tuple[Share, object]:
         turn, lot = winners[side]
         with turn.account.charged(turn.usage(lot)):
-            return side.share(), lot.rank
+            return side.share(), lot.queue_order
 
     return winners[min(winners, key=standing)]

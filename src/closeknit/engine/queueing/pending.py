@@ -5,17 +5,17 @@ from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
 from math import inf
 
-from closeknit.engine.queueing.attempt import Rank, rank
+from closeknit.engine.queueing.attempt import QueueOrder, queue_order
 from closeknit.model import Gang
 
 
-class Lot:
+class EquivalenceClass:
     """If its head cannot start, nor can the rest: they ask for the same and have waited less."""
 
     def __init__(self, gang: Gang) -> None:
         self.namespace, self.queue = gang.namespace, gang.queue
         self.gpus = gang.gpus
-        self.members: list[tuple[Rank, Gang]] = []
+        self.members: list[tuple[QueueOrder, Gang]] = []
         self.refused_in = -1
         """The state's epoch when its head was last refused."""
         self.weighed_in = -1
@@ -28,22 +28,22 @@ class Lot:
         return self.members[0][1]
 
     @property
-    def rank(self) -> Rank:
+    def queue_order(self) -> QueueOrder:
         return self.members[0][0]
 
-    def ahead_of(self, place: Rank) -> int:
+    def ahead_of(self, place: QueueOrder) -> int:
         return bisect_left(self.members, place, key=lambda member: member[0])
 
 
-def likeness(gang: Gang) -> Hashable:
+def equivalence_key(gang: Gang) -> Hashable:
     asks = gang.pod_sets, gang.time_limit, gang.evictable, gang.do_not_evict, gang.bad_nodes
-    rights = gang.priority, gang.priority_class, gang.labels
-    return gang.namespace, gang.queue, gang.quota_free, rights, asks
+    eligibility = gang.priority, gang.priority_class, gang.labels
+    return gang.namespace, gang.queue, gang.quota_free, eligibility, asks
 
 
-class Line:
+class PendingQueue:
     def __init__(self) -> None:
-        self.lots: dict[Hashable, Lot] = {}
+        self.lots: dict[Hashable, EquivalenceClass] = {}
         self.gangs: dict[str, Gang] = {}
         """Every waiting gang, also those that are blocked or backing off."""
         self._in_lots: dict[str, Hashable] = {}
@@ -58,7 +58,7 @@ class Line:
         else:
             heappush(self._backoffs, (gang.not_before, gang.key))
 
-    def divide(self, lot: Lot, tell: Callable[[Gang], Hashable]) -> bool:
+    def divide(self, lot: EquivalenceClass, tell: Callable[[Gang], Hashable]) -> bool:
         """Give lots of their own to members that differ from the head. Returns whether any did."""
         head = tell(lot.head)
         others = [(gang, mark) for _, gang in lot.members[1:] if (mark := tell(gang)) != head]
@@ -70,9 +70,9 @@ class Line:
         return bool(others)
 
     def _join(self, gang: Gang, key: Hashable = None) -> None:
-        key = key or likeness(gang)
-        lot = self.lots.get(key) or self.lots.setdefault(key, Lot(gang))
-        insort(lot.members, (rank(gang), gang), key=lambda member: member[0])
+        key = key or equivalence_key(gang)
+        lot = self.lots.get(key) or self.lots.setdefault(key, EquivalenceClass(gang))
+        insort(lot.members, (queue_order(gang), gang), key=lambda member: member[0])
         self._in_lots[gang.key] = key
         if lot.head is gang:
             lot.refused_in = -1
@@ -84,7 +84,7 @@ class Line:
             return False
         like = self._in_lots.pop(key)
         lot = self.lots[like]
-        index = lot.ahead_of(rank(gang))
+        index = lot.ahead_of(queue_order(gang))
         del lot.members[index]
         if not lot.members:
             del self.lots[like]

@@ -18,7 +18,7 @@ from closeknit.model import (
     Suspended,
     Topology,
 )
-from closeknit.model.preemption_rules import Licence
+from closeknit.model.preemption_rules import PreemptionRule
 
 Setting: TypeAlias = (
     Topology
@@ -147,7 +147,7 @@ class Config:
         config = self.preemption_configs.get(queue.preemption_config or "")
         return self.policy.defragmentation.enabled or bool(config and config.defragments)
 
-    def licences(self, queue: ClusterQueue) -> tuple[Licence, ...]:
+    def preemption_rules(self, queue: ClusterQueue) -> tuple[PreemptionRule, ...]:
         """A PreemptionConfig only adds rights, so it cannot narrow what the policy allows."""
         config = self.preemption_configs.get(queue.preemption_config or "")
         narrows = config and config.defragments and not self.policy.defragmentation.enabled

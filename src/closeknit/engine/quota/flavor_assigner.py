@@ -6,8 +6,8 @@ from itertools import islice, product
 
 from msgspec.structs import replace
 
-from closeknit.engine.nodes.node_fit import Pod
-from closeknit.engine.placement.request import Demand, Shape
+from closeknit.engine.nodes.node_fit import PodFitKey
+from closeknit.engine.placement.request import PodSetRequest, Shape
 from closeknit.engine.quota.config import NO_QUEUE, Config
 from closeknit.model import (
     PODS,
@@ -27,14 +27,14 @@ from closeknit.model.pod_constraints import exclusive
 from closeknit.model.text import listing
 from closeknit.model.values import Amounts, add_usage
 
-MOST_OPTIONS = 512
+MAX_OPTIONS = 512
 
 
 @dataclass(frozen=True)
-class Choice:
+class PodSetFlavors:
     """One pod set with its flavors."""
 
-    demand: Demand
+    demand: PodSetRequest
     flavors: FrozenMap[str]
     topology: str | None
     levels: tuple[str, ...] = ()
@@ -42,9 +42,9 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Option:
-    choices: tuple[Choice, ...]
-    demands: tuple[Demand, ...]
+class FlavorAssignment:
+    choices: tuple[PodSetFlavors, ...]
+    demands: tuple[PodSetRequest, ...]
     usage: Amounts
     flavors: frozenset[str]
 
@@ -62,7 +62,7 @@ def with_flavors(nodes: NodeFilter, flavors: Sequence[Flavor]) -> NodeFilter:
     return NodeFilter(FrozenMap(selector), nodes.affinity, tolerations, nodes.needs)
 
 
-def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> Demand | None:
+def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> PodSetRequest | None:
     """What a running pod set asks of a node. None where its flavors or levels have gone."""
     try:
         flavors = [config.flavors[name] for name in sorted(set(share.flavors.values()))]
@@ -72,13 +72,13 @@ def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> Deman
         shape = _shape(pod_set, levels, "")
     except (KeyError, _MismatchError):
         return None
-    pod = Pod(levels, with_flavors(pod_set.nodes, flavors), share.requests, pod_set.aligned)
-    return Demand(pod_set.name, pod, shape, pod_set.topology.group)
+    pod = PodFitKey(levels, with_flavors(pod_set.nodes, flavors), share.requests, pod_set.aligned)
+    return PodSetRequest(pod_set.name, pod, shape, pod_set.topology.group)
 
 
 def options_for(
     config: Config, queue: ClusterQueue, pod_sets: Sequence[PodSet]
-) -> list[Option] | Refusal:
+) -> list[FlavorAssignment] | Refusal:
     units: dict[tuple[bool, str], list[PodSet]] = {}
     for pod_set in pod_sets:
         group = pod_set.topology.group
@@ -89,7 +89,7 @@ def options_for(
         return NoMatchingFlavor(str(mismatch))
     order = {pod_set.name: index for index, pod_set in enumerate(pod_sets)}
     options = []
-    for combination in islice(product(*per_unit), MOST_OPTIONS):
+    for combination in islice(product(*per_unit), MAX_OPTIONS):
         choices = sorted(
             (c for unit in combination for c in unit), key=lambda c: order[c.demand.name]
         )
@@ -98,11 +98,13 @@ def options_for(
             add_usage(usage, choice.demand.shape.count, choice.demand.pod.requests, choice.flavors)
         demands = tuple(choice.demand for choice in choices if choice.demand.shape.count)
         flavors = frozenset(name for choice in choices for name in choice.flavors.values())
-        options.append(Option(tuple(choices), demands, usage, flavors))
+        options.append(FlavorAssignment(tuple(choices), demands, usage, flavors))
     return options
 
 
-def _unit_choices(config: Config, queue: ClusterQueue, unit: list[PodSet]) -> list[list[Choice]]:
+def _unit_choices(
+    config: Config, queue: ClusterQueue, unit: list[PodSet]
+) -> list[list[PodSetFlavors]]:
     """Pod sets of one unit take the same flavor from each resource group."""
     if queue is NO_QUEUE:
         return [[_choice(config, _with_levels(config, pod_set), [], ()) for pod_set in unit]]
@@ -117,7 +119,7 @@ def _unit_choices(config: Config, queue: ClusterQueue, unit: list[PodSet]) -> li
     groups = groups or list(queue.resource_groups[:1])
     found = []
     mismatches: dict[str, None] = {}
-    for flavors in islice(product(*(_flavors(config, g, unit) for g in groups)), MOST_OPTIONS):
+    for flavors in islice(product(*(_flavors(config, g, unit) for g in groups)), MAX_OPTIONS):
         try:
             found.append([_choice(config, pod_set, groups, flavors) for pod_set in unit])
         except _MismatchError as mismatch:
@@ -149,7 +151,7 @@ def _flavors(config: Config, group: ResourceGroup, unit: list[PodSet]) -> list[F
 
 def _choice(
     config: Config, pod_set: PodSet, groups: list[ResourceGroup], flavors: Sequence[Flavor]
-) -> Choice:
+) -> PodSetFlavors:
     nodes = pod_set.nodes
     for flavor in flavors:
         _check_flavor(flavor, nodes)
@@ -174,10 +176,10 @@ def _choice(
     for group, flavor in zip(groups, flavors, strict=True):
         if flavor.name not in charged.values() and group.resources:
             charged[group.resources[0]] = flavor.name  # Free of charge, but its nodes apply.
-    pod = Pod(levels, nodes, pod_set.requests, pod_set.aligned)
+    pod = PodFitKey(levels, nodes, pod_set.requests, pod_set.aligned)
     source = "its own topology" if request.levels else f"Topology {topology} of flavor {names}"
-    demand = Demand(pod_set.name, pod, _shape(pod_set, levels, source), request.group)
-    return Choice(demand, FrozenMap(charged), topology, request.levels)
+    demand = PodSetRequest(pod_set.name, pod, _shape(pod_set, levels, source), request.group)
+    return PodSetFlavors(demand, FrozenMap(charged), topology, request.levels)
 
 
 def _check_flavor(flavor: Flavor, nodes: NodeFilter) -> None:

@@ -7,9 +7,9 @@ from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
-from closeknit.engine.placement.node_set import Ground
-from closeknit.engine.placement.request import Demand, capacities
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.placement.request import PodSetRequest, capacities
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import Gang, Mode, PodSet, Policy, SizeRule
 
 
@@ -28,13 +28,13 @@ def rule_for(policy: Policy, queue: str, gang: Gang) -> SizeRule | None:
     return replace(rules[0], **{field: value for field, value in values.items() if value})
 
 
-def ruled(option: Option, rule: SizeRule, gang: Gang) -> Option:
+def ruled(option: FlavorAssignment, rule: SizeRule, gang: Gang) -> FlavorAssignment:
     pod_sets = {pod_set.name: pod_set for pod_set in gang.pod_sets}
     demands = tuple(ruled_demand(demand, rule, pod_sets[demand.name]) for demand in option.demands)
     return replace_fields(option, demands=demands)
 
 
-def ruled_demand(demand: Demand, rule: SizeRule, pod_set: PodSet) -> Demand:
+def ruled_demand(demand: PodSetRequest, rule: SizeRule, pod_set: PodSet) -> PodSetRequest:
     def depth(level: str | None) -> int:
         levels = demand.pod.levels
         return levels.index(level) + 1 if level in levels else 0
@@ -54,7 +54,7 @@ def ruled_demand(demand: Demand, rule: SizeRule, pod_set: PodSet) -> Demand:
     return _required(demand, depth(rule.never_cross))
 
 
-def is_ruled(demand: Demand, gang: Gang) -> bool:
+def is_ruled(demand: PodSetRequest, gang: Gang) -> bool:
     """Whether it has a required level or slices that the job did not ask for."""
     request = next(each.topology for each in gang.pod_sets if each.name == demand.name)
     shape, asked = demand.shape, request.level if request.mode is Mode.REQUIRED else None
@@ -62,16 +62,16 @@ def is_ruled(demand: Demand, gang: Gang) -> bool:
     return level != asked or len(shape.layers) != len(request.slices)
 
 
-def _required(demand: Demand, depth: int) -> Demand:
+def _required(demand: PodSetRequest, depth: int) -> PodSetRequest:
     if depth <= demand.shape.required:
         return demand
     return replace(demand, shape=replace(demand.shape, required=depth, scatter=False))
 
 
-def at_its_best(option: Option, drained: Ground) -> Option:
+def at_its_best(option: FlavorAssignment, drained: NodeSet) -> FlavorAssignment:
     """Require the preferred level, or the tightest wider one that could ever hold the pod set."""
 
-    def best(demand: Demand) -> Demand:
+    def best(demand: PodSetRequest) -> PodSetRequest:
         tree, shape = drained.tree(demand), demand.shape
         if not tree.size:
             return demand

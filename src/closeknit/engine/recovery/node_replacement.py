@@ -11,25 +11,25 @@ from dataclasses import replace as replace_fields
 import numpy as np
 from msgspec.structs import replace
 
-from closeknit.engine.admission.evaluator import Judge
+from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import GPUS, View
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import place_gang
-from closeknit.engine.placement.node_set import Ground
-from closeknit.engine.placement.request import Demand, Shape
-from closeknit.engine.preemption.preemptor import Plan, Preemptor
-from closeknit.engine.queueing.attempt import Bid
-from closeknit.engine.quota.flavor_assigner import Option, admitted_demand
+from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.placement.request import PodSetRequest, Shape
+from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
+from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment, admitted_demand
 from closeknit.engine.quota.size_rules import rule_for, ruled_demand
 from closeknit.model import Assignment, Cause, Preemption, Repair, Verdict
 
 
-def wounds(state: State, running: Running) -> dict[str, str]:
+def failed_nodes(state: State, running: AdmittedGang) -> dict[str, str]:
     """The nodes that its ranks must leave, each with the evidence."""
     found = {}
     for name in sorted({name for share in running.admission.assignments for name in share.nodes}):
-        health, column = state.doctor.health(name), state.ledger.columns[name]
+        health, column = state.node_health.health(name), state.ledger.columns[name]
         # With no GPU at all, it is more likely that the device plugin is restarting.
         offered = state.ledger.allocatable[GPUS, column]
         lost_a_gpu = 0 < offered < running.load[column].get(GPUS, 0)
@@ -44,22 +44,24 @@ def wounds(state: State, running: Running) -> dict[str, str]:
 class Fix:
     nodes: dict[int, str]
     """The new node of each rank that moves."""
-    victims: dict[Running, Cause]
+    victims: dict[AdmittedGang, Cause]
 
 
-class Surgeon:
+class NodeReplacer:
     """Mends one pod set of one gang."""
 
-    def __init__(self, judge: Judge, running: Running, share: Assignment, now: float) -> None:
-        self._judge, self._state, self._now = judge, judge.state, now
+    def __init__(
+        self, evaluator: AdmissionEvaluator, running: AdmittedGang, share: Assignment, now: float
+    ) -> None:
+        self._evaluator, self._state, self._now = evaluator, evaluator.state, now
         self._running, self._share = running, share
 
     def fix(self, failed: str, wounded: dict[str, str]) -> Fix | None:
         demand = self._demand()
         if demand is None:
             return None
-        ground = self._judge.ground(self._running.gang, self._now, repairing=True)
-        tree, nodes = ground.tree(demand), self._share.nodes
+        node_set = self._evaluator.node_set(self._running.gang, self._now, repairing=True)
+        tree, nodes = node_set.tree(demand), self._share.nodes
         shape = demand.shape
         # The required level is one more layer, whose single slice is the whole pod set.
         layers = [(0, len(nodes)), (shape.required, len(nodes)), *shape.layers]
@@ -78,24 +80,24 @@ class Surgeon:
                 demand, shape=Shape(len(ranks), layers=tuple(dict(kept[::-1]).items())[::-1])
             )
             scopes = list(
-                self._scopes(self._without(ground, ranks), demand, ranks, layers[cut - 1])
+                self._scopes(self._without(node_set, ranks), demand, ranks, layers[cut - 1])
             )
             if fix := self._find(scopes, moved, ranks):
                 return fix
         return None
 
-    def _without(self, ground: Ground, ranks: list[int]) -> Ground:
+    def _without(self, node_set: NodeSet, ranks: list[int]) -> NodeSet:
         """With the ranks that stay in place, for pod affinity and spread to count."""
-        if ground.rules is None:
-            return ground
+        if node_set.rules is None:
+            return node_set
         ledger, staying = self._state.ledger, {}
         for share in self._running.admission.assignments:
             moved = ranks if share.pod_set == self._share.pod_set else ()
             columns = [ledger.columns[n] for rank, n in enumerate(share.nodes) if rank not in moved]
             staying[share.pod_set] = np.bincount(np.array(columns, int), None, len(ledger.nodes))
-        return replace_fields(ground, rules=ground.rules.beside(staying))
+        return replace_fields(node_set, rules=node_set.rules.beside(staying))
 
-    def _demand(self) -> Demand | None:
+    def _demand(self) -> PodSetRequest | None:
         gang, config = self._running.gang, self._state.config
         pod_set = next((each for each in gang.pod_sets if each.name == self._share.pod_set), None)
         demand = admitted_demand(config, pod_set, self._share) if pod_set else None
@@ -112,10 +114,10 @@ class Surgeon:
         return gang.repair is Repair.SLICES and not whole
 
     def _scopes(
-        self, ground: Ground, demand: Demand, ranks: list[int], layer: tuple[int, int]
-    ) -> Iterator[Ground]:
+        self, node_set: NodeSet, demand: PodSetRequest, ranks: list[int], layer: tuple[int, int]
+    ) -> Iterator[NodeSet]:
         """From the old rack outward, as far as the layer that the ranks must stay inside."""
-        tree, (limit, size) = ground.tree(demand), layer
+        tree, (limit, size) = node_set.tree(demand), layer
         columns, nodes, first = self._state.ledger.columns, self._share.nodes, ranks[0]
         # A deleted node has no labels, so the nearest rank of its slice shows where it was.
         peers = range(first // size * size, min(len(nodes), first // size * size + size))
@@ -127,14 +129,14 @@ class Surgeon:
         )
         if anchor is None:
             # Alone in its slice, it is bound only by the wider layers, which are tried next.
-            yield from [ground] if limit == 0 else []
+            yield from [node_set] if limit == 0 else []
             return
         for depth in range(tree.rack_depth, limit - 1, -1):
-            yield ground.only(tree.columns[tree.span(depth, int(tree.owners[depth][anchor]))])
+            yield node_set.only(tree.columns[tree.span(depth, int(tree.owners[depth][anchor]))])
 
-    def _find(self, scopes: list[Ground], demand: Demand, ranks: list[int]) -> Fix | None:
-        option = Option((), (demand,), dict.fromkeys(self._running.usage, 0), frozenset())
-        suspect = self._state.doctor.suspect
+    def _find(self, scopes: list[NodeSet], demand: PodSetRequest, ranks: list[int]) -> Fix | None:
+        option = FlavorAssignment((), (demand,), dict.fromkeys(self._running.usage, 0), frozenset())
+        suspect = self._state.node_health.suspect
         rounds = [[scope.without(suspect) for scope in scopes], scopes][not suspect :]
         tries = (self._unopposed(scope, option) for each in rounds for scope in each)
         plan = next(filter(None, tries), None)
@@ -146,23 +148,27 @@ class Surgeon:
         nodes = (names[at] for at, count in plan.placed[demand.name].items() for _ in range(count))
         return Fix(dict(zip(ranks, nodes, strict=True)), plan.victims)
 
-    def _unopposed(self, scope: Ground, option: Option) -> Plan | None:
+    def _unopposed(self, scope: NodeSet, option: FlavorAssignment) -> AdmissionPlan | None:
         """On free nodes, or else on spares that were only lent."""
-        for view in (View.NOW, View.SOON):
+        for view in (View.CURRENT, View.AFTER_TERMINATION):
             if placed := place_gang(scope.seen(view), option.demands):
-                return Plan(option, placed)
+                return AdmissionPlan(option, placed)
         return self._evicting(scope, option, spares_only=True)
 
-    def _evicting(self, scope: Ground, option: Option, *, spares_only: bool) -> Plan | None:
+    def _evicting(
+        self, scope: NodeSet, option: FlavorAssignment, *, spares_only: bool
+    ) -> AdmissionPlan | None:
         config, running = self._state.config, self._running
         queue, policy = config.queues.get(running.queue), config.policy
         if queue is None or (spares_only and policy.spares is None):
             return None
         account, defragments = config.accounts.queues[queue.name], config.defragments(queue)
-        bid = Bid(running.gang, queue, account, [option], scope, policy, defragments, self._now)
-        bid.repairing, bid.licences = True, config.licences(queue)
+        attempt = SchedulingAttempt(
+            running.gang, queue, account, [option], scope, policy, defragments, self._now
+        )
+        attempt.repairing, attempt.preemption_rules = True, config.preemption_rules(queue)
         if spares_only or queue.problem:
-            bid = replace_fields(
-                bid, queue=replace(queue, preemption=Preemption()), defragments=False
+            attempt = replace_fields(
+                attempt, queue=replace(queue, preemption=Preemption()), defragments=False
             )
-        return Preemptor(self._state, bid, option, None, lambda: True).plan()
+        return Preemptor(self._state, attempt, option, None, lambda: True).plan()

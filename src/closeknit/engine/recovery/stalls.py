@@ -5,22 +5,27 @@ from math import inf
 
 from msgspec.structs import replace
 
-from closeknit.engine.admission.evaluator import Judge
-from closeknit.engine.nodes.occupancy import Running
-from closeknit.engine.queueing.attempt import rank
-from closeknit.engine.recovery.node_replacement import Surgeon, wounds
+from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.nodes.occupancy import AdmittedGang
+from closeknit.engine.queueing.attempt import queue_order
+from closeknit.engine.recovery.node_replacement import NodeReplacer, failed_nodes
 from closeknit.model import Admission, Cause, Decision, Evict, Gang, Move, Repair, Stall, Swap
 from closeknit.model.text import clock, listing
 
 
-class Ward:
+class FailureRecovery:
     def __init__(
         self,
-        judge: Judge,
+        evaluator: AdmissionEvaluator,
         put: Callable[[Gang, Admission], None],
-        evict: Callable[[Running, Cause, Gang | str, float], Evict],
+        evict: Callable[[AdmittedGang, Cause, Gang | str, float], Evict],
     ) -> None:
-        self._judge, self._state, self._put, self._evict = judge, judge.state, put, evict
+        self._evaluator, self._state, self._put, self._evict = (
+            evaluator,
+            evaluator.state,
+            put,
+            evict,
+        )
         self._stalls: dict[str, Stall] = {}
         self._reported: set[str] = set()
         self._seen: tuple[int, int] | None = None
@@ -35,32 +40,39 @@ class Ward:
 
     def rounds(self, now: float) -> Iterator[Decision]:
         state = self._state
-        if not (self._reported or self._stalls) and self._seen and self._seen[0] == state.era:
+        if (
+            not (self._reported or self._stalls)
+            and self._seen
+            and self._seen[0] == state.cluster_generation
+        ):
             return
         keys, self._reported = self._reported, set()
-        era, epoch = self._seen or (-1, -1)
-        if era != state.era:
+        cluster_generation, requeue_generation = self._seen or (-1, -1)
+        if cluster_generation != state.cluster_generation:
             columns = (state.ledger.columns[name] for name in state.unwell_nodes())
             keys.update(key for column in columns for key in state.tenants.get(column, ()))
-        if (era, epoch) != (state.era, state.epoch) or now >= self.next_deadline:
+        if (cluster_generation, requeue_generation) != (
+            state.cluster_generation,
+            state.requeue_generation,
+        ) or now >= self.next_deadline:
             keys.update(self._stalls)
-        self._seen = state.era, state.epoch
+        self._seen = state.cluster_generation, state.requeue_generation
         patients = [state.running[key].gang for key in keys if key in state.running]
         for key in keys - state.running.keys():
             self._stalls.pop(key, None)
-        for gang in sorted(patients, key=rank):
+        for gang in sorted(patients, key=queue_order):
             # One ahead of it may have taken its nodes.
             if gang.key in state.running:
                 yield from self._treat(gang.key, now)
 
     def _treat(self, key: str, now: float) -> Iterator[Decision]:
         state, policy = self._state, self._state.config.policy
-        gang, wounded = state.running[key].gang, wounds(state, state.running[key])
+        gang, wounded = state.running[key].gang, failed_nodes(state, state.running[key])
         repairable = policy.health.hot_swap and gang.repair is not Repair.NONE
         if wounded and repairable:
             if swap := self._swap(key, wounded, now):
                 yield swap
-            wounded = wounds(state, state.running[key])
+            wounded = failed_nodes(state, state.running[key])
         stall = self._stalls.pop(key, None)
         if not wounded:
             if stall or gang.stalled_since is not None:
@@ -88,7 +100,7 @@ class Ward:
             share = shares[index]
             if failed not in share.nodes:
                 continue
-            if fix := Surgeon(self._judge, running, share, now).fix(failed, wounded):
+            if fix := NodeReplacer(self._evaluator, running, share, now).fix(failed, wounded):
                 victims += (self._evict(r, cause, gang, now) for r, cause in fix.victims.items())
                 nodes = tuple(fix.nodes.get(at, name) for at, name in enumerate(share.nodes))
                 shares[index] = replace(share, nodes=nodes)

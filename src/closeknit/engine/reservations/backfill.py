@@ -9,14 +9,14 @@ import numpy as np
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import View
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
-from closeknit.engine.placement.node_set import Ground
-from closeknit.engine.preemption.eligibility import Sway
+from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.preemption.eligibility import SureVictims
 from closeknit.engine.preemption.preemptor import in_play
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
-from closeknit.engine.queueing.attempt import Bid, Rank, rank
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.queueing.attempt import QueueOrder, SchedulingAttempt, queue_order
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.shortlist import MOVING, STAYING, shortlist
 from closeknit.model import Gang
 
@@ -29,24 +29,24 @@ class Pause(NamedTuple):
 
 
 @dataclass
-class Claim:
+class ActiveHold:
     gang: Gang
     queue: str
-    option: Option
+    option: FlavorAssignment
     columns: list[int]
     domains: tuple[str, ...]
-    awaited: set[Running]
+    awaited: set[AdmittedGang]
     """The gangs whose ending lets the owner start."""
-    era: int
-    sway: Sway
+    cluster_generation: int
+    sure_victims: SureVictims
     """Gangs that the owner can evict are let in: kept out, they would only leave GPUs idle."""
     freed: int = 0
     """Gangs that have ended elsewhere since a better place was last looked for."""
     pause: Pause | None = None
-    rank: Rank = field(init=False)
+    queue_order: QueueOrder = field(init=False)
 
     def __post_init__(self) -> None:
-        self.rank = rank(self.gang)
+        self.queue_order = queue_order(self.gang)
 
     @property
     def horizon(self) -> float:
@@ -70,57 +70,72 @@ class Claim:
         return self.expected_start or inf, len(self.awaited)
 
     def binds(self, gang: Gang, now: float) -> bool:
-        if rank(gang) <= self.rank:
+        if queue_order(gang) <= self.queue_order:
             return False
-        if gang.evictable and (gang.priority, -gang.queued_at) < (-self.rank[0], -self.rank[1]):
+        if gang.evictable and (gang.priority, -gang.queued_at) < (
+            -self.queue_order[0],
+            -self.queue_order[1],
+        ):
             return False
         return gang.time_limit is None or now + gang.time_limit > self.horizon
 
 
-def drain(state: State, bid: Bid, ground: Ground, held: Collection[int] = ()) -> Claim | None:
+def drain(
+    state: State, attempt: SchedulingAttempt, node_set: NodeSet, held: Collection[int] = ()
+) -> ActiveHold | None:
     """The place that should come free soonest: by time limits, and then by the fewest gangs.
 
     Nodes that are `held` already are preferred: what has drained there is lost if the hold leaves.
     """
-    ground = ground.seen(View.SOON).favouring(list(held)) if held else ground.seen(View.SOON)
+    node_set = (
+        node_set.seen(View.AFTER_TERMINATION).favouring(list(held))
+        if held
+        else node_set.seen(View.AFTER_TERMINATION)
+    )
     claims = []
-    for option in bid.options:
-        few = promising(state, bid, ground, option, held)
-        claim = _drain(state, bid, ground.only(few), option, held) if few else None
-        if claim := claim or _drain(state, bid, ground, option, held):
+    for option in attempt.options:
+        few = promising(state, attempt, node_set, option, held)
+        claim = _drain(state, attempt, node_set.only(few), option, held) if few else None
+        if claim := claim or _drain(state, attempt, node_set, option, held):
             claims.append(claim)
     return min(claims, key=lambda claim: claim.wait, default=None)
 
 
-def needs_time_limits(bid: Bid) -> bool:
+def needs_time_limits(attempt: SchedulingAttempt) -> bool:
     """The more jobs a hold waits for, the likelier that one runs for weeks beside idle nodes."""
-    most = bid.policy.reservation.max_open_ended_gpus
-    return most is not None and bid.gang.gpus > most
+    most = attempt.policy.reservation.max_open_ended_gpus
+    return most is not None and attempt.gang.gpus > most
 
 
-def drains_in_time(state: State, bid: Bid, ground: Ground) -> bool:
+def drains_in_time(state: State, attempt: SchedulingAttempt, node_set: NodeSet) -> bool:
     """Whether the gang fits on nodes that are empty, or whose gangs all have time limits."""
     ends, _ = state.outlook()
     if not np.isfinite(ends).any():
         return False
-    timed = ground.only(np.flatnonzero(ends < inf).tolist()).seen(View.DRAINED)
-    return any(gang_fits(timed, option.demands) for option in bid.options)
+    timed = node_set.only(np.flatnonzero(ends < inf).tolist()).seen(View.UNMANAGED_ONLY)
+    return any(gang_fits(timed, option.demands) for option in attempt.options)
 
 
-def _end(running: Running) -> float:
+def _end(running: AdmittedGang) -> float:
     return inf if running.end is None else running.end
 
 
 def promising(
-    state: State, bid: Bid, ground: Ground, option: Option, held: Collection[int]
+    state: State,
+    attempt: SchedulingAttempt,
+    node_set: NodeSet,
+    option: FlavorAssignment,
+    held: Collection[int],
 ) -> list[int] | None:
     """The shortlist, which counts every gang, and so is no guide for one that may evict some."""
-    if _may_evict(state, bid, option):
+    if _may_evict(state, attempt, option):
         return None
-    return shortlist(state, ground.seen(View.SOON), option, held)
+    return shortlist(state, node_set.seen(View.AFTER_TERMINATION), option, held)
 
 
-def is_unbeatable(state: State, bid: Bid, ground: Ground, claim: Claim) -> bool:
+def is_unbeatable(
+    state: State, attempt: SchedulingAttempt, node_set: NodeSet, claim: ActiveHold
+) -> bool:
     """A wait for one gang is bettered only by no wait, or by one whose end is known.
 
     A hold spends most of its life on its last gang, so this spares most searches.
@@ -128,62 +143,80 @@ def is_unbeatable(state: State, bid: Bid, ground: Ground, claim: Claim) -> bool:
     if claim.wait != (inf, 1) or any(each.end is not None for each in state.running.values()):
         return False
     return not any(
-        _may_evict(state, bid, option) or gang_fits(ground.seen(View.SOON), option.demands)
-        for option in bid.options
+        _may_evict(state, attempt, option)
+        or gang_fits(node_set.seen(View.AFTER_TERMINATION), option.demands)
+        for option in attempt.options
     )
 
 
-def _may_evict(state: State, bid: Bid, option: Option) -> bool:
-    sway = Sway.of(bid, option)
+def _may_evict(state: State, attempt: SchedulingAttempt, option: FlavorAssignment) -> bool:
+    sure_victims = SureVictims.of(attempt, option)
     lowest = min(state.priorities, default=inf)
-    return bool(sway.own_queue or sway.everywhere) and lowest < sway.priority
+    return (
+        bool(sure_victims.own_queue or sure_victims.everywhere) and lowest < sure_victims.priority
+    )
 
 
 def _drain(
-    state: State, bid: Bid, ground: Ground, option: Option, held: Collection[int]
-) -> Claim | None:
-    account, usage = bid.account, option.usage
+    state: State,
+    attempt: SchedulingAttempt,
+    node_set: NodeSet,
+    option: FlavorAssignment,
+    held: Collection[int],
+) -> ActiveHold | None:
+    account, usage = attempt.account, option.usage
     if not account.covers(usage, idle=True):
         return None
-    if not gang_fits(ground.seen(View.DRAINED), option.demands):
+    if not gang_fits(node_set.seen(View.UNMANAGED_ONLY), option.demands):
         return None
-    has_room = gang_fits(ground, option.demands)
-    running = in_play(state, ground, option, for_quota=not account.covers(usage))
+    has_room = gang_fits(node_set, option.demands)
+    running = in_play(state, node_set, option, for_quota=not account.covers(usage))
     if not account.covers(usage) and any(usage[i] > account.subtree[i] for i in usage):
         # A borrower is owed nothing: others may refill whatever it would wait for.
         with state.trial() as trial:
-            trial.without([r for r in running if r.queue == bid.queue.name])
+            trial.without([r for r in running if r.queue == attempt.queue.name])
             if not account.covers(usage):
                 return None
-    sway = Sway.of(bid, option)
+    sure_victims = SureVictims.of(attempt, option)
     with state.trial() as trial:
-        trial.without([r for r in running if sway.covers(state, r.gang, r.queue)])
+        trial.without([r for r in running if sure_victims.covers(state, r.gang, r.queue)])
         begun = {r for column in held for r in state.tenants.get(column, {}).values()}
         candidates = {
             r: Candidate((_end(r),), STAYING if r in begun else MOVING)
             for r in running
             if not r.gone
         }
-        goal = Goal(ground, option, lambda: account.covers(usage))
+        goal = Goal(node_set, option, lambda: account.covers(usage))
         sets = cheapest_sets(state, goal, candidates, exact=False)
         if not sets:
             return None
         trial.without([*trial.gone, *sets[0]])
-        placed = place_gang(ground, option.demands)
+        placed = place_gang(node_set, option.demands)
     assert placed is not None
-    columns, domains = footprint(ground, option, placed)
+    columns, domains = footprint(node_set, option, placed)
     # Nodes would stand idle for nothing while the gang waits for quota that is used elsewhere.
     if (has_room and sets[0]) or any(r.load.keys().isdisjoint(columns) for r in sets[0]):
         columns, domains = [], ()
-    return Claim(bid.gang, bid.queue.name, option, columns, domains, set(sets[0]), state.era, sway)
+    return ActiveHold(
+        attempt.gang,
+        attempt.queue.name,
+        option,
+        columns,
+        domains,
+        set(sets[0]),
+        state.cluster_generation,
+        sure_victims,
+    )
 
 
-def footprint(ground: Ground, option: Option, placed: Placed) -> tuple[list[int], tuple[str, ...]]:
+def footprint(
+    node_set: NodeSet, option: FlavorAssignment, placed: Placed
+) -> tuple[list[int], tuple[str, ...]]:
     """The columns of a placement, and the names of its racks."""
     columns: set[int] = set()
     domains: dict[str, None] = {}
     for demand in option.demands:
-        tree, positions = ground.tree(demand), list(placed[demand.name])
+        tree, positions = node_set.tree(demand), list(placed[demand.name])
         columns.update(tree.columns[positions].tolist())
         for rack in tree.domains(tree.rack_depth, positions) if tree.rack_depth else ():
             domains[tree.name(tree.rack_depth, rack)] = None

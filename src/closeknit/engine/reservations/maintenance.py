@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.nodes.occupancy import Running
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.model import Gang, MaintenanceWindow
 
 
@@ -36,7 +36,7 @@ class Windows:
                     continue
             yield window
 
-    def in_the_way(self, window: MaintenanceWindow) -> list[Running]:
+    def in_the_way(self, window: MaintenanceWindow) -> list[AdmittedGang]:
         """Gangs on its nodes that no time limit stops before it starts."""
         tenants = self._state.tenants
         found = {
@@ -44,7 +44,7 @@ class Windows:
         }
         return [r for _, r in sorted(found.items()) if r.end is None or r.end > window.start]
 
-    def due_out(self, now: float) -> Iterator[tuple[MaintenanceWindow, Running]]:
+    def due_out(self, now: float) -> Iterator[tuple[MaintenanceWindow, AdmittedGang]]:
         for window in self._state.config.policy.maintenance:
             if window.start <= now < window.end:
                 for running in self.in_the_way(window):

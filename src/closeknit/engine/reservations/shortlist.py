@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import Ints, View
-from closeknit.engine.placement.node_set import Ground
+from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import capacities
-from closeknit.engine.quota.flavor_assigner import Option
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 
 MANY_GANGS = 100
 STAYING, MOVING = 3, 4
@@ -49,11 +49,11 @@ class _Lots(NamedTuple):
 
 
 def shortlist(
-    state: State, ground: Ground, option: Option, held: Collection[int]
+    state: State, node_set: NodeSet, option: FlavorAssignment, held: Collection[int]
 ) -> list[int] | None:
     """None where the cluster is small, or the gang's shape too involved to estimate."""
     demand = option.demands[0]
-    tree, shape = ground.tree(demand), demand.shape
+    tree, shape = node_set.tree(demand), demand.shape
     layers = [layer for layer in shape.layers if layer[1] > 1]
     if (
         len(state.running) < MANY_GANGS
@@ -61,7 +61,7 @@ def shortlist(
         or not tree.size
     ):
         return None
-    most = ground.seen(View.DRAINED).fit(demand)
+    most = node_set.seen(View.UNMANAGED_ONLY).fit(demand)
     room = capacities(tree, most, shape)
     tightest = shape.required if layers else max(shape.required, shape.preferred)
     if shape.count == 1:
@@ -71,7 +71,7 @@ def shortlist(
     if depth is None:
         return None
     at = np.flatnonzero(most)
-    columns, busy = tree.columns[at], (ground.fit(demand) < most)[at]
+    columns, busy = tree.columns[at], (node_set.fit(demand) < most)[at]
     ends, gangs = state.outlook()
     weights = np.full(len(gangs), MOVING)
     weights[list(held)] = STAYING

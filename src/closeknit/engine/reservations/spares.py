@@ -32,7 +32,7 @@ class SpareNodes:
             return _NO_COLUMNS
         if self._version != state.version:
             self._version = state.version
-            tree = state.rooms.tree(self._levels(spares.level))
+            tree = state.fit_cache.tree(self._levels(spares.level))
             self._columns = self._choose(tree, spares, held) if tree.size else _NO_COLUMNS
         return self._columns
 
@@ -44,8 +44,12 @@ class SpareNodes:
 
     def _choose(self, tree: Tree, spares: Spares, held: Iterable[int]) -> Ints:
         self._refresh(tree, spares)
-        doctor, roles, depth = self._state.doctor, self._roles.copy(), len(tree.levels)
-        for columns, role in ((held, _HELD), (doctor.suspect, _SUSPECT), (doctor.faulty, _FAILED)):
+        node_health, roles, depth = self._state.node_health, self._roles.copy(), len(tree.levels)
+        for columns, role in (
+            (held, _HELD),
+            (node_health.suspect, _SUSPECT),
+            (node_health.faulty, _FAILED),
+        ):
             at = [tree.positions[column] for column in columns if column in tree.positions]
             roles[at] = np.where(roles[at] < _BUSY, role, roles[at])
         owners, ends = tree.owners[depth], tree.bounds[depth][1:] - 1
@@ -82,6 +86,6 @@ class SpareNodes:
             return _BUSY
         if not node.ready or node.cordoned or count_gpus(node.allocatable) < node.installed_gpus:
             return _FAILED
-        if ledger.foreign[GPUS, column] and node.name not in self._state.doctor.verdicts:
+        if ledger.foreign[GPUS, column] and node.name not in self._state.node_health.verdicts:
             return _BUSY
         return _LENT if tenants else _FREE

@@ -8,7 +8,7 @@ from closeknit.apis import kinds
 from closeknit.fabric.checks import hardware, jobs, levels, network, settings
 from closeknit.fabric.checks.case import Case, Report, Severity
 from closeknit.planner.api import clock, gather
-from closeknit.planner.offline_cluster import Scene
+from closeknit.planner.offline_cluster import OfflineCluster
 
 
 def find_problems(
@@ -21,7 +21,7 @@ def find_problems(
     """With a namespace, the jobs of others are not judged. Raises InputError."""
     nccl = network.Settings()
     inventory, _ = gather(files, kubeconfig, context, nccl.note)
-    case = Case(inventory, Scene(inventory, clock(now, inventory)), namespace)
+    case = Case(inventory, OfflineCluster(inventory, clock(now, inventory)), namespace)
     problems = [
         *levels.problems(case),
         *hardware.problems(case),

@@ -9,9 +9,9 @@ from closeknit.apis import kinds
 from closeknit.files.inventory import Inventory
 from closeknit.model import Flavor, Gang, Node, count_gpus
 from closeknit.model.text import listing
-from closeknit.planner.offline_cluster import Scene
+from closeknit.planner.offline_cluster import OfflineCluster
 
-_MOST_NAMES = 10
+_MAX_NAMES = 10
 _RDMA_WORDS = ("rdma", "/efa", "roce", "infiniband", "mlnx", "/hca", "/ib", "/hostdev")
 
 
@@ -47,7 +47,7 @@ def warning(code: str, message: str, fix: str, objects: Iterable[str] = ()) -> P
 
 def _problem(severity: Severity, code: str, text: str, fix: str, objects: Iterable[str]) -> Problem:
     named = tuple(sorted(objects))
-    message = f"{text}: {listing(named, _MOST_NAMES)}." if named else text
+    message = f"{text}: {listing(named, _MAX_NAMES)}." if named else text
     return Problem(severity, code, message, fix, named)
 
 
@@ -56,14 +56,14 @@ def is_rdma(resource: str) -> bool:
 
 
 class Case:
-    def __init__(self, inventory: Inventory, scene: Scene, namespace: str | None) -> None:
+    def __init__(self, inventory: Inventory, scene: OfflineCluster, namespace: str | None) -> None:
         self.inventory, self.scene, self.engine = inventory, scene, scene.engine
         self.nodes = self.engine.nodes()
         flavors = (self.engine.flavor(each.metadata.name) for each in inventory.of(kinds.FLAVOR))
         self.flavors = {flavor.name: flavor for flavor in flavors if flavor}
         self.selected = {name: self._select(flavor) for name, flavor in self.flavors.items()}
         """Each flavor's nodes."""
-        gangs = filter(None, map(self.engine.gang, sorted(scene.families)))
+        gangs = filter(None, map(self.engine.gang, sorted(scene.jobs)))
         self.gangs = [gang for gang in gangs if namespace in (None, gang.namespace)]
 
     def _select(self, flavor: Flavor) -> list[Node]:

@@ -103,7 +103,7 @@ def problems(case: Case, settings: Settings) -> Iterator[Problem]:
         flavors = tuple(case.flavors_of(gang))
         pool = pools[flavors] = pools.get(flavors) or _Pool(case, case.gpu_nodes(flavors))
         if pool.needs_several(gang):
-            templates = settings.templates.get(describe(case.scene.families[gang.key].head), [])
+            templates = settings.templates.get(describe(case.scene.jobs[gang.key].head), [])
             for finding in dict.fromkeys(_findings(gang, templates, pool)):
                 alike[finding].append(gang.ref)
     for (make, code, text, fix), refs in alike.items():

@@ -7,7 +7,7 @@ import re
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
 
-MOST_HOSTS = 200_000
+MAX_HOSTS = 200_000
 
 _NAME = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
@@ -21,8 +21,8 @@ def expand(text: str) -> list[str]:
     for name in _NAME.findall(text):
         parts = re.split(r"\[(.*?)\]", name)
         choices = [_numbers(part) if index % 2 else [part] for index, part in enumerate(parts)]
-        if len(names) + math.prod(map(len, choices)) > MOST_HOSTS:
-            raise InputError(f"{shown(text)} names more than {MOST_HOSTS:,} hosts")
+        if len(names) + math.prod(map(len, choices)) > MAX_HOSTS:
+            raise InputError(f"{shown(text)} names more than {MAX_HOSTS:,} hosts")
         names += map("".join, itertools.product(*choices))
     return names
 
@@ -34,7 +34,7 @@ def _numbers(ranges: str) -> list[str]:
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise InputError(f"{shown(f'[{ranges}]')} is not a range such as [01-08,12]")
         span = range(int(match[1]), int(match[2] or match[1]) + 1)
-        if len(numbers) + len(span) > MOST_HOSTS:
-            raise InputError(f"{shown(f'[{ranges}]')} names more than {MOST_HOSTS:,} hosts")
+        if len(numbers) + len(span) > MAX_HOSTS:
+            raise InputError(f"{shown(f'[{ranges}]')} names more than {MAX_HOSTS:,} hosts")
         numbers += (str(number).zfill(len(match[1])) for number in span)
     return numbers

@@ -20,7 +20,7 @@ _OPENING = re.compile(r"#*\s*(SwitchName|BlockName|BlockSizes)\s*=", re.IGNORECA
 _PAIR = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(?!\w+=)((?:[^\s,]|,\s*(?!\w+=))*)),?')
 _UNUSED = {"linkspeed", "level", "blockindex", "blocksize"}
 _GUID = re.compile(r"0x[0-9a-fA-F]{12,16}")
-_MOST_TIERS = 9
+_MAX_TIERS = 9
 
 
 @dataclass
@@ -175,8 +175,8 @@ def _tiers(children: dict[str, list[str]], reading: Reading) -> dict[str, int]:
             "only the leaves are labelled"
         )
         return {}
-    if max(tiers.values(), default=0) > _MOST_TIERS:
-        raise InputError(f"the switches are more than {_MOST_TIERS} tiers deep")
+    if max(tiers.values(), default=0) > _MAX_TIERS:
+        raise InputError(f"the switches are more than {_MAX_TIERS} tiers deep")
     return tiers
 
 

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from closeknit.engine.nodes.node_fit import Pod, objection
-from closeknit.engine.placement.request import Demand
+from closeknit.engine.nodes.node_fit import PodFitKey, objection
+from closeknit.engine.placement.request import PodSetRequest
 from closeknit.model import HOSTNAME, PODS, BoundPod, Node, Resources
 from closeknit.simulator.baselines.fitting import Domains, Ints, fit_pods
 
@@ -17,7 +17,7 @@ Load: TypeAlias = list[tuple[int, int, int]]
 _USUAL_POD_SLOTS = 110
 
 
-class Floor:
+class FreeCapacity:
     def __init__(self, nodes: Sequence[Node], pods: Iterable[BoundPod]) -> None:
         self._nodes = nodes
         self._columns = {node.name: column for column, node in enumerate(nodes)}
@@ -25,7 +25,7 @@ class Floor:
         self._rows = {name: row for row, name in enumerate(names)}
         offers = [{PODS: _USUAL_POD_SLOTS, **node.allocatable} for node in nodes]
         self.free: Ints = np.array([[each.get(name, 0) for each in offers] for name in names])
-        self._views: dict[Pod, tuple[Ints, Domains] | None] = {}
+        self._views: dict[PodFitKey, tuple[Ints, Domains] | None] = {}
         for pod in pods:
             if pod.node in self._columns:
                 add(self.free, self.load(pod.requests, [pod.node]), -1)
@@ -41,7 +41,7 @@ class Floor:
         amounts = {**requests, PODS: 1}.items()
         return [(self._rows[name], amount) for name, amount in amounts if name in self._rows]
 
-    def place(self, demands: Sequence[Demand], free: Ints) -> list[list[str]] | None:
+    def place(self, demands: Sequence[PodSetRequest], free: Ints) -> list[list[str]] | None:
         """Each pod set's nodes, in rank order. As in Kueue, an earlier choice is never undone."""
         placed: list[list[str]] = []
         for index, demand in enumerate(demands):
@@ -54,7 +54,7 @@ class Floor:
             placed.append(nodes)
         return placed
 
-    def _place(self, demand: Demand, free: Ints) -> list[str] | None:
+    def _place(self, demand: PodSetRequest, free: Ints) -> list[str] | None:
         if demand.pod not in self._views:
             self._views[demand.pod] = self._view(demand.pod)
         view = self._views[demand.pod]
@@ -68,7 +68,7 @@ class Floor:
             return None
         return [self._nodes[columns[at]].name for at in sorted(shares) for _ in range(shares[at])]
 
-    def _view(self, pod: Pod) -> tuple[Ints, Domains] | None:
+    def _view(self, pod: PodFitKey) -> tuple[Ints, Domains] | None:
         own = () if HOSTNAME in pod.levels else (None,)
         paths = sorted(
             (tuple(node.labels[key] if key else node.name for key in (*pod.levels, *own)), column)

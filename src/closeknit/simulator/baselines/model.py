@@ -13,11 +13,11 @@ from typing import ClassVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from closeknit.engine.placement.request import Demand, Shape
-from closeknit.engine.queueing.attempt import Rank, rank
+from closeknit.engine.placement.request import PodSetRequest, Shape
+from closeknit.engine.queueing.attempt import QueueOrder, queue_order
 from closeknit.engine.quota.accounts import Account, Accounts
 from closeknit.engine.quota.config import Config
-from closeknit.engine.quota.flavor_assigner import Option, options_for
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment, options_for
 from closeknit.model import (
     Admission,
     Admit,
@@ -39,8 +39,8 @@ from closeknit.model import (
 )
 from closeknit.model.pod_constraints import NodeZones
 from closeknit.simulator.baselines.fitting import Ints
-from closeknit.simulator.baselines.free_capacity import Floor
-from closeknit.simulator.baselines.running_gangs import Tenant, Tenants
+from closeknit.simulator.baselines.free_capacity import FreeCapacity
+from closeknit.simulator.baselines.running_gangs import RunningGang, RunningGangs
 from closeknit.simulator.cluster import Cluster
 
 
@@ -66,13 +66,13 @@ class _NoRoom(Refusal, frozen=True):
 
 
 @dataclass(slots=True, eq=False)
-class _Lot:
+class _EquivalenceClass:
     """Waiting gangs that would all get the same answer."""
 
     queue: ClusterQueue
     account: Account
-    options: list[Option]
-    members: list[tuple[Rank, Gang]] = field(default_factory=list)
+    options: list[FlavorAssignment]
+    members: list[tuple[QueueOrder, Gang]] = field(default_factory=list)
 
 
 class Baseline:
@@ -86,31 +86,31 @@ class Baseline:
         queues = list(self._config.queues.values())
         self._merged = _merge(cluster, *setup.one_queue) if setup.one_queue else None
         self._accounts = Accounts([self._merged] if self._merged else queues, self._config.cohorts)
-        self._floor = Floor(cluster.of(Node), cluster.of(BoundPod))
-        self._tenants = Tenants(self._floor)
-        self._lots: dict[Hashable, _Lot] = {}
-        self._lines: dict[str, dict[_Lot, None]] = defaultdict(dict)
-        self._parked: set[_Lot] = set()
+        self._floor = FreeCapacity(cluster.of(Node), cluster.of(BoundPod))
+        self._tenants = RunningGangs(self._floor)
+        self._lots: dict[Hashable, _EquivalenceClass] = {}
+        self._lines: dict[str, dict[_EquivalenceClass, None]] = defaultdict(dict)
+        self._parked: set[_EquivalenceClass] = set()
         """Refused since room was last freed."""
-        self._lot_of: dict[str, _Lot] = {}
+        self._lot_of: dict[str, _EquivalenceClass] = {}
 
     def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
         """News of a running gang is of no use here: Kueue does not weigh checkpoints."""
         if admission is None:
             key = gang.namespace, gang.queue, gang.priority, gang.pod_sets
             lot = self._lots.get(key) or self._lots.setdefault(key, self._new_lot(gang))
-            heappush(lot.members, (rank(gang), gang))
+            heappush(lot.members, (queue_order(gang), gang))
             self._lines[lot.queue.name][lot] = None
             self._lot_of[gang.key] = lot
 
-    def _new_lot(self, gang: Gang) -> _Lot:
+    def _new_lot(self, gang: Gang) -> _EquivalenceClass:
         own = self._config.route(gang.namespace, gang.queue)
         assert not isinstance(own, Refusal)
         options = options_for(self._config, own, gang.pod_sets)
         assert not isinstance(options, Refusal)
         queue = self._merged or own
         options = [*map(_blinded, options)] if self._blind else options
-        return _Lot(queue, self._accounts.queues[queue.name], options)
+        return _EquivalenceClass(queue, self._accounts.queues[queue.name], options)
 
     def remove_gang(self, key: str) -> None:
         self._tenants.remove(key)
@@ -143,14 +143,14 @@ class Baseline:
                 self._parked.add(lot)
         return decisions
 
-    def _heads(self, *, parked_too: bool) -> Iterator[_Lot]:
+    def _heads(self, *, parked_too: bool) -> Iterator[_EquivalenceClass]:
         for line in self._lines.values():
             lots = list(line)
             if lots and lots[0].queue.strategy is Strategy.STRICT:
                 lots = [min(lots, key=lambda lot: lot.members[0][0])]
             yield from (lot for lot in lots if parked_too or lot not in self._parked)
 
-    def _admit(self, lot: _Lot, now: float) -> Admit | None:
+    def _admit(self, lot: _EquivalenceClass, now: float) -> Admit | None:
         """Any flavor that fits comes before any eviction."""
         for option in lot.options:
             if placed := self._place(lot, option, self._floor.free):
@@ -162,15 +162,17 @@ class Baseline:
                 return Admit(*self._book(lot, option, placed, now), victims)
         return None
 
-    def _place(self, lot: _Lot, option: Option, free: Ints) -> list[list[str]] | None:
+    def _place(
+        self, lot: _EquivalenceClass, option: FlavorAssignment, free: Ints
+    ) -> list[list[str]] | None:
         if not lot.account.covers(option.usage):
             return None
         return self._floor.place([choice.demand for choice in option.choices], free)
 
-    def _evict_for(self, lot: _Lot, option: Option) -> tuple[Evict, ...]:
+    def _evict_for(self, lot: _EquivalenceClass, option: FlavorAssignment) -> tuple[Evict, ...]:
         gang = lot.members[0][1]
         victims = self._tenants.victims(
-            Tenant(gang, lot.account, option.usage, []),
+            RunningGang(gang, lot.account, option.usage, []),
             lot.queue.preemption,
             lambda free: self._place(lot, option, free) is not None,
         )
@@ -179,7 +181,7 @@ class Baseline:
         return tuple(Evict(t.gang, cause, f"Displaced by {gang.ref}.", 0.0) for t, cause in victims)
 
     def _book(
-        self, lot: _Lot, option: Option, placed: list[list[str]], now: float
+        self, lot: _EquivalenceClass, option: FlavorAssignment, placed: list[list[str]], now: float
     ) -> tuple[Gang, Admission]:
         _, gang = heappop(lot.members)
         del self._lot_of[gang.key]
@@ -190,13 +192,13 @@ class Baseline:
             for p, choice, nodes in zip(gang.pod_sets, option.choices, placed, strict=True)
         )
         load = [each for share in shares for each in self._floor.load(share.requests, share.nodes)]
-        self._tenants.add(Tenant(gang, lot.account, option.usage, load))
+        self._tenants.add(RunningGang(gang, lot.account, option.usage, load))
         if lot.account.borrows(option.usage):
             self._parked.clear()  # Its quota can now be reclaimed.
         return gang, Admission(lot.queue.name, shares, now)
 
 
-def _turn(lot: _Lot) -> tuple[bool, Rank]:
+def _turn(lot: _EquivalenceClass) -> tuple[bool, QueueOrder]:
     return lot.account.would_borrow(lot.options[0].usage), lot.members[0][0]
 
 
@@ -209,8 +211,8 @@ def _merge(cluster: Cluster, strategy: Strategy, preemption: Preemption) -> Clus
     return ClusterQueue("all", (group,), strategy=strategy, preemption=preemption)
 
 
-def _blinded(option: Option) -> Option:
-    def blind(demand: Demand) -> Demand:
+def _blinded(option: FlavorAssignment) -> FlavorAssignment:
+    def blind(demand: PodSetRequest) -> PodSetRequest:
         shape = Shape(demand.shape.count, scatter=True)
         return replace(demand, pod=replace(demand.pod, levels=()), shape=shape)
 

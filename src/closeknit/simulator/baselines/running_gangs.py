@@ -11,11 +11,11 @@ from closeknit.engine.quota.accounts import Account
 from closeknit.model import Cause, Gang, Preempt, Preemption
 from closeknit.model.values import Amounts
 from closeknit.simulator.baselines.fitting import Ints
-from closeknit.simulator.baselines.free_capacity import Floor, Load, add
+from closeknit.simulator.baselines.free_capacity import FreeCapacity, Load, add
 
 
 @dataclass(slots=True, eq=False)
-class Tenant:
+class RunningGang:
     gang: Gang
     account: Account
     usage: Amounts
@@ -25,25 +25,25 @@ class Tenant:
 class _Band:
     """One queue's tenants of one priority, oldest admission first, with their totals."""
 
-    def __init__(self, floor: Floor) -> None:
-        self.tenants: dict[str, Tenant] = {}
+    def __init__(self, floor: FreeCapacity) -> None:
+        self.tenants: dict[str, RunningGang] = {}
         self.usage: Amounts = defaultdict(int)
         self.load: Ints = np.zeros_like(floor.free)
 
 
-class Tenants:
-    def __init__(self, floor: Floor) -> None:
-        self.by_key: dict[str, Tenant] = {}
+class RunningGangs:
+    def __init__(self, floor: FreeCapacity) -> None:
+        self.by_key: dict[str, RunningGang] = {}
         self._floor = floor
         self._bands: dict[tuple[Account, int], _Band] = defaultdict(lambda: _Band(floor))
 
-    def add(self, tenant: Tenant) -> None:
+    def add(self, tenant: RunningGang) -> None:
         self.by_key[tenant.gang.key] = self._book(tenant, 1).tenants[tenant.gang.key] = tenant
 
     def remove(self, key: str) -> None:
         del self._book(self.by_key.pop(key), -1).tenants[key]
 
-    def _book(self, tenant: Tenant, sign: int) -> _Band:
+    def _book(self, tenant: RunningGang, sign: int) -> _Band:
         self._charge(tenant, sign)
         band = self._bands[tenant.account, tenant.gang.priority]
         add(band.load, tenant.load, sign)
@@ -51,13 +51,13 @@ class Tenants:
             band.usage[item] += sign * amount
         return band
 
-    def _charge(self, tenant: Tenant, sign: int) -> None:
+    def _charge(self, tenant: RunningGang, sign: int) -> None:
         tenant.account.charge(tenant.usage, sign)
         add(self._floor.free, tenant.load, -sign)
 
     def victims(
-        self, claimant: Tenant, rules: Preemption, fits: Callable[[Ints], bool]
-    ) -> list[tuple[Tenant, Cause]]:
+        self, claimant: RunningGang, rules: Preemption, fits: Callable[[Ints], bool]
+    ) -> list[tuple[RunningGang, Cause]]:
         """Remove candidates until it fits, then put back those that it can do without."""
         bands = self._open_bands(claimant, rules)
         if not bands or not self._could_suffice([band for band, _ in bands], fits):
@@ -78,7 +78,7 @@ class Tenants:
             self._charge(tenant, 1)
         return needed[::-1]
 
-    def _open_bands(self, claimant: Tenant, rules: Preemption) -> list[tuple[_Band, Cause]]:
+    def _open_bands(self, claimant: RunningGang, rules: Preemption) -> list[tuple[_Band, Cause]]:
         """Other queues before its own, and then the lowest priority first."""
         own, mine = claimant.account, claimant.gang.priority
         borrowing = own.would_borrow(claimant.usage)
@@ -108,8 +108,8 @@ class Tenants:
             return fits(self._floor.free + sum(band.load for band in bands))
 
     def _candidates(
-        self, claimant: Tenant, bands: list[tuple[_Band, Cause]]
-    ) -> Iterator[tuple[Tenant, Cause]]:
+        self, claimant: RunningGang, bands: list[tuple[_Band, Cause]]
+    ) -> Iterator[tuple[RunningGang, Cause]]:
         gang = claimant.gang
         for band, cause in bands:
             for tenant in reversed(band.tenants.values()):
@@ -122,7 +122,7 @@ class Tenants:
                     yield tenant, cause
 
 
-def _overdrawn(account: Account, claimant: Tenant) -> bool:
+def _overdrawn(account: Account, claimant: RunningGang) -> bool:
     """Whether it and its cohorts below the common one all borrow what the claimant wants."""
     branches = account.branches(claimant.account)
     return branches is not None and all(each.borrows(claimant.usage) for each in branches[0])

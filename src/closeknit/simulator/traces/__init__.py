@@ -51,7 +51,7 @@ _LAYOUTS = (
 _KNOWN = {name for layout in _LAYOUTS for name in layout.names()}
 _OBJECTS = re.compile(r'\A\s*\[?\s*\{|^(- )?"?(apiVersion|kind)"?: ', re.MULTILINE)
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
-_SERIAL_2010, _SERIAL_2060, _MOST_DAYS = 40_179, 58_441, 1000
+_SERIAL_2010, _SERIAL_2060, _MAX_DAYS = 40_179, 58_441, 1000
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -77,7 +77,7 @@ def read_trace(source: str, drafter: Drafter) -> list[Job]:
 def _dated_in_days(jobs: list[Job]) -> bool:
     """A date cell that has lost its format is saved as days since 1900."""
     first, last = min(job.submit for job in jobs), max(job.submit for job in jobs)
-    return _SERIAL_2010 < first < last < min(first + _MOST_DAYS, _SERIAL_2060)
+    return _SERIAL_2010 < first < last < min(first + _MAX_DAYS, _SERIAL_2060)
 
 
 def _read(data: bytes, path: str, drafter: Drafter) -> list[Job]:

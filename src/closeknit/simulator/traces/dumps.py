@@ -16,7 +16,7 @@ from closeknit.files.inventory import Inventory, Source
 from closeknit.files.loader import take_documents
 from closeknit.jobs import adapter_for
 from closeknit.model import Gang, Repair
-from closeknit.planner.matching import Family, match
+from closeknit.planner.matching import JobObjects, match
 from closeknit.simulator.jobs import Job
 from closeknit.simulator.traces.drafting import Drafter
 
@@ -45,7 +45,7 @@ def dumped_jobs(documents: Iterable[Any], drafter: Drafter) -> list[Job]:
     return jobs
 
 
-def _run(family: Family, ends: dict[str, float]) -> tuple[float | None, float | None]:
+def _run(family: JobObjects, ends: dict[str, float]) -> tuple[float | None, float | None]:
     job, workload = family.job, family.workload
     if job and adapter_for(job).outcome(job) and job.metadata.key in ends:
         return adapter_for(job).started_at(job), ends[job.metadata.key]
@@ -60,7 +60,7 @@ def _started_at(workload: Workload) -> float | None:
     return to_seconds(found.last_transition_time) if found and found.status == "True" else None
 
 
-def _as_new(family: Family, catalog: Catalog) -> Gang:
+def _as_new(family: JobObjects, catalog: Catalog) -> Gang:
     """As it was submitted, with all its pods still to run."""
     job, workload = family.job, family.workload
     if workload is None:

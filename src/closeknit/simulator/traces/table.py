@@ -12,7 +12,7 @@ from closeknit.errors import InputError
 from closeknit.simulator.traces.dates import LOOKS_LIKE_DATE, Dates
 
 _DELIMITERS = ",;\t|"
-_MOST_LINES_ABOVE_HEADER = 30
+_MAX_LINES_ABOVE_HEADER = 30
 _EMPTY = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 _LARGEST = 1e11
 _LEAST_UNIX_TIME = 1e9
@@ -41,7 +41,7 @@ class Table:
         self._lines = io.StringIO(text, newline="").readlines()
         candidates = (
             (len({*names}.intersection(known)), -index, delimiter, names)
-            for index, line in enumerate(self._lines[:_MOST_LINES_ABOVE_HEADER])
+            for index, line in enumerate(self._lines[:_MAX_LINES_ABOVE_HEADER])
             for delimiter in _DELIMITERS
             for names in [[heading(cell.strip().strip('"')) for cell in line.split(delimiter)]]
         )
