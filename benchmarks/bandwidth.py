@@ -4,7 +4,14 @@ import argparse
 from pathlib import Path
 
 from closeknit.engine import Engine
-from closeknit.model import Admission, Assignment, FrozenMap, Node, Policy
+from closeknit.model import (
+    Admission,
+    FrozenMap,
+    Node,
+    PodSetPlacement,
+    PodSetQuota,
+    Policy,
+)
 from closeknit.model.bandwidth import LINK_PRESETS, LinkRates
 from closeknit.simulator.cluster import GPU
 
@@ -32,8 +39,8 @@ def estimated(count: int, rates: LinkRates) -> float:
     for name in names:
         engine.put(Node(name, FrozenMap(), gpus))
     engine.put(Policy(link_rates=(rates,)))
-    share = Assignment("main", count, gpus, FrozenMap(), names)
-    return engine.bandwidth(Admission("q", (share,), 0)).estimate.all_reduce
+    share = PodSetQuota("main", count, gpus, FrozenMap()), PodSetPlacement(names)
+    return engine.bandwidth(Admission.of("q", (share,), 0)).estimate.all_reduce
 
 
 def main() -> None:

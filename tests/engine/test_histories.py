@@ -104,9 +104,9 @@ def test_invariants_hold_and_the_cluster_settles(first_seed):
             world.step(world.rng.choice([1, 60, 200]))
             used = Counter()
             for key, admission in world.admitted().items():
-                [share] = admission.assignments
-                assert len(share.nodes) == world.engine.gang(key).pod_sets[0].count, seed
-                for name in share.nodes:
+                [(share, place)] = admission.placed
+                assert len(place.nodes) == world.engine.gang(key).pod_sets[0].count, seed
+                for name in place.nodes:
                     used[name] += share.requests[GPU]
             assert max(used.values(), default=0) <= 8, seed
             assert used.total() <= sum(world.nominal.values()), seed

@@ -175,7 +175,7 @@ def test_each_resource_group_gives_its_own_flavor():
     )
     world.put(ClusterQueue("q", groups, Selector()))
     world.submit("job", pods(1, 2, cpu=3000, required="rack"))
-    assert world.engine.admission("job").assignments[0].flavors == {"cpu": "cores", GPU: "gpu"}
+    assert world.engine.admission("job").quota.pod_sets[0].flavors == {"cpu": "cores", GPU: "gpu"}
     world.submit("next", pods(1, 2, cpu=3000))
     assert "3 cpu of flavor cores" in world.refusal("next").message()
 
@@ -185,7 +185,7 @@ def test_a_job_without_annotations_leaves_topology_flavors_to_others():
     world.put(Flavor("plain"))
     world.queue("q", {"gpu": 8, "plain": 8})
     world.submit("job", pods(1))
-    assert world.engine.admission("job").assignments[0].flavors == {GPU: "plain"}
+    assert world.engine.admission("job").quota.pod_sets[0].flavors == {GPU: "plain"}
 
 
 def test_a_pod_is_charged_until_it_has_gone():

@@ -150,7 +150,7 @@ def test_several_pod_sets_are_placed_whenever_any_way_exists():
         assert (world.submit("job", *sets) is not None) == exists, seed
         outcomes[exists] += 1
         if exists:
-            ways = [Counter(share.nodes) for share in world.engine.admission("job").assignments]
+            ways = [Counter(share.nodes) for share in world.engine.admission("job").placement]
             assert together(ways), seed
             assert all(valid(w, s, ["rack"]) for w, s in zip(ways, sets, strict=True)), seed
     assert min(outcomes[True], outcomes[False]) > 50

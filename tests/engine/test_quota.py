@@ -5,14 +5,17 @@ from msgspec.structs import replace
 from world import World, pods, quotas
 
 from closeknit.model import (
+    Admission,
     Cause,
     Cohort,
     Flavor,
     FrozenMap,
     Fungibility,
     LocalQueue,
+    NodeFilter,
     Preempt,
     Preemption,
+    QuotaShort,
     StopPolicy,
     Strategy,
 )
@@ -82,7 +85,7 @@ def test_borrowing_the_first_flavor_or_owning_the_second(fungibility, flavor):
     world.queue("a", {"gpu": 0, "second": 8}, cohort="c", fungibility=fungibility)
     world.queue("b", 8, cohort="c")
     world.submit("job", pods(1), queue="a")
-    assert set(world.engine.admission("job").assignments[0].flavors.values()) == {flavor}
+    assert set(world.engine.admission("job").quota.pod_sets[0].flavors.values()) == {flavor}
 
 
 @pytest.mark.parametrize(("stop", "victims"), [(False, []), (True, ["low"])])
@@ -173,3 +176,18 @@ def test_a_gang_in_backoff_lets_others_pass_and_returns_on_time():
     assert world.engine.next_wake() == 60
     world.step(60)
     assert world.nodes("a")
+
+
+def test_a_reservation_without_a_placement_takes_quota_and_no_node():
+    world = World([[8, 8]])
+    world.queue("q", 8)
+    world.run("held", ["r0-n0"])
+    gang, whole = world.engine.gang("held"), world.engine.admission("held")
+    world.engine.put_gang(gang, Admission(whole.quota))
+    assert not world.submit("next", pods(1))
+    assert isinstance(world.refusal("next"), QuotaShort)
+    assert len(world.engine.idle_nodes(NodeFilter())) == 2
+
+    world.engine.put_gang(gang, whole)
+    assert len(world.engine.idle_nodes(NodeFilter())) == 1
+    world.engine.check()

@@ -243,7 +243,7 @@ def test_random_failures_never_break_a_slice_or_move_a_healthy_rank():
             decisions = fail(world, name) if world.engine.node(name) else world.step()
             for swap in (d for d in decisions if isinstance(d, Swap)):
                 swaps += 1
-                nodes = swap.admission.assignments[0].nodes
+                nodes = swap.admission.placement[0].nodes
                 assert all(verdict(world, m.old) is Verdict.FAULTY for m in swap.moves), seed
                 assert all(verdict(world, m.new) is Verdict.HEALTHY for m in swap.moves), seed
                 assert list(map(rack, nodes[::2])) == list(map(rack, nodes[1::2])), seed

@@ -64,8 +64,8 @@ class RuledHistory(History):
         rules = {each.name: each.rules or PodRules() for each in gang.pod_sets}
         return [
             (node, gang.labels_of(share.pod_set)["app"], rules[share.pod_set])
-            for share in admission.assignments
-            for node in share.nodes
+            for share, place in admission.placed
+            for node in place.nodes
         ]
 
     def binds(self, bound, new):

@@ -6,7 +6,6 @@ from closeknit.engine import Engine
 from closeknit.model import (
     HOSTNAME,
     Admission,
-    Assignment,
     BoundPod,
     ClusterQueue,
     Evict,
@@ -17,6 +16,8 @@ from closeknit.model import (
     Mode,
     Node,
     PodSet,
+    PodSetPlacement,
+    PodSetQuota,
     Policy,
     Preempt,
     Preemption,
@@ -121,8 +122,13 @@ class World:
         gang = self.gang(name, pods(len(nodes), gpus, cpu=cpu), **fields)
         requests = gang.pod_sets[0].requests
         flavors = FrozenMap(dict.fromkeys(requests, "gpu"))
-        share = Assignment("main", len(nodes), requests, flavors, tuple(nodes), "fabric")
-        self.engine.put_gang(gang, Admission(gang.queue, (share,), self.now if at is None else at))
+        share = (
+            PodSetQuota("main", len(nodes), requests, flavors),
+            PodSetPlacement(tuple(nodes), "fabric"),
+        )
+        self.engine.put_gang(
+            gang, Admission.of(gang.queue, (share,), self.now if at is None else at)
+        )
 
     def finish(self, *names):
         for name in names:
@@ -151,7 +157,7 @@ class World:
 
     def nodes(self, name):
         admission = self.engine.admission(name)
-        return admission and [node for share in admission.assignments for node in share.nodes]
+        return admission and admission.nodes
 
     def refusal(self, name):
         return self.engine.refusal(name, self.now)

@@ -6,7 +6,16 @@ import pytest
 from replaying import hall
 
 from closeknit.engine import Engine
-from closeknit.model import HOSTNAME, Admission, Assignment, FrozenMap, Node, Policy, Topology
+from closeknit.model import (
+    HOSTNAME,
+    Admission,
+    FrozenMap,
+    Node,
+    PodSetPlacement,
+    PodSetQuota,
+    Policy,
+    Topology,
+)
 from closeknit.model.bandwidth import LINK_PRESETS, LinkRates
 from closeknit.sandbox.objects import GPU, RACK, job, policy
 
@@ -22,10 +31,8 @@ def priced(nodes, gpus, *rates, node_gpus=4):
     engine.put(Topology("t", levels))
     engine.put(Policy(link_rates=rates))
     names = tuple(nodes.split())
-    share = Assignment(
-        "main", len(names), FrozenMap({GPU: gpus}), FrozenMap({GPU: "f"}), names, "t"
-    )
-    return engine.bandwidth(Admission("q", (share,), 0))
+    share = PodSetQuota("main", len(names), FrozenMap({GPU: gpus}), FrozenMap({GPU: "f"}))
+    return engine.bandwidth(Admission.of("q", [(share, PodSetPlacement(names, "t"))], 0))
 
 
 @pytest.mark.parametrize(

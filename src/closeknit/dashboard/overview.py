@@ -108,7 +108,14 @@ def _queue(engine: Engine, queue: ClusterQueue) -> Queue:
 
 def _running(engine: Engine, gang: Gang, admission: Admission) -> Job:
     found = engine.bandwidth(admission)
-    job = Job(gang.key, gang.ref, admission.cluster_queue, gang.gpus, gang.priority, admission.at)
+    job = Job(
+        gang.key,
+        gang.ref,
+        admission.quota.cluster_queue,
+        gang.gpus,
+        gang.priority,
+        admission.quota.at,
+    )
     return replace(
         job, running=True, span=found.span, penalty=found.estimate and found.estimate.penalty
     )

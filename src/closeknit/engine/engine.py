@@ -162,7 +162,7 @@ class Engine:
     def cluster_queue_of(self, gang: Gang) -> str:
         """The one that admitted it, or else the one that its LocalQueue names, if any."""
         if admission := self.admission(gang.key):
-            return admission.cluster_queue
+            return admission.quota.cluster_queue
         local = self._unsettled.config.local_queues.get((gang.namespace, gang.queue))
         return local.cluster_queue if local else ""
 

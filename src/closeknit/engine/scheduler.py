@@ -98,7 +98,7 @@ class Scheduler:
             state.changed(may_unblock=admission is None or self._has_strict_flavors(admission))
 
     def _has_strict_flavors(self, admission: Admission) -> bool:
-        queue = self.state.config.queues.get(admission.cluster_queue)
+        queue = self.state.config.queues.get(admission.quota.cluster_queue)
         return queue is not None and queue.strategy is Strategy.STRICT_PER_FLAVOR
 
     def report(self, gang: Gang, admission: Admission | None) -> None:
@@ -287,7 +287,9 @@ class Scheduler:
             rules = policy.defragmentation
             times.append(since + rules.after)
             if rules.min_runtime:
-                times += (r.admission.at + rules.min_runtime for r in self.state.running.values())
+                times += (
+                    r.admission.quota.at + rules.min_runtime for r in self.state.running.values()
+                )
             if (rules.max_evictions_per_hour, rules.max_lost_gpu_hours_per_hour) != (None, None):
                 times += (at + HOUR for at, _ in self.state.evictions)
         return min((time for time in times if time > attempt.now), default=inf)

@@ -1,6 +1,8 @@
 """Gangs: what a job asks for, and what it was given."""
 
+from collections.abc import Sequence
 from enum import StrEnum
+from typing import Self, TypeAlias
 
 from msgspec import Struct
 
@@ -131,23 +133,62 @@ class Gang(Struct, frozen=True):
         return sum(pod_set.gpus for pod_set in self.pod_sets)
 
 
-class Assignment(Struct, frozen=True):
-    """One pod set's share of an admission. It stands alone, so a job's edits cannot skew it."""
+class PodSetQuota(Struct, frozen=True):
+    """The quota that one pod set is charged. It is a copy, so a job's edits cannot skew it."""
 
     pod_set: str
     count: int
-    """The pods charged to quota."""
     requests: Resources
+    """One pod's."""
     flavors: FrozenMap[str]
-    """The flavor for each resource that is charged to quota."""
+    """The flavor for each resource that is charged."""
+
+
+class QuotaReservation(Struct, frozen=True):
+    """The quota that a gang holds, and since when. `cluster_queue` is empty if it needs none."""
+
+    cluster_queue: str
+    pod_sets: tuple[PodSetQuota, ...]
+    at: float
+
+
+class PodSetPlacement(Struct, frozen=True):
+    """The node promised to each rank of one pod set. An adopted job's last ranks may have none."""
+
     nodes: tuple[str, ...]
-    """The node promised to each rank."""
     topology: str | None = None
     levels: tuple[str, ...] = ()
     """The levels that it was placed by, where they are not those of `topology`."""
 
 
+Placed: TypeAlias = tuple[PodSetQuota, PodSetPlacement]
+
+
 class Admission(Struct, frozen=True):
-    cluster_queue: str
-    assignments: tuple[Assignment, ...]
-    at: float
+    """What a gang has been given: quota, and a placement that may come later or never."""
+
+    quota: QuotaReservation
+    placement: tuple[PodSetPlacement, ...] = ()
+    """One for each of `quota.pod_sets`, in the same order, or none while it has no nodes."""
+
+    @classmethod
+    def of(cls, queue: str, parts: Sequence[Placed], at: float) -> Self:
+        """The admission whose `placed` would be these parts."""
+        quota = QuotaReservation(queue, tuple(each for each, _ in parts), at)
+        places = tuple(each for _, each in parts)
+        return cls(quota, places if any(each.nodes for each in places) else ())
+
+    @property
+    def placed(self) -> list[Placed]:
+        """Each pod set's quota beside its placement. Empty while it has no nodes."""
+        return list(zip(self.quota.pod_sets, self.placement, strict=False))
+
+    @property
+    def nodes(self) -> list[str]:
+        """The node of every rank that has one."""
+        return [node for each in self.placement for node in each.nodes]
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every rank has a node."""
+        return len(self.nodes) >= sum(each.count for each in self.quota.pod_sets)

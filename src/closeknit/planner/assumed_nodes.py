@@ -18,9 +18,9 @@ class AssumedNodes:
         self._used[node].update(requests)
 
     def charge_admission(self, admission: Admission) -> None:
-        for assignment in admission.assignments:
-            for node in assignment.nodes:
-                self.charge(node, assignment.requests)
+        for quota, place in admission.placed:
+            for node in place.nodes:
+                self.charge(node, quota.requests)
 
     def locate(
         self, bound: Sequence[str], requests: Resources, domains: Sequence[dict[str, str]]

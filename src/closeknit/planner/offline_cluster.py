@@ -214,7 +214,7 @@ class OfflineCluster:
         for key, objects in self.jobs.items():
             gang, admission = self.engine.gang(key), self.engine.admission(key)
             if gang and admission:
-                count = sum(len(each.nodes) for each in admission.assignments)
+                count = len(admission.nodes)
                 healthy[gang.namespace] += [gang.pod_labels] * count
                 counted |= {pod.metadata.key for pod in objects.pods}
         for pod in self._inventory.of(kinds.POD):

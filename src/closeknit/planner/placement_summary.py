@@ -15,19 +15,19 @@ def layout(admission: Admission, engine: Engine) -> dict[str, Any]:
     pods: list[PlacedPod] = []
     shares: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     touched: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for each in admission.assignments:
+    for quota, each in admission.placed:
         topology = engine.topology(each.topology) if each.topology else None
         known = each.levels or (topology.levels if topology else ())
         levels = [level for level in known if level != HOSTNAME]
         for rank, name in enumerate(each.nodes):
-            pods.append(PlacedPod(each.pod_set, rank, name))
+            pods.append(PlacedPod(quota.pod_set, rank, name))
             node = engine.node(name)
             path = tuple(node.labels.get(level, "?") if node else "?" for level in levels)
-            shares[each.pod_set, "/".join(path) or None].append(name)
+            shares[quota.pod_set, "/".join(path) or None].append(name)
             for depth, level in enumerate(levels, 1):
                 touched[level].add(path[:depth])
     spans = {level: len(paths) for level, paths in touched.items()}
-    flavors = {flavor for each in admission.assignments for flavor in each.flavors.values()}
+    flavors = {flavor for each in admission.quota.pod_sets for flavor in each.flavors.values()}
     return {
         "pods": tuple(pods),
         "flavors": tuple(sorted(flavors)),

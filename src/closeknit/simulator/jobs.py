@@ -75,7 +75,7 @@ class RunInterval(Struct, gc=False):
 
     @property
     def nodes(self) -> list[str]:
-        return [node for share in self.admission.assignments for node in share.nodes]
+        return self.admission.nodes
 
     @property
     def stalled(self) -> bool:

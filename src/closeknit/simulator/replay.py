@@ -181,12 +181,12 @@ class Replay:
             spell.done_before, spell.working_from = done, now + self._behavior.restart_cost
         if self.down and not self.down.keys().isdisjoint(spell.nodes):
             spell.working_from = inf
-        elif spell.working_from > admission.at or spell.stretch != 1:
+        elif spell.working_from > admission.quota.at or spell.stretch != 1:
             self._unreported.append(spell)
         end = spell.working_from + (job.duration - spell.done_before) * spell.stretch
         ending = Ending.FINISHED
-        if gang.time_limit is not None and admission.at + gang.time_limit < end - _TOLERANCE:
-            end, ending = admission.at + gang.time_limit, Ending.TIMED_OUT
+        if gang.time_limit is not None and admission.quota.at + gang.time_limit < end - _TOLERANCE:
+            end, ending = admission.quota.at + gang.time_limit, Ending.TIMED_OUT
         heappush(self._ends, (end, len(self.spells), ending))
         self.spells.append(spell)
         self.running[gang.key] = spell

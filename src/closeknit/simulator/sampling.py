@@ -85,8 +85,8 @@ class Sampler:
     def _used(self) -> Counter[str]:
         used: Counter[str] = Counter()
         for spell in self._replay.running.values():
-            for share in spell.admission.assignments:
+            for share, place in spell.admission.placed:
                 gpus = count_gpus(share.requests)
-                for node in share.nodes:
+                for node in place.nodes:
                     used[node] += gpus
         return used

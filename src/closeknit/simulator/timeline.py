@@ -69,8 +69,8 @@ def _stay(spell: RunInterval, frames: list[float], index: dict[str, int]) -> Sta
     if first == after or not spell.gpus:
         return None
     taken: Counter[int] = Counter()
-    for share in spell.admission.assignments:
-        for node in share.nodes if count_gpus(share.requests) else ():
+    for share, place in spell.admission.placed:
+        for node in place.nodes if count_gpus(share.requests) else ():
             taken[index[node]] += count_gpus(share.requests)
     places = [number for pair in taken.items() for number in pair]
     return Stay(first, after, spell.job.gang.key, queue_of(spell), places)

@@ -149,7 +149,7 @@ class LifecycleChecks:
         limit = record.desired_workload.spec.maximum_execution_time_seconds
         if not limit:
             return
-        end = admission.at + limit - record.status.accumulated_past_execution_time_seconds
+        end = admission.quota.at + limit - record.status.accumulated_past_execution_time_seconds
         if now < end:
             self._wake_at(record.key, end)
             return
@@ -168,7 +168,7 @@ class LifecycleChecks:
             return JOB_SUSPENDED, "Its user suspended it."
         if record.desired_workload.spec.queue_name != record.status.closeknit.queue:
             return "QueueChanged", f"It was moved out of queue {record.status.closeknit.queue}."
-        slots = {each.pod_set: each.count for each in admission.assignments}
+        slots = {each.pod_set: each.count for each in admission.quota.pod_sets}
         needed = adapter_for(job).expected_pods(job) if job else {}
         grown = any(count > slots.get(name, 0) for name, count in needed.items())
         grown = grown or pod_groups.has_outgrown(record, admission)
@@ -241,9 +241,9 @@ class LifecycleChecks:
         ):
             for each in ranks:
                 each.give_back()
-        assignments = tuple(each.assignment for each in ranks)
-        if assignments != admission.assignments:
-            self._transitions.shrink(record, replace(admission, assignments=assignments), now)
+        kept, quota = [(each.quota, each.placement) for each in ranks], admission.quota
+        if kept != admission.placed:
+            self._transitions.shrink(record, Admission.of(quota.cluster_queue, kept, quota.at), now)
         pins = [pin for each in ranks for pin in each.pins()]
         record.update_own_status(indexes=written_indexes(ranks))
         if due := node_failures.gather(

@@ -7,6 +7,7 @@ so a process that is killed between the two works all of it out again.
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import zip_longest
 
 from closeknit.apis import keys
 from closeknit.apis import workload as wire
@@ -22,7 +23,11 @@ from closeknit.convert.state.workload_status import names_its_nodes, read_admiss
 from closeknit.convert.workloads.workloads import is_admitted
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.adapter import GATE, is_gated
-from closeknit.model import HOSTNAME, Admission, Assignment, Resources
+from closeknit.model import (
+    HOSTNAME,
+    Admission,
+    Resources,
+)
 from closeknit.planner.assumed_nodes import AssumedNodes
 
 
@@ -90,15 +95,16 @@ class Takeover:
             return None
         record.update_own_status(queue=workload.spec.queue_name)
         if record.job and not names_its_nodes(workload):
-            nodes = (wire.RankNodes(each.pod_set, each.nodes) for each in admission.assignments)
+            nodes = (wire.RankNodes(each.pod_set, at.nodes) for each, at in admission.placed)
             record.update_own_status(pod_sets=tuple(nodes))
         if _has_begun(record):
             completion_indexes = (
-                _completion_indexes(each, places.get(each.pod_set, ()))
-                for each in admission.assignments
+                _completion_indexes(each.pod_set, at.nodes, places.get(each.pod_set, ()))
+                for each, at in admission.placed
             )
             record.update_own_status(
-                released_at=to_time(admission.at), indexes=tuple(filter(None, completion_indexes))
+                released_at=to_time(admission.quota.at),
+                indexes=tuple(filter(None, completion_indexes)),
             )
         return admission
 
@@ -141,8 +147,12 @@ class Takeover:
             except ObjectError:
                 continue
             live = live_pods(record.job, record.pods.values()) if record.job else {}
-            for each in admission.assignments if admission else ():
-                for node in each.nodes or (node_of(pod) for _, pod in live.get(each.pod_set, ())):
+            for each, at in (
+                zip_longest(admission.quota.pod_sets, admission.placement) if admission else ()
+            ):
+                for node in (at and at.nodes) or (
+                    node_of(pod) for _, pod in live.get(each.pod_set, ())
+                ):
                     assumed.charge(node, each.requests)
         return assumed
 
@@ -157,10 +167,9 @@ def _has_begun(record: GangRecord) -> bool:
 
 
 def _completion_indexes(
-    assignment: Assignment, places: Sequence[tuple[int | None, str]]
+    pod_set: str, nodes: Sequence[str], places: Sequence[tuple[int | None, str]]
 ) -> wire.RankIndexes | None:
     """Kueue may have put any index on any of the nodes. None where each is on its own rank's."""
-    nodes = assignment.nodes
     placed = {index: node for index, node in places if index is not None and node}
     completion_indexes = [NO_INDEX if rank in placed else rank for rank in range(len(nodes))]
     free = defaultdict(list)
@@ -174,4 +183,4 @@ def _completion_indexes(
         if free[node]:
             completion_indexes[free[node].pop()] = index
     usual = completion_indexes == list(range(len(nodes)))
-    return None if usual else wire.RankIndexes(assignment.pod_set, tuple(completion_indexes))
+    return None if usual else wire.RankIndexes(pod_set, tuple(completion_indexes))

@@ -40,7 +40,7 @@ def restore(
         elif running := _started_meanwhile(transitions, record, now):
             transitions.admit(record, running, (), now)
     # A preemptor may itself be the victim of a later one, and then needs no room.
-    for record, admission, intent in sorted(intents, key=lambda each: -each[1].at):
+    for record, admission, intent in sorted(intents, key=lambda each: -each[1].quota.at):
         if record.admission and not record.gone:
             _finish_preemption(transitions, record, admission, intent, now)
     for record in records:
@@ -73,7 +73,7 @@ def _admission(
     else:
         # Kueue may have admitted more than there are nodes for. What runs is not stopped for that.
         runs = record.job is None or any(pod.spec.node_name for pod in record.pods.values())
-        if not admission or runs or all(len(a.nodes) >= a.count for a in admission.assignments):
+        if not admission or runs or admission.is_whole:
             return admission
         cause = "it does not name a node for every pod"
     transitions.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)

@@ -99,16 +99,16 @@ class Transitions:
         self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim], now: float
     ) -> None:
         self.charge(record, admission)
-        self.take(record, admission, victims, admission.cluster_queue)
+        self.take(record, admission, victims, admission.quota.cluster_queue)
         record.update_own_status(hold=None, explanation=None, queue=record.gang.queue)
         self.requeue(record, now)
-        reserved = f"Quota reserved in ClusterQueue {admission.cluster_queue}."
-        reserved = reserved if admission.cluster_queue else "It runs without quota."
+        reserved = f"Quota reserved in ClusterQueue {admission.quota.cluster_queue}."
+        reserved = reserved if admission.quota.cluster_queue else "It runs without quota."
         # Its time is the admission's, so it must be new even if no eviction was written between.
         record.set_condition("QuotaReserved", False, "Pending", "", now)
-        record.set_condition("QuotaReserved", True, "QuotaReserved", reserved, admission.at)
+        record.set_condition("QuotaReserved", True, "QuotaReserved", reserved, admission.quota.at)
         message = self._admitted_message(admission, victims)
-        record.set_condition("Admitted", True, "Admitted", message, admission.at)
+        record.set_condition("Admitted", True, "Admitted", message, admission.quota.at)
         for past in filter(record.is_condition_true, ("Evicted", "Preempted")):
             was = record.condition(past)
             record.set_condition(
@@ -126,7 +126,7 @@ class Transitions:
         self._move(record, admission)
         record.decided = record.gang.pod_sets
         record.resumed = not record.suspended
-        record.since, record.progress = admission.at, None
+        record.since, record.progress = admission.quota.at, None
 
     def take(
         self,
@@ -137,12 +137,16 @@ class Transitions:
     ) -> None:
         """Put it in the status, to be written once its room is free. A swap takes no quota."""
         written = self._write(record, admission)
-        intent = wire.Intent(written, to_time(admission.at), tuple(victims)) if victims else None
+        intent = (
+            wire.Intent(written, to_time(admission.quota.at), tuple(victims)) if victims else None
+        )
         record.update_own_status(intent=intent)
         self.write_order.take(record.key, nodes_of(admission), queue, [v.workload for v in victims])
 
     def shrink(self, record: GangRecord, admission: Admission, now: float) -> None:
-        self.write_order.vacate(record.key, nodes_of(record.admission), admission.cluster_queue)
+        self.write_order.vacate(
+            record.key, nodes_of(record.admission), admission.quota.cluster_queue
+        )
         self._move(record, admission)
         self._write(record, admission)
         self.sync_to_engine(record, now)
@@ -303,14 +307,14 @@ class Transitions:
         """Towards max-exec-time-seconds. Reactivating a gang gives it its whole time again."""
         if record.admission and record.desired_workload.spec.maximum_execution_time_seconds:
             spent = record.status.accumulated_past_execution_time_seconds
-            spent += max(0, round(now - record.admission.at))
+            spent += max(0, round(now - record.admission.quota.at))
             record.update(accumulated_past_execution_time_seconds=spent if record.active else 0)
 
     def _admitted_message(self, admission: Admission, victims: Sequence[wire.Victim]) -> str:
-        nodes = list(dict.fromkeys(node for each in admission.assignments for node in each.nodes))
-        pods = sum(each.count for each in admission.assignments)
-        text = f"Admitted by ClusterQueue {admission.cluster_queue}: "
-        text = text if admission.cluster_queue else "Admitted without quota: "
+        nodes = list(dict.fromkeys(admission.nodes))
+        pods = sum(each.count for each in admission.quota.pod_sets)
+        text = f"Admitted by ClusterQueue {admission.quota.cluster_queue}: "
+        text = text if admission.quota.cluster_queue else "Admitted without quota: "
         text += f"{plural(pods, 'pod')} on {listing(nodes, most=4)}."
         if victims:
             refs = [self.records[each.workload].gang.ref for each in victims]

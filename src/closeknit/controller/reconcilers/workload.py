@@ -265,7 +265,7 @@ class WorkloadReconciler:
         find = self._transitions.engine.flavor
         return {
             each.pod_set: list(filter(None, map(find, sorted({*each.flavors.values()}))))
-            for each in admission.assignments
+            for each in admission.quota.pod_sets
         }
 
     async def _pin(self, record: GangRecord, admission: Admission, pod: Pod, node: str) -> None:

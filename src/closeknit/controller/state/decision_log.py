@@ -38,10 +38,10 @@ class DecisionLog:
         for each in decisions:
             if isinstance(each, Admit | Swap):
                 for victim in each.victims:
-                    self.metrics.preempted(each.admission.cluster_queue, victim.cause)
+                    self.metrics.preempted(each.admission.quota.cluster_queue, victim.cause)
 
     def admitted(self, record: GangRecord, admission: Admission, message: str) -> None:
-        waited = max(0.0, admission.at - _in_line_since(record))
+        waited = max(0.0, admission.quota.at - _in_line_since(record))
         bandwidth = self._engine.bandwidth(admission)
         self.metrics.admitted(self._subject(record), waited, bandwidth)
         self.tell(
@@ -49,7 +49,7 @@ class DecisionLog:
         )
 
     def started(self, record: GangRecord, message: str, now: float) -> None:
-        delay = max(0.0, now - record.admission.at) if record.admission else 0.0
+        delay = max(0.0, now - record.admission.quota.at) if record.admission else 0.0
         self.metrics.started(self._subject(record), max(0.0, now - _in_line_since(record)), delay)
         self.tell(record, "Started", message, delaySeconds=round(delay, 3))
 
@@ -98,7 +98,7 @@ class DecisionLog:
         gang, ref = record.gang, record.desired_workload.spec.priority_class_ref
         # The engine has already taken a victim's admission away.
         admission = record.admission
-        queue = admission.cluster_queue if admission else self._engine.cluster_queue_of(gang)
+        queue = admission.quota.cluster_queue if admission else self._engine.cluster_queue_of(gang)
         return Subject(queue, gang.namespace, gang.queue, ref.name if ref else "")
 
 

@@ -56,7 +56,7 @@ def has_outgrown(record: GangRecord, admission: Admission) -> bool:
         return False
     if job.lacks and not job.released:
         return True
-    promised = {each.pod_set: each.requests for each in admission.assignments}
+    promised = {each.pod_set: each.requests for each in admission.quota.pod_sets}
     return any(
         amount > promised.get(each.name, each.requests).get(resource, 0)
         for each in record.gang.pod_sets

@@ -12,7 +12,8 @@ from closeknit.apis.workload import RankIndexes
 from closeknit.jobs import adapter_for
 from closeknit.jobs.adapter import GATE, is_gated
 from closeknit.jobs.membership import name_order
-from closeknit.model import Admission, Assignment
+from closeknit.model import Admission
+from closeknit.model.gangs import Placed
 
 NO_INDEX = -1
 
@@ -44,7 +45,7 @@ class Ranks:
 
     def __init__(
         self,
-        assignment: Assignment,
+        placed: Placed,
         completion_indexes: Sequence[int] | None,
         pods: Sequence[_Indexed],
         expected: int,
@@ -53,8 +54,8 @@ class Ranks:
         one_by_one: bool = False,
     ) -> None:
         """`first` is how many of its pods are made before any of the gang runs, if not all."""
-        self.assignment = assignment
-        self.nodes = list(assignment.nodes)
+        self.quota, self.placement = placed
+        self.nodes = list(self.placement.nodes)
         self.completion_indexes = list(
             range(len(self.nodes)) if completion_indexes is None else completion_indexes
         )
@@ -113,7 +114,8 @@ class Ranks:
         kept = [rank for rank in range(len(self.nodes)) if rank not in dropped]
         self.nodes = [self.nodes[rank] for rank in kept]
         self.completion_indexes = [self.completion_indexes[rank] for rank in kept]
-        self.assignment = replace(self.assignment, count=len(kept), nodes=tuple(self.nodes))
+        self.quota = replace(self.quota, count=len(kept))
+        self.placement = replace(self.placement, nodes=tuple(self.nodes))
 
     def strays(self) -> list[Pod]:
         """Released pods whose ranks have moved to other nodes."""
@@ -170,14 +172,14 @@ def ranks_of(
             first.get(name),
             singly,
         )
-        for each in admission.assignments
-        for name in [each.pod_set]
+        for each in admission.placed
+        for name in [each[0].pod_set]
     ]
 
 
 def written_indexes(ranks: Iterable[Ranks]) -> tuple[RankIndexes, ...]:
     return tuple(
-        RankIndexes(each.assignment.pod_set, tuple(each.completion_indexes))
+        RankIndexes(each.quota.pod_set, tuple(each.completion_indexes))
         for each in ranks
         if each.completion_indexes != list(range(len(each.completion_indexes)))
     )

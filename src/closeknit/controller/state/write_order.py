@@ -44,7 +44,7 @@ class WriteOrder:
         self._spared: set[str] = set()
 
     def free(self, key: str, admission: Admission) -> None:
-        self._freed[key] = self._room(nodes_of(admission), admission.cluster_queue)
+        self._freed[key] = self._room(nodes_of(admission), admission.quota.cluster_queue)
         self._taken.pop(key, None)
         self.intent_written(key)
         self._wake_waiters(key)
@@ -140,5 +140,4 @@ class WriteOrder:
 
 
 def nodes_of(admission: Admission | None) -> frozenset[str]:
-    assignments = admission.assignments if admission else ()
-    return frozenset(node for each in assignments for node in each.nodes)
+    return frozenset(admission.nodes if admission else ())

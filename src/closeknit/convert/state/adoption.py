@@ -7,7 +7,17 @@ from closeknit.apis.codec import naming
 from closeknit.apis.core import Pod
 from closeknit.convert.objects.requests import pod_requests
 from closeknit.convert.state.engine_sync import EngineSync
-from closeknit.model import PODS, Admission, Assignment, ClusterQueue, FrozenMap, Gang, PodSet
+from closeknit.model import (
+    PODS,
+    Admission,
+    ClusterQueue,
+    FrozenMap,
+    Gang,
+    PodSet,
+    PodSetPlacement,
+    PodSetQuota,
+)
+from closeknit.model.gangs import Placed
 
 
 def adopt(gang: Gang, pods: Mapping[str, Sequence[Pod]], sync: EngineSync, at: float) -> Admission:
@@ -18,15 +28,13 @@ def adopt(gang: Gang, pods: Mapping[str, Sequence[Pod]], sync: EngineSync, at: f
     local = sync.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
     name = local.cluster_queue if local else ""
     queue = sync.value(kinds.CLUSTER_QUEUE, name) or ClusterQueue(name)
-    assignments = (
-        _assignment(each, pods.get(each.name, ()), queue, sync) for each in gang.pod_sets
-    )
-    return Admission(name, tuple(assignments), at)
+    parts = [_assignment(each, pods.get(each.name, ()), queue, sync) for each in gang.pod_sets]
+    return Admission.of(name, parts, at)
 
 
 def _assignment(
     pod_set: PodSet, pods: Sequence[Pod], queue: ClusterQueue, sync: EngineSync
-) -> Assignment:
+) -> Placed:
     nodes = tuple(pod.spec.node_name for pod in pods)
     # Other webhooks may have made the pods larger than their template.
     requests = dict(pod_set.requests)
@@ -40,7 +48,9 @@ def _assignment(
         flavors |= {name: best for name in group.resources if name in requests or name == PODS}
     count = max(pod_set.count, len(nodes))
     topology = sync.topology_of(flavors.values())
-    return Assignment(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors), nodes, topology)
+    return PodSetQuota(
+        pod_set.name, count, FrozenMap(requests), FrozenMap(flavors)
+    ), PodSetPlacement(nodes, topology)
 
 
 def _matches(name: str, nodes: Sequence[str], sync: EngineSync) -> int:

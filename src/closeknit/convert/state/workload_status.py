@@ -1,6 +1,7 @@
 """A Workload's status, both ways: its admission, its hold and its explanation."""
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 from msgspec.structs import asdict, replace
 
@@ -16,14 +17,16 @@ from closeknit.model import (
     NO_RESOURCES,
     PODS,
     Admission,
-    Assignment,
     Explanation,
     FrozenMap,
     Gang,
     Hold,
+    PodSetPlacement,
+    PodSetQuota,
     Resources,
     format_amount,
 )
+from closeknit.model.gangs import Placed
 
 Locate = Callable[[str, Resources, int, Sequence[dict[str, str]]], Sequence[str]]
 """Finds the nodes of ranks whose Workload names none, as Kueue's may not.
@@ -38,8 +41,8 @@ def write_admission(
 ) -> tuple[wire.Admission, tuple[wire.RankNodes, ...]]:
     """`status.admission`, and `status.closeknit.podSets` for the nodes that it cannot name."""
     written, exact = [], []
-    for each in admission.assignments:
-        levels, domains = _domains(each, engine)
+    for each, place in zip_longest(admission.quota.pod_sets, admission.placement):
+        levels, domains = _domains(place, engine) if place else ((), [])
         used = each.flavors or each.requests
         usage = {name: each.count * each.requests.get(name, name == PODS) for name in used}
         written.append(
@@ -51,9 +54,10 @@ def write_admission(
                 topology_assignment=compress(levels, domains) if domains else None,
             )
         )
-        if each.levels or levels != (HOSTNAME,) or domains != [(node,) for node in each.nodes]:
-            exact.append(wire.RankNodes(each.pod_set, each.nodes, each.levels))
-    return wire.Admission(admission.cluster_queue, tuple(written)), tuple(exact)
+        by_name = place and levels == (HOSTNAME,) and domains == [(n,) for n in place.nodes]
+        if place and (place.levels or not by_name):
+            exact.append(wire.RankNodes(each.pod_set, place.nodes, place.levels))
+    return wire.Admission(admission.quota.cluster_queue, tuple(written)), tuple(exact)
 
 
 def read_admission(
@@ -72,7 +76,7 @@ def read_admission(
             for each in written.pod_set_assignments
         )
     at = admitted_at(workload)
-    return Admission(written.cluster_queue, assignments, now if at is None else at)
+    return Admission.of(written.cluster_queue, assignments, now if at is None else at)
 
 
 def admitted_at(workload: wire.Workload) -> float | None:
@@ -129,18 +133,18 @@ def _by_hostname(written: wire.PodSetAssignment) -> bool:
     return topology is not None and topology.levels[-1:] == (HOSTNAME,)
 
 
-def _domains(assignment: Assignment, engine: Engine) -> tuple[tuple[str, ...], list[Domain]]:
+def _domains(place: PodSetPlacement, engine: Engine) -> tuple[tuple[str, ...], list[Domain]]:
     """The levels that Kueue would write, and each rank's values for them."""
-    topology = engine.topology(assignment.topology) if assignment.topology else None
-    if not assignment.topology and not assignment.levels:
+    topology = engine.topology(place.topology) if place.topology else None
+    if not place.topology and not place.levels:
         return (), []
     levels = topology.levels if topology and topology.levels[-1] != HOSTNAME else (HOSTNAME,)
     domains: dict[str, Domain] = {}
-    for name in set(assignment.nodes):
+    for name in set(place.nodes):
         node = engine.node(name)
         labels = {HOSTNAME: name, **(node.labels if node else {})}
         domains[name] = tuple(labels.get(level, "") for level in levels)
-    return levels, [domains[name] for name in assignment.nodes]
+    return levels, [domains[name] for name in place.nodes]
 
 
 def _read_assignment(
@@ -149,7 +153,7 @@ def _read_assignment(
     gang: Gang,
     sync: EngineSync,
     locate: Locate | None,
-) -> Assignment:
+) -> Placed:
     name, status = written.name, workload.status
     full = next((each.count for each in workload.spec.pod_sets if each.name == name), 0)
     granted = full if written.count is None else written.count
@@ -168,15 +172,9 @@ def _read_assignment(
             else []
         )
         nodes = locate(name, requests, count, ranks)
-    return Assignment(
-        pod_set=name,
-        count=count,
-        requests=requests,
-        flavors=FrozenMap(written.flavors),
-        nodes=tuple(nodes or ()),
-        topology=sync.topology_of(written.flavors.values()),
-        levels=exact.levels if exact else (),
-    )
+    levels, fabric = exact.levels if exact else (), sync.topology_of(written.flavors.values())
+    quota = PodSetQuota(name, count, requests, FrozenMap(written.flavors))
+    return quota, PodSetPlacement(tuple(nodes or ()), fabric, levels)
 
 
 def _requests(written: wire.PodSetAssignment, gang: Gang, count: int) -> Resources:

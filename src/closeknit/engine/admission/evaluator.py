@@ -16,7 +16,7 @@ from closeknit.engine.quota.size_rules import at_its_best, rule_for
 from closeknit.engine.reservations.holds import Holds
 from closeknit.engine.reservations.maintenance import Windows
 from closeknit.engine.reservations.spares import SpareNodes
-from closeknit.model import Admission, Assignment, Gang, Refusal
+from closeknit.model import Admission, Gang, PodSetPlacement, PodSetQuota, Refusal
 
 
 class AdmissionEvaluator:
@@ -174,21 +174,12 @@ class AdmissionEvaluator:
         return min(plans, key=lambda plan: plan.cost, default=None)
 
     def admission(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admission:
-        assignments = []
+        parts = []
         for choice in plan.option.choices:
             demand = choice.demand
             names = attempt.node_set.tree(demand).names
             counts = plan.placed.get(demand.name, {})
             nodes = tuple(names[position] for position, n in counts.items() for _ in range(n))
-            assignments.append(
-                Assignment(
-                    demand.name,
-                    len(nodes),
-                    demand.pod.requests,
-                    choice.flavors,
-                    nodes,
-                    choice.topology,
-                    choice.levels,
-                )
-            )
-        return Admission(attempt.queue.name, tuple(assignments), attempt.now)
+            quota = PodSetQuota(demand.name, len(nodes), demand.pod.requests, choice.flavors)
+            parts.append((quota, PodSetPlacement(nodes, choice.topology, choice.levels)))
+        return Admission.of(attempt.queue.name, parts, attempt.now)

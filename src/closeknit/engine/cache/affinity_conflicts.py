@@ -113,10 +113,10 @@ def leavers_in_the_way(state: State, running: AdmittedGang) -> list[str]:
     if rules is None:
         return []
     found: list[MatchedPods] = []
-    for share in running.admission.assignments:
+    for share, place in running.admission.placed:
         own = rules.own.get(share.pod_set, PodRules())
         pods = np.zeros(len(state.ledger.nodes), np.int64)
-        pods[[state.ledger.columns[name] for name in share.nodes]] = 1
+        pods[[state.ledger.columns[name] for name in place.nodes]] = 1
         nearby = [
             (t.key, rules.bearers(t)) for t in rules.foes if rules.selects(share.pod_set, t.pods)
         ]

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.quota.config import Config
-from closeknit.model import HOSTNAME, Admission, Assignment
+from closeknit.model import HOSTNAME, Admission, PodSetQuota
 from closeknit.model.bandwidth import Bandwidth, Estimate, LinkRates
 from closeknit.model.values import count_gpus
 
@@ -48,16 +48,17 @@ class BandwidthEstimator:
 
     def bandwidth(self, admission: Admission) -> Bandwidth:
         """All of the job's GPUs are taken to be in one all-reduce."""
-        shares = [s for s in admission.assignments if s.nodes and count_gpus(s.requests)]
-        main = max(shares or admission.assignments, key=lambda s: len(s.nodes), default=None)
-        if main is None:
+        placed = admission.placed
+        if not placed:
             return Bandwidth(((HOSTNAME, 0),))
-        topology = self._state.config.topologies.get(main.topology or "")
-        known = main.levels or (topology.levels if topology else ())
+        shares = [(s, at) for s, at in placed if at.nodes and count_gpus(s.requests)] or placed
+        main, where = max(shares, key=lambda pair: len(pair[1].nodes))
+        topology = self._state.config.topologies.get(where.topology or "")
+        known = where.levels or (topology.levels if topology else ())
         levels = [level for level in known if level != HOSTNAME]
         gpus: Counter[_Path] = Counter()
-        for share in shares or admission.assignments:
-            for node, pods in Counter(share.nodes).items():
+        for share, place in shares:
+            for node, pods in Counter(place.nodes).items():
                 gpus[self._path(node, levels)] += pods * count_gpus(share.requests)
         span = [len(_totals(gpus, depth)) for depth in range(1, len(levels) + 2)]
         rates, estimate = self._rates(main), None
@@ -72,13 +73,13 @@ class BandwidthEstimator:
         node = self._state.ledger.node(name)
         return (*(node.labels.get(level) if node else None for level in levels), name)
 
-    def _rates(self, share: Assignment) -> LinkRates | None:
+    def _rates(self, share: PodSetQuota) -> LinkRates | None:
         flavors = (*share.flavors.values(), None)
         covering = [r for r in self._state.config.policy.link_rates if r.flavor in flavors]
         return min(covering, key=lambda rates: rates.flavor is None, default=None)
 
     def _best(
-        self, rates: LinkRates, levels: list[str], depth: int, main: Assignment, gpus: int
+        self, rates: LinkRates, levels: list[str], depth: int, main: PodSetQuota, gpus: int
     ) -> float:
         """An even split over as few of the largest groups as would hold it."""
         largest, pod = self._largest_domains(levels, main), count_gpus(main.requests)
@@ -86,7 +87,7 @@ class BandwidthEstimator:
         groups = -(-gpus // max(largest[depth - 1], pod))
         return all_reduce(rates, max(1, gpus // pod // groups) * pod, network)
 
-    def _largest_domains(self, levels: list[str], share: Assignment) -> list[int]:
+    def _largest_domains(self, levels: list[str], share: PodSetQuota) -> list[int]:
         """The most GPUs that such pods could take in one domain, for each level and the node."""
         state, pod = self._state, count_gpus(share.requests)
         if self._cluster_generation != state.cluster_generation:

@@ -60,13 +60,13 @@ def _promised(state: State, running: AdmittedGang) -> dict[str, tuple[int, list[
     asks = {pod_set.name: pod_set.nodes for pod_set in running.gang.pod_sets}
     known = state.config.flavors
     promised: dict[str, tuple[int, list[NodeFilter]]] = {}
-    for share in running.admission.assignments:
+    for share, place in running.admission.placed:
         names = set(share.flavors.values())
         # Without its flavors, the tolerations that they gave it are not known.
         filters = []
         if share.pod_set in asks and names <= known.keys():
             filters = [with_flavors(asks[share.pod_set], [known[name] for name in names])]
-        for node in share.nodes:
+        for node in place.nodes:
             ranks, seen = promised.get(node, (0, []))
             promised[node] = ranks + 1, seen + [f for f in filters if f not in seen]
     return promised

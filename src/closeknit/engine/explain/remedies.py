@@ -273,11 +273,7 @@ class Remedies:
             for node in down.values():
                 fit_cache.set_node(node.name, node)
         if plan:
-            used = {
-                n
-                for share in self._evaluator.admission(attempt, plan).assignments
-                for n in share.nodes
-            }
+            used = set(self._evaluator.admission(attempt, plan).nodes)
             names = sorted(node.name for node in down.values() if node.name in used)
             yield from self._remedy("nodes", f"With {listing(names)} back in service", plan)
 

@@ -107,7 +107,7 @@ class NodeHealthTracker:
             self._changed.update(self._ledger.columns)
         while self._changed:
             self._look_at(self._changed.pop(), now)
-        old, self.verdicts = self.verdicts, self._evaluator(now)
+        old, self.verdicts = self.verdicts, self._verdicts_at(now)
         columns = self._ledger.columns
         self.faulty, self.suspect = (
             [columns[name] for name, health in self.verdicts.items() if health.verdict is verdict]
@@ -172,7 +172,7 @@ class NodeHealthTracker:
             if current and wanted and current != wanted:
                 yield _Sign(f"its links run at {current}, not {wanted}")
 
-    def _evaluator(self, now: float) -> dict[str, Health]:
+    def _verdicts_at(self, now: float) -> dict[str, Health]:
         quiet = self._policy.quiet_period
         self._recovered = {name: at for name, at in self._recovered.items() if at + quiet > now}
         verdicts = {

@@ -133,12 +133,14 @@ class Numa:
             if count_gpus(pod.requests) and (leaving or pod.gang not in state.running):
                 stays = view in (View.CURRENT, View.ALL_PODS) if leaving else not pod.verification
                 yield _Resident(_gpus_of(pod.requests), stays)
-        for running in sorted(state.tenants.get(column, {}).values(), key=lambda r: r.admission.at):
+        for running in sorted(
+            state.tenants.get(column, {}).values(), key=lambda r: r.admission.quota.at
+        ):
             asks = {each.name: each.aligned for each in running.gang.pod_sets}
             stays = not running.gone and view is not View.UNMANAGED_ONLY
             # Every GPU in a report is accounted for, but its CPUs may be anybody's.
             by_gpus = GPUS in running.load[column]
             fresh = not by_gpus and all(pod.gang != running.gang.key for pod in pods)
-            for share in running.admission.assignments:
+            for share, place in running.admission.placed:
                 rank = _Resident(asks.get(share.pod_set, ()), stays, fresh)
-                yield from [rank] * share.nodes.count(name)
+                yield from [rank] * place.nodes.count(name)

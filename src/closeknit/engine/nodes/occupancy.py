@@ -15,23 +15,25 @@ class AdmittedGang:
     def __init__(self, ledger: Ledger, gang: Gang, admission: Admission) -> None:
         self.gang = gang
         self.admission = admission
-        self.queue = admission.cluster_queue
+        self.queue = admission.quota.cluster_queue
         self.load: Load = {}
         self.usage: Amounts = {}
         self.gone = False
         """Whether a trial supposes that it has gone."""
         self.gpus = 0
-        for share in admission.assignments:
+        for share, place in admission.placed:
             vector = ledger.vector(share.requests)
-            for node in share.nodes:
+            for node in place.nodes:
                 accumulate(self.load.setdefault(ledger.column(node), {}), vector)
+            self.gpus += vector.get(GPUS, 0) * max(0, len(place.nodes) - share.count)
+        for share in admission.quota.pod_sets:
             add_usage(self.usage, share.count, share.requests, share.flavors)
-            self.gpus += vector.get(GPUS, 0) * max(share.count, len(share.nodes))
+            self.gpus += ledger.vector(share.requests).get(GPUS, 0) * share.count
 
     @property
     def end(self) -> float | None:
         limit = self.gang.time_limit
-        return None if limit is None else self.admission.at + limit
+        return None if limit is None else self.admission.quota.at + limit
 
 
 class Occupancy(Protocol):

@@ -139,7 +139,7 @@ class PodIndex:
     def is_bound(self, running: AdmittedGang) -> bool:
         """Whether kube-scheduler can see all of its pods."""
         gang = running.gang
-        ranks = Counter(node for share in running.admission.assignments for node in share.nodes)
+        ranks = Counter(running.admission.nodes)
         pods = (pod for node in ranks for pod in self._state.pods_on.get(node, {}).values())
         bound = Counter(
             pod.node
@@ -217,9 +217,9 @@ class PodIndex:
         promised: Counter[tuple[AdmittedGang, int]] = Counter(
             (running, state.ledger.columns[node])
             for running, name in ranks
-            for share in running.admission.assignments
+            for share, place in running.admission.placed
             if share.pod_set == name
-            for node in share.nodes
+            for node in place.nodes
         )
         present: Counter[tuple[AdmittedGang, int]] = Counter()
         for pod in pods:

@@ -13,7 +13,7 @@ STRANDING = 3600
 
 def _rhythm(running: AdmittedGang, checkpoints: Checkpoints) -> tuple[float, float]:
     """The last moment known to be saved, and the time between checkpoints."""
-    gang, since = running.gang, running.admission.at
+    gang, since = running.gang, running.admission.quota.at
     if gang.last_checkpoint is not None:
         since = max(since, gang.last_checkpoint)
     return since, gang.checkpoint_interval or checkpoints.interval or inf

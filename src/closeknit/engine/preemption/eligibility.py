@@ -186,7 +186,7 @@ class PreemptionEligibility:
             return "nothing would make its pods again"
         if attempt.preemption_rules and not self._is_licensed(running):
             return f"no rule of PreemptionConfig {attempt.queue.preemption_config} selects it"
-        safe_until = running.admission.at + attempt.policy.defragmentation.min_runtime
+        safe_until = running.admission.quota.at + attempt.policy.defragmentation.min_runtime
         if attempt.now < safe_until and attempt.policy.defragmentation.min_runtime:
             return f"defragmentation.minRuntime covers it until {clock(safe_until)}"
         for budget in self._budgets(running):
@@ -324,7 +324,7 @@ class PreemptionEligibility:
 
 
 def _pods(running: AdmittedGang) -> int:
-    return sum(share.count for share in running.admission.assignments)
+    return sum(share.count for share in running.admission.quota.pod_sets)
 
 
 class _Allowance:

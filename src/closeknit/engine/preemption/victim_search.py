@@ -52,7 +52,9 @@ def cheapest_sets(
     state: State, goal: Goal, candidates: dict[AdmittedGang, Candidate], *, exact: bool = True
 ) -> list[list[AdmittedGang]]:
     """A few sets that work and have no gang to spare, cheapest first."""
-    ordered = sorted(candidates, key=lambda r: (candidates[r].price, -r.admission.at, r.gang.key))
+    ordered = sorted(
+        candidates, key=lambda r: (candidates[r].price, -r.admission.quota.at, r.gang.key)
+    )
     tiers = sorted({candidate.tier for candidate in candidates.values()}) or [()]
     with state.trial() as trial:
         search = _Search(trial, goal, {r: candidates[r].price for r in ordered}, exact)

@@ -11,7 +11,6 @@ from closeknit.engine.placement.request import PodSetRequest, Shape
 from closeknit.engine.quota.config import NO_QUEUE, Config
 from closeknit.model import (
     PODS,
-    Assignment,
     ClusterQueue,
     Flavor,
     FrozenMap,
@@ -19,6 +18,8 @@ from closeknit.model import (
     NodeFilter,
     NoMatchingFlavor,
     PodSet,
+    PodSetPlacement,
+    PodSetQuota,
     Refusal,
     ResourceGroup,
     untolerated,
@@ -62,12 +63,14 @@ def with_flavors(nodes: NodeFilter, flavors: Sequence[Flavor]) -> NodeFilter:
     return NodeFilter(FrozenMap(selector), nodes.affinity, tolerations, nodes.needs)
 
 
-def admitted_demand(config: Config, pod_set: PodSet, share: Assignment) -> PodSetRequest | None:
+def admitted_demand(
+    config: Config, pod_set: PodSet, share: PodSetQuota, place: PodSetPlacement
+) -> PodSetRequest | None:
     """What a running pod set asks of a node. None where its flavors or levels have gone."""
     try:
         flavors = [config.flavors[name] for name in sorted(set(share.flavors.values()))]
-        levels = share.levels or (
-            config.topologies[share.topology].levels if share.topology else ()
+        levels = place.levels or (
+            config.topologies[place.topology].levels if place.topology else ()
         )
         shape = _shape(pod_set, levels, "")
     except (KeyError, _MismatchError):

@@ -22,13 +22,18 @@ from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
 from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment, admitted_demand
 from closeknit.engine.quota.size_rules import rule_for, ruled_demand
-from closeknit.model import Assignment, Cause, Preemption, Repair, Verdict
+from closeknit.model import (
+    Cause,
+    Preemption,
+    Repair,
+    Verdict,
+)
 
 
 def failed_nodes(state: State, running: AdmittedGang) -> dict[str, str]:
     """The nodes that its ranks must leave, each with the evidence."""
     found = {}
-    for name in sorted({name for share in running.admission.assignments for name in share.nodes}):
+    for name in sorted(set(running.admission.nodes)):
         health, column = state.node_health.health(name), state.ledger.columns[name]
         # With no GPU at all, it is more likely that the device plugin is restarting.
         offered = state.ledger.allocatable[GPUS, column]
@@ -51,17 +56,17 @@ class NodeReplacer:
     """Mends one pod set of one gang."""
 
     def __init__(
-        self, evaluator: AdmissionEvaluator, running: AdmittedGang, share: Assignment, now: float
+        self, evaluator: AdmissionEvaluator, running: AdmittedGang, index: int, now: float
     ) -> None:
         self._evaluator, self._state, self._now = evaluator, evaluator.state, now
-        self._running, self._share = running, share
+        self._running, (self._share, self._place) = running, running.admission.placed[index]
 
     def fix(self, failed: str, wounded: dict[str, str]) -> Fix | None:
         demand = self._demand()
         if demand is None:
             return None
         node_set = self._evaluator.node_set(self._running.gang, self._now, repairing=True)
-        tree, nodes = node_set.tree(demand), self._share.nodes
+        tree, nodes = node_set.tree(demand), self._place.nodes
         shape = demand.shape
         # The required level is one more layer, whose single slice is the whole pod set.
         layers = [(0, len(nodes)), (shape.required, len(nodes)), *shape.layers]
@@ -91,21 +96,21 @@ class NodeReplacer:
         if node_set.rules is None:
             return node_set
         ledger, staying = self._state.ledger, {}
-        for share in self._running.admission.assignments:
+        for share, place in self._running.admission.placed:
             moved = ranks if share.pod_set == self._share.pod_set else ()
-            columns = [ledger.columns[n] for rank, n in enumerate(share.nodes) if rank not in moved]
+            columns = [ledger.columns[n] for rank, n in enumerate(place.nodes) if rank not in moved]
             staying[share.pod_set] = np.bincount(np.array(columns, int), None, len(ledger.nodes))
         return replace_fields(node_set, rules=node_set.rules.beside(staying))
 
     def _demand(self) -> PodSetRequest | None:
         gang, config = self._running.gang, self._state.config
         pod_set = next((each for each in gang.pod_sets if each.name == self._share.pod_set), None)
-        demand = admitted_demand(config, pod_set, self._share) if pod_set else None
+        demand = admitted_demand(config, pod_set, self._share, self._place) if pod_set else None
         rule = rule_for(config.policy, self._running.queue, gang)
         return ruled_demand(demand, rule, pod_set) if demand and pod_set and rule else demand
 
     def _may_move(self, ranks: list[int], wounded: dict[str, str]) -> bool:
-        nodes, gang = self._share.nodes, self._running.gang
+        nodes, gang = self._place.nodes, self._running.gang
         whole = len(ranks) == len(nodes)
         if whole and any(s.topology.group for s in gang.pod_sets if s.name == self._share.pod_set):
             return False
@@ -118,12 +123,12 @@ class NodeReplacer:
     ) -> Iterator[NodeSet]:
         """From the old rack outward, as far as the layer that the ranks must stay inside."""
         tree, (limit, size) = node_set.tree(demand), layer
-        columns, nodes, first = self._state.ledger.columns, self._share.nodes, ranks[0]
+        columns, nodes, first = self._state.ledger.columns, self._place.nodes, ranks[0]
         # A deleted node has no labels, so the nearest rank of its slice shows where it was.
         peers = range(first // size * size, min(len(nodes), first // size * size + size))
         names = [nodes[rank] for rank in sorted(peers, key=lambda rank: abs(rank - first))]
         if size == len(nodes):
-            names += (name for share in self._running.admission.assignments for name in share.nodes)
+            names += self._running.admission.nodes
         anchor = next(
             (tree.positions[columns[n]] for n in names if columns[n] in tree.positions), None
         )

@@ -94,22 +94,22 @@ class FailureRecovery:
         state = self._state
         gang, before = state.running[key].gang, state.running[key].admission
         victims: list[Evict] = []
-        for index, failed in ((i, n) for i in range(len(before.assignments)) for n in wounded):
+        for index, failed in ((i, n) for i in range(len(before.placement)) for n in wounded):
             running = state.running[key]
-            shares = list(running.admission.assignments)
-            share = shares[index]
-            if failed not in share.nodes:
+            places = list(running.admission.placement)
+            place = places[index]
+            if failed not in place.nodes:
                 continue
-            if fix := NodeReplacer(self._evaluator, running, share, now).fix(failed, wounded):
+            if fix := NodeReplacer(self._evaluator, running, index, now).fix(failed, wounded):
                 victims += (self._evict(r, cause, gang, now) for r, cause in fix.victims.items())
-                nodes = tuple(fix.nodes.get(at, name) for at, name in enumerate(share.nodes))
-                shares[index] = replace(share, nodes=nodes)
-                self._put(gang, replace(before, assignments=tuple(shares)))
+                nodes = tuple(fix.nodes.get(at, name) for at, name in enumerate(place.nodes))
+                places[index] = replace(place, nodes=nodes)
+                self._put(gang, replace(before, placement=tuple(places)))
                 state.settle()
         after = state.running[key].admission
         moves = tuple(
-            Move(old.pod_set, at, was, new.nodes[at])
-            for old, new in zip(before.assignments, after.assignments, strict=True)
+            Move(share.pod_set, at, was, new.nodes[at])
+            for (share, old), new in zip(before.placed, after.placement, strict=True)
             for at, was in enumerate(old.nodes)
             if was != new.nodes[at]
         )

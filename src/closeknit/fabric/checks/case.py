@@ -76,6 +76,6 @@ class Case:
     def flavors_of(self, gang: Gang) -> list[str]:
         """Those that it runs on, or else those of its queue."""
         if admission := self.engine.admission(gang.key):
-            return sorted({f for each in admission.assignments for f in each.flavors.values()})
+            return sorted({f for each in admission.quota.pod_sets for f in each.flavors.values()})
         usage = self.engine.local_queue_status(gang.namespace, gang.queue).usage
         return sorted({each.flavor for each in usage})

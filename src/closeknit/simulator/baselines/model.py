@@ -21,7 +21,6 @@ from closeknit.engine.quota.flavor_assigner import FlavorAssignment, options_for
 from closeknit.model import (
     Admission,
     Admit,
-    Assignment,
     BoundPod,
     ClusterQueue,
     Cohort,
@@ -30,6 +29,8 @@ from closeknit.model import (
     Gang,
     Node,
     NoDomainFits,
+    PodSetPlacement,
+    PodSetQuota,
     Preemption,
     Quota,
     QuotaShort,
@@ -188,14 +189,17 @@ class Baseline:
         if not lot.members:
             del self._lines[lot.queue.name][lot]
         shares = tuple(
-            Assignment(p.name, p.count, p.requests, choice.flavors, tuple(nodes), choice.topology)
-            for p, choice, nodes in zip(gang.pod_sets, option.choices, placed, strict=True)
+            (
+                PodSetQuota(p.name, p.count, p.requests, c.flavors),
+                PodSetPlacement(tuple(nodes), c.topology),
+            )
+            for p, c, nodes in zip(gang.pod_sets, option.choices, placed, strict=True)
         )
-        load = [each for share in shares for each in self._floor.load(share.requests, share.nodes)]
+        load = [each for quota, at in shares for each in self._floor.load(quota.requests, at.nodes)]
         self._tenants.add(RunningGang(gang, lot.account, option.usage, load))
         if lot.account.borrows(option.usage):
             self._parked.clear()  # Its quota can now be reclaimed.
-        return gang, Admission(lot.queue.name, shares, now)
+        return gang, Admission.of(lot.queue.name, shares, now)
 
 
 def _turn(lot: _EquivalenceClass) -> tuple[bool, QueueOrder]:
