@@ -45,10 +45,10 @@ def map_(
     now: Now = None,
 ) -> None:
     """Draw the racks: who runs where, what is out or held, and what shapes are free."""
-    from closeknit.fabric.mapping import find_domains, survey_cluster
+    from closeknit.fabric.mapping import find_domains, map_cluster
     from closeknit.views.map import Style, map_json, print_map
 
-    found = survey_cluster(files or (), kubeconfig, context, moment(now), gpus, planned=planned)
+    found = map_cluster(files or (), kubeconfig, context, moment(now), gpus, planned=planned)
     if domain:
         found = find_domains(found, domain)
     if output is Format.JSON:

@@ -1,1 +1,1 @@
-"""The map of the fabric: read from the network's own tools, and checked against the cluster."""
+"""The network topology commands: `topology import`, `check` and `map`."""

@@ -1,4 +1,4 @@
-"""Writes imported labels to the cluster's Nodes. It creates and removes nothing."""
+"""Writes imported labels to the cluster's Nodes. It creates and removes no object."""
 
 import asyncio
 from collections import defaultdict
@@ -15,7 +15,10 @@ _AT_ONCE = 16
 
 
 def apply_labels(found: Imported, kubeconfig: Path | None, context: str | None) -> int:
-    """Returns how many Nodes changed. One that is refused stops no other. Raises InputError."""
+    """Patch the Nodes, and return how many changed.
+
+    A Node that the API server refuses does not stop the others. Raises InputError.
+    """
     patches: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
     for change in found.changes():
         patches[change.node].setdefault("labels", {})[change.label] = change.new

@@ -1,10 +1,10 @@
-"""Lays several readings over one another, as one order of levels."""
+"""Merges the readings of several inputs into one, with a single order of topology levels."""
 
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from closeknit.errors import InputError
-from closeknit.fabric.reading import Reading, about
+from closeknit.fabric.reading import Reading, about, nests
 from closeknit.model.text import listing
 
 _Domains: TypeAlias = dict[str, tuple[str, ...]]
@@ -12,7 +12,11 @@ _Domains: TypeAlias = dict[str, tuple[str, ...]]
 
 
 def combine(named: Sequence[tuple[str, Reading]]) -> Reading:
-    """The reading that places most hosts gives the levels. Others add those that nest in them."""
+    """Merge readings, each paired with the name of its input.
+
+    The reading that places the most hosts sets the levels. The others add the levels that nest in
+    those.
+    """
     whole = Reading("combined")
     chains: dict[tuple[str, ...], set[str]] = {}
     sources: dict[tuple[str, str], str] = {}
@@ -43,15 +47,10 @@ def _domains(
     return {host: tuple(labels[host].get(key, "") for key in keys) for host in hosts}
 
 
-def _nests(inner: _Domains, outer: _Domains) -> bool:
-    pairs = {(inner[host], outer[host]) for host in inner}
-    return len(pairs) == len(dict(pairs))
-
-
 def _repeats(
     name: str, reading: Reading, whole: Reading, sources: Mapping[tuple[str, str], str]
 ) -> bool:
-    """Whether it only calls known domains by other names. Raises InputError if it contradicts."""
+    """Whether a reading only gives known domains new names. Raises InputError on a conflict."""
     clashes = sorted(
         (host, key)
         for host, labels in reading.hosts.items()
@@ -64,7 +63,7 @@ def _repeats(
     for key in dict.fromkeys(key for _, key in clashes):
         if key in reading.levels and hosts <= whole.hosts.keys():
             ours, theirs = (_domains(r.hosts, hosts, reading.levels, key) for r in (reading, whole))
-            if _nests(ours, theirs) and _nests(theirs, ours):
+            if nests(ours, theirs) and nests(theirs, ours):
                 continue
         differing = listing([host for host, each in clashes if each == key])
         raise InputError(
@@ -82,9 +81,9 @@ def _with_level(
         whole.warnings += about(f"{level} is a label but not a level, as these lack it", lacking)
         return order
     domains = _domains(whole.hosts, hosts, chain, level)
-    wider = {key: each for key, each in order.items() if _nests(domains, each)}
+    wider = {key: each for key, each in order.items() if nests(domains, each)}
     narrower = {key: each for key, each in order.items() if key not in wider}
-    if crossed := [key for key, each in narrower.items() if not _nests(each, domains)]:
+    if crossed := [key for key, each in narrower.items() if not nests(each, domains)]:
         whole.warnings.append(f"{level} is a label but not a level, as it cuts across {crossed[0]}")
         return order
     return {**wider, level: domains, **narrower}

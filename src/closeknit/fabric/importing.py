@@ -1,6 +1,5 @@
-"""`topology import`: from the fabric's own view to labels, and how today's differ."""
+"""`topology import`: turns the output of network tools into topology labels for Nodes."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,15 +10,12 @@ import msgspec
 from closeknit.errors import InputError
 from closeknit.fabric.combining import combine
 from closeknit.fabric.inputs import read_inputs
-from closeknit.fabric.labels import FABRIC
-from closeknit.fabric.machines import Machines
+from closeknit.fabric.known_nodes import KnownNodes
+from closeknit.fabric.labels import FABRIC, is_node_name
 from closeknit.fabric.readers import providers
 from closeknit.fabric.reading import Reading, about
 from closeknit.model import Node, count_gpus
 
-_NODE_NAME = re.compile(
-    r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-)
 _POOL_LABELS = (
     "nvidia.com/gpu.product",
     "cloud.google.com/gke-accelerator",
@@ -29,12 +25,16 @@ _POOL_LABELS = (
 
 
 class Input(msgspec.Struct, frozen=True):
+    """One input file, with the kind that it was recognised as and a summary of its contents."""
+
     file: str
     kind: str
     summary: str
 
 
 class Change(msgspec.Struct, frozen=True):
+    """A Node label whose imported value differs from its current one."""
+
     node: str
     label: str
     old: str | None
@@ -43,13 +43,15 @@ class Change(msgspec.Struct, frozen=True):
 
 @dataclass
 class Imported:
+    """The result of an import: the topology's levels, each host's labels, and warnings."""
+
     name: str
     inputs: list[Input]
     levels: tuple[str, ...]
     labels: dict[str, dict[str, str]]
-    """By Node where the Nodes are known, and otherwise by the fabric's name for the host."""
+    """Labels by Node name, or by the input's host name if no Nodes were given."""
     adapters: dict[str, str]
-    """The annotation of each Node where it would change."""
+    """The new RDMA adapter annotation of each Node on which it changes."""
     nodes: dict[str, Node]
     warnings: list[str]
     selector: dict[str, str] = field(default_factory=dict)
@@ -73,17 +75,20 @@ class Imported:
 def import_fabric(
     files: Sequence[str], name: str, cluster: tuple[Path | None, str | None] | None
 ) -> Imported:
-    """`cluster` is a kubeconfig and a context, to read the Nodes from. Raises InputError."""
-    if len(name) > 63 or not _NODE_NAME.fullmatch(name):
+    """Read and merge the input files. Raises InputError.
+
+    `cluster` is the kubeconfig and context of a cluster whose Nodes are to be labelled.
+    """
+    if len(name) > 63 or not is_node_name(name):
         raise InputError(f"--name: {name!r} is not up to 63 lower-case letters, digits and dashes")
-    machines = Machines()
+    machines = KnownNodes()
     named = read_inputs(files, machines)
     if cluster:
         machines = _cluster_nodes(cluster, machines, named)
     inputs = [Input(file, reading.kind, reading.summary) for file, reading in named]
     for _, reading in named:
         _match(reading, machines)
-    # The fabric's own view is what the labels are there to follow, so it replaces them.
+    # Labels should follow the real network, so imported levels replace those on the Nodes.
     taken = {level for _, reading in named for level in reading.levels}
     labelled = providers.read(list(machines.nodes.values()))
     named += [("Nodes", each) for each in labelled if taken.isdisjoint(each.levels)]
@@ -99,27 +104,27 @@ def import_fabric(
 
 
 def _cluster_nodes(
-    cluster: tuple[Path | None, str | None], dumped: Machines, named: list[tuple[str, Reading]]
-) -> Machines:
-    """Against a cluster, a dump's labels are one more view of the fabric."""
+    cluster: tuple[Path | None, str | None], dumped: KnownNodes, named: list[tuple[str, Reading]]
+) -> KnownNodes:
+    """Read the cluster's Nodes. The labels of Nodes in the files become one more input."""
     from closeknit.planner.cluster_reader import read_nodes
 
     for reading in providers.read(list(dumped.nodes.values())):
         reading.summary = f"on {len(reading.hosts)} of the Nodes"
         named.append(("the dump", reading))
-    machines = Machines()
+    machines = KnownNodes()
     read_nodes(machines.inventory, *cluster)
-    machines.settle()
+    machines.refresh()
     if not machines.nodes:
         raise InputError("the cluster has no Node")
     named.append(("the cluster", Reading("Nodes", providers.describe(machines.nodes.values()))))
     return machines
 
 
-def _match(reading: Reading, machines: Machines) -> None:
-    """Rename its hosts to their Nodes."""
+def _match(reading: Reading, machines: KnownNodes) -> None:
+    """Replace the reading's host names with the names of their Nodes."""
     if not machines.nodes:
-        odd = (host for host in reading.hosts if not _NODE_NAME.fullmatch(host.lower()))
+        odd = (host for host in reading.hosts if not is_node_name(host.lower()))
         reading.report("No Node can have such a name", odd)
         return
     found = {host: machines.find(host) for host in reading.hosts}
@@ -132,8 +137,11 @@ def _match(reading: Reading, machines: Machines) -> None:
         reading.levels = ()
 
 
-def _adapters(whole: Reading, machines: Machines) -> dict[str, str]:
-    """A dump sees one subnet's live adapters, so those that are already known stay."""
+def _adapters(whole: Reading, machines: KnownNodes) -> dict[str, str]:
+    """The adapter annotations that must change.
+
+    An input shows only one subnet's live adapters, so those that are already listed stay.
+    """
     found = {}
     for host in whole.adapters.keys() & whole.hosts.keys():
         known = set(filter(None, machines.adapters.get(host, "").split(",")))
@@ -152,7 +160,10 @@ def _gaps(found: Imported) -> list[str]:
 
 
 def _select(found: Imported, *, imported: bool) -> None:
-    """A provider's own label also selects the nodes that it adds later, so it is preferred."""
+    """Choose the flavor's nodeLabels.
+
+    A provider's own label is preferred, because it also selects nodes that join later.
+    """
     members = found.members()
     for key in () if imported else (*_POOL_LABELS, *found.levels[:1]):
         values = {found.nodes[name].labels.get(key) for name in members}
@@ -162,7 +173,3 @@ def _select(found: Imported, *, imported: bool) -> None:
     found.selector = {FABRIC: found.name}
     for name in members:
         found.labels.setdefault(name, {}).update(found.selector)
-
-
-def is_node_name(host: str) -> bool:
-    return _NODE_NAME.fullmatch(host) is not None

@@ -1,4 +1,4 @@
-"""Recognises each input by its content, and hands it to its reader."""
+"""Recognises each input file by its content, and hands it to the right reader."""
 
 import os
 import re
@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 
 from closeknit.errors import InputError
-from closeknit.fabric.machines import Machines
+from closeknit.fabric.known_nodes import KnownNodes
 from closeknit.fabric.readers import ec2, infiniband, inside, providers, slurm, table
 from closeknit.fabric.reading import Reading
 from closeknit.files.inventory import Source
 from closeknit.files.loader import take_documents
-from closeknit.files.text import STANDARD_INPUT, parse_documents, read_text
+from closeknit.files.text import STANDARD_INPUT, files_under, parse_documents, read_text
 from closeknit.health import smi
 
 _STRUCTURED = re.compile(
@@ -30,8 +30,11 @@ _KINDS = (
 )
 
 
-def read_inputs(arguments: Iterable[str], machines: Machines) -> list[tuple[str, Reading]]:
-    """Each reading with its file. Nodes go to `machines`. Raises InputError."""
+def read_inputs(arguments: Iterable[str], machines: KnownNodes) -> list[tuple[str, Reading]]:
+    """Read the files, and pair each reading with its file's name. Raises InputError.
+
+    Any Node objects among them are added to `machines`.
+    """
     found = []
     for host, path in _files(arguments):
         name = "standard input" if path == STANDARD_INPUT else path
@@ -50,16 +53,13 @@ def _files(arguments: Iterable[str]) -> Iterator[tuple[str | None, str]]:
         if equals and re.fullmatch(r"[\w.-]+", host) and not os.path.lexists(argument):
             yield host, path
         elif os.path.isdir(argument):  # noqa: PTH112 (never raises)
-            below = sorted(each for each in Path(argument).rglob("[!.]*") if each.is_file())
-            if not below:
-                raise InputError(f"{argument}: the folder has no file")
-            yield from ((None, str(each)) for each in below)
+            yield from ((None, each) for each in files_under(Path(argument), manifests_only=False))
         else:
             yield None, argument
 
 
 def _read_node(text: str, path: str, host: str | None) -> list[Reading]:
-    """nvidia-smi's output, which does not say whose it is."""
+    """Read nvidia-smi's output. It names no host, so a prompt or the file's name must."""
     lines = text.splitlines()
     if smi.XML_ROOT in text:
         gpus = smi.read_xml(text)
@@ -82,7 +82,7 @@ def _read_node(text: str, path: str, host: str | None) -> list[Reading]:
     return readings
 
 
-def _read_fabric(text: str, name: str, host: str | None, machines: Machines) -> list[Reading]:
+def _read_fabric(text: str, name: str, host: str | None, machines: KnownNodes) -> list[Reading]:
     if not text.strip():
         raise InputError("it is empty")
     if host:
@@ -101,7 +101,7 @@ def _read_fabric(text: str, name: str, host: str | None, machines: Machines) -> 
     raise InputError(f"its kind is not recognised; closeknit imports {_KINDS}")
 
 
-def _read_documents(documents: list[Any], name: str, machines: Machines) -> list[Reading]:
+def _read_documents(documents: list[Any], name: str, machines: KnownNodes) -> list[Reading]:
     if documents and all(map(ec2.recognises, documents)):
         return [ec2.read(documents)]
     if len(documents) == 1 and slurm.recognises_yaml(documents[0]):
@@ -109,7 +109,7 @@ def _read_documents(documents: list[Any], name: str, machines: Machines) -> list
     readings = [inside.read_zones(each) for each in _zoned(documents)]
     before = dict(machines.nodes)
     take_documents(documents, Source(name), machines.inventory)
-    machines.settle()
+    machines.refresh()
     if new := [node for key, node in machines.nodes.items() if before.get(key) != node]:
         readings.append(Reading("Nodes", providers.describe(new)))
     return readings or [Reading("Kubernetes objects", "no Node", warnings=["It adds no Node"])]

@@ -1,4 +1,4 @@
-"""What closeknit knows about topology labels: its own, the providers', and the usual words."""
+"""Topology label keys, both closeknit's and the cloud providers', and rules for their values."""
 
 import hashlib
 import re
@@ -9,6 +9,9 @@ from closeknit.apis.keys import CLIQUE, OURS
 FABRIC = f"{OURS}fabric"
 BLOCK = f"{OURS}block"
 AWS_LAYER = "topology.k8s.aws/network-node-layer-"
+
+_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+is_node_name = re.compile(rf"(?=.{{1,253}}$){_DNS_LABEL}(\.{_DNS_LABEL})*").fullmatch
 
 _MAX_VALUE = 63
 _TIERS = ("leaf", "spine", "core")
@@ -30,7 +33,7 @@ _WORDS = (
 
 
 def tier_label(tier: int) -> str:
-    """Tier 1 is the switches that hosts hang on."""
+    """The label key for a tier of switches. Tier 1 holds the leaves, which hosts are cabled to."""
     return OURS + (_TIERS[tier - 1] if tier <= len(_TIERS) else f"tier-{tier}")
 
 
@@ -39,7 +42,7 @@ def _keys(prefix: str, names: str) -> tuple[str, ...]:
 
 
 OUR_TIERS = tuple(map(tier_label, _MAX_TIERS))
-FAMILIES: dict[str, tuple[str, ...]] = {
+PROVIDER_LEVELS: dict[str, tuple[str, ...]] = {
     "GKE": _keys("cloud.google.com/gce-topology-", "block subblock host"),
     "AWS": (
         *(f"{AWS_LAYER}{layer}" for layer in reversed(_MAX_TIERS)),
@@ -67,7 +70,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
 }
 """Each provider's keys, widest first."""
 NVLINK_DOMAINS = (CLIQUE, "topology.k8s.aws/capacity-block-id", BLOCK)
-"""Keys that have no fixed place among a provider's: only the nodes show where they nest."""
+"""Keys for NVLink domains. Their place among the other levels is worked out from the nodes."""
 
 
 def is_placeholder(value: str) -> bool:
@@ -75,7 +78,7 @@ def is_placeholder(value: str) -> bool:
 
 
 def label_value(text: str) -> str:
-    """The text, if it is a valid value. If not, a checksum keeps it apart from similar ones."""
+    """The text as a valid label value. Text that had to change gets a checksum, to stay unique."""
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "-", text).strip("-_.")
     if safe == text and len(safe) <= _MAX_VALUE:
         return text
@@ -84,7 +87,7 @@ def label_value(text: str) -> str:
 
 
 def narrowness(name: str) -> int | None:
-    """Where the words of a label or column put it: a `rack` is narrower than a `block`."""
+    """A rank guessed from a label's or column's name: `rack` ranks above the wider `block`."""
     words = re.findall(r"[a-z]+", name.rpartition("/")[2].lower().replace("super_", "super"))
     ranks = [rank for rank, known in enumerate(_WORDS) if set(known.split("|")) & set(words)]
     return max(ranks, default=None)
@@ -100,6 +103,6 @@ def provider_levels(nodes: Sequence[Mapping[str, str]]) -> tuple[str, tuple[str,
         members = len(carrying(keys))
         return members, tuple(key for key in keys if 2 * len(carrying([key])) > members)
 
-    found = {provider: commonly_set(keys) for provider, keys in FAMILIES.items()}
+    found = {provider: commonly_set(keys) for provider, keys in PROVIDER_LEVELS.items()}
     provider = max(found, key=lambda each: (found[each][0], len(found[each][1])))
     return provider, found[provider][1]

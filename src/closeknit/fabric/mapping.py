@@ -1,10 +1,10 @@
-"""`map`: the engine's survey of files or a cluster."""
+"""`map`: the topology tree of a cluster, with what runs where and what is free."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from closeknit.apis import kinds
@@ -23,13 +23,15 @@ from closeknit.planner.planning import Planning
 
 
 class Map(Struct, frozen=True):
-    halls: tuple[TopologyMap, ...]
+    """What `map` shows: a tree for each Topology, the waiting jobs, and warnings."""
+
+    topologies: tuple[TopologyMap, ...] = field(name="halls")
     waiting: tuple[str, ...]
-    """Jobs as `namespace/name`, in line order."""
+    """Jobs as `namespace/name`, in queue order."""
     warnings: tuple[str, ...]
 
 
-def survey_cluster(
+def map_cluster(
     files: Sequence[str],
     kubeconfig: Path | None,
     context: str | None,
@@ -39,17 +41,20 @@ def survey_cluster(
     planned: bool,
 ) -> Map:
     inventory, _ = gather(files, kubeconfig, context)
-    scene = OfflineCluster(inventory, clock(now, inventory))
-    engine, warnings = scene.engine, scene.warnings()
+    cluster = OfflineCluster(inventory, clock(now, inventory))
+    engine, warnings = cluster.engine, cluster.warnings()
     if planned:
-        Planning(scene)
+        Planning(cluster)
     warnings += assume_topology(engine, inventory)
     waiting = tuple(gang.ref for gang in engine.waiting())
-    return Map(engine.survey(scene.now, gpus), waiting, tuple(warnings))
+    return Map(engine.survey(cluster.now, gpus), waiting, tuple(warnings))
 
 
 def assume_topology(engine: Engine, inventory: Inventory) -> list[str]:
-    """With no Topology, draws by policies or a provider's labels. Returns warnings."""
+    """Give the engine a Topology if the input has none, and return warnings.
+
+    Its levels come from topology policies, or else from a provider's labels.
+    """
     if inventory.count(kinds.TOPOLOGY):
         return []
     if policies := levels_by_policy(inventory.of(kinds.TOPOLOGY_POLICY)):
@@ -64,11 +69,14 @@ def assume_topology(engine: Engine, inventory: Inventory) -> list[str]:
 
 
 def find_domains(whole: Map, wanted: str) -> Map:
-    """A hall for each domain whose path ends that way. Slots are the whole hall's, so they go."""
+    """Narrow the map to the domains whose path ends with `wanted`.
+
+    Counts of free slots describe a whole Topology, so they are dropped.
+    """
     end = tuple(wanted.strip("/").split("/"))
-    domains = [(hall, domain) for hall in whole.halls for domain in hall.root.walk()]
-    halls = [replace(h, root=d, slots=()) for h, d in domains if d.path[-len(end) :] == end]
-    if not halls:
+    domains = [(each, domain) for each in whole.topologies for domain in each.root.walk()]
+    found = [replace(t, root=d, slots=()) for t, d in domains if d.path[-len(end) :] == end]
+    if not found:
         known = listing(["/".join(domain.path) for _, domain in domains if domain.path])
         raise InputError(f"--domain: there is no {wanted}; the domains are {known or 'none'}")
-    return replace(whole, halls=tuple(halls))
+    return replace(whole, topologies=tuple(found))

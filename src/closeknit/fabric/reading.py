@@ -1,20 +1,23 @@
-"""What one input says about the fabric."""
+"""The result that every topology reader returns."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from closeknit.model.text import listing, plural
+from closeknit.model.text import listing
 
 _MAX_NAMES = 20
 
 
 @dataclass
 class Reading:
+    """What one input says about the network: its levels, and each host's place in them."""
+
     kind: str
     summary: str = ""
     levels: tuple[str, ...] = ()
-    """Widest first."""
+    """Label keys, widest first."""
     hosts: dict[str, dict[str, str]] = field(default_factory=dict)
     """Each host's labels, which need not all be levels."""
     adapters: dict[str, set[str]] = field(default_factory=dict)
@@ -22,7 +25,7 @@ class Reading:
     warnings: list[str] = field(default_factory=list)
 
     def report(self, problem: str, names: Iterable[str]) -> None:
-        """A warning, if anything has this problem."""
+        """Add a warning that lists the names, unless there are none."""
         self.warnings += about(problem, names)
 
 
@@ -31,14 +34,12 @@ def about(problem: str, names: Iterable[str]) -> list[str]:
     return [f"{problem}: {listing(named, _MAX_NAMES)}"] if named else []
 
 
-def count(number: int, noun: str) -> str:
-    irregular = {"switch": "switches", "leaf": "leaves"}
-    head, space, last = noun.rpartition(" ")
-    if number != 1 and last in irregular:
-        return f"{number} {head}{space}{irregular[last]}"
-    return plural(number, noun)
-
-
 def tally(sizes: Iterable[int]) -> str:
-    """`32 with 8 and 1 with 7`."""
+    """How often each size occurs, such as `32 with 8 and 1 with 7`."""
     return listing([f"{times} with {size}" for size, times in Counter(sizes).most_common()], 8)
+
+
+def nests(inner: Mapping[Any, Hashable], outer: Mapping[Any, Hashable]) -> bool:
+    """Whether members that share an inner domain also share an outer one."""
+    pairs = {(inner[member], outer[member]) for member in inner.keys() & outer.keys()}
+    return len(pairs) == len(dict(pairs))

@@ -1,4 +1,4 @@
-"""The objects that put an imported fabric to use: its Nodes' labels, a Topology and a queue."""
+"""The manifests that `topology import` prints: labelled Nodes, a Topology, a flavor and queues."""
 
 from collections import Counter
 
@@ -6,18 +6,18 @@ from closeknit.apis import keys, kinds
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
 from closeknit.apis.scalars import thousandths, to_resources
-from closeknit.fabric.importing import Imported, is_node_name
-from closeknit.fabric.labels import label_value
+from closeknit.fabric.importing import Imported
+from closeknit.fabric.labels import is_node_name, label_value
 from closeknit.files.placeholder_nodes import USUAL_GPUS, node_status, supposed_room
 from closeknit.install.crds import Manifest
 from closeknit.model import HOSTNAME, Taint, format_amount, is_gpu
 
 _NOT_REQUESTED = ("pods", "attachable-volumes-")
-_OF_THE_MOMENT = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", keys.OURS)
+_TRANSIENT_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", keys.OURS)
 
 
 def node_manifests(found: Imported, gpus: int | None) -> list[Manifest]:
-    """Each has a status only so that `check`, `map` and `plan` can read it with no other file."""
+    """The labelled Nodes. Each has a status so that `check`, `map` and `plan` can use it."""
     members, nodes = set(found.members()), []
     for host in sorted(members | found.labels.keys()):
         name, known = host.lower(), found.nodes.get(host)
@@ -65,7 +65,7 @@ def queue_manifests(found: Imported, gpus: int | None, namespace: str) -> list[M
 
 
 def assumptions(found: Imported, gpus: int | None) -> list[str]:
-    """What the manifests take for granted, for want of the real Nodes."""
+    """Warnings about what the manifests assume when no input describes the real Nodes."""
     if found.nodes or not found.members():
         return []
     if gpus:
@@ -82,7 +82,10 @@ def _object(kind: Kind[Object], name: str, **fields: object) -> Manifest:
 
 
 def _quota(found: Imported, gpus: int | None) -> dict[str, int]:
-    """The GPUs that can be used today, and all else too: a queue refuses what it does not cover."""
+    """Quota for the GPUs that are usable now, and for every other resource of the nodes.
+
+    A ClusterQueue refuses a job that asks for a resource that it does not cover.
+    """
     members = found.members()
     total: Counter[str] = Counter()
     for node in filter(None, map(found.nodes.get, members)):
@@ -100,11 +103,11 @@ def _quota(found: Imported, gpus: int | None) -> dict[str, int]:
 
 
 def _tolerations(found: Imported) -> list[Manifest]:
-    """For the taints that set the whole pool aside, and not those that mark one node's trouble."""
+    """Tolerations for the taints that every node has, except those that report trouble."""
     nodes = list(filter(None, map(found.nodes.get, found.members())))
     shared: set[Taint] = set.intersection(*(set(node.taints) for node in nodes)) if nodes else set()
     return [
         {"key": taint.key, "operator": "Equal", "value": taint.value, "effect": taint.effect}
         for taint in sorted(shared, key=str)
-        if not taint.key.startswith(_OF_THE_MOMENT)
+        if not taint.key.startswith(_TRANSIENT_TAINTS)
     ]

@@ -1,4 +1,4 @@
-"""From cables to a tree. A real fabric is not one: hosts and switches have several parents.
+"""Derives a topology tree from cabling, in which hosts and switches can have several parents.
 
 Hosts that share their leaves are one leaf domain. Above that, a domain of tier k is whatever can
 be reached without climbing past tier k. A domain is named after the first of its top switches.
@@ -15,13 +15,16 @@ T = TypeVar("T", str, int)
 
 
 def group_by_leaves(attached: Mapping[str, set[str]], reading: Reading) -> dict[str, str]:
-    """Each host's domain. Common wirings go first, so one wrong cable joins no two domains."""
+    """Each host's leaf domain, given the leaf switches that it is cabled to.
+
+    The most common cabling patterns are grouped first, so one wrong cable joins no two domains.
+    """
     wirings: dict[frozenset[str], list[str]] = defaultdict(list)
     for host, leaves in attached.items():
         wirings[frozenset(leaves)].append(host)
     owner: dict[str, int] = {}
     group_of: dict[frozenset[str], int] = {}
-    torn, crossed = [], []
+    ambiguous, crossed = [], []
     for wiring in sorted(wirings, key=lambda w: (-len(wirings[w]), -len(w), sorted(w))):
         unclaimed = wiring - owner.keys()
         claims = Counter(owner[leaf] for leaf in wiring - unclaimed).most_common()
@@ -32,14 +35,14 @@ def group_by_leaves(attached: Mapping[str, set[str]], reading: Reading) -> dict[
             group_of[wiring] = best
             crossed += wirings[wiring] if second else []
         else:
-            torn += wirings[wiring]
+            ambiguous += wirings[wiring]
             continue
         owner |= dict.fromkeys(unclaimed, group_of[wiring])
     owned: dict[int, set[str]] = defaultdict(set)
     for leaf, group in owner.items():
         owned[group].add(leaf)
     short = [h for w, group in group_of.items() if not owned[group] <= w for h in wirings[w]]
-    reading.report("Not placed, as they are cabled equally to several leaf groups", torn)
+    reading.report("Not placed, as they are cabled equally to several leaf groups", ambiguous)
     reading.report("Placed by most of their links, but also cabled to another leaf group", crossed)
     reading.report("Placed, but short of a link that their neighbours have", {*short} - {*crossed})
     _report_missing_rails(list(owned.values()), reading)
@@ -47,7 +50,7 @@ def group_by_leaves(attached: Mapping[str, set[str]], reading: Reading) -> dict[
 
 
 def _report_missing_rails(groups: list[set[str]], reading: Reading) -> None:
-    """A leaf that is down takes one rail from a whole group, so no host differs from the next."""
+    """Warn of groups with few leaves. A dead leaf affects all their hosts, so none stands out."""
     for usual, times in Counter(map(len, groups)).most_common(1):
         if 2 * times > len(groups):
             fewer = (f"{min(each)} ({len(each)})" for each in groups if len(each) < usual)
@@ -88,7 +91,7 @@ def neighbours(links: Iterable[tuple[T, T]]) -> dict[T, set[T]]:
 
 
 def distances(starts: Iterable[T], near: Mapping[T, set[T]]) -> dict[T, int]:
-    """Of everything that can be reached. The starts are at 1."""
+    """Breadth-first distances to everything that can be reached. The starts are at 1."""
     found: dict[T, int] = {}
     edge, distance = set(starts), 1
     while edge:

@@ -18,7 +18,6 @@ from closeknit.files.yaml_text import yaml_documents
 MAX_BYTES = 256 * 2**20
 STANDARD_INPUT = "-"
 
-_SUFFIXES = (".yaml", ".yml", ".json")
 _ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -28,21 +27,25 @@ _ENCODINGS = (
 _SMALL = 2**20
 
 
-def files_under(folder: Path) -> list[str]:
-    """Its manifests at any depth, by name, leaving out what is hidden."""
+def files_under(folder: Path, manifests_only: bool = True) -> list[str]:
+    """The files in a folder at any depth, sorted by name, without hidden ones."""
 
     def fail(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}")
 
-    found = []
+    found: list[Path] = []
     for parent, folders, files in os.walk(folder, onerror=fail):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        for name in files:
-            if name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not name.startswith("."):
-                found.append(Path(parent, name))
+        paths = [Path(parent, name) for name in files if not name.startswith(".")]
+        found += filter(_is_manifest if manifests_only else Path.is_file, paths)
     if not found:
-        raise InputError(f"{folder}: the folder has no .yaml, .yml or .json file")
+        kind = ".yaml, .yml or .json file" if manifests_only else "file"
+        raise InputError(f"{folder}: the folder has no {kind}")
     return [str(path) for path in sorted(found)]
+
+
+def _is_manifest(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".yaml", ".yml", ".json"))
 
 
 def read_text(path: str, errors: str = "strict") -> str:

@@ -1,4 +1,4 @@
-"""The node agent: follows logs, runs probes, and keeps its Node's two conditions true to them."""
+"""The node agent, which follows logs, probes the GPUs and sets its Node's health conditions."""
 
 import asyncio
 import logging
@@ -28,11 +28,13 @@ log = logging.getLogger(__name__)
 _SAVE_EVERY = 300.0
 _RETRY = 2.0
 _REWRITE_AFTER = 10.0
-"""A storm of one error changes only its count, which is not worth a write for every line."""
+"""Seconds between writes that only raise a count, so that a storm of errors makes few writes."""
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The agent's options. Times are in seconds."""
+
     node: str
     logs: tuple[Path, ...]
     probe_every: float = 60.0
@@ -45,7 +47,7 @@ class Settings:
 
 
 async def run(settings: Settings, kubeconfig: Path | None) -> None:
-    """Until it is cancelled. Raises InputError or KubeError if it cannot start."""
+    """Run the agent until it is cancelled. Raises InputError or KubeError if it cannot start."""
     for path in settings.logs:
         if path != KMSG and (path.is_dir() or not path.exists()):
             raise InputError(f"--log {path}: there is no such file")
@@ -64,7 +66,7 @@ class _Agent:
         self._client = client
         self._settings = settings
         self._node = node
-        self._memory = memory = _recall(node)
+        self._memory = memory = _load_memory(node)
         boot = settings.boot_id.read_text().strip() if settings.boot_id.exists() else ""
         rebooted = memory.boot != boot
         if rebooted:
@@ -140,7 +142,7 @@ class _Agent:
             self._memory.probed = [each for each in tally(state) if each.matters]
             for finding in errors:
                 self._memory.note(finding, time.time())
-            # A GPU or link that has failed is no new layout, and a missing GPU would look like one.
+            # Labels wait while anything is wrong, since a failed GPU would look like a new layout.
             if self._settings.labels_for and probes.gpus and not self._memory.probed:
                 await self._label(self._settings.labels_for(probes.gpus, await probes.matrix()))
             await asyncio.sleep(self._settings.probe_every)
@@ -158,32 +160,32 @@ class _Agent:
     def _should_save(self) -> bool:
         memory, age = self._memory, time.monotonic() - self._saved_at
         wanted = memory.conditions()
-        if any(self._turns(each) for each in wanted) or self._outline() != self._saved:
+        if any(self._changes_status(each) for each in wanted) or self._summary() != self._saved:
             return True
         reworded = any(each != self._node.condition(each.type) for each in wanted)
         return age >= (_REWRITE_AFTER if reworded else _SAVE_EVERY)
 
-    def _turns(self, wanted: Condition) -> bool:
+    def _changes_status(self, wanted: Condition) -> bool:
         current = self._node.condition(wanted.type)
         return current is None or current.status != wanted.status
 
-    def _outline(self) -> object:
+    def _summary(self) -> object:
         memory = self._memory
         findings = [*(each.finding for each in memory.events), *memory.probed]
         return memory.repaired, {(each.key, each.verdict) for each in findings}
 
     async def _save(self) -> None:
-        """Evidence and cursor go in one write, so a line is neither lost nor counted twice."""
-        wanted, outline = self._memory.conditions(), self._outline()
-        turned = [each for each in wanted if self._turns(each)]
+        """Write the conditions and the log positions at once, so that each line counts once."""
+        wanted, summary = self._memory.conditions(), self._summary()
+        flipped = [each for each in wanted if self._changes_status(each)]
         state = {AGENT_STATE: self._memory.encode()}
         self._node = await publish(self._client, self._node, wanted, state)
-        self._saved, self._saved_at = outline, time.monotonic()
-        for each in turned:
+        self._saved, self._saved_at = summary, time.monotonic()
+        for each in flipped:
             log.info("%s is %s. %s", each.type, each.status, each.message)
 
 
-def _recall(node: NodeView) -> Memory:
+def _load_memory(node: NodeView) -> Memory:
     try:
         return msgspec.json.decode(node.metadata.annotations.get(AGENT_STATE, "{}"), type=Memory)
     except msgspec.DecodeError as error:

@@ -1,8 +1,8 @@
-"""Finds the slow node or link from all-reduce results. No I/O, no clock and no chance.
+"""Finds slow nodes and links by comparing all-reduce results. It is pure and deterministic.
 
 A test runs at the pace of its slowest member, so a good result speaks for all of its nodes, and a
 slow one counts against a node only where its partners did well without it. It takes two results
-in a row to condemn, and two to clear.
+in a row to mark a node as slow, and two to clear it.
 """
 
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from closeknit.model.text import listing
 
 TOLERANCE = 0.1
 
-_FEWEST_NODES = 3
+_MIN_NODES = 3
 _KEPT = 8
 
 Group = tuple[str, ...]
@@ -23,15 +23,19 @@ Group = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Result:
+    """The bandwidth that one all-reduce test reached."""
+
     nodes: Group
-    """Sorted."""
+    """The nodes that ran the test together, sorted by name."""
     like: Hashable
-    """Equal where results should be equal: the same test, on as many nodes of one hardware."""
+    """A key shared by comparable results: the same test, on as many nodes of one hardware."""
     gbps: float
 
 
 @dataclass(frozen=True)
 class Shortfall:
+    """Slow results, with the usual bandwidth of comparable hardware."""
+
     results: tuple[Result, ...]
     usual: float
 
@@ -53,8 +57,10 @@ class Shortfall:
 
 @dataclass
 class Assessment:
+    """The outcome of a comparison: what is slow, what passed, and what to test again."""
+
     slow: dict[Group, Shortfall] = field(default_factory=dict)
-    """Confirmed: one node, or the nodes that are slow only together."""
+    """Confirmed slow nodes, and groups of nodes that are slow only together."""
     doubts: dict[Group, Shortfall] = field(default_factory=dict)
     """Slow results that nothing confirmed explains."""
     passed: set[tuple[str, int]] = field(default_factory=set)
@@ -65,22 +71,22 @@ class Assessment:
     """Groups that should be run again as they are."""
 
     def evidence(self) -> dict[str, str]:
-        """For each node that is slow, or at the end of a slow link."""
+        """A message for each node that is slow, or at the end of a slow link."""
         by_size = sorted(self.slow.items(), key=lambda item: -len(item[0]))
         return {node: found.describe(group) for group, found in by_size for node in group}
 
 
 def assess(results: Iterable[Result], tolerance: float = TOLERANCE) -> Assessment:
-    """`results` are in the order in which they were measured."""
+    """Compare results, which must be in the order in which they were measured."""
     by_kind = defaultdict(list)
     for result in results:
         by_kind[result.like].append(result)
     found = Assessment()
     for like in by_kind.values():
         peers = _Peers(like, tolerance)
-        if peers.usual > 0 and len(peers.of_node) >= _FEWEST_NODES and len(peers.of_group) > 1:
-            peers.judge_nodes(found)
-            peers.judge_groups(found)
+        if peers.usual > 0 and len(peers.of_node) >= _MIN_NODES and len(peers.of_group) > 1:
+            peers.assess_nodes(found)
+            peers.assess_groups(found)
     return found
 
 
@@ -120,21 +126,21 @@ class _Peers:
             self.of_group[result.nodes].append(result)
             for node in result.nodes:
                 self.of_node[node].append(result)
-        # Each node has one vote, so testing a slow node again does not lower the bar.
+        # Each node counts once, so testing a slow node again does not lower the threshold.
         self.usual = median_high(
             median_high(each.gbps for each in own) for own in self.of_node.values()
         )
         self._bar = self.usual * (1 - tolerance)
-        self._condemned: set[str] = set()
+        self._slow_nodes: set[str] = set()
 
-    def judge_nodes(self, found: Assessment) -> None:
+    def assess_nodes(self, found: Assessment) -> None:
         for node, own in self.of_node.items():
             telling = [each for each in own if self._is_good(each) or self._blames(each, node)]
             if proof := self._proof(telling, apart=self.size > 1):
                 found.slow[node,] = proof
-                self._condemned.add(node)
+                self._slow_nodes.add(node)
         for node, own in self.of_node.items():
-            if node in self._condemned:
+            if node in self._slow_nodes:
                 if self._is_good(own[-1]):
                     found.unsettled.add((node, self.size))
                 continue
@@ -142,13 +148,13 @@ class _Peers:
             passed = own and self._is_good(own[-1])
             (found.passed if passed else found.unsettled).add((node, self.size))
 
-    def judge_groups(self, found: Assessment) -> None:
+    def assess_groups(self, found: Assessment) -> None:
         for group, own in self.of_group.items():
             if self._is_explained(own[-1]):
                 continue
             good = self._is_good(own[-1])
             proof = self._proof(own, apart=False)
-            only_together = self.size > 1 and all(self._is_vouched(n, group) for n in group)
+            only_together = self.size > 1 and all(self._passes_elsewhere(n, group) for n in group)
             if only_together and proof:
                 found.slow[group] = proof
             elif not good:
@@ -160,13 +166,13 @@ class _Peers:
         return result.gbps >= self._bar
 
     def _is_explained(self, result: Result) -> bool:
-        return not self._condemned.isdisjoint(result.nodes)
+        return not self._slow_nodes.isdisjoint(result.nodes)
 
-    def _is_vouched(self, node: str, without: Group) -> bool:
-        """Whether it did well when it last ran with none of those others."""
+    def _passes_elsewhere(self, node: str, without: Group) -> bool:
+        """Whether a node did well when it last ran with no other member of the group."""
         others = set(without) - {node}
         apart = [each for each in self.of_node[node] if others.isdisjoint(each.nodes)]
-        # A slow partner is no mark against it, once that partner is known.
+        # A result with a partner that is known to be slow says nothing about this node.
         apart = [each for each in apart if self._is_good(each) or not self._is_explained(each)]
         return bool(apart) and self._is_good(apart[-1])
 
@@ -174,7 +180,10 @@ class _Peers:
         return all(self._did_well(other, node) for other in result.nodes if other != node)
 
     def _did_well(self, node: str, without: str) -> bool:
-        """In either of its last two tests without that node: one may have had a slow partner."""
+        """Whether a node passed either of its last two tests without the other node.
+
+        Two are considered because one of them may have had a slow partner.
+        """
         apart = [each for each in self.of_node[node] if without not in each.nodes]
         return any(map(self._is_good, apart[-2:]))
 

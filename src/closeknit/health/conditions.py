@@ -1,4 +1,4 @@
-"""The node conditions that closeknit sets. True means bad, and the message is the evidence."""
+"""The node conditions that closeknit sets. True means bad, and the message gives the evidence."""
 
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from closeknit.apis.keys import SLOW
+from closeknit.apis.meta import Meta
 from closeknit.kube import Client
 
 NODES = "/api/v1/nodes"
@@ -15,16 +16,12 @@ _MAX_MESSAGE = 1024
 
 
 class Condition(Struct, frozen=True):
+    """A node condition without its timestamps, so that two can be compared."""
+
     type: str
     status: str
     reason: str = ""
     message: str = ""
-
-
-class _Metadata(Struct, frozen=True):
-    name: str
-    labels: dict[str, str] = {}
-    annotations: dict[str, str] = {}
 
 
 class _Status(Struct, frozen=True):
@@ -32,7 +29,9 @@ class _Status(Struct, frozen=True):
 
 
 class NodeView(Struct, frozen=True):
-    metadata: _Metadata
+    """The parts of a Node that are needed to update its conditions."""
+
+    metadata: Meta
     status: _Status = _Status()
 
     def condition(self, type_: str) -> Condition | None:
@@ -43,7 +42,7 @@ decode_node = msgspec.json.Decoder(NodeView).decode
 
 
 def condition(type_: str, reason: str, evidence: str) -> Condition:
-    """False where there is no evidence."""
+    """A condition that is True with the evidence as its message, or False if there is none."""
     if not evidence:
         return Condition(type_, "False", "NoEvidence")
     return Condition(type_, "True", reason, evidence[:_MAX_MESSAGE])
@@ -60,8 +59,8 @@ async def publish(
     changes = []
     for new in conditions:
         if new != (old := node.condition(new.type)):
-            turned = {} if old and old.status == new.status else {"lastTransitionTime": now}
-            changes.append({**msgspec.structs.asdict(new), "lastHeartbeatTime": now, **turned})
+            flipped = {} if old and old.status == new.status else {"lastTransitionTime": now}
+            changes.append({**msgspec.structs.asdict(new), "lastHeartbeatTime": now, **flipped})
     notes = {k: v for k, v in (annotations or {}).items() if node.metadata.annotations.get(k) != v}
     if not changes and not notes:
         return node

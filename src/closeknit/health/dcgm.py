@@ -1,4 +1,4 @@
-"""`dcgmi diag` and `dcgmi health --check`, as JSON (`-j`) or as tables, from DCGM 2 to 4."""
+"""Reads `dcgmi diag` and `dcgmi health --check` of DCGM 2 to 4, as JSON (`-j`) or as tables."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,8 @@ from msgspec import Struct
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
 from closeknit.files.json_text import json_documents
-from closeknit.health.findings import Finding, Verdict, quote
+from closeknit.health.findings import Finding, quote
+from closeknit.model import Verdict
 
 DIAG, HEALTH = "dcgmi diag", "dcgmi health"
 

@@ -1,38 +1,33 @@
-"""What every reader reports."""
+"""The findings that every health reader reports, and how repeated ones are merged."""
 
 import re
 from collections.abc import Iterable
-from enum import StrEnum
 
 from msgspec import Struct, structs
 
+from closeknit.model import Verdict
 from closeknit.model.text import listing
 
 _MAX_QUOTE = 200
 _SUSPECT_FROM = {"sxid": 3, "infiniband": 2}
-"""How often something that is harmless once must happen to be worth avoiding."""
+"""By source, the count at which errors that are harmless alone make a node suspect."""
 
 PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
 
-
-class Verdict(StrEnum):
-    HEALTHY = "healthy"
-    SUSPECT = "suspect"
-    FAULTY = "faulty"
-
-    @property
-    def rank(self) -> int:
-        return list(Verdict).index(self)
+severity = list(Verdict).index
+"""A sort key for verdicts: healthy is lowest and faulty is highest."""
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):
+    """One piece of evidence about a device, such as an Xid on a GPU, with its verdict."""
+
     source: str
     code: int | str | None
     device: str | None
     verdict: Verdict
     message: str
     count: int
-    """Zero for a line that only continues another's report."""
+    """How often it happened. Zero for a state, or a line that continues an earlier report."""
     links: tuple[int, ...] = ()
     file: str | None = None
 
@@ -46,7 +41,11 @@ class Finding(Struct, frozen=True, omit_defaults=True):
         return self.verdict is not Verdict.HEALTHY or self.source in _SUSPECT_FROM
 
     def describe(self) -> str:
-        """Never in the kernel's own form, so that a log which quotes it is not a new fault."""
+        """The finding as a line of text.
+
+        It avoids the kernel's own wording, so that a log which quotes it is not read as a new
+        fault.
+        """
         name = {"xid": "Xid", "sxid": "SXid"}.get(self.source, self.source)
         words = [name, str(self.code)] if self.code is not None else [name]
         if self.device:
@@ -59,22 +58,22 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=lambda verdict: verdict.rank, default=Verdict.HEALTHY)
+    return max(verdicts, key=severity, default=Verdict.HEALTHY)
 
 
 def merge(first: Finding, second: Finding) -> Finding:
-    """Two reports of one thing, in the words of the graver."""
-    lead = max(first, second, key=lambda each: (each.verdict.rank, each.count > 0))
+    """Merge two reports of the same thing, keeping the message of the more severe."""
+    lead = max(first, second, key=lambda each: (severity(each.verdict), each.count > 0))
     links = tuple(sorted({*first.links, *second.links}))
     return structs.replace(lead, count=first.count + second.count, links=links)
 
 
 def tally(findings: Iterable[Finding]) -> list[Finding]:
-    """One finding for each code and device, graded with its repeats, the gravest first."""
+    """One finding for each code and device, regraded by its count, the most severe first."""
     merged: dict[object, Finding] = {}
     for each in findings:
         merged[each.key] = merge(merged[each.key], each) if each.key in merged else each
-    return sorted(map(_graded, merged.values()), key=lambda each: -each.verdict.rank)
+    return sorted(map(_graded, merged.values()), key=lambda each: -severity(each.verdict))
 
 
 def _graded(finding: Finding) -> Finding:
@@ -85,7 +84,7 @@ def _graded(finding: Finding) -> Finding:
 
 
 def pci_address(text: str) -> str:
-    """With four digits of domain, as the kernel prints it. NVIDIA's tools print eight."""
+    """A PCI address with the kernel's four digits of domain. NVIDIA's tools print eight."""
     return re.sub(r"^0+(?=[0-9a-f]{4}:)", "", text.lower())
 
 

@@ -1,4 +1,4 @@
-"""New lines of a log, each once: across rotation, truncation and the reader's own restarts."""
+"""Follows a log, giving each line once despite rotation, truncation and the agent's restarts."""
 
 import ctypes
 import glob
@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Protocol
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -20,24 +20,16 @@ _SEQUENCE = re.compile(rb"\d+,(\d{1,20}),\d+,")
 
 
 class Cursor(Struct, frozen=True, array_like=True):
+    """How far a log has been read. It is saved, so that reading resumes there."""
+
     position: int = 0
     """Bytes of a file, or the next sequence number of /dev/kmsg."""
     mark: int | None = None
-    """A checksum of what was last read, which knows a file under any name."""
+    """A checksum of what was last read, which identifies the file after a rename."""
 
 
-class Follower(Protocol):
-    @property
-    def cursor(self) -> Cursor: ...
-
-    def lines(self) -> Iterator[str]:
-        """Whole lines that have come since the last call. Never waits."""
-
-    def close(self) -> None: ...
-
-
-def follow(path: Path, cursor: Cursor, rebooted: bool) -> Follower:
-    """Raises OSError."""
+def follow(path: Path, cursor: Cursor, rebooted: bool) -> "Follower":
+    """Open a log file or the kernel's ring buffer at a cursor. Raises OSError."""
     in_ring = Cursor() if rebooted else cursor
     if path == KMSG and not path.exists():
         return RingCopies(_copy_ring, in_ring)
@@ -51,7 +43,7 @@ def _open(path: Path) -> int:
 
 
 class _KernelRing:
-    """/dev/kmsg starts every reader at its oldest record, and numbers them anew at each boot."""
+    """A reader of /dev/kmsg, which always opens at its oldest record and renumbers at boot."""
 
     def __init__(self, path: Path, cursor: Cursor) -> None:
         self.cursor = cursor
@@ -82,15 +74,15 @@ class _KernelRing:
 
 
 class RingCopies:
-    """The kernel's ring through syslog(2), for a container that is not given /dev/kmsg."""
+    """A reader of the kernel's ring buffer through syslog(2), for when /dev/kmsg is absent."""
 
     def __init__(self, copy: Callable[[], bytes], cursor: Cursor) -> None:
         self.cursor = cursor
         self._copy = copy
-        copy()  # A missing right is better told at the start.
+        copy()  # Fail at once if the capability is missing.
 
     def lines(self) -> Iterator[str]:
-        """Those after the line last read, which its timestamp makes unique. If it has gone, all."""
+        """The lines after the last one read, which its timestamp identifies; all, if it is gone."""
         ring = self._copy().splitlines()
         start = len(ring)
         while start and zlib.crc32(ring[start - 1]) != self.cursor.mark:
@@ -104,11 +96,11 @@ class RingCopies:
 
 
 def _copy_ring() -> bytes:
-    """It takes nothing from other readers. Raises OSError."""
+    """Copy the kernel's ring buffer without consuming it. Raises OSError."""
     klogctl = getattr(ctypes.CDLL(None, use_errno=True), "klogctl", None)
     if klogctl is None:
         raise OSError(0, "this system has no Linux kernel log")
-    # Stamps make the text longer than the ring.
+    # Timestamps make the text longer than the ring.
     buffer = ctypes.create_string_buffer(2 * max(klogctl(_RING_SIZE, None, 0), _CHUNK))
     length = klogctl(_READ_ALL, buffer, len(buffer))
     if length < 0:
@@ -188,3 +180,7 @@ class _RotatingFile:
     def close(self) -> None:
         self._retire(None)
         os.close(self._current.descriptor)
+
+
+Follower: TypeAlias = _KernelRing | RingCopies | _RotatingFile
+"""An open log. Its `lines` gives the whole lines that are new since the last call, at once."""

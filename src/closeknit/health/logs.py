@@ -1,12 +1,13 @@
-"""Kernel, system and Fabric Manager logs. A line is read alone, whatever stamps come before it."""
+"""Reads kernel, system and Fabric Manager logs line by line, in any timestamp format."""
 
 import re
 from collections.abc import Sequence
 
 from msgspec import structs
 
-from closeknit.health.findings import PCI, Finding, Verdict, pci_address, quote
+from closeknit.health.findings import PCI, Finding, pci_address, quote
 from closeknit.health.xids import OFF_THE_BUS, grade_sxid, grade_xid
+from closeknit.model import Verdict
 
 _MAX_LINE = 4096
 _CLUES = ("Xid", "NVRM", "NVSwitch", "peermem", "carrier", "Link ", "fabric manager")

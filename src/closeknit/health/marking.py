@@ -1,4 +1,4 @@
-"""Carries a scan's comparison of all-reduce logs to the cluster."""
+"""`health scan --mark-slow`: sets or clears the slow condition on the Nodes that were compared."""
 
 import asyncio
 from pathlib import Path
@@ -11,7 +11,7 @@ from closeknit.model.text import listing
 
 
 def mark_nodes(scan: Scan, kubeconfig: Path | None, context: str | None) -> tuple[int, int]:
-    """How many nodes are now marked slow, and how many are not. Raises InputError."""
+    """Update the Nodes, and return how many are slow and how many are not. Raises InputError."""
     found, slow = scan.comparison, scan.slow_nodes()
     doubted = {node for node, _ in found.unsettled}
     marks = {node: "" for node, _ in found.passed if node not in doubted} | slow

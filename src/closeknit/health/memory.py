@@ -1,13 +1,14 @@
-"""What the agent knows of its node. It is kept on the Node, so a restart loses nothing."""
+"""The node agent's saved state. It is kept in a Node annotation, so a restart loses nothing."""
 
 import msgspec
 from msgspec import Struct
 
 from closeknit.apis.keys import FAULTY, SUSPECT
 from closeknit.health.conditions import Condition, condition
-from closeknit.health.findings import Finding, Verdict, merge, tally
+from closeknit.health.findings import Finding, merge, severity, tally
 from closeknit.health.follow import Cursor
 from closeknit.health.xids import RECOVERY_ACTION
+from closeknit.model import Verdict
 
 _MAX_EVENTS = 40
 _MAX_SHOWN = 4
@@ -18,17 +19,21 @@ _REASONS = {
     "infiniband": "LinkFlap",
     "fabricmanager": "FabricManager",
 }
-_NEEDS_A_PERSON = (54, 74, 79)
-"""Xids that a reset of the GPU does not mend."""
+_SURVIVE_RESET = (54, 74, 79)
+"""Xids that a reset of the GPU does not clear."""
 
 
 class Event(Struct, frozen=True):
+    """A finding from a log, with the time that decides when it expires."""
+
     finding: Finding
     at: float
     """When it was last seen."""
 
 
 class Memory(Struct):
+    """What the agent knows: its log positions, and the findings behind its conditions."""
+
     boot: str = ""
     repaired: str = ""
     """The last value of the operator's annotation that was acted on."""
@@ -38,15 +43,16 @@ class Memory(Struct):
 
     def note(self, finding: Finding, now: float) -> None:
         if finding.key[:2] == ("xid", RECOVERY_ACTION) and finding.verdict is Verdict.HEALTHY:
-            self.events = [e for e in self.events if not _is_mended(e.finding, finding.device)]
+            self.events = [
+                e for e in self.events if not _is_cleared_by_reset(e.finding, finding.device)
+            ]
         if not finding.matters:
             return
-        others = [each for each in self.events if each.finding.key != finding.key]
-        for earlier in self.events:
-            if earlier.finding.key == finding.key:
-                finding = merge(earlier.finding, finding)
-        events = [*others, Event(finding, now)]
-        self.events = sorted(events, key=lambda each: -each.finding.verdict.rank)[:_MAX_EVENTS]
+        by_key = {each.finding.key: each for each in self.events}
+        earlier = by_key.pop(finding.key, None)
+        merged = merge(earlier.finding, finding) if earlier else finding
+        events = [*by_key.values(), Event(merged, now)]
+        self.events = sorted(events, key=lambda each: -severity(each.finding.verdict))[:_MAX_EVENTS]
 
     def forget(self, now: float, warnings_after: float, faults_after: float) -> None:
         def lasts(finding: Finding) -> float:
@@ -65,8 +71,8 @@ class Memory(Struct):
         return msgspec.json.encode(self).decode()
 
 
-def _is_mended(finding: Finding, gpu: str | None) -> bool:
-    return finding.source == "xid" and finding.device == gpu and finding.code not in _NEEDS_A_PERSON
+def _is_cleared_by_reset(finding: Finding, gpu: str | None) -> bool:
+    return finding.source == "xid" and finding.device == gpu and finding.code not in _SURVIVE_RESET
 
 
 def _condition(type_: str, shown: list[Finding]) -> Condition:

@@ -1,9 +1,10 @@
-"""The output of nccl-tests, with or without its `root` column, under any launcher's prefix."""
+"""Reads the output of nccl-tests, with or without its `root` column and a launcher's prefixes."""
 
 import re
 from dataclasses import dataclass, field
 
-from closeknit.health.findings import Finding, Verdict, quote
+from closeknit.health.findings import Finding, quote
+from closeknit.model import Verdict
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,9})?(?:e[+-]\d{1,3})?"
 _RATE = r"\d{1,9}\.\d{1,9}"
@@ -26,13 +27,15 @@ _CLUES = ("# nThread", "busbw", "bus bandwidth", "Test NCCL failure", "Test CUDA
 
 @dataclass
 class Run:
+    """One run of an nccl-tests program: its ranks, its bandwidth and what went wrong."""
+
     program: str = ""
     ranks: dict[int, tuple[str, str]] = field(default_factory=dict)
     """Each rank's host and GPU model."""
     size: int = -1
     """The largest message, in bytes."""
     bus: float | None = None
-    """Out of place, at the largest message, in GB/s."""
+    """The out-of-place bus bandwidth for the largest message, in GB/s."""
     average: float | None = None
     started: bool = False
     problems: dict[str, tuple[Verdict, str]] = field(default_factory=dict)

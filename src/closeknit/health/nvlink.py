@@ -1,10 +1,11 @@
-"""`nvidia-smi nvlink --status` and `--errorcounters`."""
+"""Reads and grades `nvidia-smi nvlink --status` and `--errorcounters`."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from closeknit.health.findings import Finding, Verdict
+from closeknit.health.findings import Finding
+from closeknit.model import Verdict
 
 _GPU = re.compile(r"\bGPU (\d{1,4}): (.{1,80}?) \(UUID: ")
 _LINK = re.compile(r"\bLink (\d{1,4}): +(.{1,120})")
@@ -18,6 +19,8 @@ _LINKS_OPTIONAL = re.compile(r"PCIe|\bNVL\b|RTX|GeForce|Quadro|TITAN|\bA[34]0\b|
 
 @dataclass
 class GpuLinks:
+    """The state and error counters of one GPU's NVLinks."""
+
     index: int
     model: str
     speeds: dict[int, float] = field(default_factory=dict)

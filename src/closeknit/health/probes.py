@@ -1,25 +1,24 @@
-"""Asks nvidia-smi how the GPUs are now."""
+"""The node agent's periodic calls to nvidia-smi."""
 
 import asyncio
 from contextlib import suppress
 
 from closeknit.errors import InputError
 from closeknit.health import nvlink, smi, smi_checks
-from closeknit.health.findings import Finding, Verdict, quote
+from closeknit.health.findings import Finding
+from closeknit.model import Verdict
 
 TIMEOUT = 60.0
 
 
-class _NoAnswer(Exception):
-    pass
-
-
 class Probes:
+    """Runs nvidia-smi with a timeout, and remembers NVLink error counters between runs."""
+
     def __init__(self, program: str, timeout: float = TIMEOUT) -> None:
         self._program = program
         self._timeout = timeout
         self.gpus: list[smi.Gpu] = []
-        """As of the last run."""
+        """The GPUs that the last run found."""
         self._counters: list[nvlink.GpuLinks] = []
         self._last: asyncio.subprocess.Process | None = None
 
@@ -37,17 +36,14 @@ class Probes:
                 return state, []
             state += nvlink.status_findings(await self._links("--status"))
             return state, self._new_errors(await self._links("--errorcounters"))
-        except (_NoAnswer, InputError, OSError) as error:
-            failure = Finding(
-                smi_checks.SOURCE, "failed", None, Verdict.SUSPECT, quote(str(error)), 1
-            )
-            return [*state, failure], []
+        except (InputError, OSError) as error:
+            return [*state, smi_checks.finding("failed", None, Verdict.SUSPECT, str(error))], []
 
     async def matrix(self) -> str:
         """What `nvidia-smi topo -m` prints, or nothing: `run` reports a failure to answer."""
         try:
             return await self._ask("topo", "-m")
-        except (_NoAnswer, OSError):
+        except OSError:
             return ""
 
     def _new_errors(self, counters: list[nvlink.GpuLinks]) -> list[Finding]:
@@ -59,7 +55,7 @@ class Probes:
         return nvlink.read_links((await self._ask("nvlink", flag)).splitlines())
 
     async def _ask(self, *arguments: str) -> str:
-        hung = _NoAnswer(f"it gave no answer in {self._timeout:g} s")
+        hung = TimeoutError(f"it gave no answer in {self._timeout:g} s")
         # A process that is stuck in the driver cannot be killed, and more would only pile up.
         if self._last and self._last.returncode is None:
             raise hung

@@ -1,4 +1,4 @@
-"""Chooses the tests that will tell the most. No I/O, no clock and no chance."""
+"""Chooses which nodes the next all-reduce tests should run on. It is pure and deterministic."""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -7,7 +7,7 @@ from closeknit.health.comparison import Assessment, Group, History
 
 
 def next_singles(found: Assessment, idle: Iterable[str], due: Collection[str]) -> list[Group]:
-    """Doubtful nodes first, and then those whose turn it is."""
+    """The nodes to test alone: those with unconfirmed results first, then those that are due."""
     wanted = [node for node in idle if node in due or (node, 1) in found.unsettled]
     return [(node,) for node in sorted(wanted, key=lambda n: (n, 1) not in found.unsettled)]
 
@@ -19,29 +19,29 @@ def next_pairs(
     due: Collection[str],
     most: int | None = None,
 ) -> list[Group]:
-    """Disjoint pairs, the most telling first. Only nodes with equal values in `idle` are paired.
+    """Disjoint pairs, the most useful first. Only nodes with equal values in `idle` are paired.
 
     A doubtful node gets a trusted partner, which tells the node from the link. Everyone else gets
     the partner that it has met least, so that every link is tried in time.
     """
-    board = _Board(history, idle, len(idle) if most is None else most)
+    pairing = _Pairing(history, idle, len(idle) if most is None else most)
     slow_links = {group for group in found.slow if all(node in due for node in group)}
     for group in sorted(found.repeats | slow_links):
-        if len(group) == 2 and all(node in board.free for node in group):
-            board.take(*group)
+        if len(group) == 2 and all(node in pairing.free for node in group):
+            pairing.take(*group)
     trusted = {node for node, size in found.passed if size == 2 and (node,) not in found.slow}
     doubtful = [node for node in idle if (node, 2) in found.unsettled]
     for node in doubtful + [node for node in idle if (node,) in found.slow and node in due]:
-        board.pair(node, trusted - {board.last_partner.get(node)}, due)
+        pairing.pair(node, trusted - {pairing.last_partner.get(node)}, due)
     sound = {node for node in idle if (node,) not in found.slow}
     # The last to choose gets whoever is left, so those that have met the fewest choose first.
-    acquaintances = Counter(node for group in history.met for node in group)
-    for node in sorted((node for node in idle if node in due), key=acquaintances.__getitem__):
-        board.pair(node, sound, due)
-    return board.pairs[:most]
+    partners_met = Counter(node for group in history.met for node in group)
+    for node in sorted((node for node in idle if node in due), key=partners_met.__getitem__):
+        pairing.pair(node, sound, due)
+    return pairing.pairs[:most]
 
 
-class _Board:
+class _Pairing:
     def __init__(self, history: History, idle: Mapping[str, Hashable], most: int) -> None:
         self._most = most
         self.free = dict(idle)

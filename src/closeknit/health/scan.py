@@ -1,4 +1,4 @@
-"""From files of any supported kind to one verdict. A file may hold several tools' output."""
+"""`health scan`: reads logs and tool output, and gives one verdict on them."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,14 +8,15 @@ from pathlib import Path
 from msgspec import structs
 
 from closeknit.errors import InputError
-from closeknit.files.text import STANDARD_INPUT, read_text
+from closeknit.files.text import STANDARD_INPUT, files_under, read_text
 from closeknit.health import nvlink, smi, smi_checks
 from closeknit.health.comparison import Assessment, Group, History, Result, assess
 from closeknit.health.dcgm import read_dcgm
-from closeknit.health.findings import Finding, Verdict, tally, worst
+from closeknit.health.findings import Finding, severity, tally, worst
 from closeknit.health.logs import read_log
 from closeknit.health.nccl import Run, read_runs
 from closeknit.health.rounds import next_pairs, next_singles
+from closeknit.model import Verdict
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _KINDS = "a kernel, system or Fabric Manager log, or the output of " + (
@@ -27,6 +28,8 @@ _BEYOND_NOISE = 0.87
 
 @dataclass
 class Reading:
+    """What was found in one file, which may hold the output of several tools."""
+
     file: str
     kinds: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -35,6 +38,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Scan:
+    """The result of a scan: the findings of all files, and the comparison of their bandwidths."""
+
     readings: list[Reading]
     findings: list[Finding]
     comparison: Assessment
@@ -46,7 +51,7 @@ class Scan:
 
     @property
     def bus_bandwidth(self) -> float | None:
-        """Of several runs, the lowest."""
+        """The lowest bus bandwidth of any nccl-tests run, in GB/s."""
         runs = (run for reading in self.readings for run in reading.runs)
         return min((run.bus for run in runs if run.bus is not None), default=None)
 
@@ -61,18 +66,18 @@ class Scan:
 
 
 def scan(paths: Iterable[str]) -> Scan:
-    """Raises InputError."""
+    """Read files and folders, and compare their all-reduce results. Raises InputError."""
     readings = [_read_file(file) for path in dict.fromkeys(paths) for file in _files(path)]
     results = list(_results(readings))
     found = assess(results)
     findings = [each for reading in readings for each in reading.findings]
     findings += _bandwidth_findings(found)
-    findings.sort(key=lambda finding: -finding.verdict.rank)
+    findings.sort(key=lambda finding: -severity(finding.verdict))
     return Scan(readings, findings, found, _next_tests(found, results))
 
 
 def read(text: str, file: str) -> Reading:
-    """Raises InputError, without the file's name."""
+    """Read one file's text with every reader. Raises InputError, without the file's name."""
     text = _COLOURS.sub("", text).replace("\xa0", " ").replace("\0", "")
     if not text.strip():
         raise InputError("it is empty, which says nothing of the node")
@@ -105,17 +110,8 @@ def _reports(text: str, lines: Sequence[str]) -> Iterator[tuple[str, list[Findin
 
 
 def _files(path: str) -> list[str]:
-    folder = Path(path)
-    if path == STANDARD_INPUT or not folder.is_dir():
-        return [path]
-    found = [
-        str(each)
-        for each in sorted(folder.rglob("*"))
-        if each.is_file() and not any(part[0] == "." for part in each.relative_to(folder).parts)
-    ]
-    if not found:
-        raise InputError(f"{path}: the folder has no file")
-    return found
+    is_folder = path != STANDARD_INPUT and Path(path).is_dir()
+    return files_under(Path(path), manifests_only=False) if is_folder else [path]
 
 
 def _read_file(path: str) -> Reading:

@@ -1,4 +1,4 @@
-"""`nvidia-smi -q`, as XML (`-x`) or as text, to the fields of each GPU."""
+"""Reads each GPU's fields from `nvidia-smi -q`, as XML (`-x`) or as text."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,15 +11,17 @@ from closeknit.health.findings import PCI, pci_address
 XML_ROOT = "<nvidia_smi_log>"
 
 _XML_END = "</nvidia_smi_log>"
-_DEEPEST = 6
+_MAX_DEPTH = 6
 _PROCESSES = re.compile(r"<processes>.*?(?:</processes>|\Z)", re.DOTALL)
 _HEADING = re.compile(rf"GPU ({PCI})\.\d\s*$")
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU in nvidia-smi's report."""
+
     address: str
-    """Such as `0000:29:00`, as in an Xid line."""
+    """Its PCI address, such as `0000:29:00`, as in an Xid line."""
     fields: dict[str, str]
     """By lower-case path, such as `fabric/cliqueid`. The two forms name some fields differently."""
 
@@ -51,7 +53,7 @@ def _leaves(parent: ElementTree.Element, path: tuple[str, ...]) -> Iterator[tupl
         here = (*path, child.tag.lower())
         if not len(child):
             yield "/".join(here), (child.text or "").strip()
-        elif len(here) < _DEEPEST:
+        elif len(here) < _MAX_DEPTH:
             yield from _leaves(child, here)
 
 
@@ -71,7 +73,7 @@ def read_indented(lines: Iterable[str]) -> list[Gpu]:
         elif content and margin is not None:
             label, colon, value = content.partition(" : ")
             name = re.sub(r"\W+", "_", label.strip().lower())
-            sections = [each for each in sections[:_DEEPEST] if each[0] < indent]
+            sections = [each for each in sections[:_MAX_DEPTH] if each[0] < indent]
             sections.append((indent, name))
             if colon:
                 gpus[-1].fields["/".join(part for _, part in sections)] = value.strip()

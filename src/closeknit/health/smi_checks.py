@@ -1,12 +1,11 @@
-"""What nvidia-smi's report, or its failure to make one, says about a node."""
+"""Grades the fields of nvidia-smi's report, and the errors that it prints in place of one."""
 
 import re
 from collections.abc import Iterable, Iterator
 
-from closeknit.health.findings import PCI, Finding, Verdict, pci_address, quote
+from closeknit.health.findings import PCI, Finding, pci_address, quote
 from closeknit.health.smi import Gpu
-
-SOURCE = "nvidia-smi"
+from closeknit.model import Verdict
 
 _SUSPECT, _FAULTY = Verdict.SUSPECT, Verdict.FAULTY
 _SOME = r"[1-9]\d*"
@@ -38,6 +37,11 @@ _NO_HANDLE = re.compile(
 _NO_DRIVER = ("NVIDIA-SMI has failed because", "Failed to initialize NVML", "No devices were found")
 
 
+def finding(code: str, device: str | None, verdict: Verdict, message: str) -> Finding:
+    """A finding about the present state, which is not counted again each time it is read."""
+    return Finding("nvidia-smi", code, device, verdict, quote(message), 0)
+
+
 def gpu_findings(gpus: Iterable[Gpu]) -> Iterator[Finding]:
     for gpu in gpus:
         seen = set()
@@ -49,14 +53,12 @@ def gpu_findings(gpus: Iterable[Gpu]) -> Iterator[Finding]:
                     and (code, verdict) not in seen
                 ):
                     seen.add((code, verdict))
-                    yield Finding(
-                        SOURCE, code, gpu.address, verdict, quote(f"{path} is {value}"), 0
-                    )
+                    yield finding(code, gpu.address, verdict, f"{path} is {value}")
         yield from _narrow_bus(gpu)
 
 
 def _narrow_bus(gpu: Gpu) -> Iterator[Finding]:
-    """The PCIe generation is no evidence: an idle GPU lowers it to save power."""
+    """Report missing PCIe lanes. The generation is ignored, since an idle GPU lowers it."""
     widths = {
         match[1]: int(value[:-1])
         for path, value in gpu.fields.items()
@@ -64,18 +66,16 @@ def _narrow_bus(gpu: Gpu) -> Iterator[Finding]:
     }
     if len(widths) == 2 and widths["current"] < widths["max"]:
         message = f"PCIe runs on {widths['current']} of {widths['max']} lanes"
-        yield Finding(SOURCE, "pcie-width", gpu.address, _SUSPECT, message, 0)
+        yield finding("pcie-width", gpu.address, _SUSPECT, message)
 
 
 def failure_findings(lines: Iterable[str]) -> Iterator[Finding]:
-    """A missing driver is only suspect: it is also what an upgrade looks like."""
+    """Grade nvidia-smi's errors. A missing driver is only suspect, as an upgrade looks the same."""
     for line in map(str.strip, lines):
         if match := _NO_HANDLE.match(line):
-            yield Finding(
-                SOURCE, "lost", match[1] and pci_address(match[1]), _FAULTY, quote(line), 0
-            )
+            yield finding("lost", match[1] and pci_address(match[1]), _FAULTY, line)
         elif line.startswith(_NO_DRIVER):
-            yield Finding(SOURCE, "driver", None, _SUSPECT, quote(line), 0)
+            yield finding("driver", None, _SUSPECT, line)
 
 
 def uses_mig(gpu: Gpu) -> bool:

@@ -1,4 +1,4 @@
-"""What each Xid (GPU) and SXid (NVSwitch) code says about a node.
+"""The verdict for each Xid (GPU) and SXid (NVSwitch) error code.
 
 The classes follow NVIDIA's Xid catalogue and Fabric Manager guide. A code whose remedy is a reset
 or a reboot is faulty; one that an application can cause never counts against the node.
@@ -6,7 +6,8 @@ or a reboot is faulty; one that an application can cause never counts against th
 
 import re
 
-from closeknit.health.findings import Verdict, quote
+from closeknit.health.findings import quote
+from closeknit.model import Verdict
 
 HEALTHY, SUSPECT, FAULTY = Verdict
 RECOVERY_ACTION = 154

@@ -1,5 +1,6 @@
 """Small pieces of English that messages share."""
 
+import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -7,7 +8,8 @@ _LAST_SPELLABLE_SECOND = 253_402_300_799
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    several = re.sub(r"leafs$", "leaves", noun + ("es" if noun.endswith("ch") else "s"))
+    return f"{count} {noun if count == 1 else several}"
 
 
 def listing(names: Sequence[str], most: int = 5) -> str:

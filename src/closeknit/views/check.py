@@ -2,7 +2,7 @@
 
 import msgspec
 
-from closeknit.fabric.checks.case import Report
+from closeknit.fabric.checks.context import Report
 from closeknit.model.text import listing, plural
 from closeknit.views.text import wrapped
 

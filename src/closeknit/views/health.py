@@ -4,9 +4,10 @@ import json
 
 import msgspec
 
-from closeknit.health.findings import Finding, Verdict
+from closeknit.health.findings import Finding
 from closeknit.health.nccl import Run
 from closeknit.health.scan import Scan
+from closeknit.model import Verdict
 from closeknit.model.text import listing
 from closeknit.views.text import plain, wrapped
 

@@ -45,9 +45,9 @@ def map_json(found: Map) -> str:
 def print_map(found: Map, style: Style) -> None:
     console = Console(highlight=False, soft_wrap=True)
     lines: list[Text | str] = []
-    for hall in found.halls:
+    for hall in found.topologies:
         lines += [*_hall(hall, style, console.width), ""]
-    if not found.halls:
+    if not found.topologies:
         lines.append("There is no node with a GPU or in a Topology.")
     if waiting := list(filter(style.covers, found.waiting)):
         lines.append(wrapped(f"Waiting: {listing(waiting)}.", "  ", ""))

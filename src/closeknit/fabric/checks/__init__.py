@@ -1,4 +1,4 @@
-"""`check`: what is wrong with labels, nodes, queues and jobs, and how to mend each."""
+"""`check`: finds what is wrong with labels, nodes, queues and jobs, and says how to fix it."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from closeknit.apis import kinds
 from closeknit.fabric.checks import hardware, jobs, levels, network, settings
-from closeknit.fabric.checks.case import Case, Report, Severity
+from closeknit.fabric.checks.context import CheckContext, Report, Severity
 from closeknit.planner.api import clock, gather
 from closeknit.planner.offline_cluster import OfflineCluster
 
@@ -18,22 +18,22 @@ def find_problems(
     now: datetime | None,
     namespace: str | None,
 ) -> Report:
-    """With a namespace, the jobs of others are not judged. Raises InputError."""
+    """Run every check. With a namespace, only its jobs are checked. Raises InputError."""
     nccl = network.Settings()
     inventory, _ = gather(files, kubeconfig, context, nccl.note)
-    case = Case(inventory, OfflineCluster(inventory, clock(now, inventory)), namespace)
+    subject = CheckContext(inventory, OfflineCluster(inventory, clock(now, inventory)), namespace)
     problems = [
-        *levels.problems(case),
-        *hardware.problems(case),
-        *settings.problems(case),
-        *jobs.problems(case),
-        *network.problems(case, nccl),
+        *levels.problems(subject),
+        *hardware.problems(subject),
+        *settings.problems(subject),
+        *jobs.problems(subject),
+        *network.problems(subject, nccl),
     ]
     problems = sorted(dict.fromkeys(problems), key=lambda each: each.severity is not Severity.ERROR)
     checked = {
-        "nodes": len(case.nodes),
+        "nodes": len(subject.nodes),
         "queues": inventory.count(kinds.CLUSTER_QUEUE),
-        "jobs": len(case.gangs),
+        "jobs": len(subject.gangs),
     }
     errors = sum(problem.severity is Severity.ERROR for problem in problems)
     return Report(tuple(problems), errors, len(problems) - errors, checked)

@@ -1,9 +1,10 @@
-"""Nodes that offer less than they should."""
+"""Checks for nodes that are unhealthy, or offer fewer GPUs or RDMA devices than their peers."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import multimode
 
-from closeknit.fabric.checks.case import Case, Problem, is_rdma, warning
+from closeknit.fabric.checks.context import CheckContext, Problem, is_rdma, warning
 from closeknit.model import CPU, Node, count_gpus, is_gpu
 from closeknit.model.health import Verdict
 from closeknit.model.text import plural
@@ -11,11 +12,11 @@ from closeknit.model.text import plural
 _TYPE_LABELS = ("node.kubernetes.io/instance-type", "nvidia.com/gpu.product")
 
 
-def problems(case: Case) -> Iterator[Problem]:
+def problems(context: CheckContext) -> Iterator[Problem]:
     short: dict[tuple[int, int], list[str]] = defaultdict(list)
     no_device: dict[str, list[str]] = defaultdict(list)
-    for peers in _peer_groups(case):
-        usual = _usual([count_gpus(node.allocatable) for node in peers])
+    for peers in _peer_groups(context):
+        usual = max(multimode(count_gpus(node.allocatable) for node in peers))
         offered = {r for n in peers for r, amount in n.allocatable.items() if amount and is_rdma(r)}
         for node in peers:
             gpus, due = count_gpus(node.allocatable), node.installed_gpus
@@ -30,17 +31,17 @@ def problems(case: Case) -> Iterator[Problem]:
     for resource, names in sorted(no_device.items()):
         text = f"No {resource} is allocatable, though like nodes offer it, on"
         yield warning("short-of-rdma", text, "Check their adapters and RDMA device plugin.", names)
-    yield from _unwell(case, {name for names in short.values() for name in names})
+    yield from _unhealthy(context, {name for names in short.values() for name in names})
 
 
-def _peer_groups(case: Case) -> list[list[Node]]:
+def _peer_groups(context: CheckContext) -> list[list[Node]]:
     """Nodes of one machine type; or where no label says, of one flavor and number of cores."""
     flavors = defaultdict(list)
-    for flavor, nodes in case.selected.items():
+    for flavor, nodes in context.selected.items():
         for node in nodes:
             flavors[node.name].append(flavor)
     groups = defaultdict(list)
-    for node in case.nodes:
+    for node in context.nodes:
         machine = next(filter(None, map(node.labels.get, _TYPE_LABELS)), None)
         partitioned = any("/mig-" in name and n for name, n in node.allocatable.items())
         if node.allocatable and not partitioned:
@@ -48,24 +49,24 @@ def _peer_groups(case: Case) -> list[list[Node]]:
     return list(groups.values())
 
 
-def _usual(counts: Sequence[int]) -> int:
-    return max(Counter(counts).items(), key=lambda item: (item[1], item[0]))[0]
-
-
 def _is_comparable(node: Node, usual: int) -> bool:
-    """With no machine type, a node of half the size, or with no GPU at all, is another model."""
+    """Whether a node should have as many GPUs as its peers.
+
+    If no label gives its machine type, a node with half as many, or none, is taken for another
+    model.
+    """
     if any(label in node.labels for label in _TYPE_LABELS):
         return True
     gpus = count_gpus(node.allocatable)
     return usual % gpus != 0 if gpus else any(map(is_gpu, node.allocatable))
 
 
-def _unwell(case: Case, told: set[str]) -> Iterator[Problem]:
+def _unhealthy(context: CheckContext, reported: set[str]) -> Iterator[Problem]:
     alike: dict[tuple[Verdict, str], list[str]] = defaultdict(list)
-    for node in case.nodes:
-        health = case.engine.health(node.name, case.scene.now)
+    for node in context.nodes:
+        health = context.engine.health(node.name, context.cluster.now)
         if health.verdict is not Verdict.HEALTHY and count_gpus(node.allocatable):
-            alike[health.verdict, "; ".join(health.evidence)] += {node.name} - told
+            alike[health.verdict, "; ".join(health.evidence)] += {node.name} - reported
     for (verdict, evidence), names in alike.items():
         if names:
             text = f"Kept from new jobs as {verdict} ({evidence})"

@@ -1,13 +1,14 @@
-"""Whether the nodes' labels make the tree that each Topology describes."""
+"""Checks that the nodes' labels form the tree that each Topology describes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from statistics import multimode
 
 from closeknit.apis import kinds
 from closeknit.convert.objects.topology_policies import levels_by_policy
-from closeknit.fabric.checks.case import Case, Problem, error, warning
-from closeknit.fabric.labels import FAMILIES, is_placeholder, narrowness, provider_levels
+from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
+from closeknit.fabric.labels import PROVIDER_LEVELS, is_placeholder, narrowness, provider_levels
 from closeknit.model import HOSTNAME, Node, count_gpus
 from closeknit.model.text import listing, plural, short_level
 
@@ -15,27 +16,27 @@ _POLICY = kinds.TOPOLOGY_POLICY.name
 _RELABEL = "Run `closeknit topology import FILE --apply`, or `kubectl label --overwrite node`."
 
 
-def problems(case: Case) -> Iterator[Problem]:
-    for obj in case.inventory.of(kinds.TOPOLOGY):
-        if topology := case.engine.topology(obj.metadata.name):
-            nodes = _covered(case, topology.name, topology.levels)
+def problems(context: CheckContext) -> Iterator[Problem]:
+    for obj in context.inventory.of(kinds.TOPOLOGY):
+        if topology := context.engine.topology(obj.metadata.name):
+            nodes = _covered(context, topology.name, topology.levels)
             yield from _tree(f"Topology {topology.name}", topology.levels, nodes)
-    policies = levels_by_policy(case.inventory.of(kinds.TOPOLOGY_POLICY))
+    policies = levels_by_policy(context.inventory.of(kinds.TOPOLOGY_POLICY))
     for name, levels in policies.items():
         # A policy may be meant for one kind of machine: that which has its closest level.
         closest = [level for level in levels if level != HOSTNAME][-1:]
-        nodes = [node for node in case.nodes if node.labels.keys() >= set(closest)]
-        yield from _tree(f"{_POLICY} {name}", levels, nodes or case.nodes)
-    if not (case.inventory.count(kinds.TOPOLOGY) or policies):
-        yield from _without_topology(case.nodes)
-    yield from _shared_hostnames(case.nodes)
+        nodes = [node for node in context.nodes if node.labels.keys() >= set(closest)]
+        yield from _tree(f"{_POLICY} {name}", levels, nodes or context.nodes)
+    if not (context.inventory.count(kinds.TOPOLOGY) or policies):
+        yield from _without_topology(context.nodes)
+    yield from _shared_hostnames(context.nodes)
 
 
-def _covered(case: Case, name: str, levels: Sequence[str]) -> list[Node]:
-    """A flavor may also select a cluster's system nodes, which are on no fabric."""
-    flavors = [flavor.name for flavor in case.flavors.values() if flavor.topology == name]
-    selected = {node.name: node for flavor in flavors for node in case.selected[flavor]}
-    nodes = list(selected.values()) if flavors else case.nodes
+def _covered(context: CheckContext, name: str, levels: Sequence[str]) -> list[Node]:
+    """The nodes that should carry a Topology's labels, without system nodes that have no GPU."""
+    flavors = [flavor.name for flavor in context.flavors.values() if flavor.topology == name]
+    selected = {node.name: node for flavor in flavors for node in context.selected[flavor]}
+    nodes = list(selected.values()) if flavors else context.nodes
     if not any(count_gpus(node.allocatable) for node in nodes):
         return nodes
     above = set(levels) - {HOSTNAME}
@@ -63,12 +64,8 @@ def _unlabelled(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iter
             lacking[missing].append(node.name)
     for missing, names in sorted(lacking.items()):
         text = f"Left out of {what} for lack of the label {listing(missing, 16)}"
-        fix = (
-            f"Check the spelling in spec.levels. {_RELABEL}"
-            if len(names) == len(nodes)
-            else _RELABEL
-        )
-        yield error("missing-label", text, fix, names)
+        hint = "Check the spelling in spec.levels. " if len(names) == len(nodes) else ""
+        yield error("missing-label", text, hint + _RELABEL, names)
     for level in levels:
         blank = {n.name: v for n in nodes if is_placeholder(v := n.labels.get(level, "set"))}
         if blank and level != HOSTNAME:
@@ -98,7 +95,9 @@ def _wrong_order(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Ite
         pairs = {(node.labels[outer], node.labels[inner]) for node in nodes}
         outers, inners = (len(set(side)) for side in zip(*pairs, strict=True))
         upside_down = len(pairs) == outers > inners
-        known = next((keys for keys in FAMILIES.values() if {outer, inner} <= set(keys)), None)
+        known = next(
+            (keys for keys in PROVIDER_LEVELS.values() if {outer, inner} <= set(keys)), None
+        )
         ranks = narrowness(outer), narrowness(inner)
         if known:
             upside_down = known.index(outer) > known.index(inner)
@@ -125,7 +124,10 @@ def _domains(levels: Sequence[str], nodes: Sequence[Node]) -> dict[tuple[str, ..
 
 
 def _strays(levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
-    """Names may repeat by design. A stray is a small part of a domain under another parent."""
+    """Find a few nodes of a domain that are labelled with another parent than the rest.
+
+    Nothing is reported where most names repeat under several parents, since that is by design.
+    """
     domains = _domains(levels[-2:], nodes)
     parts = defaultdict(list)
     for (parent, name), members in sorted(domains.items()):
@@ -148,7 +150,7 @@ def _strays(levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
 
 def _odd_sizes(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
     sizes = {"/".join(path): len(members) for path, members in _domains(levels, nodes).items()}
-    usual = max(Counter(sizes.values()).items(), key=lambda item: (item[1], item[0]))[0]
+    usual = max(multimode(sizes.values()))
     if odd := [f"{path} ({size})" for path, size in sizes.items() if size != usual]:
         yield warning(
             "odd-size",

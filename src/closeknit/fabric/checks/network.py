@@ -1,24 +1,25 @@
-"""Multi-node jobs that would not reach the fast network."""
+"""Checks for multi-node jobs that would not reach the RDMA network."""
 
 import json
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.kinds import describe
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import Workload
-from closeknit.fabric.checks.case import Case, Problem, error, is_rdma, warning
+from closeknit.fabric.checks.context import CheckContext, Problem, error, is_rdma, warning
 from closeknit.jobs import is_job
 from closeknit.model import Gang, Node, count_gpus
 from closeknit.model.text import listing
 
 _HCA, _IFNAME = "NCCL_IB_HCA", "NCCL_SOCKET_IFNAME"
 _MULTUS, _GKE = "k8s.v1.cni.cncf.io/networks", "networking.gke.io/interfaces"
-_DEEPEST = 12
+_MAX_DEPTH = 12
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,16 @@ class _Template:
     variables: tuple[tuple[str, str], ...]
     host_network: bool
     interfaces: frozenset[str] | None
-    """Those of a pod with its own network. None where a resource claim may add any."""
+    """The pod's interfaces without hostNetwork. None if a resource claim may add others."""
     reaches_devices: bool
     """Whether it gets to RDMA devices in some other way than by asking for them."""
 
 
 class Settings:
-    """Read from whole documents, because the model keeps no env value. Only NCCL's are kept."""
+    """The network settings of each job's pod templates, such as NCCL's variables.
+
+    They are read from the whole documents, because the model keeps no environment variable.
+    """
 
     def __init__(self) -> None:
         self.templates: dict[str, list[_Template]] = {}
@@ -53,10 +57,10 @@ def _at(value: Any, *path: str) -> Any:
 
 
 def _pod_templates(value: Any, depth: int) -> Iterator[dict[str, Any]]:
-    """Found by their shape, so that every kind of job is read alike."""
+    """The pod templates in a document, found by their shape so that any kind of job works."""
     if _at(value, "spec", "containers"):
         yield value
-    elif depth < _DEEPEST:
+    elif depth < _MAX_DEPTH:
         for inner in value.values() if isinstance(value, dict) else _items(value):
             yield from _pod_templates(inner, depth + 1)
 
@@ -84,7 +88,7 @@ def _template(template: dict[str, Any]) -> _Template:
 
 
 def _added_interfaces(annotations: Any) -> list[str]:
-    """Multus numbers them from net1, unless they are named."""
+    """The names of a pod's extra interfaces. Multus numbers unnamed ones from net1."""
     found = []
     for key in (_MULTUS, _GKE):
         text = str(_at(annotations, key) or "")
@@ -96,14 +100,13 @@ def _added_interfaces(annotations: Any) -> list[str]:
     return found
 
 
-def problems(case: Case, settings: Settings) -> Iterator[Problem]:
-    pools: dict[tuple[str, ...], _Pool] = {}
+def problems(context: CheckContext, settings: Settings) -> Iterator[Problem]:
+    pool_of = cache(lambda *flavors: _Pool(context, context.gpu_nodes(flavors)))
     alike = defaultdict(list)
-    for gang in case.gangs:
-        flavors = tuple(case.flavors_of(gang))
-        pool = pools[flavors] = pools.get(flavors) or _Pool(case, case.gpu_nodes(flavors))
+    for gang in context.gangs:
+        pool = pool_of(*context.flavors_of(gang))
         if pool.needs_several(gang):
-            templates = settings.templates.get(describe(case.scene.jobs[gang.key].head), [])
+            templates = settings.templates.get(describe(context.cluster.jobs[gang.key].head), [])
             for finding in dict.fromkeys(_findings(gang, templates, pool)):
                 alike[finding].append(gang.ref)
     for (make, code, text, fix), refs in alike.items():
@@ -113,9 +116,9 @@ def problems(case: Case, settings: Settings) -> Iterator[Problem]:
 class _Pool:
     """The nodes that a job may get."""
 
-    def __init__(self, case: Case, nodes: list[Node]) -> None:
+    def __init__(self, context: CheckContext, nodes: list[Node]) -> None:
         members = {node.name for node in nodes}
-        metas = [n.metadata for n in case.inventory.of(kinds.NODE) if n.metadata.name in members]
+        metas = [n.metadata for n in context.inventory.of(kinds.NODE) if n.metadata.name in members]
 
         def annotated(key: str) -> set[str]:
             lists = (meta.annotations.get(key, "").split(",") for meta in metas)
@@ -153,7 +156,10 @@ def _findings(
 
 
 def _selects(value: str, known: frozenset[str] | set[str]) -> bool:
-    """NCCL's lists: prefixes, or with `=` exact names; `^` excludes; `:` starts a port."""
+    """Whether an NCCL list matches a known name.
+
+    Its items are prefixes, or exact names after `=`. `^` excludes them, and `:` starts a port.
+    """
     excludes, exact = value.startswith("^"), value.removeprefix("^").startswith("=")
     listed = [each.partition(":")[0] for each in value.lstrip("^=").split(",") if each]
     matched = {

@@ -1,4 +1,4 @@
-"""Whether flavors, queues and the policy fit together, and fit the nodes."""
+"""Checks that flavors, queues and the policy agree with each other and with the nodes."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,63 +6,50 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from closeknit.apis import kinds
-from closeknit.fabric.checks.case import Case, Problem, error, warning
+from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
 from closeknit.model import Flavor, Node, Quota, is_gpu
 from closeknit.model.health import Verdict
 
 _ABOUT_NODES = re.compile(r"Left out of Topology|Nodes? .* (is|are) (faulty|suspect): ")
 _REAL_NODES = "Add the output of `kubectl get nodes -o yaml`, or import with --gpus-per-node."
 _CREATE = "Create it, or correct the name."
-_ADVICE = tuple(
-    (re.compile(pattern), make, code, fix)
-    for pattern, make, code, fix in (
-        (r"\(refused\)$", error, "invalid-object", "Correct that field."),
-        (r"does not exist\.$|which no Topology has", error, "dangling-reference", _CREATE),
-        (r"selects no node", warning, "dangling-reference", "Correct its nodeLabels."),
-        (r"is a cycle", error, "dangling-reference", "Remove one cohort's spec.parentName."),
-        (r"admits no", error, "not-honoured", "Change that field: the queue takes no job."),
-        (r"^Maintenance window", warning, "maintenance", "Move the jobs, or the window."),
-        (
-            r"^There are no Nodes",
-            warning,
-            "input",
-            "Add them, to check labels and capacity.",
-        ),
-        (r"^Nodes? .*: not used|^The imported Nodes", warning, "input", _REAL_NODES),
-        (r"skipped|duplicate in|is empty$|not in the input", warning, "input", "Check the input."),
-        (
-            r"not queued|not part of a queued job",
-            warning,
-            "not-queued",
-            "Queue it, if it should be.",
-        ),
-        (r"", warning, "not-honoured", "Remove or correct it, or accept the difference."),
-    )
+_ADVICE = (
+    (r"\(refused\)$", error, "invalid-object", "Correct that field."),
+    (r"does not exist\.$|which no Topology has", error, "dangling-reference", _CREATE),
+    (r"selects no node", warning, "dangling-reference", "Correct its nodeLabels."),
+    (r"is a cycle", error, "dangling-reference", "Remove one cohort's spec.parentName."),
+    (r"admits no", error, "not-honoured", "Change that field: the queue takes no job."),
+    (r"^Maintenance window", warning, "maintenance", "Move the jobs, or the window."),
+    (r"^There are no Nodes", warning, "input", "Add them, to check labels and capacity."),
+    (r"^Nodes? .*: not used|^The imported Nodes", warning, "input", _REAL_NODES),
+    (r"skipped|duplicate in|is empty$|not in the input", warning, "input", "Check the input."),
+    (r"not queued|not part of a queued job", warning, "not-queued", "Queue it, if it should be."),
+    (r"", warning, "not-honoured", "Remove or correct it, or accept the difference."),
 )
 
 
-def problems(case: Case) -> Iterator[Problem]:
-    quotas = list(_quotas(case))
-    yield from _known_to_the_engine(case)
-    yield from _flavors(case)
-    yield from _overlaps(case, sorted({q.flavor for _, q in quotas if is_gpu(q.resource)}))
-    yield from _excess_quota(case, quotas)
+def problems(context: CheckContext) -> Iterator[Problem]:
+    quotas = list(_quotas(context))
+    yield from _known_to_the_engine(context)
+    yield from _flavors(context)
+    yield from _overlaps(context, sorted({q.flavor for _, q in quotas if is_gpu(q.resource)}))
+    yield from _excess_quota(context, quotas)
 
 
-def _known_to_the_engine(case: Case) -> Iterator[Problem]:
+def _known_to_the_engine(context: CheckContext) -> Iterator[Problem]:
     """The warnings that `plan` and `serve` give, each with its fix. Nodes have fuller checks."""
-    for text in case.scene.warnings():
+    for text in context.cluster.warnings():
         if not _ABOUT_NODES.match(text):
-            _, make, code, fix = next(each for each in _ADVICE if each[0].search(text))
+            _, make, code, fix = next(each for each in _ADVICE if re.search(each[0], text))
             yield make(code, text, fix)
 
 
-def _flavors(case: Case) -> Iterator[Problem]:
-    for name, flavor in sorted(case.flavors.items()):
-        if flavor.topology and not case.engine.topology(flavor.topology):
+def _flavors(context: CheckContext) -> Iterator[Problem]:
+    for name, flavor in sorted(context.flavors.items()):
+        if flavor.topology and not context.engine.topology(flavor.topology):
             text = f"Topology {flavor.topology}, which ResourceFlavor {name} names, does not exist."
             yield error("dangling-reference", text, _CREATE)
-        if case.nodes and not case.selected[name]:
+        if context.nodes and not context.selected[name]:
             wanted = ", ".join(f"{key}={value}" for key, value in flavor.node_labels.items())
             text = f"ResourceFlavor {name} selects no Node: none has {wanted}."
             yield warning(
@@ -70,17 +57,17 @@ def _flavors(case: Case) -> Iterator[Problem]:
             )
 
 
-def _quotas(case: Case) -> Iterator[tuple[str, Quota]]:
-    """With the name of the ClusterQueue or Cohort that has each."""
+def _quotas(context: CheckContext) -> Iterator[tuple[str, Quota]]:
+    """Every quota, with the name of its ClusterQueue or Cohort."""
     for kind in (kinds.CLUSTER_QUEUE, kinds.COHORT):
-        for obj in case.inventory.of(kind):
-            owner = case.scene.value(kind, obj.metadata.key)
+        for obj in context.inventory.of(kind):
+            owner = context.cluster.value(kind, obj.metadata.key)
             for group in owner.resource_groups if owner else ():
                 yield from ((owner.name, quota) for quota in group.quotas)
 
 
-def _overlaps(case: Case, flavors: list[str]) -> Iterator[Problem]:
-    members = {name: {node.name for node in case.gpu_nodes([name])} for name in flavors}
+def _overlaps(context: CheckContext, flavors: list[str]) -> Iterator[Problem]:
+    members = {name: {node.name for node in context.gpu_nodes([name])} for name in flavors}
     for one, other in combinations(flavors, 2):
         if both := members[one] & members[other]:
             yield warning(
@@ -91,15 +78,19 @@ def _overlaps(case: Case, flavors: list[str]) -> Iterator[Problem]:
             )
 
 
-def _excess_quota(case: Case, quotas: list[tuple[str, Quota]]) -> Iterator[Problem]:
-    """Only for GPUs: quota on CPU and memory is often set high, so that it never binds."""
+def _excess_quota(context: CheckContext, quotas: list[tuple[str, Quota]]) -> Iterator[Problem]:
+    """Find GPU quota above capacity. CPU and memory quota is often set high on purpose."""
     owners: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for owner, quota in quotas:
-        described = any(node.allocatable for node in case.selected.get(quota.flavor, ()))
+        described = any(node.allocatable for node in context.selected.get(quota.flavor, ()))
         if is_gpu(quota.resource) and quota.nominal and described:
             owners[quota.flavor, quota.resource][owner] += quota.nominal
     for (name, resource), shares in sorted(owners.items()):
-        nodes = [node for node in case.selected[name] if _is_usable(case, case.flavors[name], node)]
+        nodes = [
+            node
+            for node in context.selected[name]
+            if _is_usable(context, context.flavors[name], node)
+        ]
         healthy = sum(node.allocatable.get(resource, 0) for node in nodes)
         if shares.total() > healthy:
             yield warning(
@@ -112,8 +103,8 @@ def _excess_quota(case: Case, quotas: list[tuple[str, Quota]]) -> Iterator[Probl
             )
 
 
-def _is_usable(case: Case, flavor: Flavor, node: Node) -> bool:
-    topology = case.engine.topology(flavor.topology or "")
+def _is_usable(context: CheckContext, flavor: Flavor, node: Node) -> bool:
+    topology = context.engine.topology(flavor.topology or "")
     labelled = topology is None or all(level in node.labels for level in topology.levels)
-    healthy = case.engine.health(node.name, case.scene.now).verdict is Verdict.HEALTHY
+    healthy = context.engine.health(node.name, context.cluster.now).verdict is Verdict.HEALTHY
     return labelled and healthy and node.ready and not node.cordoned

@@ -1,1 +1,1 @@
-"""One reader for each kind of input."""
+"""One reader for each kind of input to `topology import`."""

@@ -1,11 +1,12 @@
-"""`aws ec2 describe-instance-topology`. Hosts are instance ids until they are matched to Nodes."""
+"""Reads `aws ec2 describe-instance-topology`, which names hosts by their instance ids."""
 
 from typing import Any
 
 import msgspec
 
 from closeknit.fabric.labels import AWS_LAYER, label_value
-from closeknit.fabric.reading import Reading, count
+from closeknit.fabric.reading import Reading
+from closeknit.model.text import plural
 
 
 class _Instance(msgspec.Struct, rename="pascal"):
@@ -20,7 +21,7 @@ class _Page(msgspec.Struct, rename="pascal"):
 
 
 def recognises(document: Any) -> bool:
-    """Also the bare list that `--query Instances` prints."""
+    """Whether it is that output, or the bare list that `--query Instances` makes of it."""
     if isinstance(document, list):
         return bool(document) and isinstance(document[0], dict) and "NetworkNodes" in document[0]
     return isinstance(document, dict) and "Instances" in document
@@ -33,15 +34,13 @@ def read(documents: list[Any]) -> Reading:
         each.instance_id: each.network_nodes or [] for page in pages for each in page.instances
     }
     depth = max(map(len, paths.values()), default=0)
-    reading = Reading("EC2 instance topology", count(len(paths), "instance"))
+    reading = Reading("EC2 instance topology", plural(len(paths), "instance"))
     reading.levels = tuple(f"{AWS_LAYER}{layer}" for layer in range(1, depth + 1))
     for instance, path in paths.items():
         if path:
-            # Some instance types have a fourth layer. To the others, their last node is that too.
-            padded = path + path[-1:] * (depth - len(path))
-            reading.hosts[instance] = dict(
-                zip(reading.levels, map(label_value, padded), strict=True)
-            )
+            # Some instance types have a fourth layer. The others repeat their last one.
+            values = map(label_value, path + path[-1:] * (depth - len(path)))
+            reading.hosts[instance] = dict(zip(reading.levels, values, strict=True))
     reading.report("Not placed, as they have no NetworkNodes", paths.keys() - reading.hosts.keys())
     if pages[-1].next_token:
         reading.warnings.append("The list is incomplete: it ends with a NextToken")

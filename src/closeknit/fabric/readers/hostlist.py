@@ -1,4 +1,4 @@
-"""Slurm's host ranges."""
+"""Expands Slurm's host lists, such as `node[01-08]`."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
 
 def expand(text: str) -> list[str]:
-    """`a01, a02, b1x3, b2x3` for `a[01-02],b[1,2]x3`. Raises InputError."""
+    """The names in a list: `a01, a02, b1x3, b2x3` for `a[01-02],b[1,2]x3`. Raises InputError."""
     if _NAME.sub("", text).strip(", \t"):
         raise InputError(f"{shown(text)} has a bracket with no partner")
     names: list[str] = []

@@ -1,12 +1,12 @@
-"""`ibnetdiscover`: its topology file, with or without `--grouping`, and its `--ports` report."""
+"""Reads `ibnetdiscover`'s topology file, with or without `--grouping`, or its `--ports` report."""
 
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from closeknit.fabric.reading import Reading, count
+from closeknit.fabric.reading import Reading
 from closeknit.fabric.switches import distances, neighbours, place_hosts
-from closeknit.model.text import listing
+from closeknit.model.text import listing, plural
 
 _ID = r'"([SHR]-[0-9a-fA-F]+)"'
 _DEVICE = re.compile(rf'(?:Switch|Ca|Hca|Rt)\s+\d+\s+{_ID}(?:\s*#\s*"(.*)")?')
@@ -66,10 +66,10 @@ def read(lines: list[str]) -> Reading:
     inside = len(subnet.of("H")) - len(adapters)
     unnamed = sum(bool(_FACTORY_NAME.match(text)) for text in adapters.values())
     reading.summary = (
-        f"{count(len(names), 'switch')} ({count(len(leaves), 'leaf')}, "
-        f"{len(names) - len(leaves)} above them); {count(len(adapters) + inside, 'adapter')} "
+        f"{plural(len(names), 'switch')} ({plural(len(leaves), 'leaf')}, "
+        f"{len(names) - len(leaves)} above them); {plural(len(adapters) + inside, 'adapter')} "
         f"({inside} inside switches, {unnamed} unnamed, {len(adapters) - unnamed} named); "
-        f"{count(hosts, 'host name')}"
+        f"{plural(hosts, 'host name')}"
     )
     return reading
 
@@ -103,7 +103,7 @@ def _switch_names(descriptions: dict[str, str]) -> dict[str, str]:
 
 
 def _leaves(loads: Counter[str], links: set[tuple[str, str]]) -> set[str]:
-    """The switches with adapters, but for spines that carry a few, such as a subnet manager's."""
+    """The leaves: switches with adapters, except spines with a few, such as a subnet manager's."""
     near = neighbours(links)
 
     def is_spine(switch: str) -> bool:
@@ -116,7 +116,7 @@ def _leaves(loads: Counter[str], links: set[tuple[str, str]]) -> set[str]:
 def _hosts(
     adapters: dict[str, str], uplinks: dict[str, set[str]], reading: Reading
 ) -> dict[str, set[str]]:
-    """The switches that each host name hangs on."""
+    """The switches that each named host is cabled to."""
     attached: dict[str, set[str]] = defaultdict(set)
     unnamed = sorted(key for key, text in adapters.items() if _FACTORY_NAME.match(text))
     for key in sorted(adapters.keys() - set(unnamed)):
@@ -127,7 +127,7 @@ def _hosts(
     if unnamed:
         models = listing(sorted({" ".join(adapters[key].split()) or "blank" for key in unnamed}))
         reading.warnings.append(
-            f"{count(len(unnamed), 'adapter')} with no host name ({models}) could not be placed; "
+            f"{plural(len(unnamed), 'adapter')} with no host name ({models}) could not be placed; "
             f"run rdma-ndd on their hosts, or give ibnetdiscover --node-name-map: "
             f"{listing(unnamed, 3)}"
         )
@@ -150,7 +150,7 @@ def _screen(attached: dict[str, set[str]], leaves: set[str], reading: Reading) -
 
 
 def _drop_idle_tiers(reading: Reading) -> None:
-    """A leaf with no host looks like a tier above the spines, but it joins nothing."""
+    """Remove top tiers that join nothing. A leaf with no host looks like one above the spines."""
 
     def domains(level: str) -> int:
         return len({labels[level] for labels in reading.hosts.values()})

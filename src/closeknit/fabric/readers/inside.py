@@ -1,4 +1,4 @@
-"""What is inside one node: `nvidia-smi -q`, `nvidia-smi topo -m` and NodeResourceTopology."""
+"""Reads a node's NVLink and NUMA layout from nvidia-smi or a NodeResourceTopology."""
 
 import re
 from collections import Counter
@@ -11,11 +11,11 @@ from closeknit.apis.keys import CLIQUE, GPUS_PER_NUMA_ZONE, NVLINK_GROUP_SIZE
 from closeknit.apis.scalars import FieldError, parse_quantity
 from closeknit.errors import InputError
 from closeknit.fabric.labels import is_placeholder, label_value
-from closeknit.fabric.reading import Reading, count
+from closeknit.fabric.reading import Reading
 from closeknit.fabric.switches import components
 from closeknit.health.smi import Gpu
 from closeknit.model import is_gpu
-from closeknit.model.text import listing
+from closeknit.model.text import listing, plural
 
 # Some captures lose the escape character and keep the rest of the code.
 _STYLE = re.compile(r"\x1b?\[[0-9;]*m")
@@ -25,10 +25,13 @@ _NIC = re.compile(r"NIC\d+:\s+(\S+)|(mlx\d\w+)\s.*")
 
 
 def read_cliques(gpus: list[Gpu], host: str) -> Reading:
-    """A host with no entry in `hosts` is in doubt. One with no labels is in no clique."""
+    """Read a host's multi-node NVLink domain, or clique, from `nvidia-smi -q`.
+
+    The host is absent from `hosts` if its clique is uncertain, and has no labels if it is in none.
+    """
     models = listing(sorted({gpu.fields.get("product_name", "unknown model") for gpu in gpus}))
     addresses = {gpu.address for gpu in gpus}
-    reading = Reading("nvidia-smi -q", f"{count(len(addresses), 'GPU')} ({models})")
+    reading = Reading("nvidia-smi -q", f"{plural(len(addresses), 'GPU')} ({models})")
     cliques = set(map(_clique, gpus))
     if None in cliques:
         reading.warnings.append(f"{host} is not placed: its NVLink fabric has not come up")
@@ -45,7 +48,7 @@ def read_cliques(gpus: list[Gpu], host: str) -> Reading:
 
 
 def _clique(gpu: Gpu) -> str | None:
-    """As GPU Feature Discovery spells it. Empty for none, and None while it is not known."""
+    """A GPU's clique, as GPU Feature Discovery spells it. Empty for none; None if unknown."""
     fabric = {path.removeprefix("fabric/").replace("_", ""): v for path, v in gpu.fields.items()}
     state, cluster = fabric.get("state", "N/A"), fabric.get("clusteruuid", "")
     if state in ("N/A", "Not Supported"):
@@ -74,7 +77,7 @@ def read_matrix(lines: list[str], host: str) -> Reading:
     labels = {NVLINK_GROUP_SIZE: str(groups[0])}
     nvlink = f"NVLink groups of {listing([str(size) for size in groups], 16)}"
     reading = Reading("nvidia-smi topo -m", hosts={host: labels})
-    reading.summary = f"{count(len(links), 'GPU')}; {nvlink if groups[-1] > 1 else 'no NVLink'}"
+    reading.summary = f"{plural(len(links), 'GPU')}; {nvlink if groups[-1] > 1 else 'no NVLink'}"
     if sum(bool(_HEADER.match(line)) for line in lines) > 1:
         reading.warnings.append("Only its first table is read; save one file for each node")
     if None in zones:
@@ -84,7 +87,7 @@ def read_matrix(lines: list[str], host: str) -> Reading:
         reading.summary += f"; on NUMA zones {', '.join(map(str, zones))}"
     if nics := {match[1] or match[2] for line in lines if (match := _NIC.fullmatch(line))}:
         reading.adapters[host] = nics
-        reading.summary += f"; {count(len(nics), 'NIC')}"
+        reading.summary += f"; {plural(len(nics), 'NIC')}"
     return reading
 
 
@@ -130,7 +133,7 @@ class _Zoned(msgspec.Struct):
 
 
 def read_zones(document: Any) -> Reading:
-    """A NodeResourceTopology."""
+    """Read the number of GPUs in each NUMA zone from a NodeResourceTopology."""
     node = msgspec.convert(document, _Zoned)
     host, zones = node.metadata.name, [z.resources for z in node.zones if z.type == "Node"]
     available = [{each.name: str(each.available) for each in zone} for zone in zones]
@@ -138,7 +141,7 @@ def read_zones(document: Any) -> Reading:
         f"{name} {', '.join(zone.get(name, '0') for zone in available)}"
         for name in dict.fromkeys(name for zone in available for name in zone)
     ]
-    summary = f"{host} has {count(len(zones), 'NUMA zone')}; available: {'; '.join(amounts)}"
+    summary = f"{host} has {plural(len(zones), 'NUMA zone')}; available: {'; '.join(amounts)}"
     reading = Reading("NodeResourceTopology", summary)
     try:
         gpus = [
@@ -155,7 +158,7 @@ def read_zones(document: Any) -> Reading:
 
 
 def nvlink_labels(gpus: list[Gpu], matrix: str) -> dict[str, str | None]:
-    """For the agent. None removes a label, and what is in doubt is left out, so that it stays."""
+    """The labels that the node agent sets. None removes one, and uncertain ones are left out."""
     labels: dict[str, str | None] = {}
     if gpus and (own := read_cliques(gpus, "").hosts.get("")) is not None:
         labels[CLIQUE] = own.get(CLIQUE)

@@ -1,26 +1,27 @@
-"""The topology labels that Nodes already carry."""
+"""Reads the topology labels that Nodes already carry, such as a cloud provider's."""
 
 from collections.abc import Collection, Sequence
 
 from closeknit.fabric.labels import NVLINK_DOMAINS, is_placeholder, provider_levels
-from closeknit.fabric.reading import Reading, count, tally
+from closeknit.fabric.reading import Reading, tally
 from closeknit.model import Node, count_gpus
+from closeknit.model.text import plural
 
 
 def describe(nodes: Collection[Node]) -> str:
     ready = sum(node.ready for node in nodes)
     gpus = tally(count_gpus(node.allocatable) for node in nodes)
-    return f"{count(len(nodes), 'Node')}, {ready} Ready; GPUs: {gpus}"
+    return f"{plural(len(nodes), 'Node')}, {ready} Ready; GPUs: {gpus}"
 
 
 def read(nodes: Sequence[Node]) -> list[Reading]:
     provider, levels = provider_levels([node.labels for node in nodes])
-    families = {f"{provider} labels": levels} | {key: (key,) for key in NVLINK_DOMAINS}
-    readings = (_read_family(kind, keys, nodes) for kind, keys in families.items() if keys)
+    schemes = {f"{provider} labels": levels} | {key: (key,) for key in NVLINK_DOMAINS}
+    readings = (_read_levels(kind, keys, nodes) for kind, keys in schemes.items() if keys)
     return [reading for reading in readings if reading.hosts]
 
 
-def _read_family(kind: str, levels: tuple[str, ...], nodes: Sequence[Node]) -> Reading:
+def _read_levels(kind: str, levels: tuple[str, ...], nodes: Sequence[Node]) -> Reading:
     reading = Reading(kind, levels=levels)
     for node in nodes:
         labels = {level: node.labels.get(level, "") for level in levels}

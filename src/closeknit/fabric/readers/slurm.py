@@ -1,4 +1,4 @@
-"""Slurm's topology.conf, its topology.yaml, and `scontrol show topology`: trees and blocks."""
+"""Reads Slurm's trees and blocks from topology.conf, topology.yaml or `scontrol show topology`."""
 
 import re
 from collections import defaultdict
@@ -13,8 +13,9 @@ from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
 from closeknit.fabric.labels import BLOCK, label_value
 from closeknit.fabric.readers.hostlist import expand
-from closeknit.fabric.reading import Reading, count
+from closeknit.fabric.reading import Reading
 from closeknit.fabric.switches import place_hosts
+from closeknit.model.text import plural
 
 _OPENING = re.compile(r"#*\s*(SwitchName|BlockName|BlockSizes)\s*=", re.IGNORECASE)
 _PAIR = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(?!\w+=)((?:[^\s,]|,\s*(?!\w+=))*)),?')
@@ -157,14 +158,14 @@ def _tree(layout: _Layout) -> Reading:
     if guids := sum(bool(_GUID.fullmatch(host)) for host in attached):
         reading.warnings.append(f"{guids} of the nodes are adapter GUIDs, which name no Node")
     reading.summary = (
-        f"{count(len(attached), 'node')}, {count(len(layout.leaves), 'leaf')}, "
-        f"{count(len(layout.children), 'upper switch')}"
+        f"{plural(len(attached), 'node')}, {plural(len(layout.leaves), 'leaf')}, "
+        f"{plural(len(layout.children), 'upper switch')}"
     )
     return reading
 
 
 def _tiers(children: dict[str, list[str]], reading: Reading) -> dict[str, int]:
-    """Empty where the switches make a cycle, since nothing then says which way is up."""
+    """Each switch's tier. Empty if the switches form a cycle, which has no top."""
     tiers: dict[str, int] = {}
     try:
         for switch in TopologicalSorter(children).static_order():
@@ -181,22 +182,24 @@ def _tiers(children: dict[str, list[str]], reading: Reading) -> dict[str, int]:
 
 
 def _blocks(layout: _Layout) -> Reading:
-    """Each size past the first joins that many times more consecutive blocks, as Slurm does."""
+    """Label hosts by block. As in Slurm, each larger size joins consecutive blocks."""
     reading, names = Reading("Slurm blocks"), list(layout.blocks)
     base, *larger = sorted(set(layout.sizes)) or [1]
     usable = [size for size in larger if base and (size / base).is_integer()]
     reading.report("BlockSizes that are no multiple of the first", map(str, {*larger} - {*usable}))
     spans = {f"{BLOCK}-{size}": size // base for size in reversed(usable)} | {BLOCK: 1}
-    torn = set()
+    ambiguous = set()
     for index, hosts in enumerate(layout.blocks.values()):
         labels = {key: label_value(names[index - index % span]) for key, span in spans.items()}
         for host in hosts:
             if reading.hosts.setdefault(host, dict(labels)) != labels:
-                torn.add(host)
+                ambiguous.add(host)
     sizes = f", BlockSizes {','.join(map(str, layout.sizes))}" if layout.sizes else ""
-    reading.summary = f"{count(len(reading.hosts), 'node')}, {count(len(names), 'block')}{sizes}"
-    reading.report("Not placed, as they are in several blocks", torn)
-    reading.hosts = {host: labels for host, labels in reading.hosts.items() if host not in torn}
+    reading.summary = f"{plural(len(reading.hosts), 'node')}, {plural(len(names), 'block')}{sizes}"
+    reading.report("Not placed, as they are in several blocks", ambiguous)
+    reading.hosts = {
+        host: labels for host, labels in reading.hosts.items() if host not in ambiguous
+    }
     if reading.hosts:
         reading.levels = tuple(spans)
     elif not names:

@@ -1,4 +1,4 @@
-"""A CSV of hosts and their switches: a header, and then a row for each host or each adapter."""
+"""Reads a CSV of hosts and their switches: a header, then a row for each host or adapter."""
 
 import csv
 import re
@@ -11,18 +11,16 @@ from closeknit.apis.scalars import FieldError
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.errors import InputError
 from closeknit.fabric.labels import is_placeholder, label_value, narrowness
-from closeknit.fabric.reading import Reading, count
+from closeknit.fabric.reading import Reading, nests
 from closeknit.fabric.switches import group_by_leaves
+from closeknit.model.text import plural
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30
-_HOST_COLUMNS = tuple(
-    re.compile(words)
-    for words in (
-        r"(kubernetes-io-)?(host|node|server|machine)s?(-?name)?|fqdn",
-        r"name|(host|node|server|machine|instance)(-?id)?",
-        r"((host|node)-?)?(ip|address|ip-address)",
-    )
+_HOST_COLUMNS = (
+    r"(kubernetes-io-)?(host|node|server|machine)s?(-?name)?|fqdn",
+    r"name|(host|node|server|machine|instance)(-?id)?",
+    r"((host|node)-?)?(ip|address|ip-address)",
 )
 _A_SWITCH = re.compile(r"switch|tier|level|layer|domain|group|^[lst]-?\d$|sw\d*$")
 _NOT_A_PLACE = re.compile(
@@ -53,8 +51,8 @@ def read(lines: list[str]) -> Reading:
         paths[row[host_at]] |= set() if any(map(is_placeholder, path)) else {path}
     _place(paths, reading)
     if hostless:
-        reading.warnings.append(f"Skipped {count(len(hostless), 'row')} with no host")
-    reading.summary = count(len(paths), "host")
+        reading.warnings.append(f"Skipped {plural(len(hostless), 'row')} with no host")
+    reading.summary = plural(len(paths), "host")
     return reading
 
 
@@ -63,7 +61,7 @@ def _slug(name: str) -> str:
 
 
 def _host_rank(name: str) -> int:
-    matches = (rank for rank, words in enumerate(_HOST_COLUMNS) if words.fullmatch(_slug(name)))
+    matches = (rank for rank, words in enumerate(_HOST_COLUMNS) if re.fullmatch(words, _slug(name)))
     return next(matches, len(_HOST_COLUMNS))
 
 
@@ -109,16 +107,16 @@ def _rows(lines: list[str], start: int, delimiter: str, header: list[str]) -> It
 
 
 def _level_columns(header: list[str], rows: list[list[str]], reading: Reading) -> list[int]:
-    """Widest first: as the rows nest, or else as the names suggest, or else from left to right."""
+    """The columns that are levels, widest first.
 
-    def nests(inner: int, outer: int) -> bool:
-        pairs = {(row[inner], row[outer]) for row in rows if row[inner] and row[outer]}
-        return len(pairs) == len(dict(pairs))
+    They are ordered by how their values nest, or else by their names, or else from left to right.
+    """
 
     def compare(one: int, other: int) -> int:
         ranks = narrowness(header[one]), narrowness(header[other])
-        if nests(one, other) != nests(other, one):
-            return 1 if nests(one, other) else -1
+        ones, others = ({n: row[c] for n, row in enumerate(rows) if row[c]} for c in (one, other))
+        if nests(ones, others) != nests(others, ones):
+            return 1 if nests(ones, others) else -1
         return 0 if ranks[0] is None or ranks[1] is None else ranks[0] - ranks[1]
 
     filled = [c for c, name in enumerate(header) if _slug(name) and any(row[c] for row in rows)]
@@ -164,6 +162,6 @@ def _place(paths: dict[str, set[tuple[str, ...]]], reading: Reading) -> None:
         for host, leaf in group_by_leaves(attached, reading).items():
             values = map(label_value, (*upper, leaf))
             reading.hosts[host] = dict(zip(reading.levels, values, strict=True))
-    torn = (host for host, own in paths.items() if len({path[:-1] for path in own}) > 1)
-    reading.report("Not placed, as their rows contradict each other", torn)
+    ambiguous = (host for host, own in paths.items() if len({path[:-1] for path in own}) > 1)
+    reading.report("Not placed, as their rows contradict each other", ambiguous)
     reading.report("Not placed, as a switch is blank", (h for h, own in paths.items() if not own))

@@ -1,4 +1,4 @@
-"""The Nodes of a dump or a cluster, and which of them a fabric's name for a host means."""
+"""Matches the host names that network tools print to Kubernetes Nodes."""
 
 from collections import defaultdict
 from typing import Any
@@ -31,31 +31,31 @@ class _Identity(msgspec.Struct):
     status: _Status | None = None
 
 
-class Machines:
+class KnownNodes:
+    """The Nodes read from files or a cluster, indexed by every name that they go by."""
+
     def __init__(self) -> None:
         self.inventory = Inventory(self._note_names)
         self.nodes: dict[str, Node] = {}
         self.adapters: dict[str, str] = {}
-        """Each Node's annotation, as it is today."""
+        """Each Node's current RDMA adapter annotation."""
         self._named: dict[str, set[str]] = defaultdict(set)
         self._short: dict[str, set[str]] = defaultdict(set)
 
-    def settle(self) -> None:
-        """Take up the Nodes that have been read into the inventory."""
+    def refresh(self) -> None:
+        """Convert the Nodes that have been read into the inventory so far."""
         for obj in self.inventory.of(kinds.NODE):
             with self.inventory.using(obj), naming(obj):
                 self.nodes[obj.metadata.name] = to_node(obj)
                 self.adapters[obj.metadata.name] = obj.metadata.annotations.get(ADAPTERS, "")
 
     def find(self, host: str) -> str | None:
-        """By name, hostname, address or instance id; or by one of the two lacking its domain."""
+        """The one Node with this name, hostname, address or instance id, ignoring DNS domains."""
         if host in self.nodes:
             return host
         host = host.lower()
         found = self._named.get(host) or self._short.get(host) or self._named.get(_short(host))
-        return (
-            next(iter(found)) if found and len(found) == 1 and found <= self.nodes.keys() else None
-        )
+        return min(found) if found and len(found) == 1 and found <= self.nodes.keys() else None
 
     def _note_names(self, obj: Object, document: Any) -> None:
         if not isinstance(obj, core.Node):
@@ -77,5 +77,5 @@ class Machines:
 
 
 def _short(host: str) -> str:
-    """An IP address has no domain to drop."""
+    """The host name without its DNS domain. An IP address stays whole."""
     return host if host.replace(".", "").isdecimal() else host.partition(".")[0]
