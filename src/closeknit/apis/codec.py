@@ -1,4 +1,4 @@
-"""One object from JSON or a dict to its wire struct, and back."""
+"""Decodes JSON or a dict into a wire struct, with errors that name the field, and encodes it."""
 
 import difflib
 import re
@@ -50,12 +50,15 @@ _OFTEN_MISPLACED = {
     *("nodeSelector", "affinity", "tolerations", "priorityClassName", "containers"),
     *("resources", "requests", "limits"),
 }
-"""In those structs, Kubernetes has none of these fields that closeknit lacks."""
+"""Keys that are often indented wrongly.
+
+Where one of `_NESTED` lacks such a key, so does Kubernetes.
+"""
 _INDENT_HINT = "(is it indented wrongly?)"
 
 
 class ObjectError(InputError):
-    """An object that cannot be used, named with its field."""
+    """An error in one object. Its message names the object and the field."""
 
     def __init__(self, kind: Kind[Object], namespace: str, name: str, problem: str) -> None:
         self.kind, self.namespace, self.name, self.problem = kind, namespace, name, problem
@@ -76,12 +79,15 @@ def naming(obj: Object) -> Iterator[None]:
 
 
 def decode(kind: Kind[T], data: bytes | msgspec.Raw | Mapping[str, Any]) -> T:
-    """Raises ObjectError. As in Kubernetes, a null is the same as an absent field."""
+    """Decode one object of this kind.
+
+    Raises ObjectError. As in Kubernetes, a null is the same as an absent field.
+    """
     obj = _decode_quickly(kind, data)
     if obj is None:
         try:
             tree = data if isinstance(data, Mapping) else msgspec.json.decode(data)
-            obj = _decode_with_care(kind, _without_nulls(tree))
+            obj = _decode_checked(kind, _without_nulls(tree))
         except (msgspec.DecodeError, RecursionError) as error:
             raise ObjectError(kind, "", "", str(error)) from None
     namespace = (obj.metadata.namespace or DEFAULT) if kind.namespaced else ""
@@ -91,9 +97,10 @@ def decode(kind: Kind[T], data: bytes | msgspec.Raw | Mapping[str, Any]) -> T:
 
 
 def with_misspellings(obj: T, tree: Mapping[str, Any]) -> T:
-    """Note what looks like a slip for one of our fields, in a file that no API server has seen."""
+    """Record likely misspelt fields, for a file that no API server has checked."""
     checked = {key: tree[key] for key in tree if key != "status"}
-    return _noting(obj, tuple(_unknown_fields(checked, _type_info(type(obj)), "", complete=False)))
+    unknown = _unknown_fields(checked, _type_info(type(obj)), "", complete=False)
+    return _with_unknown(obj, tuple(unknown))
 
 
 def encode(obj: Object) -> dict[str, Any]:
@@ -109,7 +116,10 @@ def to_tree(value: object) -> Any:
 
 
 def _decode_quickly(kind: Kind[T], data: bytes | msgspec.Raw | Mapping[str, Any]) -> T | None:
-    """The numerous kinds, when nothing is amiss. Others must be searched for unknown fields."""
+    """The fast path, for the kinds that have many objects.
+
+    Returns None if the object is invalid, older, or must be searched for unknown fields.
+    """
     try:
         if isinstance(data, Mapping):
             return None if kind.custom else msgspec.convert(data, kind.struct)
@@ -125,7 +135,7 @@ def _is_older(kind: Kind[Object], api_version: object) -> bool:
     return kind.group == KUEUE_GROUP and api_version not in (kind.api_version, "", None)
 
 
-def _decode_with_care(kind: Kind[T], tree: Any) -> T:
+def _decode_checked(kind: Kind[T], tree: Any) -> T:
     if not isinstance(tree, dict):
         raise ObjectError(kind, "", "", "it is not a mapping")
     if _is_older(kind, tree.get("apiVersion")):
@@ -143,10 +153,10 @@ def _decode_with_care(kind: Kind[T], tree: Any) -> T:
         if unknown and "is missing" in problem:
             problem += f"; unknown field {unknown[0]}"
         raise ObjectError(kind, namespace, str(meta.get("name", "")), problem) from None
-    return _noting(obj, unknown)
+    return _with_unknown(obj, unknown)
 
 
-def _noting(obj: T, unknown: tuple[str, ...]) -> T:
+def _with_unknown(obj: T, unknown: tuple[str, ...]) -> T:
     return replace(obj, metadata=replace(obj.metadata, unknown_fields=unknown)) if unknown else obj
 
 
@@ -158,9 +168,7 @@ def _without_nulls(tree: Any) -> Any:
     return tree
 
 
-@cache
-def _type_info(struct: type) -> inspect.Type:
-    return inspect.type_info(struct)
+_type_info = cache(inspect.type_info)
 
 
 def _bare(info: inspect.Type) -> inspect.Type:
@@ -169,7 +177,10 @@ def _bare(info: inspect.Type) -> inspect.Type:
 
 
 def _unknown_fields(tree: Any, info: inspect.Type, path: str, complete: bool) -> Iterator[str]:
-    """Where the structs are not `complete`, only a near miss for one of their fields counts."""
+    """The paths of the fields that the struct lacks.
+
+    Where the structs are not `complete`, only a near miss for one of their fields counts.
+    """
     info = _bare(info)
     if isinstance(info, inspect.VarTupleType) and isinstance(tree, list):
         for index, item in enumerate(tree):
@@ -194,7 +205,10 @@ def _unknown_fields(tree: Any, info: inspect.Type, path: str, complete: bool) ->
 
 
 def _pod_level_devices(resources: Any, path: str) -> Iterator[str]:
-    """A container's resources, indented too little, are the pod's, which cannot name a GPU."""
+    """The devices in a pod's own `resources`.
+
+    Those cannot name a GPU, so they are a container's, indented too little.
+    """
     for part, amounts in resources.items() if isinstance(resources, dict) else ():
         if isinstance(amounts, dict):
             yield from (f"{path}.{part}.{name} {_INDENT_HINT}" for name in amounts if "/" in name)

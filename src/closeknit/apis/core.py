@@ -1,4 +1,4 @@
-"""Kubernetes' own kinds."""
+"""Wire structs for the built-in Kubernetes kinds, such as Node, Pod and Job."""
 
 from typing import Literal, TypeAlias
 
@@ -24,38 +24,52 @@ Quantities: TypeAlias = dict[str, Quantity]
 
 
 class NodeSpec(Wire, frozen=True):
+    """The `spec` of a Node."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class NodeCondition(Flag, frozen=True):
+    """An entry of a Node's `status.conditions`."""
+
     message: str = ""
     last_transition_time: Time | None = None
 
 
 class NodeStatus(Wire, frozen=True):
+    """The `status` of a Node."""
+
     allocatable: Quantities = field(default_factory=dict)
     capacity: Quantities = field(default_factory=dict)
     conditions: tuple[NodeCondition, ...] = ()
 
 
 class Node(Object, frozen=True):
+    """A Kubernetes Node."""
+
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = NodeStatus()
 
 
 class Requirements(Wire, frozen=True):
+    """The `resources` of a container or a pod: its requests and limits."""
+
     requests: Quantities = field(default_factory=dict)
     limits: Quantities = field(default_factory=dict)
 
 
 class Port(Wire, frozen=True):
+    """An entry of a container's `ports`."""
+
     container_port: int = 0
     host_port: int = 0
     protocol: str = "TCP"
 
 
 class Container(Wire, frozen=True):
+    """A container or init container of a pod."""
+
     name: str = ""
     resources: Requirements = Requirements()
     restart_policy: str = ""
@@ -63,21 +77,29 @@ class Container(Wire, frozen=True):
 
 
 class NodeRequirement(Wire, frozen=True):
+    """One expression of a node selector term."""
+
     key: str
     operator: Operator
     values: tuple[str, ...] = ()
 
 
 class NodeSelectorTerm(Wire, frozen=True):
+    """Requirements that a node must all meet."""
+
     match_expressions: tuple[NodeRequirement, ...] = ()
     match_fields: tuple[NodeRequirement, ...] = ()
 
 
 class NodeSelector(Wire, frozen=True):
+    """Terms of which a node must match at least one."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
 class PreferredTerm(Wire, frozen=True):
+    """A weighted term of preferred node affinity."""
+
     weight: int = 0
     preference: NodeSelectorTerm | None = None
 
@@ -87,11 +109,15 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class NodeAffinity(Wire, frozen=True):
+    """A pod's `affinity.nodeAffinity`."""
+
     required: NodeSelector | None = field(default=None, name=REQUIRED_AFFINITY)
     preferred: tuple[PreferredTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class PodAffinityTerm(Wire, frozen=True):
+    """The pods that a pod must share, or must not share, a topology domain with."""
+
     topology_key: str = ""
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
@@ -101,22 +127,30 @@ class PodAffinityTerm(Wire, frozen=True):
 
 
 class WeightedPodAffinityTerm(Wire, frozen=True):
+    """A weighted term of preferred pod affinity or anti-affinity."""
+
     weight: int = 0
     pod_affinity_term: PodAffinityTerm | None = None
 
 
 class PodAffinity(Wire, frozen=True):
+    """A pod's `affinity.podAffinity` or `affinity.podAntiAffinity`."""
+
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=REQUIRED_AFFINITY)
     preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class Affinity(Wire, frozen=True):
+    """The `affinity` of a pod."""
+
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
 
 
 class SpreadConstraint(Wire, frozen=True):
+    """An entry of a pod's `topologySpreadConstraints`."""
+
     topology_key: str = ""
     max_skew: int = 0
     when_unsatisfiable: str = ""
@@ -128,29 +162,41 @@ class SpreadConstraint(Wire, frozen=True):
 
 
 class ClaimSource(Wire, frozen=True):
+    """The `persistentVolumeClaim` of a volume."""
+
     claim_name: str = ""
 
 
 class Volume(Wire, frozen=True):
+    """An entry of a pod's `volumes`."""
+
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Wire | None = None
 
 
 class Named(Wire, frozen=True):
+    """Anything of which only the name is read, such as a scheduling gate."""
+
     name: str = ""
 
 
 class SchedulingGroup(Wire, frozen=True):
+    """A pod's `schedulingGroup`, which names its PodGroup."""
+
     pod_group_name: str = ""
 
 
 class PodClaim(Named, frozen=True):
+    """An entry of a pod's `resourceClaims`."""
+
     resource_claim_name: str = ""
     resource_claim_template_name: str = ""
 
 
 class PodSpec(Wire, frozen=True):
+    """The `spec` of a Pod."""
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Requirements | None = None
@@ -173,11 +219,15 @@ class PodSpec(Wire, frozen=True):
 
 
 class PodTemplate(Wire, frozen=True):
+    """A pod template, as jobs and Workloads hold it."""
+
     metadata: Meta = Meta()
     spec: PodSpec = PodSpec()
 
 
 class ContainerStatus(Wire, frozen=True):
+    """An entry of a Pod's `containerStatuses` or `initContainerStatuses`."""
+
     name: str = ""
     restart_count: int = 0
     allocated_resources: Quantities = field(default_factory=dict)
@@ -185,6 +235,8 @@ class ContainerStatus(Wire, frozen=True):
 
 
 class PodStatus(Wire, frozen=True):
+    """The `status` of a Pod."""
+
     phase: str = ""
     reason: str = ""
     start_time: Time | None = None
@@ -194,6 +246,8 @@ class PodStatus(Wire, frozen=True):
 
 
 class Pod(Object, frozen=True):
+    """A Kubernetes Pod."""
+
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()
 
@@ -207,20 +261,28 @@ class Pod(Object, frozen=True):
 
 
 class PodConditionPattern(Wire, frozen=True):
+    """An entry of a failure rule's `onPodConditions`."""
+
     type: str = ""
     status: str = "True"
 
 
 class FailureRule(Wire, frozen=True):
+    """A rule of a Job's `podFailurePolicy`."""
+
     action: str = ""
     on_pod_conditions: tuple[PodConditionPattern, ...] = ()
 
 
 class PodFailurePolicy(Wire, frozen=True):
+    """The `podFailurePolicy` of a Job."""
+
     rules: tuple[FailureRule, ...] = ()
 
 
 class JobSpec(Wire, frozen=True):
+    """The `spec` of a batch Job."""
+
     template: PodTemplate
     parallelism: Count = 1
     completions: Count | None = None
@@ -233,6 +295,8 @@ class JobSpec(Wire, frozen=True):
 
 
 class JobStatus(Wire, frozen=True):
+    """The `status` of a batch Job."""
+
     active: int = 0
     ready: int = 0
     terminating: int = 0
@@ -244,20 +308,26 @@ class JobStatus(Wire, frozen=True):
 
 
 class Job(Object, frozen=True, kw_only=True):
+    """A batch Job."""
+
     spec: JobSpec
     status: JobStatus = JobStatus()
 
 
 class Namespace(Object, frozen=True):
-    pass
+    """A Kubernetes Namespace, of which only the metadata is read."""
 
 
 class PriorityClass(Object, frozen=True, kw_only=True):
+    """A Kubernetes PriorityClass."""
+
     value: Int32
     global_default: bool = False
 
 
 class Limit(Wire, frozen=True):
+    """An entry of a LimitRange's `spec.limits`."""
+
     type: str = ""
     default: Quantities = field(default_factory=dict)
     default_request: Quantities = field(default_factory=dict)
@@ -266,37 +336,53 @@ class Limit(Wire, frozen=True):
 
 
 class LimitRangeSpec(Wire, frozen=True):
+    """The `spec` of a LimitRange."""
+
     limits: tuple[Limit, ...] = ()
 
 
 class LimitRange(Object, frozen=True):
+    """A LimitRange, which gives a namespace's containers their default requests."""
+
     spec: LimitRangeSpec = LimitRangeSpec()
 
 
 class Overhead(Wire, frozen=True):
+    """The `overhead` of a RuntimeClass."""
+
     pod_fixed: Quantities = field(default_factory=dict)
 
 
 class Scheduling(Wire, frozen=True):
+    """The `scheduling` of a RuntimeClass."""
+
     node_selector: dict[str, str] = field(default_factory=dict)
     tolerations: tuple[Toleration, ...] = ()
 
 
 class RuntimeClass(Object, frozen=True):
+    """A RuntimeClass, which adds overhead, a node selector and tolerations to its pods."""
+
     overhead: Overhead = Overhead()
     scheduling: Scheduling = Scheduling()
 
 
 class BudgetSpec(Wire, frozen=True):
+    """The `spec` of a PodDisruptionBudget."""
+
     selector: LabelSelector | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
 
 
 class BudgetStatus(Wire, frozen=True):
+    """The `status` of a PodDisruptionBudget."""
+
     disruptions_allowed: int | None = None
 
 
 class PodDisruptionBudget(Object, frozen=True):
+    """A Kubernetes PodDisruptionBudget."""
+
     spec: BudgetSpec = BudgetSpec()
     status: BudgetStatus = BudgetStatus()

@@ -1,4 +1,4 @@
-"""The kinds, other than the batch Job, through which people ask for a gang."""
+"""Wire structs for the job kinds other than the batch Job, and for the objects that group pods."""
 
 from typing import Literal
 
@@ -11,11 +11,15 @@ from closeknit.model import Repair
 
 
 class JobTemplate(Wire, frozen=True):
+    """The template of a JobSet's Jobs."""
+
     spec: JobSpec
     metadata: Meta = Meta()
 
 
 class ReplicatedJob(Wire, frozen=True):
+    """An entry of a JobSet's `replicatedJobs`."""
+
     name: str
     template: JobTemplate
     replicas: Count = 1
@@ -23,61 +27,83 @@ class ReplicatedJob(Wire, frozen=True):
 
 
 class StartupPolicy(Wire, frozen=True):
+    """The `startupPolicy` of a JobSet."""
+
     startup_policy_order: Literal["AnyOrder", "InOrder"] = "AnyOrder"
 
 
 class JobSetSpec(Wire, frozen=True):
+    """The `spec` of a JobSet."""
+
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     startup_policy: StartupPolicy = StartupPolicy()
     suspend: bool = False
 
 
 class Tally(Wire, frozen=True):
+    """The counts that a job's status gives for one replicated job or replica type."""
+
     name: str = ""
     active: int = 0
     succeeded: int = 0
 
 
 class JobSetStatus(Wire, frozen=True):
+    """The `status` of a JobSet."""
+
     conditions: tuple[Flag, ...] = ()
     replicated_jobs_status: tuple[Tally, ...] = ()
 
 
 class JobSet(Object, frozen=True, kw_only=True):
+    """A JobSet: a group of batch Jobs that run together."""
+
     spec: JobSetSpec
     status: JobSetStatus = JobSetStatus()
     children: tuple[Job, ...] = ()
-    """Not the API's: its adapter fills this in."""
+    """The Jobs that it owns. This is not an API field: the adapter fills it in."""
 
 
 class ReplicaSpec(Wire, frozen=True):
+    """One replica type of a PyTorchJob or MPIJob, such as Worker."""
+
     template: PodTemplate
     replicas: Count | None = None
     restart_policy: str = ""
 
 
 class RunPolicy(Wire, frozen=True):
+    """The `runPolicy` of a PyTorchJob or MPIJob."""
+
     suspend: bool = False
     active_deadline_seconds: Seconds | None = None
 
 
 class KubeflowStatus(Wire, frozen=True):
+    """The `status` of a PyTorchJob or MPIJob."""
+
     conditions: tuple[Flag, ...] = ()
     replica_statuses: dict[str, Tally] = field(default_factory=dict)
     start_time: Time | None = None
 
 
 class PyTorchJobSpec(Wire, frozen=True):
+    """The `spec` of a PyTorchJob."""
+
     roles: dict[str, ReplicaSpec] = field(name="pytorchReplicaSpecs")
     run_policy: RunPolicy = RunPolicy()
 
 
 class PyTorchJob(Object, frozen=True, kw_only=True):
+    """Kubeflow's PyTorchJob."""
+
     spec: PyTorchJobSpec
     status: KubeflowStatus = KubeflowStatus()
 
 
 class MPIJobSpec(Wire, frozen=True):
+    """The `spec` of an MPIJob."""
+
     roles: dict[str, ReplicaSpec] = field(name="mpiReplicaSpecs")
     run_policy: RunPolicy = RunPolicy()
     run_launcher_as_worker: bool = False
@@ -85,77 +111,109 @@ class MPIJobSpec(Wire, frozen=True):
 
 
 class MPIJob(Object, frozen=True, kw_only=True):
+    """Kubeflow's MPIJob."""
+
     spec: MPIJobSpec
     status: KubeflowStatus = KubeflowStatus()
 
 
 class MPIPolicy(Wire, frozen=True):
+    """The `mlPolicy.mpi` of a training runtime."""
+
     run_launcher_as_node: bool = False
 
 
 class MLPolicy(Wire, frozen=True):
+    """The `mlPolicy` of a training runtime."""
+
     num_nodes: Count = 1
     mpi: MPIPolicy | None = None
 
 
 class JobSetTemplate(Wire, frozen=True):
+    """The template of the JobSet that a training runtime describes."""
+
     spec: JobSetSpec = JobSetSpec()
 
 
 class RuntimeSpec(Wire, frozen=True):
+    """The `spec` of a TrainingRuntime or ClusterTrainingRuntime."""
+
     template: JobSetTemplate = JobSetTemplate()
     ml_policy: MLPolicy | None = None
 
 
 class TrainingRuntime(Object, frozen=True):
+    """Kubeflow's TrainingRuntime: the template for a namespace's TrainJobs."""
+
     spec: RuntimeSpec = RuntimeSpec()
 
 
 class ClusterTrainingRuntime(TrainingRuntime, frozen=True):
-    pass
+    """A TrainingRuntime that every namespace may use."""
 
 
 class JobPatchSpec(Wire, frozen=True):
+    """The part of a runtime patch that changes a Job's `spec`."""
+
     template: PodTemplate = PodTemplate()
 
 
 class JobPatch(Wire, frozen=True):
+    """The part of a runtime patch that changes a Job template."""
+
     spec: JobPatchSpec = JobPatchSpec()
 
 
 class ReplicatedJobPatch(Wire, frozen=True):
+    """The part of a runtime patch that changes one replicated job."""
+
     name: str
     template: JobPatch = JobPatch()
 
 
 class JobSetPatchSpec(Wire, frozen=True):
+    """The part of a runtime patch that changes the JobSet's `spec`."""
+
     replicated_jobs: tuple[ReplicatedJobPatch, ...] = ()
 
 
 class JobSetPatch(Wire, frozen=True):
+    """The part of a runtime patch that changes the JobSet template."""
+
     spec: JobSetPatchSpec = JobSetPatchSpec()
 
 
 class RuntimeSpecPatch(Wire, frozen=True):
+    """The `trainingRuntimeSpec` of a runtime patch."""
+
     template: JobSetPatch = JobSetPatch()
 
 
 class RuntimePatch(Wire, frozen=True):
+    """An entry of a TrainJob's `runtimePatches`: one manager's changes to the runtime."""
+
     manager: str
     training_runtime_spec: RuntimeSpecPatch = RuntimeSpecPatch()
 
 
 class RuntimeRef(Wire, frozen=True):
+    """The `runtimeRef` of a TrainJob."""
+
     name: str
     kind: str = "ClusterTrainingRuntime"
 
 
 class Trainer(Wire, frozen=True):
+    """The `trainer` of a TrainJob."""
+
     num_nodes: Count | None = None
     resources_per_node: Requirements = Requirements()
 
 
 class TrainJobSpec(Wire, frozen=True):
+    """The `spec` of a TrainJob."""
+
     runtime_ref: RuntimeRef
     trainer: Trainer = Trainer()
     runtime_patches: tuple[RuntimePatch, ...] = ()
@@ -164,22 +222,33 @@ class TrainJobSpec(Wire, frozen=True):
 
 
 class TrainJobStatus(Wire, frozen=True):
+    """The `status` of a TrainJob."""
+
     conditions: tuple[Flag, ...] = ()
     jobs_status: tuple[Tally, ...] = ()
 
 
 class TrainJob(Object, frozen=True, kw_only=True):
+    """Kubeflow's TrainJob."""
+
     spec: TrainJobSpec
     status: TrainJobStatus = TrainJobStatus()
     job_set: JobSet | None = None
-    """Not the API's: what its operator will make of it, which its adapter works out."""
+    """The JobSet that its operator will create.
+
+    This is not an API field: the adapter derives it.
+    """
 
 
 class HeadGroup(Wire, frozen=True):
+    """The `headGroupSpec` of a RayCluster."""
+
     template: PodTemplate
 
 
 class WorkerGroup(Wire, frozen=True):
+    """An entry of a RayCluster's `workerGroupSpecs`."""
+
     group_name: str
     template: PodTemplate
     replicas: Count = 0
@@ -190,6 +259,8 @@ class WorkerGroup(Wire, frozen=True):
 
 
 class RayClusterSpec(Wire, frozen=True):
+    """The `spec` of a RayCluster."""
+
     head_group_spec: HeadGroup
     worker_group_specs: tuple[WorkerGroup, ...] = ()
     enable_in_tree_autoscaling: bool = False
@@ -197,10 +268,14 @@ class RayClusterSpec(Wire, frozen=True):
 
 
 class RayCluster(Object, frozen=True, kw_only=True):
+    """KubeRay's RayCluster."""
+
     spec: RayClusterSpec
 
 
 class RayJobSpec(Wire, frozen=True):
+    """The `spec` of a RayJob."""
+
     ray_cluster_spec: RayClusterSpec | None = None
     cluster_selector: dict[str, str] = field(default_factory=dict)
     submission_mode: str = "K8sJobMode"
@@ -211,43 +286,59 @@ class RayJobSpec(Wire, frozen=True):
 
 
 class RayJobStatus(Wire, frozen=True):
+    """The `status` of a RayJob."""
+
     job_deployment_status: str = ""
     job_status: str = ""
     start_time: Time | None = None
 
 
 class RayJob(Object, frozen=True, kw_only=True):
+    """KubeRay's RayJob."""
+
     spec: RayJobSpec
     status: RayJobStatus = RayJobStatus()
 
 
 class DeploymentSpec(Wire, frozen=True):
+    """The `spec` of a Deployment or ReplicaSet."""
+
     template: PodTemplate
     replicas: Count = 1
 
 
 class Deployment(Object, frozen=True, kw_only=True):
+    """A Kubernetes Deployment."""
+
     spec: DeploymentSpec
 
 
 class ReplicaSet(Deployment, frozen=True, kw_only=True):
-    pass
+    """A Kubernetes ReplicaSet."""
 
 
 class Ordinals(Wire, frozen=True):
+    """The `ordinals` of a StatefulSet."""
+
     start: Count = 0
 
 
 class StatefulSetSpec(DeploymentSpec, frozen=True):
+    """The `spec` of a StatefulSet."""
+
     pod_management_policy: Literal["OrderedReady", "Parallel"] = "OrderedReady"
     ordinals: Ordinals = Ordinals()
 
 
 class StatefulSet(Object, frozen=True, kw_only=True):
+    """A Kubernetes StatefulSet."""
+
     spec: StatefulSetSpec
 
 
 class LeaderWorkerTemplate(Wire, frozen=True):
+    """The template of one group of a LeaderWorkerSet."""
+
     worker_template: PodTemplate
     leader_template: PodTemplate | None = None
     size: Count = 1
@@ -255,21 +346,29 @@ class LeaderWorkerTemplate(Wire, frozen=True):
 
 
 class LeaderWorkerSetSpec(Wire, frozen=True):
+    """The `spec` of a LeaderWorkerSet."""
+
     leader_worker_template: LeaderWorkerTemplate
     replicas: Count = 1
     startup_policy: str = "LeaderCreated"
 
 
 class LeaderWorkerSet(Object, frozen=True, kw_only=True):
+    """A LeaderWorkerSet: replicated groups, each of a leader pod and its workers."""
+
     spec: LeaderWorkerSetSpec
 
 
 class PodGroupSpec(Wire, frozen=True):
+    """The `spec` of a Coscheduling PodGroup."""
+
     min_member: Count = 1
     schedule_timeout_seconds: Seconds | None = None
 
 
 class PodGroupStatus(Wire, frozen=True):
+    """The `status` of a Coscheduling PodGroup."""
+
     phase: str = ""
     running: int = 0
     succeeded: int = 0
@@ -279,44 +378,55 @@ class PodGroupStatus(Wire, frozen=True):
 
 
 class PodGroup(Object, frozen=True):
-    """Coscheduling's."""
+    """The PodGroup of the Coscheduling plugin, from scheduler-plugins."""
 
     spec: PodGroupSpec = PodGroupSpec()
     status: PodGroupStatus = PodGroupStatus()
 
 
 class GangPolicy(Wire, frozen=True):
+    """The `schedulingPolicy.gang` of a native PodGroup."""
+
     min_count: Count
 
 
 class SchedulingPolicy(Wire, frozen=True):
+    """The `schedulingPolicy` of a native PodGroup."""
+
     gang: GangPolicy | None = None
 
 
 class TopologyKey(Wire, frozen=True):
+    """A node label whose value all pods of a native PodGroup must share."""
+
     key: str
 
 
 class SchedulingConstraints(Wire, frozen=True):
+    """The `schedulingConstraints` of a native PodGroup."""
+
     topology: tuple[TopologyKey, ...] = ()
 
 
 class NativePodGroupSpec(Wire, frozen=True):
+    """The `spec` of a native PodGroup."""
+
     scheduling_policy: SchedulingPolicy
     scheduling_constraints: SchedulingConstraints = SchedulingConstraints()
     priority_class_name: str = ""
 
 
 class NativePodGroup(Object, frozen=True, kw_only=True):
-    """Kubernetes' own PodGroup."""
+    """The PodGroup that is built into Kubernetes."""
 
     spec: NativePodGroupSpec
 
 
 class PodGang(Object, frozen=True, kw_only=True):
-    """Pods that are queued by their gates, as nothing above them can be suspended.
+    """A gang of pods that scheduling gates hold back, since they have no job to suspend.
 
-    No API serves it: it is worked out from the pods, and from the object that groups them.
+    No API serves it. It is derived from the pods and their group owner, so that the rest of
+    closeknit can treat it as one more job kind.
     """
 
     kind: str
@@ -329,19 +439,20 @@ class PodGang(Object, frozen=True, kw_only=True):
     at_first: dict[str, int] = field(default_factory=dict)
     one_by_one: bool = False
     bare: bool = False
-    """Whether it has a pod that nothing would make again."""
+    """Whether it has a pod with no owner, which nothing would recreate."""
     repair: Repair = Repair.NONE
     released: bool = False
     """Whether any member that is alive has lost its gate."""
     gated: bool = False
     lacks: str | None = None
+    """What must exist before it can be placed, as a sentence."""
     problem: str | None = None
     outcome: Literal["Succeeded", "Failed"] | None = None
     patience: int | None = None
-    """Its own limit on the time from admission to release."""
+    """The PodGroup's own timeout from admission to release, in seconds."""
     followers: dict[str, int] = field(default_factory=dict)
-    """By pod set, the like pods that are beyond its group's size."""
+    """For each pod set, how many more such pods wait beyond the group's size."""
     follows: str | None = None
-    """For such a pod, the UID of the gang that it waits for."""
+    """For a pod beyond its group's size, the UID of the gang that it waits for."""
     held: tuple[PodSet, ...] = ()
-    """The shape in which it was released, whose ranks are kept for replacement pods."""
+    """The pod sets as they were at release. Their ranks are kept for replacement pods."""

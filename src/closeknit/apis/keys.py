@@ -85,7 +85,7 @@ TEMPLATE_ANNOTATIONS = (
 )
 
 DEFAULT = "default"
-"""The namespace, LocalQueue, WorkloadPriorityClass and SchedulerPolicy that need no naming."""
+"""The name of the default namespace, LocalQueue, WorkloadPriorityClass and SchedulerPolicy."""
 MAIN = "main"
 """The pod set of a job that has only one."""
 HOME = "closeknit-system"

@@ -1,4 +1,4 @@
-"""The one table of kinds, which drives file reading, live reads, watches, RBAC and the CRDs."""
+"""The table of API kinds, which drives file reading, live reads, watches, RBAC and the CRDs."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
@@ -17,6 +17,8 @@ OUR_GROUP = "closeknit.dev"
 
 @dataclass(frozen=True)
 class Kind(Generic[T_co]):
+    """An API kind: its wire struct, group, versions and REST paths."""
+
     struct: type[T_co]
     group: str
     plural: str
@@ -42,22 +44,27 @@ class Kind(Generic[T_co]):
         return self.group in (KUEUE_GROUP, OUR_GROUP)
 
     def is_named_by(self, owner: OwnerReference) -> bool:
-        """Files written by hand may leave out the version."""
+        """Whether an owner reference is to this kind.
+
+        Files written by hand may leave out the version.
+        """
         group = owner.api_version.rpartition("/")[0]
         return owner.kind == self.name and (group == self.group or not owner.api_version)
 
     def path(self, namespace: str = "", name: str = "") -> str:
-        """Its place in the API: of one object, of a namespace's, or of all."""
+        """The REST path of one object, of a namespace's objects, or of all objects."""
         root = "apis" if self.group else "api"
         parts = (root, self.api_version, namespace and f"namespaces/{namespace}", self.plural, name)
         return "/" + "/".join(filter(None, parts))
 
     def older_paths(self) -> list[str]:
-        """Of all its objects, in each other version that can be read."""
+        """The REST path of all its objects, in each older version that can be read."""
         return [replace(self, versions=(version,)).path() for version in self.versions[1:]]
 
 
-def _others(struct: type[T_co], api_version: str, plural: str, called: str = "") -> Kind[T_co]:
+def _operator_kind(
+    struct: type[T_co], api_version: str, plural: str, called: str = ""
+) -> Kind[T_co]:
     group, version = api_version.split("/")
     return Kind(struct, group, plural, (version,), not plural.startswith("cluster"), called, True)
 
@@ -105,27 +112,29 @@ SURROUNDINGS: tuple[Kind[Object], ...] = (
     SLICE,
     ZONES,
 )
-"""What confines pods from outside. A cluster need not serve these."""
+"""The storage, device and NUMA kinds that limit where a pod runs. A cluster need not serve them."""
 
 DEPLOYMENT = Kind(jobs.Deployment, "apps", "deployments", namespaced=True)
 REPLICA_SET = Kind(jobs.ReplicaSet, "apps", "replicasets", namespaced=True)
 STATEFUL_SET = Kind(jobs.StatefulSet, "apps", "statefulsets", namespaced=True)
-JOB_SET = _others(jobs.JobSet, "jobset.x-k8s.io/v1alpha2", "jobsets")
-LEADER_WORKER_SET = _others(jobs.LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1", "leaderworkersets")
-PYTORCH_JOB = _others(jobs.PyTorchJob, "kubeflow.org/v1", "pytorchjobs")
-MPI_JOB = _others(jobs.MPIJob, "kubeflow.org/v2beta1", "mpijobs")
+JOB_SET = _operator_kind(jobs.JobSet, "jobset.x-k8s.io/v1alpha2", "jobsets")
+LEADER_WORKER_SET = _operator_kind(
+    jobs.LeaderWorkerSet, "leaderworkerset.x-k8s.io/v1", "leaderworkersets"
+)
+PYTORCH_JOB = _operator_kind(jobs.PyTorchJob, "kubeflow.org/v1", "pytorchjobs")
+MPI_JOB = _operator_kind(jobs.MPIJob, "kubeflow.org/v2beta1", "mpijobs")
 _TRAINER = "trainer.kubeflow.org/v1alpha1"
-TRAIN_JOB = _others(jobs.TrainJob, _TRAINER, "trainjobs")
-TRAINING_RUNTIME = _others(jobs.TrainingRuntime, _TRAINER, "trainingruntimes")
-CLUSTER_RUNTIME = _others(jobs.ClusterTrainingRuntime, _TRAINER, "clustertrainingruntimes")
-RAY_JOB = _others(jobs.RayJob, "ray.io/v1", "rayjobs")
-RAY_CLUSTER = _others(jobs.RayCluster, "ray.io/v1", "rayclusters")
-POD_GROUP = _others(jobs.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups")
-NATIVE_POD_GROUP = _others(
+TRAIN_JOB = _operator_kind(jobs.TrainJob, _TRAINER, "trainjobs")
+TRAINING_RUNTIME = _operator_kind(jobs.TrainingRuntime, _TRAINER, "trainingruntimes")
+CLUSTER_RUNTIME = _operator_kind(jobs.ClusterTrainingRuntime, _TRAINER, "clustertrainingruntimes")
+RAY_JOB = _operator_kind(jobs.RayJob, "ray.io/v1", "rayjobs")
+RAY_CLUSTER = _operator_kind(jobs.RayCluster, "ray.io/v1", "rayclusters")
+POD_GROUP = _operator_kind(jobs.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups")
+NATIVE_POD_GROUP = _operator_kind(
     jobs.NativePodGroup, "scheduling.k8s.io/v1alpha2", "podgroups", "PodGroup"
 )
 POD_GANG = Kind(jobs.PodGang, OUR_GROUP, "", namespaced=True)
-"""No API serves it."""
+"""The kind of `PodGang`, which no API serves."""
 
 CONFIGURATION: tuple[Kind[Object], ...] = (
     POLICY,
@@ -147,7 +156,7 @@ CONFIGURATION: tuple[Kind[Object], ...] = (
     *SURROUNDINGS,
     NODE,
 )
-"""What `EngineSync.put` takes."""
+"""The kinds that `EngineSync.put` takes."""
 JOBS: tuple[Kind[Object], ...] = (
     JOB,
     JOB_SET,
@@ -163,11 +172,11 @@ GROUP_OWNERS: tuple[Kind[Object], ...] = (
     POD_GROUP,
     NATIVE_POD_GROUP,
 )
-"""What groups pods that are queued by their gates."""
+"""The kinds that tie gated pods into a gang."""
 POD_OWNERS: tuple[Kind[Object], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)
-"""What cannot be suspended, and so hands its queue label down to its pods."""
+"""The kinds that create pods and cannot be suspended, so their queue label goes on their pods."""
 KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *GROUP_OWNERS, WORKLOAD, POD)
-"""What is read from a cluster. There, a Deployment or a ReplicaSet is known by its pods alone."""
+"""The kinds read from a cluster, where Deployments and ReplicaSets are seen only as pods."""
 READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT, REPLICA_SET)
 
 _BY_STRUCT = {kind.struct: kind for kind in (*READABLE, POD_GANG)}
@@ -198,10 +207,10 @@ def kind_name(obj: Object) -> str:
 
 
 def real(obj: Object) -> Object:
-    """The object of the API that stands for it."""
+    """The API object that stands for `obj`: a `PodGang`'s origin, or else `obj` itself."""
     return obj.origin if isinstance(obj, jobs.PodGang) else obj
 
 
 def describe(obj: Object) -> str:
-    """`Job team/train`."""
+    """The object's kind and key, such as `Job team/train`."""
     return f"{kind_name(obj)} {obj.metadata.key}"

@@ -1,4 +1,4 @@
-"""Kueue's configuration kinds, as v1beta2 spells them."""
+"""Wire structs for Kueue's configuration kinds, in version v1beta2."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -13,18 +13,26 @@ FlavorSearch: TypeAlias = Literal["MayStopSearch", "TryNextFlavor"]
 
 
 class Level(Wire, frozen=True):
+    """An entry of a Topology's `levels`."""
+
     node_label: Name
 
 
 class TopologySpec(Wire, frozen=True):
+    """The `spec` of a Topology."""
+
     levels: Annotated[tuple[Level, ...], msgspec.Meta(min_length=1, max_length=16)]
 
 
 class Topology(Object, frozen=True, kw_only=True):
+    """A Topology: the node labels that name a cluster's levels, widest first."""
+
     spec: TopologySpec
 
 
 class FlavorSpec(Wire, frozen=True):
+    """The `spec` of a ResourceFlavor."""
+
     node_labels: dict[str, str] = field(default_factory=dict)
     node_taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
@@ -32,10 +40,14 @@ class FlavorSpec(Wire, frozen=True):
 
 
 class ResourceFlavor(Object, frozen=True):
+    """A ResourceFlavor: a class of nodes that quota is given for."""
+
     spec: FlavorSpec = FlavorSpec()
 
 
 class ResourceQuota(Wire, frozen=True):
+    """The quota for one resource of one flavor."""
+
     name: Name
     nominal_quota: Quantity
     borrowing_limit: Quantity | None = None
@@ -43,50 +55,70 @@ class ResourceQuota(Wire, frozen=True):
 
 
 class FlavorQuotas(Wire, frozen=True):
+    """The quotas for one flavor of a resource group."""
+
     name: Name
     resources: tuple[ResourceQuota, ...]
 
 
 class ResourceGroup(Wire, frozen=True):
+    """Resources that a pod set takes from one flavor, and the flavors that offer them."""
+
     covered_resources: tuple[str, ...]
     flavors: tuple[FlavorQuotas, ...]
 
 
 class BorrowWithinCohort(Wire, frozen=True):
+    """The `preemption.borrowWithinCohort` of a ClusterQueue."""
+
     policy: Literal["Never", "LowerPriority"] = "Never"
     max_priority_threshold: Int32 | None = None
 
 
 class Preemption(Wire, frozen=True):
+    """The `preemption` of a ClusterQueue."""
+
     within_cluster_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = "Never"
     reclaim_within_cohort: Literal["Never", "LowerPriority", "Any"] = "Never"
     borrow_within_cohort: BorrowWithinCohort = BorrowWithinCohort()
 
 
 class FlavorFungibility(Wire, frozen=True):
+    """The `flavorFungibility` of a ClusterQueue: when to try the next flavor."""
+
     when_can_borrow: FlavorSearch = "MayStopSearch"
     when_can_preempt: FlavorSearch = "TryNextFlavor"
     preference: Literal["BorrowingOverPreemption", "PreemptionOverBorrowing"] | None = None
 
 
 class FairSharing(Wire, frozen=True):
+    """The `fairSharing` of a ClusterQueue or Cohort."""
+
     weight: Quantity = 1
 
 
 class AdmissionCheckRule(Wire, frozen=True):
+    """An admission check, and the flavors that it applies to."""
+
     name: str
     on_flavors: tuple[str, ...] = ()
 
 
 class AdmissionChecksStrategy(Wire, frozen=True):
+    """The `admissionChecksStrategy` of a ClusterQueue."""
+
     admission_checks: tuple[AdmissionCheckRule, ...] = ()
 
 
 class AdmissionScope(Wire, frozen=True):
+    """The `admissionScope` of a ClusterQueue."""
+
     admission_mode: Literal["UsageBasedAdmissionFairSharing", "NoAdmissionFairSharing"]
 
 
 class ClusterQueueSpec(Wire, frozen=True):
+    """The `spec` of a ClusterQueue."""
+
     resource_groups: tuple[ResourceGroup, ...] = ()
     namespace_selector: LabelSelector | None = None
     cohort_name: str = ""
@@ -101,48 +133,68 @@ class ClusterQueueSpec(Wire, frozen=True):
 
 
 class ClusterQueue(Object, frozen=True):
+    """A ClusterQueue: a pool of quota, with rules for ordering and preemption."""
+
     spec: ClusterQueueSpec = ClusterQueueSpec()
 
 
 class CohortSpec(Wire, frozen=True):
+    """The `spec` of a Cohort."""
+
     parent_name: str = ""
     resource_groups: tuple[ResourceGroup, ...] = ()
     fair_sharing: FairSharing = FairSharing()
 
 
 class Cohort(Object, frozen=True):
+    """A Cohort: ClusterQueues and Cohorts that may borrow each other's quota."""
+
     spec: CohortSpec = CohortSpec()
 
 
 class LocalQueueSpec(Wire, frozen=True):
+    """The `spec` of a LocalQueue."""
+
     cluster_queue: Name
     stop_policy: StopPolicy = "None"
 
 
 class LocalQueue(Object, frozen=True, kw_only=True):
+    """A LocalQueue: the queue in a namespace through which jobs reach a ClusterQueue."""
+
     spec: LocalQueueSpec
 
 
 class WorkloadPriorityClass(Object, frozen=True, kw_only=True):
+    """A WorkloadPriorityClass: a priority for queueing, apart from the pods' own."""
+
     value: Int32
     description: str = ""
 
 
 class ActivationPolicy(Wire, frozen=True):
+    """The condition under which a preemption rule applies."""
+
     trigger: Literal["Always", "InsufficientQuota", "QuotaFeasibleAndInsufficientTopology"]
 
 
 class ClassSelector(Wire, frozen=True):
+    """A selector of priority classes by name."""
+
     match_names: tuple[str, ...] = ()
     not_match_names: tuple[str, ...] = ()
 
 
 class PriorityConstraint(ClassSelector, frozen=True):
+    """A test of a preemption candidate's priority."""
+
     mode: str = ""
     comparison: str = ""
 
 
 class NumericLabel(Wire, frozen=True):
+    """A test of a numeric label on a preemption candidate."""
+
     key: Name
     fallback_value: Int32 | None = None
     comparison: (
@@ -153,6 +205,8 @@ class NumericLabel(Wire, frozen=True):
 
 
 class CandidateSelector(Wire, frozen=True):
+    """A selector of the Workloads that a preemption rule may evict."""
+
     scope: str = ""
     priority: PriorityConstraint = PriorityConstraint()
     cluster_queue_selector: LabelSelector = LabelSelector()
@@ -161,6 +215,8 @@ class CandidateSelector(Wire, frozen=True):
 
 
 class PreemptionRule(Wire, frozen=True):
+    """A rule of a PreemptionConfig: who may preempt whom, and when."""
+
     activation_policy: ActivationPolicy
     name: str = ""
     preemptor_selector: LabelSelector = LabelSelector()
@@ -169,8 +225,12 @@ class PreemptionRule(Wire, frozen=True):
 
 
 class PreemptionConfigSpec(Wire, frozen=True):
+    """The `spec` of a PreemptionConfig."""
+
     rules: tuple[PreemptionRule, ...] = ()
 
 
 class PreemptionConfig(Object, frozen=True):
+    """Kueue's PreemptionConfig: preemption rules that a ClusterQueue can name."""
+
     spec: PreemptionConfigSpec = PreemptionConfigSpec()

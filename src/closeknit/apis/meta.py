@@ -1,4 +1,4 @@
-"""What every Kubernetes object has.
+"""Wire structs that many kinds share: metadata, conditions, selectors and taints.
 
 The wire structs hold only the fields that closeknit uses. That makes decoding quick, and makes
 them the allow-list for snapshots: add no field that could hold a secret.
@@ -18,10 +18,12 @@ Name: TypeAlias = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class Wire(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    pass
+    """The base of every wire struct: an immutable part of an API object, with camelCase keys."""
 
 
 class OwnerReference(Wire, frozen=True):
+    """An entry of `metadata.ownerReferences`."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -31,6 +33,8 @@ class OwnerReference(Wire, frozen=True):
 
 
 class Meta(Wire, frozen=True):
+    """The `metadata` of an object."""
+
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -44,7 +48,7 @@ class Meta(Wire, frozen=True):
     owner_references: tuple[OwnerReference, ...] = ()
     finalizers: tuple[str, ...] = ()
     unknown_fields: tuple[str, ...] = ()
-    """Not Kubernetes' own: decoding notes here what a checked kind's spec had to spare."""
+    """The fields that decoding did not recognize. This is not an API field."""
 
     @property
     def key(self) -> str:
@@ -60,11 +64,15 @@ class Meta(Wire, frozen=True):
 
 
 class Object(Wire, frozen=True):
+    """The base of every top-level API object."""
+
     api_version: str = ""
     metadata: Meta = Meta()
 
 
 class Condition(Wire, frozen=True):
+    """An entry of `status.conditions`."""
+
     type: str
     status: str
     reason: str = ""
@@ -74,7 +82,7 @@ class Condition(Wire, frozen=True):
 
 
 class Flag(Wire, frozen=True):
-    """A condition without its text and times, for kinds whose messages are not ours to keep."""
+    """A condition without its message and time, so that they stay out of snapshots."""
 
     type: str
     status: str
@@ -86,23 +94,31 @@ def is_condition_true(conditions: tuple[Condition, ...] | tuple[Flag, ...], type
 
 
 class LabelRequirement(Wire, frozen=True):
+    """An entry of a label selector's `matchExpressions`."""
+
     key: str
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: tuple[str, ...] = ()
 
 
 class LabelSelector(Wire, frozen=True):
+    """A Kubernetes label selector."""
+
     match_labels: dict[str, str] = field(default_factory=dict)
     match_expressions: tuple[LabelRequirement, ...] = ()
 
 
 class Taint(Wire, frozen=True):
+    """A taint of a Node or a ResourceFlavor."""
+
     key: str
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
     value: str = ""
 
 
 class Toleration(Wire, frozen=True):
+    """A toleration of a pod, a RuntimeClass or a ResourceFlavor."""
+
     key: str = ""
     operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     value: str = ""

@@ -1,7 +1,7 @@
-"""A Workload's status on Kueue's own CRD, which prunes `status.closeknit`.
+"""Stores `status.closeknit` in a Workload's conditions, where Kueue's own CRD would prune it.
 
-There the notes are packed into conditions, so that one write still changes the admission and the
-notes together. They are sealed with the admission that they describe: Kueue may have run since.
+One write then still changes the admission and closeknit's state together. The packed state carries
+a checksum of the admission that it describes, since Kueue may have changed that since.
 """
 
 import base64
@@ -18,14 +18,14 @@ from closeknit.apis.scalars import to_time
 TYPE = f"{keys.OURS}Notes"
 
 _UNPACKED = Condition(TYPE, "True")
-"""Stays in a status that has been unpacked, so that it is written back the same way."""
+"""A marker that stays in an unpacked status, so that the status is packed again when written."""
 _MAX_MESSAGE = 32_768
 _MAX_UNHEALTHY_NODES = 8
-_LARGEST = 32 * 2**20
+_MAX_BYTES = 32 * 2**20
 
 
-class _Notes(Wire, frozen=True):
-    seal: int
+class _Packed(Wire, frozen=True):
+    checksum: int = msgspec.field(name="seal")
     extras: wire.Extras
     more_unhealthy: tuple[wire.UnhealthyNode, ...] = ()
     idle_sets: tuple[str, ...] = ()
@@ -37,7 +37,10 @@ def was_packed(status: wire.WorkloadStatus) -> bool:
 
 
 def without_packing(status: wire.WorkloadStatus) -> wire.WorkloadStatus:
-    """In a form that can be compared: the server may keep conditions in another order."""
+    """The status without the packed conditions, and with the rest sorted.
+
+    Statuses can then be compared, whatever order the server keeps conditions in.
+    """
     kept = (each for each in status.conditions if not each.type.startswith(TYPE))
     return replace(status, conditions=tuple(sorted(kept, key=lambda each: each.type)))
 
@@ -45,8 +48,8 @@ def without_packing(status: wire.WorkloadStatus) -> wire.WorkloadStatus:
 def pack(status: wire.WorkloadStatus, spec: wire.WorkloadSpec, now: float) -> wire.WorkloadStatus:
     status, idle = _with_every_pod_set(without_packing(status), spec)
     unhealthy, most = status.unhealthy_nodes, _MAX_UNHEALTHY_NODES
-    notes = _Notes(_seal(status), status.closeknit, unhealthy[most:], idle)
-    text = base64.b64encode(zlib.compress(msgspec.json.encode(notes))).decode()
+    packed = _Packed(_checksum(status), status.closeknit, unhealthy[most:], idle)
+    text = base64.b64encode(zlib.compress(msgspec.json.encode(packed))).decode()
     parts = (
         Condition(f"{TYPE}{n or ''}", "True", "Packed", text[at:][:_MAX_MESSAGE], to_time(now))
         for n, at in enumerate(range(0, len(text), _MAX_MESSAGE))
@@ -60,34 +63,34 @@ def pack(status: wire.WorkloadStatus, spec: wire.WorkloadSpec, now: float) -> wi
 
 
 def unpack(workload: wire.Workload) -> wire.Workload:
-    """Notes that cannot be read, or whose admission has changed, are dropped."""
+    """Restore `status.closeknit`, unless it cannot be read or its admission has changed."""
     status = workload.status
     parts = [each for each in status.conditions if each.type.startswith(TYPE) and each.message]
     if not parts:
         return workload
     parts.sort(key=lambda each: (len(each.type), each.type))
-    notes = _read("".join(each.message for each in parts))
+    packed = _read("".join(each.message for each in parts))
     status = without_packing(status)
     status = replace(status, conditions=(*status.conditions, _UNPACKED))
-    if notes is None or notes.seal != _seal(status):
+    if packed is None or packed.checksum != _checksum(status):
         return replace(workload, status=status)
-    if (admission := status.admission) and notes.idle_sets:
-        busy = (each for each in admission.pod_set_assignments if each.name not in notes.idle_sets)
+    if (admission := status.admission) and packed.idle_sets:
+        busy = (each for each in admission.pod_set_assignments if each.name not in packed.idle_sets)
         status = replace(status, admission=replace(admission, pod_set_assignments=tuple(busy)))
-    unhealthy = status.unhealthy_nodes + notes.more_unhealthy
-    status = replace(status, closeknit=notes.extras, unhealthy_nodes=unhealthy)
+    unhealthy = status.unhealthy_nodes + packed.more_unhealthy
+    status = replace(status, closeknit=packed.extras, unhealthy_nodes=unhealthy)
     return replace(workload, status=status)
 
 
-def _read(text: str) -> _Notes | None:
+def _read(text: str) -> _Packed | None:
     try:
-        data = zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST)
-        return msgspec.json.decode(data, type=_Notes)
+        data = zlib.decompressobj().decompress(base64.b64decode(text), _MAX_BYTES)
+        return msgspec.json.decode(data, type=_Packed)
     except (ValueError, zlib.error, msgspec.DecodeError):
         return None
 
 
-def _seal(status: wire.WorkloadStatus) -> int:
+def _checksum(status: wire.WorkloadStatus) -> int:
     reserved = [
         (each.status, each.reason, each.message, each.last_transition_time)
         for each in status.conditions

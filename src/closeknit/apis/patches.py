@@ -1,4 +1,4 @@
-"""The difference between two versions of an object, as the API server takes it."""
+"""Builds merge patches and JSON patches from two versions of an object."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from closeknit.apis.meta import Object
 
 
 def merge_patch(old: object, new: object) -> dict[str, Any]:
-    """From one wire struct or tree to another. A list that differs is replaced whole."""
+    """The merge patch from one wire struct or tree to another. A changed list is replaced whole."""
     return _difference(msgspec.to_builtins(old), msgspec.to_builtins(new))
 
 

@@ -1,4 +1,4 @@
-"""SchedulerPolicy and TopologyPolicy. A field that is None takes the model's default."""
+"""Wire structs for SchedulerPolicy and TopologyPolicy. A None field takes the model's default."""
 
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -14,12 +14,16 @@ Rate: TypeAlias = Annotated[float, msgspec.Meta(ge=0.001, le=1e6)]
 
 
 class Reservation(Wire, frozen=True):
+    """The policy's `reservation`: when nodes are held for a waiting gang."""
+
     enabled: bool = True
     after: Duration | None = None
     max_open_ended_gpus: Count | None = field(default=None, name="maxOpenEndedGPUs")
 
 
 class Defragmentation(Wire, frozen=True):
+    """The policy's `defragmentation`: when jobs are evicted to free a topology domain."""
+
     enabled: bool = False
     after: Duration | None = None
     min_runtime: Duration | None = None
@@ -28,16 +32,22 @@ class Defragmentation(Wire, frozen=True):
 
 
 class FairSharing(Wire, frozen=True):
+    """The policy's `fairSharing`."""
+
     enabled: bool = False
 
 
 class Checkpoints(Wire, frozen=True):
+    """The policy's `checkpoints`, from which the cost of an eviction is estimated."""
+
     interval: Duration | None = None
     restart_cost: Duration | None = None
     max_wait: Duration | None = None
 
 
 class Timeouts(Wire, frozen=True):
+    """The policy's `timeouts` for releasing, starting, retrying and repairing a gang."""
+
     release: Duration | None = None
     start: Duration | None = None
     backoff: Duration | None = None
@@ -46,11 +56,15 @@ class Timeouts(Wire, frozen=True):
 
 
 class Slices(Wire, frozen=True):
+    """The slices that a size rule divides a job into, each within one domain."""
+
     level: Name
     size: Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 
 
 class SizeRule(Wire, frozen=True):
+    """An entry of `sizeRules`: topology constraints for jobs of at least some size."""
+
     min_gpus: Count = field(default=0, name="minGPUs")
     cluster_queue: Name | None = None
     required: Name | None = None
@@ -60,6 +74,8 @@ class SizeRule(Wire, frozen=True):
 
 
 class MaintenanceWindow(Wire, frozen=True):
+    """An entry of `maintenance`: a period in which some nodes are out of use."""
+
     name: Name
     node_labels: dict[str, str]
     start: Time
@@ -69,11 +85,15 @@ class MaintenanceWindow(Wire, frozen=True):
 
 
 class Uplink(Wire, frozen=True):
+    """The bandwidth out of a domain at one topology level."""
+
     level: Name
     rate: Rate = field(name="GBps")
 
 
 class LinkRates(Wire, frozen=True):
+    """An entry of `linkRates`: link speeds, from which bandwidth is estimated."""
+
     flavor: Name | None = None
     preset: Name | None = None
     gpu_link: Rate | None = field(default=None, name="gpuLinkGBps")
@@ -83,18 +103,24 @@ class LinkRates(Wire, frozen=True):
 
 
 class Spares(Wire, frozen=True):
+    """The policy's `spares`: nodes kept in each domain to replace failed ones."""
+
     level: Name
     nodes: Count
     lend_to_priority_below: Int32 | None = None
 
 
 class HealthCondition(Wire, frozen=True):
+    """A node condition, and the verdict that it gives on the node."""
+
     type: Name
     status: Literal["True", "False", "Unknown"] = "True"
     verdict: Literal["faulty", "suspect", "healthy"] = "faulty"
 
 
 class Health(Wire, frozen=True):
+    """The policy's `health`: which nodes count as faulty, and what is done about them."""
+
     conditions: tuple[HealthCondition, ...] = ()
     taints: tuple[Name, ...] = ()
     unready_after: Duration | None = None
@@ -104,10 +130,14 @@ class Health(Wire, frozen=True):
 
 
 class Pairs(Wire, frozen=True):
+    """The setting that makes verification test nodes in pairs."""
+
     within: Name | None = None
 
 
 class Verification(Wire, frozen=True):
+    """The policy's `verification`: the test pod that is run on idle nodes."""
+
     template: dict[str, Any]
     interval: Duration = "24h"
     timeout: Duration = "10m"
@@ -117,6 +147,8 @@ class Verification(Wire, frozen=True):
 
 
 class PolicySpec(Wire, frozen=True):
+    """The `spec` of a SchedulerPolicy."""
+
     reservation: Reservation | None = None
     defragmentation: Defragmentation = Defragmentation()
     fair_sharing: FairSharing = FairSharing()
@@ -131,19 +163,27 @@ class PolicySpec(Wire, frozen=True):
 
 
 class WeightedLevel(Wire, frozen=True):
+    """A level of a TopologyPolicy. A greater weight means closer nodes."""
+
     label_key: Name
     weight: Annotated[int, msgspec.Meta(ge=0, le=1_000_000)]
     name: str = ""
 
 
 class TopologyPolicySpec(Wire, frozen=True):
+    """The `spec` of a TopologyPolicy."""
+
     levels: Annotated[tuple[WeightedLevel, ...], msgspec.Meta(max_length=16)]
     optimization: Literal["MinimizeSpread"] = "MinimizeSpread"
 
 
 class TopologyPolicy(Object, frozen=True, kw_only=True):
+    """A TopologyPolicy: weighted topology levels that a job can name."""
+
     spec: TopologyPolicySpec
 
 
 class SchedulerPolicy(Object, frozen=True):
+    """The SchedulerPolicy: closeknit's settings for the whole cluster."""
+
     spec: PolicySpec = PolicySpec()

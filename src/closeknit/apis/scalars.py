@@ -1,4 +1,4 @@
-"""Quantities, durations, times and booleans, as Kubernetes spells them."""
+"""Parses quantities, durations, times and booleans as Kubernetes writes them."""
 
 import math
 import re
@@ -20,7 +20,7 @@ _SUFFIXES = {
     **{unit: Fraction(1000) ** power for power, unit in enumerate("num kMGTPE", -3)},
     **{f"{unit}i": Fraction(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
 }
-_LARGEST = 2**63 - 1
+_MAX_AMOUNT = 2**63 - 1
 
 _SPAN = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)(ms|s|m|h|d)"
 DURATION_PATTERN = f"^(0|({_SPAN})+)$"
@@ -35,7 +35,7 @@ _BOOLEANS = {
 
 
 class FieldError(ValueError):
-    """A bad value in an object. Whoever knows the object's name adds it."""
+    """A bad value in one field. The caller that knows the object's name adds it."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(f"{field}: {problem}" if field else problem)
@@ -60,7 +60,7 @@ def parse_quantity(value: Quantity, field: str) -> Fraction:
     exact = _exact(str(value))
     if exact is None:
         raise FieldError(field, f"{shown(value)} is not a quantity such as 8, 500m or 64Gi")
-    if not 0 <= exact <= _LARGEST:
+    if not 0 <= exact <= _MAX_AMOUNT:
         raise FieldError(field, f"{shown(value)} is {'negative' if exact < 0 else 'too large'}")
     return exact
 
@@ -82,12 +82,12 @@ def thousandths(quantities: Mapping[str, Quantity], field: str) -> dict[str, int
 
 
 def in_units(resource: str, amount: int) -> int:
-    """From thousandths to the model's units."""
-    return min(amount if resource == CPU else -(-amount // 1000), _LARGEST)
+    """Convert thousandths to the model's units: millicores for CPU, and whole units otherwise."""
+    return min(amount if resource == CPU else -(-amount // 1000), _MAX_AMOUNT)
 
 
 def to_resources(amounts: Mapping[str, int]) -> Resources:
-    """From thousandths. An amount of zero is the same as none."""
+    """Convert thousandths to the model's resources, leaving out amounts of zero."""
     return FrozenMap({name: in_units(name, amount) for name, amount in amounts.items() if amount})
 
 
@@ -108,7 +108,7 @@ def parse_time(text: str, field: str) -> float:
 
 
 def to_time(seconds: float) -> datetime:
-    """In whole seconds, as the API server keeps times, and within the years that it can spell."""
+    """A Unix time as the API server keeps it: in whole seconds, and no later than the year 9999."""
     return datetime.fromtimestamp(min(max(int(seconds), 0), 253_402_300_799), UTC)
 
 

@@ -1,4 +1,4 @@
-"""Kueue's topologyAssignment: the domains of a pod set's ranks, in order, compressed."""
+"""Compresses and expands Kueue's `topologyAssignment`, which gives each rank's domain."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby

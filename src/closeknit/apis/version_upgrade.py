@@ -1,4 +1,4 @@
-"""Kueue's v1beta1 and v1alpha1 spellings, rewritten as v1beta2."""
+"""Rewrites Kueue's v1beta1 and v1alpha1 objects as v1beta2."""
 
 from typing import Any
 

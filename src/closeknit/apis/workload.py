@@ -1,4 +1,4 @@
-"""Kueue's Workload, with closeknit's own state under `status.closeknit`."""
+"""Wire structs for Kueue's Workload, with closeknit's own state under `status.closeknit`."""
 
 from typing import Any
 
@@ -9,11 +9,15 @@ from closeknit.apis.meta import Condition, Count, Int32, Object, Time, Wire
 
 
 class SliceLayer(Wire, frozen=True):
+    """One layer of nested slices: a topology level, and the pods in each slice."""
+
     topology: str
     size: int
 
 
 class TopologyRequest(Wire, frozen=True):
+    """The `topologyRequest` of a pod set."""
+
     required: str | None = None
     preferred: str | None = None
     unconstrained: bool | None = None
@@ -27,6 +31,8 @@ class TopologyRequest(Wire, frozen=True):
 
 
 class PodSet(Wire, frozen=True, omit_defaults=False):
+    """An entry of a Workload's `podSets`: a number of pods with one template."""
+
     template: PodTemplate
     name: str = "main"
     count: Count = 1
@@ -35,12 +41,16 @@ class PodSet(Wire, frozen=True, omit_defaults=False):
 
 
 class PriorityClassRef(Wire, frozen=True):
+    """A reference to a PriorityClass or WorkloadPriorityClass."""
+
     group: str
     kind: str
     name: str
 
 
 class WorkloadSpec(Wire, frozen=True):
+    """The `spec` of a Workload."""
+
     pod_sets: tuple[PodSet, ...]
     queue_name: str = ""
     priority: Int32 | None = None
@@ -50,33 +60,45 @@ class WorkloadSpec(Wire, frozen=True):
 
 
 class Roots(Wire, frozen=True):
+    """Label values with their common prefix and suffix taken out."""
+
     roots: tuple[str, ...]
     prefix: str = ""
     suffix: str = ""
 
 
 class LevelValues(Wire, frozen=True):
+    """The label values at one level: one for all domains, or one for each."""
+
     universal: str | None = None
     individual: Roots | None = None
 
 
 class PodCounts(Wire, frozen=True):
+    """The number of pods in a domain: one for all domains, or one for each."""
+
     universal: Count | None = None
     individual: tuple[Count, ...] = ()
 
 
 class AssignmentSlice(Wire, frozen=True):
+    """A run of domains in a topology assignment."""
+
     domain_count: Count
     values_per_level: tuple[LevelValues, ...]
     pod_counts: PodCounts
 
 
 class TopologyAssignment(Wire, frozen=True):
+    """The domains that a pod set's pods are assigned to, in rank order."""
+
     levels: tuple[str, ...]
     slices: tuple[AssignmentSlice, ...]
 
 
 class PodSetAssignment(Wire, frozen=True, omit_defaults=False):
+    """The flavors, quota usage and domains that one pod set was admitted with."""
+
     name: str = "main"
     flavors: dict[str, str] = field(default_factory=dict)
     resource_usage: Quantities = field(default_factory=dict)
@@ -85,37 +107,49 @@ class PodSetAssignment(Wire, frozen=True, omit_defaults=False):
 
 
 class Admission(Wire, frozen=True):
+    """The `status.admission` of a Workload."""
+
     cluster_queue: str = ""
     """Absent for a gang that needs no quota."""
     pod_set_assignments: tuple[PodSetAssignment, ...] = ()
 
 
 class ReclaimablePods(Wire, frozen=True):
+    """How many pods of a pod set are done, and need no more quota."""
+
     name: str
     count: Count
 
 
 class RequeueState(Wire, frozen=True):
+    """How often a Workload has been requeued, and when its backoff ends."""
+
     count: Count = 0
     requeue_at: Time | None = None
 
 
 class RankNodes(Wire, frozen=True):
+    """The node of each rank of a pod set."""
+
     name: str
     """The pod set."""
     nodes: tuple[str, ...]
     """One for each rank."""
     levels: tuple[str, ...] = ()
-    """Those that it was placed by, where they are not its flavor's."""
+    """The topology levels that it was placed by, where they are not its flavor's."""
 
 
 class Hold(Wire, frozen=True):
+    """The nodes that are reserved for a waiting gang."""
+
     nodes: tuple[str, ...] = ()
     domains: tuple[str, ...] = ()
     expected_start: Time | None = None
 
 
 class Blocker(Wire, frozen=True):
+    """Something that keeps a gang waiting."""
+
     kind: str
     name: str
     message: str
@@ -125,12 +159,16 @@ class Blocker(Wire, frozen=True):
 
 
 class Remedy(Wire, frozen=True):
+    """A change that would let a waiting gang start."""
+
     kind: str
     message: str
     lost_gpu_hours: float | None = field(default=None, name="lostGPUHours")
 
 
 class Explanation(Wire, frozen=True):
+    """Why a gang is waiting, and what would let it start."""
+
     reason: str
     message: str
     never_fits: bool = False
@@ -141,6 +179,8 @@ class Explanation(Wire, frozen=True):
 
 
 class Eviction(Wire, frozen=True):
+    """The time, cause and cost of one eviction."""
+
     at: Time
     cause: str
     message: str = ""
@@ -148,6 +188,8 @@ class Eviction(Wire, frozen=True):
 
 
 class Victim(Wire, frozen=True):
+    """A Workload that is evicted to make room for another."""
+
     workload: str
     """As `namespace/name`."""
     eviction: Eviction
@@ -162,6 +204,8 @@ class Intent(Wire, frozen=True):
 
 
 class RankIndexes(Wire, frozen=True):
+    """The completion index of each rank of a pod set."""
+
     name: str
     """The pod set."""
     indexes: tuple[int, ...]
@@ -169,7 +213,7 @@ class RankIndexes(Wire, frozen=True):
 
 
 class Bandwidth(Wire, frozen=True):
-    """An estimate from the policy's link rates."""
+    """A placement's bandwidth, estimated from the policy's link rates."""
 
     slowest_link: float = field(name="slowestLinkGBps")
     all_reduce: float = field(name="allReduceGBps")
@@ -179,22 +223,28 @@ class Bandwidth(Wire, frozen=True):
 
 
 class Swap(Wire, frozen=True):
+    """A record that a failed node was replaced in a running gang."""
+
     at: Time
     message: str
 
 
 class BadNode(Wire, frozen=True):
+    """A node that one job avoids for a time, and why."""
+
     name: str
     evidence: str
     until: Time
 
 
 class UnhealthyNode(Wire, frozen=True):
+    """An entry of Kueue's `status.unhealthyNodes`."""
+
     name: str
 
 
 class Extras(Wire, frozen=True):
-    """What a restart needs and Kueue's own fields cannot say."""
+    """A Workload's `status.closeknit`: what a restart needs that Kueue's fields cannot hold."""
 
     pod_sets: tuple[RankNodes, ...] = ()
     """Only for pod sets whose topologyAssignment does not name their nodes."""
@@ -202,7 +252,7 @@ class Extras(Wire, frozen=True):
     bandwidth: Bandwidth | None = None
     explanation: Explanation | None = None
     queued_at: Time | None = None
-    """Where its age in line is not its job's."""
+    """When it joined the queue, where that is not its job's creation time."""
     last_eviction: Eviction | None = None
     defragmented: tuple[Eviction, ...] = ()
     """Its evictions that count towards defragmentation's hourly budget."""
@@ -215,12 +265,14 @@ class Extras(Wire, frozen=True):
     queue: str = ""
     """The LocalQueue through which it was admitted."""
     released_at: Time | None = None
-    """From here on its pods are let go singly."""
+    """When the gang's gates were removed. Pods that come later are released one by one."""
     indexes: tuple[RankIndexes, ...] = ()
     """Only for pod sets in which some rank serves another index than its own."""
 
 
 class WorkloadStatus(Wire, frozen=True):
+    """The `status` of a Workload."""
+
     conditions: tuple[Condition, ...] = ()
     admission: Admission | None = None
     reclaimable_pods: tuple[ReclaimablePods, ...] = ()
@@ -228,11 +280,13 @@ class WorkloadStatus(Wire, frozen=True):
     accumulated_past_execution_time_seconds: Count = 0
     unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
     admission_checks: tuple[dict[str, Any], ...] = ()
-    """Kueue's, kept for its return."""
+    """Kueue's admission check states, kept in case the cluster goes back to Kueue."""
     closeknit: Extras = Extras()
 
 
 class Workload(Object, frozen=True, kw_only=True):
+    """Kueue's Workload: the record of one gang's request and admission."""
+
     spec: WorkloadSpec
     status: WorkloadStatus = WorkloadStatus()
 

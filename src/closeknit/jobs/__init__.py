@@ -1,4 +1,4 @@
-"""One small adapter for each kind of job."""
+"""The job kinds that closeknit queues, each behind an adapter."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ ADAPTERS: tuple[Adapter[Any], ...] = (
     RayJobs(),
     RayClusters(),
 )
-"""The kinds that can be suspended."""
+"""The adapters of the kinds that can be suspended."""
 
 _BY_STRUCT = {adapter.kind.struct: adapter for adapter in (*ADAPTERS, PodGangs())}
 
@@ -35,17 +35,23 @@ def is_job(obj: Object) -> bool:
 
 
 def parent_of(job: Object) -> OwnerReference | None:
-    """The job whose operator made this one. Only the topmost is ever queued."""
+    """The job whose operator created this one, if any. Only the topmost job is ever queued."""
     owner = job.metadata.owner
     return owner if owner and any(each.kind.is_named_by(owner) for each in ADAPTERS) else None
 
 
 def together(one: Object, other: Object) -> bool:
-    """An owner reference can be made to name a job in somebody else's namespace."""
+    """Whether two objects are in one namespace.
+
+    An owner reference can be made to name a job in somebody else's namespace.
+    """
     return one.metadata.namespace == other.metadata.namespace
 
 
 def job_uid(pod: Pod) -> str:
-    """Labels can be copied by anyone, so only an owner reference ties a pod to a job."""
+    """The UID of the pod's job, or "".
+
+    Labels can be copied by anyone, so only an owner reference ties a pod to a job.
+    """
     owners = (adapter.owner_of(pod) for adapter in ADAPTERS) if pod.metadata.owner else ()
     return next((owner[1] for owner in owners if owner), "")

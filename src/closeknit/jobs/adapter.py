@@ -1,4 +1,4 @@
-"""What closeknit must be able to read and change in each kind of job."""
+"""The interface through which closeknit reads and edits a job of any kind."""
 
 import re
 from abc import ABC, abstractmethod
@@ -17,23 +17,26 @@ J = TypeVar("J", bound=Object)
 
 Outcome: TypeAlias = Literal["Succeeded", "Failed"]
 Runtimes: TypeAlias = Mapping[str, TrainingRuntime]
-"""By `namespace/name`, or by name alone for a cluster's."""
+"""Training runtimes by `namespace/name`, or by name alone for a ClusterTrainingRuntime."""
 
 GATE = Named(keys.TOPOLOGY_GATE)
 
 
 class Adapter(ABC, Generic[J]):
-    """The defaults suit a kind that runs until it is deleted, with all its pods at once."""
+    """Reads and edits one kind of job, like Kueue's GenericJob.
+
+    The defaults suit a kind that runs until it is deleted, with all its pods at once.
+    """
 
     kind: Kind[J]
     name_label: str | None = None
     """The label in which its operator gives every pod the job's name."""
     tracking_finalizer: str | None = None
-    """What its operator puts on a pod until it has counted the pod's end against the job."""
+    """The finalizer that its operator keeps on a pod until it has counted the pod's end."""
 
     @abstractmethod
     def pod_sets(self, job: J) -> tuple[PodSet, ...]:
-        """In rank order, at their full counts."""
+        """The job's pod sets in rank order, at their full counts."""
 
     @abstractmethod
     def template_field(self, job: J, pod_set: str) -> str:
@@ -48,10 +51,10 @@ class Adapter(ABC, Generic[J]):
 
     @abstractmethod
     def edited(self, job: J, suspend: bool, templates: Mapping[str, PodTemplate]) -> J:
-        """The job with its switch set, and with these templates for the pod sets named."""
+        """A copy of the job with `suspend` set, and with these templates for the pod sets named."""
 
     def templates(self, job: J) -> Mapping[str, PodTemplate]:
-        """What `edited` would replace, without anything that the operator adds."""
+        """The pod templates that `edited` would replace, without what the operator adds."""
         return {each.name: each.template for each in self.pod_sets(job)}
 
     def gates_pods(self, job: J) -> bool:
@@ -60,15 +63,15 @@ class Adapter(ABC, Generic[J]):
         return bool(templates) and all(GATE in each.spec.scheduling_gates for each in templates)
 
     def resolved(self, job: J, descendants: Sequence[Object], runtimes: Runtimes) -> J:
-        """The job with what other objects say of it, which the other methods may then read."""
+        """The job with what its child jobs and runtime say of it, for the other methods to read."""
         return job
 
     def exempt(self, job: J) -> str | None:
-        """Why it is never queued."""
+        """Why the job is never queued, or None."""
         return None
 
     def problem(self, job: J) -> str | None:
-        """What makes it invalid for its kind, with the fix."""
+        """What makes the job invalid for its kind, with the fix, or None."""
         return None
 
     def lacks(self, job: J) -> str | None:
@@ -80,7 +83,7 @@ class Adapter(ABC, Generic[J]):
         return {each.name: each.count for each in self.pod_sets(job)}
 
     def pods_at_first(self, job: J) -> Mapping[str, int]:
-        """For pod sets whose operator makes only so many pods until others run."""
+        """The initial count of each pod set whose other pods are created only once those run."""
         return {}
 
     def one_by_one(self, job: J) -> bool:
@@ -92,7 +95,7 @@ class Adapter(ABC, Generic[J]):
         return {self.name_label: job.metadata.name} if self.name_label else {}
 
     def outcome(self, job: J) -> Outcome | None:
-        """None until it has finished."""
+        """How the job ended, or None until it has."""
         return None
 
     def started_at(self, job: J) -> float | None:
@@ -118,7 +121,7 @@ class Adapter(ABC, Generic[J]):
         return 0
 
     def index_done(self, job: J) -> Callable[[int], bool]:
-        """A test for indexes whose rank, while it is vacant, may serve another."""
+        """A test of whether a completion index is done, so its vacant rank may serve another."""
         return lambda index: True
 
     def stopped(self, job: J) -> bool:

@@ -1,4 +1,4 @@
-"""The batch Job."""
+"""The adapter for batch Jobs."""
 
 import re
 from bisect import bisect
@@ -22,6 +22,8 @@ UID_LABELS = ("batch.kubernetes.io/controller-uid", "controller-uid")
 
 
 class BatchJob(Adapter[Job]):
+    """The adapter for a batch Job, which has one pod set."""
+
     kind = kinds.JOB
     tracking_finalizer = "batch.kubernetes.io/job-tracking"
 
@@ -109,7 +111,7 @@ class BatchJob(Adapter[Job]):
 
 
 def _spans(ranges: str) -> list[tuple[int, int]]:
-    """(1, 1) and (3, 5) for `1,3-5`."""
+    """Parse index ranges: `1,3-5` gives (1, 1) and (3, 5)."""
     spans = re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", ranges)
     return [(int(first), int(last or first)) for first, last in spans]
 

@@ -1,4 +1,4 @@
-"""The JobSet: a pod set for each replicated job."""
+"""The adapter for JobSets."""
 
 from collections.abc import Mapping, Sequence
 
@@ -21,6 +21,8 @@ _BATCH = BatchJob()
 
 
 class JobSets(Adapter[JobSet]):
+    """The adapter for a JobSet, which has a pod set for each replicated job."""
+
     kind = kinds.JOB_SET
     name_label = f"{_PREFIX}jobset-name"
     tracking_finalizer = _BATCH.tracking_finalizer
@@ -38,7 +40,7 @@ class JobSets(Adapter[JobSet]):
         return {each.name: each.template.spec.template for each in job.spec.replicated_jobs}
 
     def problem(self, job: JobSet) -> str | None:
-        """With that annotation, most pods are made only once the first has been bound."""
+        """Refuse exclusive placement, under which most pods are created only after one is bound."""
         metas = (job.metadata, *(each.template.metadata for each in job.spec.replicated_jobs))
         if any(_EXCLUSIVE in meta.annotations for meta in metas):
             return f"{_EXCLUSIVE} would fight the placement; use {keys.SLICE_LEVEL}"
@@ -65,7 +67,7 @@ class JobSets(Adapter[JobSet]):
             return name, None
         outer, width = number(pod, _JOB_INDEX), _width(role)
         inner = 0 if width == 1 else _BATCH.slot(_job(role), pod)[1]
-        # Where indexes take turns at a Job's ranks, they say nothing of which rank is whose.
+        # With more completions than pods, an index does not identify a rank.
         in_turns = width > 1 and (role.template.spec.completions or 0) > width
         if outer is None or inner is None or in_turns:
             return name, None
@@ -93,7 +95,7 @@ class JobSets(Adapter[JobSet]):
 
 
 def with_template(role: ReplicatedJob, template: PodTemplate, **spec: object) -> ReplicatedJob:
-    """`spec` is any further change to its Jobs."""
+    """The replicated job with this pod template. `spec` is any further change to its Jobs."""
     changed = replace(role.template.spec, template=template, **spec)
     return replace(role, template=replace(role.template, spec=changed))
 
@@ -107,7 +109,7 @@ def _width(role: ReplicatedJob) -> int:
 
 
 def _sliced(role: ReplicatedJob) -> PodTemplate:
-    """As with Kueue, a slice with no size is one Job."""
+    """The pod template, with a default slice size of one Job, as in Kueue."""
     template = role.template.spec.template
     if keys.SLICE_LEVEL not in template.metadata.annotations:
         return template
@@ -116,7 +118,10 @@ def _sliced(role: ReplicatedJob) -> PodTemplate:
 
 
 def _expected(job: JobSet, role: ReplicatedJob) -> int:
-    """A Job that has failed keeps its ranks, since the JobSet may make it again."""
+    """How many pods a replicated job still needs.
+
+    A failed Job keeps its ranks, since the JobSet may recreate it.
+    """
     children = [each for each in job.children if each.metadata.labels.get(_ROLE) == role.name]
     width = _width(role)
     if not children:

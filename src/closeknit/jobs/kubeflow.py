@@ -1,4 +1,4 @@
-"""Kubeflow's PyTorchJob and MPIJob: a pod set for each replica type."""
+"""The adapters for Kubeflow's PyTorchJob and MPIJob, which have a pod set for each replica type."""
 
 from collections.abc import Mapping
 from typing import TypeVar
@@ -73,6 +73,8 @@ class _Kubeflow(Adapter[K]):
 
 
 class PyTorchJobs(_Kubeflow[PyTorchJob]):
+    """The adapter for a PyTorchJob: a master and its workers."""
+
     kind = kinds.PYTORCH_JOB
     field = "spec.pytorchReplicaSpecs"
     default_counts: Mapping[str, int] = {"Master": 1, "Worker": 1}
@@ -87,6 +89,8 @@ class PyTorchJobs(_Kubeflow[PyTorchJob]):
 
 
 class MPIJobs(_Kubeflow[MPIJob]):
+    """The adapter for an MPIJob: a launcher and its workers."""
+
     kind = kinds.MPI_JOB
     field = "spec.mpiReplicaSpecs"
     default_counts: Mapping[str, int] = {"Launcher": 1, "Worker": 0}
@@ -101,5 +105,5 @@ class MPIJobs(_Kubeflow[MPIJob]):
         return _WORKER, number(pod, REPLICA_INDEX, int(job.spec.run_launcher_as_worker))
 
     def repair(self, job: MPIJob) -> Repair:
-        """mpirun does not outlive one of its ranks."""
+        """No pod can be replaced, since mpirun exits when one of its ranks does."""
         return Repair.NONE

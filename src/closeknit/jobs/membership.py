@@ -1,4 +1,4 @@
-"""Which group a pod belongs to, and what it is within it."""
+"""Finds which pod group a pod belongs to, and its pod set and index in that group."""
 
 import hashlib
 import re
@@ -23,16 +23,18 @@ from closeknit.jobs.suspend import further_tolerations
 from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (keys.POD_INDEX, INDEX, pod_owners.POD_INDEX, REPLICA_INDEX)
-_RELEASE_NOTES = (keys.NODE, keys.ROLE, keys.RELEASED_UNDER)
+_RELEASE_ANNOTATIONS = (keys.NODE, keys.ROLE, keys.RELEASED_UNDER)
 PLUGIN = "scheduler-plugins|coschedul"
-"""What guides call the scheduler that runs Coscheduling."""
+"""A pattern for the names that guides give to the scheduler that runs Coscheduling."""
 
 Slots = dict[str, tuple[str, int | None]]
 
 
 class Group(NamedTuple):
+    """The identity of a pod group."""
+
     kind: Kind[Object]
-    """Of the object that groups the pods. Kueue's pod groups have only their Workload."""
+    """The kind of the group owner. For Kueue's pod groups, which have none, it is Workload."""
     namespace: str
     name: str
     part: str = ""
@@ -44,7 +46,7 @@ class Group(NamedTuple):
 
     @property
     def uid(self) -> str:
-        """The same in every process."""
+        """A UID for the group's gang, which is the same in every process."""
         return _digest([self.kind.group, self.kind.name, *self[1:]], 32)
 
 
@@ -53,7 +55,7 @@ def alone(pod: Pod) -> Group:
 
 
 def named_group(pod: Pod | PodTemplate) -> tuple[Kind[Object], str] | None:
-    """The group that it asks to join, whatever made it."""
+    """The kind and name of the group that a pod asks to join, whatever created the pod."""
     meta = pod.metadata
     if name := meta.labels.get(keys.COSCHEDULING):
         return kinds.POD_GROUP, name
@@ -64,7 +66,10 @@ def named_group(pod: Pod | PodTemplate) -> tuple[Kind[Object], str] | None:
 
 
 def group_of(pod: Pod) -> Group | None:
-    """None for a pod that has not opted in. A PodGroup also has those queued through their job."""
+    """A pod's group, or None if the pod has not opted in.
+
+    A Coscheduling PodGroup also includes the pods that are queued through their job.
+    """
     meta, owner = pod.metadata, pod.metadata.owner
     if keys.WORKLOAD in meta.annotations and keys.COSCHEDULING not in meta.labels:
         return None
@@ -102,20 +107,20 @@ def names_the_plugin(pod: Pod | PodTemplate) -> bool:
 
 
 def without_the_plugin(pod: Pod) -> Pod:
-    """closeknit takes its place, so kube-scheduler must bind the pod."""
+    """The pod handed from Coscheduling, which closeknit replaces, to kube-scheduler."""
     if not names_the_plugin(pod):
         return pod
     return replace(pod, spec=replace(pod.spec, scheduler_name="default-scheduler"))
 
 
 def enrolled(pod: Pod, gang: PodGang, pod_set: str, queue: str, flavors: Sequence[Flavor]) -> Pod:
-    """As it is released: with what a later process needs to find its gang and its place."""
+    """The pod as it is released, labelled so that a later process finds its gang and pod set."""
     meta, spec = pod.metadata, pod.spec
     labels = {keys.GANG: gang.metadata.uid} | ({keys.QUEUE: queue} if queue else {})
-    notes = {keys.ROLE: pod_set}
+    added = {keys.ROLE: pod_set}
     if isinstance(gang.origin, PodGroup | NativePodGroup):
-        notes[keys.RELEASED_UNDER] = gang.origin.metadata.uid
-    meta = replace(meta, labels=meta.labels | labels, annotations=meta.annotations | notes)
+        added[keys.RELEASED_UNDER] = gang.origin.metadata.uid
+    meta = replace(meta, labels=meta.labels | labels, annotations=meta.annotations | added)
     tolerations = spec.tolerations + further_tolerations(spec, flavors)
     return replace(pod, metadata=meta, spec=replace(spec, tolerations=tolerations))
 
@@ -157,7 +162,10 @@ def shape_of(pods: Sequence[Pod], lone: bool) -> tuple[tuple[PodSet, ...], Slots
 
 
 def _role(pod: Pod) -> str:
-    """Pinning changes a pod, so its role is written on it at the same time."""
+    """The name of a pod's pod set, which is a hash of its spec.
+
+    Pinning changes the spec, so the name is written on the pod at the same time.
+    """
     if gang_of(pod) and (role := pod.metadata.annotations.get(keys.ROLE)):
         return role
     spec = replace(
@@ -170,7 +178,7 @@ def _role(pod: Pod) -> str:
 
 
 def _template(members: Sequence[Pod]) -> PodTemplate:
-    """What they have in common."""
+    """A pod template of what the members have in common."""
     pod = next(filter(is_gated, members), members[0])
     meta, spec = pod.metadata, _unpinned(pod)
     labels = {
@@ -181,7 +189,7 @@ def _template(members: Sequence[Pod]) -> PodTemplate:
     annotations = {
         key: value
         for key, value in meta.annotations.items()
-        if keys.meant_for_us(key) and key not in (*keys.JOB_ANNOTATIONS, *_RELEASE_NOTES)
+        if keys.meant_for_us(key) and key not in (*keys.JOB_ANNOTATIONS, *_RELEASE_ANNOTATIONS)
     }
     claims = (v for v in spec.volumes if v.persistent_volume_claim or v.ephemeral)
     volumes = tuple(v for v in claims if all(v in each.spec.volumes for each in members))
@@ -189,7 +197,7 @@ def _template(members: Sequence[Pod]) -> PodTemplate:
 
 
 def _unpinned(pod: Pod) -> PodSpec:
-    """As its user wrote it."""
+    """The pod's spec as its user wrote it, without closeknit's gate and node pin."""
     spec = pod.spec
     gates = tuple(each for each in spec.scheduling_gates if each != GATE)
     spec = replace(spec, node_name="", scheduling_gates=gates)

@@ -1,4 +1,4 @@
-"""Which job made which: a TrainJob its JobSet, and that its Jobs."""
+"""Tracks which job created which: a TrainJob creates a JobSet, which creates Jobs."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -6,11 +6,13 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
 
-_DEEPEST = 4
-"""Owner references can be written by hand, in a cycle too."""
+_MAX_DEPTH = 4
+"""A bound on the depth, since owner references written by hand can form a cycle."""
 
 
 class OwnerTree(Generic[T]):
+    """The parent and children of each job, from their owner references."""
+
     def __init__(self) -> None:
         self._parents: dict[T, T] = {}
         self._children: dict[T, dict[T, None]] = defaultdict(dict)
@@ -28,13 +30,13 @@ class OwnerTree(Generic[T]):
             self._children[parent][job] = None
 
     def top(self, job: T) -> T:
-        for _ in range(_DEEPEST):
+        for _ in range(_MAX_DEPTH):
             if job not in self._parents:
                 break
             job = self._parents[job]
         return job
 
-    def descendants(self, job: T, depth: int = _DEEPEST) -> Iterator[T]:
+    def descendants(self, job: T, depth: int = _MAX_DEPTH) -> Iterator[T]:
         for child in self._children.get(job, ()) if depth else ():
             yield child
             yield from self.descendants(child, depth - 1)

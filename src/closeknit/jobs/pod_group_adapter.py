@@ -1,4 +1,4 @@
-"""The adapter for gangs that are queued pod by pod."""
+"""The adapter for gangs of gated pods, which have no job to suspend."""
 
 from collections.abc import Mapping
 
@@ -14,6 +14,8 @@ from closeknit.model import Repair
 
 
 class PodGangs(Adapter[PodGang]):
+    """The adapter for a `PodGang`, which lets a pod group be treated as a job."""
+
     kind = kinds.POD_GANG
     tracking_finalizer = BatchJob.tracking_finalizer
 
@@ -50,7 +52,7 @@ class PodGangs(Adapter[PodGang]):
         return job.one_by_one and bool(job.at_first)
 
     def pod_labels(self, job: PodGang) -> Mapping[str, str]:
-        """Its followers find it by the label that its pods are given at their release."""
+        """The gang label that pods get at release, by which surplus pods find the gang."""
         return {keys.GANG: job.metadata.uid} if job.followers else {}
 
     def outcome(self, job: PodGang) -> Outcome | None:
@@ -69,5 +71,5 @@ class PodGangs(Adapter[PodGang]):
         return not job.released
 
     def edited(self, job: PodGang, suspend: bool, templates: Mapping[str, PodTemplate]) -> PodGang:
-        """It has no switch. It is started and stopped through its pods."""
+        """Change nothing: a pod group is started and stopped through its pods."""
         return job

@@ -1,4 +1,4 @@
-"""From one group's pods, and the object that groups them, to its gangs."""
+"""Builds the gangs of one pod group from its pods and its group owner."""
 
 import math
 from collections import Counter
@@ -21,19 +21,27 @@ from closeknit.model.text import plural
 
 
 class Formed(NamedTuple):
+    """A gang, and the pods that belong to it."""
+
     gang: PodGang
     pods: Sequence[Pod]
 
 
-class _Terms(NamedTuple):
+class _GroupSpec(NamedTuple):
+    """A group's size, and what it lacks or has wrong."""
+
     size: int
     """How many pods go together."""
     lacks: str | None = None
     problem: str | None = None
 
 
-def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) -> Iterator[Formed]:
-    """`orphans` says that the head was deleted, so that the pods should not wait for it.
+def form(
+    group: Group, owner: Object | None, pods: Sequence[Pod], orphans: bool
+) -> Iterator[Formed]:
+    """The gangs of one pod group.
+
+    `orphans` says that the owner was deleted, so that the pods should not wait for it.
 
     Pods beyond the group's size are gangs of one. A grouped pod that we never gated is in no gang.
     """
@@ -47,33 +55,33 @@ def form(group: Group, head: Object | None, pods: Sequence[Pod], orphans: bool) 
     apart = [pod for pod in pods if not is_gated(pod) and membership.gang_of(pod) != uid]
     singles, early = list(filter(membership.gang_of, apart)), None
     joins = uid if any(map(_is_alive, members)) else None
-    if isinstance(head, NativePodGroup) and _asks_nothing(head):
+    if isinstance(owner, NativePodGroup) and _asks_nothing(owner):
         singles += members + waiting
-    elif head is None and group.kind != kinds.WORKLOAD and (orphans or _runs_on(members, waiting)):
+    elif owner is None and group.kind != kinds.WORKLOAD and (orphans or _runs_on(members, waiting)):
         singles, joins = singles + waiting, None
-        yield from _counted(group, None, _Terms(1), members, [], apart)[0]
-    elif not isinstance(head, pod_owners.GangOwner):
-        terms = _terms(group, head, pods)
-        formed, surplus, may_go = _counted(group, head, terms, members, waiting, apart)
+        yield from _counted(group, None, _GroupSpec(1), members, [], apart)[0]
+    elif not isinstance(owner, pod_owners.GangOwner):
+        asked = _group_spec(group, owner, pods)
+        formed, surplus, may_go = _counted(group, owner, asked, members, waiting, apart)
         singles += surplus
         if not may_go:
             joins = uid
-            first = plural(terms.size, "pod")
+            first = plural(asked.size, "pod")
             early = f"It is beyond the {first} of group {group.name}, and waits for them."
         yield from formed
     elif any(map(_is_alive, apart)) and not any(map(_is_alive, members)):
         singles += waiting  # It ran before it was queued; its pods are being replaced one by one.
-    elif members or waiting or group in declared(head):
-        yield templated(group, head, members + waiting)
+    elif members or waiting or group in declared(owner):
+        yield templated(group, owner, members + waiting)
     for pod in singles:
-        gang = _single(pod, head, joins)
+        gang = _single(pod, owner, joins)
         if early and is_gated(pod):
             gang = replace(gang, lacks=early, follows=uid)
         yield Formed(gang, [pod])
 
 
 def lone(pod: Pod) -> PodGang:
-    return _of_pods(membership.alone(pod), None, _Terms(1), [pod], [pod])
+    return _of_pods(membership.alone(pod), None, _GroupSpec(1), [pod], [pod])
 
 
 def has_sibling(pod: Pod, others: Sequence[Pod]) -> bool:
@@ -88,30 +96,33 @@ def _runs_on(members: Sequence[Pod], waiting: Sequence[Pod]) -> bool:
     return bool(members) and all(has_sibling(pod, members) for pod in waiting)
 
 
-def _asks_nothing(head: NativePodGroup) -> bool:
-    return not (head.spec.scheduling_policy.gang or head.spec.scheduling_constraints.topology)
+def _asks_nothing(owner: NativePodGroup) -> bool:
+    return not (owner.spec.scheduling_policy.gang or owner.spec.scheduling_constraints.topology)
 
 
 def _is_ours(pod: Pod) -> bool:
-    """One that ran before it could be gated is taken where it stands, unless Kueue had it."""
-    adoptable = bool(pod.spec.node_name) and f"{keys.KUEUE}managed" not in pod.metadata.labels
+    """Whether a lone pod is closeknit's to queue.
+
+    One that ran before it could be gated is adopted on its node, unless Kueue managed it.
+    """
+    adoptable = bool(pod.spec.node_name) and keys.MANAGED not in pod.metadata.labels
     return is_gated(pod) or bool(membership.gang_of(pod)) or adoptable
 
 
-def _single(pod: Pod, head: Object | None, joins: str | None) -> PodGang:
-    """A pod beyond its group's size. A required level keeps it with the gang that it `joins`."""
+def _single(pod: Pod, owner: Object | None, joins: str | None) -> PodGang:
+    """A gang of one surplus pod. A required level keeps it with the gang that it `joins`."""
     meta, spec = pod.metadata, pod.spec
     level = meta.annotations.get(keys.REQUIRED)
-    if isinstance(head, NativePodGroup) and (levels := head.spec.scheduling_constraints.topology):
+    if isinstance(owner, NativePodGroup) and (levels := owner.spec.scheduling_constraints.topology):
         level = levels[0].key
     if joins and level and is_gated(pod):
         affinity = spec.affinity or Affinity()
         near = PodAffinityTerm(level, LabelSelector({keys.GANG: joins}))
         terms = replace(affinity.pod_affinity, required=(*affinity.pod_affinity.required, near))
         spec = replace(spec, affinity=replace(affinity, pod_affinity=terms))
-    if isinstance(head, NativePodGroup) and head.spec.priority_class_name:
-        spec = replace(spec, priority_class_name=head.spec.priority_class_name)
-    own = head.metadata if head else Meta()
+    if isinstance(owner, NativePodGroup) and owner.spec.priority_class_name:
+        spec = replace(spec, priority_class_name=owner.spec.priority_class_name)
+    own = owner.metadata if owner else Meta()
     kept = {k: v for k, v in meta.annotations.items() if k not in keys.TEMPLATE_ANNOTATIONS}
     meta = replace(
         meta,
@@ -121,23 +132,23 @@ def _single(pod: Pod, head: Object | None, joins: str | None) -> PodGang:
     return lone(replace(pod, metadata=meta, spec=spec))
 
 
-def declared(head: Object) -> list[Group]:
+def declared(owner: Object) -> list[Group]:
     """The gangs that an owner stands for, even while they have no pods."""
-    meta = head.metadata
-    if not isinstance(head, pod_owners.GangOwner) or keys.STATE not in meta.annotations:
+    meta = owner.metadata
+    if not isinstance(owner, pod_owners.GangOwner) or keys.STATE not in meta.annotations:
         return []
-    if not head.spec.replicas or any(
-        membership.named_group(s.template) for s in pod_owners.pod_sets(head)
+    if not owner.spec.replicas or any(
+        membership.named_group(s.template) for s in pod_owners.pod_sets(owner)
     ):
         return []
-    whole = Group(kinds.kind_of(head), meta.namespace, meta.name)
+    whole = Group(kinds.kind_of(owner), meta.namespace, meta.name)
     if whole.kind == kinds.STATEFUL_SET:
         return [whole]
-    return [whole._replace(part=str(index)) for index in range(head.spec.replicas)]
+    return [whole._replace(part=str(index)) for index in range(owner.spec.replicas)]
 
 
 def has_succeeded(pod: Pod) -> bool:
-    """A pod that is evicted may exit with 0 too."""
+    """Whether a pod finished its work. An evicted pod may exit with 0 too, and does not count."""
     return pod.status.phase == "Succeeded" and not pod.metadata.deletion_timestamp
 
 
@@ -145,26 +156,26 @@ def _is_alive(pod: Pod) -> bool:
     return not pod.ended and not pod.metadata.deletion_timestamp
 
 
-def _terms(group: Group, head: Object | None, pods: Sequence[Pod]) -> _Terms:
-    if isinstance(head, PodGroup):
-        return _Terms(head.spec.min_member)
-    if isinstance(head, NativePodGroup):
-        policy = head.spec.scheduling_policy.gang
-        return _Terms(policy.min_count if policy else 1)
+def _group_spec(group: Group, owner: Object | None, pods: Sequence[Pod]) -> _GroupSpec:
+    if isinstance(owner, PodGroup):
+        return _GroupSpec(owner.spec.min_member)
+    if isinstance(owner, NativePodGroup):
+        policy = owner.spec.scheduling_policy.gang
+        return _GroupSpec(policy.min_count if policy else 1)
     if group.kind != kinds.WORKLOAD:
-        return _Terms(len(pods), lacks=f"{group.kind.name} {group.name} does not exist.")
+        return _GroupSpec(len(pods), lacks=f"{group.kind.name} {group.name} does not exist.")
     try:
         sizes = sorted({total_count(pod) for pod in pods if _is_alive(pod)})
     except FieldError as error:
-        return _Terms(len(pods), problem=str(error))
+        return _GroupSpec(len(pods), problem=str(error))
     if len(sizes) > 1:
         both = f"{sizes[0]} on one pod and {sizes[-1]} on another"
-        return _Terms(sizes[-1], problem=f"{keys.GROUP_SIZE} is {both}; make them agree")
-    return _Terms(sizes[0] if sizes else min(map(_stated_count, pods), default=1))
+        return _GroupSpec(sizes[-1], problem=f"{keys.GROUP_SIZE} is {both}; make them agree")
+    return _GroupSpec(sizes[0] if sizes else min(map(_stated_count, pods), default=1))
 
 
 def total_count(pod: Pod) -> int:
-    """Raises FieldError."""
+    """The size that a pod states for its Kueue pod group. Raises FieldError."""
     text = pod.metadata.annotations.get(keys.GROUP_SIZE)
     if text is None:
         raise FieldError(keys.POD_GROUP, f"add the annotation {keys.GROUP_SIZE}")
@@ -177,31 +188,31 @@ def _stated_count(pod: Pod) -> int:
 
 def _counted(
     group: Group,
-    head: Object | None,
-    terms: _Terms,
+    owner: Object | None,
+    asked: _GroupSpec,
     members: list[Pod],
     waiting: list[Pod],
     apart: list[Pod],
 ) -> tuple[list[Formed], list[Pod], bool]:
-    """For a group that is known by its size: any gang, its surplus pods, and if they may go.
+    """Divide a group of known size into its gang, its surplus pods, and whether those may start.
 
-    They wait for the gang's gated pods, since each one that runs apart makes the gang smaller.
+    Surplus pods wait for the gang's gated pods, since each that runs apart makes the gang smaller.
     """
     queue = sorted(
         membership.in_order(list(filter(_is_alive, waiting))),
         key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
     )
-    if _is_second_run(members + apart + waiting, head, terms.size):
+    if _is_second_run(members + apart + waiting, owner, asked.size):
         members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
     begun, others = ([p for p in ps if _is_alive(p) or has_succeeded(p)] for ps in (members, apart))
-    size = max(terms.size - len(others), 1)
+    size = max(asked.size - len(others), 1)
     vacancies = max(size - len(begun), 0)
     chosen, surplus = queue[:vacancies], queue[vacancies:]
     leaving = {pod.metadata.name for pod in surplus}
     pods = members + [pod for pod in waiting if pod.metadata.name not in leaving]
     if not pods:
         return [], surplus, True
-    gang = _of_pods(group, head, terms._replace(size=size), begun + chosen, pods)
+    gang = _of_pods(group, owner, asked._replace(size=size), begun + chosen, pods)
     if not begun:
         roles = {each.name for each in gang.pod_sets}
         further, _ = membership.shape_of(surplus, False)
@@ -209,14 +220,14 @@ def _counted(
     return [Formed(gang, pods)], surplus, bool(begun) and not chosen
 
 
-def _is_second_run(pods: Sequence[Pod], head: Object | None, size: int) -> bool:
+def _is_second_run(pods: Sequence[Pod], owner: Object | None, size: int) -> bool:
     """Whether the group ran to its end or was made anew, and its live pods use its name again."""
     earlier, live = list(filter(has_succeeded, pods)), list(filter(_is_alive, pods))
-    makers = {pod.metadata.owner for pod in earlier} - {None}
-    if not live or any(pod.metadata.owner in makers for pod in live):
+    creators = {pod.metadata.owner for pod in earlier} - {None}
+    if not live or any(pod.metadata.owner in creators for pod in live):
         return False
     past = _pod_groups(earlier)
-    if head and past and past.isdisjoint({head.metadata.uid, *_pod_groups(live)}):
+    if owner and past and past.isdisjoint({owner.metadata.uid, *_pod_groups(live)}):
         return True
     began = max((to_seconds(pod.status.start_time) or 0 for pod in earlier), default=0)
     return len(earlier) >= size and all(
@@ -230,24 +241,28 @@ def _pod_groups(pods: Sequence[Pod]) -> set[str]:
 
 
 def _of_pods(
-    group: Group, head: Object | None, terms: _Terms, counted: Sequence[Pod], pods: Sequence[Pod]
+    group: Group,
+    owner: Object | None,
+    asked: _GroupSpec,
+    counted: Sequence[Pod],
+    pods: Sequence[Pod],
 ) -> PodGang:
     counted = [pod for pod in counted if _is_alive(pod) or has_succeeded(pod)]
     pod_sets, slots = membership.shape_of(counted or pods[:1], group.kind == kinds.POD)
-    problem = terms.problem
-    if head:
-        pod_sets, problem = _constrained(pod_sets, head)
+    problem = asked.problem
+    if owner:
+        pod_sets, problem = _constrained(pod_sets, owner)
     done = [pod for pod in counted if pod.ended]
-    lacks = terms.lacks
+    lacks = asked.lacks
     kept = [pod for pod in pods if not pod.metadata.deletion_timestamp]
-    if not lacks and not problem and len(counted) < terms.size:
-        short = f"It has {len(counted)} of its {plural(terms.size, 'pod')}."
+    if not lacks and not problem and len(counted) < asked.size:
+        short = f"It has {len(counted)} of its {plural(asked.size, 'pod')}."
         lacks = short if kept else "Its pods are being deleted."
     over = bool(kept) and all(pod.ended for pod in pods)
     bare = not all(pod.metadata.owner for pod in pods)
     return _gang(
         group,
-        head,
+        owner,
         pods,
         pod_sets=pod_sets,
         slots=slots,
@@ -256,27 +271,27 @@ def _of_pods(
         repair=Repair.NONE if bare or group.kind == kinds.POD else Repair.NODES,
         lacks=lacks,
         problem=problem,
-        outcome=("Succeeded" if len(done) >= terms.size else "Failed") if over else None,
-        patience=head.spec.schedule_timeout_seconds if isinstance(head, PodGroup) else None,
+        outcome=("Succeeded" if len(done) >= asked.size else "Failed") if over else None,
+        patience=owner.spec.schedule_timeout_seconds if isinstance(owner, PodGroup) else None,
     )
 
 
 def _constrained(
-    pod_sets: tuple[PodSet, ...], head: Object
+    pod_sets: tuple[PodSet, ...], owner: Object
 ) -> tuple[tuple[PodSet, ...], str | None]:
-    """With what a PodGroup asks of the whole, and why that cannot be had."""
+    """The pod sets with a PodGroup's constraints applied, and any problem with those."""
     levels = []
-    if isinstance(head, NativePodGroup):
-        levels = [each.key for each in head.spec.scheduling_constraints.topology]
+    if isinstance(owner, NativePodGroup):
+        levels = [each.key for each in owner.spec.scheduling_constraints.topology]
         wanted = {keys.REQUIRED: levels[0]} if levels else {}
-        pod_sets = tuple(_amended(s, wanted, head.spec.priority_class_name) for s in pod_sets)
+        pod_sets = tuple(_amended(s, wanted, owner.spec.priority_class_name) for s in pod_sets)
     asked = [
         tuple(
             membership.only(each.template.metadata.annotations, keys.TEMPLATE_ANNOTATIONS).items()
         )
         for each in pod_sets
     ]
-    # Unlike pods are different pod sets only to us. Those that name one level share its domain.
+    # The user sees one group, so pod sets that name the same level must share its domain.
     pod_sets = tuple(
         _amended(each, {keys.GROUP: f"{keys.OURS}group-{asked.index(ask)}"})
         if asked.count(ask) > 1 and [key for key, _ in ask] in ([keys.REQUIRED], [keys.PREFERRED])
@@ -298,25 +313,25 @@ def _amended(pod_set: PodSet, annotations: dict[str, str], priority_class: str =
     return replace(pod_set, template=template)
 
 
-def templated(group: Group, head: pod_owners.GangOwner, pods: Sequence[Pod]) -> Formed:
+def templated(group: Group, owner: pod_owners.GangOwner, pods: Sequence[Pod]) -> Formed:
     gang = _gang(
         group,
-        head,
+        owner,
         pods,
-        pod_sets=pod_owners.pod_sets(head),
-        slots={pod.metadata.name: pod_owners.slot(head, pod) for pod in pods},
-        at_first=pod_owners.pods_at_first(head),
+        pod_sets=pod_owners.pod_sets(owner),
+        slots={pod.metadata.name: pod_owners.slot(owner, pod) for pod in pods},
+        at_first=pod_owners.pods_at_first(owner),
         one_by_one=group.kind == kinds.STATEFUL_SET,
-        repair=pod_owners.repair(head),
-        problem=pod_owners.problem(head),
+        repair=pod_owners.repair(owner),
+        problem=pod_owners.problem(owner),
     )
     return Formed(gang, pods)
 
 
-def _gang(group: Group, head: Object | None, pods: Sequence[Pod], **fields: Any) -> PodGang:
-    """What its head says of its queue and priority outranks what its pods say."""
-    source = head or min(pods, key=lambda pod: (not _is_alive(pod), pod.metadata.name))
-    own = head.metadata if head else Meta()
+def _gang(group: Group, owner: Object | None, pods: Sequence[Pod], **fields: Any) -> PodGang:
+    """Build a PodGang. The group owner's queue and priority override those of its pods."""
+    source = owner or min(pods, key=lambda pod: (not _is_alive(pod), pod.metadata.name))
+    own = owner.metadata if owner else Meta()
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     for pod in sorted(pods, key=_is_alive):
@@ -339,7 +354,7 @@ def _gang(group: Group, head: Object | None, pods: Sequence[Pod], **fields: Any)
     return PodGang(
         metadata=meta,
         kind=kinds.POD_GROUP.name if group.kind == kinds.WORKLOAD else group.kind.name,
-        origin=replace(source, metadata=origin) if head else Pod(metadata=origin),
+        origin=replace(source, metadata=origin) if owner else Pod(metadata=origin),
         released=not all(alive),
         gated=any(alive),
         **fields,

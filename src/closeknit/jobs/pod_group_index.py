@@ -1,4 +1,4 @@
-"""Keeps the gangs that are made of pods current, as pods and their heads come and go."""
+"""Keeps the gangs of pod groups current, as pods and group owners come and go."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,29 +15,34 @@ from closeknit.jobs.pod_group_builder import declared, form, has_sibling, has_su
 
 @dataclass
 class Changes:
+    """What has changed in the pod groups since the index was last settled."""
+
     gangs: list[PodGang] = field(default_factory=list)
-    """New or different."""
+    """The gangs that are new or different."""
     gone: list[str] = field(default_factory=list)
-    """UIDs."""
+    """The UIDs of the gangs that no longer exist."""
     moved: list[Pod] = field(default_factory=list)
     """Pods that are now in another gang, or in none."""
     groups: list[Group] = field(default_factory=list)
 
 
 class PodGroupIndex:
-    """A head is the object that groups pods: a PodGroup, a StatefulSet or a LeaderWorkerSet."""
+    """An index of pod groups, which rebuilds the gangs of those that have changed.
+
+    A group owner is the object that groups pods: a PodGroup, StatefulSet or LeaderWorkerSet.
+    """
 
     def __init__(self) -> None:
-        self._heads: dict[Group, Object] = {}
+        self._owners: dict[Group, Object] = {}
         self.ownerless: set[Group] = set()
-        """Groups whose head was deleted. Their gated pods wait until `orphan` is called."""
+        """Groups whose owner was deleted. Their gated pods wait until `orphan` is called."""
         self._orphaned: set[Group] = set()
         self._pods: dict[Group, dict[str, Pod]] = defaultdict(dict)
         self._groups: dict[str, Group] = {}
         """By the key of each pod that exists. A deleted pod that succeeded still counts."""
         self._parts: dict[Group, set[Group]] = defaultdict(set)
         self._gangs: dict[Group, dict[str, PodGang]] = {}
-        self._homes: dict[str, str] = {}
+        self._gang_uids: dict[str, str] = {}
         self._stale: dict[Group, None] = {}
 
     @property
@@ -45,7 +50,7 @@ class PodGroupIndex:
         return bool(self._stale)
 
     def head(self, group: Group) -> Object | None:
-        return self._heads.get(group.whole)
+        return self._owners.get(group.whole)
 
     def pods(self, group: Group) -> list[Pod]:
         return list(self._pods.get(group, {}).values())
@@ -55,21 +60,21 @@ class PodGroupIndex:
 
     def home(self, pod: Pod) -> str | None:
         """The UID of its gang, as of the last `settle`."""
-        return self._homes.get(pod.metadata.key)
+        return self._gang_uids.get(pod.metadata.key)
 
-    def put_owner(self, head: Object) -> None:
-        meta = head.metadata
-        whole = Group(kinds.kind_of(head), meta.namespace, meta.name)
+    def put_owner(self, owner: Object) -> None:
+        meta = owner.metadata
+        whole = Group(kinds.kind_of(owner), meta.namespace, meta.name)
         if meta.deletion_timestamp:
             self.delete_owner(whole)
-        elif not (isinstance(head, pod_owners.GangOwner) and pod_owners.is_child(head)):
-            self._heads[whole] = head
+        elif not (isinstance(owner, pod_owners.GangOwner) and pod_owners.is_child(owner)):
+            self._owners[whole] = owner
             self.ownerless.discard(whole)
             self._orphaned.discard(whole)
-            self._touch([whole, *self._parts.get(whole, ()), *declared(head)])
+            self._touch([whole, *self._parts.get(whole, ()), *declared(owner)])
 
     def delete_owner(self, whole: Group) -> None:
-        if self._heads.pop(whole, None):
+        if self._owners.pop(whole, None):
             self.ownerless.add(whole)
             self._touch([whole, *self._parts.get(whole, ())])
 
@@ -97,7 +102,7 @@ class PodGroupIndex:
     def delete_pod(self, key: str) -> None:
         if (group := self._groups.pop(key, None)) is None:
             return
-        self._homes.pop(key, None)
+        self._gang_uids.pop(key, None)
         pods = self._pods[group]
         if not has_succeeded(pods[key]):
             del pods[key]
@@ -106,7 +111,7 @@ class PodGroupIndex:
         self._touch([group])
 
     def settle(self) -> Changes:
-        """What has changed since the last call."""
+        """Rebuild the gangs of the changed groups, and return what differs from the last call."""
         changes = Changes(groups=list(self._stale))
         self._stale.clear()
         before: dict[str, PodGang] = {}
@@ -130,11 +135,13 @@ class PodGroupIndex:
     def _regroup(self, group: Group, changes: Changes) -> dict[str, PodGang]:
         pods, whole = self.pods(group), group.whole
         formed = list(form(group, self.head(group), pods, whole in self._orphaned))
-        homes = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
+        gang_uids = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
         for pod in pods:
             key = pod.metadata.key
-            if self._groups.get(key) == group and self._homes.get(key, "") != homes.get(key, ""):
-                self._homes[key] = homes.get(key, "")
+            if self._groups.get(key) == group and self._gang_uids.get(key, "") != gang_uids.get(
+                key, ""
+            ):
+                self._gang_uids[key] = gang_uids.get(key, "")
                 changes.moved.append(pod)
         gangs = {gang.metadata.uid: gang for gang, _ in formed}
         if pods or gangs:

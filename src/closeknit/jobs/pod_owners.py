@@ -1,4 +1,7 @@
-"""Deployments, StatefulSets and LeaderWorkerSets: kinds that make pods, and cannot be suspended."""
+"""Reads and edits pod owners: Deployments, StatefulSets and LeaderWorkerSets.
+
+They create pods, and cannot be suspended.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias, TypeVar
@@ -25,7 +28,7 @@ _LEADER, _WORKER = "leader", "worker"
 
 
 def pod_sets(owner: PodOwner) -> tuple[PodSet, ...]:
-    """Of one group, for a LeaderWorkerSet."""
+    """The owner's pod sets. For a LeaderWorkerSet, those of one group."""
     if not isinstance(owner, LeaderWorkerSet):
         return (PodSet(owner.spec.template, keys.MAIN, owner.spec.replicas),)
     group = owner.spec.leader_worker_template
@@ -51,7 +54,10 @@ def pods_at_first(owner: GangOwner) -> dict[str, int]:
 
 
 def repair(owner: GangOwner) -> Repair:
-    """A group that restarts whole loses nothing more if its healthy pods move too."""
+    """Which pods may be replaced when a node fails.
+
+    A group that restarts whole loses nothing more if its healthy pods move too.
+    """
     whole = isinstance(owner, LeaderWorkerSet) and (
         owner.spec.leader_worker_template.restart_policy.startswith("RecreateGroup")
     )
@@ -65,31 +71,33 @@ def problem(owner: GangOwner) -> str | None:
 
 
 def is_child(owner: PodOwner) -> bool:
-    """A LeaderWorkerSet's StatefulSets, of which those for workers are owned by a pod."""
+    """Whether it is a LeaderWorkerSet's StatefulSet. Those for workers are owned by a pod."""
     return isinstance(owner, StatefulSet) and SET_NAME in owner.metadata.labels
 
 
 def is_kueues(pod: Pod | PodTemplate) -> bool:
-    """Whether Kueue took in its StatefulSet, so that only the set itself names the queue."""
+    """Whether Kueue manages its StatefulSet, so that only the set itself names the queue."""
     return keys.GATED_FOR in pod.metadata.annotations and keys.QUEUE not in pod.metadata.labels
 
 
 def handed_down(owner: O, before: PodOwner | None = None) -> O:
-    """With its queue label on its templates, by which its pods are known and gated.
+    """The owner with its queue label copied to its templates, so that its pods are gated.
 
-    A Deployment's pods stand alone, so they are also given its priority and its annotations.
+    A Deployment's pods are queued singly, so they also get its priority and its annotations.
     """
     alone = isinstance(owner, Deployment)
     handed: tuple[str, ...] = keys.JOB_LABELS if alone else (keys.QUEUE,)
     if isinstance(owner, StatefulSet) and is_kueues(owner.spec.template):
         handed = ()  # A new label would restart its pods.
-    notes = (keys.CHECKPOINT_INTERVAL, keys.DO_NOT_EVICT, keys.EVICTABLE) if alone else ()
+    annotation_keys = (keys.CHECKPOINT_INTERVAL, keys.DO_NOT_EVICT, keys.EVICTABLE) if alone else ()
     now, then = owner.metadata, (before or owner).metadata
 
     def edit(template: PodTemplate) -> PodTemplate:
         meta = template.metadata
         labels = _followed(meta.labels, handed, then.labels, now.labels)
-        annotations = _followed(meta.annotations, notes, then.annotations, now.annotations)
+        annotations = _followed(
+            meta.annotations, annotation_keys, then.annotations, now.annotations
+        )
         return replace(template, metadata=replace(meta, labels=labels, annotations=annotations))
 
     state = {keys.STATE: keys.QUEUED} if keys.QUEUE in now.labels and not alone else {}

@@ -1,4 +1,4 @@
-"""KubeRay's RayCluster and RayJob: a pod set for the head, and one for each worker group."""
+"""The adapters for KubeRay's RayCluster and RayJob."""
 
 from collections.abc import Mapping
 
@@ -18,6 +18,8 @@ _SIDECAR = Container("ray-job-submitter", Requirements({"cpu": "500m", "memory":
 
 
 class RayClusters(Adapter[RayCluster]):
+    """The adapter for a RayCluster, which has a pod set for its head and for each worker group."""
+
     kind = kinds.RAY_CLUSTER
     name_label = "ray.io/cluster"
 
@@ -43,7 +45,10 @@ class RayClusters(Adapter[RayCluster]):
 
 
 class RayJobs(Adapter[RayJob]):
-    """A submitter that has no template cannot be gated, so it is no part of the gang."""
+    """The adapter for a RayJob: its cluster's pod sets, and its submitter.
+
+    A submitter that has no template cannot be gated, so it is no part of the gang.
+    """
 
     kind = kinds.RAY_JOB
 

@@ -1,4 +1,4 @@
-"""A manifest that is applied again must not undo its job's admission.
+"""Keeps a job admitted when its manifest is applied again.
 
 Manifests written for Kueue often say `suspend: true`, and `kubectl apply` sets every field that
 has since changed back to what the file says.
@@ -17,7 +17,7 @@ _APPLIERS = ("kubectl-client-side-apply", "argocd-controller")
 
 
 def as_admitted(before: Object, after: Object, field_manager: str) -> Object:
-    """`after`, less what it only says because its manifest always has."""
+    """`after`, without the changes that only come from applying the same manifest again."""
     adapter = adapter_for(before)
     running = suspend.state_of(before) == keys.ADMITTED and not adapter.suspended(before)
     if field_manager not in _APPLIERS or not running:

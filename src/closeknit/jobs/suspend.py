@@ -34,7 +34,7 @@ def state_of(job: Object) -> str | None:
 
 
 def is_paused(job: Object) -> bool:
-    """Whether its user suspended it while it ran. It is out of line until they resume it."""
+    """Whether its user suspended it while it ran. It is not queued until they resume it."""
     return adapter_for(job).suspended(job) and state_of(job) == keys.ADMITTED
 
 
@@ -43,7 +43,10 @@ def is_injected(job: Object) -> bool:
 
 
 def gates_its_pods(job: Object | None) -> bool:
-    """Kueue gives no gate to a job that it admits on a flavor without a topology."""
+    """Whether the job's new pods are gated.
+
+    Kueue gives no gate to a job that it admits on a flavor without a topology.
+    """
     if job is None or isinstance(job, PodGang):
         return job is not None
     return is_injected(job) and adapter_for(job).gates_pods(job)
@@ -60,12 +63,12 @@ def in_queue(job: J, queue: str) -> J:
 
 
 def queued(job: J) -> J:
-    """Suspended by closeknit."""
+    """The job as closeknit suspends it to wait in its queue."""
     return annotated(_edited(job, True, {}), keys.STATE, keys.QUEUED)
 
 
 def resumed(job: J, workload: str, flavors: Mapping[str, Sequence[Flavor]]) -> J:
-    """Running, with its pods gated and given their flavors' node labels and tolerations."""
+    """The job resumed, with its pods gated and given their flavors' node labels and tolerations."""
     job = as_submitted(job)
     templates, added = {}, {}
     for name, template in adapter_for(job).templates(job).items():
@@ -75,7 +78,7 @@ def resumed(job: J, workload: str, flavors: Mapping[str, Sequence[Flavor]]) -> J
 
 
 def as_submitted(job: J) -> J:
-    """With its templates as its user wrote them."""
+    """The job with its templates as its user wrote them."""
     if not is_injected(job):
         return job
     try:
@@ -106,7 +109,10 @@ def added_since(job: Object, submitted: Mapping[str, PodTemplate]) -> str:
 
 
 def _new_keys(now: Mapping[str, str], was: Mapping[str, str]) -> tuple[str, ...]:
-    """Kueue's own only: it leaves the Job controller's labels out of a Workload."""
+    """The keys that Kueue added.
+
+    Others do not count, since it leaves the Job controller's labels out of a Workload.
+    """
     return tuple(key for key in now if key not in was and key.startswith(keys.KUEUE))
 
 

@@ -1,4 +1,4 @@
-"""Kubeflow's TrainJob: the JobSet that its runtime describes, edited through a runtime patch."""
+"""The adapter for Kubeflow's TrainJob."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,6 +23,11 @@ _EMPTY = JobSet(spec=JobSetSpec())
 
 
 class TrainJobs(Adapter[TrainJob]):
+    """The adapter for a TrainJob.
+
+    It reads the JobSet that the runtime describes, and edits it through a runtime patch.
+    """
+
     kind = kinds.TRAIN_JOB
     name_label = _SETS.name_label
     tracking_finalizer = _SETS.tracking_finalizer
@@ -51,8 +56,8 @@ class TrainJobs(Adapter[TrainJob]):
         return _SETS.pod_sets(job.job_set or _EMPTY)
 
     def templates(self, job: TrainJob) -> Mapping[str, PodTemplate]:
-        """Our patch starts from the tolerations alone, as a patch replaces that list whole."""
-        if job.job_set is None:  # The patch must come out even so.
+        """The base of our patch: only the tolerations, since a patch replaces that list whole."""
+        if job.job_set is None:  # The patch must be removable even then.
             return _our_patch(job)
         return {
             each.name: PodTemplate(spec=PodSpec(tolerations=each.template.spec.tolerations))

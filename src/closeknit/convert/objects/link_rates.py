@@ -1,4 +1,4 @@
-"""The SchedulerPolicy's link rates to the model, and the estimate that they give to a status."""
+"""Converts a SchedulerPolicy's link rates to the model, and a bandwidth estimate to a status."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ from closeknit.model.bandwidth import LINK_PRESETS, Bandwidth, LinkRates
 
 
 def to_link_rates(entries: Sequence[wire.LinkRates]) -> Iterator[LinkRates]:
-    """Raises FieldError."""
+    """Convert `spec.linkRates`. Raises FieldError."""
     for index, entry in enumerate(entries):
         field = f"spec.linkRates[{index}]"
         if any(earlier.flavor == entry.flavor for earlier in entries[:index]):

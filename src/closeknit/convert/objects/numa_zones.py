@@ -1,4 +1,4 @@
-"""NodeResourceTopology to the model, and what of a pod the kubelet aligns."""
+"""Converts a NodeResourceTopology to the model, and finds what the kubelet aligns to NUMA zones."""
 
 from collections import Counter
 
@@ -15,7 +15,7 @@ _MAX_ZONES = 16
 
 
 def to_zones(obj: wire.NodeResourceTopology) -> NodeZones:
-    """Raises FieldError."""
+    """A node's NUMA zones and topology manager policy. Raises FieldError."""
     attributes = {each.name: each.value for each in obj.attributes}
     older = next(iter(obj.topology_policies), "")
     implied = next((policy for name, policy in _OLDER.items() if older.startswith(name)), "none")
@@ -42,7 +42,10 @@ def _zone(zone: wire.Zone, field: str) -> Zone:
 
 
 def aligned(spec: PodSpec, field: str, default_limits: Amounts, defaults: Amounts) -> Aligned:
-    """Devices always; memory and whole CPUs only in the Guaranteed class."""
+    """The requests that the kubelet aligns, for each container.
+
+    Devices are always aligned; memory and whole CPUs only in the Guaranteed class.
+    """
     containers = (*spec.init_containers, *spec.containers)
     # The kubelet's CPU and memory managers pass over pods with pod-level resources.
     asks, guaranteed = [], spec.resources is None
@@ -63,7 +66,7 @@ def aligned(spec: PodSpec, field: str, default_limits: Amounts, defaults: Amount
             running.append(kept)
         else:
             peak |= kept
-    # The others take over what an init container had, so only its excess adds to them.
+    # Later containers reuse an init container's resources, so only its excess is added.
     if excess := peak - sum(running, Counter[str]()):
         running[-1:] = [sum(running[-1:], excess)]
     return tuple(to_resources(each) for each in running if each)

@@ -1,4 +1,4 @@
-"""A pod's affinity, spread and host ports, to the model."""
+"""Converts a pod's affinity, topology spread and host ports to the model."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -22,7 +22,10 @@ _WHEN = ("DoNotSchedule", "ScheduleAnyway")
 def to_rules(
     spec: PodSpec, namespace: str, labels: Mapping[str, str], field: str
 ) -> PodRules | None:
-    """`labels` are the pod's own. Raises FieldError for what the API server would refuse."""
+    """A pod's required affinity, anti-affinity and spread, if it has any.
+
+    `labels` are the pod's own. Raises FieldError for what the API server would refuse.
+    """
     if not (spec.affinity or spec.topology_spread_constraints):
         return None
     affinity = spec.affinity or Affinity()
@@ -56,7 +59,10 @@ def to_terms(
 
 
 def host_ports(spec: PodSpec) -> dict[str, int]:
-    """As requests. Addresses are not told apart, so a port is taken on all of a node's."""
+    """A pod's host ports, as resource requests.
+
+    Host IPs are not told apart, so a port counts as taken on all of a node's addresses.
+    """
     sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
     return {
         host_port(number, port.protocol): 1

@@ -1,7 +1,7 @@
-"""Kueue's PreemptionConfig, read as a way to ask for defragmentation.
+"""Converts Kueue's PreemptionConfig to the model, as a request for defragmentation.
 
-closeknit's defragmentation displaces jobs of lower priority for one that has quota but no shape.
-A rule narrows that and never widens it, so no job is evicted that the rule would have spared.
+Defragmentation evicts jobs of lower priority for one that has quota but fits no topology domain. A
+rule narrows that and never widens it, so no job is evicted that the rule would have spared.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def to_preemption_config(obj: wire.PreemptionConfig) -> model.PreemptionConfig:
 
 
 def labels_read(obj: wire.PreemptionConfig) -> frozenset[str]:
-    """The labels of jobs that it looks at."""
+    """The keys of the job labels that its rules test."""
     keys = set()
     for each in _rules(obj):
         terms = (*each.preemptors.labels.requirements, *each.victims.labels.requirements)

@@ -1,4 +1,4 @@
-"""Kueue's configuration kinds to the model. Each function raises FieldError."""
+"""Converts Kueue's configuration kinds to the model. Each conversion raises FieldError."""
 
 from fractions import Fraction
 
@@ -70,7 +70,7 @@ def to_cluster_queue(obj: wire.ClusterQueue) -> model.ClusterQueue:
 
 
 def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
-    """What is allowed, but unlikely to do what its author meant."""
+    """Warnings about settings that are allowed, but unlikely to do what their author meant."""
     warnings = []
     quotas = [q for g in obj.spec.resource_groups for f in g.flavors for q in f.resources]
     limited = any(q.borrowing_limit is not None or q.lending_limit is not None for q in quotas)

@@ -1,4 +1,4 @@
-"""A pod's effective requests, as kube-scheduler counts them. Sums are in thousandths."""
+"""Computes a pod's effective requests as kube-scheduler does. Sums are in thousandths."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -11,14 +11,14 @@ Amounts: TypeAlias = dict[str, int]
 
 
 def template_requests(spec: PodSpec, field: str, defaults: Amounts, overhead: Amounts) -> Resources:
-    """For a pod yet to be created, with its namespace's defaults and its runtime's overhead."""
+    """The requests of a future pod, with its namespace's defaults and its runtime's overhead."""
     containers = [defaults | each for each in _asked(spec.containers, f"{field}.containers")]
     inits = [defaults | each for each in _asked(spec.init_containers, f"{field}.initContainers")]
     return _total(spec, field, containers, inits, overhead)
 
 
 def pod_requests(pod: Pod) -> Resources:
-    """For a pod that exists, and so already has its defaults, but may be in mid-resize."""
+    """The requests of an existing pod, which already has its defaults but may be being resized."""
     containers = _asked(pod.spec.containers, "spec.containers")
     inits = _asked(pod.spec.init_containers, "spec.initContainers")
     if pod.status.container_statuses:
@@ -52,7 +52,7 @@ def check_devices(spec: PodSpec, field: str) -> None:
 
 
 def default_requests(limit_range: LimitRange) -> Amounts:
-    """What it gives a container that asks for nothing, once the API server has filled it in."""
+    """The requests that a LimitRange gives to a container that has none."""
     defaults: Amounts = {}
     for index, limit in enumerate(limit_range.spec.limits):
         if limit.type == "Container":

@@ -1,4 +1,4 @@
-"""The GPUs and channels that NVIDIA's DRA driver publishes for each node."""
+"""Counts the GPUs and IMEX channels that NVIDIA's DRA driver publishes for each node."""
 
 from collections import defaultdict
 
@@ -25,6 +25,8 @@ NEEDS_PLUGIN = NodeNeed(
 
 
 class Slices:
+    """An index of the NVIDIA drivers' ResourceSlices, by node."""
+
     def __init__(self) -> None:
         self._nodes: dict[str, str] = {}
         self._specs: dict[str, dict[str, dict[str, SliceSpec]]] = {
@@ -36,7 +38,7 @@ class Slices:
         return bool(self._specs[driver])
 
     def set(self, name: str, obj: ResourceSlice | None) -> set[str]:
-        """Returns the nodes that it bears on."""
+        """Store a slice, or delete it if `obj` is None. Returns the nodes that this affects."""
         touched = set()
         if node := self._nodes.pop(name, None):
             touched.add(node)
@@ -53,7 +55,10 @@ class Slices:
         return max((self._count(GPU_DRIVER, n, "gpu") for n in self._specs[GPU_DRIVER]), default=1)
 
     def equip(self, node: Node) -> Node:
-        """A node that also has a device plugin offers the same GPUs twice, not twice as many."""
+        """The node with its DRA devices added to its allocatable resources.
+
+        A node that also has a device plugin offers the same GPUs in two ways, not twice as many.
+        """
         if self.publishes(CHANNEL_DRIVER) and not self._count(CHANNEL_DRIVER, node.name, "channel"):
             node = replace(node, allocatable=FrozenMap(node.allocatable | {CHANNEL: 0}))
         if gpus := self._count(GPU_DRIVER, node.name, "gpu"):
@@ -66,7 +71,7 @@ class Slices:
         return node
 
     def _count(self, driver: str, node: str, kind: str) -> int:
-        """In the newest complete generation of each pool."""
+        """Count a node's usable devices of one kind, in each pool's newest complete generation."""
         generations = defaultdict(list)
         for spec in self._specs[driver].get(node, {}).values():
             generations[spec.pool.name, spec.pool.generation].append(spec)

@@ -1,4 +1,4 @@
-"""The SchedulerPolicy to the model. It can evict, so nothing in it is guessed at."""
+"""Converts the SchedulerPolicy to the model. It can cause evictions, so any mistake is an error."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ _DEFAULTS = model.Policy()
 
 
 def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
-    """Raises FieldError."""
+    """Convert the whole policy. Raises FieldError."""
     if unknown := obj.metadata.unknown_fields:
         raise FieldError("", f"unknown field {', '.join(unknown)}")
     if obj.metadata.name != DEFAULT:
@@ -45,7 +45,7 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
 
 
 def _seconds(duration: str | None, default: float) -> float:
-    """Decoding has already checked the spelling, and named the field."""
+    """A duration in seconds. Decoding has already checked its format, and named the field."""
     return default if duration is None else parse_duration(duration, "spec")
 
 

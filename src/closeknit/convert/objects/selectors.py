@@ -1,4 +1,4 @@
-"""Selectors, taints and tolerations from the wire."""
+"""Converts label selectors, node selectors, taints and tolerations to the model."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""TopologyPolicy: weighted levels that a job names, in place of a flavor's Topology."""
+"""Converts a TopologyPolicy, whose weighted levels a job can use in place of a Topology."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,7 +12,10 @@ from closeknit.model import HOSTNAME, Mode, Topology, TopologyRequest
 
 
 def to_policy_request(policy: TopologyPolicy) -> TopologyRequest:
-    """Of two levels with one weight, the one listed first is the closer. Raises FieldError."""
+    """The topology request of a job that names this policy.
+
+    Of two levels with one weight, the one listed first is the closer. Raises FieldError.
+    """
     listed = policy.spec.levels
     for index, level in enumerate(listed):
         field = f"spec.levels[{index}].labelKey"
@@ -30,7 +33,7 @@ def to_policy_request(policy: TopologyPolicy) -> TopologyRequest:
 
 
 def levels_by_policy(policies: Iterable[TopologyPolicy]) -> dict[str, tuple[str, ...]]:
-    """Widest first. A policy that is refused is reported elsewhere."""
+    """Each valid policy's levels, widest first. An invalid policy is reported elsewhere."""
     found = {}
     for policy in policies:
         with suppress(FieldError):
@@ -39,11 +42,11 @@ def levels_by_policy(policies: Iterable[TopologyPolicy]) -> dict[str, tuple[str,
 
 
 def as_topology(name: str, levels: tuple[str, ...]) -> Topology:
-    """To draw a cluster by."""
+    """A Topology with a policy's levels, for drawing the cluster map."""
     return Topology(name, tuple(dict.fromkeys((*levels, HOSTNAME))))
 
 
 def under_policy(asked: TopologyRequest, policy: TopologyRequest) -> TopologyRequest:
-    """A pod set's own annotations still apply, to the policy's levels."""
+    """The policy's request, with a pod set's own annotations applied to the policy's levels."""
     mode = asked if asked.mode else policy
     return replace(policy, mode=mode.mode, level=mode.level, slices=asked.slices, group=asked.group)

@@ -1,4 +1,4 @@
-"""A pod set's topology annotations: parsed, and refused with the fix where they conflict."""
+"""Parses a pod set's topology annotations. Where they conflict, the error says how to fix them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ def check_label_key(key: str, field: str) -> str:
 
 
 def parse_annotations(annotations: Mapping[str, str]) -> wire.TopologyRequest | None:
-    """Raises FieldError for a value that cannot be read. `to_request` judges the whole."""
+    """Parse each annotation alone; `to_request` checks them together. Raises FieldError."""
     if not any(name in annotations for name in keys.TEMPLATE_ANNOTATIONS):
         return None
     unconstrained = annotations.get(keys.UNCONSTRAINED)
@@ -48,7 +48,7 @@ def parse_annotations(annotations: Mapping[str, str]) -> wire.TopologyRequest | 
 
 
 def to_request(pod_set: wire.PodSet) -> TopologyRequest:
-    """Raises FieldError."""
+    """A pod set's checked topology request. Raises FieldError."""
     asked = pod_set.topology_request or parse_annotations(pod_set.template.metadata.annotations)
     if asked is None:
         return TopologyRequest()
@@ -66,7 +66,10 @@ def to_request(pod_set: wire.PodSet) -> TopologyRequest:
 
 
 def check_groups(pod_sets: Sequence[PodSet]) -> None:
-    """A group is one leader and its workers, which ask for the same level. Our own may be any."""
+    """Check that each pod set group is one leader and its workers, which ask for the same level.
+
+    Groups that closeknit itself creates may have any shape.
+    """
     for group in sorted({each.topology.group for each in pod_sets if each.topology.group}):
         members = [each for each in pod_sets if each.topology.group == group]
         if group.startswith(keys.OURS):

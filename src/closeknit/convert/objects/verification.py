@@ -15,7 +15,7 @@ _FIELD = "spec.verification"
 
 
 def to_verification(spec: wire.Verification | None) -> model.Verification | None:
-    """Raises FieldError."""
+    """Convert the section, if there is one. Raises FieldError."""
     if spec is None:
         return None
     if spec.pairs and spec.pairs.within:

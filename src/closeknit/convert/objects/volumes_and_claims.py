@@ -1,4 +1,4 @@
-"""What a pod's volumes and resource claims add to its requests and take from its nodes."""
+"""Works out what a pod's volumes and resource claims request, and which nodes they allow."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -40,15 +40,19 @@ _MAX_REMEMBERED = 100_000
 
 @dataclass
 class Attached:
+    """What one pod's volumes and claims add to its requests and node constraints."""
+
     requests: Counter[str] = field(default_factory=Counter)
     needs: list[NodeNeed] = field(default_factory=list)
     one_node: bool = False
-    """Its pods share something that a single node has."""
+    """Whether all the pods must run on one node, because they share a claim."""
     missing: list[str] = field(default_factory=list)
     unmodelled: list[str] = field(default_factory=list)
 
 
 class Attachments:
+    """An index of the volumes, claims and device classes that pods can refer to."""
+
     def __init__(self) -> None:
         self.slices = Slices()
         self._objects: dict[tuple[type[Object], str], Object] = {}
@@ -59,7 +63,10 @@ class Attachments:
         """The claim template that each ComputeDomain makes."""
 
     def set(self, kind: type[Object], key: str, obj: Object | None) -> bool:
-        """Returns whether some job may now ask for something else."""
+        """Store an object, or delete it if `obj` is None.
+
+        Returns whether a job's needs may change.
+        """
         if kind is wire.ComputeDomain:
             old = self._domains.pop(key, None)
             if isinstance(obj, wire.ComputeDomain):
@@ -84,14 +91,17 @@ class Attachments:
         return changed
 
     def holder(self, claim: str) -> str | None:
-        """A shared claim counts once: against the first pod that it is reserved for."""
+        """The pod that a claim is charged to.
+
+        A shared claim counts once, against the first pod that it is reserved for.
+        """
         found = self._objects.get((wire.ResourceClaim, claim))
         if isinstance(found, wire.ResourceClaim) and found.status.reserved_for:
             return f"{claim.partition('/')[0]}/{found.status.reserved_for[0].name}"
         return None
 
     def of_template(self, namespace: str, spec: PodSpec, count: int, gpus: int) -> Attached:
-        """For each of `count` pods that also ask the device plugin for `gpus`."""
+        """The needs of each of `count` pods that also ask the device plugin for `gpus`."""
         found = Attached()
         for volume in spec.volumes:
             if volume.persistent_volume_claim:
@@ -113,7 +123,10 @@ class Attachments:
         return found
 
     def of_pod(self, pod: Pod, requests: Counter[str]) -> Counter[str]:
-        """With its devices. Once allocated, its own claims say the same as its spec."""
+        """A pod's requests with its DRA devices added.
+
+        Once allocated, its own claims repeat what its spec asks for, so they are counted once.
+        """
         asked, owned, shared = Attached(requests.copy()), Counter[str](), Counter[str]()
         for each in pod.spec.resource_claims:
             if name := each.resource_claim_template_name:
@@ -151,7 +164,7 @@ class Attachments:
         unmet = f"out of reach of PersistentVolumeClaim {key}"
         if required := volume.spec.node_affinity.required:
             found.needs.append(NodeNeed(to_node_terms(required), unmet))
-        # Older volumes say it by label, which binds only nodes that have such labels.
+        # Older volumes give their zone in a label, which restricts only nodes with zone labels.
         zoneless = NodeTerm(tuple(Requirement(label, "DoesNotExist") for label in _ZONE_LABELS))
         for label in _ZONE_LABELS:
             if zones := volume.metadata.labels.get(label):

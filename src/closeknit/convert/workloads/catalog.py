@@ -1,4 +1,4 @@
-"""The objects that give a job its priority, its requests and its queue."""
+"""Keeps the cluster objects that decide a job's priority, requests and queue."""
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import LimitRange, PodSpec, PriorityClass, RuntimeClass, Scheduling
@@ -27,6 +27,8 @@ _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2
 
 
 class Catalog:
+    """The priority classes, LimitRanges, runtimes and other objects that jobs refer to."""
+
     def __init__(self) -> None:
         self.version = 0
         """Rises with each change, after which waiting jobs must be converted again."""
@@ -45,7 +47,7 @@ class Catalog:
         self._runtimes: dict[str, tuple[Amounts, Scheduling]] = {}
 
     def put(self, obj: Object) -> None:
-        """Objects of other kinds are passed over. Raises FieldError."""
+        """Store an object, if it is of a kind that jobs refer to. Raises FieldError."""
         name, namespace = obj.metadata.name, obj.metadata.namespace
         match obj:
             case PriorityClass():
@@ -73,6 +75,7 @@ class Catalog:
         self.version += 1
 
     def delete(self, kind: kinds.Kind[Object], namespace: str, name: str) -> None:
+        key = f"{namespace}/{name}".lstrip("/")
         match kind:
             case kinds.PRIORITY_CLASS:
                 self._pod_classes.pop(name, None)
@@ -83,21 +86,22 @@ class Catalog:
             case kinds.RUNTIME_CLASS:
                 self._runtimes.pop(name, None)
             case kinds.TRAINING_RUNTIME | kinds.CLUSTER_RUNTIME:
-                self.training_runtimes.pop(f"{namespace}/{name}".lstrip("/"), None)
+                self.training_runtimes.pop(key, None)
             case kinds.LOCAL_QUEUE if name == keys.DEFAULT:
                 self.default_queues.discard(namespace)
             case kinds.PREEMPTION_CONFIG:
                 self._labels_read.pop(name, None)
             case kinds.TOPOLOGY_POLICY:
                 self.topology_policies.pop(name, None)
-            case _ if not self.attachments.set(
-                kind.struct, f"{namespace}/{name}".lstrip("/"), None
-            ):
+            case _ if not self.attachments.set(kind.struct, key, None):
                 return
         self.version += 1
 
     def labels_read(self, labels: dict[str, str]) -> Labels:
-        """Only those that a PreemptionConfig looks at, so that like gangs still share a verdict."""
+        """The labels that some PreemptionConfig tests.
+
+        The rest are dropped, so that similar gangs stay in one equivalence class.
+        """
         keys = (key for each in self._labels_read.values() for key in each)
         return FrozenMap({key: labels[key] for key in keys if key in labels})
 
@@ -112,7 +116,7 @@ class Catalog:
         return PriorityClassRef(kind.group, kind.name, name) if name else None
 
     def priority(self, ref: PriorityClassRef | None) -> int | None:
-        """None where the class does not exist."""
+        """The value of a priority class, or None where the class does not exist."""
         if ref is None:
             return 0
         if ref.kind == kinds.WORKLOAD_CLASS.name:
@@ -138,11 +142,11 @@ class Catalog:
         return template_requests(spec, field, defaults, overhead), to_node_filter(spec, scheduling)
 
     def aligned(self, namespace: str, spec: PodSpec, field: str) -> Aligned:
-        """What kubelets align for such a pod. Nothing, until some node reports NUMA zones."""
+        """The requests that a kubelet aligns to NUMA zones. Empty until some node reports zones."""
         return aligned(spec, field, *self._defaults(namespace)) if self._has_zones else ()
 
     def _defaults(self, namespace: str) -> tuple[Amounts, Amounts]:
-        """Limits and requests. Of two LimitRanges, the first by name fills a gap first."""
+        """A namespace's default limits and requests. Of two LimitRanges, the first by name wins."""
         limits: Amounts = {}
         requests: Amounts = {}
         for _, each in sorted(self._limit_ranges.get(namespace, {}).items(), reverse=True):
@@ -155,6 +159,6 @@ class Catalog:
         return found.value if found else _BUILT_IN.get(name)
 
     def _global_default(self) -> str:
-        """Of several, Kubernetes takes the lowest."""
+        """The default PriorityClass. Of several, Kubernetes takes the lowest."""
         defaults = [(c.value, name) for name, c in self._pod_classes.items() if c.global_default]
         return min(defaults)[1] if defaults else ""

@@ -1,4 +1,4 @@
-"""Nodes, pods, namespaces and disruption budgets to the model. Each function raises FieldError."""
+"""Converts nodes, pods, namespaces and disruption budgets to the model. Raises FieldError."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ _GPU_COUNT = "nvidia.com/gpu.count"
 
 
 def to_node(obj: wire.Node) -> model.Node:
-    """As the API server would default it; and as the kubelet would, for pod slots."""
+    """Convert a Node, with the API server's defaults and the kubelet's default number of pods."""
     status = obj.status
     amounts = thousandths(status.allocatable, "status.allocatable")
     amounts = amounts or thousandths(status.capacity, "status.capacity")
@@ -44,15 +44,15 @@ def to_node(obj: wire.Node) -> model.Node:
 
 
 def _condition(condition: wire.NodeCondition, obj: wire.Node) -> model.NodeCondition:
-    """Without what changes as a healthy node reports, so that its heartbeats are equal values."""
+    """Convert a condition, less what heartbeats change, so that a healthy node compares equal."""
     since = to_seconds(condition.last_transition_time)
     joined = to_seconds(obj.metadata.creation_timestamp)
-    calm = (condition.status == "True") == (condition.type == "Ready")
-    # A detector's first word on a new node is no recovery from a fault.
+    healthy = (condition.status == "True") == (condition.type == "Ready")
+    # A problem detector's first report on a new node is not a recovery from a fault.
     settling = since is not None and joined is not None and since < joined + _SETTLING_IN
-    if calm and settling and condition.type != "Ready":
+    if healthy and settling and condition.type != "Ready":
         since = None
-    message = "" if calm else condition.message[:_MAX_EVIDENCE]
+    message = "" if healthy else condition.message[:_MAX_EVIDENCE]
     return model.NodeCondition(condition.type, condition.status, since, message)
 
 
@@ -76,7 +76,7 @@ def to_namespace(obj: wire.Namespace) -> model.Namespace:
 
 
 def is_verification(pod: wire.Pod, catalog: Catalog) -> bool:
-    """Negative priority, and no sign of belonging to a queue."""
+    """Whether it is a verification pod: one with negative priority that belongs to no queue."""
     meta = pod.metadata
     queued = keys.QUEUE in meta.labels or keys.WORKLOAD in meta.annotations
     return not queued and catalog.pod_priority(pod.spec) < 0
@@ -109,14 +109,17 @@ def to_bound_pod(pod: wire.Pod, gang: str | None, catalog: Catalog, now: float) 
 
 
 def to_budget(obj: wire.PodDisruptionBudget) -> model.DisruptionBudget:
-    """Until Kubernetes has filled in its status, a budget allows nothing."""
+    """Convert a PodDisruptionBudget.
+
+    It allows nothing until Kubernetes has filled in its status.
+    """
     selector = NOTHING if obj.spec.selector is None else to_selector(obj.spec.selector)
     allowed = obj.status.disruptions_allowed or 0
     return model.DisruptionBudget(obj.metadata.namespace, obj.metadata.name, selector, allowed)
 
 
 def disruptions_allowed(obj: wire.PodDisruptionBudget, pods: Iterable[model.Labels]) -> int:
-    """What its status would say, given the labels of the namespace's healthy pods."""
+    """Compute `status.disruptionsAllowed` from the labels of the namespace's healthy pods."""
     selector = to_budget(obj).selector
     healthy = sum(selector.matches(labels) for labels in pods)
     if obj.spec.max_unavailable is not None:

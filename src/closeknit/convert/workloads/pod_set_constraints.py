@@ -1,4 +1,4 @@
-"""Adds to a pod set all that Kubernetes will enforce beyond requests and node selection."""
+"""Adds to a pod set the other constraints that Kubernetes enforces: ports, volumes and claims."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _PACKING = (keys.REQUIRED, keys.PREFERRED, keys.SLICE_LEVEL, keys.SLICE_LAYERS)
 
 
 def labels_of(asked: WirePodSet, job: Object | None) -> Labels:
-    """What its pods will have: the template's, their operator's, and ours."""
+    """The labels that a pod set's pods will have: the template's, their operator's and ours."""
     added = {**adapter_for(job).pod_labels(job), keys.POD_SET: asked.name} if job else {}
     return FrozenMap(added | asked.template.metadata.labels)
 
@@ -29,7 +29,7 @@ def labels_of(asked: WirePodSet, job: Object | None) -> Labels:
 def attach(
     pod_set: PodSet, spec: PodSpec, namespace: str, labels: Labels, catalog: Catalog
 ) -> tuple[PodSet, list[str]]:
-    """With its ports, volumes and claims; and the names of those that do not exist."""
+    """The pod set with its ports, volumes and claims, and the names of any that do not exist."""
     gpus = pod_set.requests.get(GPU, 0)
     found = catalog.attachments.of_template(namespace, spec, max(1, pod_set.count), gpus)
     if more := found.requests + Counter(host_ports(spec)):
@@ -47,10 +47,10 @@ def attached(asked: WirePodSet, namespace: str, catalog: Catalog) -> Attached:
     return catalog.attachments.of_template(namespace, asked.template.spec, max(1, asked.count), 0)
 
 
-def rule_warnings(asked: WirePodSet, head: Object, labels: Labels) -> Iterator[str]:
+def rule_warnings(asked: WirePodSet, job: Object, labels: Labels) -> Iterator[str]:
     spec, annotations = asked.template.spec, asked.template.metadata.annotations
     packed = [name for name in _PACKING if name in annotations]
-    packed += [keys.TOPOLOGY_POLICY] * (keys.TOPOLOGY_POLICY in head.metadata.annotations)
+    packed += [keys.TOPOLOGY_POLICY] * (keys.TOPOLOGY_POLICY in job.metadata.annotations)
     for each in spec.topology_spread_constraints:
         if packed and asked.count > each.max_skew and each.label_selector is not None:
             yield (

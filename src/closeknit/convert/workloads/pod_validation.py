@@ -1,4 +1,4 @@
-"""What the webhook says of a new pod that opts in, or of the object that will make such pods."""
+"""The webhook's checks of a new queued pod, and of a pod owner that will create such pods."""
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from closeknit.jobs import membership, pod_group_builder, pod_owners
 
 
 def pod_problem(pod: Pod, catalog: Catalog) -> str | None:
-    """What makes it invalid, whatever the rest of its group turns out to be."""
+    """Why a pod is invalid whatever the rest of its group turns out to be, or None."""
     if pod.spec.node_name:
         return "spec.nodeName would bypass the queue; remove it, and use a nodeSelector"
     group = membership.group_of(membership.gated(pod))
@@ -30,7 +30,11 @@ def pod_problem(pod: Pod, catalog: Catalog) -> str | None:
 
 
 def owner_problem(owner: pod_owners.PodOwner, catalog: Catalog) -> str | None:
-    """Its controller would otherwise fail to make pods, where few people look."""
+    """Why a pod owner's pods would be invalid, or None.
+
+    Refusing the owner is clearer than letting its controller fail to create pods, where few people
+    look.
+    """
     if isinstance(owner, pod_owners.GangOwner) and (declared := pod_group_builder.declared(owner)):
         return why_invalid(pod_group_builder.templated(declared[0], owner, []).gang, catalog)
     problems = (pod_problem(pod, catalog) for pod in _pods_of(owner))

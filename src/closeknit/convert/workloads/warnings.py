@@ -1,4 +1,4 @@
-"""What an object says that closeknit will not act on. Each is a warning, never an error."""
+"""Warnings about the parts of an object that closeknit will not act on. None is an error."""
 
 import difflib
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.nodes_and_pods import node_warnings
 from closeknit.convert.workloads.pod_set_constraints import attached, labels_of, rule_warnings
 from closeknit.jobs import adapter_for
-from closeknit.jobs.membership import names_the_plugin
+from closeknit.jobs.membership import names_the_plugin, only
 from closeknit.model.text import listing
 
 _PLACES = {
@@ -46,7 +46,7 @@ _BOOKKEEPING = {
     f"{keys.KUEUE}job-owner-name",
     f"{keys.KUEUE}is-group-workload",
 }
-"""Written by closeknit or Kueue, not by users."""
+"""The keys that closeknit or Kueue writes, and users do not."""
 _OF_POD_GROUPS = {keys.POD_GROUP, keys.GROUP_SIZE, keys.POD_INDEX, keys.POD_INDEX_LABEL}
 
 
@@ -66,18 +66,16 @@ def configuration_warnings(obj: Object) -> list[str]:
 
 
 def job_warnings(job: Object, catalog: Catalog) -> list[str]:
-    """For a job of any kind, or a Workload that has none."""
+    """The warnings for a job of any kind, or for a Workload that has no job."""
     meta = job.metadata
     pod_sets = job.spec.pod_sets if isinstance(job, Workload) else adapter_for(job).pod_sets(job)
-    in_force = {key: meta.labels[key] for key in keys.JOB_LABELS if key in meta.labels}
-    in_force |= {k: meta.annotations[k] for k in keys.JOB_ANNOTATIONS if k in meta.annotations}
+    in_force = only(meta.labels, keys.JOB_LABELS) | only(meta.annotations, keys.JOB_ANNOTATIONS)
     warnings = list(_unknown_fields(meta))
     for pod_set in pod_sets:
         template = pod_set.template.metadata
-        annotations = template.annotations
-        in_force |= {k: annotations[k] for k in keys.TEMPLATE_ANNOTATIONS if k in annotations}
+        in_force |= only(template.annotations, keys.TEMPLATE_ANNOTATIONS)
         warnings += _stray_keys(template.labels, "a label of the pod template", in_force)
-        warnings += _stray_keys(annotations, _TEMPLATE_ANNOTATION, in_force)
+        warnings += _stray_keys(template.annotations, _TEMPLATE_ANNOTATION, in_force)
         warnings += _template_warnings(pod_set, meta.namespace, catalog)
         labels = labels_of(pod_set, None if isinstance(job, Workload) else job)
         warnings += rule_warnings(pod_set, job, labels)

@@ -1,4 +1,4 @@
-"""A Workload's spec as Kueue would have written it.
+"""Builds a Workload's spec as Kueue would have written it.
 
 The wire structs hold only what scheduling reads. But Kueue stops a running job whose containers
 differ in any field from its Workload's, so those are copied whole from the job's manifest.
@@ -16,27 +16,30 @@ from closeknit.apis.meta import Object
 from closeknit.apis.workload import WorkloadSpec
 from closeknit.jobs import adapter_for
 from closeknit.jobs.batch import INDEX
+from closeknit.jobs.kubeflow import REPLICA_INDEX
 
 _Tree: TypeAlias = dict[str, Any]
 
 _MIN_PARALLELISM = f"{keys.KUEUE}job-min-parallelism"
 _CHANGED_BY_ADMISSION = ("nodeSelector", "tolerations", "schedulingGates")
-_REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _INDEX_LABELS = {
     kinds.JOB.name: INDEX,
     kinds.JOB_SET.name: INDEX,
-    kinds.PYTORCH_JOB.name: _REPLICA_INDEX,
-    kinds.MPI_JOB.name: _REPLICA_INDEX,
+    kinds.PYTORCH_JOB.name: REPLICA_INDEX,
+    kinds.MPI_JOB.name: REPLICA_INDEX,
 }
 
 
 def same_pods(first: WorkloadSpec, second: WorkloadSpec) -> bool:
-    """Leaving aside the labels and hints that Kueue and closeknit write differently."""
+    """Whether two specs ask for the same pods, apart from labels and hints that Kueue writes."""
     return _pods(first) == _pods(second)
 
 
 def settings(spec: WorkloadSpec) -> _Tree:
-    """Every field but the pod sets. Kueue's schema allows no class without its value."""
+    """Every field of the spec but the pod sets.
+
+    Kueue's schema allows no priority class without its value.
+    """
     tree: _Tree = to_tree(replace(spec, pod_sets=()))
     del tree["podSets"]
     if spec.priority is None:
@@ -45,7 +48,7 @@ def settings(spec: WorkloadSpec) -> _Tree:
 
 
 def whole_pod_sets(spec: WorkloadSpec, job: Object | None, manifest: _Tree) -> list[_Tree]:
-    """A pod set whose template is not spelt out in the job's manifest keeps the short one."""
+    """The pod sets with their full templates, where the job's manifest contains them."""
     pod_sets: list[_Tree] = to_tree(spec.pod_sets)
     if job is None:
         return pod_sets
@@ -71,7 +74,7 @@ def _container_names(spec: _Tree) -> list[object]:
 
 
 def _follow(tree: Any, field: str) -> Any:
-    """`field` is such as `spec.replicatedJobs[workers].template`."""
+    """The value at a field path such as `spec.replicatedJobs[workers].template`, or None."""
     for item, key in re.findall(r"\[(.*?)\]|([^.\[]+)", field):
         if key and isinstance(tree, dict):
             tree = tree.get(key)
@@ -84,7 +87,7 @@ def _follow(tree: Any, field: str) -> Any:
 
 
 def _add_hints(pod_set: _Tree, job: Object) -> None:
-    """What Kueue orders ranks by, and the least that it would admit."""
+    """Add the labels that Kueue orders ranks by, and the least count that it would admit."""
     if label := _INDEX_LABELS.get(kinds.kind_name(job)):
         request = pod_set.setdefault("topologyRequest", {})
         request["podIndexLabel"] = label

@@ -1,4 +1,4 @@
-"""From a job to its Workload, and from a Workload to a gang. Every kind takes this one road."""
+"""Converts a job of any kind to its Workload, and a Workload to a gang."""
 
 import hashlib
 from collections.abc import Callable, Mapping
@@ -49,15 +49,18 @@ _MAX_POD_SETS = 18
 _ONLY_KUEUE_STARTS = frozenset(
     ("TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "RayService", "AppWrapper", "SparkApplication")
 )
-"""Admitting a Workload that Kueue left for one of these would only waste the room."""
+"""The job kinds that Kueue supports and closeknit does not.
+
+Admitting a Workload that Kueue left for one of these would only waste the room.
+"""
 
 
 class Invalid(Misconfigured, frozen=True):
-    """The job contradicts itself. The webhook refuses it, and `plan` calls it invalid."""
+    """The refusal of a job whose spec is invalid. The webhook rejects such a job."""
 
 
 def why_exempt(job: Object) -> str | None:
-    """Why it is never queued, whatever its labels say."""
+    """Why a job is never queued, whatever its labels say, or None."""
     if parent := parent_of(job):
         return f"it belongs to {parent.kind} {parent.name}"
     if job.metadata.namespace in keys.SYSTEM_NAMESPACES:
@@ -77,7 +80,7 @@ def queue_of(job: Object, catalog: Catalog) -> str | None:
         # Its queue was written on its pods as they were released, unless it had none.
         return None if job.released else keys.DEFAULT
     if needs_no_queue(job):
-        return keys.DEFAULT  # It is admitted either way, and must not pass the quota by.
+        return keys.DEFAULT  # It is admitted either way, and must not bypass the quota.
     templates = [pod_set.template for pod_set in adapter_for(job).pod_sets(job)]
     if any(map(named_group, templates)):
         return None  # Its pods are queued with the rest of their group.
@@ -86,7 +89,7 @@ def queue_of(job: Object, catalog: Catalog) -> str | None:
 
 
 def needs_no_queue(job: Object) -> bool:
-    """Whether it asks for a gang in a way that knows nothing of Kueue."""
+    """Whether a job asks to be a gang without Kueue's API, so that it may run with no queue."""
     if isinstance(job, PodGang):
         return True
     return bool(job.metadata.annotations.get(keys.TOPOLOGY_POLICY)) and not (
@@ -99,7 +102,7 @@ def opts_in(job: Object, catalog: Catalog) -> bool:
 
 
 def workload_name(job: Object) -> str:
-    """The name that Kueue would give it."""
+    """The name that Kueue would give the job's Workload."""
     kind, meta = kind_of(job), job.metadata
     identity = "\n".join((kind.name, kind.group, meta.name, meta.uid))
     digest = hashlib.sha1(identity.encode(), usedforsecurity=False).hexdigest()
@@ -118,14 +121,14 @@ def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
         limit = parse_count(meta.labels.get(keys.MAX_EXEC_TIME, ""), keys.MAX_EXEC_TIME)
     owner = OwnerReference(kind.api_version, kind.name, meta.name, meta.uid, True, True)
     # A gang of pods may outlive any one object, so nothing owns its Workload.
-    loose = isinstance(job, PodGang)
+    ownerless = isinstance(job, PodGang)
     return wire.Workload(
         metadata=Meta(
             name=workload_name(job),
             namespace=meta.namespace,
             labels={keys.JOB_UID: meta.uid},
-            annotations={keys.GANG: f"{kind_name(job)}/{meta.name}"} if loose else {},
-            owner_references=() if loose else (owner,),
+            annotations={keys.GANG: f"{kind_name(job)}/{meta.name}"} if ownerless else {},
+            owner_references=() if ownerless else (owner,),
         ),
         spec=wire.WorkloadSpec(
             pod_sets=pod_sets,
@@ -138,13 +141,13 @@ def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
 
 
 def why_invalid(job: Object, catalog: Catalog) -> str | None:
-    """What the webhook refuses the job with."""
+    """The message that the webhook rejects the job with, or None for a valid job."""
     blocked = to_gang(draft_workload(job, catalog), catalog, 0.0, job).blocked
     return blocked.cause if isinstance(blocked, Invalid) else None
 
 
 def arrival(workload: wire.Workload) -> int:
-    """Orders jobs created within one second: the resource version at which each was first seen."""
+    """The resource version at which a job was first seen. It orders jobs created in one second."""
     noted = workload.metadata.annotations.get(keys.ARRIVAL, "")
     return int(noted) if noted.isdecimal() and len(noted) < 20 else 0
 
@@ -159,14 +162,17 @@ def is_finished(workload: wire.Workload) -> bool:
 
 
 def is_admitted(workload: wire.Workload) -> bool:
-    """An evicted Workload may keep `status.admission` while its pods stop, but it has lost it."""
+    """Whether the Workload is admitted now.
+
+    An evicted Workload may keep `status.admission` while its pods stop, but it has lost it.
+    """
     status = workload.status
     lost = is_condition_true(status.conditions, "Evicted") or is_finished(workload)
     return status.admission is not None and not lost
 
 
 def job_identity(workload: wire.Workload) -> tuple[str, str]:
-    """The kind and name that users know it by. A pod group has many owners, and its own name."""
+    """The kind and name of a Workload's job. A pod group has many owners, and its own name."""
     kind, _, name = workload.metadata.annotations.get(keys.GANG, "").partition("/")
     if name:
         return kind, name
@@ -207,7 +213,7 @@ def to_gang(
         time_limit=reader.time_limit(),
         checkpoint_interval=reader.annotation(keys.CHECKPOINT_INTERVAL, parse_duration) or None,
         last_checkpoint=reader.annotation(keys.LAST_CHECKPOINT, parse_time),
-        # A running job whose wish cannot be read is protected.
+        # A running job whose annotation cannot be read is protected.
         do_not_evict=keys.DO_NOT_EVICT in meta.annotations
         and reader.annotation(keys.DO_NOT_EVICT, parse_boolean) is not False,
         evictable=bool(reader.annotation(keys.EVICTABLE, parse_boolean)),
@@ -240,7 +246,7 @@ def _with_request(pod_set: wire.PodSet) -> wire.PodSet:
 
 
 class _Reader:
-    """Reads a gang's parts, noting what is wrong with each and carrying on."""
+    """Reads the parts of a gang from a Workload and its job, and collects every problem found."""
 
     def __init__(self, workload: wire.Workload, job: Object | None, catalog: Catalog) -> None:
         self._workload, self._job, self._catalog = workload, job, catalog
