@@ -15,11 +15,12 @@ _LEFT_OUT = ("CustomResourceDefinition", "Deployment", "DaemonSet", "PodDisrupti
 
 class Confined(Sandbox):
     _account = None
-    _restarted = False
+    restarted = False
+    """An API server that has just started refuses everybody until it has read the roles."""
 
     def restart_api_server(self):
         super().restart_api_server()
-        self._restarted = True
+        self.restarted = True
 
     def serve(self, *flags, kubeconfig=None, **options):
         return super().serve(*flags, kubeconfig=kubeconfig or self.install(), **options)
@@ -67,13 +68,12 @@ class Confined(Sandbox):
 
     def reset(self):
         """Also fails where a controller lacked a right."""
-        # An API server that has just started refuses everybody until it has read the roles.
-        logs = [] if self._restarted else [each.process.output(10_000) for each in self._serves]
+        logs = [] if self.restarted else [each.process.output() for each in self._serves]
         served, self._account = bool(self._serves or self._account), None
         super().reset()
-        self._restarted = False
+        self.restarted = False
         if served:  # The API server takes up to a second to forget a policy.
-            self.wait_until(lambda: not self.is_guarded(), "the guards to go")
+            self.wait_until(lambda: not self.is_guarded(), "the admission policies to go")
         lines = (line for log in logs for line in log.splitlines())
         lacked = [line for line in lines if REFUSED in line.replace('\\"', '"')]
         assert not lacked, f"the installation lacks a right: {lacked[0]}"

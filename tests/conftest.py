@@ -1,19 +1,26 @@
 import itertools
 import json
+import logging
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+from agreement import assert_plan_agrees
 from confined import Confined
 from hypothesis import settings
+from tracebacks import TRACEBACKS
 
 from closeknit.cli import main
 from closeknit.sandbox import Unavailable, ensure_binaries
+from closeknit.sandbox.processes import Process
 
 settings.load_profile("ci")  # The same cases on every run, and no deadlines.
 
 LONGEST = ("test_demo.py", "test_kinds_on_a_cluster.py")
+OBSERVED = (sys.executable, str(Path(__file__).with_name("observed.py")))
+_PASSED = pytest.StashKey[bool]()
 
 
 @pytest.hookimpl(trylast=True)
@@ -21,6 +28,40 @@ def pytest_collection_modifyitems(items):
     """Slow files go first, so that no worker begins one as the others run out of work."""
     on_a_cluster = {item.path for item in items if "binaries" in item.fixturenames}
     items.sort(key=lambda item: (item.path.name not in LONGEST, item.path not in on_a_cluster))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    result = yield
+    item.stash[_PASSED] = True
+    return result
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown():
+    """A traceback fails the test during which it was logged. Its fixtures' ends count too."""
+    try:
+        return (yield)
+    finally:
+        if found := TRACEBACKS.take():
+            pytest.fail("\n\n".join(["closeknit logged a traceback.", *found]), pytrace=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _observe_closeknit():
+    """Every sandbox's controllers answer `catch_up`, and its Python programs' logs are read."""
+    start = Process.start
+
+    def start_and_follow(process):
+        start(process)
+        if sys.executable in process._command:
+            TRACEBACKS.follow(process.log)
+
+    logging.getLogger("closeknit.health").addHandler(TRACEBACKS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Process, "start", start_and_follow)
+        patch.setattr("closeknit.sandbox.serve.CLOSEKNIT", OBSERVED)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -62,10 +103,19 @@ def session_sandbox(binaries):
 
 
 @pytest.fixture
-def sandbox(session_sandbox):
-    """The one sandbox that all tests share, emptied after each."""
+def compare_with_plan(request):
+    """Checks a sandbox at a test's end. A test that has failed leaves no cluster worth checking."""
+    return lambda sandbox: request.node.stash.get(_PASSED, False) and assert_plan_agrees(sandbox)
+
+
+@pytest.fixture
+def sandbox(session_sandbox, compare_with_plan):
+    """The one sandbox that all tests share. After each, it is compared with `plan` and emptied."""
     yield session_sandbox
-    session_sandbox.reset()
+    try:
+        compare_with_plan(session_sandbox)
+    finally:
+        session_sandbox.reset()
 
 
 @pytest.fixture

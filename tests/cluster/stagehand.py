@@ -1,6 +1,9 @@
-"""What the cluster tests share. It reads the API server alone, never the controller's memory."""
+"""What the cluster tests share. It judges by the API server, never by the controller's memory."""
 
 from collections import Counter
+
+from agreement import assigned_nodes
+from barrier import catch_up
 
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import GPU, RACK
@@ -37,19 +40,6 @@ def on_rack(number):
 def condition(obj, type_):
     found = (each for each in obj.get("status", {}).get("conditions", []) if each["type"] == type_)
     return next(found, {})
-
-
-def assigned_nodes(workload):
-    """Each rank's node, read from Kueue's encoding."""
-    nodes = []
-    for assignment in workload["status"]["admission"]["podSetAssignments"]:
-        for part in assignment.get("topologyAssignment", {}).get("slices", []):
-            (level,), size = part["valuesPerLevel"], part["domainCount"]
-            each = level.get("individual") or {"roots": [level["universal"]] * size}
-            counts = part["podCounts"].get("individual") or [part["podCounts"]["universal"]] * size
-            for root, count in zip(each["roots"], counts, strict=True):
-                nodes += [each.get("prefix", "") + root + each.get("suffix", "")] * count
-    return nodes
 
 
 def by_index(pods):
@@ -164,7 +154,8 @@ class Stage:
             yield event["type"], event["object"]
 
     def evictions(self):
-        """The Jobs that have been evicted, once for each time."""
+        """The Jobs that have been evicted, once for each time. None is still on its way."""
+        catch_up(self.sandbox, needs_leader=False)
         evicted, names = set(), []
         for _, workload in self.history():
             uid = workload["metadata"]["uid"]

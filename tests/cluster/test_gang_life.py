@@ -1,6 +1,7 @@
 """A gang's life on a real control plane, from submission to its end."""
 
 import yaml
+from barrier import catch_up
 from stagehand import (
     QUEUE,
     assigned_nodes,
@@ -154,8 +155,7 @@ def test_other_peoples_pods_are_charged_until_they_have_gone(stage, sandbox):
 
     with sandbox.kubelet.hold_exit(pod="lone"):
         sandbox.delete("Pod", "lone")
-        stage.submit("marker", queue="none")
-        stage.waits("marker", "Misconfigured")
+        catch_up(sandbox)
         assert not any("nodeName" in pod["spec"] for pod in sandbox.pods("pair"))
     sandbox.wait_running("pair", 2)
 

@@ -3,8 +3,8 @@
 import json
 import os
 import signal
-import time
 
+from barrier import catch_up
 from stagehand import assigned_nodes, by_index, nodes_of, racks_of, uids
 from tripwire import kill_once_refused, refusing
 
@@ -67,9 +67,9 @@ def test_a_blip_moves_nothing_and_a_silent_kubelet_is_given_up_on(stage, sandbox
     stage.build(nodes=3)
     pods = stage.run("train", 2, required=RACK, spec=TOLERANT)
     sandbox.set_node_ready("r01-n01", "False")
-    stage.submit("marker", 2)
-    stage.waits("marker")
+    catch_up(sandbox)
     sandbox.set_node_ready("r01-n01", "True")
+    catch_up(sandbox)
     assert assigned_nodes(stage.workload("train")) == nodes_of(pods)
 
     sandbox.apply(objects.policy(health={"unreadyAfter": "1s"}))
@@ -86,11 +86,10 @@ def test_a_pod_that_the_job_controller_has_yet_to_see_is_not_deleted(stage, sand
     os.kill(sandbox.controller_manager.pid, signal.SIGSTOP)
     try:
         report(sandbox, "Job", "train", active=1, ready=1)
-        stage.submit("marker", 9)
-        stage.waits("marker")  # So closeknit has heard of that count.
+        catch_up(sandbox)  # So closeknit has heard of that count.
         break_node(sandbox, "r01-n01")
         sandbox.wait_until(lambda: "Swapped" in stage.events("Job", "train"))
-        time.sleep(0.5)
+        catch_up(sandbox)
         assert uids(filter(is_running, sandbox.pods("train"))) == uids(pods)
     finally:
         os.kill(sandbox.controller_manager.pid, signal.SIGCONT)

@@ -50,7 +50,7 @@ def stop_converting(sandbox):
 
 
 @pytest.fixture
-def cluster(binaries):
+def cluster(binaries, compare_with_plan):
     peer = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "peer.py"))["Peer"]
     with Sandbox() as sandbox, peer(sandbox, BINARY, CHECKOUT) as kueue:
         stage = Migrating(sandbox)
@@ -58,7 +58,7 @@ def cluster(binaries):
         log = stage.serve.process.output() if stage.serve else ""
         errors = (line for line in kueue.process.output().splitlines() if '"error"' in line)
         print(log, *errors, *sandbox.list("Workload"), sep="\n")
-        assert "Traceback" not in log
+        compare_with_plan(sandbox)
 
 
 def test_there_and_back_and_there_again(cluster):

@@ -2,10 +2,10 @@
 
 import asyncio
 import base64
+import re
 import socket
 import ssl
 import threading
-import time
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
@@ -30,6 +30,14 @@ HOOKS = "MutatingWebhookConfiguration"
 
 def called(sandbox):
     return sandbox.get(HOOKS, "closeknit")["webhooks"][0]["clientConfig"]
+
+
+def requests_in_flight(sandbox):
+    """How many of the replicas' requests the API server is working on. Watches do not count."""
+    gauge = r'current_(?:executing|inqueue)_requests{flow_schema="service-accounts".* (.+)'
+    counts = re.findall(gauge, sandbox.kubectl("get", "--raw", "/metrics"))
+    assert counts
+    return sum(map(float, counts))
 
 
 def shows(replica, authority):
@@ -129,7 +137,7 @@ def test_a_standby_answers_and_a_paused_leader_writes_nothing_on_waking(stage, s
             if not each["name"].startswith(("apiserver-", "job-caught-"))
         }
 
-    time.sleep(1)  # For the writes that it had already sent.
+    sandbox.wait_until(lambda: not requests_in_flight(sandbox), "the writes that it had sent")
     before = versions()
     first.resume()
     sandbox.wait_until(lambda: "Standing by" in first.process.output())
@@ -198,8 +206,9 @@ def test_a_start_outlasts_an_api_server_that_has_yet_to_read_its_roles(sandbox):
     assert len(tries) >= 3
 
 
-def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):
+def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox, monkeypatch, caplog):
     sandbox.install_crds()
+    monkeypatch.setattr("closeknit.controller.webhook.registration._PROBES_BEFORE_WARNING", 3)
 
     async def round_trip():
         async with connect(sandbox.kubeconfig) as client:
@@ -208,10 +217,12 @@ def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox):
             nobody = Address(HERE, free_port())
             registration = Registration(client, lease, "default", nobody, Catalog())
             await registration.start()
-            await asyncio.wait_for(registration.round_trip(), 1)
+            trying = asyncio.create_task(registration.round_trip())
+            while "has not reached the webhook" not in caplog.text:
+                assert not (await asyncio.wait([trying], timeout=0.05))[0]
+            assert trying.cancel()
 
-    with pytest.raises(TimeoutError):
-        asyncio.run(round_trip())
+    asyncio.run(round_trip())
 
 
 def test_an_authority_that_was_replaced_is_trusted_for_a_while_only(monkeypatch):

@@ -3,6 +3,7 @@
 import time
 from datetime import UTC, datetime, timedelta
 
+from barrier import catch_up
 from stagehand import PREEMPTS, condition, job, nodes_of, on_rack, racks_of, uids
 
 from closeknit.sandbox import objects
@@ -142,8 +143,7 @@ def test_waiting_for_a_victims_grace_period_does_not_use_up_the_deadline(stage, 
         stage.submit("urgent", 2, priority_class="high")
         stage.gated("urgent", 2)
         sandbox.apply(objects.policy(timeouts={"release": "1s"}))
-        sandbox.wait_until(lambda: condition(sandbox.get("SchedulerPolicy", "default"), "Valid"))
-        time.sleep(2)
+        catch_up(sandbox, timers=1)
         stage.gated("urgent", 2)
     sandbox.wait_running("urgent", 2)
     assert stage.evictions() == ["victim"]

@@ -9,7 +9,7 @@ TRIAL = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "trial"}}
 
 
 @contextmanager
-def refusing(sandbox, resource, when):
+def refusing(sandbox, resources, when):
     """The API server refuses chosen writes."""
 
     def admission(kind, **spec):
@@ -26,10 +26,11 @@ def refusing(sandbox, resource, when):
         return False
 
     rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"]}
+    matched = [*resources.split(), "configmaps"]
     sandbox.apply(
         admission(
             "ValidatingAdmissionPolicy",
-            matchConstraints={"resourceRules": [rule | {"resources": [resource, "configmaps"]}]},
+            matchConstraints={"resourceRules": [rule | {"resources": matched}]},
             validations=[
                 {"expression": f"object.kind != 'ConfigMap' && !({when})", "message": "tripped"}
             ],

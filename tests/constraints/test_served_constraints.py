@@ -101,7 +101,6 @@ def test_refused_and_rejected_pods_are_placed_again(sandbox, serve):
     assert nodes(sandbox, "rejected", 2) == ["r07-n02", "r07-n03"]
     for name in ("one", "rejected"):
         assert "lastEviction" not in status(sandbox, name)["closeknit"]
-    assert "Traceback" not in serve.process.output(300)
 
 
 def test_numa_reports_are_followed_from_when_their_crd_arrives(shared, sandbox, serve):

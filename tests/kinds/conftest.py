@@ -24,10 +24,13 @@ def built(session_sandbox):
 
 
 @pytest.fixture
-def hall(built):
+def hall(built, compare_with_plan):
+    before = len(built.serve.process.output())
     yield built
-    log = built.serve.process.output(300)
-    print(log[-4000:])
-    built.clear()
-    assert "Traceback" not in log
+    try:
+        compare_with_plan(built.sandbox)
+    finally:
+        built.clear()
+        log = built.serve.process.output()[before:]
+        print(log[-4000:])
     assert "forbidden" not in log

@@ -4,13 +4,13 @@ test_kinds_on_a_cluster.py runs these, since a second module would install every
 """
 
 import json
-import time
 from copy import deepcopy
 
 import pytest
+from barrier import catch_up
 from hall import RACKS, condition, example, is_gated, members, nodes_of, pod_group
 
-from closeknit.controller.reconcilers.pod_group_status import _GRACE
+from closeknit.controller.reconcilers.pod_group_status import _GRACE, _PAUSE
 from closeknit.sandbox import objects
 
 
@@ -110,7 +110,8 @@ def test_pods_wait_for_a_pod_group_that_was_deleted_before_they_came(hall):
     hall.reaches("group", "Finished")
     sandbox.delete("PodGroup", "group")
     hall.submit(members(4, first=1))
-    time.sleep(_GRACE + 1)  # After which the pods that it left behind would go singly.
+    # After the grace, the pods that it left behind would go singly. A loop looks before and after.
+    catch_up(sandbox, timers=_GRACE + 3 * _PAUSE)
     hall.reaches("group", "QuotaReserved", "False", "PodGroup group does not exist")
     hall.submit([pod_group(minMember=4)])
     assert len({node[:2] for node in nodes_of(hall.running("group", 4))}) == 1

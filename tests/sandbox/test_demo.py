@@ -6,14 +6,25 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 
 import pytest
+from tracebacks import TRACEBACKS
 
 from closeknit.sandbox.binaries import BIN_VARIABLE, CHANNEL_VARIABLE
 from closeknit.sandbox.serve import CLOSEKNIT
+
+
+def follow_logs(folder, process):
+    """The demo makes its own sandboxes, and removes their logs with them."""
+    while process.poll() is None:
+        with suppress(FileNotFoundError):
+            for log in folder.glob("*/closeknit-*.log"):
+                TRACEBACKS.follow(log)
+        time.sleep(0.2)
 
 
 @contextmanager
@@ -25,10 +36,13 @@ def demo(folder, *arguments, command=CLOSEKNIT):
     # Under nohup or in the background, the tests would hand down signals that are ignored.
     heeding = ["env", "--default-signal", *command, "demo", *arguments]
     with subprocess.Popen(heeding, env=environment, **pipes) as process:
+        follower = threading.Thread(target=follow_logs, args=(folder, process))
+        follower.start()
         try:
             yield process
         finally:
             process.kill()
+            follower.join()
     assert list(folder.iterdir()) == []
 
 

@@ -10,6 +10,9 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from agreement import assert_plan_agrees
+from barrier import catch_up
+
 from chaos.checker import Checker, differences, is_over
 from chaos.faults import CHIEF, WEIGHTS
 from chaos.scene import is_paused
@@ -128,7 +131,7 @@ class Campaign:
                 replica.kill()
                 replica.process.start()
 
-    def _catch_up(self):
+    def _read_changes(self):
         changes = self.scene.api.changes()
         for change in changes:
             self._note(*change)
@@ -141,7 +144,7 @@ class Campaign:
 
         def objections():
             nonlocal state, since
-            if self._catch_up():
+            if self._read_changes():
                 state = None
             if found := list(self.checker.unsettled()):
                 return found
@@ -151,8 +154,12 @@ class Campaign:
                 state, since = self.checker.published(), time.monotonic()
             if time.monotonic() - since < _QUIET:
                 return ["the cluster goes on changing"]
-            if (memory := self.scene.memory()) is None:
+            leads = catch_up(self.scene.sandbox, needs_leader=False)
+            if not leads or (memory := self.scene.memory()) is None:
                 return ["no replica leads"]
+            if self._read_changes():
+                state = None
+                return ["the cluster goes on changing"]
             state |= memory
             return []
 
@@ -163,17 +170,19 @@ class Campaign:
 
     def _compare_with_a_rebuild(self):
         live = self._settle()
+        assert_plan_agrees(self.scene.sandbox)
         if leader := self.scene.leader():
             leader.kill()
             leader.process.start()
         self._wait(lambda: [] if self.scene.memory() else ["no replica leads"])
         self.checker.violations += differences(live, self._settle(standby=False))
+        assert_plan_agrees(self.scene.sandbox)
 
     def _drain(self):
         """Every job that is left gets its turn."""
 
         def unfinished():
-            self._catch_up()
+            self._read_changes()
             jobs = {n: job for n, job in self.checker.now["Job"].items() if not is_over(job)}
             for name, job in jobs.items():
                 if is_paused(job):

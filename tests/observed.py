@@ -1,0 +1,88 @@
+"""The `closeknit` command with one more route, at which tests ask whether `serve` has caught up.
+
+Nothing in the API server can show that. Watches of different kinds are not ordered with each
+other, and gangs are reconciled concurrently, so the answer to a marker object says nothing about
+other objects. The route only looks: it wakes nothing, and so hides no missed wake-up.
+"""
+
+import asyncio
+import json
+import time
+
+from aiohttp import web
+
+from closeknit.cli import main
+from closeknit.controller.server import routes
+from closeknit.controller.server.manager import Controller
+from closeknit.kube import ApiError, KubeError
+
+_leading = []
+
+
+class Progress:
+    """What the leading controller has yet to do about the present state of the cluster."""
+
+    def __init__(self, controller):
+        self._controller = controller
+        self._deciding = True
+        decide = controller.engine.decide
+
+        def noted(*arguments, **options):
+            decisions = decide(*arguments, **options)
+            self._deciding = bool(decisions)
+            return decisions
+
+        controller.engine.decide = noted
+
+    async def outstanding(self):
+        controller, queue = self._controller, self._controller._queue
+        listed = await asyncio.gather(*map(self._versions, controller._reflectors))
+        # No await follows, so all of this is true at one moment.
+        now, due = time.time(), controller.engine.next_wake()
+        behind = {
+            f"the watch of {reflector._path}": versions != reflector._seen
+            for reflector, versions in zip(controller._reflectors, listed, strict=True)
+        }
+        behind["a round of decisions"] = self._deciding or controller._changed.is_set()
+        behind["the engine's timer"] = due is not None and due <= now
+        behind["the work queue"] = queue.backlog or queue.working
+        behind["a gang's timer"] = any(moment <= now for moment, _ in queue._timers.values())
+        return [what for what, is_behind in behind.items() if is_behind]
+
+    async def _versions(self, reflector):
+        try:
+            items = await self._controller._client.items(reflector._path)
+        except KubeError as error:
+            return {} if isinstance(error, ApiError) and error.status == 404 else None
+        found = (json.loads(bytes(item))["metadata"] for item in items)
+        return {(m.get("namespace", ""), m["name"]): m["resourceVersion"] for m in found}
+
+
+async def _answer(request):
+    # A timer on the controller's own loop fires after all of its earlier ones.
+    await asyncio.sleep(float(request.query["after"]))
+    if not _leading:
+        raise web.HTTPNotFound
+    return web.json_response(await _leading[0].outstanding())
+
+
+def _observe():
+    run, with_probes = Controller.run, routes.with_probes
+
+    async def observed_run(controller):
+        _leading.append(Progress(controller))
+        try:
+            await run(controller)
+        finally:
+            _leading.clear()
+
+    def with_route(app, *arguments):
+        app.router.add_get("/outstanding", _answer)
+        return with_probes(app, *arguments)
+
+    Controller.run, routes.with_probes = observed_run, with_route
+
+
+if __name__ == "__main__":
+    _observe()
+    main()
