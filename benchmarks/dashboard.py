@@ -24,7 +24,7 @@ from playwright.async_api import async_playwright
 from closeknit.apis import kinds
 from closeknit.apis.codec import decode
 from closeknit.controller.lifecycle.transitions import Transitions
-from closeknit.controller.server.routes import Live, pages
+from closeknit.controller.server.routes import LiveSource, build_app
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.workloads import draft_workload, to_gang
@@ -179,7 +179,7 @@ async def main(args):
     hall = Hall(args.racks)
     print(f"{len(hall.engine.nodes())} nodes, {len(hall.engine.gangs())} jobs")
     runner = web.AppRunner(
-        pages(None, Live(hall.transitions, "a simulated hall"), lambda: True, str)
+        build_app(None, LiveSource(hall.transitions, "a simulated hall"), lambda: True, str)
     )
     await runner.setup()
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -67,7 +67,7 @@ async def _answer(request):
 
 
 def _observe():
-    run, with_probes = Controller.run, routes.with_probes
+    run, probe_app = Controller.run, routes.probe_app
 
     async def observed_run(controller):
         _leading.append(Progress(controller))
@@ -76,11 +76,11 @@ def _observe():
         finally:
             _leading.clear()
 
-    def with_route(app, *arguments):
+    def with_route(why_unready, app):
         app.router.add_get("/outstanding", _answer)
-        return with_probes(app, *arguments)
+        return probe_app(why_unready, app)
 
-    Controller.run, routes.with_probes = observed_run, with_route
+    Controller.run, routes.probe_app = observed_run, with_route
 
 
 if __name__ == "__main__":

@@ -215,7 +215,7 @@ def test_it_is_not_ready_until_the_api_server_has_reached_its_webhook(sandbox, m
             lease = Lease(client, "default", Identity("host", "x", "", "1"), 60, lambda: None)
             await lease.attempt()
             nobody = Address(HERE, free_port())
-            registration = Registration(client, lease, "default", nobody, Catalog())
+            registration = Registration(client, lease, nobody, Catalog())
             await registration.start()
             trying = asyncio.create_task(registration.round_trip())
             while "has not reached the webhook" not in caplog.text:

@@ -10,7 +10,7 @@ from closeknit.install.webhooks import NAME, NAMESPACE
 
 RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io/v1"
-_CLUSTER_SCOPED = ("Cluster", "Namespace", "PriorityClass", "ValidatingAdmissionPolicy")
+_CLUSTER_SCOPED = ("Cluster", "Mutating", "Namespace", "PriorityClass", "ValidatingAdmission")
 
 
 def labels(name: str = NAME) -> dict[str, str]:

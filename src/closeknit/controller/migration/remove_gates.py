@@ -1,4 +1,4 @@
-"""For the uninstall: leaves no gate behind that can be cleared, and starts no job that waits."""
+"""Clears closeknit's scheduling gates during an uninstall, without starting a job that waits."""
 
 import asyncio
 import time
@@ -25,20 +25,23 @@ from closeknit.views.uninstall import Removal
 T = TypeVar("T", bound=Object)
 
 _TIMEOUT = 30.0
-"""For the API server to forget the webhooks and the guards, and for suspended jobs to stop."""
+"""Seconds for the API server to forget the webhooks and policies, and for jobs to stop."""
 _PAUSE = 1.0
 _AT_ONCE = 16
 
 
 class GateRemover:
-    """Each pass reads everything afresh, and takes each object one step."""
+    """Takes the gates off pods and job templates, and notes in a `Removal` those that must stay.
+
+    It works in passes. Each reads every job and pod afresh, and makes one edit to each at most.
+    """
 
     def __init__(self, client: Client, removal: Removal, release_waiting: bool) -> None:
         self._client = client
         self._removal = removal
         self._release_waiting = release_waiting
         self._bodies: dict[str, bytes] = {}
-        """Of jobs, whose lists hold more than the wire structs do."""
+        """Each job's whole JSON, by UID. A patch replaces lists, which decoding has pruned."""
         self._edits: list[tuple[Object, Object, str]] = []
         self._problems: list[str] = []
 
@@ -52,7 +55,7 @@ class GateRemover:
             self._removal.failures += self._problems
 
     async def _pass(self) -> bool:
-        """Whether another is needed."""
+        """Make one pass, and say whether another is needed."""
         removal, owner_tree = self._removal, OwnerTree[str]()
         removal.waiting_jobs, removal.waiting_pods, removal.still_gating = [], [], []
         self._bodies, self._edits, self._problems = {}, [], []
@@ -68,7 +71,7 @@ class GateRemover:
             pods[top if top in ours else None].append(pod)
         for uid in ours:
             self._step(jobs[uid], pods[uid])
-        self._step_loose(pods[None])
+        self._step_bare_pods(pods[None])
         if not removal.applied:
             return False
         edits = iter(self._edits)
@@ -92,21 +95,21 @@ class GateRemover:
                     self._edits.append((job, unlocked, "/status"))
         elif not suspend.is_injected(job):
             # A JobSet's operator adds to its Jobs' gates, and never takes one away.
-            self._ungate(filter(_is_held, pods))
+            self._ungate(filter(_awaits_release, pods))
         elif adapter.completed(job) or not all(map(is_gated, pods)):
             removal.still_gating.append(name)
-            self._ungate(filter(_is_held, pods))
+            self._ungate(filter(_awaits_release, pods))
         else:
             # Nobody is left to release it whole, or to clear its nodes.
             removal.suspended.add(name)
             self._edits.append((job, suspend.queued(job), ""))
 
-    def _step_loose(self, pods: list[Pod]) -> None:
-        """Pods that cannot be suspended. Only replacements in a running group are let go."""
+    def _step_bare_pods(self, pods: list[Pod]) -> None:
+        """Pods with no job to suspend stay gated, but for replacements in a running group."""
         running = {
             membership.group_of(pod) for pod in pods if membership.gang_of(pod) and not pod.ended
         }
-        for pod in filter(_is_held, pods):
+        for pod in filter(_awaits_release, pods):
             if self._release_waiting or membership.group_of(pod) in running - {None}:
                 self._ungate([pod])
             else:
@@ -142,5 +145,5 @@ class GateRemover:
                 self._problems.append(f"{kinds.describe(obj)}: {error}")
 
 
-def _is_held(pod: Pod) -> bool:
+def _awaits_release(pod: Pod) -> bool:
     return is_gated(pod) and not pod.metadata.deletion_timestamp

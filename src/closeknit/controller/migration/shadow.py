@@ -5,7 +5,6 @@ import logging
 import socket
 import time
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -16,7 +15,8 @@ from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object, is_condition_true
 from closeknit.apis.workload import Workload
 from closeknit.controller.runtime.addresses import Address, listening
-from closeknit.controller.runtime.probes import probes_alone
+from closeknit.controller.runtime.probes import probe_app
+from closeknit.controller.runtime.watches import reflector_for
 from closeknit.convert.workloads.workloads import is_admitted
 from closeknit.daemon import FIELDS, run_until_signal
 from closeknit.errors import InputError
@@ -28,67 +28,57 @@ log = logging.getLogger(__name__)
 
 _SHORTEST_REST = 1.0
 _REST = 4
-"""How many times as long as it has worked it then pauses."""
+"""After a comparison, it pauses for this many times as long as that took."""
 _TIMEOUT = 3.0
 """Seconds that Kueue is given to do what closeknit would."""
 _REPORT_EVERY = 60.0
 
 
 def run(kubeconfig: Path | None, listen: Address) -> None:
+    """Compare until SIGTERM or SIGINT."""
     shadow = Shadow()
     with listen.bind("--listen") as probes:
         run_until_signal(shadow.run(kubeconfig, probes))
     shadow.report()
 
 
-@dataclass(frozen=True)
-class _Handler:
-    shadow: "Shadow"
-    kind: Kind[Object]
-
-    def put(self, namespace: str, name: str, body: msgspec.Raw) -> None:
-        try:
-            found: Object | ObjectError = decode(self.kind, body)
-        except ObjectError as error:
-            found = error
-        self.shadow.change((self.kind, namespace, name), found)
-
-    def delete(self, namespace: str, name: str) -> None:
-        self.shadow.change((self.kind, namespace, name), None)
-
-
 class Shadow:
+    """Keeps a read-only copy of the cluster, and compares Kueue's decisions with closeknit's."""
+
     def __init__(self) -> None:
         self._objects: dict[tuple[Kind[Object], str, str], Object | ObjectError] = {}
         self._changed = True
         self._listed = False
-        self._looked = False
+        self._compared = False
         self._admitted: set[str] = set()
         self._preempted: dict[str, Workload] = {}
-        """Since the last look, each as it was while it ran."""
-        self._standing: dict[tuple[str, str], float | None] = {}
-        """Since when each lasting difference has been seen. None once it has been told."""
+        """The Workloads that Kueue has preempted since the last comparison, as they last ran."""
+        self._lasting: dict[tuple[str, str], float | None] = {}
+        """When each lasting difference was first seen. None once it has been logged."""
         self._decisions = 0
-        self._told: Counter[str] = Counter()
+        self._logged: Counter[str] = Counter()
         self._warnings: tuple[str, ...] = ()
         self._warned: tuple[str, ...] = ()
 
     async def run(self, kubeconfig: Path | None, probes: socket.socket) -> None:
-        app = probes_alone(lambda: "" if self._looked else "reading the cluster")
+        app = probe_app(lambda: "" if self._compared else "reading the cluster")
         async with connect(kubeconfig) as client, listening(app, probes):
             reflectors = await self._list(client.behind(Fence(lambda: 0)))
             self._listed = True
             log.info("Shadowing the cluster at %s. Nothing is written.", client.server)
-            await asyncio.gather(
-                *(reflector.follow() for reflector in reflectors), self._keep_looking()
-            )
+            await asyncio.gather(*map(Reflector.follow, reflectors), self._keep_comparing())
 
-    def change(self, key: tuple[Kind[Object], str, str], new: Object | ObjectError | None) -> None:
-        old, self._changed = self._objects.get(key), True
-        if new is None:
-            self._objects.pop(key, None)
-            return
-        self._objects[key] = new
+    def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
+        self._objects.pop((kind, namespace, name), None)
+        self._changed = True
+
+    def put(self, kind: Kind[Object], namespace: str, name: str, body: msgspec.Raw) -> None:
+        try:
+            new: Object | ObjectError = decode(kind, body)
+        except ObjectError as error:
+            new = error
+        old, self._changed = self._objects.get((kind, namespace, name)), True
+        self._objects[kind, namespace, name] = new
         if not (self._listed and isinstance(new, Workload)):
             return
         ran = old if isinstance(old, Workload) and is_admitted(old) else None
@@ -98,47 +88,44 @@ class Shadow:
             self._preempted[new.metadata.key] = ran
 
     def report(self) -> None:
+        """Log new warnings, and the totals so far."""
         for warning in sorted(set(self._warnings) - set(self._warned)):
             log.warning("%s", warning)
         self._warned = self._warnings
-        fields = {"event": "Tally", "decisions": self._decisions, "differences": dict(self._told)}
+        fields = {"event": "Tally", "decisions": self._decisions, "differences": dict(self._logged)}
         text = "Kueue's decisions compared so far: %d. Differences: %d."
-        log.info(text, self._decisions, self._told.total(), extra={FIELDS: fields})
+        log.info(text, self._decisions, self._logged.total(), extra={FIELDS: fields})
 
     async def _list(self, client: Client) -> list[Reflector]:
         reflectors = []
         for kind in kinds.KINDS:
-            optional = kinds.may_be_absent(kind)
-            handler = _Handler(self, kind)
-            reflector = Reflector(
-                client, kind.path(), handler, optional=optional, older=kind.older_paths()
-            )
+            reflector = reflector_for(client, kind, self)
             try:
                 await reflector.sync()
             except ApiError as error:
                 if error.status == 404:
                     lacks = f"the cluster at {client.server} does not serve {kind.api_version}"
                     raise InputError(f"{lacks} {kind.name}; is Kueue installed?") from None
-                if not (optional and error.status == 403):
+                if not (kinds.may_be_absent(kind) and error.status == 403):
                     raise
                 log.warning("This account may not list %s, so none is counted", kind.plural)
             else:
                 reflectors.append(reflector)
         return reflectors
 
-    async def _keep_looking(self) -> None:
+    async def _keep_comparing(self) -> None:
         reported = -_REPORT_EVERY
         while True:
             began = time.monotonic()
-            if self._changed or any(self._standing.values()):
-                await self._look()
+            if self._changed or any(self._lasting.values()):
+                await self._compare_once()
             if began - reported >= _REPORT_EVERY:
                 reported = began
                 self.report()
-            self._looked = True
+            self._compared = True
             await asyncio.sleep(max(_REST * (time.monotonic() - began), _SHORTEST_REST))
 
-    async def _look(self) -> None:
+    async def _compare_once(self) -> None:
         admitted, preempted = self._admitted, self._preempted
         self._admitted, self._preempted, self._changed = set(), {}, False
         objects, now = list(self._objects.values()), time.time()
@@ -149,18 +136,18 @@ class Shadow:
             return
         self._decisions += compared.decisions
         self._warnings = compared.warnings
-        before, self._standing = self._standing, {}
+        before, self._lasting = self._lasting, {}
         for each in compared.differences():
             if each.lasts:
                 since = before.get(key := (each.workload, each.kind), now)
                 due = since is not None and now - since >= _TIMEOUT
-                self._standing[key] = None if due else since
+                self._lasting[key] = None if due else since
                 if not due:
                     continue
-            self._tell(each)
+            self._log(each)
 
-    def _tell(self, difference: Difference) -> None:
-        self._told[difference.kind] += 1
+    def _log(self, difference: Difference) -> None:
+        self._logged[difference.kind] += 1
         fields = {"event": difference.kind, "job": difference.job, "workload": difference.workload}
         log.info("%s", difference.message, extra={FIELDS: fields})
 

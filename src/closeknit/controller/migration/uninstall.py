@@ -1,13 +1,13 @@
-"""Takes closeknit out of a cluster. It may be run again, and after the rest has been deleted."""
+"""`closeknit uninstall`: removes closeknit from a cluster. It is safe to run again at any point."""
 
 import asyncio
 import time
-from datetime import datetime
 from pathlib import Path
 
 from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
 from closeknit.controller.migration.remove_gates import GateRemover
 from closeknit.controller.runtime.leader_election import host_of, own_namespace
+from closeknit.controller.runtime.observed_lease import ObservedLease
 from closeknit.controller.webhook.admission_policies import read_manifest
 from closeknit.errors import InputError
 from closeknit.install.builders import RBAC, manifest, path_of, selecting
@@ -30,15 +30,16 @@ async def remove(
     apply: bool,
     release_waiting: bool,
 ) -> Removal:
+    """Delete the installation and clear its scheduling gates. Without `apply`, only report."""
     removal = Removal(apply)
     async with connect(kubeconfig, context=context) as client:
-        home = await _find_home(client, namespace)
+        home = await _find_namespace(client, namespace)
         deployment = manifest("apps/v1", "Deployment", namespace=home)
         lease = manifest("coordination.k8s.io/v1", "Lease", namespace=home)
         # The controller goes first, since it would put back whatever else was removed.
         await _delete(client, deployment, removal)
         if apply:
-            await _await_silence(client, lease, stopping=bool(removal.deleted))
+            await _wait_until_stopped(client, lease, stopping=bool(removal.deleted))
         made_by_serve = (manifest("v1", "Secret", SECRET, home), lease)
         for each in (*reversed(installation(Choices(home))), *made_by_serve):
             kind, name = each["kind"], each["metadata"]["name"]
@@ -48,14 +49,14 @@ async def remove(
                 await _delete(client, each, removal)
         kueue_lease = KueueLeaseWatcher(client)
         await kueue_lease.reflector.sync()
-        removal.kueue = kueue_lease.complaint()
+        removal.kueue = kueue_lease.why_blocked()
         if not removal.kueue:
             await GateRemover(client, removal, release_waiting).run()
     return removal
 
 
-async def _find_home(client: Client, named: str | None) -> str:
-    """Looking in the wrong namespace would take a running controller's rights, and leave it."""
+async def _find_namespace(client: Client, named: str | None) -> str:
+    """The controller's namespace. A wrong one would leave it running, but without its rights."""
     binding = await read_manifest(client, manifest(f"{RBAC}/v1", "ClusterRoleBinding"))
     found: str | None = binding.get("subjects", [{}])[0].get("namespace")
     if named and found and named != found:
@@ -63,29 +64,24 @@ async def _find_home(client: Client, named: str | None) -> str:
     return named or found or own_namespace()
 
 
-async def _await_silence(client: Client, lease: Manifest, stopping: bool) -> None:
+async def _wait_until_stopped(client: Client, lease: Manifest, stopping: bool) -> None:
+    """Wait for the pods to go and the lease to expire. `stopping` says that they were told to."""
     home, deadline = lease["metadata"]["namespace"], time.monotonic() + _TIMEOUT
-    first = (await read_manifest(client, lease)).get("spec", {})
+    seen = ObservedLease(trust_renew_time=True)
     while time.monotonic() < deadline:
         pods = await client.items(f"/api/v1/namespaces/{home}/pods", selecting())
-        spec = (await read_manifest(client, lease)).get("spec", {})
-        if not pods and not _is_held(spec):
+        if body := await client.get(path_of(lease)):
+            seen.observe(body)
+        if not pods and not seen.held:
             return
         stopping |= bool(pods)
-        if not stopping and spec != first:
-            holder = host_of(spec["holderIdentity"])
+        if not stopping and seen.renewed:
+            holder = host_of(seen.spec.holder_identity)
             raise InputError(f"`{NAME} serve` still runs, on {holder}; stop it first")
         await asyncio.sleep(_PAUSE)
     raise InputError(
         f"the controller in {home} has not stopped; run this command again once it has"
     )
-
-
-def _is_held(spec: Manifest) -> bool:
-    if not (spec.get("holderIdentity") and spec.get("renewTime")):
-        return False
-    age = time.time() - datetime.fromisoformat(spec["renewTime"]).timestamp()
-    return bool(age < spec.get("leaseDurationSeconds", 0))
 
 
 async def _delete(client: Client, obj: Manifest, removal: Removal) -> None:

@@ -1,4 +1,4 @@
-"""The addresses that `serve` is given, and listening at them."""
+"""Parses the addresses that `serve` is given, and serves HTTP at them."""
 
 import os
 import socket
@@ -14,6 +14,8 @@ from closeknit.errors import InputError
 
 
 class Address(NamedTuple):
+    """A host and port to listen at."""
+
     host: str
     """Empty for every interface."""
     port: int
@@ -22,12 +24,11 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def bind(self, purpose: str) -> socket.socket:
-        """A listening socket. Taken first of all, so that a mistake changes nothing."""
+        """Open a listening socket. `purpose` names the flag in an error."""
+        both = not self.host and socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both or ":" in self.host else socket.AF_INET
         try:
-            if not self.host and socket.has_dualstack_ipv6():
-                return socket.create_server(self, family=socket.AF_INET6, dualstack_ipv6=True)
-            family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-            return socket.create_server(self, family=family)
+            return socket.create_server(self, family=family, dualstack_ipv6=both)
         except (OSError, TypeError) as error:
             code = getattr(error, "errno", None)
             cause = os.strerror(code) if code and code > 0 else error
@@ -38,7 +39,7 @@ class Address(NamedTuple):
 async def listening(
     app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
-    """The address stays taken afterwards, until `listener` is closed."""
+    """Serve `app` within the block. The address stays bound until `listener` is closed."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

@@ -1,4 +1,4 @@
-"""Kubernetes Events. They are a courtesy, so they give way for a time to writes that schedule."""
+"""Writes Kubernetes Events in the background."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ _MAX_MESSAGE = 1024
 _SENDERS = 4
 _PAUSE = 0.5
 _MAX_WAIT = 15.0
-"""Longer than a burst. Without a limit, they would pile up on a cluster that is never quiet."""
+"""Seconds after which an Event is sent even while busy, as some clusters are never quiet."""
 
 
 class _Waiting(NamedTuple):
@@ -31,6 +31,8 @@ class _Waiting(NamedTuple):
 
 
 class EventRecorder:
+    """A queue of Events to send. While `busy`, they wait, so that scheduling writes go first."""
+
     def __init__(self, client: Client, busy: Callable[[], bool]) -> None:
         self._client = client
         self._busy = busy
@@ -38,7 +40,7 @@ class EventRecorder:
         self._arrived = asyncio.Event()
 
     def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
-        """The oldest events are dropped if too many wait."""
+        """Queue an Event about `subject`. The oldest are dropped if too many wait."""
         now, subject = to_time(time.time()), real(subject)
         kind, meta = kind_of(subject), subject.metadata
         event: dict[str, object] = {

@@ -1,4 +1,4 @@
-"""Keeps a long-running process from growing."""
+"""Returns freed memory to the system, so that a long-running process does not grow."""
 
 import asyncio
 import ctypes
@@ -8,9 +8,8 @@ _EVERY = 30.0
 
 
 async def keep_trimmed() -> None:
-    """Large, short-lived network buffers leave holes in glibc's heap, which it would keep."""
+    """Call malloc_trim now and then: glibc keeps the holes that large network buffers leave."""
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-    while True:
+    while trim:
         await asyncio.sleep(_EVERY)
-        if trim:
-            trim(ctypes.c_size_t(0))
+        trim(ctypes.c_size_t(0))

@@ -1,4 +1,4 @@
-"""Runs a handler for each key that needs attention: many keys at once, each one singly."""
+"""A work queue like client-go's: many keys are handled at once, but each by one worker only."""
 
 import asyncio
 import logging
@@ -15,7 +15,11 @@ _MAX_RETRY = 30.0
 
 
 class WorkQueue:
-    """A key added many times is handled once. A failure is retried, and stays with its key."""
+    """Calls `handle` for each key that is added, with urgent keys before routine ones.
+
+    A key that is added many times while it waits is handled once. If `handle` fails, that key is
+    tried again with backoff, and no other key is affected.
+    """
 
     def __init__(
         self, handle: Callable[[str], Awaitable[None]], urgent: Callable[[str], bool]
@@ -25,7 +29,7 @@ class WorkQueue:
         self._urgent: dict[str, None] = {}
         self._routine: dict[str, None] = {}
         self._running: dict[str, bool] = {}
-        """With whether each is routine."""
+        """The keys being handled, each with whether it is routine."""
         self._again: set[str] = set()
         self._failures: Counter[str] = Counter()
         self._timers: dict[str, tuple[float, asyncio.TimerHandle]] = {}
@@ -54,15 +58,16 @@ class WorkQueue:
             self._routine[key] = None
 
     def add_at(self, key: str, moment: float) -> None:
-        """Only the earliest request is kept, so a handler asks again each time that it runs."""
+        """Add the key at a Unix time. Only its earliest is kept, so ask again on each run."""
         if key in self._timers:
             if self._timers[key][0] <= moment:
                 return
             self._timers[key][1].cancel()
-        timer = asyncio.get_running_loop().call_later(moment - time.time(), self._ring, key)
+        timer = asyncio.get_running_loop().call_later(moment - time.time(), self._fire, key)
         self._timers[key] = (moment, timer)
 
     def forget(self, key: str) -> None:
+        """Cancel the key's timer."""
         if key in self._timers:
             self._timers.pop(key)[1].cancel()
 
@@ -80,16 +85,16 @@ class WorkQueue:
 
     def _take(self, workers: int) -> Iterator[str]:
         """Routine keys get a quarter of the workers, or their writes would slow urgent ones."""
-        while len(self._running) < workers and (line := self._urgent or self._routine):
-            routine = line is self._routine
+        while len(self._running) < workers and (keys := self._urgent or self._routine):
+            routine = keys is self._routine
             if routine and sum(self._running.values()) >= workers / 4:
                 return
-            key = next(iter(line))
-            del line[key]
+            key = next(iter(keys))
+            del keys[key]
             self._running[key] = routine
             yield key
 
-    def _ring(self, key: str) -> None:
+    def _fire(self, key: str) -> None:
         del self._timers[key]
         self.add(key)
 

@@ -1,4 +1,4 @@
-"""The gauges, read from the engine at each scrape, so that nothing deleted leaves a series."""
+"""Prometheus gauges, computed from the engine at each scrape, so that no stale series stays."""
 
 import math
 import time
@@ -39,7 +39,7 @@ _HELP = {
 
 
 def exposition(transitions: Transitions) -> bytes:
-    """Call it in a copy of the process: a survey of a large cluster takes long."""
+    """The text of `/metrics`. Call it in a forked process, as it is slow on a large cluster."""
     metrics = transitions.decision_log.metrics
     metrics.start_at_zero(queue.name for queue in transitions.engine.cluster_queues())
     return generate_latest(metrics.registry) + generate_latest(_Gauges(transitions, time.time()))
@@ -61,12 +61,13 @@ class _Gauges:
             self._quota(queue)
             self._gangs(queue.name, by_queue[queue.name])
         for local in engine.local_queues():
-            self._local_queue(local.namespace, local.name, by_local_queue)
+            gangs = by_local_queue[local.namespace, local.name]
+            self._local_queue(local.namespace, local.name, gangs)
         if engine.policy.fair_sharing:
             self._shares(engine.cluster_queues())
-        halls = engine.survey(self._now)
-        self._slots(halls)
-        self._nodes(halls)
+        maps = engine.survey(self._now)
+        self._slots(maps)
+        self._nodes(maps)
         return self._families.values()
 
     def _set(self, prefix: str, metric: str, value: float, /, **labels: str) -> None:
@@ -85,11 +86,9 @@ class _Gauges:
         for metric in ("admitted_active_workloads", "reserving_active_workloads"):
             self._set(prefix, metric, len(gangs) - len(waiting), **owner)
 
-    def _local_queue(
-        self, namespace: str, name: str, gangs: dict[tuple[str, str], list[Gang]]
-    ) -> None:
+    def _local_queue(self, namespace: str, name: str, gangs: Sequence[Gang]) -> None:
         prefix, owner = "kueue_local_queue_", {"name": name, "namespace": namespace}
-        self._count(prefix, gangs[namespace, name], **owner)
+        self._count(prefix, gangs, **owner)
         for each in self._engine.local_queue_status(namespace, name).usage:
             amount = _in_units(each.resource, each.total)
             labels = {**owner, "flavor": each.flavor, "resource": each.resource}
@@ -145,30 +144,30 @@ class _Gauges:
         ):
             self._set("closeknit_", metric, value, cluster_queue=queue)
 
-    def _slots(self, halls: Sequence[TopologyMap]) -> None:
-        for hall in halls:
-            for slots in hall.slots:
+    def _slots(self, maps: Sequence[TopologyMap]) -> None:
+        for each in maps:
+            for slots in each.slots:
                 shape = {
-                    "topology": hall.topology or "",
+                    "topology": each.topology or "",
                     "level": slots.level or "",
                     "gpus": str(slots.gpus),
                 }
                 self._set("closeknit_", "free_slots", slots.count, **shape)
                 self._set("closeknit_", "stranded_gpus", slots.stranded, **shape)
 
-    def _nodes(self, halls: Sequence[TopologyMap]) -> None:
-        """A node that is in two topologies counts once."""
-        berths = {berth.name: berth for hall in halls for berth in hall.root.berths()}.values()
-        states = Counter(berth.state for berth in berths)
+    def _nodes(self, maps: Sequence[TopologyMap]) -> None:
+        """Count nodes and GPUs by state. A node that is in two topologies counts once."""
+        nodes = {node.name: node for each in maps for node in each.root.berths()}.values()
+        states = Counter(node.state for node in nodes)
         for state in NodeState:
             self._set("closeknit_", "nodes", states[state], state=state)
         gpus = dict.fromkeys(("used", "free", "held", "spare", "unavailable"), 0)
-        for berth in berths:
-            used = min(berth.gpus, sum(tenant.gpus for tenant in berth.tenants))
-            kept = "held" if berth.held_for else "spare" if berth.spare else "unavailable"
+        for node in nodes:
+            used = min(node.gpus, sum(occupant.gpus for occupant in node.tenants))
+            kept = "held" if node.held_for else "spare" if node.spare else "unavailable"
             gpus["used"] += used
-            gpus["free"] += berth.free
-            gpus[kept] += max(0, berth.gpus - used - berth.free)
+            gpus["free"] += node.free
+            gpus[kept] += max(0, node.gpus - used - node.free)
         for use, count in gpus.items():
             self._set("closeknit_", "gpus", count, state=use)
 

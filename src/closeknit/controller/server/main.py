@@ -1,4 +1,4 @@
-"""The `serve` process: stand by, lead while it holds the lease, and hand over on a signal."""
+"""The `serve` process: it stands by, leads while it holds the lease, and hands over on a signal."""
 
 import asyncio
 import gc
@@ -16,11 +16,11 @@ from closeknit.controller.server.manager import Controller
 from closeknit.controller.server.replica import (
     ReplicaServices,
     Settings,
-    end,
+    cancel,
     first_of,
     retry_until_reachable,
 )
-from closeknit.controller.server.routes import Live, pages
+from closeknit.controller.server.routes import LiveSource, build_app
 from closeknit.daemon import run_until_signal
 from closeknit.errors import InputError
 from closeknit.install.webhooks import WEBHOOK_PORT
@@ -56,24 +56,25 @@ async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket
         await retry_until_reachable(kueue_lease.reflector.sync)
         following = asyncio.create_task(kueue_lease.reflector.follow())
         while True:
-            await kueue_lease.wait_out(probes)
-            replica = _Replica(client, settings, ReplicaServices(settings, calls), probes)
-            tasks = asyncio.create_task(replica.run()), asyncio.create_task(kueue_lease.comes())
+            await kueue_lease.until_stopped(probes)
+            if settings.webhook:
+                await _ensure_namespace(client, settings.namespace)
+            replica = _Replica(client, ReplicaServices(settings, calls), probes)
+            tasks = [*map(asyncio.create_task, (replica.run(), kueue_lease.until_running()))]
             try:
                 await first_of(*tasks, following)
             finally:
-                await end(*tasks)
+                await cancel(*tasks)
 
 
 class _Replica:
-    def __init__(
-        self, client: Client, settings: Settings, services: ReplicaServices, probes: socket.socket
-    ) -> None:
+    """One replica's life while Kueue is not running: a new `Controller` for each term as leader."""
+
+    def __init__(self, client: Client, services: ReplicaServices, probes: socket.socket) -> None:
         self._client = client
-        self._settings = settings
         self._services = services
         self._probes = probes
-        self._live = Live(Controller(client).transitions, client.server)
+        self._live = LiveSource(Controller(client).transitions, client.server)
         self._fence = Fence(lambda: 0)
         self._settled = False
         """Whether it has read the cluster or stood by. A takeover must not make it unready."""
@@ -81,10 +82,8 @@ class _Replica:
         self._stopping = False
 
     async def run(self) -> None:
-        app = pages(self._client, self._live, self._is_ready, self._why_idle)
+        app = build_app(self._client, self._live, self._is_ready, self._why_idle)
         async with listening(app, self._probes):
-            if self._settings.webhook:
-                await _ensure_namespace(self._client, self._settings.namespace)
             services = asyncio.create_task(self._services.run())
             terms = asyncio.create_task(self._serve_terms())
             try:
@@ -94,14 +93,14 @@ class _Replica:
                 await asyncio.wait([services])
 
     async def _step_down(self, terms: asyncio.Task[None]) -> None:
-        """A write that is left unanswered could land late, so the lease is then left to expire."""
+        """Stop writing. The lease is released only if no write is unanswered and could yet land."""
         fence, answered = self._fence, False
         self._stopping = True
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(fence.close(), _LAST_WRITES)
                 answered = not terms.done()
-            await end(terms)
+            await cancel(terms)
         finally:
             self._services.stop(hand_over=answered and fence is self._fence)
 
@@ -111,18 +110,18 @@ class _Replica:
             await self._serve_term(self._services.lease.term)
 
     async def _serve_term(self, term: int) -> None:
-        """Each term starts from nothing. Term 0 is a time of standing by."""
+        """Lead with a new controller until the term ends. Term 0 is a time of standing by."""
         self._fence = Fence(partial(self._services.lease.permit, term))
         controller = Controller(self._client.behind(self._fence))
-        self._live.turn_to(controller.transitions)
+        self._live.switch_to(controller.transitions)
         gc.collect()  # The last term's state is large, and full of cycles.
         work = self._lead(controller) if term else self._stand_by()
-        tasks = asyncio.create_task(work), asyncio.create_task(self._services.outlast(term))
+        tasks = [*map(asyncio.create_task, (work, self._services.until_term_ends(term)))]
         try:
             await first_of(*tasks)
         finally:
             self._scheduling = False
-            await end(*tasks)
+            await cancel(*tasks)
 
     async def _lead(self, controller: Controller) -> None:
         await retry_until_reachable(controller.rebuild)

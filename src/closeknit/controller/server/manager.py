@@ -1,11 +1,9 @@
 """Wires the watches to the engine, and the engine's decisions to the writers."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 
 import msgspec
 
@@ -27,6 +25,7 @@ from closeknit.controller.reconcilers.queue_status import QueueStatuses
 from closeknit.controller.reconcilers.workload import WorkloadReconciler
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.runtime.heap import keep_trimmed
+from closeknit.controller.runtime.watches import reflector_for
 from closeknit.controller.runtime.workqueue import WorkQueue
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.engine_sync import EngineSync
@@ -35,43 +34,25 @@ from closeknit.errors import InputError
 from closeknit.install.crds import WITH_STATUS
 from closeknit.jobs import is_job
 from closeknit.jobs.membership import Group
-from closeknit.kube import ApiError, Client, Reflector
+from closeknit.kube import ApiError, Client
 from closeknit.model import Admit
 from closeknit.model.text import listing
-
-log = logging.getLogger(__name__)
 
 _WORKERS = 32
 _ADMISSIONS_AT_ONCE = 16
 _SHORTEST_REST = 0.002
 _TICK = 10.0
-
-
-@dataclass(frozen=True)
-class _Handler:
-    controller: "Controller"
-    kind: Kind[Object]
-
-    def put(self, namespace: str, name: str, body: msgspec.Raw) -> None:
-        with self._contained(name):
-            self.controller.put(self.kind, namespace, name, body)
-
-    def delete(self, namespace: str, name: str) -> None:
-        with self._contained(name):
-            self.controller.delete(self.kind, namespace, name)
-
-    @contextmanager
-    def _contained(self, name: str) -> Iterator[None]:
-        """One bad object never stops the others."""
-        try:
-            yield
-        except ObjectError as error:
-            log.warning("Refused %s", error)
-        except Exception:
-            log.exception("Unexpected failure on %s %s", self.kind.name, name)
+_WATCHED = (*kinds.CONFIGURATION, *kinds.JOBS, *kinds.GROUP_OWNERS, kinds.POD, kinds.WORKLOAD)
+"""Each kind is listed after those that are needed to read it."""
 
 
 class Controller:
+    """The scheduler during one term as leader.
+
+    Watch events update the engine and the gang records. A loop asks the engine for decisions, and
+    a work queue writes each changed gang to the API server.
+    """
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self.engine = Engine()
@@ -88,23 +69,7 @@ class Controller:
         )
         self._statuses = QueueStatuses(client, self.sync)
         self._finalizers = Finalizers(client)
-        # Each kind is listed after those that are needed to read it.
-        self._reflectors = [
-            Reflector(
-                client,
-                kind.path(),
-                _Handler(self, kind),
-                optional=kinds.may_be_absent(kind),
-                older=kind.older_paths(),
-            )
-            for kind in (
-                *kinds.CONFIGURATION,
-                *kinds.JOBS,
-                *kinds.GROUP_OWNERS,
-                kinds.POD,
-                kinds.WORKLOAD,
-            )
-        ]
+        self._reflectors = [reflector_for(client, kind, self) for kind in _WATCHED]
 
     async def check_api(self) -> None:
         """Fail early, and in plain words, where the CRDs are missing."""
@@ -213,7 +178,7 @@ class Controller:
             self._changed.set()
 
     async def _decide(self) -> None:
-        """A failure here ends the process: a fresh one is safer than a half-applied decision."""
+        """The scheduling loop. A failure ends the process, which is safer than half a decision."""
         while True:
             self._changed.clear()
             began = time.time()
@@ -234,7 +199,7 @@ class Controller:
                         await self._changed.wait()
 
     async def _tick(self) -> None:
-        """Also lets the engine make its slow periodic pass."""
+        """Look for stuck pods now and then, and let the engine make its slow periodic pass."""
         while True:
             await asyncio.sleep(_TICK)
             self._index.give_up_on_stuck_pods(time.time())

@@ -1,4 +1,4 @@
-"""What `serve` shows at its `--listen` address: the dashboard, the metrics and the probes."""
+"""The HTTP routes at `serve`'s `--listen` address: the dashboard, the metrics and the probes."""
 
 import time
 from collections.abc import Callable, Hashable, Sequence
@@ -7,7 +7,7 @@ from functools import partial
 from aiohttp import web
 
 from closeknit.controller.lifecycle.transitions import Transitions
-from closeknit.controller.runtime.probes import with_probes
+from closeknit.controller.runtime.probes import probe_app
 from closeknit.controller.server.gauges import exposition
 from closeknit.convert.workloads.warnings import job_warnings
 from closeknit.dashboard.guard import Guard
@@ -16,7 +16,7 @@ from closeknit.dashboard.source import HistoryEntry, recorded_history
 from closeknit.forking import Answers, Unanswered
 from closeknit.kube import Client
 
-_AGEING = 10
+_MAX_PAGE_AGE = 10
 """Seconds after which a page is made again though nothing has happened."""
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _LEADER = b"""# HELP closeknit_leader 1 on the replica that schedules.
@@ -24,16 +24,16 @@ _LEADER = b"""# HELP closeknit_leader 1 on the replica that schedules.
 closeknit_leader"""
 
 
-class Live:
-    """The controller, as the dashboard's source."""
+class LiveSource:
+    """Gives the dashboard the running controller's state, as a `dashboard.source.Source`."""
 
     live = True
 
     def __init__(self, transitions: Transitions, title: str) -> None:
         self.title = title
-        self.turn_to(transitions)
+        self.switch_to(transitions)
 
-    def turn_to(self, transitions: Transitions) -> None:
+    def switch_to(self, transitions: Transitions) -> None:
         self.transitions, self._sync = transitions, transitions.sync
         self.engine, self.catalog = transitions.engine, transitions.sync.catalog
 
@@ -42,7 +42,7 @@ class Live:
         return time.time()
 
     def stamp(self) -> Hashable:
-        return self.engine.version, self.transitions.decision_log.length, self.now // _AGEING
+        return self.engine.version, self.transitions.decision_log.length, self.now // _MAX_PAGE_AGE
 
     def warnings(self) -> list[str]:
         return [*self._sync.warnings(), *self.engine.warnings()]
@@ -66,7 +66,7 @@ class Live:
         self._sync.delete_pod(key)
 
     def history(self, key: str) -> Sequence[HistoryEntry]:
-        """What this process has seen, after what the status tells of the time before."""
+        """The gang's history: first from its Workload's status, then as this process saw it."""
         record = self.transitions.records.get(key)
         if record is None:
             return ()
@@ -79,9 +79,10 @@ class Live:
         return self.transitions.decision_log.recent
 
 
-def pages(
-    client: Client, live: Live, ready: Callable[[], bool], why_idle: Callable[[], str]
+def build_app(
+    client: Client, live: LiveSource, ready: Callable[[], bool], why_idle: Callable[[], str]
 ) -> web.Application:
+    """`why_idle` gives a sentence while this replica is not scheduling, and else nothing."""
     scrapes = Answers(0)
 
     def why_unready() -> str:
@@ -102,7 +103,7 @@ def pages(
 
     app = Site(live, Guard(client), why_idle).app()
     app.router.add_get("/metrics", metrics)
-    return with_probes(app, why_unready)
+    return probe_app(why_unready, app)
 
 
 def _exposed(body: bytes) -> web.Response:

@@ -1,4 +1,8 @@
-"""The webhook's certificates. The replicas share an authority, and each signs its own from it."""
+"""The webhook's TLS certificates.
+
+The replicas share one certificate authority, kept in a Secret. Each signs its own serving
+certificate with it.
+"""
 
 import ipaddress
 import ssl
@@ -26,6 +30,8 @@ _PEM = serialization.Encoding.PEM
 
 @dataclass(frozen=True, eq=False)
 class Authority:
+    """A self-signed certificate authority, with its private key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
@@ -44,7 +50,7 @@ class Authority:
 
     @classmethod
     def read(cls, data: dict[str, bytes]) -> Self | None:
-        """From a Secret's data. None unless it is whole, in date, and able to sign."""
+        """The authority in a Secret's data. None unless it is whole, in date and able to sign."""
         try:
             certificate = x509.load_pem_x509_certificate(data["tls.crt"])
             key = serialization.load_pem_private_key(data["tls.key"], None)
@@ -62,10 +68,11 @@ class Authority:
 
     @property
     def due(self) -> bool:
+        """Whether it is time to replace it."""
         return self.certificate.not_valid_after_utc - datetime.now(UTC) < _RENEW_BEFORE
 
     def added_to(self, bundle: bytes) -> bytes:
-        """That bundle with this authority, and in time without those that it replaced."""
+        """A caBundle with this authority added. After `_OVERLAP`, older ones are dropped."""
         try:
             trusted = x509.load_pem_x509_certificates(bundle)
         except ValueError:
@@ -76,8 +83,8 @@ class Authority:
             trusted = trusted[trusted.index(self.certificate) :]
         return b"".join(each.public_bytes(_PEM) for each in trusted)
 
-    def equip(self, context: ssl.SSLContext, host: str) -> None:
-        """Have a server show a certificate for `host`, from its next connection on."""
+    def issue(self, context: ssl.SSLContext, host: str) -> None:
+        """Sign a certificate for `host`, which the server shows from its next connection on."""
         key, own = ec.generate_private_key(ec.SECP256R1()), self.certificate
         signed = (
             x509.CertificateBuilder(

@@ -1,7 +1,8 @@
-"""The admission webhook: holds back jobs and pods that opt in, and refuses what cannot work."""
+"""The mutating admission webhook: suspends queued jobs, gates their pods, and refuses bad ones."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -26,8 +27,8 @@ from closeknit.jobs.reapply import as_admitted
 from closeknit.kube import Client, KubeError
 from closeknit.views.text import plain
 
-_LARGEST_REVIEW = 7 * 2**20
-"""Two objects of the API server's largest size."""
+_MAX_REVIEW_BYTES = 7 * 2**20
+"""A review of an edit holds two objects, each up to the API server's largest size."""
 _MAX_WARNINGS = 10
 _RUNS_ON = "it runs on, as its manifest already said suspend: true; kubectl patch can suspend it"
 
@@ -89,13 +90,15 @@ _Answer = dict[str, Any]
 
 
 class Webhook:
+    """Answers AdmissionReviews. Each path belongs to a webhook in `install.webhooks`."""
+
     def __init__(self, client: Client, catalog: Catalog, registration: Registration) -> None:
         self._client = client
         self._catalog = catalog
         self._registration = registration
 
     def app(self) -> web.Application:
-        app = web.Application(client_max_size=_LARGEST_REVIEW)
+        app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
         for path, check in {
             "/jobs": self._queue_job,
             "/policy-jobs": self._queue_job,
@@ -108,7 +111,7 @@ class Webhook:
             "/config": self._check_configuration,
             "/probe": self._note_probe,
         }.items():
-            app.router.add_post(path, _handler(check))
+            app.router.add_post(path, partial(_handle, check))
         return app
 
     async def _queue_unlabelled_job(self, request: _Request) -> _Answer:
@@ -116,14 +119,14 @@ class Webhook:
         return await self._queue_job(request)
 
     async def _queue_job(self, request: _Request) -> _Answer:
-        """For a job that is created, or resumed by its user. Only an admission may start it."""
+        """Suspend a job that is created, or resumed by its user. Only closeknit may start it."""
         job = request.job(request.object, self._catalog)
         if not opts_in(job, self._catalog):
             return {}
         queue = queue_of(job, self._catalog) or ""
         submitted = suspend.as_submitted(job)
         if request.old_object is None:
-            self._refuse_invalid(submitted)
+            _refuse(submitted, why_invalid(submitted, self._catalog))
             # A copy of a running job carries what its admission added.
             edited, warnings = submitted, job_warnings(submitted, self._catalog)
         else:
@@ -141,16 +144,14 @@ class Webhook:
         return request.answer(sent, membership.gated(pod), warnings)
 
     async def _replace_plugin(self, request: _Request) -> _Answer:
-        """Whether the pod is queued with its group, or was admitted with its job."""
+        """Give a Coscheduling pod to the default scheduler, as closeknit does the gang's part."""
         pod = request.pod()
         return request.answer(pod, membership.without_the_plugin(pod), [])
 
     async def _hand_down(self, request: _Request) -> _Answer:
-        """For the kinds that cannot be suspended: their pods are made to opt in."""
-        owner, before = (
-            request.read(request.object),
-            request.read(request.old_object or request.object),
-        )
+        """Pass the queue of a pod owner, such as a Deployment, down to its pod template."""
+        owner = request.read(request.object)
+        before = request.read(request.old_object or request.object)
         if not (isinstance(owner, pod_owners.PodOwner) and isinstance(before, pod_owners.PodOwner)):
             raise web.HTTPBadRequest(text=f"{request.kind.kind} makes no pods\n")
         edited = pod_owners.handed_down(owner, before)
@@ -159,17 +160,14 @@ class Webhook:
         return request.answer(owner, edited, pod_warnings(edited, self._catalog))
 
     async def _check_edit(self, request: _Request) -> _Answer:
-        """A job that was already invalid may be edited freely, so it can be mended in steps."""
+        """Refuse an edit that makes a job invalid. An invalid one may be mended in steps."""
         before = request.job(request.old_object or {}, self._catalog)
         after = request.job(request.object, self._catalog)
         if opts_in(after, self._catalog) and not why_invalid(before, self._catalog):
-            self._refuse_invalid(after)
+            _refuse(after, why_invalid(after, self._catalog))
         kept = as_admitted(before, after, (request.options or _Options()).field_manager)
         ignored = adapter_for(kept).suspended(kept) != adapter_for(after).suspended(after)
         return request.answer(after, kept, [_RUNS_ON] if ignored else [])
-
-    def _refuse_invalid(self, job: Object) -> None:
-        _refuse(job, why_invalid(job, self._catalog))
 
     async def _check_configuration(self, request: _Request) -> _Answer:
         obj = request.read(request.object)
@@ -197,25 +195,22 @@ def _refuse(obj: Object, problem: str | None) -> None:
         raise _Refused(f"{kinds.describe(obj)}: {problem}")
 
 
-def _handler(
-    check: Callable[[_Request], Awaitable[_Answer]],
-) -> Callable[[web.Request], Awaitable[web.Response]]:
-    async def handle(call: web.Request) -> web.Response:
-        try:
-            request = msgspec.json.decode(await call.read(), type=_Review).request
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
-        try:
-            answer = {"allowed": True, **await check(request)}
-        except (_Refused, ObjectError) as error:
-            answer = {"allowed": False, "status": {"code": 400, "message": plain(str(error))}}
-        if warnings := answer.get("warnings"):
-            answer["warnings"] = [plain(f"closeknit: {w}") for w in warnings[:_MAX_WARNINGS]]
-        review = {
-            "apiVersion": "admission.k8s.io/v1",
-            "kind": "AdmissionReview",
-            "response": {"uid": request.uid, **answer},
-        }
-        return web.Response(body=msgspec.json.encode(review), content_type="application/json")
-
-    return handle
+async def _handle(
+    check: Callable[[_Request], Awaitable[_Answer]], call: web.Request
+) -> web.Response:
+    try:
+        request = msgspec.json.decode(await call.read(), type=_Review).request
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise web.HTTPBadRequest(text=f"not an AdmissionReview: {error}\n") from None
+    try:
+        answer = {"allowed": True, **await check(request)}
+    except (_Refused, ObjectError) as error:
+        answer = {"allowed": False, "status": {"code": 400, "message": plain(str(error))}}
+    if warnings := answer.get("warnings"):
+        answer["warnings"] = [plain(f"closeknit: {w}") for w in warnings[:_MAX_WARNINGS]]
+    review = {
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "response": {"uid": request.uid, **answer},
+    }
+    return web.Response(body=msgspec.json.encode(review), content_type="application/json")

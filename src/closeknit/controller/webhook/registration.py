@@ -1,6 +1,6 @@
-"""Keeps the webhook's configuration and certificate current, and proves that they work.
+"""Keeps the MutatingWebhookConfiguration and the webhook's certificate current.
 
-The leader does the upkeep. A standby only adds to the configuration what it needs to answer.
+The leader does the upkeep. A standby only adds to the configuration what it needs to answer calls.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from closeknit.apis import kinds
 from closeknit.controller.runtime.addresses import Address
 from closeknit.controller.runtime.leader_election import Lease
 from closeknit.controller.webhook.certificate import Authority, store_authority, stored_authority
+from closeknit.controller.webhook.dry_run import create_probe
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.install.webhooks import (
     CONFIGURATIONS,
@@ -27,7 +28,7 @@ from closeknit.install.webhooks import (
     service_target,
     webhook_configuration,
 )
-from closeknit.kube import ApiError, Client, Fence, KubeError
+from closeknit.kube import ApiError, Client, KubeError
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +41,11 @@ _SPREAD = 5.0
 _PROBES_BEFORE_WARNING = 50
 _TRIES = 3
 _TAKING_EFFECT = 0.3
-"""An API server hears of a changed configuration through a watch of its own."""
+"""Seconds for an API server to hear of a changed configuration, through its own watch."""
 
 
 class _Stored:
-    """The configuration as it was read. Empty where there is none."""
+    """The webhook configuration as it was read. Empty if it does not exist."""
 
     def __init__(self, body: bytes | None) -> None:
         tree = msgspec.json.decode(body or b"{}")
@@ -63,40 +64,38 @@ class _Stored:
 
 
 class Registration:
+    """One replica's registration with the API server as an admission webhook.
+
+    `tls` holds its serving certificate. `user` is the name by which the API server knows it.
+    """
+
     def __init__(
-        self,
-        client: Client,
-        lease: Lease,
-        namespace: str,
-        address: Address | None,
-        catalog: Catalog,
+        self, client: Client, lease: Lease, address: Address | None, catalog: Catalog
     ) -> None:
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._client = client
         self._lease = lease
-        self._as_leader = client.behind(Fence(lambda: lease.permit(lease.term)))
-        self._namespace = namespace
         self._catalog = catalog
         self._default_queues = catalog.default_queues
         self._url = f"https://{address}" if address else None
-        self._host = address.host if address else f"{NAME}.{namespace}.svc"
+        self._host = address.host if address else f"{NAME}.{lease.namespace}.svc"
         self.user = ""
         self._native = False
         self._authority: Authority | None = None
         self._expected: dict[str, float] = {}
+        """Namespaces whose `default` LocalQueue is about to exist, with when to give up on it."""
         self._registered: set[str] = set()
+        """The namespaces that the configuration selects for their `default` LocalQueue."""
         self._sent: list[dict[str, Any]] = []
         self._version = ""
         self._probe = f"probe-{secrets.token_hex(8)}"
         self._reached = False
 
     async def start(self) -> None:
-        """Returns once `tls` has a certificate, for which a standby may wait on the leader."""
+        """Return once `tls` has a certificate. A standby may have to wait for the leader."""
         review = await self._client.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
         self.user = msgspec.json.decode(review)["status"]["userInfo"]["username"]
-        self._native = (
-            await self._client.get(f"{kinds.NATIVE_POD_GROUP.path()}?limit=1") is not None
-        )
+        self._native = bool(await self._client.get(f"{kinds.NATIVE_POD_GROUP.path()}?limit=1"))
         await self._refresh()
         while self._authority is None:
             await asyncio.sleep(_TICK)
@@ -144,20 +143,14 @@ class Registration:
             await asyncio.sleep(0.01)
 
     async def round_trip(self) -> None:
-        """Return once a dry run of ours has come back through the webhook."""
-        probe = {
-            "apiVersion": kinds.WORKLOAD.api_version,
-            "kind": kinds.WORKLOAD.name,
-            "metadata": {"name": self._probe, "labels": {PROBE: self._probe}},
-            "spec": {"podSets": []},
-        }
-        cause = "no call has come"
+        """Return once the API server has called this replica's webhook about a probe."""
+        labels, cause = {PROBE: self._probe}, "no call has come"
         for attempt in itertools.count(1):
             try:
                 if not self._lease.term:
                     await self._invite_probe()
-                await self._client.create(
-                    f"{kinds.WORKLOAD.path(self._namespace)}?dryRun=All", probe
+                await create_probe(
+                    self._client, self._lease.namespace, name=self._probe, labels=labels
                 )
             except KubeError as error:
                 cause = str(error)
@@ -180,25 +173,25 @@ class Registration:
             await _write(self._client, stored, [*stored.webhooks, ours])
 
     async def _refresh(self) -> None:
-        authority = await stored_authority(self._client, self._namespace)
+        authority = await stored_authority(self._client, self._lease.namespace)
         if authority:
             self._use(authority)
         if self._lease.term:
             await (self._register(authority) if authority and not authority.due else self._rotate())
 
     async def _rotate(self) -> None:
-        """An authority is trusted before it is stored, so whatever is stored is safe to use."""
+        """Replace the authority. It is trusted before it is stored, so a stored one is safe."""
         authority = Authority.new()
         await self._register(authority)
         if self._authority:
             log.info("Replacing the webhook's certificate")
             await asyncio.sleep(_SPREAD)
-        await store_authority(self._as_leader, self._namespace, authority)
+        await store_authority(self._lease.as_leader, self._lease.namespace, authority)
         self._use(authority)
 
     def _use(self, authority: Authority) -> None:
         if not self._authority or self._authority.certificate != authority.certificate:
-            authority.equip(self.tls, self._host)
+            authority.issue(self.tls, self._host)
             self._authority = authority
 
     async def _register(self, authority: Authority) -> None:
@@ -211,7 +204,7 @@ class Registration:
             webhooks = self._webhooks(bundle, namespaces)
             if (webhooks, stored.version) == (self._sent, self._version):
                 return
-            if version := await _write(self._as_leader, stored, webhooks):
+            if version := await _write(self._lease.as_leader, stored, webhooks):
                 self._registered, self._sent, self._version = namespaces, webhooks, version
                 return
 
@@ -225,7 +218,7 @@ class Registration:
         return {*self._default_queues, *self._expected}
 
     def _webhooks(self, bundle: bytes, namespaces: Collection[str] = ()) -> list[dict[str, Any]]:
-        target = {"url": self._url} if self._url else service_target(self._namespace)
+        target = {"url": self._url} if self._url else service_target(self._lease.namespace)
         spared = self._catalog.negative_classes()
         made = webhook_configuration(
             target | {"caBundle": bundle}, self.user, namespaces, self._native, spared
@@ -237,7 +230,7 @@ class Registration:
 
 
 async def _write(client: Client, stored: _Stored, webhooks: list[dict[str, Any]]) -> str | None:
-    """Its new version, or None where it has changed since it was read."""
+    """Write the configuration. Returns its new version, or None if `stored` was out of date."""
     body = {"metadata": {"name": NAME, "resourceVersion": stored.version}, "webhooks": webhooks}
     try:
         if stored.version:
