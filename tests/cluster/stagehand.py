@@ -85,10 +85,14 @@ class Stage:
             self.start()
 
     def add_nodes(self, nodes):
+        self.know_nodes(nodes)
+        self.sandbox.create_all(nodes)
+
+    def know_nodes(self, nodes):
+        """Note their sizes, for the audit."""
         for node in nodes:
             hostname = node["metadata"]["labels"]["kubernetes.io/hostname"]
             self._gpus[hostname] = int(node["status"]["allocatable"][GPU])
-        self.sandbox.create_all(nodes)
 
     def start(self, **options):
         self.serve = self.sandbox.serve(**options)
