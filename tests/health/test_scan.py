@@ -119,6 +119,8 @@ def test_an_unknown_kind_is_never_healthy(cli, tmp_path, content):
     [
         lambda text: gzip.compress(text.encode()),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.encode("utf-16-be"),
+        lambda text: b"\0" * 4099 + text.encode(),
         lambda text: b"[ 0.100000] caf\xe9\n" + text.encode(),
         lambda text: text.replace("Xid", "\x1b[01;31m\x1b[KXid\x1b[m\x1b[K").encode(),
     ],

@@ -53,6 +53,30 @@ def test_every_way_of_saving_gives_the_same_jobs(desk, saved):
 
 
 @pytest.mark.parametrize(
+    ("mark", "encoding"),
+    [("", "cp1252"), ("", "utf-8"), ("", "utf-16-le"), ("", "utf-16-be")]
+    + [("\ufeff", f"utf-{form}") for form in ("8", "16-le", "16-be", "32-le", "32-be")],
+)
+def test_a_name_is_read_as_it_was_saved(desk, mark, encoding):
+    names = ["a", "é", "ÅÄÖ", "€5", "Müller\u2013œuvre"] + ["訓練🚀"] * (encoding != "cp1252")
+    for name in names:
+        for title, ending in (("", ""), ("BMW cluster\n", "\n")):
+            text = f"{mark}{title}submit,duration,pods,gpus_per_pod,name\n0,1,1,1,{name}{ending}"
+            assert facts(desk.experiment(hall(), text.encode(encoding))) == [(name, 0, 1, 1)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_only_accent_may_be_far_down(desk, encoding):
+    text = HEADER + "\n# a comment" * 50_000 + "\ncafé,0,1,1,1\n"
+    assert facts(desk.experiment(hall(), text.encode(encoding))) == [("café", 0, 1, 1)]
+
+
+def test_a_byte_that_windows_1252_lacks_spoils_only_its_character(desk):
+    saved = HEADER.encode() + b"\ncaf\xe9\x81,0,1,1,1\n"
+    assert facts(desk.experiment(hall(), saved)) == [("café\ufffd", 0, 1, 1)]
+
+
+@pytest.mark.parametrize(
     ("text", "said"),
     [
         (f"{HEADER}\na,0,1,1,1\n\nb,0,soon,1,1", "line 4, column duration: 'soon' is not a number"),

@@ -1,8 +1,8 @@
-"""From paths to the documents in them, whatever saved them."""
+"""Reads files, folders and standard input as text, and parses the text into documents."""
 
-import codecs
 import gzip
 import io
+import json
 import os
 import re
 import sys
@@ -18,17 +18,11 @@ from closeknit.files.yaml_text import yaml_documents
 MAX_BYTES = 256 * 2**20
 STANDARD_INPUT = "-"
 
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SMALL = 2**20
 
 
 def files_under(folder: Path, manifests_only: bool = True) -> list[str]:
-    """The files in a folder at any depth, sorted by name, without hidden ones."""
+    """The manifests in a folder at any depth, sorted by name, apart from hidden ones."""
 
     def fail(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}")
@@ -48,9 +42,9 @@ def _is_manifest(path: Path) -> bool:
     return path.name.lower().removesuffix(".gz").endswith((".yaml", ".yml", ".json"))
 
 
-def read_text(path: str, errors: str = "strict") -> str:
+def read_text(path: str) -> str:
     """A file or standard input, unzipped and decoded. Raises InputError, without the path."""
-    return decode_text(read_bytes(path), errors)
+    return decode_text(read_bytes(path))
 
 
 def read_bytes(path: str) -> bytes:
@@ -70,17 +64,25 @@ def read_bytes(path: str) -> bytes:
 
 
 def decode_text(data: bytes, errors: str = "strict") -> str:
-    encoding = _encoding(data)
+    """Decode UTF-8, UTF-16 or UTF-32, with or without a byte order mark. Raises InputError."""
+    # JSON's rule suits any text that starts with ASCII, and unlike a statistical guess it never
+    # takes UTF-8 text for another encoding.
+    encoding = json.detect_encoding(data)
     try:
         # Files that were joined together keep their byte order marks.
         return data.decode(encoding, errors).replace("\ufeff", "")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: not {encoding.upper()} text; save it as UTF-8") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"line {line}: not {encoding.upper().removesuffix('-SIG')} text; save it as UTF-8"
+        ) from None
 
 
 def read_documents(path: str) -> Iterable[Any]:
-    """Raises InputError, without the path, also while it is being iterated."""
+    """A file's YAML or JSON documents.
+
+    Raises InputError, without the path, also while it is being iterated.
+    """
     return parse_documents(read_text(path), path)
 
 
@@ -103,13 +105,3 @@ def _read_bounded(file: IO[bytes] | gzip.GzipFile) -> bytes:
             raise InputError(f"it passes the limit of {MAX_BYTES >> 20} MiB a file, unzipped")
         chunks.append(chunk)
     return b"".join(chunks)
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _ENCODINGS:
-        if data.startswith(mark):
-            return encoding
-    # UTF-16 with no mark: a manifest starts with ASCII, so one byte of the first two is zero.
-    if data[:2].count(0) == 1 and len(data) > 1:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8"

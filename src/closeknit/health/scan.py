@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 from closeknit.errors import InputError
-from closeknit.files.text import STANDARD_INPUT, files_under, read_text
+from closeknit.files.text import STANDARD_INPUT, decode_text, files_under, read_bytes
 from closeknit.health import nvlink, smi, smi_checks
 from closeknit.health.comparison import Assessment, Group, History, Result, assess
 from closeknit.health.dcgm import read_dcgm
@@ -24,6 +24,9 @@ _KINDS = "a kernel, system or Fabric Manager log, or the output of " + (
 )
 _BEYOND_NOISE = 0.87
 """One result under this share of the usual is suspect even before it has been repeated."""
+
+_HOLE = re.compile(rb"\A\0{4,}")
+"""The zeros that open a log which was truncated while it was being written, as by logrotate."""
 
 
 @dataclass
@@ -120,7 +123,7 @@ def _read_file(path: str) -> Reading:
         if Path(path).is_char_device() and not path.startswith("/dev/std"):
             raise InputError("it is a device; save its contents, or pipe in dmesg and give -")
         # Kernel logs hold whatever bytes a device or a process name put there.
-        return read(read_text(path, errors="replace"), name)
+        return read(decode_text(_HOLE.sub(b"", read_bytes(path)), errors="replace"), name)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 

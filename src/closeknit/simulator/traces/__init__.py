@@ -1,4 +1,4 @@
-"""Traces of jobs, each kind recognised by its content."""
+"""Reads traces of jobs, and recognises each format by its content."""
 
 import io
 import re
@@ -8,11 +8,12 @@ from difflib import get_close_matches
 from math import isclose
 from pathlib import Path
 
+import chardet
 from msgspec import Struct
 
 from closeknit.apis.scalars import shown
-from closeknit.errors import InputError
-from closeknit.files.text import decode_text, parse_documents, read_bytes
+from closeknit.errors import InputError, in_file
+from closeknit.files.text import parse_documents, read_bytes
 from closeknit.model.text import listing
 from closeknit.simulator.jobs import Job
 from closeknit.simulator.traces import generator, native, public, slurm
@@ -22,6 +23,8 @@ from closeknit.simulator.traces.table import Row, Table
 
 
 class _Layout(Struct, frozen=True):
+    """The columns of one tabular trace format, and how a row becomes a job."""
+
     required: tuple[str, ...]
     """Where one has several names, joined by `|`, any of them will do."""
     job: Callable[[Row, Drafter], Job | None]
@@ -52,20 +55,20 @@ _KNOWN = {name for layout in _LAYOUTS for name in layout.names()}
 _OBJECTS = re.compile(r'\A\s*\[?\s*\{|^(- )?"?(apiVersion|kind)"?: ', re.MULTILINE)
 _TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 _SERIAL_2010, _SERIAL_2060, _MAX_DAYS = 40_179, 58_441, 1000
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""Unicode, and Windows-1252, in which Excel saves a plain CSV in much of the world."""
 _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_trace(source: str, drafter: Drafter) -> list[Job]:
     """A file, `-`, or `generate[:options]`. Raises InputError, naming the line and column."""
     name, _, options = source.partition(":")
-    try:
+    with in_file("standard input" if source == "-" else source):
         if name == generator.NAME and not Path(source).is_file():
             return generator.generate(options, drafter)
         jobs = _read(read_bytes(source), source, drafter)
         if not jobs:
             raise InputError("; ".join(["it holds no job to replay", *drafter.warnings()]))
-    except InputError as error:
-        raise InputError(f"{'standard input' if source == '-' else source}: {error}") from None
     if _dated_in_days(jobs):
         drafter.notes.append(
             f"its times, such as {jobs[0].submit:.12g}, are read as seconds, but look like a "
@@ -92,10 +95,12 @@ def _read(data: bytes, path: str, drafter: Drafter) -> list[Job]:
 
 
 def _text(data: bytes) -> str:
-    try:
-        return decode_text(data)
-    except InputError:
-        return data.decode("cp1252", "replace")  # Excel's plain CSV, in much of the world.
+    # The only accented name may be on the last line, so the whole file is examined.
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+    if found["encoding"] is None:
+        raise InputError("it is not a text file; save it as CSV")
+    # Files that were joined together keep their byte order marks.
+    return data.decode(found["encoding"], "replace").replace("\ufeff", "")
 
 
 def _archived(data: bytes, drafter: Drafter) -> Iterator[Job]:
@@ -106,10 +111,8 @@ def _archived(data: bytes, drafter: Drafter) -> Iterator[Job]:
                 name = Path(member.name).name
                 if member.isfile() and name.endswith(".csv") and not name.startswith("."):
                     content = data[member.offset_data : member.offset_data + member.size]
-                    try:
+                    with in_file(member.name):
                         yield from _tabled(_text(content), drafter)
-                    except InputError as error:
-                        raise InputError(f"{member.name}: {error}") from None
     except tarfile.TarError as error:
         raise InputError(f"not a whole tar archive: {error}") from None
 
@@ -118,7 +121,7 @@ def _tabled(text: str, drafter: Drafter) -> Iterator[Job]:
     table = Table(text, _KNOWN)
     layout = _layout_of(table)
     if layout is _NATIVE:
-        _note_strangers(table, drafter)
+        _warn_of_unknown_columns(table, drafter)
     durations: list[float] = []
     for row in table.rows():
         if _is_total(row, layout, durations):
@@ -126,9 +129,8 @@ def _tabled(text: str, drafter: Drafter) -> Iterator[Job]:
         elif job := layout.job(row, drafter):
             durations.append(job.duration)
             if not drafter.claim(job.gang.key):
-                raise row.error(
-                    layout.label, f"{shown(job.gang.key)} is the name of an earlier job"
-                )
+                problem = f"{shown(job.gang.key)} is the name of an earlier job"
+                raise row.error(layout.label, problem)
             yield job
 
 
@@ -153,11 +155,10 @@ def _layout_of(table: Table) -> _Layout:
     return layout
 
 
-def _note_strangers(table: Table, drafter: Drafter) -> None:
+def _warn_of_unknown_columns(table: Table, drafter: Drafter) -> None:
     unused = sorted(set(native.OPTIONAL) - table.columns.keys())
     for name in table.columns:
         if name not in _NATIVE.names():
-            guess = "".join(
-                f"; did you mean {each}?" for each in get_close_matches(name, unused, 1)
-            )
+            close = get_close_matches(name, unused, 1)
+            guess = f"; did you mean {close[0]}?" if close else ""
             drafter.notes.append(f"column {shown(name)} is not used{guess}")
