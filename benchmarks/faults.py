@@ -26,7 +26,7 @@ from closeknit.simulator.experiment import Experiment
 from closeknit.simulator.jobs import Job, JobBehavior
 from closeknit.simulator.metrics import DAY, Figures, Window
 from closeknit.simulator.presets import preset_facts
-from closeknit.simulator.setup import line_up, under_faults
+from closeknit.simulator.setup import under_faults, variants_for
 from closeknit.simulator.traces.drafting import Drafter, in_order
 
 BLOCK, RACK = "example.com/block", "example.com/rack"
@@ -84,7 +84,7 @@ def replay(name: str, faults: str, days: float, seed: int) -> Figures:
     cluster = Cluster(preset_facts("nvl72:32"))
     cluster = cluster.plus(replace(SETUPS[name], link_rates=cluster.policy.link_rates))
     jobs = jobs_for(cluster, days, Random(seed))
-    (variant,) = line_up(cluster, jobs, [])
+    (variant,) = variants_for(cluster, jobs, [])
     if name != "No faults":
         variant = under_faults(variant, jobs, f"{faults},seed={seed}")
     experiment = Experiment(name, jobs, JobBehavior(1800, 300), Window(0, days * DAY), [variant])

@@ -23,7 +23,7 @@ from closeknit.simulator.baselines import SETUPS
 from closeknit.simulator.experiment import Experiment
 from closeknit.simulator.jobs import JobBehavior
 from closeknit.simulator.metrics import Figures, steady_window
-from closeknit.simulator.setup import line_up
+from closeknit.simulator.setup import variants_for
 from closeknit.views.text import table
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -44,7 +44,7 @@ def replay(data: Path, case: str, days: float | None, name: str, cache: Path | N
     """`name` is a baseline or a policy file. Each call has a process of its own."""
     cluster, jobs = CASES[case](data)
     jobs = [job for job in jobs if days is None or job.submit < jobs[0].submit + days * DAY]
-    variant = line_up(cluster, jobs, [name])[-1]
+    variant = variants_for(cluster, jobs, [name])[-1]
     saved = None
     if cache and name in SETUPS:
         saved = cache / f"{case}-{name}-{fingerprint(cluster.facts, jobs)}.json"

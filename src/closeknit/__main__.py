@@ -1,3 +1,5 @@
+"""Runs the command line, for `python -m closeknit`."""
+
 from closeknit.cli import main
 
 main()

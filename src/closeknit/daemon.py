@@ -1,4 +1,4 @@
-"""What the long-running commands share: their log, and how they stop."""
+"""The logging and signal handling that the long-running commands share."""
 
 import asyncio
 import json
@@ -16,7 +16,10 @@ FIELDS = "fields"
 
 
 class JsonFormatter(logging.Formatter):
-    """One object a line, in ASCII, so that no name can end a line or move a terminal's cursor."""
+    """Formats a log record as one line of JSON.
+
+    The line is ASCII, so that no name can end it or move a terminal's cursor.
+    """
 
     def format(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
@@ -28,7 +31,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def run_until_signal(work: Coroutine[object, object, None]) -> None:
-    """SIGTERM and SIGINT cancel the work. Raises InputError where the cluster is out of reach."""
+    """Run `work` until SIGTERM or SIGINT. Raises InputError if the cluster is unreachable."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter())
     logging.basicConfig(handlers=[handler])

@@ -1,7 +1,7 @@
-"""Answers questions in a forked copy of the process.
+"""Computes answers, such as explanations, in a forked copy of the process.
 
-The copy is exact and costs milliseconds. Whatever is done to it, the engine that schedules is
-neither changed nor kept waiting, and a question that runs away can be ended.
+The copy is exact and costs milliseconds. Whatever it does, the engine that schedules is neither
+changed nor cached waiting, and a computation that runs away can be killed.
 """
 
 import asyncio
@@ -23,23 +23,26 @@ from closeknit.errors import InputError
 
 _TIMEOUT = 30
 _MAX_WAITING = 16
-_MAX_KEPT = 64
-_REST = 3
-"""How many times as long as an answer took it is then reused for, however much has changed."""
+_MAX_CACHED = 64
+_REUSE_FACTOR = 3
+"""An answer is reused for this many times as long as it took, however much has changed."""
 
 
 class Unanswered(Exception):
     """There are too many questions, or this one took too long."""
 
 
-async def aside(work: Callable[[], bytes], patience: int = _TIMEOUT) -> bytes:
-    """Raises InputError where `work` does, and Unanswered after `patience` seconds."""
+async def run_forked(work: Callable[[], bytes], seconds: int = _TIMEOUT) -> bytes:
+    """Run `work` in a child process, and return its result.
+
+    Raises InputError where `work` does, and Unanswered after that many `seconds`.
+    """
     ours, theirs = socket.socketpair()
     with ours:
         with theirs:
             child = os.fork()
             if not child:
-                _be_the_copy(work, theirs, patience)
+                _run_child(work, theirs, seconds)
         ours.setblocking(False)
         reply = bytearray()
         try:
@@ -50,7 +53,7 @@ async def aside(work: Callable[[], bytes], patience: int = _TIMEOUT) -> bytes:
     try:
         outcome: bytes | Exception = pickle.loads(reply)
     except (EOFError, pickle.UnpicklingError):
-        raise Unanswered(f"There was no answer within {patience} s.") from None
+        raise Unanswered(f"There was no answer within {seconds} s.") from None
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
@@ -61,17 +64,16 @@ def _reap(child: int) -> None:
     os.waitpid(child, 0)
 
 
-def _be_the_copy(work: Callable[[], bytes], parent: socket.socket, patience: int) -> NoReturn:
+def _run_child(work: Callable[[], bytes], parent: socket.socket, seconds: int) -> NoReturn:
     try:
         gc.disable()  # A collection would touch, and so copy, every page.
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)
-        signal.alarm(patience)
+        signal.alarm(seconds)
         # Otherwise it would keep the parent's ports and connections open.
-        for descriptor in {int(path.name) for path in Path("/dev/fd").iterdir()} - {
-            parent.fileno()
-        }:
+        inherited = {int(path.name) for path in Path("/dev/fd").iterdir()}
+        for descriptor in inherited - {parent.fileno()}:
             with suppress(OSError):
                 os.close(descriptor)
         parent.sendall(pickle.dumps(_outcome(work)))
@@ -89,39 +91,39 @@ def _outcome(work: Callable[[], bytes]) -> bytes | Exception:
 
 
 @dataclass
-class _Kept:
+class _Cached:
     stamp: Hashable = None
     fresh_until: float = -inf
     body: bytes = b""
 
 
 class Answers:
-    """Makes one answer at a time and shares it, so that more viewers do not mean more work."""
+    """A cache of answers, computed one at a time, so that more viewers do not mean more work."""
 
     def __init__(self, least_age: float) -> None:
         self._least_age = least_age
-        self._kept: dict[Hashable, _Kept] = {}
-        self._turn = asyncio.Lock()
+        self._cache: dict[Hashable, _Cached] = {}
+        self._lock = asyncio.Lock()
         self._waiting = 0
 
     async def get(self, key: Hashable, stamp: Hashable, work: Callable[[], bytes]) -> bytes:
-        """`stamp` changes whenever the answer may have."""
+        """The cached answer, or a new one. `stamp` changes whenever the answer may have."""
         if self._waiting >= _MAX_WAITING:
             raise Unanswered("Too many questions are waiting. Try again in a moment.")
         self._waiting += 1
         try:
-            async with self._turn:
+            async with self._lock:
                 return await self._refreshed(key, stamp, work)
         finally:
             self._waiting -= 1
 
     async def _refreshed(self, key: Hashable, stamp: Hashable, work: Callable[[], bytes]) -> bytes:
-        kept, began = self._kept.pop(key, _Kept()), time.monotonic()
-        if kept.stamp != stamp and began >= kept.fresh_until:
-            body, ended = await aside(work), time.monotonic()
-            rest = self._least_age and max(self._least_age, _REST * (ended - began))
-            kept = _Kept(stamp, ended + rest, body)
-        self._kept[key] = kept
-        if len(self._kept) > _MAX_KEPT:
-            del self._kept[next(iter(self._kept))]
-        return kept.body
+        cached, began = self._cache.pop(key, _Cached()), time.monotonic()
+        if cached.stamp != stamp and began >= cached.fresh_until:
+            body, ended = await run_forked(work), time.monotonic()
+            rest = self._least_age and max(self._least_age, _REUSE_FACTOR * (ended - began))
+            cached = _Cached(stamp, ended + rest, body)
+        self._cache[key] = cached
+        if len(self._cache) > _MAX_CACHED:
+            del self._cache[next(iter(self._cache))]
+        return cached.body

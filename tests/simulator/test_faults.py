@@ -23,7 +23,7 @@ def struck(desk, cluster, rows, down, up, spares=None, **options):
     experiment = desk.experiment(cluster, rows, **options)
     cluster = experiment.variants[-1].cluster
     cluster = cluster.plus(replace(cluster.policy, spares=spares))
-    node = experiment.run(Variant("", "", cluster)).replay.spells[0].nodes[0]
+    node = experiment.run(Variant("", "", cluster)).replay.intervals[0].nodes[0]
     faults = [Change(down, node, 1), Change(up, node, -1)]
     run = experiment.run(Variant("", "", cluster, faults=faults))
     return run.figures, [*map(json.loads, event_lines(run.replay.log))]

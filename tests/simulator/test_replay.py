@@ -209,8 +209,8 @@ def test_no_node_is_ever_overfull_and_every_job_does_its_work(desk, name):
             used.update(where[job] * each_pod[job])
         assert before <= now and max(used.values(), default=0) <= 4
     done = Counter()
-    for spell in run.replay.spells:
-        done[spell.job.gang.key] += spell.kept
+    for interval in run.replay.intervals:
+        done[interval.job.gang.key] += interval.kept
     assert done == pytest.approx({job.gang.key: job.duration for job in experiment.jobs})
     assert bool(run.figures.evictions) == (name not in SETUPS or "preempt" in name)
 

@@ -70,17 +70,6 @@ class Object(Wire, frozen=True):
     metadata: Meta = Meta()
 
 
-class Condition(Wire, frozen=True):
-    """An entry of `status.conditions`."""
-
-    type: str
-    status: str
-    reason: str = ""
-    message: str = ""
-    last_transition_time: Time | None = None
-    observed_generation: int = 0
-
-
 class Flag(Wire, frozen=True):
     """A condition without its message and time, so that they stay out of snapshots."""
 
@@ -89,7 +78,15 @@ class Flag(Wire, frozen=True):
     reason: str = ""
 
 
-def is_condition_true(conditions: tuple[Condition, ...] | tuple[Flag, ...], type_: str) -> bool:
+class Condition(Flag, frozen=True):
+    """An entry of `status.conditions`."""
+
+    message: str = ""
+    last_transition_time: Time | None = None
+    observed_generation: int = 0
+
+
+def is_condition_true(conditions: tuple[Flag, ...], type_: str) -> bool:
     return any(each.type == type_ and each.status == "True" for each in conditions)
 
 

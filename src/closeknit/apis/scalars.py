@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import TypeAlias
 
+from closeknit.errors import InputError
 from closeknit.model import CPU, FrozenMap, Resources
 
 Quantity: TypeAlias = str | int | float
@@ -34,7 +35,7 @@ _BOOLEANS = {
 }
 
 
-class FieldError(ValueError):
+class FieldError(InputError, ValueError):
     """A bad value in one field. The caller that knows the object's name adds it."""
 
     def __init__(self, field: str, problem: str) -> None:

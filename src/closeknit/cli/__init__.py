@@ -33,20 +33,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo)
-app.command()(plan)
-app.command()(why)
-app.command("map")(map_)
-app.command()(dashboard)
-app.command()(check)
+_FOR_USERS = (demo, plan, why, map_, dashboard, check, snapshot, simulate)
+for _command in (*_FOR_USERS, serve, agent, manifests, uninstall):
+    app.command(_command.__name__.removesuffix("_"))(_command)
 app.add_typer(topology, name="topology")
-app.command()(snapshot)
-app.command()(simulate)
 app.add_typer(health, name="health")
-app.command()(serve)
-app.command()(agent)
-app.command()(manifests)
-app.command()(uninstall)
 
 
 def _show_version(wanted: bool) -> None:
@@ -57,14 +48,12 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+_SHOW = typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+
+
 @app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    pass
+def _options(version: Annotated[bool, _SHOW] = False) -> None:
+    """The options that come before the command."""
 
 
 def main(args: Sequence[str] | None = None, name: str = "closeknit") -> None:

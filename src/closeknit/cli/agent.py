@@ -1,38 +1,33 @@
-"""`closeknit agent`."""
+"""The `closeknit agent` command."""
 
 import math
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from closeknit.cli.options import option
 from closeknit.errors import InputError
 
 
 def agent(
-    node: Annotated[
-        str, typer.Option(metavar="NAME", envvar="NODE_NAME", help="This machine's Node.")
-    ],
+    node: Annotated[str, option("NAME", "This machine's Node.", envvar="NODE_NAME")],
     log: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="A log to follow; may be repeated. Default: /dev/kmsg."),
+        list[Path] | None, option("FILE", "A log to follow; may be repeated. Default: /dev/kmsg.")
     ] = None,
     probe_every: Annotated[
-        str, typer.Option(metavar="DURATION", help="How often to run nvidia-smi. 0s for never.")
+        str, option("DURATION", "How often to run nvidia-smi. 0s for never.")
     ] = "1m",
     forget_warnings: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long a log line keeps the node suspect.")
+        str, option("DURATION", "How long a log line keeps the node suspect.")
     ] = "1h",
     forget_faults: Annotated[
         str | None,
-        typer.Option(
-            metavar="DURATION",
-            help="How long one keeps it faulty. Default: until a reboot, a reset or a repair.",
+        option(
+            "DURATION",
+            "How long one keeps it faulty. Default: until a reboot, a reset or a repair.",
         ),
     ] = None,
     kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Default: $KUBECONFIG, ~/.kube/config, or the pod's."),
+        Path | None, option("FILE", "Default: $KUBECONFIG, ~/.kube/config, or the pod's.")
     ] = None,
 ) -> None:
     """Watch one node's kernel log and GPUs, and set CloseknitFaulty and CloseknitSuspect on it."""
@@ -53,12 +48,9 @@ def agent(
 
 
 def _seconds(text: str, flag: str, may_be_zero: bool = False) -> float:
-    from closeknit.apis.scalars import FieldError, parse_duration
+    from closeknit.apis.scalars import parse_duration
 
-    try:
-        seconds = parse_duration(text, flag)
-    except FieldError as error:
-        raise InputError(str(error)) from None
+    seconds = parse_duration(text, flag)
     if not seconds and not may_be_zero:
         raise InputError(f"{flag}: zero would forget a line before it is reported; raise it")
     return seconds

@@ -1,4 +1,4 @@
-"""`closeknit check`."""
+"""The `closeknit check` command."""
 
 import typer
 
@@ -26,10 +26,11 @@ def check(
 ) -> None:
     """Find faults in labels, nodes, queues and jobs, each with its fix. Exits 1 on errors."""
     from closeknit.fabric.checks import find_problems
-    from closeknit.views.check import check_json, check_text
+    from closeknit.views.check import check_text
+    from closeknit.views.text import as_json
 
     only = None if all_namespaces else namespace
     report = find_problems(files or (), kubeconfig, context, moment(now), only)
-    print(check_json(report) if output is Format.JSON else check_text(report))
+    print(as_json(report) if output is Format.JSON else check_text(report))
     if report.errors:
         raise typer.Exit(1)

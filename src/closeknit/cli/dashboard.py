@@ -1,18 +1,17 @@
-"""`closeknit dashboard`."""
+"""The `closeknit dashboard` command."""
 
 from typing import Annotated
 
 import typer
 
-from closeknit.cli.options import Context, Files, Kubeconfig, Now, moment
+from closeknit.cli.options import Context, Files, Kubeconfig, Now, moment, option
 from closeknit.errors import InputError
 
 
 def dashboard(
     files: Files = None,
     listen: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="A loopback address. Default: any free port."),
+        str | None, option("HOST:PORT", "A loopback address. Default: any free port.")
     ] = None,
     planned: Annotated[
         bool, typer.Option("--planned", help="Show the cluster as `plan` would leave it.")
@@ -23,7 +22,8 @@ def dashboard(
 ) -> None:
     """Serve the dashboard on a dump, or on one reading of the cluster. `serve` has it live."""
     from closeknit.controller.runtime.addresses import Address, listen_address
-    from closeknit.dashboard.dump import read_dump, show
+    from closeknit.daemon import run_until_signal
+    from closeknit.dashboard.dump import Dump, serve_dump
     from closeknit.dashboard.guard import is_loopback
 
     address = listen_address(listen) if listen else Address("127.0.0.1", 0)
@@ -33,7 +33,7 @@ def dashboard(
             "jobs, and only `serve` can check a visitor's token"
         )
     with address.bind("--listen") as listener:
-        dump = read_dump(files or (), kubeconfig, context, moment(now), planned=planned)
+        dump = Dump(files or (), kubeconfig, context, moment(now), planned=planned)
         address = address._replace(port=listener.getsockname()[1])
         print(f"The dashboard is at http://{address}/ until Ctrl-C.", flush=True)
-        show(dump, listener)
+        run_until_signal(serve_dump(dump, listener))

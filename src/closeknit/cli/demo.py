@@ -1,4 +1,4 @@
-"""`closeknit demo`."""
+"""The `closeknit demo` command."""
 
 import sys
 from typing import Annotated
@@ -27,10 +27,6 @@ def demo(
         )
         raise typer.Exit(1) from None
     except SandboxError as error:
-        print(
-            "closeknit: the demo failed:",
-            *map(plain, str(error).splitlines()),
-            sep="\n",
-            file=sys.stderr,
-        )
+        lines = map(plain, str(error).splitlines())
+        print("closeknit: the demo failed:", *lines, sep="\n", file=sys.stderr)
         raise typer.Exit(1) from None

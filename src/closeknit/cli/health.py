@@ -1,4 +1,4 @@
-"""`closeknit health`."""
+"""The `closeknit health` command."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from closeknit.cli.options import Format, Output
+from closeknit.cli.options import Format, Output, option
 from closeknit.errors import InputError
 
 health = typer.Typer(help="Judge nodes from their logs and test output.", no_args_is_help=True)
@@ -25,11 +25,9 @@ def scan(
             "--mark-slow", help="Set or clear CloseknitSlow on the Nodes in nccl-tests logs."
         ),
     ] = False,
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The cluster for --mark-slow.")
-    ] = None,
+    kubeconfig: Annotated[Path | None, option("FILE", "The cluster for --mark-slow.")] = None,
     context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kubeconfig context for --mark-slow.")
+        str | None, option("NAME", "The kubeconfig context for --mark-slow.")
     ] = None,
 ) -> None:
     """Say whether a node is healthy, suspect or faulty.

@@ -1,4 +1,4 @@
-"""`kubectl closeknit`, and the completion that kubectl asks its plugins for."""
+"""The `kubectl closeknit` plugin, and its shell completion."""
 
 import inspect
 import sys
@@ -18,14 +18,14 @@ _FILES_TOO, _NO_FILES = ":0", ":4"
 
 
 def plugin(args: Sequence[str] | None = None) -> None:
-    """kubectl's own flags may come before the command, as they may with kubectl."""
+    """Run as a kubectl plugin. kubectl's own flags may come before the command."""
     flags, words = _leading_flags(sys.argv[1:] if args is None else args)
     _, depth = _command(words)
     main([*words[:depth], *flags, *words[depth:]], "kubectl closeknit")
 
 
 def complete(args: Sequence[str] | None = None) -> None:
-    """The last argument is the word so far."""
+    """Print completions for kubectl. The last argument is the word so far."""
     *before, word = (sys.argv[1:] if args is None else args) or [""]
     command, _ = _command(_leading_flags(before)[1])
     options = {flag: each for each in command.params for flag in each.opts if flag.startswith("-")}
@@ -47,7 +47,7 @@ def complete(args: Sequence[str] | None = None) -> None:
 
 
 def _choices(command: Any, option: Any) -> list[str]:
-    """Read from the command's own function, since typer's parameter types are not public."""
+    """An option's values, read from the command's function, as typer's own types are private."""
     default = option and inspect.signature(command.callback).parameters[option.name].default
     return [str(each) for each in type(default)] if isinstance(default, Enum) else []
 

@@ -1,9 +1,11 @@
-"""`closeknit manifests`."""
+"""The `closeknit manifests` command."""
 
 import re
 from typing import Annotated
 
 import typer
+
+from closeknit.cli.options import option
 
 
 def _dns_label(name: str | None) -> str | None:
@@ -14,11 +16,11 @@ def _dns_label(name: str | None) -> str | None:
 
 Home = Annotated[
     str | None,
-    typer.Option(
+    option(
+        "NAME",
+        "The controller's namespace. Default: closeknit-system.",
         "--namespace",
         "-n",
-        metavar="NAME",
-        help="The controller's namespace. Default: closeknit-system.",
         callback=_dns_label,
     ),
 ]
@@ -27,8 +29,7 @@ Home = Annotated[
 def manifests(
     crds: Annotated[bool, typer.Option("--crds", help="Print the CRDs alone.")] = False,
     image: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The controller's image. Default: closeknit:VERSION."),
+        str | None, option("NAME", "The controller's image. Default: closeknit:VERSION.")
     ] = None,
     namespace: Home = None,
     no_kueue_crds: Annotated[

@@ -1,4 +1,4 @@
-"""`closeknit map`."""
+"""The `closeknit map` command."""
 
 from enum import StrEnum
 from typing import Annotated
@@ -15,10 +15,13 @@ from closeknit.cli.options import (
     Now,
     Output,
     moment,
+    option,
 )
 
 
 class By(StrEnum):
+    """The values of `--by`."""
+
     JOB = "job"
     QUEUE = "queue"
 
@@ -27,12 +30,10 @@ def map_(
     files: Files = None,
     by: Annotated[By, typer.Option(help="What the letters and colours stand for.")] = By.JOB,
     gpus: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, help="Count the free slots for jobs of this many GPUs."),
+        int | None, option("N", "Count the free slots for jobs of this many GPUs.", min=1)
     ] = None,
     domain: Annotated[
-        str | None,
-        typer.Option(metavar="PATH", help="List one domain node by node, such as b1/r07 or r07."),
+        str | None, option("PATH", "List one domain node by node, such as b1/r07 or r07.")
     ] = None,
     planned: Annotated[
         bool, typer.Option("--planned", help="Draw the cluster as `plan` would leave it.")
@@ -46,13 +47,14 @@ def map_(
 ) -> None:
     """Draw the racks: who runs where, what is out or held, and what shapes are free."""
     from closeknit.fabric.mapping import find_domains, map_cluster
-    from closeknit.views.map import Style, map_json, print_map
+    from closeknit.views.map import Style, print_map
+    from closeknit.views.text import as_json
 
     found = map_cluster(files or (), kubeconfig, context, moment(now), gpus, planned=planned)
     if domain:
         found = find_domains(found, domain)
     if output is Format.JSON:
-        print(map_json(found))
+        print(as_json(found))
     else:
         only = None if all_namespaces else namespace
         print_map(found, Style(by is By.QUEUE, only, gpus, zoomed=bool(domain)))

@@ -1,11 +1,11 @@
-"""Arguments that the read-only commands share."""
+"""The arguments and options that several commands share."""
 
 import os
 from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,8 +13,15 @@ from closeknit.errors import InputError
 
 
 class Format(StrEnum):
+    """The values of `--output`."""
+
     TEXT = "text"
     JSON = "json"
+
+
+def option(metavar: str, text: str, *names: str, **settings: Any) -> Any:
+    """An option that takes a value. `text` is its help."""
+    return typer.Option(*names, metavar=metavar, help=text, **settings)
 
 
 def contexts() -> list[str]:
@@ -39,18 +46,14 @@ Files = Annotated[
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
 Kubeconfig = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Read this cluster. Files, if any, are laid over it."),
+    Path | None, option("FILE", "Read this cluster. Files, if any, are laid over it.")
 ]
 Context = Annotated[
     str | None,
-    typer.Option(
-        metavar="NAME", help="Read the cluster of this kubeconfig context.", autocompletion=contexts
-    ),
+    option("NAME", "Read the cluster of this kubeconfig context.", autocompletion=contexts),
 ]
 Namespace = Annotated[
-    str | None,
-    typer.Option("--namespace", "-n", metavar="NAME", help="Show only this namespace's jobs."),
+    str | None, option("NAME", "Show only this namespace's jobs.", "--namespace", "-n")
 ]
 AllNamespaces = Annotated[
     bool,
@@ -58,17 +61,13 @@ AllNamespaces = Annotated[
 ]
 Now = Annotated[
     str | None,
-    typer.Option(
-        metavar="TIME",
-        help="Such as 2026-01-31T15:00:00Z. Default: a snapshot's own time, or else the clock.",
+    option(
+        "TIME", "Such as 2026-01-31T15:00:00Z. Default: a snapshot's own time, or else the clock."
     ),
 ]
 
 
 def moment(text: str | None) -> datetime | None:
-    from closeknit.apis.scalars import FieldError, parse_time, to_time
+    from closeknit.apis.scalars import parse_time, to_time
 
-    try:
-        return None if text is None else to_time(parse_time(text, "--now"))
-    except FieldError as error:
-        raise InputError(str(error)) from None
+    return None if text is None else to_time(parse_time(text, "--now"))

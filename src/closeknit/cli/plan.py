@@ -1,4 +1,4 @@
-"""`closeknit plan`."""
+"""The `closeknit plan` command."""
 
 import closeknit
 from closeknit.cli.options import (

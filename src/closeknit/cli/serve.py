@@ -1,39 +1,38 @@
-"""`closeknit serve`."""
+"""The `closeknit serve` command."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from closeknit.cli.options import option
+
 
 def serve(
     kubeconfig: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="The cluster to run. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
+        option(
+            "FILE",
+            "The cluster to run. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
         ),
     ] = None,
     listen: Annotated[
-        str,
-        typer.Option(
-            metavar="HOST:PORT", help="Plain HTTP: the dashboard, /metrics and the probes."
-        ),
+        str, option("HOST:PORT", "Plain HTTP: the dashboard, /metrics and the probes.")
     ] = "127.0.0.1:8080",
     webhook_url: Annotated[
         str | None,
-        typer.Option(
-            metavar="https://HOST:PORT",
-            help="Outside a cluster: where to listen for the API server's webhook calls.",
+        option(
+            "https://HOST:PORT",
+            "Outside a cluster: where to listen for the API server's webhook calls.",
         ),
     ] = None,
     lease_seconds: Annotated[
         int,
-        typer.Option(
-            metavar="N",
+        option(
+            "N",
+            "How long a leader may be silent before another replica takes over.",
             min=3,
             max=3600,
-            help="How long a leader may be silent before another replica takes over.",
         ),
     ] = 15,
     shadow: Annotated[

@@ -1,20 +1,18 @@
-"""`closeknit simulate`."""
+"""The `closeknit simulate` command."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from closeknit.cli.options import Context, Files, Format, Kubeconfig, Output
-from closeknit.errors import InputError
+from closeknit.cli.options import Context, Files, Format, Kubeconfig, Output, option
+from closeknit.errors import InputError, in_file
 
 if TYPE_CHECKING:
     from closeknit.simulator.experiment import Experiment
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+_option = partial(option, show_default=False)
 
 
 _TRACE = _option(
@@ -88,6 +86,7 @@ def _run(
     from closeknit.views.progress import progress_bar
     from closeknit.views.report import report_html
     from closeknit.views.simulation import simulation_text
+    from closeknit.views.text import as_json
 
     figures, timelines = [], []
     for variant in experiment.variants:
@@ -99,13 +98,13 @@ def _run(
         if report:
             timelines.append(timeline(run))
     summary = experiment.summary(figures)
-    print(summary.to_json() if output is Format.JSON else simulation_text(summary))
+    print(as_json(summary) if output is Format.JSON else simulation_text(summary))
     if report:
         _write(report, [report_html(summary, timelines).encode()])
 
 
 def _check_targets(targets: Sequence[Path | None], inputs: Sequence[str]) -> None:
-    """Before the replay, which may be long."""
+    """Check the output paths now, since the replay may be long."""
     taken = {Path(each).resolve() for each in inputs}
     for target in filter(None, targets):
         if target.resolve() in taken:
@@ -116,8 +115,5 @@ def _check_targets(targets: Sequence[Path | None], inputs: Sequence[str]) -> Non
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> None:
-    try:
-        with path.open("wb") as file:
-            file.writelines(chunks)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    with in_file(path), path.open("wb") as file:
+        file.writelines(chunks)

@@ -1,24 +1,19 @@
-"""`closeknit snapshot`."""
+"""The `closeknit snapshot` command."""
 
 import gzip
 import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import closeknit
-from closeknit.cli.options import Context, Files, Format, Kubeconfig, Now, moment
-from closeknit.errors import InputError
+from closeknit.cli.options import Context, Files, Format, Kubeconfig, Now, moment, option
+from closeknit.errors import in_file
 
 
 def snapshot(
     files: Files = None,
     output: Annotated[
-        str,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Save it here, zipped if the name ends in .gz."
-        ),
+        str, option("FILE", "Save it here, zipped if the name ends in .gz.", "--output", "-o")
     ] = "-",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
@@ -31,8 +26,6 @@ def snapshot(
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
         return
-    try:
+    with in_file(output):
         Path(output).write_bytes(gzip.compress(data, 6) if output.endswith(".gz") else data)
-    except OSError as error:
-        raise InputError(f"{output}: {error.strerror}") from None
     print(f"Saved {output}", file=sys.stderr)

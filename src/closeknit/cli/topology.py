@@ -1,4 +1,4 @@
-"""`closeknit topology`."""
+"""The `closeknit topology` command."""
 
 import shutil
 import sys
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from closeknit.cli.options import Context, Format, Output
+from closeknit.cli.options import Context, Format, Output, option
 from closeknit.errors import InputError
 
 topology = typer.Typer(help="Derive the map from the network itself.", no_args_is_help=True)
@@ -26,14 +26,13 @@ def import_(
     ] = None,
     output: Output = Format.TEXT,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="Of the Topology, flavor and queues.")
+        str, option("NAME", "Of the Topology, flavor and queues.", "--name")
     ] = "fabric",
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", metavar="NAME", help="Of the LocalQueue.")
+        str, option("NAME", "Of the LocalQueue.", "--namespace", "-n")
     ] = "default",
     gpus_per_node: Annotated[
-        int | None,
-        typer.Option(metavar="N", min=1, max=1024, help="With no Nodes at hand, print stand-ins."),
+        int | None, option("N", "With no Nodes at hand, print stand-ins.", min=1, max=1024)
     ] = None,
     diff: Annotated[
         bool, typer.Option("--diff", help="Compare with the labels on the cluster's Nodes.")
@@ -41,9 +40,7 @@ def import_(
     apply: Annotated[
         bool, typer.Option("--apply", help="Write the labels to the cluster's Nodes.")
     ] = False,
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Compare with this cluster.")
-    ] = None,
+    kubeconfig: Annotated[Path | None, option("FILE", "Compare with this cluster.")] = None,
     context: Context = None,
 ) -> None:
     """Print node labels, a Topology, a ResourceFlavor and a starter queue.

@@ -1,4 +1,4 @@
-"""`closeknit uninstall`."""
+"""The `closeknit uninstall` command."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from closeknit.cli.manifests import Home
+from closeknit.cli.options import option
 from closeknit.errors import InputError
 
 
@@ -18,12 +19,8 @@ def uninstall(
         typer.Option("--release-waiting-pods", help="Also start the plain pods that wait in line."),
     ] = False,
     namespace: Home = None,
-    kubeconfig: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The cluster to remove it from.")
-    ] = None,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kubeconfig's context to use.")
-    ] = None,
+    kubeconfig: Annotated[Path | None, option("FILE", "The cluster to remove it from.")] = None,
+    context: Annotated[str | None, option("NAME", "The kubeconfig's context to use.")] = None,
 ) -> None:
     """Remove closeknit and its gates. Running jobs go on, and waiting jobs stay suspended."""
     import asyncio

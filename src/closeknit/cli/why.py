@@ -1,4 +1,4 @@
-"""`closeknit why`."""
+"""The `closeknit why` command."""
 
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from closeknit.cli.options import (
     Now,
     Output,
     moment,
+    option,
 )
 
 
@@ -21,7 +22,7 @@ def why(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The job, or NAMESPACE/NAME.")],
     files: Files = None,
     namespace: Annotated[
-        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The job's namespace.")
+        str | None, option("NAME", "The job's namespace.", "--namespace", "-n")
     ] = None,
     all_namespaces: AllNamespaces = False,
     output: Output = Format.TEXT,
@@ -32,12 +33,8 @@ def why(
     """Explain why one job waits, and what would let it start. Changes nothing."""
     from closeknit.views.why import why_text
 
+    only = None if all_namespaces else namespace
     answer = closeknit.why(
-        name,
-        *files or (),
-        namespace=None if all_namespaces else namespace,
-        kubeconfig=kubeconfig,
-        context=context,
-        now=moment(now),
+        name, *files or (), namespace=only, kubeconfig=kubeconfig, context=context, now=moment(now)
     )
     print(answer.to_json() if output is Format.JSON else why_text(answer))

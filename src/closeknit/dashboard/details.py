@@ -11,12 +11,16 @@ from closeknit.planner.report import Answer
 
 
 class JobDetails(Struct, frozen=True):
+    """The data of one job's page."""
+
     history: Sequence[HistoryEntry]
     answer: Answer | None
     """What `why` says. None once the job has finished or gone."""
 
 
 class NodeDetails(Struct, frozen=True):
+    """The data of one node's page."""
+
     node: Node | None
     health: Health
 

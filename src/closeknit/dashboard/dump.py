@@ -1,4 +1,4 @@
-"""The dashboard on files, or on one reading of a cluster."""
+"""Serves the dashboard from files, or from one reading of a cluster."""
 
 import asyncio
 import socket
@@ -10,12 +10,10 @@ from aiohttp import web
 
 from closeknit.apis.workload import WorkloadStatus
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.daemon import run_until_signal
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
 from closeknit.dashboard.source import HistoryEntry, recorded_history
 from closeknit.fabric.mapping import assume_topology
-from closeknit.files.inventory import Inventory
 from closeknit.model.text import listing
 from closeknit.planner.api import clock, gather
 from closeknit.planner.offline_cluster import OfflineCluster
@@ -23,11 +21,23 @@ from closeknit.planner.planning import Planning
 
 
 class Dump(OfflineCluster):
+    """A dashboard source that never changes: a cluster as it was read once."""
+
     live = False
 
-    def __init__(self, inventory: Inventory, now: float, title: str, *, planned: bool) -> None:
-        super().__init__(inventory, now)
-        self.title = f"{title}, as planned" if planned else title
+    def __init__(
+        self,
+        files: Sequence[str],
+        kubeconfig: Path | None,
+        context: str | None,
+        now: datetime | None,
+        *,
+        planned: bool,
+    ) -> None:
+        inventory, home = gather(files, kubeconfig, context)
+        super().__init__(inventory, clock(now, inventory))
+        names = ["the cluster"] * (home is not None) + [Path(file).name or file for file in files]
+        self.title = listing(names, 3) + (", as planned" if planned else "")
         self._warnings = super().warnings()
         if planned:
             Planning(self).plan()
@@ -54,29 +64,14 @@ class Dump(OfflineCluster):
         return recorded_history(gang, workload.status if workload else WorkloadStatus())
 
     def recent(self) -> Sequence[HistoryEntry]:
-        told = (each for key in self.jobs for each in self.history(key))
-        return sorted((each for each in told if each.event != "Queued"), key=lambda each: each.at)
+        entries = (each for key in self.jobs for each in self.history(key))
+        return sorted(
+            (each for each in entries if each.event != "Queued"), key=lambda each: each.at
+        )
 
 
-def read_dump(
-    files: Sequence[str],
-    kubeconfig: Path | None,
-    context: str | None,
-    now: datetime | None,
-    *,
-    planned: bool,
-) -> Dump:
-    inventory, home = gather(files, kubeconfig, context)
-    names = ["the cluster"] * (home is not None) + [Path(file).name or file for file in files]
-    return Dump(inventory, clock(now, inventory), listing(names, 3), planned=planned)
-
-
-def show(dump: Dump, listener: socket.socket) -> None:
-    """Serve until SIGTERM or SIGINT."""
-    run_until_signal(_serve(dump, listener))
-
-
-async def _serve(dump: Dump, listener: socket.socket) -> None:
+async def serve_dump(dump: Dump, listener: socket.socket) -> None:
+    """Serve the dashboard until cancelled."""
     app = Site(dump, Guard(None)).app()
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()

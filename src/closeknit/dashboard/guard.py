@@ -1,4 +1,4 @@
-"""Who may see the dashboard: this machine, and whoever may list every namespace's Workloads."""
+"""Access control for the dashboard: only this machine, and users who may list all Workloads."""
 
 import asyncio
 import hashlib
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _OWN_PEERS = ("127.0.0.1", "::1", "::ffff:127.0.0.1")
 """Not all of 127/8: a service mesh's sidecar brings strangers in from 127.0.0.6."""
 _PROXY_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Real-IP", "Via")
+_NEEDED_RIGHT = {"group": WORKLOAD.group, "resource": WORKLOAD.plural, "verb": "list"}
 _REMEMBER = 30.0
 _MAX_REMEMBERED = 1024
 _MAX_REVIEWS = 8
@@ -26,6 +27,8 @@ _TIMEOUT = 10.0
 
 
 class Denial(NamedTuple):
+    """The HTTP status and message with which a request is refused."""
+
     status: int
     message: str
 
@@ -41,6 +44,8 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
+    """Checks each request's origin or bearer token, and remembers the API server's answers."""
+
     def __init__(self, client: Client | None) -> None:
         """Without a cluster to ask, only this machine gets in."""
         self._client = client
@@ -76,7 +81,10 @@ class Guard:
 
 
 def _is_local(request: web.Request) -> bool:
-    """Headers can only count against a request. A foreign Host is how DNS rebinding looks."""
+    """Whether a request comes from this machine.
+
+    Headers can only count against it. A foreign Host is how DNS rebinding looks.
+    """
     try:
         host = urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
     except ValueError:
@@ -93,11 +101,7 @@ async def _review(client: Client, token: str) -> Denial | None:
     spec = {
         "user": user.get("username"),
         **{field: user.get(field) for field in ("uid", "groups", "extra")},
-        "resourceAttributes": {
-            "group": WORKLOAD.group,
-            "resource": WORKLOAD.plural,
-            "verb": "list",
-        },
+        "resourceAttributes": _NEEDED_RIGHT,
     }
     if (await _ask(client, "authorization.k8s.io/v1/subjectaccessreviews", spec)).get("allowed"):
         return None

@@ -19,10 +19,12 @@ _MAX_RECENT = 30
 
 
 class _Part(Struct, frozen=True, rename="camel", omit_defaults=True):
-    pass
+    """The base of the overview's JSON objects."""
 
 
 class Allowance(_Part, frozen=True):
+    """A ClusterQueue's quota and usage for one resource of one flavor."""
+
     flavor: str
     resource: str
     gpu: bool
@@ -34,6 +36,8 @@ class Allowance(_Part, frozen=True):
 
 
 class Queue(_Part, frozen=True):
+    """A ClusterQueue, as the overview shows it."""
+
     name: str
     cohort: str | None
     strategy: str
@@ -42,6 +46,8 @@ class Queue(_Part, frozen=True):
 
 
 class Job(_Part, frozen=True):
+    """A running or waiting job, as the overview shows it."""
+
     key: str
     ref: str
     queue: str
@@ -59,6 +65,8 @@ class Job(_Part, frozen=True):
 
 
 class Overview(_Part, frozen=True):
+    """The whole cluster's state: the answer to `/api/overview`."""
+
     title: str
     live: bool
     now: float
@@ -70,7 +78,7 @@ class Overview(_Part, frozen=True):
     warnings: list[str]
     recent: list[HistoryEntry]
     jobs: list[Job]
-    """Those that run, and then those that wait, in line order."""
+    """The running jobs, and then the waiting ones in queue order."""
 
 
 def overview(source: Source) -> Overview:
@@ -90,7 +98,7 @@ def overview(source: Source) -> Overview:
         list(source.recent())[-_MAX_RECENT:],
         [_running(engine, gang, admission) for gang, admission in admitted if admission],
     )
-    return replace(picture, jobs=[*picture.jobs, *_line(source, now)])
+    return replace(picture, jobs=[*picture.jobs, *_waiting(source, now)])
 
 
 def _queue(engine: Engine, queue: ClusterQueue) -> Queue:
@@ -107,22 +115,17 @@ def _queue(engine: Engine, queue: ClusterQueue) -> Queue:
 
 
 def _running(engine: Engine, gang: Gang, admission: Admission) -> Job:
-    found = engine.bandwidth(admission)
-    job = Job(
-        gang.key,
-        gang.ref,
-        admission.quota.cluster_queue,
-        gang.gpus,
-        gang.priority,
-        admission.quota.at,
-    )
-    return replace(
-        job, running=True, span=found.span, penalty=found.estimate and found.estimate.penalty
-    )
+    found, quota = engine.bandwidth(admission), admission.quota
+    penalty = found.estimate and found.estimate.penalty
+    job = Job(gang.key, gang.ref, quota.cluster_queue, gang.gpus, gang.priority, quota.at)
+    return replace(job, running=True, span=found.span, penalty=penalty)
 
 
-def _line(source: Source, now: float) -> Iterator[Job]:
-    """It lets the engine decide, as a job that only awaits a decision has no refusal."""
+def _waiting(source: Source, now: float) -> Iterator[Job]:
+    """The waiting jobs.
+
+    The engine decides first, since a job that only awaits a decision has no refusal.
+    """
     engine, waiting = source.engine, source.engine.waiting()
     places: Counter[str] = Counter()
     Planning(source)
@@ -133,8 +136,6 @@ def _line(source: Source, now: float) -> Iterator[Job]:
         if engine.admission(gang.key):
             job = replace(job, reason="CanStart", message="It can start now.")
         elif places[queue] <= _EXPLAINED_IN_EACH_QUEUE:
-            refusal = engine.refusal(gang.key, now)
-            job = replace(
-                job, reason=refusal.reason, message=refusal.message(), never=refusal.never
-            )
+            why = engine.refusal(gang.key, now)
+            job = replace(job, reason=why.reason, message=why.message(), never=why.never)
         yield replace(job, held=engine.hold(gang.key) is not None)

@@ -1,4 +1,4 @@
-"""The routes. Every one is a GET, and every answer is made in a copy of the process."""
+"""The dashboard's routes. Each is a GET, and each answer is computed in a forked process."""
 
 import zlib
 from collections.abc import Callable
@@ -32,6 +32,8 @@ _LEAST_AGE = 0.5
 
 
 class Site:
+    """The dashboard's web application, over one source."""
+
     def __init__(self, source: Source, guard: Guard, why_idle: Callable[[], str] = str) -> None:
         """`why_idle` says why the source has nothing to show, or is empty."""
         self._source, self._guard, self._why_idle = source, guard, why_idle
@@ -44,14 +46,10 @@ class Site:
         script = assets("dom.js", "rackmap.js") + assets(*_SCRIPTS, package=__package__)
         style = assets("theme.css", "rackmap.css") + assets("dashboard.css", package=__package__)
         app = web.Application(middlewares=[_limits])
-        app.add_routes(
-            [
-                web.get("/", self._index),
-                web.get("/dashboard.js", _constant(script, "text/javascript")),
-                web.get("/dashboard.css", _constant(style, "text/css")),
-                web.get("/api/{question:overview|job|node|what-if}", self._api),
-            ]
-        )
+        app.router.add_get("/", self._index)
+        app.router.add_get("/dashboard.js", _constant(script, "text/javascript"))
+        app.router.add_get("/dashboard.css", _constant(style, "text/css"))
+        app.router.add_get("/api/{question:overview|job|node|what-if}", self._api)
         return app
 
     async def _index(self, request: web.Request) -> web.Response:
@@ -74,9 +72,8 @@ class Site:
             return response
         try:
             answers, work = self._question(request)
-            body = await answers.get(
-                request.path_qs, self._source.stamp(), lambda: msgspec.json.encode(work())
-            )
+            stamp = self._source.stamp()
+            body = await answers.get(request.path_qs, stamp, lambda: msgspec.json.encode(work()))
         except InputError as error:
             return _refusal(Denial(400, str(error)))
         except Unanswered as error:

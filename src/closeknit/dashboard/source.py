@@ -1,4 +1,4 @@
-"""What the dashboard looks at, and the history that a Workload's status tells."""
+"""The interface to the dashboard's data, and the history that a Workload's status records."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Protocol
@@ -10,11 +10,13 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.model import Gang
 from closeknit.planner.cluster_source import ClusterSource
 
-_TOLD = {"Admitted": "Admitted", "PodsReady": "Started", "Finished": "Finished"}
+_EVENTS = {"Admitted": "Admitted", "PodsReady": "Started", "Finished": "Finished"}
 """The conditions that mark a moment by becoming true."""
 
 
 class HistoryEntry(Struct, frozen=True, gc=False):
+    """One event in a job's history, such as its admission or an eviction."""
+
     at: float
     key: str
     job: str
@@ -23,7 +25,10 @@ class HistoryEntry(Struct, frozen=True, gc=False):
 
 
 class Source(ClusterSource, Protocol):
-    """But for `stamp`, it is only ever used in a copy of the process, which may change it."""
+    """The cluster that the dashboard shows: a running controller, or a dump.
+
+    Apart from `stamp`, it is used only in a forked process, which may change it.
+    """
 
     @property
     def title(self) -> str: ...
@@ -35,17 +40,20 @@ class Source(ClusterSource, Protocol):
     def catalog(self) -> Catalog: ...
 
     def stamp(self) -> Hashable:
-        """Changes whenever a page may have."""
+        """A value that changes whenever a page may have."""
 
     def history(self, key: str) -> Sequence[HistoryEntry]:
-        """Oldest first. Empty for a job that is not known."""
+        """A job's events, oldest first. Empty for a job that is not known."""
 
     def recent(self) -> Sequence[HistoryEntry]:
         """The whole cluster's latest decisions, oldest first."""
 
 
 def recorded_history(gang: Gang, status: WorkloadStatus) -> list[HistoryEntry]:
-    """A status keeps only the latest of each kind of event, but it outlasts a restart."""
+    """The history in a Workload's status.
+
+    That keeps only the latest event of each kind, but it outlasts a restart.
+    """
     queued = gang.queued_at, "Queued", f"Submitted to LocalQueue {gang.queue or '(none)'}."
     moments = [queued, *sorted(_moments(status), key=lambda moment: moment[0])]
     return [HistoryEntry(at, gang.key, gang.ref, event, message) for at, event, message in moments]
@@ -55,7 +63,7 @@ def _moments(status: WorkloadStatus) -> Iterator[tuple[float, str, str]]:
     if eviction := status.closeknit.last_eviction:
         yield eviction.at.timestamp(), "Evicted", eviction.message
     for each in status.conditions:
-        if each.type in _TOLD and each.status == "True" and each.last_transition_time:
-            yield each.last_transition_time.timestamp(), _TOLD[each.type], each.message
+        if each.type in _EVENTS and each.status == "True" and each.last_transition_time:
+            yield each.last_transition_time.timestamp(), _EVENTS[each.type], each.message
     for swap in status.closeknit.swaps:
         yield swap.at.timestamp(), "Swapped", swap.message

@@ -1,4 +1,4 @@
-"""The what-if form: a shape becomes a Job, which is read and planned like any other."""
+"""The what-if form. Its fields become a Job, which is read and planned like any other."""
 
 import uuid
 from collections.abc import Mapping
@@ -22,6 +22,8 @@ _MODES = {"required": keys.REQUIRED, "preferred": keys.PREFERRED}
 
 
 class Shape(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """The fields of the what-if form, which describe a job."""
+
     queue: Annotated[str, Meta(pattern=r"^[^/]+/[^/]+$")]
     """A LocalQueue, as `namespace/name`."""
     pods: Annotated[int, Meta(ge=1, le=100_000)]
@@ -54,7 +56,7 @@ def read_shape(query: Mapping[str, str]) -> Shape:
 
 
 def what_if(source: Source, shape: Shape) -> Answer:
-    """As if it were submitted now, behind every job of its priority."""
+    """The plan for such a job if it were submitted now, behind every job of its priority."""
     try:
         job = decode(kinds.JOB, msgspec.json.encode(_job(shape)))
         gang = to_gang(draft_workload(job, source.catalog), source.catalog, source.now, job)

@@ -1,4 +1,4 @@
-"""Everything that was read from files or a cluster, in order, each object with its source."""
+"""The objects that were read from files or a cluster, in order, each with its source."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -21,18 +21,22 @@ Witness: TypeAlias = Callable[[Object, Any], None]
 
 
 class Source(Struct, frozen=True):
+    """Where an object was read from: a file, or a cluster."""
+
     name: str
     live: bool = False
-    """A cluster, or a snapshot of one: there, one bad object must not stop the others."""
+    """Whether it is a cluster or a snapshot of one, where a bad object must not stop the rest."""
 
 
 CLUSTER = Source("the cluster", live=True)
 
 
 class Inventory:
+    """The API objects that a command has read, and the warnings that reading them gave."""
+
     def __init__(self, witness: Witness | None = None) -> None:
         self.witness = witness
-        """Is shown each object with its whole document, for fields that the structs leave out."""
+        """A callback that gets each object with its whole document, for fields the structs lack."""
         self.captured_at: float | None = None
         """When the latest snapshot among the inputs was taken."""
         self.refused: list[ObjectError] = []
@@ -83,20 +87,21 @@ class Inventory:
 
     @contextmanager
     def using(self, obj: Object) -> Iterator[None]:
-        """An error in a file's object is fatal, and gains the file's name. Others are noted."""
+        """Handle an ObjectError raised while `obj` is used.
+
+        From a file it is fatal, and gains the file's name. From a cluster it is added to `refused`.
+        """
         try:
             yield
         except ObjectError as error:
-            _, source = (
-                self._objects[error.kind].get(error.key)
-                or (self._objects[kind_of(obj)][obj.metadata.key])
-            )
+            named = self._objects[error.kind].get(error.key)
+            _, source = named or self._objects[kind_of(obj)][obj.metadata.key]
             if not source.live:
                 raise InputError(f"{source.name}: {error}") from None
             self.refused.append(error)
 
     def warnings(self) -> list[str]:
-        """About the reading itself."""
+        """The warnings about the reading itself, such as skipped kinds and duplicates."""
         skipped = [
             f"{kind} {listing(sorted(names))}: skipped, as closeknit does not read this kind"
             for kind, names in self._skipped.items()
@@ -109,12 +114,12 @@ class Inventory:
 
 
 def _only_labels(obj: Object) -> bool:
-    """A Node that `topology import` printed gives the real one its labels, in either order."""
+    """Whether it is a Node from `topology import`, which only gives its labels to the real one."""
     return IMPORTED in obj.metadata.annotations and not obj.metadata.uid
 
 
 def _relabelled(real: Object, imported: Object) -> Object:
     meta, new = real.metadata, imported.metadata
     labels = meta.labels | {k: v for k, v in new.labels.items() if k != HOSTNAME}
-    notes = meta.annotations | {k: v for k, v in new.annotations.items() if k != IMPORTED}
-    return replace(real, metadata=replace(meta, labels=labels, annotations=notes))
+    annotations = meta.annotations | {k: v for k, v in new.annotations.items() if k != IMPORTED}
+    return replace(real, metadata=replace(meta, labels=labels, annotations=annotations))

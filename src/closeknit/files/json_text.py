@@ -1,4 +1,4 @@
-"""JSON values, one after another, under the same rules as YAML."""
+"""Parses a series of JSON values, with the same limits and checks as for YAML."""
 
 import json
 import re
@@ -11,26 +11,26 @@ from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
 from closeknit.files.yaml_text import MAX_DEPTH
 
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _ESCAPE = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
 
 
 class NotJSON(InputError):
-    """It may yet be YAML, which can also open with a brace."""
+    """The text is not JSON. It may still be YAML, which can also open with a brace."""
 
 
 def json_documents(text: str) -> list[Any]:
-    """Raises InputError."""
+    """The JSON values in a text, in order. Raises InputError."""
     _check_depth(text)
     if "\\ud" in text or "\\uD" in text:
         # Half a surrogate pair cannot be printed. Kubernetes replaces it too.
         text = _ESCAPE.sub(lambda match: match[1] or "\\ufffd", text)
     decoder = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=str)
     documents, end = [], 0
-    while (start := _skip_space(text, end)) < len(text):
+    while first := _NOT_SPACE.search(text, end):
         try:
-            document, end = decoder.raw_decode(text, start)
+            document, end = decoder.raw_decode(text, first.start())
         except json.JSONDecodeError as error:
             where = f"line {error.lineno}, column {error.colno}"
             raise NotJSON(f"{where}: not valid JSON: {error.msg.removesuffix(' at')}") from None
@@ -38,11 +38,6 @@ def json_documents(text: str) -> list[Any]:
             raise InputError("a number has too many digits") from None
         documents.append(document)
     return documents
-
-
-def _skip_space(text: str, start: int) -> int:
-    match = _SPACE.match(text, start)
-    return match.end() if match else start
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

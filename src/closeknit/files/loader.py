@@ -1,4 +1,4 @@
-"""From files to an inventory of objects."""
+"""Loads the Kubernetes objects in files into an inventory."""
 
 import os
 from collections.abc import Iterable
@@ -20,11 +20,11 @@ from closeknit.model.text import listing
 
 
 class _NotAnObject(InputError):
-    pass
+    """A file holds something other than Kubernetes objects."""
 
 
 def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) -> None:
-    """Files, folders and `-`. Raises InputError, which names the file, object and field."""
+    """Read files, folders and `-`. Raises InputError, which names the file, object and field."""
     for path in (os.fspath(each) for each in paths):
         folder = path not in (STANDARD_INPUT, "") and os.path.isdir(path)  # noqa: PTH112 (never raises)
         for file in files_under(Path(path)) if folder else [path]:
@@ -61,7 +61,7 @@ def _looks_like_objects(document: Any) -> bool:
 def _take(
     document: Any, where: str, implied: dict[str, Any], source: Source, inventory: Inventory
 ) -> None:
-    """One object or list. `implied` is the type that a typed list gives its items."""
+    """Add one object or list. `implied` is the type that a typed list gives its items."""
     if isinstance(document, list):
         document = {"items": document}
     if not isinstance(document, dict):
@@ -111,7 +111,7 @@ def _take_object(
 
 
 def _named(obj: Object, kind: Kind[Object], inventory: Inventory) -> Object:
-    """Each object with a generateName is a new one."""
+    """Give a name to an object that has only a generateName. Each such object is a new one."""
     meta = obj.metadata
     if meta.name:
         return obj

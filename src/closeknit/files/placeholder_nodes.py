@@ -1,4 +1,4 @@
-"""What is supposed of hosts that the fabric names, where nothing describes their Nodes."""
+"""Placeholder Nodes, for hosts that the network's description names and no Node describes."""
 
 from typing import Any
 
@@ -22,7 +22,10 @@ def node_status(room: dict[str, str], *, ready: bool = True) -> dict[str, Any]:
 
 
 def suppose_nodes(inventory: Inventory) -> None:
-    """Only where no Node is real: beside real ones, a host without a Node has not joined."""
+    """Give imported Nodes an assumed status, if no Node is real.
+
+    Beside real Nodes, a host that has none has not joined the cluster.
+    """
     nodes = inventory.of(kinds.NODE)
     bare = (IMPORTED in each.metadata.annotations and not each.status.conditions for each in nodes)
     if not nodes or not all(bare) or inventory.from_cluster:

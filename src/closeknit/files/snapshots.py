@@ -1,4 +1,4 @@
-"""The snapshot format: a list of objects cut down to the fields that scheduling reads.
+"""Reads and writes snapshots: lists of objects, cut down to the fields that scheduling reads.
 
 The wire structs are the allow-list, so env values, commands, args and images never get here.
 """
@@ -25,6 +25,8 @@ _EXCLUSIVE = ".sigs.k8s.io/exclusive-topology"
 
 
 class Refused(Wire, frozen=True, omit_defaults=False):
+    """An object of the cluster that could not be used, and why."""
+
     api_version: str
     kind: str
     namespace: str
@@ -33,6 +35,8 @@ class Refused(Wire, frozen=True, omit_defaults=False):
 
 
 class Header(Wire, frozen=True, omit_defaults=False):
+    """The fields of a snapshot other than its `items`."""
+
     format_version: int
     captured_at: Time
     live: bool = False

@@ -1,4 +1,4 @@
-"""YAML as kubectl reads it, built straight from libyaml's events.
+"""Parses YAML as kubectl does, straight from libyaml's events.
 
 PyYAML's own loader is several times slower, gives some scalars other types than kubectl does,
 lets a repeated key pass, and bounds neither nesting nor aliases.
@@ -39,7 +39,7 @@ _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 
 
 def yaml_documents(text: str) -> Iterator[Any]:
-    """Raises InputError, which names the line."""
+    """The documents in a text, in order. Raises InputError, which names the line."""
     try:
         yield from _Builder(text).documents()
     except yaml.MarkedYAMLError as error:
@@ -85,6 +85,8 @@ def _plain(text: str) -> Any:
 
 
 class _Builder:
+    """Builds plain values from libyaml's events, and bounds their depth and their aliases."""
+
     def __init__(self, text: str) -> None:
         loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
         self._next: Any = loader(text).get_event

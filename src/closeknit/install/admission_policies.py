@@ -1,4 +1,4 @@
-"""Admission policies that keep users from getting past the queue.
+"""The ValidatingAdmissionPolicies that keep users from bypassing the queue.
 
 The API server itself evaluates them, after the webhooks, so they hold while the controller is down.
 """
@@ -19,24 +19,27 @@ from closeknit.install.cel import (
     unchanged,
 )
 from closeknit.install.crds import Manifest
-from closeknit.install.webhooks import NAME, SUSPENDED, admission_rules, not_ours
+from closeknit.install.webhooks import NAME, SUSPENDED, admission_rules, label_selector, not_ours
 from closeknit.jobs.batch import UID_LABELS
 from closeknit.model.values import ACCELERATOR_SUFFIXES
 
 PROBE = f"{NAME}-probe"
-"""Of the last guard, and of the Workload that it refuses."""
+"""The name of the last policy, and of the Workload that it refuses to show all are in force."""
 
 _NEW, _OLD = "object", "oldObject"
 _CREATED = "oldObject == null"
 _GROUPING = (keys.POD_GROUP, keys.COSCHEDULING)
 _POD_LABELS = (keys.POD_SET, keys.GANG, *_GROUPING)
-_POD_NOTES = (keys.WORKLOAD, keys.NODE, keys.POD_GROUP)
+_POD_ANNOTATIONS = (keys.WORKLOAD, keys.NODE, keys.POD_GROUP)
 
 _SCHEDULES = operates(f"'{kinds.WORKLOAD.group}'", f"'{kinds.WORKLOAD.plural}'", "''")
 _BY_KUEUE = (
     f"request.userInfo.username.matches('^system:serviceaccount:.*:.*kueue') && {_SCHEDULES}"
 )
-"""Kueue must be able to take its jobs back. Anyone can choose the name, but not the right."""
+"""CEL for a request from Kueue, which must be able to take its jobs back.
+
+Anyone can choose the account's name, but not its rights.
+"""
 _PARENTS = {
     "parents": parents(_NEW),
     "oldParents": f"{_CREATED} ? [] : {parents(_OLD)}",
@@ -56,7 +59,7 @@ _KEEPS_QUEUE = {
 
 
 def guards(user: str) -> list[Manifest]:
-    """`user` is who the controller signs in as."""
+    """Every admission policy, with its binding. `user` is who the controller signs in as."""
     rules = admission_rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
     probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
     return [*_jobs(user), *_pods(user), *_pod_owners(), *_queued_only(), *_kueues_lease(), *probe]
@@ -68,7 +71,8 @@ def probe_refusal(user: str) -> str:
 
 def _jobs(user: str) -> list[Manifest]:
     state, old_state = annotation(_NEW, keys.STATE), annotation(_OLD, keys.STATE)
-    asleep, was_asleep = SUSPENDED.format(_NEW), SUSPENDED.format(_OLD)
+    # Whether the job is suspended now, and whether it was.
+    is_off, was_off = SUSPENDED.format(_NEW), SUSPENDED.format(_OLD)
     policy, old_policy = (annotation(obj, keys.TOPOLOGY_POLICY) for obj in (_NEW, _OLD))
     variables = _PARENTS | {
         "queued": f"{old_state} != ''",
@@ -81,18 +85,18 @@ def _jobs(user: str) -> list[Manifest]:
     }
     edits = {
         "it is queued, and only its admission may resume it": (
-            f"!variables.queued || !{was_asleep} || {asleep}"
+            f"!variables.queued || !{was_off} || {is_off}"
         ),
         # The webhook puts a resumed job back in line with this very change.
         f"the annotations {keys.STATE} and {keys.INJECTED} are closeknit's; leave them alone": (
             f"{unchanged('annotations', [keys.INJECTED])} && ({state} == {old_state} || "
-            f"({was_asleep} && {asleep} && {state} == '{keys.QUEUED}'))"
+            f"({was_off} && {is_off} && {state} == '{keys.QUEUED}'))"
         ),
         f"the annotation {keys.TOPOLOGY_POLICY} cannot be removed from a job that has no queue": (
             f"{old_policy} == '' || {policy} != '' || {label(_NEW, keys.QUEUE)} != ''"
         ),
         "a running job cannot join a queue; suspend it first": (
-            f"{asleep} || variables.queued || {label(_OLD, keys.QUEUE)} != '' || "
+            f"{is_off} || variables.queued || {label(_OLD, keys.QUEUE)} != '' || "
             f"{label(_NEW, keys.QUEUE)} == ''"
         ),
         f"the gate {keys.TOPOLOGY_GATE} must stay on every template of an admitted job": (
@@ -106,7 +110,7 @@ def _jobs(user: str) -> list[Manifest]:
             + operates("request.resource.group", "request.resource.resource")
         ),
         "it was admitted as it ran, so its new pods would not wait; suspend it before it grows": (
-            f"request.kind.kind != 'Job' || !variables.queued || variables.admitted || {asleep} || "
+            f"request.kind.kind != 'Job' || !variables.queued || variables.admitted || {is_off} || "
             "dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism"
         ),
     }
@@ -115,11 +119,11 @@ def _jobs(user: str) -> list[Manifest]:
     checks = {message: f"{free} || {check}" for message, check in (_KEEPS_QUEUE | edits).items()}
 
     def ours(obj: str) -> str:
-        notes = (keys.STATE, keys.INJECTED, keys.TOPOLOGY_POLICY)
-        return f"{has_any(obj, 'labels', [keys.QUEUE])} || {has_any(obj, 'annotations', notes)}"
+        own = (keys.STATE, keys.INJECTED, keys.TOPOLOGY_POLICY)
+        return f"{has_any(obj, 'labels', [keys.QUEUE])} || {has_any(obj, 'annotations', own)}"
 
     child = f"size({parents(_NEW)}) > 0"
-    concerned = (
+    applies = (
         f"{_CREATED} ? {child} && ({ours(_NEW)}) : "
         f"({ours(_NEW)} || {ours(_OLD)} || size({parents(_OLD)}) > 0)"
     )
@@ -127,7 +131,7 @@ def _jobs(user: str) -> list[Manifest]:
         f"{NAME}-jobs",
         admission_rules(kinds.JOBS, "CREATE UPDATE"),
         _TRUE_PARENTS | checks,
-        f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
+        f"{not_ours(user)} && ({applies}) && !({_BY_KUEUE})",
         variables,
     )
 
@@ -135,7 +139,7 @@ def _jobs(user: str) -> list[Manifest]:
 def _pods(user: str) -> list[Manifest]:
     owned = "size(variables.oldParents) > 0"
     queue, old_queue = label(_NEW, keys.QUEUE), label(_OLD, keys.QUEUE)
-    notes = (*_POD_NOTES, keys.ROLE, keys.GROUP_SIZE)
+    annotations = (*_POD_ANNOTATIONS, keys.ROLE, keys.GROUP_SIZE)
     edits = {
         **{
             f"only closeknit may remove the gate {gate}, when the pod's turn comes": (
@@ -145,7 +149,7 @@ def _pods(user: str) -> list[Manifest]:
         },
         "the labels and annotations that tie a pod to its job, group and node cannot change": (
             f"{unchanged('labels', (*_POD_LABELS, *UID_LABELS))} && "
-            + unchanged("annotations", notes)
+            + unchanged("annotations", annotations)
         ),
         "only a pod that still waits may change its queue": (
             f"{queue} == {old_queue} || {gated(_OLD)}"
@@ -182,15 +186,15 @@ def _pods(user: str) -> list[Manifest]:
 
     def ours(obj: str) -> str:
         labelled = has_any(obj, "labels", (keys.QUEUE, *_POD_LABELS))
-        return f"{gated(obj)} || {labelled} || {has_any(obj, 'annotations', _POD_NOTES)}"
+        return f"{gated(obj)} || {labelled} || {has_any(obj, 'annotations', _POD_ANNOTATIONS)}"
 
-    concerned = f"{ours(_NEW)} || (oldObject != null && ({ours(_OLD)}))"
+    applies = f"{ours(_NEW)} || (oldObject != null && ({ours(_OLD)}))"
     return admission_policy(
         f"{NAME}-pods",
         admission_rules([kinds.POD], "CREATE UPDATE")
         + admission_rules([kinds.POD], "UPDATE", "/resize"),
         _KEEPS_QUEUE | _TRUE_PARENTS | forged | checks,
-        f"{not_ours(user)} && ({concerned}) && !({_BY_KUEUE})",
+        f"{not_ours(user)} && ({applies}) && !({_BY_KUEUE})",
         _PARENTS,
     )
 
@@ -201,13 +205,13 @@ def _pod_owners() -> list[Manifest]:
     checks = _KEEPS_QUEUE | {
         f"the label {keys.QUEUE} must stay on its pod templates": f"!{old} || {new}"
     }
-    labelled = {"matchExpressions": [{"key": keys.QUEUE, "operator": "Exists"}]}
+    labelled = label_selector(keys.QUEUE, "Exists")
     rules = admission_rules(kinds.POD_OWNERS, "UPDATE")
     return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
 
 
 def _queued_only() -> list[Manifest]:
-    """Whatever made a pod, it then gets a GPU only when closeknit removes its gate."""
+    """In a labelled namespace, any pod gets a GPU only when closeknit removes its gate."""
     is_gpu = f"{json.dumps(ACCELERATOR_SUFFIXES)}.exists(suffix, name.endsWith(suffix))"
     asks = (
         "(object.spec.containers + object.spec.?initContainers.orValue([])).exists(each, "
@@ -226,7 +230,7 @@ def _queued_only() -> list[Manifest]:
 
 
 def _kueues_lease() -> list[Manifest]:
-    """closeknit stands aside while it is held, and `edit` lets anyone write a Lease."""
+    """Protect Kueue's Lease: closeknit stands aside while it is held, and `edit` can write it."""
     rule = {
         "apiGroups": ["coordination.k8s.io"],
         "apiVersions": ["v1"],

@@ -2,11 +2,19 @@
 
 import json
 
-from closeknit.apis import keys
-from closeknit.install.builders import account, admission_policy, grant, labels, manifest, rule
+from closeknit.apis import keys, kinds
+from closeknit.install.builders import (
+    account,
+    admission_policy,
+    grant,
+    labels,
+    locked_down,
+    manifest,
+    rule,
+)
 from closeknit.install.controller import Choices
 from closeknit.install.crds import Manifest
-from closeknit.install.webhooks import NAME
+from closeknit.install.webhooks import NAME, admission_rules
 
 AGENT = f"{NAME}-agent"
 
@@ -22,7 +30,7 @@ _GPU_NODE_LABELS = (
 
 
 def agent_installation(choices: Choices) -> list[Manifest]:
-    """The confinement comes before the rights that it confines."""
+    """The agent's objects. Its admission policy comes before the rights that the policy limits."""
     rules = [rule("", ["nodes"], "get list watch"), rule("", ["nodes/status"], "patch")]
     return [
         *_confinement(choices.namespace),
@@ -33,7 +41,10 @@ def agent_installation(choices: Choices) -> list[Manifest]:
 
 
 def _confinement(namespace: str) -> list[Manifest]:
-    """RBAC cannot say "its own Node", and a write to a Node's status can also change its labels."""
+    """The admission policy that limits each agent to its own Node's conditions and labels.
+
+    RBAC cannot say "its own Node", and a write to a Node's status can also change its labels.
+    """
     ours = [keys.FAULTY, keys.SUSPECT]
     others = "{}.status.?conditions.orValue([]).filter(c, !(c.type in " + json.dumps(ours) + "))"
     checks = {
@@ -53,8 +64,7 @@ def _confinement(namespace: str) -> list[Manifest]:
         ),
     }
     user = account(namespace, AGENT)
-    status = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes/status"]}
-    rules = [{**status, "operations": ["UPDATE"]}]
+    rules = admission_rules([kinds.NODE], "UPDATE", "/status")
     return admission_policy(AGENT, rules, checks, f"request.userInfo.username == '{user}'")
 
 
@@ -80,12 +90,7 @@ def _daemon_set(choices: Choices) -> Manifest:
         ],
         "resources": {"requests": {"cpu": "10m", "memory": "96Mi"}},
         # With SYSLOG it reads the kernel's ring as dmesg does. /dev/kmsg would take full privilege.
-        "securityContext": {
-            "runAsUser": 0,
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"], "add": ["SYSLOG"]},
-        },
+        "securityContext": {"runAsUser": 0, **locked_down("SYSLOG")},
         "volumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
     }
     terms = [{"matchExpressions": [{"key": key, "operator": "Exists"}]} for key in _GPU_NODE_LABELS]

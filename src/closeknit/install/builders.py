@@ -1,4 +1,4 @@
-"""The pieces that the installation's objects are made of."""
+"""Helpers that build the installation's manifests, RBAC rules and admission policies."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -22,6 +22,12 @@ def selecting(name: str = NAME) -> dict[str, str]:
     return {"labelSelector": ",".join(map("=".join, labels(name).items()))}
 
 
+def locked_down(*capabilities: str) -> Manifest:
+    """A container's securityContext, with no privilege but these capabilities."""
+    kept = {"drop": ["ALL"]} | ({"add": list(capabilities)} if capabilities else {})
+    return {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": kept}
+
+
 def manifest(
     api_version: str, kind: str, name: str = NAME, namespace: str = NAMESPACE, **fields: object
 ) -> Manifest:
@@ -31,14 +37,10 @@ def manifest(
 
 
 def collection_of(obj: Manifest) -> str:
-    """Its place in the API. Every kind in the installation has a regular plural."""
-    kind, version, namespace = (
-        obj["kind"].lower(),
-        obj["apiVersion"],
-        obj["metadata"].get("namespace"),
-    )
+    """The REST path of a manifest's collection. Every installed kind has a regular plural."""
+    kind, version = obj["kind"].lower(), obj["apiVersion"]
     plural = f"{kind[:-1]}ies" if kind.endswith("y") else kind + "e" * kind.endswith("s") + "s"
-    scope = f"namespaces/{namespace}/" if namespace else ""
+    scope = f"namespaces/{namespace}/" if (namespace := obj["metadata"].get("namespace")) else ""
     return f"/{'apis' if '/' in version else 'api'}/{version}/{scope}{plural}"
 
 
@@ -47,7 +49,7 @@ def path_of(obj: Manifest) -> str:
 
 
 def moved(obj: Manifest, namespace: str) -> Manifest:
-    """For a controller that has another namespace than the usual one."""
+    """The manifest moved from the default namespace to the controller's own."""
 
     def home(named: Manifest) -> Manifest:
         return named | {"namespace": namespace} if named.get("namespace") == NAMESPACE else named
@@ -65,16 +67,11 @@ def grant(
     kind: str, rules: list[Manifest], name: str = NAME, namespace: str = NAMESPACE
 ) -> list[Manifest]:
     """A Role or ClusterRole and its binding, both named after the account."""
+    role = {"apiGroup": RBAC, "kind": kind, "name": name}
+    subject = {"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}
     return [
         manifest(f"{RBAC}/v1", kind, name, namespace, rules=rules),
-        manifest(
-            f"{RBAC}/v1",
-            f"{kind}Binding",
-            name,
-            namespace,
-            roleRef={"apiGroup": RBAC, "kind": kind, "name": name},
-            subjects=[{"kind": "ServiceAccount", "name": name, "namespace": NAMESPACE}],
-        ),
+        manifest(f"{RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=role, subjects=[subject]),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Everything that runs the controller inside a cluster."""
+"""The whole installation: every object that runs closeknit inside a cluster."""
 
 from collections.abc import Iterable
 from itertools import chain
@@ -39,14 +39,17 @@ def to_yaml(manifests: Iterable[Manifest]) -> str:
 
 
 def installation(choices: Choices | None = None) -> list[Manifest]:
-    """In an order that can be applied. Helm makes the namespace by itself."""
+    """Every object, in an order that can be applied. Helm creates the namespace by itself."""
     choices = choices or Choices()
     home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": choices.namespace}}
     return [home, *chain.from_iterable(parts(choices).values())]
 
 
 def parts(choices: Choices) -> dict[str, list[Manifest]]:
-    """The chart's templates. The controller adds its certificate to the webhooks."""
+    """The objects, by the chart template that holds them.
+
+    The controller itself adds its certificate to the webhooks.
+    """
     crds, user = definitions(), account(choices.namespace)
     everything = {
         "kueue-crds": [each for each in crds if each["spec"]["group"] == kinds.KUEUE_GROUP],
@@ -74,7 +77,7 @@ def _cluster_rules() -> list[Manifest]:
     jobs = [adapter.kind for adapter in ADAPTERS]
     webhooks = ["mutatingwebhookconfigurations"]
     policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
-    guarding = " ".join(dict.fromkeys(each["metadata"]["name"] for each in guards(NAME)))
+    policy_names = " ".join(dict.fromkeys(each["metadata"]["name"] for each in guards(NAME)))
     return [
         *rules_for(kinds.KINDS, "list watch"),
         *rules_for([*jobs, kinds.POD], "patch"),
@@ -92,7 +95,7 @@ def _cluster_rules() -> list[Manifest]:
         rule("authentication.k8s.io", ["tokenreviews"], "create"),
         rule("authorization.k8s.io", ["subjectaccessreviews"], "create"),
         rule("admissionregistration.k8s.io", webhooks, "get patch", NAME),
-        rule("admissionregistration.k8s.io", policies, "get", guarding),
+        rule("admissionregistration.k8s.io", policies, "get", policy_names),
     ]
 
 

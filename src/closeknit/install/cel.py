@@ -1,4 +1,4 @@
-"""Phrases of CEL for the guards. `{0}` in a phrase, or `obj`, is `object` or `oldObject`."""
+"""CEL expressions for the admission policies. `{0}` or `obj` is `object` or `oldObject`."""
 
 import json
 from collections.abc import Iterable
@@ -50,7 +50,7 @@ def annotation(obj: str, key: str) -> str:
 
 
 def has_any(obj: str, part: str, keys: Iterable[str]) -> str:
-    """`part` is `labels` or `annotations`."""
+    """CEL for whether an object has any of these keys. `part` is `labels` or `annotations`."""
     listed = json.dumps(list(keys))
     return f"(has({obj}.metadata.{part}) && {listed}.exists(key, key in {obj}.metadata.{part}))"
 
@@ -61,7 +61,7 @@ def unchanged(part: str, keys: Iterable[str]) -> str:
 
 
 def gated(obj: str, name: str = keys.TOPOLOGY_GATE) -> str:
-    """For a pod or a template."""
+    """CEL for whether a pod or a template has this scheduling gate."""
     gates = f"{obj}.?spec.?schedulingGates.orValue([])"
     return f"{gates}.exists(gate, gate.name == '{name}')"
 
@@ -80,7 +80,7 @@ def parents(obj: str) -> str:
 
 
 def operates(group: str, plural: str, namespace: str = "request.namespace") -> str:
-    """Only a kind's operator may write its status, so that right tells it from the kind's users."""
+    """CEL for whether the requester is a kind's operator, who alone may write its status."""
     status = f"authorizer.group({group}).resource({plural}).subresource('status')"
     allowed = f"{status}.namespace({namespace}).check(verb).allowed()"
     return f"['update', 'patch'].exists(verb, {allowed})"

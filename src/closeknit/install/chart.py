@@ -1,4 +1,4 @@
-"""The Helm chart: the installation, made with a marker in the place of each value.
+"""Generates the Helm chart from the installation, with a marker in the place of each value.
 
 `make chart` runs this module.
 """

@@ -1,21 +1,23 @@
-"""The controller's Deployment, Service and disruption budget, and what may be chosen of them."""
+"""The controller's Deployment, Service and PodDisruptionBudget, and the installation's options."""
 
 from importlib.metadata import version
 
 import msgspec
 
-from closeknit.install.builders import labels, manifest
+from closeknit.install.builders import labels, locked_down, manifest
 from closeknit.install.crds import Manifest
 from closeknit.install.webhooks import NAME, NAMESPACE, NAMESPACE_VARIABLE, WEBHOOK_PORT
 
 _USER_ID = 65532
 """As in the Dockerfile."""
 _LABELS = labels()
+_SELECTOR = {"matchLabels": _LABELS}
 _PROBE_PORT = 8080
+_RESOURCES = {"requests": {"cpu": "500m", "memory": "512Mi"}, "limits": {"memory": "4Gi"}}
 
 
 class Choices(msgspec.Struct, frozen=True):
-    """The chart's values. `closeknit manifests` has options for a few of them."""
+    """The installation's options, which are the chart's values. `closeknit manifests` has a few."""
 
     namespace: str = NAMESPACE
     image: str = f"{NAME}:{version(NAME)}"
@@ -23,12 +25,7 @@ class Choices(msgspec.Struct, frozen=True):
     kueue_crds: bool = True
     agent: bool = True
     replicas: int = 2
-    resources: Manifest = msgspec.field(
-        default_factory=lambda: {
-            "requests": {"cpu": "500m", "memory": "512Mi"},
-            "limits": {"memory": "4Gi"},
-        }
-    )
+    resources: Manifest = msgspec.field(default_factory=_RESOURCES.copy)
     node_selector: Manifest = {}
     tolerations: list[Manifest] = []
     priority_class: str = ""
@@ -40,7 +37,7 @@ def controller_installation(choices: Choices) -> list[Manifest]:
         {"name": "http", "port": _PROBE_PORT, "targetPort": "http"},
     ]
     budget = {
-        "selector": {"matchLabels": _LABELS},
+        "selector": _SELECTOR,
         "maxUnavailable": 1,
         # A replica that cannot start must not hold up the drain of its node.
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
@@ -54,10 +51,7 @@ def controller_installation(choices: Choices) -> list[Manifest]:
 
 def _deployment(choices: Choices) -> Manifest:
     apart = [
-        {
-            "weight": 50,
-            "podAffinityTerm": {"topologyKey": key, "labelSelector": {"matchLabels": _LABELS}},
-        }
+        {"weight": 50, "podAffinityTerm": {"topologyKey": key, "labelSelector": _SELECTOR}}
         for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
     ]
     pod = {
@@ -79,7 +73,7 @@ def _deployment(choices: Choices) -> Manifest:
     return {
         "replicas": choices.replicas,
         "strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}},
-        "selector": {"matchLabels": _LABELS},
+        "selector": _SELECTOR,
         "template": {"metadata": {"labels": _LABELS}, "spec": pod},
     }
 
@@ -101,11 +95,7 @@ def _container(choices: Choices) -> Manifest:
         # Calls still arrive until every API server has heard that the pod is leaving.
         "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
         "resources": choices.resources,
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
+        "securityContext": locked_down(),
         "volumeMounts": [{"name": "scratch", "mountPath": "/tmp"}],
     }
 

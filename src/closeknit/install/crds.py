@@ -147,9 +147,5 @@ def _object(info: inspect.StructType) -> Manifest:
         if field.default is True or ("enum" in schema and field.default in schema["enum"]):
             schema |= {"default": field.default} if field.default else {}
     required = [field.encode_name for field in info.fields if field.required]
-    return {
-        "type": "object",
-        "properties": properties,
-        **({"required": required} if required else {}),
-        **_KEEP,
-    }
+    listed = {"required": required} if required else {}
+    return {"type": "object", "properties": properties, **listed, **_KEEP}

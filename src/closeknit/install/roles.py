@@ -1,4 +1,4 @@
-"""Roles for people. None is bound; the first also joins Kubernetes' view, edit and admin."""
+"""ClusterRoles for users. None is bound, but the first aggregates into view, edit and admin."""
 
 from closeknit.apis import keys, kinds
 from closeknit.install.builders import RBAC, manifest, rules_for

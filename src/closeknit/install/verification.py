@@ -6,37 +6,25 @@ import msgspec
 
 from closeknit import model
 from closeknit.apis import core
-from closeknit.install.builders import grant, labels, manifest, rule
+from closeknit.install.builders import collection_of, grant, labels, manifest, rule
 from closeknit.install.crds import Manifest
 from closeknit.model.values import is_gpu
 
 VERIFICATION = "closeknit-verification"
-"""Of the namespace, the PriorityClass and the Service. The controller can make pods only there."""
+"""The name of the namespace, PriorityClass and Service. The controller creates pods only there."""
 
 _PRIORITY = -1_000_000
 
 
 def groundwork() -> dict[str, Manifest]:
-    """What the pods need, by the path of its collection."""
-    service = {"clusterIP": "None", "publishNotReadyAddresses": True}
-    return {
-        "/api/v1/namespaces": manifest("v1", "Namespace", VERIFICATION),
-        "/apis/scheduling.k8s.io/v1/priorityclasses": manifest(
-            "scheduling.k8s.io/v1",
-            "PriorityClass",
-            VERIFICATION,
-            value=_PRIORITY,
-            preemptionPolicy="Never",
-            description="Tests of idle nodes, which give way to all other work.",
-        ),
-        f"/api/v1/namespaces/{VERIFICATION}/services": manifest(
-            "v1",
-            "Service",
-            VERIFICATION,
-            VERIFICATION,
-            spec={**service, "selector": labels(VERIFICATION)},
-        ),
-    }
+    """The objects that verification pods need, by the path of each one's collection."""
+    priority = manifest("scheduling.k8s.io/v1", "PriorityClass", VERIFICATION, value=_PRIORITY)
+    priority["preemptionPolicy"] = "Never"
+    priority["description"] = "Tests of idle nodes, which give way to all other work."
+    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": labels(VERIFICATION)}
+    service = manifest("v1", "Service", VERIFICATION, VERIFICATION, spec=spec)
+    namespace = manifest("v1", "Namespace", VERIFICATION)
+    return {collection_of(each): each for each in (namespace, priority, service)}
 
 
 def verification_installation() -> list[Manifest]:
@@ -72,7 +60,7 @@ def verification_pods(template: str, test: str, nodes: Sequence[model.Node]) -> 
 
 
 def _take_gpus(containers: list[Manifest], node: model.Node) -> None:
-    """All of the node's, unless the template says how many."""
+    """Request all of the node's GPUs, unless the template says how many."""
     limits = (name for each in containers for name in each.get("resources", {}).get("limits", ()))
     if not any(map(is_gpu, limits)):
         gpus = {name: str(n) for name, n in node.allocatable.items() if is_gpu(name) and n}
@@ -80,7 +68,10 @@ def _take_gpus(containers: list[Manifest], node: model.Node) -> None:
 
 
 def _pin(spec: Manifest, node: str) -> None:
-    """Through kube-scheduler, which also allocates resource claims. The node already matches."""
+    """Pin the pod by node affinity, since kube-scheduler must still allocate its resource claims.
+
+    The node already matches the affinity that this replaces.
+    """
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     required = {core.REQUIRED_AFFINITY: {"nodeSelectorTerms": [term]}}
     spec.setdefault("affinity", {})["nodeAffinity"] = required

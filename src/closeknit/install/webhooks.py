@@ -10,12 +10,13 @@ from collections.abc import Collection, Iterable, Sequence
 from closeknit.apis import keys, kinds
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
+from closeknit.install import cel
 from closeknit.install.crds import Manifest
 from closeknit.jobs.membership import PLUGIN
 from closeknit.jobs.pod_owners import SET_NAME
 
 NAME = "closeknit"
-"""Of the configuration, the Service, the account and the field manager."""
+"""The name of the configuration, the Service, the account and the field manager."""
 NAMESPACE = keys.HOME
 NAMESPACE_VARIABLE = "CLOSEKNIT_NAMESPACE"
 SECRET = "closeknit-webhook"
@@ -30,7 +31,7 @@ SUSPENDED = "({0}.spec.?suspend.orValue(false) || {0}.spec.?runPolicy.?suspend.o
 _NEW_OR_RESUMED = (
     f"oldObject == null || ({SUSPENDED.format('oldObject')} && !{SUSPENDED.format('object')})"
 )
-_NAMES_A_POLICY = f"object.metadata.?annotations[?'{keys.TOPOLOGY_POLICY}'].orValue('') != ''"
+_NAMES_A_POLICY = f"{cel.annotation('object', keys.TOPOLOGY_POLICY)} != ''"
 _EDITED = (
     f"oldObject != null && {_NOT_DELETED} && "
     "(object.spec != oldObject.spec || "
@@ -44,7 +45,7 @@ _EDITED = (
 _JOB_KINDS = json.dumps([kind.name for kind in kinds.JOBS])
 _OUTSIDE_A_JOB = f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in {_JOB_KINDS})"
 _NOT_ADMITTED = f"!object.metadata.?annotations[?'{keys.WORKLOAD}'].hasValue()"
-_QUEUE = f"{{0}}.metadata.?labels[?'{keys.QUEUE}'].orValue('')"
+_QUEUE = cel.label("{0}", keys.QUEUE)
 _NEW_OR_MOVED = f"oldObject == null || {_QUEUE.format('oldObject')} != {_QUEUE.format('object')}"
 
 POD_HOOKS = {
@@ -66,7 +67,10 @@ def service_target(namespace: str) -> Manifest:
 
 
 def not_ours(user: str) -> str:
-    """A user may share the controller's identity, as on a laptop, but not its field manager."""
+    """CEL for a request that is not the controller's.
+
+    A user may share the controller's identity, as on a laptop, but not its field manager.
+    """
     return (
         f"!(request.userInfo.username == {json.dumps(user, ensure_ascii=False)} && "
         f"request.options.?fieldManager.orValue('') == '{NAME}')"
@@ -80,44 +84,43 @@ def webhook_configuration(
     native: bool = False,
     spared: Sequence[str] = (),
 ) -> Manifest:
-    """`target` is a clientConfig without its path. `user` is who the controller signs in as.
+    """The MutatingWebhookConfiguration.
+
+    `target` is a clientConfig without its path. `user` is who the controller signs in as.
 
     `native` says that the cluster has Kubernetes' own PodGroup, whose pods no label can select.
     `spared` are the PriorityClasses whose Jobs a `default` queue does not take.
     """
     jobs = admission_rules(kinds.JOBS)
     theirs = not_ours(user)
-    labelled = _selector(keys.QUEUE, "Exists")
+    labelled = label_selector(keys.QUEUE, "Exists")
+    unlabelled = label_selector(keys.QUEUE, "DoesNotExist")
+    edits = admission_rules(kinds.JOBS, "UPDATE")
     started = [theirs, _NEW_OR_RESUMED, _OUTSIDE_A_JOB]
     webhooks = [
-        _webhook(target, "jobs", jobs, started, "Fail") | {"objectSelector": labelled},
-        _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail")
-        | {"objectSelector": _selector(keys.QUEUE, "DoesNotExist")},
-        _webhook(
-            target, "job-edits", admission_rules(kinds.JOBS, "UPDATE"), [theirs, _EDITED], "Ignore"
-        )
-        | {"objectSelector": labelled},
+        _webhook(target, "jobs", jobs, started, "Fail", labelled),
+        _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail", unlabelled),
+        _webhook(target, "job-edits", edits, [theirs, _EDITED], "Ignore", labelled),
         *_pod_webhooks(target, native),
     ]
-    outside = _selector("kubernetes.io/metadata.name", "NotIn", list(keys.SYSTEM_NAMESPACES))
+    probed = label_selector(PROBE, "Exists")
+    outside = label_selector("kubernetes.io/metadata.name", "NotIn", list(keys.SYSTEM_NAMESPACES))
     webhooks = [
         *(each | {"namespaceSelector": outside} for each in webhooks),
         _webhook(target, "config", admission_rules(_CHECKED), [_NOT_DELETED], "Ignore"),
-        _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore")
-        | {"objectSelector": _selector(PROBE, "Exists")},
+        _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore", probed),
     ]
     if default_namespaces:
-        chosen = _selector("kubernetes.io/metadata.name", "In", sorted(default_namespaces))
+        chosen = label_selector("kubernetes.io/metadata.name", "In", sorted(default_namespaces))
         verifies = (
             "request.kind.kind == 'Job' && "
             f"object.spec.template.spec.?priorityClassName.orValue('') in {json.dumps(spared)} && "
             f"!object.metadata.?labels[?'{keys.PRIORITY_CLASS}'].hasValue()"
         )
-        webhooks.append(
-            _webhook(target, "default", jobs, [*started, f"!({verifies})"], "Fail")
-            | {"objectSelector": _selector(keys.QUEUE, "DoesNotExist")}
-            | {"namespaceSelector": chosen}
+        default = _webhook(
+            target, "default", jobs, [*started, f"!({verifies})"], "Fail", unlabelled
         )
+        webhooks.append(default | {"namespaceSelector": chosen})
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
@@ -130,30 +133,32 @@ def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
     rules = admission_rules([kinds.POD], "CREATE")
     webhooks = [
         _webhook(target, name, rules, [_NOT_ADMITTED, condition], "Fail")
-        | ({"objectSelector": _selector(label, "Exists")} if label else {})
+        | ({"objectSelector": label_selector(label, "Exists")} if label else {})
         for name, (label, condition) in POD_HOOKS.items()
         if label or native
     ]
     names_it = f"object.spec.?schedulerName.orValue('').matches('{PLUGIN}')"
-    webhooks.append(
-        _webhook(target, "plugin-pods", rules, [names_it], "Fail")
-        | {"objectSelector": _selector(keys.COSCHEDULING, "Exists")}
-    )
-    makers = admission_rules(kinds.POD_OWNERS)
+    grouped = label_selector(keys.COSCHEDULING, "Exists")
+    webhooks.append(_webhook(target, "plugin-pods", rules, [names_it], "Fail", grouped))
+    owners = admission_rules(kinds.POD_OWNERS)
     for name, condition, on_failure in (
         ("owners", _NEW_OR_MOVED, "Fail"),
         ("owner-edits", _EDITED, "Ignore"),
     ):
-        selector = _selector(keys.QUEUE, "Exists")
+        selector = label_selector(keys.QUEUE, "Exists")
         # A LeaderWorkerSet's own StatefulSets are left as it made them.
-        selector["matchExpressions"] += _selector(SET_NAME, "DoesNotExist")["matchExpressions"]
-        webhook = _webhook(target, name, makers, [condition], on_failure)
-        webhooks.append(webhook | {"objectSelector": selector})
+        selector["matchExpressions"] += label_selector(SET_NAME, "DoesNotExist")["matchExpressions"]
+        webhooks.append(_webhook(target, name, owners, [condition], on_failure, selector))
     return webhooks
 
 
 def _webhook(
-    target: Manifest, name: str, rules: list[Manifest], conditions: list[str], on_failure: str
+    target: Manifest,
+    name: str,
+    rules: list[Manifest],
+    conditions: list[str],
+    on_failure: str,
+    objects: Manifest | None = None,
 ) -> Manifest:
     if "url" in target:
         config = target | {"url": f"{target['url']}/{name}"}
@@ -171,7 +176,7 @@ def _webhook(
         "failurePolicy": on_failure,
         "sideEffects": "NoneOnDryRun",
         "timeoutSeconds": 10 if on_failure == "Fail" else 5,
-    }
+    } | ({"objectSelector": objects} if objects else {})
 
 
 def admission_rules(
@@ -192,6 +197,6 @@ def admission_rules(
     ]
 
 
-def _selector(key: str, operator: str, values: list[str] | None = None) -> Manifest:
+def label_selector(key: str, operator: str, values: list[str] | None = None) -> Manifest:
     requirement = {"key": key, "operator": operator, **({"values": values} if values else {})}
     return {"matchExpressions": [requirement]}

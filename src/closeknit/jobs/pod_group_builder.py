@@ -137,9 +137,8 @@ def declared(owner: Object) -> list[Group]:
     meta = owner.metadata
     if not isinstance(owner, pod_owners.GangOwner) or keys.STATE not in meta.annotations:
         return []
-    if not owner.spec.replicas or any(
-        membership.named_group(s.template) for s in pod_owners.pod_sets(owner)
-    ):
+    templates = (each.template for each in pod_owners.pod_sets(owner))
+    if not owner.spec.replicas or any(map(membership.named_group, templates)):
         return []
     whole = Group(kinds.kind_of(owner), meta.namespace, meta.name)
     if whole.kind == kinds.STATEFUL_SET:
@@ -285,16 +284,12 @@ def _constrained(
         levels = [each.key for each in owner.spec.scheduling_constraints.topology]
         wanted = {keys.REQUIRED: levels[0]} if levels else {}
         pod_sets = tuple(_amended(s, wanted, owner.spec.priority_class_name) for s in pod_sets)
-    asked = [
-        tuple(
-            membership.only(each.template.metadata.annotations, keys.TEMPLATE_ANNOTATIONS).items()
-        )
-        for each in pod_sets
-    ]
+    annotations = (each.template.metadata.annotations for each in pod_sets)
+    asked = [membership.only(each, keys.TEMPLATE_ANNOTATIONS) for each in annotations]
     # The user sees one group, so pod sets that name the same level must share its domain.
     pod_sets = tuple(
         _amended(each, {keys.GROUP: f"{keys.OURS}group-{asked.index(ask)}"})
-        if asked.count(ask) > 1 and [key for key, _ in ask] in ([keys.REQUIRED], [keys.PREFERRED])
+        if asked.count(ask) > 1 and list(ask) in ([keys.REQUIRED], [keys.PREFERRED])
         else each
         for each, ask in zip(pod_sets, asked, strict=True)
     )

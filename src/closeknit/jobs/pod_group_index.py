@@ -137,11 +137,9 @@ class PodGroupIndex:
         formed = list(form(group, self.head(group), pods, whole in self._orphaned))
         gang_uids = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
         for pod in pods:
-            key = pod.metadata.key
-            if self._groups.get(key) == group and self._gang_uids.get(key, "") != gang_uids.get(
-                key, ""
-            ):
-                self._gang_uids[key] = gang_uids.get(key, "")
+            key, uid = pod.metadata.key, gang_uids.get(pod.metadata.key, "")
+            if self._groups.get(key) == group and self._gang_uids.get(key, "") != uid:
+                self._gang_uids[key] = uid
                 changes.moved.append(pod)
         gangs = {gang.metadata.uid: gang for gang, _ in formed}
         if pods or gangs:

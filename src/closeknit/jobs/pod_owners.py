@@ -89,15 +89,13 @@ def handed_down(owner: O, before: PodOwner | None = None) -> O:
     handed: tuple[str, ...] = keys.JOB_LABELS if alone else (keys.QUEUE,)
     if isinstance(owner, StatefulSet) and is_kueues(owner.spec.template):
         handed = ()  # A new label would restart its pods.
-    annotation_keys = (keys.CHECKPOINT_INTERVAL, keys.DO_NOT_EVICT, keys.EVICTABLE) if alone else ()
+    copied = (keys.CHECKPOINT_INTERVAL, keys.DO_NOT_EVICT, keys.EVICTABLE) if alone else ()
     now, then = owner.metadata, (before or owner).metadata
 
     def edit(template: PodTemplate) -> PodTemplate:
         meta = template.metadata
         labels = _followed(meta.labels, handed, then.labels, now.labels)
-        annotations = _followed(
-            meta.annotations, annotation_keys, then.annotations, now.annotations
-        )
+        annotations = _followed(meta.annotations, copied, then.annotations, now.annotations)
         return replace(template, metadata=replace(meta, labels=labels, annotations=annotations))
 
     state = {keys.STATE: keys.QUEUED} if keys.QUEUE in now.labels and not alone else {}

@@ -1,4 +1,4 @@
-"""Requests to the API server, with its rules for paging, watching and trying again."""
+"""The HTTP client for the API server, with its rules for paging, watching and retrying."""
 
 import asyncio
 import copy
@@ -34,11 +34,15 @@ class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "token": "
 
 
 class Page(msgspec.Struct):
+    """One page of a list, with its items not yet decoded."""
+
     metadata: _ListMeta
     items: list[msgspec.Raw] | None = None
 
 
 class Event(msgspec.Struct):
+    """One event of a watch, with its object not yet decoded."""
+
     type: str
     object: msgspec.Raw
 
@@ -55,7 +59,10 @@ def backoff(failures: int, error: Exception | None = None, most: float = 5.0) ->
 
 
 class Client:
-    """Paths are the API's own, such as `/apis/batch/v1/namespaces/default/jobs/train`."""
+    """A client for one API server.
+
+    Paths are the API's own, such as `/apis/batch/v1/namespaces/default/jobs/train`.
+    """
 
     def __init__(
         self,
@@ -90,7 +97,7 @@ class Client:
         content_type: str = "application/json",
         retries: int | None = None,
     ) -> bytes:
-        """Tries again after 429, 5xx and lost connections, so a write may be made twice."""
+        """Make a request. Retries after 429, 5xx and lost connections may make a write twice."""
         data = None if body is None else msgspec.json.encode(body)
         options = {"data": data, "params": params, "timeout": _REQUEST_TIMEOUT}
         allowed = self._retries if retries is None else retries
@@ -107,7 +114,7 @@ class Client:
                 await asyncio.sleep(backoff(failures, error))
 
     async def get(self, path: str) -> bytes | None:
-        """None where there is no such object."""
+        """One object, or None where there is no such object."""
         try:
             return await self.request("GET", path)
         except ApiError as error:
@@ -191,13 +198,27 @@ class Client:
     async def _open(
         self, method: str, path: str, content_type: str, options: Mapping[str, Any]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async def send(credentials: Credentials) -> aiohttp.ClientResponse:
+            headers = {"Content-Type": content_type}
+            if credentials.authorization:
+                headers["Authorization"] = credentials.authorization
+            return await self._session.request(
+                method,
+                self.server + path,
+                headers=headers,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
+                proxy=credentials.proxy,
+                allow_redirects=False,
+                **options,
+            )
+
         try:
             credentials = self._credentials
-            response = await self._send(credentials, method, path, content_type, options)
+            response = await send(credentials)
             if response.status == 401:
                 response.release()
-                credentials = await self._renew(credentials)
-                response = await self._send(credentials, method, path, content_type, options)
+                response = await send(await self._renew(credentials))
             async with response:
                 if response.status >= 300:
                     retry_after = response.headers.get("Retry-After", "")
@@ -206,28 +227,6 @@ class Client:
         except (aiohttp.ClientError, TimeoutError) as error:
             cause = one_line(getattr(error, "os_error", None) or error) or "no answer in time"
             raise KubeError(f"cannot reach the cluster at {self.server}: {cause}") from error
-
-    async def _send(
-        self,
-        credentials: Credentials,
-        method: str,
-        path: str,
-        content_type: str,
-        options: Mapping[str, Any],
-    ) -> aiohttp.ClientResponse:
-        headers = {"Content-Type": content_type}
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
-        return await self._session.request(
-            method,
-            self.server + path,
-            headers=headers,
-            ssl=credentials.tls,
-            server_hostname=credentials.server_name,
-            proxy=credentials.proxy,
-            allow_redirects=False,
-            **options,
-        )
 
     async def _renew(self, refused: Credentials) -> Credentials:
         """Load the credentials again, once for all the requests that were refused together."""
@@ -243,7 +242,10 @@ class Client:
 
 
 def _keep_probing(response: aiohttp.ClientResponse) -> None:
-    """A watch sends nothing, so only probes can tell a quiet server from one that has vanished."""
+    """Turn on TCP keepalive.
+
+    A watch sends nothing, so only probes can tell a quiet server from one that has vanished.
+    """
     transport = response.connection and response.connection.transport
     if stream := transport and transport.get_extra_info("socket"):
         with suppress(OSError):  # It may have closed already.

@@ -1,4 +1,4 @@
-"""Where the API server is and how to sign in, as kubernetes_asyncio's loaders read it."""
+"""Loads the API server's address and credentials, with kubernetes_asyncio's loaders."""
 
 import os
 import ssl
@@ -14,6 +14,8 @@ from closeknit.kube.errors import KubeError, one_line
 
 @dataclass(frozen=True)
 class Credentials:
+    """The address of an API server, and what is needed to sign in to it."""
+
     server: str
     tls: ssl.SSLContext
     authorization: str | None

@@ -1,4 +1,4 @@
-"""What can go wrong between here and the API server. Every message is one line."""
+"""The errors of requests to the API server. Every message is one line."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""Lets writes out only while their sender has the right to make them."""
+"""Fences off the writes of a replica that no longer holds the leader's lease."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -11,6 +11,8 @@ from closeknit.kube.errors import KubeError
 
 
 class Fence:
+    """Lets a write go to the API server only while its sender holds the lease."""
+
     def __init__(self, permit: Callable[[], float]) -> None:
         """`permit` gives the seconds that a write sent now may take, and 0 where none may go."""
         self._permit = permit
@@ -25,7 +27,7 @@ class Fence:
 
     @contextmanager
     def passing(self) -> Iterator[float]:
-        """Around one write. Yields the seconds that the API server may spend on it."""
+        """Wrap one write. Yields the seconds that the API server may spend on it."""
         seconds = self.check()
         self._under_way += 1
         try:
@@ -43,7 +45,10 @@ class Fence:
 
 
 class FencedBody(Payload):
-    """Asks again as it goes onto the wire: a process can be paused while it connects."""
+    """A request body that checks the fence again as it is sent.
+
+    A process can be paused while it connects, and lose the lease meanwhile.
+    """
 
     _autoclose = True
 

@@ -1,4 +1,4 @@
-"""Keeps a sink in step with one collection: list, watch, and list again when history is lost."""
+"""Lists and watches one collection for an event handler, like client-go's Reflector."""
 
 import asyncio
 import logging
@@ -17,7 +17,10 @@ _LOOK_AGAIN = 2.0
 
 
 class EventHandler(Protocol):
-    """Neither method may raise. `namespace` is empty for a cluster-scoped object."""
+    """Receives a reflector's changes.
+
+    Neither method may raise. `namespace` is empty for a cluster-scoped object.
+    """
 
     def put(self, namespace: str, name: str, body: msgspec.Raw) -> None: ...
 
@@ -38,6 +41,11 @@ _decode = msgspec.json.Decoder(_Object).decode
 
 
 class Reflector:
+    """Keeps a handler in step with a collection.
+
+    It lists, watches, and lists again if the watch's history is lost.
+    """
+
     def __init__(
         self,
         client: Client,
@@ -62,7 +70,7 @@ class Reflector:
         self._version: str | None = None
 
     async def sync(self) -> None:
-        """List everything, and tell the sink what differs from last time, deletions included."""
+        """List everything, and tell the handler what differs from last time, deletions included."""
         vanished = set(self._seen)
         version = None
         for path in self._paths:

@@ -25,7 +25,7 @@ _DOWNLOAD = (sys.executable, "-P", "-m", "closeknit.sandbox.download")
 
 
 class Bundle(NamedTuple):
-    """Conda packages, and those of their programs that are kept."""
+    """A set of conda packages to install, and the programs to keep from them."""
 
     folder: str
     title: str

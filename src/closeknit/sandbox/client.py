@@ -1,4 +1,4 @@
-"""Kubernetes objects by kind, as plain dicts.
+"""A blocking API client that takes Kubernetes objects by kind, as plain dicts.
 
 It shares no code with the controller's client, so that tests see the cluster independently.
 """
@@ -24,6 +24,8 @@ _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryLi
 
 
 class Resource(NamedTuple):
+    """A kind that the API server serves, as discovery describes it."""
+
     api_version: str
     kind: str
     plural: str
@@ -37,13 +39,15 @@ class Resource(NamedTuple):
     def path(self, namespace: str | None = None, name: str = "", subresource: str = "") -> str:
         root = "/apis" if self.group else "/api"
         scope = f"namespaces/{namespace}" if self.namespaced and namespace else ""
-        return "/".join(
-            filter(None, (root, self.api_version, scope, self.plural, name, subresource))
-        )
+        parts = (root, self.api_version, scope, self.plural, name, subresource)
+        return "/".join(filter(None, parts))
 
 
 class Client:
-    """A kind is `Job`, or `batch/v1/Job` to choose among several of one name."""
+    """A client for a sandbox's API server.
+
+    A kind is `Job`, or `batch/v1/Job` to choose among several of one name.
+    """
 
     connection: Connection
 
@@ -83,7 +87,7 @@ class Client:
     def list(
         self, kind: str, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> builtins.list[Object]:
-        """In every namespace, unless one is named."""
+        """The objects of a kind, in every namespace unless one is named."""
         query = urlencode({"labelSelector": labels, "fieldSelector": fields})
         reply = self.connection.request("GET", f"{self.resource(kind).path(namespace)}?{query}")
         return reply["items"] or []
@@ -92,13 +96,13 @@ class Client:
         return self.list("Pod", namespace, labels=f"{JOB_NAME_LABEL}={job}")
 
     def create(self, obj: Object) -> Object:
-        """A misspelt field is an error."""
+        """Create an object. A misspelt field is an error."""
         path = self.resource(_kind_of(obj)).path(obj["metadata"].get("namespace", "default"))
         created: Object = self.connection.request("POST", f"{path}?fieldValidation=Strict", obj)
         return created
 
     def create_all(self, objects: Iterable[Object]) -> builtins.list[Object]:
-        """Quickly, and in no particular order."""
+        """Create objects in parallel, in no particular order."""
         pool = ThreadPoolExecutor(8)
         try:
             return list(pool.map(self.create, objects))
@@ -126,7 +130,7 @@ class Client:
     def delete(
         self, kind: str, name: str, namespace: str = "default", *, grace: int | None = None
     ) -> None:
-        """As kubectl does it: what the object owns is collected afterwards."""
+        """Delete an object as kubectl does: what it owns is collected afterwards."""
         options = {"propagationPolicy": "Background", "gracePeriodSeconds": grace}
         self.connection.request("DELETE", self.resource(kind).path(namespace, name), options)
 
@@ -140,10 +144,8 @@ class Client:
         except ApiError as error:
             if error.status != 409:
                 raise
-        metadata = obj["metadata"]
-        return self.patch(
-            _kind_of(obj), metadata["name"], obj, metadata.get("namespace", "default")
-        )
+        meta = obj["metadata"]
+        return self.patch(_kind_of(obj), meta["name"], obj, meta.get("namespace", "default"))
 
 
 def _kind_of(obj: Object) -> str:

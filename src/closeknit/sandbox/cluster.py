@@ -1,4 +1,4 @@
-"""The sandbox's life: starting, steering and stopping it."""
+"""The sandbox itself: starts, steers and stops a local cluster."""
 
 import subprocess
 import time
@@ -25,7 +25,10 @@ _START_TIMEOUT = 120.0
 
 
 class Sandbox(Client):
-    """Use it in a `with` block, or call `start` and `stop`."""
+    """A local Kubernetes cluster with stand-in nodes, and a client for it.
+
+    Use it in a `with` block, or call `start` and `stop`.
+    """
 
     def __init__(
         self, *, controller_manager: bool = True, scheduler: bool = True, kubelet: bool = True

@@ -23,7 +23,10 @@ _RETRIES_WHEN_BUSY = 100
 
 
 class Connection:
-    """Safe to share between threads. Raises OSError where the server cannot be reached."""
+    """A pool of connections to the API server.
+
+    It is safe to share between threads. Raises OSError where the server cannot be reached.
+    """
 
     def __init__(self, port: int, certificate: Path, token: str) -> None:
         self._port = port

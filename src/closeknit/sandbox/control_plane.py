@@ -1,4 +1,4 @@
-"""How the control plane's four programs are started."""
+"""Starts etcd, kube-apiserver, kube-controller-manager and kube-scheduler."""
 
 import base64
 import json
@@ -7,8 +7,8 @@ from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from closeknit.sandbox.errors import SandboxError
 from closeknit.sandbox.processes import LOOPBACK, Process, ProcessGroup, free_port
@@ -35,6 +35,8 @@ _CONTROLLERS = (
 
 
 class ControlPlane:
+    """The ports, credentials and command lines of one sandbox's control plane."""
+
     def __init__(self, binaries: Path, group: ProcessGroup) -> None:
         self._binaries = binaries
         self._group = group
@@ -77,13 +79,9 @@ class ControlPlane:
     def start_api_server(self) -> Process:
         folder = self._group.folder
         (folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
-        (folder / "accounts.key").write_bytes(
-            ec.generate_private_key(ec.SECP256R1()).private_bytes(
-                serialization.Encoding.PEM,
-                serialization.PrivateFormat.TraditionalOpenSSL,
-                serialization.NoEncryption(),
-            )
-        )
+        key = ec.generate_private_key(ec.SECP256R1())
+        pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+        (folder / "accounts.key").write_bytes(pem)
         return self.add_api_server(self.port)
 
     def add_api_server(self, port: int, *flags: str) -> Process:

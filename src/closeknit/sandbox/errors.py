@@ -1,4 +1,4 @@
-"""What can go wrong with a sandbox."""
+"""The errors that a sandbox raises."""
 
 
 class SandboxError(Exception):

@@ -22,7 +22,10 @@ _TICK = 0.2
 
 
 class Kubelet:
-    """Holds last until they are closed, or until the end of their `with` block."""
+    """Moves bound pods through their phases, as kubelets would.
+
+    A hold stops that for some pods, until it is closed or its `with` block ends.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -224,17 +227,14 @@ def _status(pod: Object, phase: str, exit_code: int) -> Object:
     running = phase == "Running"
     reason = "Error" if exit_code else "Completed"
     ending = {"exitCode": exit_code, "reason": reason, "startedAt": started, "finishedAt": now}
+    conditions = {"Initialized": True, "ContainersReady": running, "Ready": running}
     state = {"running": {"startedAt": started}} if running else {"terminated": ending}
     return {
         "phase": phase,
         "startTime": started,
         "conditions": [
             {"type": name, "status": str(value), "lastTransitionTime": now}
-            for name, value in (
-                ("Initialized", True),
-                ("ContainersReady", running),
-                ("Ready", running),
-            )
+            for name, value in conditions.items()
         ],
         "containerStatuses": [
             {"name": each["name"], "image": each["image"], "ready": running, "state": state}

@@ -61,10 +61,9 @@ def queue(name: str, gpus: int, **spec: object) -> list[Object]:
     """A ClusterQueue, with any further fields, and its LocalQueue in `default`."""
     flavors = [{"name": FLAVOR, "resources": [{"name": GPU, "nominalQuota": gpus}]}]
     groups = [{"coveredResources": [GPU], "flavors": flavors}]
+    spec = {"namespaceSelector": {}, "resourceGroups": groups, **spec}
     return [
-        kueue(
-            "ClusterQueue", name, spec={"namespaceSelector": {}, "resourceGroups": groups, **spec}
-        ),
+        kueue("ClusterQueue", name, spec=spec),
         kueue("LocalQueue", name, spec={"clusterQueue": name}),
     ]
 
@@ -94,14 +93,9 @@ def job(
     """An Indexed Job. `slices` is a level and a size."""
     level, size = slices or (None, None)
     labels = _kueue_keys({"queue-name": queue, "priority-class": priority_class})
-    annotations = _kueue_keys(
-        {
-            "podset-required-topology": required,
-            "podset-preferred-topology": preferred,
-            "podset-slice-required-topology": level,
-            "podset-slice-size": size,
-        }
-    )
+    whole = {"podset-required-topology": required, "podset-preferred-topology": preferred}
+    sliced = {"podset-slice-required-topology": level, "podset-slice-size": size}
+    annotations = _kueue_keys(whole | sliced)
     container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: str(gpus)}}}
     template = {
         "metadata": {"annotations": {**annotations, **(pod_annotations or {})}},

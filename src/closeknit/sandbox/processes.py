@@ -97,7 +97,10 @@ class Process:
 
 
 class ProcessGroup:
-    """Kept apart from the terminal's group, so Ctrl-C reaches the owner alone."""
+    """A sandbox's child processes and their folder.
+
+    They are kept apart from the terminal's process group, so Ctrl-C reaches the owner alone.
+    """
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="closeknit-sandbox-"))

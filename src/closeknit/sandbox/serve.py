@@ -14,7 +14,7 @@ CLOSEKNIT = (sys.executable, "-m", "closeknit")
 
 
 class Serve:
-    """It keeps its ports when it is started again."""
+    """One `closeknit serve` process. It keeps its ports when it is started again."""
 
     def __init__(
         self,

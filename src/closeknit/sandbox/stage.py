@@ -1,4 +1,4 @@
-"""What the demo sees of its cluster, and how it shows it."""
+"""Reads the demo's cluster, and prints its narration and its racks."""
 
 import textwrap
 import time
@@ -39,6 +39,8 @@ _WIDEST = 100
 
 
 class Stage:
+    """The demo's terminal output, and its waits for the cluster."""
+
     def __init__(self, sandbox: Sandbox, console: Console) -> None:
         self.sandbox = sandbox
         self.console = console
@@ -110,12 +112,15 @@ class Stage:
             split = f"{len(racks)} x {sizes.pop()}"
         return f"{split} nodes in {listing(racks, most=len(racks))}"
 
+    def workloads(self, job: str) -> list[Object]:
+        uid = self.sandbox.get("Job", job)["metadata"]["uid"]
+        return self.sandbox.list("Workload", labels=f"kueue.x-k8s.io/job-uid={uid}")
+
     def wait_refused(self, job: str) -> str:
         """Once the controller has judged the job: the reason on its Workload."""
-        uid = self.sandbox.get("Job", job)["metadata"]["uid"]
 
         def reason() -> str | None:
-            for workload in self.sandbox.list("Workload", labels=f"kueue.x-k8s.io/job-uid={uid}"):
+            for workload in self.workloads(job):
                 for condition in workload.get("status", {}).get("conditions", ()):
                     if (condition["type"], condition["status"]) == ("QuotaReserved", "False"):
                         return f"{condition['reason']}: {condition['message']}"

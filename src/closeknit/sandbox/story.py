@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from closeknit.model.text import plural
 from closeknit.sandbox import objects
@@ -40,7 +40,7 @@ def play(stage: Stage) -> None:
     _whole_in_a_rack(stage)
     _even_slices(stage)
     _a_wait_and_its_reason(stage)
-    _a_fragmented_hall(stage)
+    _a_fragmented_cluster(stage)
     _the_cost_first(stage)
     _a_swap(stage)
 
@@ -90,7 +90,7 @@ def _a_wait_and_its_reason(stage: Stage) -> None:
     stage.draw()
 
 
-def _a_fragmented_hall(stage: Stage) -> None:
+def _a_fragmented_cluster(stage: Stage) -> None:
     sandbox = stage.sandbox
     stage.heading("4. Small jobs everywhere starve a big one")
     busy, idle = churned(objects.racks(HALL))
@@ -149,12 +149,9 @@ def _a_swap(stage: Stage) -> None:
     stage.say(f"Node {failed}, one of frontier's {len(before)}, is marked out of service.")
     taint = {"key": "node.kubernetes.io/out-of-service", "effect": "NoSchedule"}
     sandbox.patch("Node", failed, {"spec": {"unschedulable": True, "taints": [taint]}})
-    uid = sandbox.get("Job", "frontier")["metadata"]["uid"]
 
-    def swaps() -> list[Object] | None:
-        (workload,) = sandbox.list("Workload", labels=f"kueue.x-k8s.io/job-uid={uid}")
-        noted: list[Object] | None = workload["status"]["closeknit"].get("swaps")
-        return noted
+    def swaps() -> Any:
+        return stage.workloads("frontier")[0]["status"]["closeknit"].get("swaps")
 
     stage.quote(sandbox.wait_until(swaps, "the swap")[0]["message"])
     sandbox.wait_until(

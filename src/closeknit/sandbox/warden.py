@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 
-def _guard(folder: Path) -> None:
+def _clean_up_after(folder: Path) -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     sys.stdin.buffer.read()
@@ -31,4 +31,4 @@ def _guard(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _guard(Path(sys.argv[1]))
+    _clean_up_after(Path(sys.argv[1]))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from closeknit.apis import kinds
+from closeknit.convert.objects.resource_slices import GPU
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.engine import Engine
@@ -33,12 +34,13 @@ from closeknit.planner.matching import match
 
 T = TypeVar("T", bound=Fact)
 
-GPU = "nvidia.com/gpu"
 _MADE_UP = "simulated"
 _PLENTY = 2**60
 
 
 class Cluster:
+    """A simulated cluster: the nodes, queues, policy and fixed pods that an engine is given."""
+
     def __init__(
         self, facts: Iterable[Fact], catalog: Catalog | None = None, warnings: Sequence[str] = ()
     ) -> None:
@@ -130,7 +132,7 @@ class Cluster:
 
 
 def _tolerating(keys: set[str]) -> tuple[Toleration, ...]:
-    """But for Kubernetes's own taints, which say that a node is unfit."""
+    """Tolerations for these taints, apart from Kubernetes' own, which say that a node is unfit."""
     return tuple(Toleration(key, "Exists") for key in sorted(keys) if "kubernetes.io" not in key)
 
 
@@ -149,7 +151,10 @@ class _Recorder(Engine):
 
 
 def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
-    """The trace takes the place of a dump's jobs. Its other pods stay. Raises InputError."""
+    """The cluster in an inventory.
+
+    The trace replaces its jobs, and its other pods stay. Raises InputError.
+    """
     recorder = _Recorder()
     sync = EngineSync(recorder)
     for kind in kinds.CONFIGURATION:
@@ -157,15 +162,15 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
             for obj in sorted(inventory.of(kind), key=lambda each: each.metadata.key):
                 with inventory.using(obj):
                     sync.put(obj)
-    families, strays, _ = match(inventory, sync.catalog)
+    jobs, strays, _ = match(inventory, sync.catalog)
     for pod in strays:
         with inventory.using(pod):
             sync.put_pod(pod, None, 0.0)
-    facts = [fact for fact in recorder.facts if not _passing(fact)]
+    facts = [fact for fact in recorder.facts if not _is_transient(fact)]
     notes = [f"{error} (refused)" for error in inventory.refused]
-    if families:
+    if jobs:
         notes.append(
-            f"The cluster's files hold {plural(len(families), 'job')}, left out with their pods: "
+            f"The cluster's files hold {plural(len(jobs), 'job')}, left out with their pods: "
             "only the trace's jobs run."
         )
     if held := sum(count_gpus(fact.requests) for fact in facts if isinstance(fact, BoundPod)):
@@ -179,5 +184,5 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
     return Cluster([*beneath, *facts], sync.catalog, list(dict.fromkeys(warnings)))
 
 
-def _passing(fact: Fact) -> bool:
+def _is_transient(fact: Fact) -> bool:
     return isinstance(fact, BoundPod) and (fact.verification or fact.state is not PodState.RUNNING)

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from msgspec import json
 from msgspec.structs import replace
 
 from closeknit.engine import Engine
-from closeknit.model import Checkpoints
 from closeknit.simulator import metrics
 from closeknit.simulator.baselines import Baseline, Setup
 from closeknit.simulator.cluster import Cluster
@@ -20,16 +18,20 @@ from closeknit.simulator.sampling import Sample, Sampler
 
 @dataclass(frozen=True)
 class Variant:
+    """One scheduler and cluster configuration that the trace is replayed under."""
+
     name: str
     description: str
     cluster: Cluster
     baseline: Setup | None = None
-    """None for the engine."""
+    """The baseline that schedules, or None for the engine."""
     faults: Sequence[Change] = ()
 
 
 @dataclass(frozen=True)
 class Run:
+    """The outcome of replaying the trace under one variant."""
+
     cluster: Cluster
     replay: Replay
     samples: list[Sample]
@@ -37,6 +39,8 @@ class Run:
 
 
 class TraceFacts(Record, frozen=True):
+    """The size and load of a trace."""
+
     name: str
     jobs: int
     gpu_hours: float
@@ -55,12 +59,11 @@ class Summary(Record, frozen=True):
     runs: list[Figures]
     warnings: list[str]
 
-    def to_json(self) -> str:
-        return json.format(json.encode(self)).decode()
-
 
 @dataclass(frozen=True)
 class Experiment:
+    """A trace, and the variants to replay it under."""
+
     trace: str
     jobs: Sequence[Job]
     """In order of submission, and at least one."""
@@ -71,13 +74,12 @@ class Experiment:
     warnings: Sequence[str] = ()
 
     def run(self, variant: Variant, progress: Callable[[int], None] | None = None) -> Run:
-        """`progress` is told how many jobs have left."""
+        """`progress` is checkpoints how many jobs have left."""
         jobs, behavior = self.jobs, self.behavior
         policy = variant.cluster.policy
-        told = Checkpoints(
-            behavior.checkpoint_every, behavior.restart_cost, policy.checkpoints.max_wait
-        )
-        cluster = variant.cluster.plus(replace(policy, checkpoints=told))
+        every, cost = behavior.checkpoint_every, behavior.restart_cost
+        checkpoints = replace(policy.checkpoints, interval=every, restart_cost=cost)
+        cluster = variant.cluster.plus(replace(policy, checkpoints=checkpoints))
         setup = variant.baseline
         scheduler = Baseline(cluster, setup) if setup else cluster.engine()
         hardware = SimulatedHardware(cluster, scheduler if isinstance(scheduler, Engine) else None)
@@ -92,7 +94,7 @@ class Experiment:
                 progress(replay.settled)
 
         replay.play(jobs, variant.faults, before)
-        window = self.window or metrics.whole_window(jobs, replay.spells)
+        window = self.window or metrics.whole_window(jobs, replay.intervals)
         sampler.catch_up(window.end)
         found = metrics.measure(variant.name, replay, sampler.samples, window, cluster.capacity)
         found = replace(found, description=variant.description)
@@ -105,7 +107,5 @@ class Experiment:
         load = round(work / room, 4) if room else None
         hours = round(work / metrics.HOUR, 2)
         trace = TraceFacts(self.trace, len(self.jobs), hours, first, last, load)
-        behavior = self.behavior
-        return Summary(
-            trace, behavior.checkpoint_every, behavior.restart_cost, [*runs], [*self.warnings]
-        )
+        every, cost = self.behavior.checkpoint_every, self.behavior.restart_cost
+        return Summary(trace, every, cost, [*runs], [*self.warnings])

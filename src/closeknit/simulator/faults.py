@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from closeknit.apis.scalars import FieldError, parse_duration
-from closeknit.errors import InputError
+from closeknit.apis.scalars import parse_duration
+from closeknit.errors import InputError, in_file
 from closeknit.files.text import read_text
 from closeknit.simulator.jobs import Change
 from closeknit.simulator.metrics import DAY
@@ -40,21 +40,22 @@ class _Event(Struct):
 
 
 def read_faults(source: str, nodes: Sequence[str], start: float, end: float) -> list[Change]:
-    """In time order. No fault begins after `end`, and each is repaired. Raises InputError."""
+    """The faults and repairs that `--faults` asks for, in time order.
+
+    No fault begins after `end`, and each is repaired. Raises InputError.
+    """
     path, _, options = (source, "", "") if Path(source).is_file() else source.partition(",")
-    try:
+    with in_file(f"--faults {path}"):
         if "=" in path and not Path(path).is_file():
             outages = _drawn(parse_options(source, _Rate, _EXAMPLE), nodes, start, end)
         else:
             fleet = parse_options(options, _Fleet, _EXAMPLE)
-            outages = _replayed(_histories(path), fleet, nodes, start, end)
+            outages = _replayed(path, fleet, nodes, start, end)
         changes = [
             Change(round(time, 3), node, step)
             for node, down, up in outages
             for time, step in ((max(down, start), 1), (up, -1))
         ]
-    except (InputError, FieldError) as error:
-        raise InputError(f"--faults {path}: {error}") from None
     return sorted(changes, key=lambda change: change.time)
 
 
@@ -94,13 +95,10 @@ def _histories(path: str) -> list[list[tuple[float, float]]]:
 
 
 def _replayed(
-    histories: list[list[tuple[float, float]]],
-    fleet: _Fleet,
-    nodes: Sequence[str],
-    start: float,
-    end: float,
+    path: str, fleet: _Fleet, nodes: Sequence[str], start: float, end: float
 ) -> Iterator[tuple[str, float, float]]:
     """Each node plays one server. The file is a loop, which each fleet of nodes enters anywhere."""
+    histories = _histories(path)
     if fleet.servers < len(histories):
         raise InputError(f"it names {len(histories)} servers; give their number as servers=N")
     random = Random(fleet.seed)

@@ -1,4 +1,4 @@
-"""What a replay must know of the cluster itself, whoever schedules it."""
+"""The facts about a simulated cluster that do not depend on who schedules it."""
 
 from collections.abc import Hashable
 
@@ -15,6 +15,8 @@ _FAULT = NodeCondition("CloseknitFaulty", "True")
 
 
 class SimulatedHardware:
+    """Says which jobs could ever start, estimates bandwidth, and reports node faults."""
+
     def __init__(self, cluster: Cluster, engine: Engine | None) -> None:
         """`engine` is told of faults."""
         self._idle = cluster.plus(replace(cluster.policy, maintenance=())).engine()
@@ -24,7 +26,7 @@ class SimulatedHardware:
         self._verdicts: dict[Hashable, Refusal | None] = {}
 
     def screen(self, gang: Gang) -> Refusal | None:
-        """Asks an idle engine about each kind of job, so that none is waited on for ever."""
+        """Why a gang could not start even on the idle cluster, so that none is awaited for ever."""
         key = gang.namespace, gang.queue, gang.priority, gang.pod_sets, gang.blocked
         if key not in self._verdicts:
             idle = self._idle
@@ -39,9 +41,7 @@ class SimulatedHardware:
         return self._idle.bandwidth(admission).estimate if self._has_rates else None
 
     def report(self, node: str, *, faulty: bool) -> None:
-        """As the node agent would."""
+        """Tell the engine of a fault or a repair, as the node agent would."""
         assert self._engine
-        sound = self._nodes[node]
-        self._engine.put(
-            replace(sound, conditions=(*sound.conditions, _FAULT)) if faulty else sound
-        )
+        real = self._nodes[node]
+        self._engine.put(replace(real, conditions=(*real.conditions, _FAULT)) if faulty else real)

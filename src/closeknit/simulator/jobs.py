@@ -1,5 +1,6 @@
 """A job of a trace, and the record of what became of it."""
 
+from collections import Counter
 from enum import StrEnum
 from math import inf
 
@@ -7,10 +8,11 @@ from msgspec import Struct
 
 from closeknit.model import Admission, Gang
 from closeknit.model.bandwidth import Estimate
+from closeknit.model.values import count_gpus
 
 
 class Job(Struct, frozen=True):
-    """Only `gang` is shown to a scheduler."""
+    """One job of a trace. Only `gang` is shown to a scheduler."""
 
     gang: Gang
     duration: float
@@ -37,6 +39,8 @@ class JobBehavior(Struct, frozen=True):
 
 
 class Change(Struct, frozen=True):
+    """The start or the end of a node's fault."""
+
     time: float
     node: str
     step: int
@@ -44,18 +48,23 @@ class Change(Struct, frozen=True):
 
 
 class Ending(StrEnum):
+    """Why a run interval ended."""
+
     FINISHED = "finished"
     EVICTED = "evicted"
     TIMED_OUT = "timedOut"
     FAULTED = "faulted"
-    """A node failed. The job keeps its nodes, in a spell that makes no progress."""
+    """A node failed. The job keeps its nodes, in an interval that makes no progress."""
     SWAPPED = "swapped"
     MENDED = "mended"
     """Its failed nodes were repaired."""
 
 
 class RunInterval(Struct, gc=False):
-    """One stay on the nodes: first a restart, then kept progress, then progress that is lost."""
+    """One period of a job on one placement.
+
+    It is a restart, then progress that is kept, then progress that is lost.
+    """
 
     job: Job
     admission: Admission
@@ -77,6 +86,12 @@ class RunInterval(Struct, gc=False):
     def nodes(self) -> list[str]:
         return self.admission.nodes
 
+    def gpus_by_node(self) -> Counter[str]:
+        used: Counter[str] = Counter()
+        for share, place in self.admission.placed:
+            used.update(place.nodes * count_gpus(share.requests))
+        return used
+
     @property
     def stalled(self) -> bool:
         return self.working_from == inf
@@ -91,12 +106,12 @@ class RunInterval(Struct, gc=False):
 
     @property
     def lost(self) -> float:
-        """GPU-seconds."""
+        """The GPU-seconds that gave no kept progress."""
         return max(0.0, self.end - self.start - self.kept * self.stretch) * self.gpus
 
     @property
     def delay(self) -> float:
-        """Of a last spell: the job's time in the cluster, less the work that it got done."""
+        """For a job's last interval: its time in the cluster, less the work that it got done."""
         done = self.kept
         if self.ending is Ending.TIMED_OUT:
             done = max(0.0, self.end - self.working_from) / self.stretch
@@ -104,7 +119,7 @@ class RunInterval(Struct, gc=False):
 
 
 class Unplaced(Struct, frozen=True):
-    """A job that waiting would not help."""
+    """A job that can never start, and why."""
 
     job: Job
     reason: str

@@ -1,5 +1,6 @@
-"""Options that are written `name=value,name=value`."""
+"""Parses options that are written `name=value,name=value`."""
 
+import re
 from typing import TypeVar
 
 import msgspec
@@ -14,7 +15,5 @@ def parse_options(text: str, kind: type[T], example: str) -> T:
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
-        problem = (
-            str(error).replace("Object contains ", "").replace("Object ", "").replace("$.", "")
-        )
+        problem = re.sub(r"Object (contains )?|\$\.", "", str(error))
         raise InputError(f"{problem}; write it as {example}") from None

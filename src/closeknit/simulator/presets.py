@@ -5,11 +5,11 @@ import re
 from msgspec import Struct
 
 from closeknit.apis.scalars import shown
+from closeknit.convert.objects.resource_slices import GPU
 from closeknit.engine.engine import Fact
 from closeknit.errors import InputError
 from closeknit.model import CPU, HOSTNAME, PODS, FrozenMap, Node, Policy, Topology
 from closeknit.model.bandwidth import LINK_PRESETS
-from closeknit.simulator.cluster import GPU
 
 _DOMAINS_TO_A_PARENT = 8
 _MAX_DOMAINS = 4096

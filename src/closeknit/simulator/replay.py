@@ -1,4 +1,4 @@
-"""The event loop. It plays the jobs, the nodes and the clock; every decision is the scheduler's."""
+"""The simulator's event loop. It plays the jobs, nodes and clock, and the scheduler decides."""
 
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Sequence
@@ -20,7 +20,7 @@ from closeknit.model import (
     Stall,
     Swap,
 )
-from closeknit.model.bandwidth import Estimate
+from closeknit.simulator.hardware import SimulatedHardware
 from closeknit.simulator.jobs import Change, Ending, Job, JobBehavior, RunInterval, Unplaced
 
 _TOLERANCE = 1e-6
@@ -42,21 +42,15 @@ class Scheduler(Protocol):
     def spares(self) -> Collection[str]: ...
 
 
-class Hardware(Protocol):
-    def screen(self, gang: Gang) -> Refusal | None:
-        """Why the gang could not start even on the idle cluster."""
-
-    def estimate(self, admission: Admission) -> Estimate | None: ...
-
-    def report(self, node: str, *, faulty: bool) -> None:
-        """Let the scheduler know."""
-
-
 class Replay:
-    def __init__(self, scheduler: Scheduler, hardware: Hardware, behavior: JobBehavior) -> None:
+    """Plays a trace against one scheduler, and records what happens to each job."""
+
+    def __init__(
+        self, scheduler: Scheduler, hardware: SimulatedHardware, behavior: JobBehavior
+    ) -> None:
         self.scheduler = scheduler
         self.log: list[Entry] = []
-        self.spells: list[RunInterval] = []
+        self.intervals: list[RunInterval] = []
         self.unplaced: list[Unplaced] = []
         self.running: dict[str, RunInterval] = {}
         self.holds: dict[str, Hold] = {}
@@ -74,7 +68,7 @@ class Replay:
     def play(
         self, jobs: Sequence[Job], faults: Sequence[Change], before: Callable[[float], None]
     ) -> None:
-        """Both are in time order. `before` is told each time that is about to come."""
+        """Play jobs and faults, both in time order. `before` is told each time that is to come."""
         coming, changes, now = deque(jobs), deque(faults), -inf
         while coming or self._present:
             arrival = coming[0].submit if coming else inf
@@ -82,7 +76,7 @@ class Replay:
             if then == inf:
                 break
             before(now := then)
-            self._end_spells(now)
+            self._end_intervals(now)
             while changes and changes[0].time <= now:
                 self._change(changes.popleft(), now)
             while coming and coming[0].submit <= now:
@@ -93,7 +87,7 @@ class Replay:
 
     def _next_time(self, now: float) -> float:
         ends = self._ends
-        while ends and self.spells[ends[0][1]].ending:
+        while ends and self.intervals[ends[0][1]].ending:
             heappop(ends)
         wake = self.scheduler.next_wake()
         return min(ends[0][0] if ends else inf, wake if wake is not None and wake > now else inf)
@@ -107,9 +101,9 @@ class Replay:
             self._enqueue(job)
 
     def _enqueue(self, job: Job) -> None:
-        self.scheduler.put_gang(replace(job.gang, checkpoint_interval=self._interval(job)))
+        self.scheduler.put_gang(replace(job.gang, checkpoint_interval=self._checkpoint_period(job)))
 
-    def _interval(self, job: Job) -> float | None:
+    def _checkpoint_period(self, job: Job) -> float | None:
         return job.gang.checkpoint_interval or self._behavior.checkpoint_every
 
     def _give_up(self, job: Job, refusal: Refusal, now: float) -> None:
@@ -127,17 +121,17 @@ class Replay:
             del self.down[node]
         self.log.append((now, "fault" if failing else "repair", None, change))
         self._hardware.report(node, faulty=failing)
-        for spell in [each for each in self.running.values() if node in each.nodes]:
-            if failing and not spell.stalled:
-                self._close(spell, Ending.FAULTED, now, "stall")
-                self._open(spell.job, spell.admission, now)
-            elif self.down.keys().isdisjoint(spell.nodes):
-                self._close(spell, Ending.MENDED, now)
-                self._open(spell.job, spell.admission, now, "resume")
+        for interval in [each for each in self.running.values() if node in each.nodes]:
+            if failing and not interval.stalled:
+                self._close(interval, Ending.FAULTED, now, "stall")
+                self._open(interval.job, interval.admission, now)
+            elif self.down.keys().isdisjoint(interval.nodes):
+                self._close(interval, Ending.MENDED, now)
+                self._open(interval.job, interval.admission, now, "resume")
 
     def _decide(self, now: float) -> None:
         while True:
-            evicted = [job for each in self.scheduler.decide(now) for job in self._obey(each, now)]
+            evicted = [job for each in self.scheduler.decide(now) for job in self._apply(each, now)]
             # Only now: the scheduler has already applied the whole batch, later evictions too.
             while self._unreported:
                 self._report_checkpoints(self._unreported.pop())
@@ -146,8 +140,8 @@ class Replay:
             if not evicted:
                 return
 
-    def _obey(self, decision: Decision, now: float) -> list[Job]:
-        """Returns the jobs that it evicts."""
+    def _apply(self, decision: Decision, now: float) -> list[Job]:
+        """Carry out a decision. Returns the jobs that it evicts."""
         if isinstance(decision, Admit | Swap):
             evicted = [self._evict(victim, now) for victim in decision.victims]
             key, event = decision.gang.key, "start"
@@ -176,61 +170,61 @@ class Replay:
     def _open(self, job: Job, admission: Admission, now: float, event: str = "") -> None:
         gang, done = job.gang, self._saved.get(job.gang.key)
         estimate = self._hardware.estimate(admission)
-        spell = RunInterval(job, admission, gang.gpus, now, now, estimate, job.stretch(estimate))
+        interval = RunInterval(job, admission, gang.gpus, now, now, estimate, job.stretch(estimate))
         if done is not None:
-            spell.done_before, spell.working_from = done, now + self._behavior.restart_cost
-        if self.down and not self.down.keys().isdisjoint(spell.nodes):
-            spell.working_from = inf
-        elif spell.working_from > admission.quota.at or spell.stretch != 1:
-            self._unreported.append(spell)
-        end = spell.working_from + (job.duration - spell.done_before) * spell.stretch
+            interval.done_before, interval.working_from = done, now + self._behavior.restart_cost
+        if self.down and not self.down.keys().isdisjoint(interval.nodes):
+            interval.working_from = inf
+        elif interval.working_from > admission.quota.at or interval.stretch != 1:
+            self._unreported.append(interval)
+        end = interval.working_from + (job.duration - interval.done_before) * interval.stretch
         ending = Ending.FINISHED
         if gang.time_limit is not None and admission.quota.at + gang.time_limit < end - _TOLERANCE:
             end, ending = admission.quota.at + gang.time_limit, Ending.TIMED_OUT
-        heappush(self._ends, (end, len(self.spells), ending))
-        self.spells.append(spell)
-        self.running[gang.key] = spell
+        heappush(self._ends, (end, len(self.intervals), ending))
+        self.intervals.append(interval)
+        self.running[gang.key] = interval
         if event:
-            self.log.append((now, event, job, spell))
+            self.log.append((now, event, job, interval))
 
-    def _report_checkpoints(self, spell: RunInterval) -> None:
-        """As a job would through its annotations, where they differ from what it declared."""
-        if spell.ending is None:
-            interval = self._interval(spell.job)
+    def _report_checkpoints(self, interval: RunInterval) -> None:
+        """Report a job's real checkpoint times, as it would through its annotations."""
+        if interval.ending is None:
+            period = self._checkpoint_period(interval.job)
             gang = replace(
-                spell.job.gang,
-                checkpoint_interval=interval and interval * spell.stretch,
-                last_checkpoint=spell.working_from,
+                interval.job.gang,
+                checkpoint_interval=period and period * interval.stretch,
+                last_checkpoint=interval.working_from,
             )
-            self.scheduler.put_gang(gang, spell.admission)
+            self.scheduler.put_gang(gang, interval.admission)
 
     def _evict(self, eviction: Evict, now: float) -> Job:
-        spell = self.running[eviction.gang.key]
-        spell.cause = eviction.cause.value
-        self._close(spell, Ending.EVICTED, now, "evict")
-        return spell.job
+        interval = self.running[eviction.gang.key]
+        interval.cause = eviction.cause.value
+        self._close(interval, Ending.EVICTED, now, "evict")
+        return interval.job
 
-    def _end_spells(self, now: float) -> None:
+    def _end_intervals(self, now: float) -> None:
         while self._ends and self._ends[0][0] <= now:
             _, index, ending = heappop(self._ends)
-            spell = self.spells[index]
-            if spell.ending is None:
-                self._close(spell, ending, now, "finish")
-                key = spell.job.gang.key
+            interval = self.intervals[index]
+            if interval.ending is None:
+                self._close(interval, ending, now, "finish")
+                key = interval.job.gang.key
                 self.scheduler.remove_gang(key)
                 del self._present[key], self._saved[key]
                 self.settled += 1
 
-    def _close(self, spell: RunInterval, ending: Ending, now: float, event: str = "") -> None:
-        job = spell.job
-        spell.end, spell.ending = now, ending
+    def _close(self, interval: RunInterval, ending: Ending, now: float, event: str = "") -> None:
+        job = interval.job
+        interval.end, interval.ending = now, ending
         if ending is Ending.FINISHED:
-            spell.kept = job.duration - spell.done_before
-        elif interval := self._interval(job):
-            progress = max(0.0, now - spell.working_from) / spell.stretch
-            checkpoints = (progress + _TOLERANCE) // interval
-            spell.kept = min(checkpoints * interval, job.duration - spell.done_before)
-        self._saved[job.gang.key] = spell.done_before + spell.kept
+            interval.kept = job.duration - interval.done_before
+        elif period := self._checkpoint_period(job):
+            progress = max(0.0, now - interval.working_from) / interval.stretch
+            checkpoints = (progress + _TOLERANCE) // period
+            interval.kept = min(checkpoints * period, job.duration - interval.done_before)
+        self._saved[job.gang.key] = interval.done_before + interval.kept
         del self.running[job.gang.key]
         if event:
-            self.log.append((now, event, job, spell))
+            self.log.append((now, event, job, interval))

@@ -1,11 +1,10 @@
-"""Looks at a replay at even steps, to learn why its idle GPUs are idle."""
+"""Samples a replay at even steps, to learn why its idle GPUs are idle."""
 
 from collections import Counter
 
 from msgspec import Struct
 
 from closeknit.model import Gang, NoDomainFits
-from closeknit.model.values import count_gpus
 from closeknit.simulator.cluster import Cluster
 from closeknit.simulator.replay import Replay
 
@@ -13,7 +12,7 @@ _STEPS = 480
 
 
 class Sample(Struct, frozen=True):
-    """Counts are GPUs."""
+    """The idle and waiting GPUs at one moment, by cause."""
 
     time: float
     held: int
@@ -29,6 +28,8 @@ class Sample(Struct, frozen=True):
 
 
 class Sampler:
+    """Takes samples of a replay while it plays."""
+
     def __init__(
         self, replay: Replay, cluster: Cluster, start: float, end: float, *, stops: bool
     ) -> None:
@@ -40,7 +41,7 @@ class Sampler:
         self._stops = stops
 
     def catch_up(self, time: float) -> None:
-        """Nothing has changed since the last call, and something is about to."""
+        """Take the samples due before `time`. Nothing has changed since the last call."""
         samples = self.samples
         while (due := self._start + (len(samples) + 0.5) * self._step) < time:
             if len(samples) < self._most:
@@ -57,12 +58,14 @@ class Sampler:
         down = {*replay.down}
         spares = {*replay.scheduler.spares()} - down
         held = {node for hold in replay.holds.values() for node in hold.nodes} - spares - down
-        used = self._used() if held or spares or down else Counter()
+        used: Counter[str] = Counter()
+        for interval in replay.running.values() if held or spares or down else ():
+            used.update(interval.gpus_by_node())
         on_held, on_spares, on_down = (
             sum(cluster.gpus.get(node, 0) - used[node] for node in nodes)
             for nodes in (held, spares, down)
         )
-        running = sum(spell.gpus for spell in replay.running.values())
+        running = sum(interval.gpus for interval in replay.running.values())
         idle = cluster.capacity - running - on_spares - on_down
         kinds: dict[object, list[Gang]] = {}
         for gang in replay.scheduler.waiting():
@@ -81,12 +84,3 @@ class Sampler:
             waiting=sum(gangs[0].gpus * len(gangs) for gangs in kinds.values()),
             marked={"held": sorted(held), "spare": sorted(spares), "down": sorted(down)},
         )
-
-    def _used(self) -> Counter[str]:
-        used: Counter[str] = Counter()
-        for spell in self._replay.running.values():
-            for share, place in spell.admission.placed:
-                gpus = count_gpus(share.requests)
-                for node in place.nodes:
-                    used[node] += gpus
-        return used

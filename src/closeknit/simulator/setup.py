@@ -1,4 +1,4 @@
-"""From what the user named to a study that is ready to run."""
+"""Turns the options of `closeknit simulate` into an experiment that is ready to run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Request:
 
 
 def prepare(request: Request) -> Experiment:
-    """Raises InputError."""
+    """Read the cluster and the trace, and set up the variants. Raises InputError."""
     if not 1e-3 <= request.speed_up <= 1e6:
         raise InputError("--speed-up: it must be between 0.001 and 1000000")
     if [request.trace, *request.files, *request.compare].count("-") > 1:
@@ -55,11 +55,8 @@ def prepare(request: Request) -> Experiment:
     cluster = _cluster(request)
     drafter = Drafter(cluster)
     jobs = in_order(read_trace(request.trace, drafter), request.speed_up)
-    try:
-        behavior, window = _behavior(request, cluster.policy), _window(request.window, jobs)
-    except FieldError as error:
-        raise InputError(str(error)) from None
-    variants = line_up(cluster, jobs, request.compare)
+    behavior, window = _behavior(request, cluster.policy), _window(request.window, jobs)
+    variants = variants_for(cluster, jobs, request.compare)
     if request.faults is not None:
         variants = [under_faults(each, jobs, request.faults) for each in variants]
     warnings = [f"{request.trace}: {text}" for text in drafter.warnings()]
@@ -93,13 +90,16 @@ def _cluster(request: Request) -> Cluster:
 
 
 def _laid_over(base: Cluster, inventory: Inventory) -> Cluster:
-    """Link rates describe the hardware, so a policy that has none keeps those beneath it."""
+    """The base cluster with an inventory applied.
+
+    Link rates describe the hardware, so a policy that has none keeps the base's.
+    """
     cluster = to_cluster(inventory, base.facts)
     rates = cluster.policy.link_rates or base.policy.link_rates
     return cluster.plus(replace(cluster.policy, link_rates=rates))
 
 
-def line_up(cluster: Cluster, jobs: Sequence[Job], compare: Sequence[str]) -> list[Variant]:
+def variants_for(cluster: Cluster, jobs: Sequence[Job], compare: Sequence[str]) -> list[Variant]:
     """The engine on the cluster as it is, then each baseline or file that is named."""
     gangs = [job.gang for job in jobs]
     base = cluster.with_queues_for(gangs)
@@ -121,7 +121,10 @@ def line_up(cluster: Cluster, jobs: Sequence[Job], compare: Sequence[str]) -> li
 
 
 def under_faults(variant: Variant, jobs: Sequence[Job], source: str) -> Variant:
-    """Faults cease at twice the trace's length, so that every replay ends."""
+    """The variant with node faults.
+
+    Faults cease at twice the trace's length, so that every replay ends.
+    """
     if variant.baseline:
         raise InputError(
             f"--compare {variant.name}: the baselines do not model faults; "

@@ -1,14 +1,12 @@
 """A run over time, reduced to what its report draws."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from closeknit.model import Node
-from closeknit.model.values import count_gpus
 from closeknit.simulator.experiment import Run
 from closeknit.simulator.jobs import RunInterval
 from closeknit.simulator.metrics import HOUR, Record, queue_of
@@ -18,6 +16,8 @@ _MAX_FRAMES = 240
 
 
 class Stay(Record, frozen=True, array_like=True):
+    """One run interval of a job, in the frames of the report's rack map."""
+
     first_frame: int
     after_last_frame: int
     job: str
@@ -27,6 +27,8 @@ class Stay(Record, frozen=True, array_like=True):
 
 
 class Timeline(Record, frozen=True):
+    """The series and the rack map frames that the report draws for one run."""
+
     times: list[float]
     series: dict[str, list[float | None]]
     """One value for each time. Shares are of capacity; `lost` is GPU-hours so far."""
@@ -35,7 +37,7 @@ class Timeline(Record, frozen=True):
     frames: list[float]
     stays: list[Stay]
     marked: list[dict[str, list[int]]]
-    """For each frame."""
+    """For each frame, the nodes that are held, spare and down."""
     waiting: list[int]
 
 
@@ -50,7 +52,7 @@ def timeline(run: Run) -> Timeline:
     index = {name: position for position, (name, *_) in enumerate(nodes)}
     shown = run.samples[:: -(-len(run.samples) // _MAX_FRAMES) or 1]
     frames = [sample.time for sample in shown]
-    stays = (_stay(spell, frames, index) for spell in run.replay.spells)
+    stays = (_stay(interval, frames, index) for interval in run.replay.intervals)
     return Timeline(
         *_series(run),
         nodes=nodes,
@@ -64,20 +66,16 @@ def timeline(run: Run) -> Timeline:
     )
 
 
-def _stay(spell: RunInterval, frames: list[float], index: dict[str, int]) -> Stay | None:
-    first, after = bisect_left(frames, spell.start), bisect_left(frames, spell.end)
-    if first == after or not spell.gpus:
+def _stay(interval: RunInterval, frames: list[float], index: dict[str, int]) -> Stay | None:
+    first, after = bisect_left(frames, interval.start), bisect_left(frames, interval.end)
+    if first == after or not interval.gpus:
         return None
-    taken: Counter[int] = Counter()
-    for share, place in spell.admission.placed:
-        for node in place.nodes if count_gpus(share.requests) else ():
-            taken[index[node]] += count_gpus(share.requests)
-    places = [number for pair in taken.items() for number in pair]
-    return Stay(first, after, spell.job.gang.key, queue_of(spell), places)
+    places = [n for node, gpus in interval.gpus_by_node().items() for n in (index[node], gpus)]
+    return Stay(first, after, interval.job.gang.key, queue_of(interval), places)
 
 
 def _series(run: Run) -> tuple[list[float], dict[str, list[float | None]]]:
-    size, capacity, spells = _SAMPLES_TO_A_POINT, run.cluster.capacity or 1, run.replay.spells
+    size, capacity, intervals = _SAMPLES_TO_A_POINT, run.cluster.capacity or 1, run.replay.intervals
     count = len(run.samples) // size
     if not count:
         return [], {}
@@ -88,16 +86,14 @@ def _series(run: Run) -> tuple[list[float], dict[str, list[float | None]]]:
         return np.diff(_integral(spans, edges)) / (size * step)
 
     def sampled(values: list[int]) -> NDArray[np.float64]:
-        return np.add.reduceat(
-            np.array(values[: count * size]) / size, range(0, count * size, size)
-        )
+        return np.asarray(np.reshape(values[: count * size], (count, size)).mean(axis=1))
 
-    priced = [(s, s.estimate) for s in spells if s.estimate]
+    priced = [(s, s.estimate) for s in intervals if s.estimate]
     weight = mean([(s.start, s.end, s.gpus) for s, _ in priced])
     of_best = mean([(s.start, s.end, s.gpus * (1 - found.penalty)) for s, found in priced])
-    restarts = [(s.start, min(s.end, s.working_from), s.gpus) for s in spells]
-    wasted = [(s.kept_until, s.end, s.gpus) for s in spells]
-    kept = [(min(s.working_from, s.end), s.kept_until, s.gpus / s.stretch) for s in spells]
+    restarts = [(s.start, min(s.end, s.working_from), s.gpus) for s in intervals]
+    wasted = [(s.kept_until, s.end, s.gpus) for s in intervals]
+    kept = [(min(s.working_from, s.end), s.kept_until, s.gpus / s.stretch) for s in intervals]
     series = {
         "goodput": mean(kept) / capacity,
         "fragmented": sampled([sample.fragmented for sample in run.samples]) / capacity,

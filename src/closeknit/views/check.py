@@ -1,14 +1,8 @@
-"""What `check` found."""
-
-import msgspec
+"""Renders the report of `closeknit check`."""
 
 from closeknit.fabric.checks.context import Report
 from closeknit.model.text import listing, plural
 from closeknit.views.text import wrapped
-
-
-def check_json(report: Report) -> str:
-    return msgspec.json.format(msgspec.json.encode(report)).decode()
 
 
 def check_text(report: Report) -> str:

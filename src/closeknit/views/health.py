@@ -1,4 +1,4 @@
-"""A scan, for a terminal or as JSON."""
+"""Renders the result of `closeknit health scan`, as text or as JSON."""
 
 import json
 

@@ -1,11 +1,10 @@
-"""The survey for a terminal: the tree of racks, what is out or held, and the shapes left free."""
+"""Renders `closeknit map`: the racks, the nodes that are out or held, and the free slots."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import msgspec
 from rich.console import Console
 from rich.text import Text
 
@@ -22,6 +21,8 @@ _MAX_NOTES = 8
 
 @dataclass(frozen=True)
 class Style:
+    """The options of `closeknit map` that change how it is drawn."""
+
     by_queue: bool
     namespace: str | None
     """Where it is set, only its jobs get letters."""
@@ -29,24 +30,20 @@ class Style:
     """The size of job that was asked about."""
     zoomed: bool
 
-    def owner_of(self, tenant: Occupant) -> str | None:
-        if tenant.gang is None or (self.namespace and not self.covers(tenant.name)):
+    def owner_of(self, occupant: Occupant) -> str | None:
+        if occupant.gang is None or (self.namespace and not self.covers(occupant.name)):
             return None
-        return tenant.queue if self.by_queue else tenant.name
+        return occupant.queue if self.by_queue else occupant.name
 
     def covers(self, ref: str) -> bool:
         return self.namespace in (None, ref.partition("/")[0])
 
 
-def map_json(found: Map) -> str:
-    return msgspec.json.format(msgspec.json.encode(found)).decode()
-
-
 def print_map(found: Map, style: Style) -> None:
     console = Console(highlight=False, soft_wrap=True)
     lines: list[Text | str] = []
-    for hall in found.topologies:
-        lines += [*_hall(hall, style, console.width), ""]
+    for tree in found.topologies:
+        lines += [*_topology(tree, style, console.width), ""]
     if not found.topologies:
         lines.append("There is no node with a GPU or in a Topology.")
     if waiting := list(filter(style.covers, found.waiting)):
@@ -59,36 +56,33 @@ def print_map(found: Map, style: Style) -> None:
     console.print(whole)
 
 
-def _hall(hall: TopologyMap, style: Style, width: int) -> Iterator[Text | str]:
-    berths = hall.root.berths()
-    palette = Palette(berths, style.owner_of)
-    used = sum(tenant.gpus for berth in berths for tenant in berth.tenants)
-    title = f"Topology {hall.topology}" if hall.topology else "In no Topology"
-    if hall.root.path:
-        title += f", {'/'.join(hall.root.path)}"
-    totals = f"{hall.root.gpus} GPUs, {used} in use, {hall.root.free} free"
-    yield Text.assemble((plain(title), "bold"), f": {plural(len(berths), 'node')}, {totals}")
-    yield from _tree(hall.root, palette, width)
+def _topology(tree: TopologyMap, style: Style, width: int) -> Iterator[Text | str]:
+    nodes = tree.root.berths()
+    palette = Palette(nodes, style.owner_of)
+    used = sum(occupant.gpus for node in nodes for occupant in node.tenants)
+    title = f"Topology {tree.topology}" if tree.topology else "In no Topology"
+    if tree.root.path:
+        title += f", {'/'.join(tree.root.path)}"
+    totals = f"{tree.root.gpus} GPUs, {used} in use, {tree.root.free} free"
+    yield Text.assemble((plain(title), "bold"), f": {plural(len(nodes), 'node')}, {totals}")
+    yield from _rack_lines(tree.root, palette, width)
     yield ""
     yield from palette.key(width)
     if style.zoomed:
-        yield from ("", *_node_table(berths))
+        yield from ("", *_node_table(nodes))
         return
-    if notes := list(_notes(berths)):
+    if notes := list(_notes(nodes)):
         yield from ("", *notes)
     yield from ("", Text("Free now, by shape", "bold"))
-    for slots in hall.slots:
+    for slots in tree.slots:
         yield wrapped(_slots(slots), "    ", "  ")
-    if not hall.slots:
-        yield (
-            f"  No room for {style.gpus} GPUs, even with nothing running."
-            if style.gpus
-            else "  None."
-        )
+    if not tree.slots:
+        too_large = f"  No room for {style.gpus} GPUs, even with nothing running."
+        yield too_large if style.gpus else "  None."
 
 
-def _tree(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
-    """Wider domains are headings. The racks under them line up across the whole hall."""
+def _rack_lines(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
+    """Wider domains are headings. The racks under them line up across the whole map."""
     racks = [domain for domain in root.walk() if domain.nodes]
     indent = " " * 2 * max(1, len(racks[0].path) - len(root.path))
     dense = len(racks) > _MAX_RACKS_IN_ONE_COLUMN
@@ -113,28 +107,28 @@ def _tree(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
 
 
 def _as_numbered(domain: Domain) -> list[tuple[str, str]]:
-    """r99 comes before r100."""
+    """A sort key under which r99 comes before r100."""
     return [(re.sub(r"[0-9]+", lambda n: n[0].zfill(20), name), name) for name in domain.path]
 
 
-def _remarks(berth: NodeUsage) -> list[str]:
+def _remarks(node: NodeUsage) -> list[str]:
     remarks = []
-    if berth.state is not NodeState.READY:
-        state = "not ready" if berth.state is NodeState.NOT_READY else berth.state.value
-        explained = berth.evidence and berth.state in (NodeState.FAULTY, NodeState.SUSPECT)
-        remarks.append(f"{state} ({'; '.join(berth.evidence)})" if explained else state)
-    if berth.maintenance:
-        remarks.append(f"in maintenance ({berth.maintenance})")
-    if berth.held_for:
-        remarks.append(f"held for {berth.held_for}")
-    return [*remarks, "spare"] if berth.spare else remarks
+    if node.state is not NodeState.READY:
+        state = "not ready" if node.state is NodeState.NOT_READY else node.state.value
+        explained = node.evidence and node.state in (NodeState.FAULTY, NodeState.SUSPECT)
+        remarks.append(f"{state} ({'; '.join(node.evidence)})" if explained else state)
+    if node.maintenance:
+        remarks.append(f"in maintenance ({node.maintenance})")
+    if node.held_for:
+        remarks.append(f"held for {node.held_for}")
+    return [*remarks, "spare"] if node.spare else remarks
 
 
-def _notes(berths: Sequence[NodeUsage]) -> Iterator[str]:
+def _notes(nodes: Sequence[NodeUsage]) -> Iterator[str]:
     alike = defaultdict(list)
-    for berth in berths:
-        for remark in _remarks(berth):
-            alike[remark].append(berth.name)
+    for node in nodes:
+        for remark in _remarks(node):
+            alike[remark].append(node.name)
     ranked = sorted(alike.items(), key=lambda item: -len(item[1]))
     for remark, names in ranked[:_MAX_NOTES]:
         yield wrapped(f"{plural(len(names), 'node')} {remark}: {node_ranges(names)}", "  ", "")
@@ -142,12 +136,12 @@ def _notes(berths: Sequence[NodeUsage]) -> Iterator[str]:
         yield f"{plural(len(rest), 'more node')} out or held: --domain lists a rack's nodes."
 
 
-def _node_table(berths: Sequence[NodeUsage]) -> list[str]:
+def _node_table(nodes: Sequence[NodeUsage]) -> list[str]:
     rows = [["NODE", "GPUS", "FREE", "JOBS", "STATE"]]
-    for berth in berths:
-        jobs = ", ".join(f"{tenant.name} ({tenant.gpus})" for tenant in berth.tenants)
-        state = ", ".join(_remarks(berth)) or "ready"
-        rows.append([berth.name, str(berth.gpus), str(berth.free), jobs or "-", state])
+    for node in nodes:
+        jobs = ", ".join(f"{occupant.name} ({occupant.gpus})" for occupant in node.tenants)
+        state = ", ".join(_remarks(node)) or "ready"
+        rows.append([node.name, str(node.gpus), str(node.free), jobs or "-", state])
     return table(rows)
 
 

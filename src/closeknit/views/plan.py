@@ -1,4 +1,4 @@
-"""A plan, for people: what changes first, then what waits, then what already runs."""
+"""Renders `closeknit plan`: what changes first, then what waits, then what already runs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -27,13 +27,8 @@ def plan_text(plan: Plan) -> str:
         "Running": placement_table(by_state["running"]),
         "Warnings": bullets(plan.warnings),
     }
-    counts = {
-        "admitted": len(admitted),
-        "evicted": len(evicted),
-        "pending": len(waiting),
-        "invalid": len(by_state["invalid"]),
-        "running": len(by_state["running"]),
-    }
+    counts = {"admitted": len(admitted), "evicted": len(evicted), "pending": len(waiting)}
+    counts |= {state: len(by_state[state]) for state in ("invalid", "running")}
     return "\n\n".join([*titled(sections), _summary(counts, evicting)])
 
 

@@ -1,4 +1,4 @@
-"""Racks drawn for a terminal, one character a node. Colour only repeats what the characters say."""
+"""Draws racks in a terminal, one character a node. Colour only repeats what the characters say."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -36,19 +36,19 @@ _GUTTER = "    "
 
 
 class Palette:
-    """A letter for each of the largest owners, and the key to the marks that have been drawn."""
+    """Chooses each node's character, with a letter for each of the largest owners, and the key."""
 
     def __init__(
         self,
-        berths: Iterable[NodeUsage],
+        nodes: Iterable[NodeUsage],
         owner_of: Callable[[Occupant], str | None],
         letters: Mapping[str, str] | None = None,
     ) -> None:
         self._owner_of = owner_of
         self._totals: Counter[str] = Counter()
-        for tenant in (tenant for berth in berths for tenant in berth.tenants):
-            if tenant.gpus and (owner := owner_of(tenant)):
-                self._totals[owner] += tenant.gpus
+        for occupant in (occupant for node in nodes for occupant in node.tenants):
+            if occupant.gpus and (owner := owner_of(occupant)):
+                self._totals[owner] += occupant.gpus
         totals, wanted = self._totals, letters or {}
         spare = [letter for letter in _LETTERS if letter not in wanted.values()]
         others = sorted(totals.keys() - wanted.keys(), key=lambda owner: (-totals[owner], owner))
@@ -58,38 +58,32 @@ class Palette:
         self._letters |= zip((o for o in others if totals[o] > cut), spare, strict=False)
         self._seen: set[str] = set()
 
-    def draw(self, berths: Iterable[NodeUsage]) -> Text:
-        marks = list(map(self._mark, berths))
+    def draw(self, nodes: Iterable[NodeUsage]) -> Text:
+        marks = list(map(self._mark, nodes))
         self._seen.update(marks)
         return Text.assemble(*map(_painted, marks))
 
-    def _mark(self, berth: NodeUsage) -> str:
-        if berth.state in _UNFIT:
-            return _UNFIT[berth.state]
-        owners = {self._owner_of(tenant) for tenant in berth.tenants if tenant.gpus}
+    def _mark(self, node: NodeUsage) -> str:
+        if node.state in _UNFIT:
+            return _UNFIT[node.state]
+        owners = {self._owner_of(occupant) for occupant in node.tenants if occupant.gpus}
         if len(owners) > 1:
             return _SHARED
         if owners:
             mark = self._letters.get(owners.pop() or "", _OTHER)
-            return mark.lower() if sum(t.gpus for t in berth.tenants) < berth.gpus else mark
-        if berth.maintenance:
+            return mark.lower() if sum(t.gpus for t in node.tenants) < node.gpus else mark
+        if node.maintenance:
             return _WINDOW
-        return _HELD if berth.held_for else _SPARE if berth.spare else _FREE
+        return _HELD if node.held_for else _SPARE if node.spare else _FREE
 
     def key(self, width: int) -> list[Text]:
         entries = [
-            Text.assemble(
-                _painted(letter), f" {plain(owner)} ({plural(self._totals[owner], 'GPU')})"
-            )
+            _entry(letter, f"{plain(owner)} ({plural(self._totals[owner], 'GPU')})")
             for owner, letter in sorted(self._letters.items(), key=lambda item: item[1])
         ]
         if any(mark.islower() for mark in self._seen - _MEANINGS.keys()):
             entries.append(Text("lower case: partly used"))
-        entries += [
-            Text.assemble(_painted(mark), f" {meaning}")
-            for mark, (meaning, _) in _MEANINGS.items()
-            if mark in self._seen
-        ]
+        entries += [_entry(mark, _MEANINGS[mark][0]) for mark in _MEANINGS if mark in self._seen]
         return _wrap(entries, width)
 
 
@@ -105,14 +99,14 @@ def draw_racks(
 
     `letters` gives gangs the capitals that they should keep from one drawing to the next.
     """
-    tenants = defaultdict(list)
+    occupants = defaultdict(list)
     for pod in pods:
-        tenants[pod.node].append(Occupant(pod.key, count_gpus(pod.requests), pod.gang))
+        occupants[pod.node].append(Occupant(pod.key, count_gpus(pod.requests), pod.gang))
     racks = defaultdict(list)
     for node in sorted(nodes, key=lambda node: node.name):
         if all(level in node.labels for level in levels):
             path = tuple(node.labels[level] for level in levels)
-            racks[path].append(_berth(node, tuple(tenants[node.name])))
+            racks[path].append(_usage(node, tuple(occupants[node.name])))
     if not racks:
         return Text("No node has every level's label.")
     palette = Palette((b for rack in racks.values() for b in rack), lambda t: t.gang, letters)
@@ -122,11 +116,12 @@ def draw_racks(
     return Text("\n").join([*rows, *palette.key(width)])
 
 
-def _berth(node: Node, tenants: tuple[Occupant, ...]) -> NodeUsage:
+def _usage(node: Node, occupants: tuple[Occupant, ...]) -> NodeUsage:
     gpus = count_gpus(node.allocatable)
     if node.cordoned or not node.ready:
-        return NodeUsage(node.name, gpus, 0, NodeState.NOT_READY, tenants)
-    return NodeUsage(node.name, gpus, max(0, gpus - sum(t.gpus for t in tenants)), tenants=tenants)
+        return NodeUsage(node.name, gpus, 0, NodeState.NOT_READY, occupants)
+    free = max(0, gpus - sum(each.gpus for each in occupants))
+    return NodeUsage(node.name, gpus, free, NodeState.READY, occupants)
 
 
 def rack_rows(
@@ -136,13 +131,13 @@ def rack_rows(
 
     A rack that is too long for the width takes several lines, and then no other entry is beside it.
     """
-    free = [sum(berth.free for berth in berths) for _, berths in racks]
+    free = [sum(node.free for node in nodes) for _, nodes in racks]
     indent, digits = max(len(plain(name)) for name, _ in racks), max(2, len(str(max(free))))
     room = max(16, width - indent - digits - len(unit) - 2)
-    length = min(room, max(len(berths) for _, berths in racks))
+    length = min(room, max(len(nodes) for _, nodes in racks))
     rows = []
-    for (name, berths), idle in zip(racks, free, strict=True):
-        lines = [palette.draw(berths[at : at + length]) for at in range(0, len(berths), length)]
+    for (name, nodes), idle in zip(racks, free, strict=True):
+        lines = [palette.draw(nodes[at : at + length]) for at in range(0, len(nodes), length)]
         lines[-1].pad_right(length - len(lines[-1]))
         cells = Text("\n" + " " * (indent + 1)).join(lines)
         rows.append(Text.assemble(f"{plain(name):<{indent}} ", cells, f" {idle:>{digits}}{unit}"))
@@ -153,6 +148,10 @@ def in_columns(entries: Sequence[Text], width: int) -> list[Text]:
     columns = max(1, (width + 2) // (max(map(len, entries)) + 2))
     height = -(-len(entries) // columns)
     return [Text("  ").join(entries[row::height]) for row in range(height)]
+
+
+def _entry(mark: str, meaning: str) -> Text:
+    return Text.assemble(_painted(mark), f" {meaning}")
 
 
 def _painted(mark: str) -> Text:

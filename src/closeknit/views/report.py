@@ -1,4 +1,4 @@
-"""A simulation as one HTML file that needs nothing else. Its script builds it from the data."""
+"""Renders a simulation as one self-contained HTML file, whose script builds it from the data."""
 
 import base64
 import hashlib

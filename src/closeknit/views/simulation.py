@@ -1,4 +1,4 @@
-"""A simulation's figures, for people: one row a figure, one column a run."""
+"""Renders a simulation's figures as a table: one row a figure, one column a run."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -45,7 +45,7 @@ def simulation_text(summary: Summary) -> str:
     return "\n\n".join([wrapped(premise(summary), ""), figures, *titled(sections)])
 
 
-def spell_span(seconds: float) -> str:
+def format_span(seconds: float) -> str:
     for unit, size, least in (("d", DAY, 2 * DAY), ("h", HOUR, HOUR), ("min", 60, 60)):
         if seconds >= least:
             return f"{round(seconds / size, 1):g} {unit}"
@@ -57,14 +57,14 @@ def premise(summary: Summary) -> str:
     jobs = f"{trace.jobs:,} job{'' if trace.jobs == 1 else 's'}"
     text = f"Simulated: {jobs} of {trace.name} on {run.gpus:,} GPUs"
     if trace.load is not None and (span := trace.last_submit - trace.first_submit) >= HOUR:
-        text += f", offering {trace.load:.0%} of capacity over {spell_span(span)}"
+        text += f", offering {trace.load:.0%} of capacity over {format_span(span)}"
     every = summary.checkpoint_every
-    saving = f"checkpoint every {spell_span(every)}" if every else "never checkpoint"
-    text += f". Jobs {saving} and restart in {spell_span(summary.restart_cost)}. "
+    saving = f"checkpoint every {format_span(every)}" if every else "never checkpoint"
+    text += f". Jobs {saving} and restart in {format_span(summary.restart_cost)}. "
     if all(each.window.start == trace.first_submit for each in summary.runs):
         return f"{text}Shares of capacity are from the first submission to the last finish."
     start, end = (
-        spell_span(max(0, t - trace.first_submit)) for t in (run.window.start, run.window.end)
+        format_span(max(0, t - trace.first_submit)) for t in (run.window.start, run.window.end)
     )
     return f"{text}Shares of capacity are from {start} to {end} into the trace."
 
@@ -87,11 +87,11 @@ def figure_rows(runs: Sequence[Figures]) -> list[_Row]:
 
 
 def _breakdown(
-    label: str, groups: Sequence[Mapping[str, T]], spell: Callable[[T], str], least: int
+    label: str, groups: Sequence[Mapping[str, T]], render: Callable[[T], str], least: int
 ) -> list[_Row]:
     names = dict.fromkeys(name for group in groups for name in group)
     return [
-        [f"{label} {name}", *(spell(group[name]) if name in group else "-" for group in groups)]
+        [f"{label} {name}", *(render(group[name]) if name in group else "-" for group in groups)]
         for name in names
         if len(names) >= least
     ]

@@ -1,9 +1,11 @@
-"""Users' text, made safe for a terminal."""
+"""Formats text, tables and JSON for a terminal, with users' text made safe to print."""
 
 import shutil
 import sys
 import textwrap
 from collections.abc import Sequence
+
+import msgspec
 
 _WIDEST = 110
 
@@ -13,6 +15,10 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else " " if c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def as_json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value)).decode()
 
 
 def wrapped(text: str, indent: str = "  ", first: str | None = None) -> str:

@@ -1,4 +1,4 @@
-"""An imported fabric: as manifests with a commented summary, as a difference, or as JSON."""
+"""Renders `closeknit topology import`: manifests with a summary, a difference, or JSON."""
 
 import json
 from collections import Counter, defaultdict
@@ -27,7 +27,10 @@ def import_notes(found: Imported, gpus: int | None) -> list[str]:
 
 
 def import_yaml(found: Imported, gpus: int | None, namespace: str, *, live: bool) -> str:
-    """A cluster's Nodes are left out: the difference stands for them, and `--apply` writes it."""
+    """The manifests, after a summary in comments.
+
+    A cluster's Nodes are left out: the difference stands for them, and `--apply` writes it.
+    """
     manifests = queue_manifests(found, gpus, namespace)
     manifests += [] if live else node_manifests(found, gpus)
     return "".join(f"# {line}\n" for line in import_notes(found, gpus)) + to_yaml(manifests)

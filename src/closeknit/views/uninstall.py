@@ -1,4 +1,4 @@
-"""What `closeknit uninstall` did, or would do."""
+"""Renders what `closeknit uninstall` did, or would do."""
 
 from dataclasses import dataclass, field
 
@@ -9,7 +9,7 @@ from closeknit.views.text import plain, wrapped
 
 @dataclass
 class Removal:
-    """Objects are named as `Job team/train`."""
+    """The changes that `uninstall` made or would make. Objects are named as `Job team/train`."""
 
     applied: bool
     deleted: list[str] = field(default_factory=list)

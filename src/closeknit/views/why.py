@@ -1,4 +1,4 @@
-"""One job's answer, for people."""
+"""Renders the answer of `closeknit why` for one job."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from closeknit.planner.report import Answer
 from closeknit.views.plan import asks, bullets, eviction_table, placement_table, titled
 from closeknit.views.text import node_ranges, wrapped
 
-_TOLD_SINGLY = 3
+_MAX_LISTED = 3
 
 
 def why_text(answer: Answer) -> str:
@@ -28,7 +28,7 @@ def why_text(answer: Answer) -> str:
 
 
 def _blockers(blockers: Sequence[Blocker]) -> Iterator[str]:
-    """By domain. Several jobs that one policy protects take one line between them."""
+    """The blockers, by domain. Several jobs that one policy protects share one line."""
     for domain, group in groupby(blockers, key=lambda blocker: blocker.domain):
         if domain:
             yield wrapped(f"{domain}:")
@@ -38,8 +38,8 @@ def _blockers(blockers: Sequence[Blocker]) -> Iterator[str]:
             alike[blocker.protected_by].append(blocker)
         for protection, each in alike.items():
             texts = [blocker.message for blocker in each]
-            if protection and len(each) > _TOLD_SINGLY:
-                jobs = listing([blocker.name for blocker in each], _TOLD_SINGLY)
+            if protection and len(each) > _MAX_LISTED:
+                jobs = listing([blocker.name for blocker in each], _MAX_LISTED)
                 nodes = {node for blocker in each for node in blocker.nodes}
                 does = f"run on {plural(len(nodes), 'node')}" if nodes else "use it"
                 texts = [f"{jobs} {does}. None may be evicted: {protection}."]

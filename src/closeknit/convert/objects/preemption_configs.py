@@ -71,13 +71,12 @@ def _rules(obj: wire.PreemptionConfig) -> Iterator[PreemptionRule]:
                     PreemptionScope[each.scope],
                     to_selector(each.cluster_queue_selector),
                     _gangs(each.label_selector, each.priority),
-                    tuple(
-                        NumericLabel(
-                            n.key, n.fallback_value, n.comparison, n.min_value, n.max_value
-                        )
-                        for n in each.numeric_labels
-                    ),
+                    tuple(map(_numeric, each.numeric_labels)),
                 )
+
+
+def _numeric(n: wire.NumericLabel) -> NumericLabel:
+    return NumericLabel(n.key, n.fallback_value, n.comparison, n.min_value, n.max_value)
 
 
 def _gangs(labels: LabelSelector, classes: wire.ClassSelector) -> Gangs:

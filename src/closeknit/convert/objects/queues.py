@@ -1,6 +1,7 @@
 """Converts Kueue's configuration kinds to the model. Each conversion raises FieldError."""
 
 from fractions import Fraction
+from math import ceil
 
 from closeknit import model
 from closeknit.apis import keys
@@ -151,16 +152,11 @@ def _resource_groups(
 
 def _quota(flavor: str, quota: wire.ResourceQuota, field: str, lends_own_only: bool) -> model.Quota:
     def amount(value: Quantity, name: str) -> int:
-        return in_units(quota.name, -(-parse_quantity(value, f"{field}.{name}") * 1000 // 1))
+        return in_units(quota.name, ceil(parse_quantity(value, f"{field}.{name}") * 1000))
 
     nominal = amount(quota.nominal_quota, "nominalQuota")
-    borrowing, lending = (
-        None if value is None else amount(value, name)
-        for value, name in (
-            (quota.borrowing_limit, "borrowingLimit"),
-            (quota.lending_limit, "lendingLimit"),
-        )
-    )
+    limits = {"borrowingLimit": quota.borrowing_limit, "lendingLimit": quota.lending_limit}
+    borrowing, lending = (None if v is None else amount(v, name) for name, v in limits.items())
     if lends_own_only and lending is not None and lending > nominal:
         raise FieldError(f"{field}.lendingLimit", "it cannot exceed nominalQuota")
     return model.Quota(flavor, quota.name, nominal, borrowing, lending)

@@ -32,10 +32,8 @@ def check_devices(spec: PodSpec, field: str) -> None:
 
     A request with no limit is let through, as files that are written by hand often have them.
     """
-    for part, containers in (
-        ("containers", spec.containers),
-        ("initContainers", spec.init_containers),
-    ):
+    parts = {"containers": spec.containers, "initContainers": spec.init_containers}
+    for part, containers in parts.items():
         for index, container in enumerate(containers):
             place = f"{field}.{part}[{index}].resources"
             limits, requests = _parsed(container.resources, place)

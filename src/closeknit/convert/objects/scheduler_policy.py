@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import asdict, replace
+
 from closeknit import model
 from closeknit.apis import policy as wire
 from closeknit.apis.keys import DEFAULT
@@ -19,18 +21,12 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
         raise FieldError("", f"unknown field {', '.join(unknown)}")
     if obj.metadata.name != DEFAULT:
         raise FieldError("metadata.name", f"the one SchedulerPolicy must be named {DEFAULT}")
-    spec = obj.spec
+    spec, checkpoints = obj.spec, model.Checkpoints(**_durations(obj.spec.checkpoints))
     return model.Policy(
         reservation=_reservation(spec.reservation),
         defragmentation=_defragmentation(spec.defragmentation),
         fair_sharing=spec.fair_sharing.enabled,
-        checkpoints=model.Checkpoints(
-            interval=_seconds(spec.checkpoints.interval, 0.0) or _DEFAULTS.checkpoints.interval,
-            restart_cost=_seconds(
-                spec.checkpoints.restart_cost, _DEFAULTS.checkpoints.restart_cost
-            ),
-            max_wait=_seconds(spec.checkpoints.max_wait, _DEFAULTS.checkpoints.max_wait),
-        ),
+        checkpoints=replace(checkpoints, interval=checkpoints.interval or None),
         timeouts=_timeouts(spec.timeouts),
         size_rules=tuple(
             _size_rule(rule, f"spec.sizeRules[{index}]")
@@ -47,6 +43,11 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
 def _seconds(duration: str | None, default: float) -> float:
     """A duration in seconds. Decoding has already checked its format, and named the field."""
     return default if duration is None else parse_duration(duration, "spec")
+
+
+def _durations(spec: wire.Checkpoints | wire.Timeouts) -> dict[str, float]:
+    """The durations that are given, in seconds. The model's fields have the same names."""
+    return {name: parse_duration(text, "spec") for name, text in asdict(spec).items() if text}
 
 
 def _reservation(spec: wire.Reservation | None) -> model.Reservation:
@@ -67,19 +68,13 @@ def _defragmentation(spec: wire.Defragmentation) -> model.Defragmentation:
 
 
 def _timeouts(spec: wire.Timeouts) -> model.Timeouts:
-    usual = _DEFAULTS.timeouts
-    backoff = _seconds(spec.backoff, usual.backoff)
-    timeouts = model.Timeouts(
-        release=_seconds(spec.release, usual.release),
-        start=_seconds(spec.start, usual.start),
-        backoff=backoff,
-        repair=_seconds(spec.repair, usual.repair),
-        max_backoff=_seconds(spec.max_backoff, max(usual.max_backoff, backoff)),
-    )
+    timeouts = model.Timeouts(**_durations(spec))
+    if spec.max_backoff is None:
+        timeouts = replace(timeouts, max_backoff=max(timeouts.max_backoff, timeouts.backoff))
     for name, seconds in (("release", timeouts.release), ("start", timeouts.start)):
         if not seconds:
             raise FieldError(f"spec.timeouts.{name}", "zero would roll every gang back; raise it")
-    if timeouts.max_backoff < backoff and spec.backoff is not None:
+    if timeouts.max_backoff < timeouts.backoff and spec.backoff is not None:
         raise FieldError("spec.timeouts.maxBackoff", "it cannot be less than backoff")
     return timeouts
 

@@ -18,7 +18,7 @@ from closeknit.model.pod_constraints import NOTHING
 STUCK_AFTER = 300.0
 """How long past the end of its grace period a deleted pod is still expected to go."""
 
-_USUAL_POD_SLOTS = 110
+USUAL_POD_SLOTS = 110
 _SETTLING_IN = 600.0
 _MAX_EVIDENCE = 300
 _GPU_COUNT = "nvidia.com/gpu.count"
@@ -30,7 +30,7 @@ def to_node(obj: wire.Node) -> model.Node:
     amounts = thousandths(status.allocatable, "status.allocatable")
     amounts = amounts or thousandths(status.capacity, "status.capacity")
     if amounts:
-        amounts.setdefault(model.PODS, _USUAL_POD_SLOTS * 1000)
+        amounts.setdefault(model.PODS, USUAL_POD_SLOTS * 1000)
     return model.Node(
         name=obj.metadata.name,
         labels=model.FrozenMap(obj.metadata.labels),

@@ -39,12 +39,9 @@ _BOOKKEEPING = {
     keys.GATED_FOR,
     keys.ADAPTERS,
     keys.INTERFACES,
-    *(
-        f"{keys.KUEUE}{name}"
-        for name in ("managed", "tas", "cluster-queue-name", "local-queue-name", "job-owner-gvk")
-    ),
-    f"{keys.KUEUE}job-owner-name",
-    f"{keys.KUEUE}is-group-workload",
+    keys.MANAGED,
+    *(keys.KUEUE + name for name in ("tas", "cluster-queue-name", "local-queue-name")),
+    *(keys.KUEUE + name for name in ("job-owner-gvk", "job-owner-name", "is-group-workload")),
 }
 """The keys that closeknit or Kueue writes, and users do not."""
 _OF_POD_GROUPS = {keys.POD_GROUP, keys.GROUP_SIZE, keys.POD_INDEX, keys.POD_INDEX_LABEL}

@@ -1,4 +1,4 @@
-"""Other schedulers to compare with."""
+"""Models of other schedulers, to compare the engine with."""
 
 from closeknit.model import Preempt, Preemption, Strategy
 from closeknit.simulator.baselines.model import Baseline, Setup

@@ -1,4 +1,4 @@
-"""Kueue's way of placing a pod set: count upward, choose domains, descend."""
+"""Places a pod set as Kueue does: counts room upward, chooses domains, and descends."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -14,7 +14,7 @@ _Shares: TypeAlias = dict[int, int]
 
 
 class Domains:
-    """Depth 0 is the whole cluster, and the last depth is the nodes."""
+    """A topology tree, as arrays. Depth 0 is the whole cluster, and the last depth is the nodes."""
 
     def __init__(self, paths: Sequence[tuple[str, ...]]) -> None:
         """One path a node, in order, each ending in something that tells its node apart."""
@@ -68,13 +68,8 @@ def fit_pods(domains: Domains, room: Ints, shape: Shape) -> _Shares | None:
 def _share_out(pool: Sequence[int], slices: Ints, pods: Ints, need: int, *, tight: bool) -> _Shares:
     """Best fit takes the largest domains first; least free capacity takes the smallest."""
     sign = -1 if tight else 1
-    ranked = sorted(
-        (sign * room, spare, domain)
-        for domain, room, spare in zip(
-            pool, slices[pool].tolist(), pods[pool].tolist(), strict=True
-        )
-        if room
-    )
+    rows = zip(pool, slices[pool].tolist(), pods[pool].tolist(), strict=True)
+    ranked = sorted((sign * room, spare, domain) for domain, room, spare in rows if room)
     shares = {}
     for index, (room, _, domain) in enumerate(ranked):
         if abs(room) >= need:

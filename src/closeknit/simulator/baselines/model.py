@@ -40,12 +40,14 @@ from closeknit.model import (
 )
 from closeknit.model.pod_constraints import NodeZones
 from closeknit.simulator.baselines.fitting import Ints
-from closeknit.simulator.baselines.free_capacity import FreeCapacity
+from closeknit.simulator.baselines.free_capacity import FreeCapacity, NodesBySet
 from closeknit.simulator.baselines.running_gangs import RunningGang, RunningGangs
 from closeknit.simulator.cluster import Cluster
 
 
 class Setup(Struct, frozen=True):
+    """The settings of one baseline."""
+
     description: str
     one_queue: tuple[Strategy, Preemption] | None = None
     """Where given, one such queue with everybody's quota takes the place of the cluster's own."""
@@ -77,7 +79,10 @@ class _EquivalenceClass:
 
 
 class Baseline:
-    """Takes only gangs that could start on the idle cluster, and removes only running ones."""
+    """A scheduler that follows Kueue's policies, or ignores topology.
+
+    It takes only gangs that could start on the idle cluster, and removes only running ones.
+    """
 
     def __init__(self, cluster: Cluster, setup: Setup) -> None:
         self._config, self._blind = Config(), setup.blind
@@ -87,24 +92,24 @@ class Baseline:
         queues = list(self._config.queues.values())
         self._merged = _merge(cluster, *setup.one_queue) if setup.one_queue else None
         self._accounts = Accounts([self._merged] if self._merged else queues, self._config.cohorts)
-        self._floor = FreeCapacity(cluster.of(Node), cluster.of(BoundPod))
-        self._tenants = RunningGangs(self._floor)
-        self._lots: dict[Hashable, _EquivalenceClass] = {}
-        self._lines: dict[str, dict[_EquivalenceClass, None]] = defaultdict(dict)
+        self._capacity = FreeCapacity(cluster.of(Node), cluster.of(BoundPod))
+        self._running = RunningGangs(self._capacity)
+        self._classes: dict[Hashable, _EquivalenceClass] = {}
+        self._pending: dict[str, dict[_EquivalenceClass, None]] = defaultdict(dict)
         self._parked: set[_EquivalenceClass] = set()
         """Refused since room was last freed."""
-        self._lot_of: dict[str, _EquivalenceClass] = {}
+        self._class_of: dict[str, _EquivalenceClass] = {}
 
     def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
-        """News of a running gang is of no use here: Kueue does not weigh checkpoints."""
+        """Add a waiting gang. Running ones need no updates, as Kueue ignores checkpoints."""
         if admission is None:
             key = gang.namespace, gang.queue, gang.priority, gang.pod_sets
-            lot = self._lots.get(key) or self._lots.setdefault(key, self._new_lot(gang))
-            heappush(lot.members, (queue_order(gang), gang))
-            self._lines[lot.queue.name][lot] = None
-            self._lot_of[gang.key] = lot
+            group = self._classes.get(key) or self._classes.setdefault(key, self._new_class(gang))
+            heappush(group.members, (queue_order(gang), gang))
+            self._pending[group.queue.name][group] = None
+            self._class_of[gang.key] = group
 
-    def _new_lot(self, gang: Gang) -> _EquivalenceClass:
+    def _new_class(self, gang: Gang) -> _EquivalenceClass:
         own = self._config.route(gang.namespace, gang.queue)
         assert not isinstance(own, Refusal)
         options = options_for(self._config, own, gang.pod_sets)
@@ -114,7 +119,7 @@ class Baseline:
         return _EquivalenceClass(queue, self._accounts.queues[queue.name], options)
 
     def remove_gang(self, key: str) -> None:
-        self._tenants.remove(key)
+        self._running.remove(key)
         self._parked.clear()
 
     def next_wake(self) -> None:
@@ -124,86 +129,85 @@ class Baseline:
         return []
 
     def waiting(self) -> list[Gang]:
-        return [gang for _, gang in sorted(m for lot in self._lots.values() for m in lot.members)]
+        members = (member for group in self._classes.values() for member in group.members)
+        return [gang for _, gang in sorted(members)]
 
     def refusal(self, key: str, now: float) -> Refusal:
-        lot = self._lot_of[key]
-        if lot.queue.strategy is Strategy.STRICT and lot not in self._heads(parked_too=True):
+        group = self._class_of[key]
+        if group.queue.strategy is Strategy.STRICT and group not in self._heads(parked_too=True):
             return Refusal()
-        return _NoRoom() if any(lot.account.covers(o.usage) for o in lot.options) else _NoQuota()
+        has_quota = any(group.account.covers(each.usage) for each in group.options)
+        return _NoRoom() if has_quota else _NoQuota()
 
     def decide(self, now: float) -> list[Decision]:
-        """Stops at an eviction, so that the victims are back in line for what follows."""
+        """Stops at an eviction, so that the victims are back in the queue for what follows."""
         decisions: list[Decision] = []
-        while lot := min(self._heads(parked_too=False), key=_turn, default=None):
-            if admit := self._admit(lot, now):
+        while group := min(self._heads(parked_too=False), key=_order, default=None):
+            if admit := self._admit(group, now):
                 decisions.append(admit)
                 if admit.victims:
                     break
             else:
-                self._parked.add(lot)
+                self._parked.add(group)
         return decisions
 
     def _heads(self, *, parked_too: bool) -> Iterator[_EquivalenceClass]:
-        for line in self._lines.values():
-            lots = list(line)
-            if lots and lots[0].queue.strategy is Strategy.STRICT:
-                lots = [min(lots, key=lambda lot: lot.members[0][0])]
-            yield from (lot for lot in lots if parked_too or lot not in self._parked)
+        for pending in self._pending.values():
+            groups = list(pending)
+            if groups and groups[0].queue.strategy is Strategy.STRICT:
+                groups = [min(groups, key=lambda group: group.members[0][0])]
+            yield from (group for group in groups if parked_too or group not in self._parked)
 
-    def _admit(self, lot: _EquivalenceClass, now: float) -> Admit | None:
+    def _admit(self, group: _EquivalenceClass, now: float) -> Admit | None:
         """Any flavor that fits comes before any eviction."""
-        for option in lot.options:
-            if placed := self._place(lot, option, self._floor.free):
-                return Admit(*self._book(lot, option, placed, now))
-        for option in lot.options if lot.queue.preemption != Preemption() else ():
-            if victims := self._evict_for(lot, option):
-                placed = self._place(lot, option, self._floor.free)
+        for option in group.options:
+            if placed := self._place(group, option, self._capacity.free):
+                return Admit(*self._reserve(group, option, placed, now))
+        for option in group.options if group.queue.preemption != Preemption() else ():
+            if victims := self._evict_for(group, option):
+                placed = self._place(group, option, self._capacity.free)
                 assert placed
-                return Admit(*self._book(lot, option, placed, now), victims)
+                return Admit(*self._reserve(group, option, placed, now), victims)
         return None
 
     def _place(
-        self, lot: _EquivalenceClass, option: FlavorAssignment, free: Ints
-    ) -> list[list[str]] | None:
-        if not lot.account.covers(option.usage):
+        self, group: _EquivalenceClass, option: FlavorAssignment, free: Ints
+    ) -> NodesBySet | None:
+        if not group.account.covers(option.usage):
             return None
-        return self._floor.place([choice.demand for choice in option.choices], free)
+        return self._capacity.place([choice.demand for choice in option.choices], free)
 
-    def _evict_for(self, lot: _EquivalenceClass, option: FlavorAssignment) -> tuple[Evict, ...]:
-        gang = lot.members[0][1]
-        victims = self._tenants.victims(
-            RunningGang(gang, lot.account, option.usage, []),
-            lot.queue.preemption,
-            lambda free: self._place(lot, option, free) is not None,
+    def _evict_for(self, group: _EquivalenceClass, option: FlavorAssignment) -> tuple[Evict, ...]:
+        gang = group.members[0][1]
+        victims = self._running.victims(
+            RunningGang(gang, group.account, option.usage, []),
+            group.queue.preemption,
+            lambda free: self._place(group, option, free) is not None,
         )
-        for tenant, _ in victims:
-            self.remove_gang(tenant.gang.key)
+        for victim, _ in victims:
+            self.remove_gang(victim.gang.key)
         return tuple(Evict(t.gang, cause, f"Displaced by {gang.ref}.", 0.0) for t, cause in victims)
 
-    def _book(
-        self, lot: _EquivalenceClass, option: FlavorAssignment, placed: list[list[str]], now: float
+    def _reserve(
+        self, group: _EquivalenceClass, option: FlavorAssignment, placed: NodesBySet, now: float
     ) -> tuple[Gang, Admission]:
-        _, gang = heappop(lot.members)
-        del self._lot_of[gang.key]
-        if not lot.members:
-            del self._lines[lot.queue.name][lot]
-        shares = tuple(
-            (
-                PodSetQuota(p.name, p.count, p.requests, c.flavors),
-                PodSetPlacement(tuple(nodes), c.topology),
-            )
-            for p, c, nodes in zip(gang.pod_sets, option.choices, placed, strict=True)
-        )
-        load = [each for quota, at in shares for each in self._floor.load(quota.requests, at.nodes)]
-        self._tenants.add(RunningGang(gang, lot.account, option.usage, load))
-        if lot.account.borrows(option.usage):
+        _, gang = heappop(group.members)
+        del self._class_of[gang.key]
+        if not group.members:
+            del self._pending[group.queue.name][group]
+        shares, load = [], []
+        for pods, choice, nodes in zip(gang.pod_sets, option.choices, placed, strict=True):
+            quota = PodSetQuota(pods.name, pods.count, pods.requests, choice.flavors)
+            shares.append((quota, PodSetPlacement(tuple(nodes), choice.topology)))
+            load += self._capacity.load(pods.requests, nodes)
+        self._running.add(RunningGang(gang, group.account, option.usage, load))
+        if group.account.borrows(option.usage):
             self._parked.clear()  # Its quota can now be reclaimed.
-        return gang, Admission.of(lot.queue.name, shares, now)
+        return gang, Admission.of(group.queue.name, shares, now)
 
 
-def _turn(lot: _EquivalenceClass) -> tuple[bool, QueueOrder]:
-    return lot.account.would_borrow(lot.options[0].usage), lot.members[0][0]
+def _order(group: _EquivalenceClass) -> tuple[bool, QueueOrder]:
+    return group.account.would_borrow(group.options[0].usage), group.members[0][0]
 
 
 def _merge(cluster: Cluster, strategy: Strategy, preemption: Preemption) -> ClusterQueue:
@@ -216,9 +220,9 @@ def _merge(cluster: Cluster, strategy: Strategy, preemption: Preemption) -> Clus
 
 
 def _blinded(option: FlavorAssignment) -> FlavorAssignment:
-    def blind(demand: PodSetRequest) -> PodSetRequest:
-        shape = Shape(demand.shape.count, scatter=True)
-        return replace(demand, pod=replace(demand.pod, levels=()), shape=shape)
+    def blind(request: PodSetRequest) -> PodSetRequest:
+        shape = Shape(request.shape.count, scatter=True)
+        return replace(request, pod=replace(request.pod, levels=()), shape=shape)
 
     choices = tuple(replace_fields(each, demand=blind(each.demand)) for each in option.choices)
     return replace_fields(option, choices=choices)

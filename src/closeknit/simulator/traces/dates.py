@@ -1,4 +1,4 @@
-"""Dates, as spreadsheets write them in each part of the world."""
+"""Parses dates as spreadsheets write them in each part of the world."""
 
 import re
 from datetime import UTC, datetime
@@ -13,7 +13,10 @@ _YEAR_LAST = re.compile(r"(?<![\w./-])(\d\d?)([-/])(\d\d?)\2\d{4}(?![\w./-])")
 
 
 class Dates:
-    """A day above 12, anywhere in the text, tells whether its days or its months come first."""
+    """A parser for the dates of one file.
+
+    A day above 12, anywhere in the text, tells whether its days or its months come first.
+    """
 
     def __init__(self, text: str) -> None:
         pairs = {(int(first), int(second)) for first, _, second in _YEAR_LAST.findall(text)}

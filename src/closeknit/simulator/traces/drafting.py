@@ -23,6 +23,8 @@ from closeknit.simulator.jobs import Job
 
 
 class Drafter:
+    """Builds a trace's jobs for one cluster, and collects warnings about the trace."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.notes: list[str] = []
@@ -67,8 +69,8 @@ class Drafter:
         namespace, _, name = named.rpartition("/")
         return namespace or DEFAULT, name
 
-    def tenant(self, *names: str, namespace: str = DEFAULT) -> tuple[str, str]:
-        """For another cluster's words for a queue, which this one need not know."""
+    def known_queue(self, *names: str, namespace: str = DEFAULT) -> tuple[str, str]:
+        """The first of another cluster's queue names that this cluster has, or else the default."""
         for name in filter(None, names):
             if self._open or (namespace, name) in self._queues:
                 return namespace, name
@@ -92,25 +94,18 @@ class Drafter:
         time_limit: float | None = None,
         comm_fraction: float = 0.0,
     ) -> Job:
-        gang = Gang(
-            key=name,
-            namespace=queue[0],
-            name=name,
-            queue=queue[1],
-            pod_sets=pod_sets,
-            priority=priority,
-            queued_at=submit,
-            time_limit=time_limit,
-        )
+        """A job whose key is its name. `queue` is a namespace and a LocalQueue."""
+        gang = Gang(name, queue[0], name, queue[1], pod_sets, priority=priority, queued_at=submit)
+        gang = replace(gang, time_limit=time_limit)
         return Job(gang, duration, comm_fraction)
 
     def claim(self, name: str) -> bool:
-        """Returns whether no earlier job has the name."""
+        """Register a job's name. Returns whether no earlier job has it."""
         self._names[name] += 1
         return self._names[name] == 1
 
     def unused(self, name: str) -> str:
-        """For sources in which a name may rightly come again, as a requeued Slurm job's does."""
+        """A unique name, for traces in which one may repeat, as a requeued Slurm job's does."""
         self._repeats[name] += 1
         return name if self._repeats[name] == 1 else f"{name}#{self._repeats[name]}"
 
@@ -129,7 +124,7 @@ class Drafter:
 
 
 def in_order(jobs: Iterable[Job], speed_up: float = 1.0) -> list[Job]:
-    """By submission and then as listed, with the gaps between submissions divided."""
+    """The jobs by submission and then as listed, with the gaps divided by `speed_up`."""
     ordered = sorted(jobs, key=lambda job: job.submit)
     first = ordered[0].submit if ordered else 0.0
 

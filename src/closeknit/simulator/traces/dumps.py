@@ -1,17 +1,19 @@
-"""A dump of finished Jobs or Workloads."""
+"""Reads a trace from a dump of finished Jobs or Workloads."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from closeknit.apis import kinds
+from closeknit.apis import core, kinds
+from closeknit.apis.codec import naming
 from closeknit.apis.keys import DEFAULT
-from closeknit.apis.scalars import FieldError, parse_time, to_seconds
+from closeknit.apis.meta import Object
+from closeknit.apis.scalars import parse_time, to_seconds
 from closeknit.apis.workload import Workload, WorkloadStatus
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_finished, to_gang
-from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory, Source
 from closeknit.files.loader import take_documents
 from closeknit.jobs import adapter_for
@@ -22,31 +24,34 @@ from closeknit.simulator.traces.drafting import Drafter
 
 
 def dumped_jobs(documents: Iterable[Any], drafter: Drafter) -> list[Job]:
-    """A job's duration is that of its last run. Priority classes in the dump count too."""
-    documents, inventory, catalog = list(documents), Inventory(), drafter.cluster.catalog
+    """The finished jobs of a dump.
+
+    A job's duration is that of its last run. Priority classes in the dump count too.
+    """
+    ends: dict[str, float] = {}
+    inventory, catalog = Inventory(partial(_note_end, ends)), drafter.cluster.catalog
     take_documents(documents, Source("the trace"), inventory)
     for obj in (*inventory.of(kinds.PRIORITY_CLASS), *inventory.of(kinds.WORKLOAD_CLASS)):
         catalog.put(obj)
-    ends = dict(_ends(documents))
     jobs = []
-    for family in match(inventory, catalog)[0]:
-        start, end = _run(family, ends)
-        submit = to_seconds(family.head.metadata.creation_timestamp)
+    for objects in match(inventory, catalog)[0]:
+        start, end = _run(objects, ends)
+        submit = to_seconds(objects.head.metadata.creation_timestamp)
         if end is None:
             drafter.skip("not finished")
         elif start is None or submit is None or end < start:
             drafter.skip("no record of when they were created and started")
         else:
-            gang = _as_new(family, catalog)
-            namespace, queue = drafter.tenant(gang.queue, namespace=gang.namespace)
+            gang = _as_new(objects, catalog)
+            namespace, queue = drafter.known_queue(gang.queue, namespace=gang.namespace)
             key = drafter.unused(gang.ref)
             gang = replace(gang, key=key, namespace=namespace, queue=queue, queued_at=submit)
             jobs.append(Job(gang, end - start))
     return jobs
 
 
-def _run(family: JobObjects, ends: dict[str, float]) -> tuple[float | None, float | None]:
-    job, workload = family.job, family.workload
+def _run(objects: JobObjects, ends: dict[str, float]) -> tuple[float | None, float | None]:
+    job, workload = objects.job, objects.workload
     if job and adapter_for(job).outcome(job) and job.metadata.key in ends:
         return adapter_for(job).started_at(job), ends[job.metadata.key]
     if workload and is_finished(workload) and (ending := workload.condition("Finished")):
@@ -55,20 +60,23 @@ def _run(family: JobObjects, ends: dict[str, float]) -> tuple[float | None, floa
 
 
 def _started_at(workload: Workload) -> float | None:
-    """None if it ended in line. Admission checks may take long after quota is reserved."""
+    """When it was admitted, or None if it ended while queued.
+
+    Admission checks may take long after quota is reserved.
+    """
     found = workload.condition("Admitted") or workload.condition("QuotaReserved")
     return to_seconds(found.last_transition_time) if found and found.status == "True" else None
 
 
-def _as_new(family: JobObjects, catalog: Catalog) -> Gang:
+def _as_new(objects: JobObjects, catalog: Catalog) -> Gang:
     """As it was submitted, with all its pods still to run."""
-    job, workload = family.job, family.workload
+    job, workload = objects.job, objects.workload
     if workload is None:
-        workload = family.current_workload(catalog)
-    notes = {**workload.metadata.annotations, **family.head.metadata.annotations}
+        workload = objects.current_workload(catalog)
+    annotations = {**workload.metadata.annotations, **objects.head.metadata.annotations}
     fresh = replace(
         workload,
-        metadata=replace(workload.metadata, annotations=notes, deletion_timestamp=None),
+        metadata=replace(workload.metadata, annotations=annotations, deletion_timestamp=None),
         spec=replace(workload.spec, active=True, queue_name=workload.spec.queue_name or DEFAULT),
         status=WorkloadStatus(),
     )
@@ -78,26 +86,14 @@ def _as_new(family: JobObjects, catalog: Catalog) -> Gang:
     return replace(gang, last_checkpoint=None, time_limit=limit, repair=Repair.NODES)
 
 
-def _ends(documents: Iterable[Any]) -> Iterator[tuple[str, float]]:
-    """When each job ended, which the decoded objects do not keep."""
-    for document in documents:
-        if isinstance(document, list):
-            yield from _ends(document)
-        elif isinstance(document, dict):
-            yield from _ends(document.get("items") or ())
-            if document.get("kind", kinds.JOB.name) == kinds.JOB.name and "metadata" in document:
-                yield from _end(document["metadata"], document.get("status") or {})
-
-
-def _end(meta: dict[str, Any], status: dict[str, Any]) -> Iterator[tuple[str, float]]:
-    key = f"{meta.get('namespace') or DEFAULT}/{meta.get('name')}"
+def _note_end(ends: dict[str, float], obj: Object, document: dict[str, Any]) -> None:
+    """Record when a Job ended, which the decoded object does not keep."""
+    status = document.get("status") or {} if isinstance(obj, core.Job) else {}
     times = [status.get("completionTime")] + [
         condition.get("lastTransitionTime")
         for condition in status.get("conditions") or ()
         if condition["type"] in ("Complete", "Failed") and condition.get("status") == "True"
     ]
     if time := next(filter(None, times), None):
-        try:
-            yield key, parse_time(str(time), "status")
-        except FieldError as error:
-            raise InputError(f"Job {key}: {error}") from None
+        with naming(obj):
+            ends[obj.metadata.key] = parse_time(str(time), "status")

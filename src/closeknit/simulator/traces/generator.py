@@ -20,7 +20,7 @@ _PROD_SHARE = 0.015
 _PROD_PRIORITY = 100
 _MEDIAN_DURATION = 2 * 3600
 _SPREAD = 1.2
-_LONGEST = 3 * 86400
+_MAX_DURATION = 3 * 86400
 
 
 class _Recipe(Struct, forbid_unknown_fields=True):
@@ -41,13 +41,13 @@ def generate(options: str, drafter: Drafter) -> list[Job]:
         prod = bool(large) and random.random() < _PROD_SHARE
         gpus = random.choice(large) if prod else random.choices([*small], [*small.values()])[0]
         seconds = random.lognormvariate(math.log(_MEDIAN_DURATION), _SPREAD)
-        drawn.append((prod, gpus, min(math.ceil(seconds), _LONGEST)))
+        drawn.append((prod, gpus, min(math.ceil(seconds), _MAX_DURATION)))
     gap = sum(gpus * seconds for _, gpus, seconds in drawn) / (capacity * recipe.load * len(drawn))
     submits = accumulate(random.expovariate(1 / gap) for _ in drawn)
     return [
         drafter.job(
             f"j{index}",
-            drafter.tenant("prod" if prod else "lab"),
+            drafter.known_queue("prod" if prod else "lab"),
             drafter.shaped(gpus),
             float(round(submit)),
             float(seconds),

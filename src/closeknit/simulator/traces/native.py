@@ -1,4 +1,4 @@
-"""closeknit's own CSV."""
+"""Reads a trace in closeknit's own CSV format."""
 
 from closeknit.apis.scalars import FieldError, shown
 from closeknit.convert.objects.topology_requests import check_label_key

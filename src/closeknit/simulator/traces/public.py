@@ -18,7 +18,7 @@ KALOS = (
 
 def philly_job(row: Row, drafter: Drafter) -> Job:
     """Its rows have no names, so each is named after its line."""
-    queue = drafter.tenant(row.text("cluster"))
+    queue = drafter.known_queue(row.text("cluster"))
     shape = drafter.shaped(row.count("num_gpus", least=1))
     submit, duration = row.moment("timestamp"), row.seconds("duration")
     return drafter.job(f"line-{row.line}", queue, shape, submit, duration)
@@ -34,7 +34,5 @@ def kalos_job(row: Row, drafter: Drafter) -> Job:
     """The converted file spells a duration as iterations. Its network times are not measured."""
     gpus = row.count("gpu_workers", least=1) * row.count("gpu_per_worker", least=1)
     duration = row.number("num_iteration") * row.number("iteration_computing_time")
-    submit = row.moment("arrival_time")
-    return drafter.job(
-        row.name("job_id"), drafter.queue(""), drafter.shaped(gpus), submit, duration
-    )
+    shape, submit = drafter.shaped(gpus), row.moment("arrival_time")
+    return drafter.job(row.name("job_id"), drafter.queue(""), shape, submit, duration)

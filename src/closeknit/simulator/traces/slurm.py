@@ -1,4 +1,4 @@
-"""The output of Slurm's `sacct -P`."""
+"""Reads a trace from the output of Slurm's `sacct -P`."""
 
 import re
 
@@ -38,7 +38,7 @@ def slurm_job(row: Row, drafter: Drafter) -> Job | None:
     duration, limit = _elapsed(row), _limit(row)
     return drafter.job(
         drafter.unused(name),
-        drafter.tenant(row.text("partition"), row.text("account")),
+        drafter.known_queue(row.text("partition"), row.text("account")),
         drafter.shaped(gpus, min(nodes, gpus)),
         row.moment("submit"),
         # Slurm takes a little while to kill a job at its limit.

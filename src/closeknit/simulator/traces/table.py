@@ -1,4 +1,4 @@
-"""Rows and cells of a table of text, as spreadsheets and shells save it."""
+"""Parses the rows and cells of a text table, as spreadsheets and shells save it."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from closeknit.simulator.traces.dates import LOOKS_LIKE_DATE, Dates
 _DELIMITERS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 30
 _EMPTY = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
-_LARGEST = 1e11
+_MAX_NUMBER = 1e11
 _LEAST_UNIX_TIME = 1e9
 """Fewer seconds than this count from the trace's start, and so cannot stand among dates."""
 _SPACES = re.compile(r"(?<=\d)[ \u00a0\u202f'\u2019](?=\d{3}(?!\d))")
@@ -35,7 +35,10 @@ def in_seconds(*parts: str | None) -> float:
 
 
 class Table:
-    """The header is the early line that has the most known names, under any delimiter."""
+    """A table of delimited text.
+
+    The header is the early line that has the most known names, under any delimiter.
+    """
 
     def __init__(self, text: str, known: Collection[str]) -> None:
         self._lines = io.StringIO(text, newline="").readlines()
@@ -100,6 +103,8 @@ class Table:
 
 
 class Row:
+    """One row of a table. Its errors name the line and the column."""
+
     def __init__(self, table: Table, line: int, cells: list[str]) -> None:
         self.line, self._table, self._cells = line, table, cells
         width = len(table.names)
@@ -133,7 +138,7 @@ class Row:
                 raise self.error(column, f"{shown(self.name(column))} is not a number")
             return default
         value = float(text) if text.isascii() and text.isdigit() else self._spelt(column, text)
-        if not (math.isfinite(value) and abs(value) <= _LARGEST):
+        if not (math.isfinite(value) and abs(value) <= _MAX_NUMBER):
             raise self.error(column, f"{shown(text)} is too large")
         if value < least:
             raise self.error(column, f"{shown(text)} is below {least:g}")
