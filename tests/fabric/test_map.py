@@ -82,7 +82,7 @@ def test_spare_and_unwell_nodes_are_not_free(capsys):
         conditions = (NodeCondition(wrong, "True", 0),) if wrong else ()
         labels = FrozenMap({RACK: "r9" if wrong else "r10"})
         engine.put(Node(name, labels, FrozenMap({GPU: 4}), conditions=conditions))
-    print_map(Map(engine.survey(0), (), ()), Style(False, None, None, zoomed=False))
+    print_map(Map(engine.cluster_map(0), (), ()), Style(False, None, None, zoomed=False))
     out = capsys.readouterr().out
     assert "r9  !?  0 free\n  r10 ._  4 free" in out
     assert "1 node faulty (condition CloseknitFaulty is True): a" in out

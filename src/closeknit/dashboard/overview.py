@@ -90,7 +90,9 @@ def overview(source: Source) -> Overview:
         source.title,
         source.live,
         now,
-        engine.survey(now, assumed=[as_topology(name, each.levels) for name, each in policies]),
+        engine.cluster_map(
+            now, assumed=[as_topology(name, each.levels) for name, each in policies]
+        ),
         [_queue(engine, queue) for queue in engine.cluster_queues()],
         [f"{each.namespace}/{each.name}" for each in engine.local_queues()],
         [name for name, _ in offered.most_common()],

@@ -8,7 +8,7 @@ from closeknit.engine.cache.bandwidth import BandwidthEstimator
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
 from closeknit.engine.explain import queue_status
-from closeknit.engine.explain.cluster_map import survey
+from closeknit.engine.explain.cluster_map import cluster_map
 from closeknit.engine.explain.explainer import Explainer
 from closeknit.engine.nodes.node_fit import objection
 from closeknit.engine.queueing.attempt import queue_order
@@ -45,7 +45,7 @@ class Engine:
     def __init__(self) -> None:
         self._unsettled = State()
         self._scheduler = Scheduler(self._unsettled)
-        self._explainer = Explainer(self._scheduler.evaluator, self._scheduler.line)
+        self._explainer = Explainer(self._scheduler.evaluator, self._scheduler.pending)
         self._bandwidth = BandwidthEstimator(self._unsettled)
 
     @property
@@ -71,12 +71,14 @@ class Engine:
             if isinstance(fact, Node)
             else state.set(fact, present=present)
         ):
-            self._scheduler.evaluator.windows.forget()
+            self._scheduler.evaluator.forget_windows()
 
     def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
         """With an admission the gang is charged as that says, unchecked. Without, it waits."""
         if (gang, admission) != (self.gang(gang.key), self.admission(gang.key)):
-            self._scheduler.report(gang, admission)
+            self._scheduler.put(gang.key, gang, admission)
+            if admission:
+                self._scheduler.recovery.reported.add(gang.key)
 
     def remove_gang(self, key: str) -> None:
         if key in self._unsettled.gangs:
@@ -96,7 +98,7 @@ class Engine:
 
     def next_wake(self) -> float | None:
         """When time alone could next change a decision, as of the last `decide`."""
-        return self._scheduler.next_wake()
+        return self._scheduler.next_wake
 
     @property
     def version(self) -> int:
@@ -114,19 +116,19 @@ class Engine:
         return list(self._unsettled.gangs.values())
 
     def admission(self, key: str) -> Admission | None:
-        running = self._unsettled.running.get(key)
-        return running.admission if running else None
+        admitted = self._unsettled.admitted.get(key)
+        return admitted.admission if admitted else None
 
     def hold(self, key: str) -> Hold | None:
         return self._scheduler.holds.hold(key)
 
     def waiting(self) -> list[Gang]:
-        return sorted(self._scheduler.line.gangs.values(), key=queue_order)
+        return sorted(self._scheduler.pending.gangs.values(), key=queue_order)
 
     @property
     def backlog(self) -> int:
         """How many gangs wait."""
-        return len(self._scheduler.line.gangs)
+        return len(self._scheduler.pending.gangs)
 
     def refusal(self, key: str, now: float) -> Refusal:
         self._unsettled.examine(now)
@@ -143,7 +145,7 @@ class Engine:
     def spares(self) -> list[str]:
         """The nodes that are kept free of ordinary work, as of the last time given."""
         nodes = self._state.ledger.nodes
-        chosen = (nodes[column] for column in self._scheduler.evaluator.spare_columns().tolist())
+        chosen = (nodes[column] for column in self._scheduler.evaluator.spares.columns)
         return [node.name for node in chosen if node]
 
     def release_blockers(self, key: str) -> ReleaseBlockers:
@@ -177,14 +179,14 @@ class Engine:
         infinite, share = self._state.config.accounts.cohorts[name].share()
         return None if infinite else share
 
-    def survey(
+    def cluster_map(
         self, now: float, gpus: int | None = None, assumed: Iterable[Topology] = ()
     ) -> tuple[TopologyMap, ...]:
         """Who is where. Slots are for jobs of `gpus`, or else of the size that suits each level.
 
         With no Topology, it draws by those `assumed`.
         """
-        return survey(self._scheduler.evaluator, now, gpus, assumed)
+        return cluster_map(self._scheduler.evaluator, now, gpus, assumed)
 
     def warnings(self) -> list[str]:
         return queue_status.warnings(self._state, self._scheduler.evaluator.windows)
@@ -202,7 +204,7 @@ class Engine:
         def is_idle(node: Node) -> bool:
             pods = state.pods_on.get(node.name, {}).values()
             taken = any(count_gpus(pod.requests) for pod in pods if pod.key not in ignoring)
-            return not taken and not state.tenants.get(state.ledger.columns[node.name])
+            return not taken and not state.gangs_on.get(state.ledger.columns[node.name])
 
         usable = (node for node in self.nodes() if not objection(among, node))
         return [node for node in usable if count_gpus(node.allocatable) and is_idle(node)]

@@ -47,7 +47,7 @@ def map_cluster(
         Planning(cluster)
     warnings += assume_topology(engine, inventory)
     waiting = tuple(gang.ref for gang in engine.waiting())
-    return Map(engine.survey(cluster.now, gpus), waiting, tuple(warnings))
+    return Map(engine.cluster_map(cluster.now, gpus), waiting, tuple(warnings))
 
 
 def assume_topology(engine: Engine, inventory: Inventory) -> list[str]:

@@ -65,7 +65,7 @@ class Domain(_Part, frozen=True):
         for domain in self.domains:
             yield from domain.walk()
 
-    def berths(self) -> list[NodeUsage]:
+    def all_nodes(self) -> list[NodeUsage]:
         return [node for domain in self.walk() for node in domain.nodes]
 
 

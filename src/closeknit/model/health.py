@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from closeknit.model.gangs import Gang
+from closeknit.model.text import plural, short_level
+
 
 class Verdict(StrEnum):
     HEALTHY = "healthy"
@@ -50,5 +53,11 @@ class Spares(Struct, frozen=True):
     nodes: int
     lend_below: int | None = None
 
+    def __str__(self) -> str:
+        return f"{plural(self.nodes, 'node')} spare in each {short_level(self.level)}"
+
     def lends_to(self, priority: int) -> bool:
         return self.lend_below is not None and priority < self.lend_below
+
+    def excludes(self, gang: Gang) -> bool:
+        return self.nodes > 0 and gang.gpus > 0 and not self.lends_to(gang.priority)

@@ -28,7 +28,7 @@ class PreemptionScope(IntEnum):
     AnyClusterQueue = 4
 
 
-class Gangs(Struct, frozen=True):
+class GangSelector(Struct, frozen=True):
     labels: Selector = Selector()
     classes: tuple[str, ...] = ()
     """Empty for any priority class."""
@@ -50,11 +50,9 @@ class NumericLabel(Struct, frozen=True):
 
     def allows(self, preemptor: Gang, victim: Gang) -> bool:
         mine, theirs = self._value(preemptor), self._value(victim)
-        if theirs is None:
+        if theirs is None or (self.least is not None and theirs < self.least):
             return False
-        if (self.least is not None and theirs < self.least) or (
-            self.most is not None and theirs > self.most
-        ):
+        if self.most is not None and theirs > self.most:
             return False
         if self.comparison is None:
             return True
@@ -68,10 +66,10 @@ class NumericLabel(Struct, frozen=True):
 class PreemptionRule(Struct, frozen=True):
     """The default allows everything."""
 
-    preemptors: Gangs = Gangs()
+    preemptors: GangSelector = GangSelector()
     scope: PreemptionScope = PreemptionScope.AnyClusterQueue
     queues: Selector = Selector()
-    victims: Gangs = Gangs()
+    victims: GangSelector = GangSelector()
     numbers: tuple[NumericLabel, ...] = ()
 
     def covers(self, preemptor: Gang, victim: Gang, scope: PreemptionScope, queue: Labels) -> bool:

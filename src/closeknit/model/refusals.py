@@ -24,11 +24,8 @@ class Misconfigured(Refusal, frozen=True):
     """A queue, class or flavor is missing or unusable."""
 
     reason = "Misconfigured"
+    never = True
     cause: str
-
-    @property
-    def never(self) -> bool:
-        return True
 
     def message(self) -> str:
         return self.cause
@@ -113,10 +110,7 @@ class OverMaxQuota(QuotaShort, frozen=True):
     """`available` is what the queue could have if nothing ran."""
 
     reason = "ExceedsMaxQuota"
-
-    @property
-    def never(self) -> bool:
-        return True
+    never = True
 
     def message(self) -> str:
         need = format_amount(self.resource, self.need)

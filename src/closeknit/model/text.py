@@ -25,6 +25,10 @@ def nodes_are(names: Sequence[str], most: int = 5) -> str:
     return f"Node {names[0]} is" if len(names) == 1 else f"Nodes {listing(names, most)} are"
 
 
+def dangling(missing: str, referrer: str) -> str:
+    return f"{missing}, which {referrer} names, does not exist."
+
+
 def short_level(label: str) -> str:
     """`rack` for `example.com/rack`."""
     name = label.rpartition("/")[2]

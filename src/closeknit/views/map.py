@@ -57,7 +57,7 @@ def print_map(found: Map, style: Style) -> None:
 
 
 def _topology(tree: TopologyMap, style: Style, width: int) -> Iterator[Text | str]:
-    nodes = tree.root.berths()
+    nodes = tree.root.all_nodes()
     palette = Palette(nodes, style.owner_of)
     used = sum(occupant.gpus for node in nodes for occupant in node.tenants)
     title = f"Topology {tree.topology}" if tree.topology else "In no Topology"

@@ -65,7 +65,7 @@ class _Gauges:
             self._local_queue(local.namespace, local.name, gangs)
         if engine.policy.fair_sharing:
             self._shares(engine.cluster_queues())
-        maps = engine.survey(self._now)
+        maps = engine.cluster_map(self._now)
         self._slots(maps)
         self._nodes(maps)
         return self._families.values()
@@ -157,7 +157,7 @@ class _Gauges:
 
     def _nodes(self, maps: Sequence[TopologyMap]) -> None:
         """Count nodes and GPUs by state. A node that is in two topologies counts once."""
-        nodes = {node.name: node for each in maps for node in each.root.berths()}.values()
+        nodes = {node.name: node for each in maps for node in each.root.all_nodes()}.values()
         states = Counter(node.state for node in nodes)
         for state in NodeState:
             self._set("closeknit_", "nodes", states[state], state=state)

@@ -10,7 +10,12 @@ from closeknit import model
 from closeknit.apis import kueue as wire
 from closeknit.apis.meta import LabelSelector
 from closeknit.convert.objects.selectors import to_selector
-from closeknit.model.preemption_rules import Gangs, NumericLabel, PreemptionRule, PreemptionScope
+from closeknit.model.preemption_rules import (
+    GangSelector,
+    NumericLabel,
+    PreemptionRule,
+    PreemptionScope,
+)
 
 
 def to_preemption_config(obj: wire.PreemptionConfig) -> model.PreemptionConfig:
@@ -79,5 +84,5 @@ def _numeric(n: wire.NumericLabel) -> NumericLabel:
     return NumericLabel(n.key, n.fallback_value, n.comparison, n.min_value, n.max_value)
 
 
-def _gangs(labels: LabelSelector, classes: wire.ClassSelector) -> Gangs:
-    return Gangs(to_selector(labels), classes.match_names, classes.not_match_names)
+def _gangs(labels: LabelSelector, classes: wire.ClassSelector) -> GangSelector:
+    return GangSelector(to_selector(labels), classes.match_names, classes.not_match_names)

@@ -22,72 +22,59 @@ from closeknit.model.refusals import RuleUnmet
 from closeknit.model.text import listing, plural
 
 
-class _Suspect(NamedTuple):
+class _Rule(NamedTuple):
     text: str
     alone: Rules
     pods: list[MatchedPods]
     """Those that the rule counts against the gang."""
 
 
-def rule_unmet(node_set: NodeSet, demands: Sequence[PodSetRequest]) -> RuleUnmet | None:
+def rule_unmet(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> RuleUnmet | None:
     """The rule that refuses a gang for which there is room."""
     rules = node_set.rules
-    if rules is None or gang_fits(node_set, demands):
+    if rules is None or gang_fits(node_set, requests):
         return None
-    if not gang_fits(replace(node_set, rules=None), demands):
+    if not gang_fits(replace(node_set, rules=None), requests):
         return None
-    suspects = list(_suspects(rules))
-    guilty = next(
-        (s for s in suspects if not gang_fits(replace(node_set, rules=s.alone), demands)), None
+    each_rule = list(_each_rule(rules))
+    culprit = next(
+        (s for s in each_rule if not gang_fits(replace(node_set, rules=s.alone), requests)), None
     )
-    blamed = [guilty] if guilty else suspects
-    names = {
-        ("job", each.running.gang.ref)
-        if each.running
-        else ("pod", each.pod.key if each.pod else "")
-        for suspect in blamed
-        for each in suspect.pods
-    }
-    empty = NodeSet(node_set.fit_cache, View.EMPTY, rules=guilty.alone if guilty else rules)
-    hopeless = not names and not gang_fits(empty, demands)
+    blamed = [culprit] if culprit else each_rule
+    pods = [each for rule in blamed for each in rule.pods]
+    names = {("job", each.admitted.gang.ref) for each in pods if each.admitted}
+    names |= {("pod", each.pod.key) for each in pods if each.pod}
+    empty = NodeSet(node_set.fit_cache, View.EMPTY, rules=culprit.alone if culprit else rules)
+    hopeless = not names and not gang_fits(empty, requests)
     return RuleUnmet(tuple(each.text for each in blamed), tuple(sorted(names)), hopeless)
 
 
-def _suspects(rules: Rules) -> Iterator[_Suspect]:
-    for term in rules.foes:
+def _each_rule(rules: Rules) -> Iterator[_Rule]:
+    for term in rules.opposing:
         text = f"other pods' podAntiAffinity to {term.pods} by {term.key}"
-        yield _Suspect(text, replace(rules, own={}, foes=(term,)), rules.bearers(term))
+        yield _Rule(text, replace(rules, own={}, opposing=(term,)), rules.pods_with_term(term))
     for name, own in rules.own.items():
         whose = f"pod set {name}'s" if len(rules.gang.pod_sets) > 1 else "its"
         parts = [
             (f"podAntiAffinity to {t.pods} by {t.key}", PodRules(anti_affinity=(t,)), [t.pods])
             for t in own.anti_affinity
         ]
-        parts += (
-            (
-                f"topologySpreadConstraint of maxSkew {each.max_skew} over {each.key}",
-                PodRules(spread=(each,)),
-                [each.pods],
-            )
-            for each in own.spread
-            if each.binding
-        )
+        for each in own.spread:
+            if each.binding:
+                text = f"topologySpreadConstraint of maxSkew {each.max_skew} over {each.key}"
+                parts.append((text, PodRules(spread=(each,)), [each.pods]))
         if own.affinity:
             terms = listing([f"{term.pods} by {term.key}" for term in own.affinity])
             parts.append((f"podAffinity to {terms}", PodRules(own.affinity), []))
         for text, part, queries in parts:
-            pods = [
-                s
-                for query in queries
-                for s in rules.find(query)
-                if not (part.spread and s.terminating)
-            ]
-            yield _Suspect(f"{whose} {text}", replace(rules, own={name: part}, foes=()), pods)
+            found = (match for query in queries for match in rules.find(query))
+            pods = [match for match in found if not (part.spread and match.terminating)]
+            yield _Rule(f"{whose} {text}", replace(rules, own={name: part}, opposing=()), pods)
 
 
-def inside_nodes(state: State, demand: PodSetRequest, view: View) -> Iterator[str]:
+def inside_nodes(state: State, request: PodSetRequest, view: View) -> Iterator[str]:
     """Sentences on nodes that have room, but not the NUMA zones or what a node has one of."""
-    fit_cache, pod = state.fit_cache, demand.pod
+    fit_cache, pod = state.fit_cache, request.pod
     shared = {name: amount for name, amount in pod.requests.items() if not exclusive(name)}
     plain = structs.replace(pod, requests=FrozenMap(shared), aligned=())
     if plain == pod:
@@ -107,18 +94,20 @@ def inside_nodes(state: State, demand: PodSetRequest, view: View) -> Iterator[st
             yield f"Only one pod on a node can have {exclusive(name)}{rest}."
 
 
-def leavers_in_the_way(state: State, running: AdmittedGang) -> list[str]:
+def terminating_conflicts(state: State, admitted: AdmittedGang) -> list[str]:
     """Pods on their way out that kube-scheduler would still hold against the gang's."""
-    rules = Rules.of(state.pod_index, running.gang)
+    rules = Rules.of(state.pod_index, admitted.gang)
     if rules is None:
         return []
     found: list[MatchedPods] = []
-    for share, place in running.admission.placed:
+    for share, place in admitted.admission.placed:
         own = rules.own.get(share.pod_set, PodRules())
         pods = np.zeros(len(state.ledger.nodes), np.int64)
         pods[[state.ledger.columns[name] for name in place.nodes]] = 1
         nearby = [
-            (t.key, rules.bearers(t)) for t in rules.foes if rules.selects(share.pod_set, t.pods)
+            (t.key, rules.pods_with_term(t))
+            for t in rules.opposing
+            if rules.selects(share.pod_set, t.pods)
         ]
         nearby += ((term.key, rules.find(term.pods)) for term in own.anti_affinity)
         nearby += (
@@ -136,7 +125,7 @@ def leavers_in_the_way(state: State, running: AdmittedGang) -> list[str]:
     return sorted({each.pod.key for each in found if each.pod})
 
 
-def unbound_forerunners(state: State, key: str) -> list[str]:
+def must_bind_first(state: State, key: str) -> list[str]:
     """The gangs that must bind first, as its rules count their pods or theirs count its."""
-    earlier = (state.running[each] for each in state.pod_index.follows.get(key, ()))
-    return [running.gang.ref for running in earlier if not state.pod_index.is_bound(running)]
+    earlier = (state.admitted[each] for each in state.pod_index.follows.get(key, ()))
+    return [admitted.gang.ref for admitted in earlier if not state.pod_index.is_bound(admitted)]

@@ -5,11 +5,10 @@ the group with the fewest of the job's GPUs, which also has the fewest of its NI
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.quota.config import Config
 from closeknit.model import HOSTNAME, Admission, PodSetQuota
 from closeknit.model.bandwidth import Bandwidth, Estimate, LinkRates
 from closeknit.model.values import count_gpus
@@ -27,17 +26,6 @@ def all_reduce(rates: LinkRates, smallest_group: int, network: float | None) -> 
     if network is None:
         return inside
     return min(inside, smallest_group * network * NETWORK_EFFICIENCY)
-
-
-def rate_warnings(config: Config) -> Iterator[str]:
-    known = {HOSTNAME, *(level for each in config.topologies.values() for level in each.levels)}
-    for index, rates in enumerate(config.policy.link_rates):
-        where = f"SchedulerPolicy spec.linkRates[{index}]"
-        for level in (rates.nvlink_level, *(level for level, _ in rates.uplinks)):
-            if level and level not in known:
-                yield f"{where} names the level {level}, which no Topology has."
-        if rates.flavor and rates.flavor not in config.flavors:
-            yield f"{where} names ResourceFlavor {rates.flavor}, which does not exist."
 
 
 class BandwidthEstimator:
@@ -97,13 +85,10 @@ class BandwidthEstimator:
         if key not in self._largest:
             flavors = filter(None, map(state.config.flavors.get, names))
             wanted = {label for flavor in flavors for label in flavor.node_labels.items()}
-            room = Counter(
-                {
-                    self._path(node.name, levels): count_gpus(node.allocatable) // pod * pod
-                    for node in filter(None, state.ledger.nodes)
-                    if node.labels.items() >= wanted and node.labels.keys() >= set(levels)
-                }
-            )
+            room: Counter[_Path] = Counter()
+            for node in filter(None, state.ledger.nodes):
+                if node.labels.items() >= wanted and node.labels.keys() >= set(levels):
+                    room[self._path(node.name, levels)] = count_gpus(node.allocatable) // pod * pod
             depths = range(1, len(levels) + 2)
             self._largest[key] = [max(_totals(room, d).values(), default=0) for d in depths]
         return self._largest[key]

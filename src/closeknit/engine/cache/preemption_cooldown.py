@@ -6,35 +6,37 @@ together with the others that can go in a circle. So a gang that started that wa
 displaced, may not do so again until some time has passed and something else has changed.
 """
 
+from math import inf
+
 _SHORTEST = 600.0
 
 
 class PreemptionCooldowns:
     def __init__(self) -> None:
-        self._upstarts: set[str] = set()
+        self._overtakers: set[str] = set()
         self._cooldowns: dict[str, tuple[float, int]] = {}
-        self._news = 0
+        self._changes = 0
 
-    def news(self) -> None:
+    def note_change(self) -> None:
         """A gang has ended, or a node or a setting has changed."""
-        self._news += 1
+        self._changes += 1
 
     def overtook(self, key: str) -> None:
-        self._upstarts.add(key)
+        self._overtakers.add(key)
 
     def displaced(self, key: str, now: float) -> None:
-        if key in self._upstarts:
-            self._upstarts.remove(key)
-            self._cooldowns[key] = now + _SHORTEST, self._news
+        if key in self._overtakers:
+            self._overtakers.remove(key)
+            self._cooldowns[key] = now + _SHORTEST, self._changes
 
     def forget(self, key: str) -> None:
-        self._upstarts.discard(key)
+        self._overtakers.discard(key)
         self._cooldowns.pop(key, None)
-        self.news()
+        self.note_change()
 
-    def earliest_end(self, key: str) -> float | None:
-        return self._cooldowns[key][0] if key in self._cooldowns else None
+    def earliest_end(self, key: str) -> float:
+        return self._cooldowns[key][0] if key in self._cooldowns else inf
 
     def binds(self, key: str, now: float) -> bool:
         cooldown = self._cooldowns.get(key)
-        return cooldown is not None and (now < cooldown[0] or cooldown[1] == self._news)
+        return cooldown is not None and (now < cooldown[0] or cooldown[1] == self._changes)

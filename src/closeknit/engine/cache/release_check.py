@@ -1,8 +1,6 @@
 """What still stands between an admitted gang and its nodes."""
 
-import numpy as np
-
-from closeknit.engine.cache.affinity_conflicts import leavers_in_the_way, unbound_forerunners
+from closeknit.engine.cache.affinity_conflicts import must_bind_first, terminating_conflicts
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import Vector, View, accumulate
 from closeknit.engine.nodes.node_fit import objection
@@ -12,37 +10,25 @@ from closeknit.model import BoundPod, NodeFilter, PodState, ReleaseBlockers, Ver
 
 
 def release_blockers(state: State, key: str) -> ReleaseBlockers:
-    running = state.running.get(key)
-    if running is None:
+    admitted = state.admitted.get(key)
+    if admitted is None:
         return ReleaseBlockers()
     evict: list[str] = []
     leaving: list[str] = []
     lost: list[str] = []
     whole = True
-    for name, (ranks, filters) in _promised(state, running).items():
+    for name, (ranks, filters) in _promised(state, admitted).items():
         pods = sorted(state.pods_on.get(name, {}).values(), key=lambda pod: pod.key)
         if sum(pod.gang == key and pod.state is PodState.RUNNING for pod in pods) >= ranks:
             continue
         whole = False
         node, column = state.ledger.node(name), state.ledger.columns[name]
-        rows = list(running.load[column])
-        soon, clean = (
-            dict(
-                zip(
-                    rows,
-                    state.ledger.spare(view, np.array(rows), np.array([column]))[:, 0].tolist(),
-                    strict=True,
-                )
-            )
-            for view in (View.AFTER_TERMINATION, View.ALL_PODS)
-        )
+        rows = list(admitted.load[column])
+        soon = state.ledger.spare_on(View.AFTER_TERMINATION, rows, column)
+        clean = state.ledger.spare_on(View.ALL_PODS, rows, column)
         faulty = state.node_health.health(name).verdict is Verdict.FAULTY
-        if (
-            node is None
-            or faulty
-            or any(objection(f, node) for f in filters)
-            or min(soon.values()) < 0
-        ):
+        unfit = node is None or faulty or any(objection(each, node) for each in filters)
+        if unfit or min(soon.values()) < 0:
             lost.append(name)
         elif min(clean.values()) < 0:
             going = [pod for pod in pods if state.is_leaving(pod)]
@@ -50,17 +36,17 @@ def release_blockers(state: State, key: str) -> ReleaseBlockers:
             evict += _verification_pods(state, pods, going, clean)
     if whole:
         return ReleaseBlockers()
-    leaving += (pod for pod in leavers_in_the_way(state, running) if pod not in leaving)
-    follows = unbound_forerunners(state, key)
+    leaving += (pod for pod in terminating_conflicts(state, admitted) if pod not in leaving)
+    follows = must_bind_first(state, key)
     return ReleaseBlockers(tuple(evict), tuple(leaving), tuple(lost), tuple(follows))
 
 
-def _promised(state: State, running: AdmittedGang) -> dict[str, tuple[int, list[NodeFilter]]]:
+def _promised(state: State, admitted: AdmittedGang) -> dict[str, tuple[int, list[NodeFilter]]]:
     """For each node, how many ranks it was promised and what they ask of it."""
-    asks = {pod_set.name: pod_set.nodes for pod_set in running.gang.pod_sets}
+    asks = {pod_set.name: pod_set.nodes for pod_set in admitted.gang.pod_sets}
     known = state.config.flavors
     promised: dict[str, tuple[int, list[NodeFilter]]] = {}
-    for share, place in running.admission.placed:
+    for share, place in admitted.admission.placed:
         names = set(share.flavors.values())
         # Without its flavors, the tolerations that they gave it are not known.
         filters = []

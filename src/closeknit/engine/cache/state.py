@@ -5,8 +5,7 @@ and every other bound pod is charged on its own until it has gone.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable
 from math import inf
 
 import numpy as np
@@ -32,7 +31,6 @@ from closeknit.model import (
     Gang,
     Misconfigured,
     Node,
-    PodSet,
     PodState,
     Refusal,
 )
@@ -48,8 +46,8 @@ class State:
         self.fit_cache = FitCache(self.ledger, Numa(self))
         self.node_health = NodeHealthTracker(self.ledger)
         self.gangs: dict[str, Gang] = {}
-        self.running: dict[str, AdmittedGang] = {}
-        self.tenants: dict[int, dict[str, AdmittedGang]] = defaultdict(dict)
+        self.admitted: dict[str, AdmittedGang] = {}
+        self.gangs_on: dict[int, dict[str, AdmittedGang]] = defaultdict(dict)
         """The gangs promised each column."""
         self.priorities: Counter[int] = Counter()
         """How many admitted gangs have each priority."""
@@ -74,9 +72,14 @@ class State:
         self._departed: set[str] = set()
         self._accounts_stale = False
         self._outlook = np.zeros(0), np.zeros(0, np.int64), -1
-        self._options: dict[tuple[str, tuple[PodSet, ...]], list[FlavorAssignment] | Refusal] = {}
+        self.flavor_cache: dict[Hashable, list[FlavorAssignment] | Refusal] = {}
 
-    def options(self, gang: Gang) -> list[FlavorAssignment] | Refusal:
+    def flavor_options(self, gang: Gang) -> list[FlavorAssignment]:
+        """The same as `assign_flavors`, but empty where that refuses the gang."""
+        found = self.assign_flavors(gang)
+        return [] if isinstance(found, Refusal) else found
+
+    def assign_flavors(self, gang: Gang) -> list[FlavorAssignment] | Refusal:
         """The flavors that a gang could take, with the size rules applied."""
         queue = self.config.route(gang.namespace, gang.queue)
         if isinstance(queue, Refusal):
@@ -84,30 +87,37 @@ class State:
         if not (gang.queue or gang.quota_free):
             return Misconfigured("It names no LocalQueue.")
         key = queue.name, gang.pod_sets
-        options = self._options.get(key)
+        options = self.flavor_cache.get(key)
         if options is None:
             options = options_for(self.config, queue, gang.pod_sets)
             rule = rule_for(self.config.policy, queue.name, gang)
             if rule and isinstance(options, list):
-                options = [ruled(option, rule, gang) for option in options]
-            if len(self._options) > _MAX_OPTION_LISTS:
-                self._options.clear()
-            self._options[key] = options
+                options = [ruled(flavors, rule, gang) for flavors in options]
+            if len(self.flavor_cache) > _MAX_OPTION_LISTS:
+                self.flavor_cache.clear()
+            self.flavor_cache[key] = options
         return options
 
     def changed(self, *, may_unblock: bool) -> None:
         self.version += 1
         self.requeue_generation += may_unblock
 
+    def cluster_changed(self, *, may_unblock: bool) -> None:
+        self.cluster_generation += 1
+        self.changed(may_unblock=may_unblock)
+
+    def occupants(self, columns: Iterable[int]) -> dict[str, AdmittedGang]:
+        """The admitted gangs that have pods on any of these nodes, by key."""
+        return {k: g for column in columns for k, g in self.gangs_on.get(column, {}).items()}
+
     def set(self, setting: Setting, *, present: bool) -> bool:
         if not self.config.set(setting, present=present):
             return False
         self._accounts_stale |= isinstance(setting, ClusterQueue | Cohort)
-        self._options.clear()
+        self.flavor_cache.clear()
         if not isinstance(setting, DisruptionBudget):  # Evictions themselves change those.
-            self.cooldowns.news()
-        self.cluster_generation += 1
-        self.changed(may_unblock=True)
+            self.cooldowns.note_change()
+        self.cluster_changed(may_unblock=True)
         return True
 
     def set_node(self, name: str, node: Node | None) -> bool:
@@ -116,10 +126,9 @@ class State:
         self.node_health.node_changed(self.ledger.node(name), node)
         self.fit_cache.set_node(name, node)
         self.pod_index.node_changed()
-        self.cooldowns.news()
+        self.cooldowns.note_change()
         (self._departed.discard if node else self._departed.add)(name)
-        self.cluster_generation += 1
-        self.changed(may_unblock=node is not None and node.ready and not node.cordoned)
+        self.cluster_changed(may_unblock=node is not None and node.ready and not node.cordoned)
         return True
 
     def set_zones(self, name: str, report: Alignment | None) -> None:
@@ -145,9 +154,9 @@ class State:
                 self._pods_of.setdefault(pod.gang, set()).add(key)
 
     def set_gang(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
-        old = self.running.pop(key, None)
+        old = self.admitted.pop(key, None)
         if old:
-            self._book(old, -1)
+            self._record(old, -1)
             self.former[key] = list(old.load)
         if gang is None or admission:
             self.former.pop(key, None)
@@ -157,25 +166,25 @@ class State:
         else:
             self.gangs[key] = gang
             if admission:
-                self.running[key] = AdmittedGang(self.ledger, gang, admission)
-                self._book(self.running[key], 1)
+                self.admitted[key] = AdmittedGang(self.ledger, gang, admission)
+                self._record(self.admitted[key], 1)
         self.pod_index.gang_changed(key, gang, admitted=admission is not None, anew=old is None)
         for pod in self._pods_of.get(key, ()):
             self._unsettled.add(self._pods[pod].node)
         self.changed(may_unblock=old is not None)
 
-    def _book(self, running: AdmittedGang, sign: int) -> None:
-        self.charge(running, sign)
-        gang = running.gang
+    def _record(self, admitted: AdmittedGang, sign: int) -> None:
+        self.charge(admitted, sign)
+        gang = admitted.gang
         self.evictable_count += sign * gang.evictable
         self.priorities[gang.priority] += sign
         if not self.priorities[gang.priority]:
             del self.priorities[gang.priority]
-        for column in running.load:
+        for column in admitted.load:
             if sign > 0:
-                self.tenants[column][gang.key] = running
+                self.gangs_on[column][gang.key] = admitted
             else:
-                del self.tenants[column][gang.key]
+                del self.gangs_on[column][gang.key]
 
     def outlook(self) -> tuple[NDArray[np.float64], Ints]:
         """For each column, when its last gang's time is up, and how many gangs it has."""
@@ -185,65 +194,66 @@ class State:
             touched = range(len(self.ledger.nodes))
             ends, gangs = np.zeros(len(touched)), np.zeros(len(touched), np.int64)
         for column in set(touched):
-            limits = [running.end for running in self.tenants.get(column, {}).values()]
-            ends[column] = max((inf if end is None else end for end in limits), default=-inf)
-            gangs[column] = len(limits)
+            times = [admitted.end for admitted in self.gangs_on.get(column, {}).values()]
+            ends[column], gangs[column] = max(times, default=-inf), len(times)
         self._outlook = ends, gangs, self.ledger.position
         return ends, gangs
 
-    def charge(self, running: AdmittedGang, sign: int) -> None:
-        self.ledger.charge(running.load, sign)
-        if account := self.config.accounts.queues.get(running.queue):
-            account.charge(running.usage, sign)
+    def charge(self, admitted: AdmittedGang, sign: int) -> None:
+        self.ledger.charge(admitted.load, sign)
+        if account := self.config.accounts.queues.get(admitted.queue):
+            account.charge(admitted.usage, sign)
 
     def settle(self) -> None:
         """Bring derived state up to date. Changes are batched, so a cold start is linear."""
         if self._accounts_stale:
             self._accounts_stale = False
-            self.config.accounts = self.fresh_accounts(self.config.queues.values())
+            self.config.accounts = self.fresh_accounts()
         while self._unsettled:
             name = self._unsettled.pop()
-            changed, may_unblock = self.ledger.set_pods(self.ledger.column(name), *self.loose(name))
+            changed, may_unblock = self.ledger.set_pods(
+                self.ledger.column(name), *self.uncovered(name)
+            )
             if changed:
-                self.cluster_generation += 1
-                self.changed(may_unblock=may_unblock)
+                self.cluster_changed(may_unblock=may_unblock)
             if not self.pods_on.get(name):
                 self.pods_on.pop(name, None)
             if self.ledger.node(name) is None:
                 self._departed.add(name)
         for name in list(self._departed):
-            if name not in self.pods_on and not self.tenants.get(self.ledger.columns[name]):
+            if name not in self.pods_on and not self.gangs_on.get(self.ledger.columns[name]):
                 self.ledger.recycle(name)
                 self._departed.remove(name)
 
     def examine(self, now: float) -> None:
         """Settle, and bring the nodes' verdicts up to this time."""
         self.settle()
-        if self.pod_index.stirred:
-            self.pod_index.stirred = False
+        if self.pod_index.may_unblock:
+            self.pod_index.may_unblock = False
             self.changed(may_unblock=True)
         if self.node_health.examine(self.config.policy.health, now):
-            self.cluster_generation += 1
-            self.changed(may_unblock=True)
+            self.cluster_changed(may_unblock=True)
 
-    def unwell_nodes(self) -> list[str]:
+    def unhealthy_nodes(self) -> list[str]:
         """Those that are not healthy, or have gone while something is still charged to them."""
         return [*self.node_health.verdicts, *self._departed]
 
-    def fresh_accounts(self, queues: Collection[ClusterQueue]) -> Accounts:
-        accounts = Accounts(queues, self.config.cohorts)
-        for running in self.running.values():
-            if account := accounts.queues.get(running.queue):
-                account.charge(running.usage)
+    def fresh_accounts(self, *edited: ClusterQueue) -> Accounts:
+        """Quota accounts rebuilt from the admissions, with `edited` in place of the live queues."""
+        queues = self.config.queues | {queue.name: queue for queue in edited}
+        accounts = Accounts(queues.values(), self.config.cohorts)
+        for admitted in self.admitted.values():
+            if account := accounts.queues.get(admitted.queue):
+                account.charge(admitted.usage)
         return accounts
 
     def is_leaving(self, pod: BoundPod) -> bool:
         """An evicted gang's pods are as good as gone even before they are deleted."""
         if pod.state is not PodState.RUNNING:
             return pod.state is PodState.LEAVING
-        return pod.gang in self.gangs and pod.gang not in self.running
+        return pod.gang in self.gangs and pod.gang not in self.admitted
 
-    def loose(self, name: str) -> tuple[Vector, Vector, Vector]:
+    def uncovered(self, name: str) -> tuple[Vector, Vector, Vector]:
         """What a node's pods take beyond promises: for good, while leaving, for verification."""
         foreign: Vector = {}
         leaving: Vector = {}
@@ -254,47 +264,13 @@ class State:
                 total = verification
             elif self.is_leaving(pod):
                 total = leaving
-            elif pod.gang in self.running and pod.gang and pod.state is PodState.RUNNING:
+            elif pod.gang in self.admitted and pod.gang and pod.state is PodState.RUNNING:
                 total = owned.setdefault(pod.gang, {})
             else:
                 total = foreign
             accumulate(total, self.ledger.vector(pod.requests))
         for key, taken in owned.items():
-            promised = self.running[key].load.get(self.ledger.column(name), {})
+            promised = self.admitted[key].load.get(self.ledger.column(name), {})
             excess = {row: amount - promised.get(row, 0) for row, amount in taken.items()}
             accumulate(foreign, {row: amount for row, amount in excess.items() if amount > 0})
         return foreign, leaving, verification
-
-    @contextmanager
-    def trial(self) -> "Iterator[WhatIf]":
-        trial = WhatIf(self)
-        try:
-            yield trial
-        finally:
-            trial.without(())
-
-
-class WhatIf:
-    """Supposes that some gangs had gone. Whatever it changed is undone when it ends."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self.gone: set[AdmittedGang] = set()
-
-    def remove(self, running: AdmittedGang) -> None:
-        self.gone.add(running)
-        running.gone = True
-        self._state.charge(running, -1)
-
-    def restore(self, running: AdmittedGang) -> None:
-        self.gone.remove(running)
-        running.gone = False
-        self._state.charge(running, 1)
-
-    def without(self, gangs: Collection[AdmittedGang]) -> None:
-        """Suppose that exactly these had gone, paying only for the difference."""
-        wanted = set(gangs)
-        for running in self.gone - wanted:
-            self.restore(running)
-        for running in wanted - self.gone:
-            self.remove(running)

@@ -1,6 +1,7 @@
 """Exactly what is in a waiting gang's way, and what protects it."""
 
 from collections.abc import Iterator
+from math import inf
 
 import numpy as np
 
@@ -23,45 +24,34 @@ _MAX_EACH = 24
 
 class Blockers:
     def __init__(
-        self, evaluator: AdmissionEvaluator, attempt: SchedulingAttempt, option: FlavorAssignment
+        self, evaluator: AdmissionEvaluator, attempt: SchedulingAttempt, flavors: FlavorAssignment
     ) -> None:
         self._evaluator, self._state, self._attempt = evaluator, evaluator.state, attempt
-        self._eligibility = PreemptionEligibility(
-            evaluator.state, attempt, option, evaluator.holds.held_for(attempt.gang.key)
-        )
+        held = evaluator.holds.held_for(attempt.gang.key)
+        self._eligibility = PreemptionEligibility(evaluator.state, attempt, flavors, held)
 
     def of_quota(self, short: QuotaShort) -> list[Blocker]:
         """The gangs that use the quota: the queue's own, and those of queues that borrow it."""
         item, mine = (short.flavor, short.resource), self._attempt.account
         accounts = self._state.config.accounts.queues
-        users = [
-            running
-            for running in self._state.running.values()
-            if item in running.usage
-            and (theirs := accounts.get(running.queue))
-            and theirs.branches(mine)
-        ]
-        users.sort(
-            key=lambda r: (
-                not (accounts[r.queue] is mine or accounts[r.queue].borrows([item])),
-                -r.usage[item],
-                r.gang.key,
-            )
-        )
+        related = {name: each for name, each in accounts.items() if each.branches(mine)}
+        first = {name for name, each in related.items() if each is mine or each.borrows([item])}
+        users = [g for g in self._state.admitted.values() if item in g.usage and g.queue in related]
+        users.sort(key=lambda g: (g.queue not in first, -g.usage[item], g.gang.key))
         blockers = [Blocker("quota", short.queue, short.message())]
-        for running in users[:_MAX_EACH]:
-            amount = format_amount(short.resource, running.usage[item])
-            blockers.append(self._job(running, f"uses {amount} {short.resource}"))
+        for admitted in users[:_MAX_EACH]:
+            amount = format_amount(short.resource, admitted.usage[item])
+            blockers.append(self._job(admitted, f"uses {amount} {short.resource}"))
         return blockers
 
-    def of_shape(self, demand: PodSetRequest) -> list[Blocker]:
+    def of_shape(self, request: PodSetRequest) -> list[Blocker]:
         """What is in the way in the domains that come nearest to holding the gang."""
-        node_set, shape = self._attempt.node_set, demand.shape
-        tree = node_set.tree(demand)
+        node_set, shape = self._attempt.node_set, request.shape
+        tree = node_set.tree(request)
         if not tree.size:
             return []
         depth = shape.required or (shape.layers[0][0] if shape.layers else tree.rack_depth)
-        fit, empty = node_set.fit(demand), fit_at_best(self._state.fit_cache, demand)
+        fit, empty = node_set.fit(request), fit_at_best(self._state.fit_cache, request)
         now, most = capacities(tree, fit, shape)[depth], capacities(tree, empty, shape)[depth]
         if shape.required:
             # The best as the refusal names it, and then those that could hold the gang.
@@ -70,39 +60,36 @@ class Blockers:
             order = np.concatenate((order[:1], rest))[:_NEAREST]
         else:
             # It may span domains, so those that are nearly whole again matter, not the whole ones.
-            order, _ = towards_a_slice(node_set, demand, depth)
+            order, _ = towards_a_slice(node_set, request, depth)
             gain = np.cumsum((most - now)[order])
             enough = int(np.searchsorted(gain, shape.count - int(now.sum()))) + 1
             order = order[: min(max(enough, _NEAREST), _MAX_DOMAINS)]
-        return [
-            blocker
-            for domain in order.tolist()
-            for blocker in self._in(demand, depth, domain)[:_MAX_EACH]
-        ]
+        found = (self._in(request, depth, domain)[:_MAX_EACH] for domain in order.tolist())
+        return [blocker for blockers in found for blocker in blockers]
 
-    def _in(self, demand: PodSetRequest, depth: int, domain: int) -> list[Blocker]:
-        state, tree = self._state, self._attempt.node_set.tree(demand)
+    def _in(self, request: PodSetRequest, depth: int, domain: int) -> list[Blocker]:
+        state, tree = self._state, self._attempt.node_set.tree(request)
         where, span = tree.name(depth, domain) or None, tree.span(depth, domain)
-        free = state.fit_cache.fit(demand.pod, View.CURRENT)[span].tolist()
-        empty = state.fit_cache.fit(demand.pod, View.EMPTY)[span].tolist()
+        free = state.fit_cache.fit(request.pod, View.CURRENT)[span].tolist()
+        empty = state.fit_cache.fit(request.pod, View.EMPTY)[span].tolist()
         blockers: list[Blocker] = []
         jobs: dict[AdmittedGang, list[str]] = {}
         names = dict(zip(tree.columns[span].tolist(), tree.names[span], strict=True))
         for (column, name), now, most in zip(names.items(), free, empty, strict=True):
             node = state.ledger.nodes[column]
-            if node is None or not selects(demand.pod.nodes, node):
+            if node is None or not selects(request.pod.nodes, node):
                 continue
-            if reason := self._unfit(demand, node, fits=most > 0):
+            if reason := self._unfit(request, node, fits=most > 0):
                 blockers.append(Blocker("node", name, f"Node {name} is {reason}.", where, (name,)))
             elif now < most:
-                for _, running in sorted(state.tenants.get(column, {}).items()):
-                    jobs.setdefault(running, []).append(name)
-                blockers += self._pods(demand, name, where)
-        for running, nodes in jobs.items():
-            blockers.append(self._job(running, f"has {listing(nodes, 3)}", where, tuple(nodes)))
-        return [*self._kept(names, where), *blockers]
+                for _, admitted in sorted(state.gangs_on.get(column, {}).items()):
+                    jobs.setdefault(admitted, []).append(name)
+                blockers += self._pods(request, name, where)
+        for admitted, nodes in jobs.items():
+            blockers.append(self._job(admitted, f"has {listing(nodes, 3)}", where, tuple(nodes)))
+        return [*self._restrictions(names, where), *blockers]
 
-    def _unfit(self, demand: PodSetRequest, node: Node, *, fits: bool) -> str | None:
+    def _unfit(self, request: PodSetRequest, node: Node, *, fits: bool) -> str | None:
         health = self._state.node_health.health(node.name)
         if health.verdict is Verdict.FAULTY:
             return f"faulty: {'; '.join(health.evidence)}"
@@ -111,58 +98,40 @@ class Blockers:
         if fits:
             return None
         small = "too small for one pod"
-        return objection(demand.pod.nodes, node) or "; ".join((small, *health.evidence))
+        return objection(request.pod.nodes, node) or "; ".join((small, *health.evidence))
 
-    def _pods(self, demand: PodSetRequest, name: str, where: str | None) -> Iterator[Blocker]:
+    def _pods(self, request: PodSetRequest, name: str, where: str | None) -> Iterator[Blocker]:
         state = self._state
         pods = [
             pod
             for _, pod in sorted(state.pods_on.get(name, {}).items())
-            if not pod.verification and (state.is_leaving(pod) or pod.gang not in state.running)
+            if not pod.verification and (state.is_leaving(pod) or pod.gang not in state.admitted)
         ]
         # Daemons are everywhere, and are named only where nothing else explains the lack of room.
-        plain = not state.tenants.get(state.ledger.columns[name])
+        plain = not state.gangs_on.get(state.ledger.columns[name])
         with_gpus = [pod for pod in pods if count_gpus(pod.requests)]
-        for pod in with_gpus or (pods if plain or not count_gpus(demand.pod.requests) else []):
+        for pod in with_gpus or (pods if plain or not count_gpus(request.pod.requests) else []):
             what = "has not ended yet" if state.is_leaving(pod) else "is not managed by closeknit"
             yield Blocker("pod", pod.key, f"Pod {pod.key} on {name} {what}.", where, (name,))
 
-    def _kept(self, names: dict[int, str], where: str | None) -> Iterator[Blocker]:
-        evaluator, attempt = self._evaluator, self._attempt
-        kept = [
-            ("hold", claim.gang.ref, claim.columns, f"for {claim.gang.ref}")
-            for claim in sorted(
-                evaluator.holds.binding(attempt.gang, attempt.now), key=lambda c: c.queue_order
-            )
-        ]
-        kept += (
-            (
-                "maintenance",
-                w.name,
-                evaluator.windows.columns(w),
-                f"for maintenance until {clock(w.end)}",
-            )
-            for w in evaluator.windows.barring(attempt.gang, attempt.now)
-        )
-        if (spares := attempt.policy.spares) and not spares.lends_to(attempt.gang.priority):
-            kept.append(("spare", spares.level, evaluator.spare_columns().tolist(), "as spare"))
-        for kind, name, columns, purpose in kept:
-            if nodes := tuple(sorted(names[column] for column in columns if column in names)):
-                text = f"{nodes_are(nodes, 3)} held {purpose}."
-                yield Blocker(kind, name, text, where, nodes)
+    def _restrictions(self, names: dict[int, str], where: str | None) -> Iterator[Blocker]:
+        for each in self._evaluator.restrictions_on(self._attempt.gang, self._attempt.now):
+            if nodes := tuple(sorted(names[column] for column in each.columns if column in names)):
+                text = f"{nodes_are(nodes, 3)} held {each.purpose}."
+                yield Blocker(each.kind, each.name, text, where, nodes)
 
     def _job(
         self,
-        running: AdmittedGang,
+        admitted: AdmittedGang,
         does: str,
         where: str | None = None,
         nodes: tuple[str, ...] = (),
     ) -> Blocker:
-        gang, protection = running.gang, self._eligibility.protection(running)
-        queue = f"ClusterQueue {running.queue}" if running.queue else "no queue"
+        gang, protection = admitted.gang, self._eligibility.protection(admitted)
+        queue = f"ClusterQueue {admitted.queue}" if admitted.queue else "no queue"
         text = f"{gang.ref} ({queue}, priority {gang.priority}) {does}"
-        if running.end is not None:
-            text += f" until {clock(running.end)} at the latest"
+        if admitted.end < inf:
+            text += f" until {clock(admitted.end)} at the latest"
         if protection:
             text += f". It may not be evicted: {protection}."
         else:

@@ -22,61 +22,56 @@ from closeknit.model.health import Health, Verdict
 _Member = tuple[tuple[str, ...], NodeUsage]
 
 
-def survey(
+def cluster_map(
     evaluator: AdmissionEvaluator, now: float, gpus: int | None, assumed: Iterable[Topology]
 ) -> tuple[TopologyMap, ...]:
     state = evaluator.state
     state.examine(now)
-    berths = _berths(evaluator, now)
-    halls, outside = [], dict(berths)
+    usages = _node_usages(evaluator, now)
+    maps, outside = [], dict(usages)
     for topology in sorted(state.config.topologies.values() or assumed, key=lambda t: t.name):
-        members = _members(state, topology, berths)
-        for _, berth in members:
-            outside.pop(berth.name, None)
+        members = _members(state, topology, usages)
+        for _, usage in members:
+            outside.pop(usage.name, None)
         if members:
             levels = tuple(level for level in topology.levels if level != HOSTNAME)
-            halls.append(_hall(topology.name, levels, members, gpus))
-    rest: list[_Member] = [((), berth) for _, berth in sorted(outside.items()) if berth.gpus]
+            maps.append(_topology_map(topology.name, levels, members, gpus))
+    rest: list[_Member] = [((), usage) for _, usage in sorted(outside.items()) if usage.gpus]
     if rest:
-        halls.append(_hall(None, (), rest, gpus))
-    return tuple(halls)
+        maps.append(_topology_map(None, (), rest, gpus))
+    return tuple(maps)
 
 
-def _berths(evaluator: AdmissionEvaluator, now: float) -> dict[str, NodeUsage]:
-    state, holds, spares = evaluator.state, evaluator.holds, set(evaluator.spare_columns().tolist())
-    held = {
-        name: state.gangs[key].ref
-        for key in (*holds.restored, *holds.claims)
-        if key in state.gangs and (hold := holds.hold(key))
-        for name in hold.nodes
-    }
-    closed = {
-        column: window.name
-        for window in state.config.policy.maintenance
-        if window.start <= now < window.end
-        for column in evaluator.windows.columns(window)
-    }
+def _node_usages(evaluator: AdmissionEvaluator, now: float) -> dict[str, NodeUsage]:
+    state = evaluator.state
+    # For each node, the name of the restriction of each kind that is in force on it.
+    kept: dict[int | None, dict[str, str]] = defaultdict(dict)
+    for key, restored in evaluator.holds.restored.items():
+        for name in restored.nodes if key in state.gangs else ():
+            kept[state.ledger.columns.get(name)]["hold"] = state.gangs[key].ref
+    for each in evaluator.restrictions():
+        for column in each.columns if each.is_active(now) else ():
+            kept[column][each.kind] = each.name
     ledger = state.ledger
     sizes, unused = ledger.allocatable[GPUS].tolist(), ledger.free[GPUS].tolist()
-    berths = {}
+    usages = {}
     for column, node in enumerate(ledger.nodes):
         if node is None:
             continue
         name, health = node.name, state.node_health.health(node.name)
-        condition = _condition(node, health)
-        kept = name in held or column in closed or column in spares
-        berths[name] = NodeUsage(
+        condition, kept_for = _condition(node, health), kept.get(column, {})
+        usages[name] = NodeUsage(
             name,
             sizes[column],
-            0 if kept or condition is not NodeState.READY else max(0, unused[column]),
+            0 if kept_for or condition is not NodeState.READY else max(0, unused[column]),
             condition,
-            _tenants(state, column, name, sizes[column] - unused[column]),
-            held.get(name),
-            column in spares,
-            closed.get(column),
+            _occupants(state, column, name, sizes[column] - unused[column]),
+            kept_for.get("hold"),
+            "spare" in kept_for,
+            kept_for.get("maintenance"),
             health.evidence,
         )
-    return berths
+    return usages
 
 
 def _condition(node: Node, health: Health) -> NodeState:
@@ -89,23 +84,21 @@ def _condition(node: Node, health: Health) -> NodeState:
     return NodeState.READY if health.verdict is Verdict.HEALTHY else NodeState.SUSPECT
 
 
-def _tenants(state: State, column: int, name: str, used: int) -> tuple[Occupant, ...]:
-    promised = state.tenants.get(column, {})
+def _occupants(state: State, column: int, name: str, used: int) -> tuple[Occupant, ...]:
+    promised = state.gangs_on.get(column, {})
     found = []
-    for key, running in promised.items():
-        gpus = running.load[column].get(GPUS, 0)
-        found.append(Occupant(running.gang.ref, gpus, key, running.queue))
+    for key, admitted in promised.items():
+        gpus = admitted.load[column].get(GPUS, 0)
+        found.append(Occupant(admitted.gang.ref, gpus, key, admitted.queue))
         used -= gpus
     for pod in state.pods_on.get(name, {}).values() if used > 0 else ():
         covered = pod.gang in promised and pod.state is PodState.RUNNING
         if not (covered or pod.verification) and (gpus := count_gpus(pod.requests)):
             found.append(Occupant(pod.key, gpus))
-    if len(found) > 1:
-        found.sort(key=lambda tenant: (-tenant.gpus, tenant.name))
-    return tuple(found)
+    return tuple(sorted(found, key=lambda each: (-each.gpus, each.name)))
 
 
-def _members(state: State, topology: Topology, berths: dict[str, NodeUsage]) -> list[_Member]:
+def _members(state: State, topology: Topology, usages: dict[str, NodeUsage]) -> list[_Member]:
     """The labelled nodes that its flavors select; all of them, while no flavor names it."""
     flavors = state.config.flavors.values()
     wanted = [each.node_labels.items() for each in flavors if each.topology == topology.name]
@@ -114,22 +107,22 @@ def _members(state: State, topology: Topology, berths: dict[str, NodeUsage]) -> 
     for path, column in zip(tree.paths, tree.columns.tolist(), strict=True):
         node = state.ledger.nodes[column]
         if node and (not wanted or any(labels <= node.labels.items() for labels in wanted)):
-            members.append((path[: tree.rack_depth], berths[node.name]))
+            members.append((path[: tree.rack_depth], usages[node.name]))
     return members
 
 
-def _hall(
+def _topology_map(
     name: str | None, levels: tuple[str, ...], members: list[_Member], gpus: int | None
 ) -> TopologyMap:
     root = _domain(levels, (), members)
     by_level: dict[str | None, list[Sequence[NodeUsage]]] = defaultdict(list)
     for domain in root.walk():
         if domain.level or not levels or gpus:
-            by_level[domain.level].append(domain.berths())
-    by_level[HOSTNAME] = [(berth,) for _, berth in members]
+            by_level[domain.level].append(domain.all_nodes())
+    by_level[HOSTNAME] = [(usage,) for _, usage in members]
     slots: list[Slots] = []
     for level, groups in reversed(by_level.items()):
-        sizes = [size for group in groups if (size := sum(berth.gpus for berth in group))]
+        sizes = [size for group in groups if (size := sum(usage.gpus for usage in group))]
         if gpus and gpus <= max(sizes, default=0):
             slots.append(_slots(level, groups, gpus))
         elif sizes and not gpus:
@@ -143,7 +136,7 @@ def _domain(levels: tuple[str, ...], path: tuple[str, ...], members: list[_Membe
     depth = len(path)
     level = levels[depth - 1] if depth else None
     if depth == len(levels):
-        nodes = tuple(berth for _, berth in members)
+        nodes = tuple(usage for _, usage in members)
         gpus, free = sum(each.gpus for each in nodes), sum(each.free for each in nodes)
         return Domain(level, path, gpus, free, nodes=nodes)
     inside = tuple(
@@ -164,7 +157,7 @@ def _slots(level: str | None, groups: Iterable[Sequence[NodeUsage]], size: int) 
     behind: Counter[str] = Counter()
     blame: dict[str, float] = defaultdict(float)
     for group in groups:
-        free = sum(berth.free for berth in group)
+        free = sum(usage.free for usage in group)
         if not free:
             continue
         now, drained = _fits(group, size)
@@ -174,29 +167,28 @@ def _slots(level: str | None, groups: Iterable[Sequence[NodeUsage]], size: int) 
             left_over += idle
         elif idle:
             stranded += idle
-            jobs = {t.name for berth in group if _open(berth) for t in berth.tenants if t.gpus}
+            jobs = {t.name for usage in group if _open(usage) for t in usage.tenants if t.gpus}
             for job in jobs:
                 behind[job] += idle
                 blame[job] += idle / len(jobs)
     worst = sorted(behind, key=lambda job: (-blame[job], job))
-    stranders = tuple(FragmentingJob(job, behind[job]) for job in worst)
-    return Slots(level, size, count, stranded, left_over, stranders)
+    fragmenting = tuple(FragmentingJob(job, behind[job]) for job in worst)
+    return Slots(level, size, count, stranded, left_over, fragmenting)
 
 
 def _fits(group: Sequence[NodeUsage], size: int) -> tuple[int, int]:
     """Slots now, and with nothing running. A job larger than a node takes whole nodes."""
     now = drained = idle = usable = 0
-    for berth in filter(_open, group):
-        if berth.gpus >= size:
-            now += berth.free // size
-            drained += berth.gpus // size
+    for usage in filter(_open, group):
+        if usage.gpus >= size:
+            now += usage.free // size
+            drained += usage.gpus // size
         else:
-            idle += berth.gpus if berth.free == berth.gpus else 0
-            usable += berth.gpus
+            idle += usage.gpus if usage.free == usage.gpus else 0
+            usable += usage.gpus
     return now + idle // size, drained + usable // size
 
 
-def _open(berth: NodeUsage) -> bool:
-    return berth.state is NodeState.READY and not (
-        berth.held_for or berth.spare or berth.maintenance
-    )
+def _open(usage: NodeUsage) -> bool:
+    restricted = usage.held_for or usage.spare or usage.maintenance
+    return usage.state is NodeState.READY and not restricted

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.explain.blockers import Blockers
-from closeknit.engine.explain.diagnose import behind, diagnose, out_of_line
+from closeknit.engine.explain.diagnose import behind, diagnose, not_queued
 from closeknit.engine.explain.remedies import Remedies
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
-from closeknit.engine.queueing.order import lots_by_queue
+from closeknit.engine.queueing.order import buckets_by_queue
 from closeknit.engine.queueing.pending import PendingQueue, equivalence_key
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.backfill import drain
@@ -32,26 +32,26 @@ from closeknit.model.text import clock, listing, plural
 
 
 class Explainer:
-    def __init__(self, evaluator: AdmissionEvaluator, line: PendingQueue) -> None:
-        self._evaluator, self._line, self._state = evaluator, line, evaluator.state
+    def __init__(self, evaluator: AdmissionEvaluator, pending: PendingQueue) -> None:
+        self._evaluator, self._pending, self._state = evaluator, pending, evaluator.state
         self._version = -1
         self._refusals: dict[Hashable, tuple[FlavorAssignment, Refusal]] = {}
         self._explanations: dict[Hashable, Explanation] = {}
 
     def refusal(self, gang: Gang, now: float) -> Refusal:
-        attempt = out_of_line(gang, now) or self._evaluator.attempt(gang, now)
+        attempt = not_queued(gang, now) or self._evaluator.attempt(gang, now)
         return attempt if isinstance(attempt, Refusal) else self._diagnose(attempt)[2]
 
     def explain(self, gang: Gang, now: float) -> Explanation:
-        attempt = out_of_line(gang, now) or self._evaluator.attempt(gang, now)
+        attempt = not_queued(gang, now) or self._evaluator.attempt(gang, now)
         if isinstance(attempt, Refusal):
             return Explanation(attempt, attempt.message())
-        key, option, refusal = self._diagnose(attempt)
-        lots = lots_by_queue(self._state, self._line).get(attempt.queue.name, [])
-        position = 1 + sum(lot.ahead_of(queue_order(gang)) for lot in lots)
+        key, flavors, refusal = self._diagnose(attempt)
+        buckets = buckets_by_queue(self._state, self._pending).get(attempt.queue.name, [])
+        position = 1 + sum(bucket.ahead_of(queue_order(gang)) for bucket in buckets)
         key = key, position == 1
         if key not in self._explanations:
-            self._explanations[key] = self._explain(attempt, option, refusal, position == 1)
+            self._explanations[key] = self._explain(attempt, flavors, refusal, position == 1)
         return replace(self._explanations[key], position=position)
 
     def _diagnose(self, attempt: SchedulingAttempt) -> tuple[Hashable, FlavorAssignment, Refusal]:
@@ -60,7 +60,7 @@ class Explainer:
             self._version = self._state.version
             self._refusals.clear()
             self._explanations.clear()
-        ahead = behind(evaluator, self._line, attempt)
+        ahead = behind(self._state, self._pending, attempt)
         too_young = (
             attempt.defragments and now < gang.queued_at + attempt.policy.defragmentation.after
         )
@@ -69,31 +69,35 @@ class Explainer:
             equivalence_key(gang),
             attempt.node_set.rules and (gang.pod_labels, gang.set_labels),
             ahead,
-            attempt.patient_until,
+            attempt.insists_until,
             self._state.cooldowns.binds(gang.key, now),
             gang.queued_at if age_matters else None,
             evaluator.holds.hold(gang.key),
-            tuple(claim.gang.key for claim in evaluator.holds.binding(gang, now)),
-            tuple(evaluator.windows.barring(gang, now)),
+            tuple(evaluator.restrictions_on(gang, now)),
         )
         if key not in self._refusals:
-            option, refusal = diagnose(evaluator, attempt)
-            self._refusals[key] = option, ahead if ahead and not refusal.never else refusal
+            flavors, refusal = diagnose(evaluator, attempt)
+            self._refusals[key] = flavors, ahead if ahead and not refusal.never else refusal
         return key, *self._refusals[key]
 
     def _explain(
-        self, attempt: SchedulingAttempt, option: FlavorAssignment, refusal: Refusal, is_first: bool
+        self,
+        attempt: SchedulingAttempt,
+        flavors: FlavorAssignment,
+        refusal: Refusal,
+        is_first: bool,
     ) -> Explanation:
         evaluator = self._evaluator
-        if isinstance(refusal, AwaitingCheckpoints):
-            hold = evaluator.holds.hold(attempt.gang.key)
-            return Explanation(refusal, refusal.message(), expected_start=refusal.until, hold=hold)
-        blockers = self._blockers(attempt, option, refusal)
-        remedies = Remedies(evaluator, attempt, option).all(behind(evaluator, self._line, attempt))
         hold = evaluator.holds.hold(attempt.gang.key)
+        if isinstance(refusal, AwaitingCheckpoints):
+            return Explanation(refusal, refusal.message(), expected_start=refusal.until, hold=hold)
+        blockers = self._blockers(attempt, flavors, refusal)
+        remedies = Remedies(evaluator, attempt, flavors).all(
+            behind(self._state, self._pending, attempt)
+        )
         expected = hold.expected_start if hold else None
-        if hold is None and is_first and (claim := drain(self._state, attempt, attempt.node_set)):
-            expected = claim.expected_start
+        if hold is None and is_first and (best := drain(self._state, attempt, attempt.node_set)):
+            expected = best.expected_start
         # Where it never fits, the refusal has already counted the nodes that are left out.
         summary = [] if refusal.never else _summary(blockers)
         sentences = [refusal.message(), *summary, *_outlook(hold, expected)]
@@ -103,9 +107,9 @@ class Explainer:
         )
 
     def _blockers(
-        self, attempt: SchedulingAttempt, option: FlavorAssignment, refusal: Refusal
+        self, attempt: SchedulingAttempt, flavors: FlavorAssignment, refusal: Refusal
     ) -> list[Blocker]:
-        blockers = Blockers(self._evaluator, attempt, option)
+        blockers = Blockers(self._evaluator, attempt, flavors)
         match refusal:
             case QuotaShort():
                 return blockers.of_quota(refusal)[: 1 if refusal.never else None]
@@ -120,8 +124,8 @@ class Explainer:
                 return [Blocker("job", refusal.head, refusal.message())]
             case NoDomainFits() | NoJointFit():
                 name = refusal.pod_set if isinstance(refusal, NoDomainFits) else None
-                demands = [demand for demand in option.demands if name in (None, demand.name)]
-                found = blockers.of_shape(max(demands, key=lambda demand: demand.shape.count))
+                requests = [request for request in flavors.requests if name in (None, request.name)]
+                found = blockers.of_shape(max(requests, key=lambda request: request.shape.count))
                 return [each for each in found if each.kind == "node" or not refusal.never]
         return []
 

@@ -41,7 +41,7 @@ _USUAL_RULES = (
 )
 _LINK_FAMILIES = ("ib.coreweave.cloud", "backend.coreweave.cloud")
 _MACHINE_TYPE = "node.kubernetes.io/instance-type"
-_FEWEST_CONDEMNED = 3
+_MIN_FAULTY_CAP = 3
 _HEALTHY = Health()
 
 
@@ -65,7 +65,7 @@ class NodeHealthTracker:
         self._rules = {rule.type: rule for rule in _USUAL_RULES}
         self._changed: set[str] = set()
         self._signs: dict[str, list[_Sign]] = {}
-        self._ill_since: dict[str, float] = {}
+        self._unhealthy_since: dict[str, float] = {}
         self._recovered: dict[str, float] = {}
         self._fell: dict[str, tuple[float | None, float | None]] = {}
         """For a node that stopped being Ready: the time that it gave before, and when it fell."""
@@ -117,11 +117,11 @@ class NodeHealthTracker:
 
     def _look_at(self, name: str, now: float) -> None:
         node, before = self._ledger.node(name), self._signs.pop(name, [])
-        since = self._ill_since.pop(name, now)
+        since = self._unhealthy_since.pop(name, now)
         if node is None:
             self._recovered.pop(name, None)
         elif signs := list(self._signs_of(node, now)):
-            self._signs[name], self._ill_since[name] = signs, since
+            self._signs[name], self._unhealthy_since[name] = signs, since
         else:
             # The conditions' own times carry the quiet period across a restart.
             watched = (c for c in node.conditions if self._watches(c.type))
@@ -166,24 +166,21 @@ class NodeHealthTracker:
         if gpus < expected and not partitioned:
             yield _Sign(f"it offers {gpus} of its {expected} GPUs")
         for family in _LINK_FAMILIES:
-            current, wanted = (
-                node.labels.get(f"{family}/speed.{k}") for k in ("current", "expected")
-            )
+            current = node.labels.get(f"{family}/speed.current")
+            wanted = node.labels.get(f"{family}/speed.expected")
             if current and wanted and current != wanted:
                 yield _Sign(f"its links run at {current}, not {wanted}")
 
     def _verdicts_at(self, now: float) -> dict[str, Health]:
         quiet = self._policy.quiet_period
         self._recovered = {name: at for name, at in self._recovered.items() if at + quiet > now}
-        verdicts = {
-            name: Health(
-                Verdict.SUSPECT, (f"it failed lately, and is on trial until {clock(at + quiet)}",)
-            )
-            for name, at in self._recovered.items()
-        }
+        verdicts = {}
+        for name, at in self._recovered.items():
+            text = f"it failed lately, and is on trial until {clock(at + quiet)}"
+            verdicts[name] = Health(Verdict.SUSPECT, (text,))
         cap = left = self._cap()
         # The longest ill are condemned first, so that a new fault never frees an old one.
-        for name in sorted(self._signs, key=lambda name: (self._ill_since[name], name)):
+        for name in sorted(self._signs, key=lambda name: (self._unhealthy_since[name], name)):
             signs = self._signs[name]
             evidence = tuple(sign.text for sign in signs)
             grave = [sign for sign in signs if sign.faulty_at <= now]
@@ -201,4 +198,4 @@ class NodeHealthTracker:
     def _cap(self) -> int:
         if self._policy.max_condemned is not None:
             return self._policy.max_condemned
-        return max(_FEWEST_CONDEMNED, len(self._ledger.columns) // 10)
+        return max(_MIN_FAULTY_CAP, len(self._ledger.columns) // 10)

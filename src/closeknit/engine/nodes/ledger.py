@@ -60,9 +60,7 @@ class Ledger:
         self._ones: set[int] = set()
         """The rows that a node has one of, unless it says that it has none."""
         self._vectors: dict[Resources, Vector] = {}
-        self.allocatable, self.free, self.foreign, self.leaving, self.verification = (
-            np.zeros((8, 64), np.int64) for _ in range(5)
-        )
+        self._set_tables([np.zeros((8, 64), np.int64) for _ in range(5)])
         self.verified: set[int] = set()
         """Columns that hold a verification pod."""
         self._journal: list[int] = []
@@ -114,11 +112,8 @@ class Ledger:
     ) -> tuple[bool, bool]:
         """Replace the charges of pods that no promise covers. Returns (changed, eased)."""
         changed = may_unblock = False
-        for table, vector in (
-            (self.foreign, foreign),
-            (self.leaving, leaving),
-            (self.verification, verification),
-        ):
+        tables = self.foreign, self.leaving, self.verification
+        for table, vector in zip(tables, (foreign, leaving, verification), strict=True):
             freed = table[:, column] - self._dense(vector)
             if freed.any():
                 changed = True
@@ -167,6 +162,11 @@ class Ledger:
             return self.allocatable[at] - self.foreign[at]
         return self.allocatable[at]
 
+    def spare_on(self, view: View, rows: list[int], column: int) -> Vector:
+        """The same as `spare`, for one node."""
+        amounts = self.spare(view, np.array(rows), np.array([column]))[:, 0].tolist()
+        return dict(zip(rows, amounts, strict=True))
+
     def free_gpus(self) -> int:
         """Over all nodes, usable or not."""
         if self._free_gpus[0] != self.position:
@@ -211,13 +211,8 @@ class Ledger:
         if len(self._rows) <= rows and len(self.nodes) <= columns:
             return
         padding = (0, max(0, len(self._rows) - rows)), (0, columns * (len(self.nodes) > columns))
-        self.allocatable, self.free, self.foreign, self.leaving, self.verification = (
-            np.pad(table, padding)
-            for table in (
-                self.allocatable,
-                self.free,
-                self.foreign,
-                self.leaving,
-                self.verification,
-            )
-        )
+        self._set_tables([np.pad(table, padding) for table in self._tables])
+
+    def _set_tables(self, tables: list[Ints]) -> None:
+        self._tables = tables
+        self.allocatable, self.free, self.foreign, self.leaving, self.verification = tables

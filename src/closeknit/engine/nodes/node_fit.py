@@ -78,7 +78,7 @@ class FitCache:
         self.ledger, self.numa = ledger, numa
         self._trees: dict[tuple[str, ...], Tree] = {}
         self._usable: dict[tuple[tuple[str, ...], NodeFilter], Mask] = {}
-        self._fit_cache: dict[tuple[PodFitKey, View, bool], _Room] = {}
+        self._fits: dict[tuple[PodFitKey, View, bool], _Room] = {}
 
     def set_node(self, name: str, node: Node | None) -> None:
         old = self.ledger.node(name)
@@ -87,7 +87,7 @@ class FitCache:
         if any(path_of(old, levels) != path_of(node, levels) for levels in self._trees):
             self._trees.clear()
             self._usable.clear()
-            self._fit_cache.clear()
+            self._fits.clear()
         for (levels, nodes), usable in self._usable.items():
             position = self._trees[levels].positions.get(self.ledger.columns[name])
             if node and position is not None:
@@ -100,11 +100,11 @@ class FitCache:
         return tree
 
     def usable(self, pod: PodFitKey) -> Mask:
-        def evaluator() -> Mask:
+        def compute() -> Mask:
             nodes = (self.ledger.nodes[c] for c in self.tree(pod.levels).columns.tolist())
             return np.array([n is not None and not objection(pod.nodes, n) for n in nodes], bool)
 
-        return _recall(self._usable, (pod.levels, pod.nodes), evaluator)
+        return _recall(self._usable, (pod.levels, pod.nodes), compute)
 
     def fit(self, pod: PodFitKey, view: View, close: bool = False) -> Ints:
         """Pods that fit each node, in tree order. The array is shared: read it, and only now.
@@ -112,19 +112,13 @@ class FitCache:
         With `close`, only those whose GPUs could share a NUMA zone and an NVLink group.
         """
         ledger, tree = self.ledger, self.tree(pod.levels)
-        room = _recall(
-            self._fit_cache, (pod, view, close), lambda: _Room(ledger, tree, pod.requests)
-        )
+        room = _recall(self._fits, (pod, view, close), lambda: _Room(ledger, tree, pod.requests))
         if room.seen == ledger.position:
             return room.fit
         touched = ledger.touched_since(room.seen, most=tree.size // 8)
         stale: Ints | slice = slice(None)
-        if (
-            touched is not None
-            and len(touched) <= _FEW
-            and view is View.CURRENT
-            and not (pod.aligned or close)
-        ):
+        simple = view is View.CURRENT and not (pod.aligned or close)
+        if simple and touched is not None and len(touched) <= _FEW:
             self._patch(room, pod, touched)
             return room.fit
         if touched is not None:

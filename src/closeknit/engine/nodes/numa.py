@@ -22,7 +22,7 @@ from closeknit.model.values import is_gpu
 _GROUP_LABELS = ("closeknit.dev/nvlink-group-size", "closeknit.dev/gpus-per-numa-zone")
 
 
-class _Resident(NamedTuple):
+class _AlignedPod(NamedTuple):
     aligned: Aligned
     stays: bool
     fresh: bool = False
@@ -91,9 +91,8 @@ class Numa:
                 sure = (free[at] - groups * (gpus - 1) + gpus - 1) // gpus
                 whole = groups * (size // gpus) - (groups * size - free[at])
                 fit[at] = min(fit[at], max(sure, whole, 0) if gpus <= size else 0)
-            if (report := self._report(column)) and any(
-                count_gpus(zone.allocatable) for zone in report.zones
-            ):
+            report = self._report(column)
+            if report and any(count_gpus(zone.allocatable) for zone in report.zones):
                 single = replace(report, policy="single-numa-node")
                 lag = self._lag(column, report, view)
                 fit[at] = admits(single, *lag, _gpus_of(requests), int(fit[at]))
@@ -114,7 +113,7 @@ class Numa:
         used: Counter[str] = Counter()
         for zone in report.zones:
             used.update({n: a - zone.available.get(n, 0) for n, a in zone.allocatable.items()})
-        for each in self._residents(column, view):
+        for each in self._aligned_pods(column, view):
             taken = sum(map(Counter, each.aligned), Counter[str]())
             if not each.fresh and all(taken[name] <= amount for name, amount in used.items()):
                 used.subtract({name: taken[name] for name in used})
@@ -123,24 +122,24 @@ class Numa:
                 coming.append(each.aligned)
         return tuple(gone), tuple(coming)
 
-    def _residents(self, column: int, view: View) -> Iterator[_Resident]:
+    def _aligned_pods(self, column: int, view: View) -> Iterator[_AlignedPod]:
         """Oldest first, as far as is known."""
         state, node = self._state, self._ledger.nodes[column]
         name = node.name if node else ""
         pods = state.pods_on.get(name, {}).values()
         for pod in pods:
             leaving = state.is_leaving(pod)
-            if count_gpus(pod.requests) and (leaving or pod.gang not in state.running):
+            if count_gpus(pod.requests) and (leaving or pod.gang not in state.admitted):
                 stays = view in (View.CURRENT, View.ALL_PODS) if leaving else not pod.verification
-                yield _Resident(_gpus_of(pod.requests), stays)
-        for running in sorted(
-            state.tenants.get(column, {}).values(), key=lambda r: r.admission.quota.at
+                yield _AlignedPod(_gpus_of(pod.requests), stays)
+        for admitted in sorted(
+            state.gangs_on.get(column, {}).values(), key=lambda g: g.admission.quota.at
         ):
-            asks = {each.name: each.aligned for each in running.gang.pod_sets}
-            stays = not running.gone and view is not View.UNMANAGED_ONLY
+            asks = {each.name: each.aligned for each in admitted.gang.pod_sets}
+            stays = not admitted.gone and view is not View.UNMANAGED_ONLY
             # Every GPU in a report is accounted for, but its CPUs may be anybody's.
-            by_gpus = GPUS in running.load[column]
-            fresh = not by_gpus and all(pod.gang != running.gang.key for pod in pods)
-            for share, place in running.admission.placed:
-                rank = _Resident(asks.get(share.pod_set, ()), stays, fresh)
+            by_gpus = GPUS in admitted.load[column]
+            fresh = not by_gpus and all(pod.gang != admitted.gang.key for pod in pods)
+            for share, place in admitted.admission.placed:
+                rank = _AlignedPod(asks.get(share.pod_set, ()), stays, fresh)
                 yield from [rank] * place.nodes.count(name)

@@ -1,5 +1,6 @@
 """What occupies the nodes: the admitted gangs, and the pods that are bound there."""
 
+from math import inf
 from typing import Protocol
 
 from closeknit.engine.nodes.ledger import GPUS, Ledger, Load, accumulate
@@ -31,17 +32,18 @@ class AdmittedGang:
             self.gpus += ledger.vector(share.requests).get(GPUS, 0) * share.count
 
     @property
-    def end(self) -> float | None:
+    def end(self) -> float:
+        """When its time limit runs out. Infinite where it has none."""
         limit = self.gang.time_limit
-        return None if limit is None else self.admission.quota.at + limit
+        return inf if limit is None else self.admission.quota.at + limit
 
 
 class Occupancy(Protocol):
     """The part of the engine's state that says who is on each node."""
 
     ledger: Ledger
-    running: dict[str, AdmittedGang]
-    tenants: dict[int, dict[str, AdmittedGang]]
+    admitted: dict[str, AdmittedGang]
+    gangs_on: dict[int, dict[str, AdmittedGang]]
     pods_on: dict[str, dict[str, BoundPod]]
 
     def is_leaving(self, pod: BoundPod) -> bool: ...

@@ -23,13 +23,13 @@ class MatchedPods(NamedTuple):
 
     column: int
     pods: int
-    running: AdmittedGang | None = None
+    admitted: AdmittedGang | None = None
     pod: BoundPod | None = None
     leaving: bool = False
 
     def shows(self, view: View) -> bool:
-        if self.running:
-            return not self.running.gone and view not in (View.UNMANAGED_ONLY, View.EMPTY)
+        if self.admitted:
+            return not self.admitted.gone and view not in (View.UNMANAGED_ONLY, View.EMPTY)
         return view in (View.CURRENT, View.ALL_PODS) if self.leaving else view is not View.EMPTY
 
     @property
@@ -87,28 +87,28 @@ class PodIndex:
         self._sensitive: dict[str, list[PodQuery]] = {}
         self.follows: dict[str, list[str]] = {}
         """For an admitted gang, the earlier ones whose rules count its pods, or the reverse."""
-        self.stirred = False
+        self.may_unblock = False
         """Whether some rule's answer may have changed for the better, though no room was freed."""
 
     def node_changed(self) -> None:
         self._domains.clear()
         self._masks.clear()
-        self.stirred |= bool(self._watchers)
+        self.may_unblock |= bool(self._watchers)
 
     def pod_changed(self, old: BoundPod | None, pod: BoundPod | None) -> None:
         if old and old.anti_affinity:
             self._pod_terms.set(old.key, ())
-            self.stirred |= pod is None or pod.state is not old.state
+            self.may_unblock |= pod is None or pod.state is not old.state
         if pod and pod.anti_affinity:
             self._pod_terms.set(pod.key, pod.anti_affinity)
         if self._indexed and (either := pod or old):
             self._pod_labels.set(either.key, pod.labels.items() if pod else ())
-        self.stirred |= bool(self._watchers)
+        self.may_unblock |= bool(self._watchers)
 
     def gang_changed(self, key: str, gang: Gang | None, *, admitted: bool, anew: bool) -> None:
         rules = [each.rules for each in gang.pod_sets if each.rules] if gang else []
         (self._watchers.add if rules and not admitted else self._watchers.discard)(key)
-        self.stirred |= admitted and bool(self._watchers)
+        self.may_unblock |= admitted and bool(self._watchers)
         if not (rules or self._indexed or self._gang_terms.keys or self._sensitive):
             return
         self._gang_terms.set(key, (t for each in rules if admitted for t in each.anti_affinity))
@@ -121,9 +121,9 @@ class PodIndex:
                 if key in earlier:
                     earlier.remove(key)
         elif anew:
-            self._line_up(gang)
+            self._order_binding(gang)
 
-    def _line_up(self, gang: Gang) -> None:
+    def _order_binding(self, gang: Gang) -> None:
         earlier = [
             key
             for key, queries in self._sensitive.items()
@@ -131,15 +131,15 @@ class PodIndex:
         ]
         if queries := order_sensitive(gang):
             self._sensitive[gang.key] = queries
-            counted = {s.running for q in queries for s in self.find((q,), gang.key) if s.running}
+            counted = {s.admitted for q in queries for s in self.find((q,), gang.key) if s.admitted}
             earlier += (each.gang.key for each in counted if not self.is_bound(each))
         if earlier:
             self.follows[gang.key] = sorted(set(earlier))
 
-    def is_bound(self, running: AdmittedGang) -> bool:
+    def is_bound(self, admitted: AdmittedGang) -> bool:
         """Whether kube-scheduler can see all of its pods."""
-        gang = running.gang
-        ranks = Counter(running.admission.nodes)
+        gang = admitted.gang
+        ranks = Counter(admitted.admission.nodes)
         pods = (pod for node in ranks for pod in self._state.pods_on.get(node, {}).values())
         bound = Counter(
             pod.node
@@ -180,12 +180,14 @@ class PodIndex:
         pairs = ((query, each.name) for query in queries for each in gang.pod_sets)
         return frozenset(pair for pair in pairs if self.selects(pair[:1], gang, pair[1]))
 
-    def bearers(self, term: PodTerm, other_than: str) -> list[MatchedPods]:
+    def pods_with_term(self, term: PodTerm, other_than: str) -> list[MatchedPods]:
         """The pods that have this anti-affinity term."""
         ranks = [
-            (running, each.name)
-            for running in map(self._state.running.__getitem__, self._gang_terms.keys.get(term, ()))
-            for each in running.gang.pod_sets
+            (admitted, each.name)
+            for admitted in map(
+                self._state.admitted.__getitem__, self._gang_terms.keys.get(term, ())
+            )
+            for each in admitted.gang.pod_sets
             if each.rules and term in each.rules.anti_affinity
         ]
         pods = [self._pods[key] for key in self._pod_terms.keys.get(term, ())]
@@ -193,18 +195,18 @@ class PodIndex:
 
     def find(self, queries: tuple[PodQuery, ...], other_than: str) -> list[MatchedPods]:
         """The pods that all the queries select, but for those of one gang."""
-        running = self._state.running
+        admitted = self._state.admitted
         if not self._indexed:
             self._indexed = True
             for key, pod in self._pods.items():
                 self._pod_labels.set(key, pod.labels.items())
-            for key, each in running.items():
+            for key, each in admitted.items():
                 self._gang_labels.set(key, _label_pairs(each.gang))
         ranks = [
-            (running[key], each.name)
-            for key in _candidates(self._gang_labels, queries, running)
-            for each in running[key].gang.pod_sets
-            if self.selects(queries, running[key].gang, each.name)
+            (admitted[key], each.name)
+            for key in _candidates(self._gang_labels, queries, admitted)
+            for each in admitted[key].gang.pod_sets
+            if self.selects(queries, admitted[key].gang, each.name)
         ]
         pods = map(self._pods.__getitem__, _candidates(self._pod_labels, queries, self._pods))
         chosen = [p for p in pods if self.matches(queries, p.key.partition("/")[0], p.labels)]
@@ -215,21 +217,21 @@ class PodIndex:
     ) -> list[MatchedPods]:
         state, found = self._state, []
         promised: Counter[tuple[AdmittedGang, int]] = Counter(
-            (running, state.ledger.columns[node])
-            for running, name in ranks
-            for share, place in running.admission.placed
+            (admitted, state.ledger.columns[node])
+            for admitted, name in ranks
+            for share, place in admitted.admission.placed
             if share.pod_set == name
             for node in place.nodes
         )
         present: Counter[tuple[AdmittedGang, int]] = Counter()
         for pod in pods:
-            column, owner = state.ledger.column(pod.node), state.running.get(pod.gang or "")
+            column, owner = state.ledger.column(pod.node), state.admitted.get(pod.gang or "")
             if owner and pod.state is PodState.RUNNING and column in owner.load:
                 present[owner, column] += 1
             elif pod.gang != other_than:
                 found.append(MatchedPods(column, 1, None, pod, state.is_leaving(pod)))
         both = (promised | present).items()
-        return found + [MatchedPods(c, n, r) for (r, c), n in both if r.gang.key != other_than]
+        return found + [MatchedPods(c, n, g) for (g, c), n in both if g.gang.key != other_than]
 
     def domains(self, key: str) -> Ints:
         """For each column, a number for its value of a label, or -1."""

@@ -64,6 +64,9 @@ class Tree:
         bounds = self.bounds[depth]
         return slice(int(bounds[domain]), int(bounds[domain + 1]))
 
+    def columns_of(self, depth: int, domain: int) -> Ints:
+        return self.columns[self.span(depth, domain)]
+
     def within(self, depth: int, span: slice) -> range:
         """The domains of a depth inside a wider domain's span."""
         owners = self.owners[depth]

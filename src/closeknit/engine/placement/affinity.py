@@ -37,32 +37,32 @@ _NO_RULES = PodRules()
 class Rules:
     """Good for as long as only trials change the state."""
 
-    pod_index: "PodIndex"
+    pod_index: PodIndex
     gang: Gang
     own: Mapping[str, PodRules]
-    foes: tuple[PodTerm, ...]
+    opposing: tuple[PodTerm, ...]
     """Other pods' anti-affinity terms that select its pods."""
     placed: Pods | None = None
     """Its pods that have nodes already. None while each pod set is judged alone."""
-    _found: "dict[Hashable, list[MatchedPods]]" = field(default_factory=dict)
+    _found: dict[Hashable, list[MatchedPods]] = field(default_factory=dict)
 
     @staticmethod
-    def of(pod_index: "PodIndex", gang: Gang) -> "Rules | None":
+    def of(pod_index: PodIndex, gang: Gang) -> "Rules | None":
         own = {each.name: each.rules for each in gang.pod_sets if each.rules}
-        foes = pod_index.terms_against(gang)
-        return Rules(pod_index, gang, own, foes) if own or foes else None
+        opposing = pod_index.terms_against(gang)
+        return Rules(pod_index, gang, own, opposing) if own or opposing else None
 
     def beside(self, placed: Pods) -> "Rules":
         return replace(self, placed=placed)
 
-    def find(self, *queries: PodQuery) -> "list[MatchedPods]":
+    def find(self, *queries: PodQuery) -> list[MatchedPods]:
         if queries not in self._found:
             self._found[queries] = self.pod_index.find(queries, self.gang.key)
         return self._found[queries]
 
-    def bearers(self, term: PodTerm) -> "list[MatchedPods]":
+    def pods_with_term(self, term: PodTerm) -> list[MatchedPods]:
         if term not in self._found:
-            self._found[term] = self.pod_index.bearers(term, self.gang.key)
+            self._found[term] = self.pod_index.pods_with_term(term, self.gang.key)
         return self._found[term]
 
     def selects(self, pod_set: str, *queries: PodQuery) -> bool:
@@ -72,70 +72,70 @@ class Rules:
         """The admitted gangs that it must be near, and so must not evict or wait out."""
         wanted = ([term.pods for term in each.affinity] for each in self.own.values())
         return {
-            s.running for queries in wanted if queries for s in self.find(*queries) if s.running
+            s.admitted for queries in wanted if queries for s in self.find(*queries) if s.admitted
         }
 
-    def rivals(self) -> list[AdmittedGang]:
+    def conflicting_gangs(self) -> list[AdmittedGang]:
         """The admitted gangs that may be in its way from nodes that it would not use itself."""
         queries = [t.pods for each in self.own.values() for t in each.anti_affinity]
         queries += (spread.pods for each in self.own.values() for spread in each.spread)
-        found = [*map(self.find, queries), *map(self.bearers, self.foes)]
-        return [each.running for matches in found for each in matches if each.running]
+        found = [*map(self.find, queries), *map(self.pods_with_term, self.opposing)]
+        return [each.admitted for matches in found for each in matches if each.admitted]
 
-    def lateness(self, pod_set: str) -> tuple[bool, bool]:
+    def placement_order(self, pod_set: str) -> tuple[bool, bool]:
         """Pod sets are placed after those that their rules depend on."""
         rules = self.own.get(pod_set, _NO_RULES)
         needs_others = not self.selects(pod_set, *(term.pods for term in rules.affinity))
         return needs_others, bool(rules.affinity or rules.spread)
 
-    def bounds(self, demand: PodSetRequest, view: View) -> Bounds:
-        name, rules = demand.name, self.own.get(demand.name, _NO_RULES)
+    def bounds(self, request: PodSetRequest, view: View) -> Bounds:
+        name, rules = request.name, self.own.get(request.name, _NO_RULES)
         bounds = Bounds(np.full(len(self.pod_index.domains(HOSTNAME)), ANY))
-        for term in self.foes:
+        for term in self.opposing:
             if self.selects(name, term.pods):
-                self._keep_from(bounds, term.key, self._total(self.bearers(term), view))
+                self._keep_from(bounds, term.key, self._total(self.pods_with_term(term), view))
         for other, pods in (self.placed or {}).items():
             for term in self.own.get(other, _NO_RULES).anti_affinity:
                 if self.selects(name, term.pods):
                     self._keep_from(bounds, term.key, pods)
         for term in rules.anti_affinity:
-            self._repel(bounds, demand, term, view)
+            self._repel(bounds, request, term, view)
         if rules.affinity:
-            self._attract(bounds, demand, rules.affinity, view)
+            self._attract(bounds, request, rules.affinity, view)
         for spread in rules.spread:
-            self._spread(bounds, demand, spread, view)
+            self._spread(bounds, request, spread, view)
         return bounds
 
-    def accepts(self, demands: Sequence[PodSetRequest], pods: Pods, view: View) -> bool:
+    def accepts(self, requests: Sequence[PodSetRequest], pods: Pods, view: View) -> bool:
         """Whether each pod set's rules still hold with all the others in place."""
         return all(
-            self.beside({name: each for name, each in pods.items() if name != demand.name})
-            .bounds(demand, view)
-            .allows(pods[demand.name])
-            for demand in demands
-        ) and self.binds(demands, pods, view)
+            self.beside({name: each for name, each in pods.items() if name != request.name})
+            .bounds(request, view)
+            .allows(pods[request.name])
+            for request in requests
+        ) and self.binds(requests, pods, view)
 
-    def binds(self, demands: Sequence[PodSetRequest], pods: Pods, view: View) -> bool:
+    def binds(self, requests: Sequence[PodSetRequest], pods: Pods, view: View) -> bool:
         """Whether the pods get past the spread constraints that see through the pin."""
         strict = [
-            (spread, demand)
-            for demand in demands
-            for spread in self.own.get(demand.name, _NO_RULES).spread
+            (spread, request)
+            for request in requests
+            for spread in self.own.get(request.name, _NO_RULES).spread
             if spread.binding and not spread.honor_affinity
         ]
         if len({spread for spread, _ in strict}) < 2:
             return True
-        tallies = [self._tally(demand, spread, view)[0] for spread, demand in strict]
+        tallies = [self._tally(request, spread, view)[0] for spread, request in strict]
         batches: Counter[Batch] = Counter()
         for name, counts in pods.items():
-            obeys = tuple(i for i, (_, demand) in enumerate(strict) if demand.name == name)
+            obeys = tuple(i for i, (_, request) in enumerate(strict) if request.name == name)
             counted = tuple(i for i, (s, _) in enumerate(strict) if self.selects(name, s.pods))
             for column in np.flatnonzero(counts).tolist():
                 domains = tuple(int(tally.ids[column]) for tally in tallies)
                 batches[Batch(domains, obeys, counted)] += int(counts[column])
         return binds_in_any_order(tallies, batches)
 
-    def _total(self, matches: "Iterable[MatchedPods]", view: View) -> Ints:
+    def _total(self, matches: Iterable[MatchedPods], view: View) -> Ints:
         pods = np.zeros(len(self.pod_index.domains(HOSTNAME)), np.int64)
         for each in matches:
             if each.shows(view):
@@ -143,7 +143,7 @@ class Rules:
         return pods
 
     def _count(
-        self, queries: Sequence[PodQuery], view: View, skip: "Callable[[MatchedPods], bool]"
+        self, queries: Sequence[PodQuery], view: View, skip: Callable[[MatchedPods], bool]
     ) -> Ints:
         pods = self._total((each for each in self.find(*queries) if not skip(each)), view)
         for name, counts in (self.placed or {}).items():
@@ -158,38 +158,37 @@ class Rules:
     def _keep_from(self, bounds: Bounds, key: str, pods: Ints) -> None:
         bounds.caps[self._near(key, pods)] = 0
 
-    def _repel(self, bounds: Bounds, demand: PodSetRequest, term: PodTerm, view: View) -> None:
+    def _repel(self, bounds: Bounds, request: PodSetRequest, term: PodTerm, view: View) -> None:
         self._keep_from(bounds, term.key, self._count([term.pods], view, lambda _: False))
-        if demand.shape.count > 1 and self.selects(demand.name, term.pods):
+        if request.shape.count > 1 and self.selects(request.name, term.pods):
             ids = self.pod_index.domains(term.key)
             bounds.caps[(ids >= 0) & (bounds.caps > 1)] = 1
             if np.count_nonzero(ids >= 0) > ids.max(initial=-1) + 1:
                 bounds.apart.append(ids)
 
     def _attract(
-        self, bounds: Bounds, demand: PodSetRequest, terms: Sequence[PodTerm], view: View
+        self, bounds: Bounds, request: PodSetRequest, terms: Sequence[PodTerm], view: View
     ) -> None:
         """Only a pod that every term selects counts. With none, pods like it may start anywhere."""
         queries, labels = [t.pods for t in terms], [self.pod_index.domains(t.key) for t in terms]
         for ids in labels:
             bounds.caps[ids < 0] = 0
-        siblings = (each.name for each in self.gang.pod_sets if each.name != demand.name)
+        siblings = (each.name for each in self.gang.pod_sets if each.name != request.name)
         hopeful = self.placed is None and any(self.selects(name, *queries) for name in siblings)
         if hopeful or view is View.EMPTY:
             return
-        pods = self._count(
-            queries, View.CURRENT if view is View.UNMANAGED_ONLY else view, lambda s: s.leaving
-        )
+        seen = View.CURRENT if view is View.UNMANAGED_ONLY else view
+        pods = self._count(queries, seen, lambda each: each.leaving)
         near = [self._near(term.key, pods) for term in terms]
-        if any(mask.any() for mask in near) or not self.selects(demand.name, *queries):
+        if any(mask.any() for mask in near) or not self.selects(request.name, *queries):
             bounds.caps *= np.logical_and.reduce(near)
-        elif demand.shape.count > 1:
+        elif request.shape.count > 1:
             bounds.together += labels
 
-    def _tally(self, demand: PodSetRequest, spread: Spread, view: View) -> tuple[Tally, Ints]:
+    def _tally(self, request: PodSetRequest, spread: Spread, view: View) -> tuple[Tally, Ints]:
         """With the pods that it counts on each node."""
-        included = self.pod_index.included(spread, demand.pod.nodes)
-        for other in self.own[demand.name].spread:
+        included = self.pod_index.included(spread, request.pod.nodes)
+        for other in self.own[request.name].spread:
             if other.binding == spread.binding:
                 included = included & (self.pod_index.domains(other.key) >= 0)
         ids = self.pod_index.domains(spread.key)
@@ -199,11 +198,11 @@ class Rules:
             eligible[:] = False
         return Tally(ids, by_domain(ids, pods), eligible, spread.max_skew), pods
 
-    def _spread(self, bounds: Bounds, demand: PodSetRequest, spread: Spread, view: View) -> None:
-        tally, pods = self._tally(demand, spread, view)
-        counts_itself = self.selects(demand.name, spread.pods)
+    def _spread(self, bounds: Bounds, request: PodSetRequest, spread: Spread, view: View) -> None:
+        tally, pods = self._tally(request, spread, view)
+        counts_itself = self.selects(request.name, spread.pods)
         if not spread.binding:
-            bounds.wishes += [tally] * counts_itself
+            bounds.soft_spreads += [tally] * counts_itself
             return
         bounds.caps[tally.ids < 0] = 0
         if spread.honor_affinity and spread.min_domains > 1:
@@ -211,7 +210,7 @@ class Rules:
             spare = spread.max_skew - pods
             bounds.caps = np.minimum(bounds.caps, spare.clip(0) if counts_itself else ANY)
             bounds.caps[spare < 0] = 0
-        if counts_itself and demand.shape.count > 1:
+        if counts_itself and request.shape.count > 1:
             bounds.spreads.append(tally)
         else:
             full = tally.counts + counts_itself > tally.floor(tally.counts) + tally.skew

@@ -23,9 +23,9 @@ def in_service(node: Node) -> Node:
     return replace(node, ready=True, cordoned=False, taints=taints)
 
 
-def fit_at_best(fit_cache: FitCache, demand: PodSetRequest, spares: Spares | None = None) -> Ints:
+def fit_at_best(fit_cache: FitCache, request: PodSetRequest, spares: Spares | None = None) -> Ints:
     """Pods that fit each node if nothing ran and none were out of service, spares aside."""
-    ledger, pod, tree = fit_cache.ledger, demand.pod, fit_cache.tree(demand.pod.levels)
+    ledger, pod, tree = fit_cache.ledger, request.pod, fit_cache.tree(request.pod.levels)
     fit = fit_cache.fit(pod, View.EMPTY).copy()
     for position in np.flatnonzero(~fit_cache.usable(pod)).tolist():
         column = tree.columns[position]
@@ -34,7 +34,7 @@ def fit_at_best(fit_cache: FitCache, demand: PodSetRequest, spares: Spares | Non
             vector = ledger.vector(pod.requests)
             fit[position] = min(ledger.allocatable[row, column] // n for row, n in vector.items())
     depth = tree.levels.index(spares.level) + 1 if spares and spares.level in tree.levels else 0
-    bound = (demand.shape.required, *(at for at, _ in demand.shape.layers))
+    bound = (request.shape.required, *(at for at, _ in request.shape.layers))
     # The spares of a domain wider than the shape's may be in some other part of it.
     if spares and depth and not any(depth < at < tree.node_depth for at in bound):
         # They may be whichever of its GPU nodes suit the pod least.
@@ -46,26 +46,26 @@ def fit_at_best(fit_cache: FitCache, demand: PodSetRequest, spares: Spares | Non
     return fit
 
 
-def best_domain(node_set: NodeSet, demand: PodSetRequest) -> tuple[int, int]:
+def best_domain(node_set: NodeSet, request: PodSetRequest) -> tuple[int, int]:
     """The domain of the required level with the most room, and that room in whole slices."""
-    tree, fit, depth = node_set.tree(demand), node_set.fit(demand), demand.shape.required
-    room = capacities(tree, fit, demand.shape)[depth]
+    tree, fit, depth = node_set.tree(request), node_set.fit(request), request.shape.required
+    room = capacities(tree, fit, request.shape)[depth]
     index = int(np.lexsort((-tree.total(depth, fit), -room))[0])
     return index, int(room[index])
 
 
-def towards_a_slice(node_set: NodeSet, demand: PodSetRequest, depth: int) -> tuple[Ints, Ints]:
+def towards_a_slice(node_set: NodeSet, request: PodSetRequest, depth: int) -> tuple[Ints, Ints]:
     """A depth's domains, nearest to taking one more slice first, and each one's room towards it.
 
     Those that would take no more with nothing in the way come last.
     """
-    tree, shape = node_set.tree(demand), demand.shape
-    room = capacities(tree, node_set.fit(demand), shape)
-    most = capacities(tree, fit_at_best(node_set.fit_cache, demand), shape)[depth]
+    tree, shape = node_set.tree(request), request.shape
+    room = capacities(tree, node_set.fit(request), shape)
+    most = capacities(tree, fit_at_best(node_set.fit_cache, request), shape)[depth]
     if not shape.layers:
         towards = room[depth]
     elif depth == tree.node_depth:
-        towards = node_set.fit(demand) - room[depth]
+        towards = node_set.fit(request) - room[depth]
     else:
         towards = np.add.reduceat(room[depth + 1], tree.children[depth][:-1]) - room[depth]
     return np.lexsort((-towards, most <= room[depth])), towards

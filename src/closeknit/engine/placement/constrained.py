@@ -24,10 +24,10 @@ _STEPS = 3_000
 
 class ConstrainedPlacer:
     def __init__(
-        self, site: PlacementInput, shape: Shape, bounds: Bounds, binds: Callable[[Ints], bool]
+        self, inputs: PlacementInput, shape: Shape, bounds: Bounds, binds: Callable[[Ints], bool]
     ) -> None:
         """`binds` is a last test of the pods on each column."""
-        self._site, self._tree, self._shape, self._binds = site, site.tree, shape, binds
+        self._inputs, self._tree, self._shape, self._binds = inputs, inputs.tree, shape, binds
         self._bounds = bounds
         self._steps = _STEPS
         self._doubtful = bool(shape.layers)
@@ -35,13 +35,14 @@ class ConstrainedPlacer:
     def best(self) -> Counts | None:
         """A wish for a spread is granted with the least skew that can be had, by doubling."""
         bounds, found, stretch = self._bounds, self.any(_GROUPS_COMPARED), 1
-        while found and bounds.wishes and stretch < self._shape.count:
-            wishes = [replace(tally, skew=tally.skew * stretch) for tally in bounds.wishes]
-            caps = bounds.caps * np.logical_and.reduce([tally.ids >= 0 for tally in wishes])
-            firm = Bounds(caps, bounds.apart, bounds.together, bounds.spreads + wishes)
-            if granted := ConstrainedPlacer(self._site, self._shape, firm, self._binds).any(
-                _GROUPS_COMPARED
-            ):
+        while found and bounds.soft_spreads and stretch < self._shape.count:
+            soft_spreads = [
+                replace(tally, skew=tally.skew * stretch) for tally in bounds.soft_spreads
+            ]
+            caps = bounds.caps * np.logical_and.reduce([tally.ids >= 0 for tally in soft_spreads])
+            firm = Bounds(caps, bounds.apart, bounds.together, bounds.spreads + soft_spreads)
+            placer = ConstrainedPlacer(self._inputs, self._shape, firm, self._binds)
+            if granted := placer.any(_GROUPS_COMPARED):
                 return granted
             stretch *= 2
         return found
@@ -55,7 +56,7 @@ class ConstrainedPlacer:
     def _groups(self) -> Iterator[Ints]:
         """The room in each set of nodes that agree in the labels that must, smallest first."""
         columns = self._tree.columns
-        fit = np.minimum(self._site.fit, self._bounds.caps[columns])
+        fit = np.minimum(self._inputs.fit, self._bounds.caps[columns])
         if not self._bounds.together:
             yield fit
             return
@@ -69,14 +70,16 @@ class ConstrainedPlacer:
     def _within(self, fit: Ints) -> Counts | None:
         if not all(self._floors(tally, fit) for tally in self._bounds.spreads):
             return None
-        packed = pack(narrowed(self._site, fit), self._shape)
+        packed = pack(narrowed(self._inputs, fit), self._shape)
         if packed is None or self._valid(packed):
             return packed
         for way in (self._greedily, self._exhaustively):
             for scope in self._scopes(fit):
                 for limits in self._limits(scope):
-                    hands = way(_Hand(scope, limits, self._tree.columns), self._in_order(scope))
-                    if counts := next(filter(self._valid, hands), None):
+                    results = way(
+                        _Allocation(scope, limits, self._tree.columns), self._in_order(scope)
+                    )
+                    if counts := next(filter(self._valid, results), None):
                         return dict(sorted(counts.items()))
             if not self._doubtful:
                 break
@@ -133,10 +136,10 @@ class ConstrainedPlacer:
         return ceilings
 
     def _in_order(self, fit: Ints) -> list[int]:
-        site, tree = self._site, self._tree
-        keys = [site.free_gpus, site.whole]
-        if site.clean is not None:
-            keys.append(site.clean == 0)
+        inputs, tree = self._inputs, self._tree
+        keys = [inputs.free_gpus, inputs.whole]
+        if inputs.clean is not None:
+            keys.append(inputs.clean == 0)
         if not self._shape.scatter:
             for depth in range(tree.rack_depth, 0, -1):
                 keys += [tree.owners[depth], -tree.total(depth, fit)[tree.owners[depth]]]
@@ -158,44 +161,48 @@ class ConstrainedPlacer:
             self._doubtful |= not all(_nests(a.ids, b.ids) for a, b in combinations(limits, 2))
             yield limits
 
-    def _greedily(self, hand: "_Hand", nodes: list[int]) -> Iterator[Counts]:
-        if self._serve(hand, nodes, self._shape.count, self._shape.layers):
-            yield hand.counts()
+    def _greedily(self, allocation: "_Allocation", nodes: list[int]) -> Iterator[Counts]:
+        if self._allocate(allocation, nodes, self._shape.count, self._shape.layers):
+            yield allocation.counts()
 
-    def _serve(
-        self, hand: "_Hand", nodes: list[int], need: int, layers: Sequence[tuple[int, int]]
+    def _allocate(
+        self,
+        allocation: "_Allocation",
+        nodes: list[int],
+        need: int,
+        layers: Sequence[tuple[int, int]],
     ) -> bool:
         if not layers:
-            return hand.fill(nodes, need)
+            return allocation.fill(nodes, need)
         owners, size = self._tree.owners[layers[0][0]], layers[0][1]
         homes: dict[int, list[int]] = {}
         for node in nodes:
             homes.setdefault(int(owners[node]), []).append(node)
         while need and homes:
-            home = max(homes, key=lambda domain: any(map(hand.is_wanted, homes[domain])))
-            mark = len(hand.dealt)
-            if self._serve(hand, homes[home], size, layers[1:]):
+            home = max(homes, key=lambda domain: any(map(allocation.is_wanted, homes[domain])))
+            mark = len(allocation.log)
+            if self._allocate(allocation, homes[home], size, layers[1:]):
                 need -= size
             else:
-                hand.undo(mark)
+                allocation.undo(mark)
                 del homes[home]
         return not need
 
-    def _exhaustively(self, hand: "_Hand", nodes: list[int]) -> Iterator[Counts]:
-        rest = np.cumsum([hand.room(node) for node in nodes[::-1]])[::-1].tolist()
+    def _exhaustively(self, allocation: "_Allocation", nodes: list[int]) -> Iterator[Counts]:
+        rest = np.cumsum([allocation.room(node) for node in nodes[::-1]])[::-1].tolist()
         # An explicit stack of: the next node, the pods left, and the deal that led there.
         stack = [(0, self._shape.count, 0, 0)]
         while stack and self._steps > 0:
             self._steps -= 1
             index, left, mark, taken = stack.pop()
-            hand.undo(mark)
+            allocation.undo(mark)
             if taken:
-                hand.take(nodes[index - 1], taken)
+                allocation.take(nodes[index - 1], taken)
             if not left:
-                yield hand.counts()
-            elif index < len(nodes) and rest[index] >= left >= hand.owed():
-                shares = range(min(left, hand.room(nodes[index])) + 1)
-                stack += [(index + 1, left - n, len(hand.dealt), n) for n in shares]
+                yield allocation.counts()
+            elif index < len(nodes) and rest[index] >= left >= allocation.owed():
+                shares = range(min(left, allocation.room(nodes[index])) + 1)
+                stack += [(index + 1, left - n, len(allocation.log), n) for n in shares]
 
 
 def _one_each(ids: Ints) -> Ints:
@@ -208,7 +215,7 @@ def _nests(fine: Ints, coarse: Ints) -> bool:
     return bool((parents[fine] == coarse).all())
 
 
-class _Hand:
+class _Allocation:
     """Pods dealt so far, and what the limits then still want and allow."""
 
     def __init__(self, fit: Ints, limits: list[Limit], columns: Ints) -> None:
@@ -216,7 +223,7 @@ class _Hand:
         self._limits: list[tuple[list[int], list[int], list[int]]] = [
             (each.ids[columns].tolist(), each.least.tolist(), each.most.tolist()) for each in limits
         ]
-        self.dealt: list[tuple[int, int]] = []
+        self.log: list[tuple[int, int]] = []
 
     def room(self, node: int) -> int:
         return min([self._fit[node], *(most[ids[node]] for ids, _, most in self._limits)])
@@ -239,13 +246,13 @@ class _Hand:
 
     def take(self, node: int, pods: int) -> int:
         if pods:
-            self.dealt.append((node, pods))
+            self.log.append((node, pods))
             self._shift(node, -pods)
         return pods
 
     def undo(self, mark: int) -> None:
-        while len(self.dealt) > mark:
-            self._shift(*self.dealt.pop())
+        while len(self.log) > mark:
+            self._shift(*self.log.pop())
 
     def _shift(self, node: int, pods: int) -> None:
         self._fit[node] += pods
@@ -255,6 +262,6 @@ class _Hand:
 
     def counts(self) -> Counts:
         counts: Counts = {}
-        for node, pods in self.dealt:
+        for node, pods in self.log:
             counts[node] = counts.get(node, 0) + pods
         return counts

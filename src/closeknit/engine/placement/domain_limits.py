@@ -81,7 +81,7 @@ class Bounds:
     together: list[Ints] = field(default_factory=list)
     """Labels in which all pods must agree."""
     spreads: list[Tally] = field(default_factory=list)
-    wishes: list[Tally] = field(default_factory=list)
+    soft_spreads: list[Tally] = field(default_factory=list)
 
     @property
     def by_node(self) -> bool:

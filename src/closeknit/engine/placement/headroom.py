@@ -11,24 +11,26 @@ from closeknit.engine.placement.request import PodSetRequest
 
 
 def with_room_for(
-    followers: Mapping[str, int], node_set: NodeSet, demands: Sequence[PodSetRequest]
+    followers: Mapping[str, int], node_set: NodeSet, requests: Sequence[PodSetRequest]
 ) -> Placed | None:
     """None where no follower would fit, or where closeness does not matter."""
-    if all(demand.shape.scatter for demand in demands):
+    if all(request.shape.scatter for request in requests):
         return None
 
     def grown(most: int) -> list[PodSetRequest]:
-        return [_grown(each, min(most, followers.get(each.name, 0))) for each in demands]
+        return [_grown(each, min(most, followers.get(each.name, 0))) for each in requests]
 
     sizes = range(1, max(followers.values()) + 1)
     most = bisect_left(sizes, True, key=lambda size: not gang_fits(node_set, grown(size)))
     roomy = place_gang(node_set, grown(most)) if most else None
     if roomy is None:
         return None
-    columns = [c for d in demands for c in node_set.tree(d).columns[list(roomy[d.name])].tolist()]
-    return place_gang(node_set.only(columns), demands)
+    columns = [c for r in requests for c in node_set.tree(r).columns[list(roomy[r.name])].tolist()]
+    return place_gang(node_set.only(columns), requests)
 
 
-def _grown(demand: PodSetRequest, more: int) -> PodSetRequest:
-    shape = demand.shape
-    return replace(demand, shape=replace(shape, count=shape.count + more - more % shape.granule(0)))
+def _grown(request: PodSetRequest, more: int) -> PodSetRequest:
+    shape = request.shape
+    return replace(
+        request, shape=replace(shape, count=shape.count + more - more % shape.granule(0))
+    )

@@ -108,9 +108,9 @@ class Splitter:
         first = self._tree.children[self._top]
         room = self._room[self._top + 1]
         parents = np.repeat(np.arange(len(first) - 1), np.diff(first))
-        running = np.concatenate(([0], np.cumsum(room[np.lexsort((-room, parents))])))
+        totals = np.concatenate(([0], np.cumsum(room[np.lexsort((-room, parents))])))
         starts = first[domains]
-        return np.searchsorted(running, running[starts] + self._need) - starts
+        return np.searchsorted(totals, totals[starts] + self._need) - starts
 
     def _cells(self, depth: int, domains: Ints, need: int) -> int:
         cells, starts, stops = 0, domains, domains + 1
@@ -177,8 +177,8 @@ class Splitter:
         shares = {}
         for child, table, others in zip(children.tolist(), tables, reversed(rest), strict=True):
             # Largest share first, so that a tie goes to the earlier path.
-            choices = np.arange(min(need, len(table) - 1), -1, -1)
-            if share := int(choices[(table[choices] + others[0, need - choices]).argmin()]):
+            sizes = np.arange(min(need, len(table) - 1), -1, -1)
+            if share := int(sizes[(table[sizes] + others[0, need - sizes]).argmin()]):
                 shares[child] = share
                 need -= share
         return shares

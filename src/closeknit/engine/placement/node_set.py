@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from closeknit.engine.nodes.ledger import GPUS, Ints, Load, Mask, View, accumulate
+from closeknit.engine.nodes.ledger import GPUS, Ints, Load, Mask, View
 from closeknit.engine.nodes.node_fit import FitCache
 from closeknit.engine.nodes.topology_tree import Tree
 from closeknit.engine.placement.affinity import Rules
@@ -27,8 +27,8 @@ class NodeSet:
     rules: Rules | None = None
     """None where no pod affinity or spread bears on the gang."""
 
-    def tree(self, demand: PodSetRequest) -> Tree:
-        return self.fit_cache.tree(demand.pod.levels)
+    def tree(self, request: PodSetRequest) -> Tree:
+        return self.fit_cache.tree(request.pod.levels)
 
     def only(self, columns: Ints | list[int]) -> "NodeSet":
         allowed = np.zeros(len(self.fit_cache.ledger.nodes), bool)
@@ -65,75 +65,79 @@ class NodeSet:
         rules = self.rules.beside({each.name: self.pods(each, counts) for each, counts in placed})
         return NodeSet(self.fit_cache, self.view, self.allowed, self.favoured, rules)
 
-    def pods(self, demand: PodSetRequest, counts: Counts) -> Ints:
+    def pods(self, request: PodSetRequest, counts: Counts) -> Ints:
         pods = np.zeros(len(self.fit_cache.ledger.nodes), np.int64)
-        pods[self.tree(demand).columns[list(counts)]] = list(counts.values())
+        pods[self.tree(request).columns[list(counts)]] = list(counts.values())
         return pods
 
-    def fit(self, demand: PodSetRequest) -> Ints:
-        fit = self.fit_cache.fit(demand.pod, self.view)
+    def fit(self, request: PodSetRequest) -> Ints:
+        fit = self.fit_cache.fit(request.pod, self.view)
         if self.rules:
-            caps = self.rules.bounds(demand, self.view).caps
-            fit = np.minimum(fit, caps[self.tree(demand).columns])
-        return fit if self.allowed is None else fit * self.allowed[self.tree(demand).columns]
+            caps = self.rules.bounds(request, self.view).caps
+            fit = np.minimum(fit, caps[self.tree(request).columns])
+        return fit if self.allowed is None else fit * self.allowed[self.tree(request).columns]
 
-    def fits(self, demand: PodSetRequest) -> bool:
-        fit, shape = self.fit(demand), demand.shape
+    def fits(self, request: PodSetRequest) -> bool:
+        fit, shape = self.fit(request), request.shape
         if not np.count_nonzero(fit):
             return False
-        if shape.count > 1 and most_pods(self.tree(demand), fit, shape) < shape.count:
+        if shape.count > 1 and most_pods(self.tree(request), fit, shape) < shape.count:
             return False
-        if self.rules is None or self.rules.bounds(demand, self.view).by_node:
+        if self.rules is None or self.rules.bounds(request, self.view).by_node:
             return True
-        return self._constrained(self.rules, demand).any() is not None
+        return self._constrained(self.rules, request).any() is not None
 
-    def place(self, demand: PodSetRequest) -> Counts | None:
+    def place(self, request: PodSetRequest) -> Counts | None:
         if self.rules:
-            return self._constrained(self.rules, demand).best()
-        return pack(self._site(demand), demand.shape)
+            return self._constrained(self.rules, request).best()
+        return pack(self._inputs(request), request.shape)
 
-    def _constrained(self, rules: Rules, demand: PodSetRequest) -> ConstrainedPlacer:
+    def _constrained(self, rules: Rules, request: PodSetRequest) -> ConstrainedPlacer:
         def binds(pods: Ints) -> bool:
-            return rules.binds([demand], {demand.name: pods}, self.view)
+            return rules.binds([request], {request.name: pods}, self.view)
 
-        return ConstrainedPlacer(
-            self._site(demand), demand.shape, rules.bounds(demand, self.view), binds
-        )
+        bounds = rules.bounds(request, self.view)
+        return ConstrainedPlacer(self._inputs(request), request.shape, bounds, binds)
 
-    def _site(self, demand: PodSetRequest) -> PlacementInput:
-        ledger, tree, fit = self.fit_cache.ledger, self.tree(demand), self.fit(demand)
+    def _inputs(self, request: PodSetRequest) -> PlacementInput:
+        ledger, tree, fit = self.fit_cache.ledger, self.tree(request), self.fit(request)
         clean = None
         if ledger.verified:
-            clean = np.minimum(fit, self.fit_cache.fit(demand.pod, View.ALL_PODS))
-        if self.fit_cache.numa.informed and ledger.vector(demand.pod.requests).get(GPUS, 0) > 1:
-            close = self.fit_cache.fit(demand.pod, self.view, close=True)
+            clean = np.minimum(fit, self.fit_cache.fit(request.pod, View.ALL_PODS))
+        if self.fit_cache.numa.informed and ledger.vector(request.pod.requests).get(GPUS, 0) > 1:
+            close = self.fit_cache.fit(request.pod, self.view, close=True)
             clean = np.minimum(fit if clean is None else clean, close)
         if self.favoured is not None:
             clean = (fit if clean is None else clean) * self.favoured[tree.columns]
         # Nodes that this pod set cannot use are no part of any free domain for it.
-        free = np.maximum(ledger.free[GPUS][tree.columns], 0) * self.fit_cache.usable(demand.pod)
+        free = np.maximum(ledger.free[GPUS][tree.columns], 0) * self.fit_cache.usable(request.pod)
         if self.allowed is not None:
             free *= self.allowed[tree.columns]
         whole = (free == ledger.allocatable[GPUS][tree.columns]) & (free > 0)
-        wants_gpus = GPUS in ledger.vector(demand.pod.requests)
+        wants_gpus = GPUS in ledger.vector(request.pod.requests)
         return PlacementInput(tree, fit, clean, free, whole, wants_gpus)
 
     @contextmanager
-    def taking(self, demand: PodSetRequest, counts: Counts) -> Iterator[None]:
+    def taking(self, request: PodSetRequest, counts: Counts) -> Iterator[None]:
         """Set a pod set's room aside, while the rest of its gang is placed."""
-        numa, aligned = self.fit_cache.numa, demand.pod.aligned
+        numa, aligned = self.fit_cache.numa, request.pod.aligned
         with (
-            self.fit_cache.ledger.taking(self.load(demand, counts)),
-            numa.supposing(aligned, self.pods(demand, counts)) if aligned else nullcontext(),
+            self.fit_cache.ledger.taking(self.load(request, counts)),
+            numa.supposing(aligned, self.pods(request, counts)) if aligned else nullcontext(),
         ):
             yield
 
-    def load(self, demand: PodSetRequest, counts: Counts) -> Load:
-        vector, columns = (
-            self.fit_cache.ledger.vector(demand.pod.requests),
-            self.tree(demand).columns,
-        )
-        load: Load = {}
-        for position, count in counts.items():
-            accumulate(load.setdefault(int(columns[position]), {}), vector, count)
-        return load
+    def load(self, request: PodSetRequest, counts: Counts) -> Load:
+        vector = self.fit_cache.ledger.vector(request.pod.requests)
+        columns = self.tree(request).columns
+        return {int(columns[at]): {r: n * a for r, a in vector.items()} for at, n in counts.items()}
+
+    def rank_nodes(self, request: PodSetRequest, counts: Counts) -> tuple[str, ...]:
+        """The name of each rank's node."""
+        names = self.tree(request).names
+        return tuple(names[position] for position, count in counts.items() for _ in range(count))
+
+    def around(self, request: PodSetRequest, depth: int, position: int) -> "NodeSet":
+        """Only the nodes that share a domain of this depth with one node."""
+        tree = self.tree(request)
+        return self.only(tree.columns_of(depth, int(tree.owners[depth][position])))

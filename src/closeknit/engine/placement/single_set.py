@@ -44,26 +44,26 @@ class PlacementInput:
         ]
 
 
-def place(site: PlacementInput, shape: Shape) -> Counts | None:
+def place(inputs: PlacementInput, shape: Shape) -> Counts | None:
     """None only where no valid placement exists."""
-    tree = site.tree
+    tree = inputs.tree
     if not tree.size:
         return None
-    room = capacities(tree, site.fit, shape)
+    room = capacities(tree, inputs.fit, shape)
     if room[shape.required].max() < shape.count:
         return None
     if tree.node_depth in (shape.required, shape.preferred) and room[-1].max() >= shape.count:
-        site.fit = site.fit * (site.fit >= shape.count)
-        if site.clean is not None:
-            site.clean = site.clean * (site.clean >= shape.count)
-        room = capacities(tree, site.fit, shape)
-    clean = None if site.clean is None else capacities(tree, site.clean, shape)
+        inputs.fit = inputs.fit * (inputs.fit >= shape.count)
+        if inputs.clean is not None:
+            inputs.clean = inputs.clean * (inputs.clean >= shape.count)
+        room = capacities(tree, inputs.fit, shape)
+    clean = None if inputs.clean is None else capacities(tree, inputs.clean, shape)
     if shape.scatter:
-        return _scatter(site, shape, clean if clean and clean[0][0] >= shape.count else room)
+        return _scatter(inputs, shape, clean if clean and clean[0][0] >= shape.count else room)
     top = next(d for d in range(tree.rack_depth, -1, -1) if room[d].max() >= shape.count)
     clean_racks = clean[-2] if clean else None
     if top == tree.rack_depth:
-        racks = {_best_rack(site, shape.count, room, clean_racks): shape.count}
+        racks = {_best_rack(inputs, shape.count, room, clean_racks): shape.count}
     else:
         racks = Splitter(tree, shape, room, clean_racks, top).racks()
     counts: Counts = {}
@@ -72,40 +72,40 @@ def place(site: PlacementInput, shape: Shape) -> Counts | None:
         rest = room[-1][span]
         if clean:
             first = min(need, int(clean[-1][span].sum()))
-            _fill_rack(site, span, clean[-1][span], first, counts)
+            _fill_rack(inputs, span, clean[-1][span], first, counts)
             rest, need = rest - clean[-1][span], need - first
-        _fill_rack(site, span, rest, need, counts)
+        _fill_rack(inputs, span, rest, need, counts)
     return dict(sorted(counts.items()))
 
 
-def _best_rack(site: PlacementInput, need: int, room: list[Ints], clean: Ints | None) -> int:
-    tree = site.tree
+def _best_rack(inputs: PlacementInput, need: int, room: list[Ints], clean: Ints | None) -> int:
+    tree = inputs.tree
     racks = np.flatnonzero(room[-2] >= need)
     if len(racks) == 1:
         return int(racks[0])
     starts = tree.bounds[tree.rack_depth][:-1]
     largest = np.maximum.reduceat(room[-1], starts)[racks]
     # A GPU gang takes the fewest nodes, so one broken node at most spares it a whole one.
-    gather = np.maximum if site.wants_gpus else np.add
-    on_broken = gather.reduceat(room[-1] * ~site.whole, starts)[racks]
-    whole = site.whole_by_rack[racks]
+    gather = np.maximum if inputs.wants_gpus else np.add
+    on_broken = gather.reduceat(room[-1] * ~inputs.whole, starts)[racks]
+    whole = inputs.whole_by_rack[racks]
     broken = np.minimum(whole, -(np.minimum(on_broken - need, 0) // largest))
     keys = [broken * (2 * whole - broken - 1), -(-need // largest), broken]
-    if not site.wants_gpus:
+    if not inputs.wants_gpus:
         keys.insert(1, broken)
     if clean is not None:
         keys.insert(0, np.maximum(0, need - clean[racks]))
-    return int(racks[np.lexsort([*keys, *site.crowding(racks), room[-2][racks]][::-1])[0]])
+    return int(racks[np.lexsort([*keys, *inputs.crowding(racks), room[-2][racks]][::-1])[0]])
 
 
-def _fill_rack(site: PlacementInput, span: slice, room: Ints, need: int, counts: Counts) -> None:
+def _fill_rack(inputs: PlacementInput, span: slice, room: Ints, need: int, counts: Counts) -> None:
     if not need:
         return
     sizes = room.tolist()
-    whole, free = site.whole[span].tolist(), site.free_gpus[span].tolist()
+    whole, free = inputs.whole[span].tolist(), inputs.free_gpus[span].tolist()
     nodes = [i for i, size in enumerate(sizes) if size]
     nodes.sort(key=lambda i: (whole[i], free[i], sizes[i]))
-    if not site.wants_gpus and sum(sizes[i] for i in nodes if not whole[i]) >= need:
+    if not inputs.wants_gpus and sum(sizes[i] for i in nodes if not whole[i]) >= need:
         nodes = [i for i in nodes if not whole[i]]
     for node in _fewest_nodes(nodes, sizes, need):
         take = min(need, sizes[node])
@@ -134,9 +134,9 @@ def _fewest_nodes(nodes: list[int], sizes: list[int], need: int) -> list[int]:
     return [nodes[rank] for rank in sorted(chosen)]
 
 
-def _scatter(site: PlacementInput, shape: Shape, room: list[Ints]) -> Counts:
-    tree = site.tree
-    harm = _harm_by_node(site, room[-1])
+def _scatter(inputs: PlacementInput, shape: Shape, room: list[Ints]) -> Counts:
+    tree = inputs.tree
+    harm = _harm_by_node(inputs, room[-1])
     counts: Counts = {}
 
     def fill(span: slice, need: int, layers: tuple[tuple[int, int], ...]) -> None:
@@ -163,17 +163,17 @@ def _scatter(site: PlacementInput, shape: Shape, room: list[Ints]) -> Counts:
     return dict(sorted(counts.items()))
 
 
-def _harm_by_node(site: PlacementInput, room: Ints) -> Ints:
+def _harm_by_node(inputs: PlacementInput, room: Ints) -> Ints:
     """A distinct key for each node: the lowest is the least harmful place for a pod."""
-    tree = site.tree
-    racks = np.arange(len(site.whole_by_rack))
-    ranks = np.argsort(np.lexsort([*site.crowding(racks)[::-1], site.whole_by_rack]))
+    tree = inputs.tree
+    racks = np.arange(len(inputs.whole_by_rack))
+    ranks = np.argsort(np.lexsort([*inputs.crowding(racks)[::-1], inputs.whole_by_rack]))
     # A pod without GPUs cannot strand any on a node that has none free.
-    harm: Ints = site.whole.astype(np.int64) + (site.free_gpus > 0)
-    if site.clean is not None:
-        harm += 3 * (site.clean == 0)
+    harm: Ints = inputs.whole.astype(np.int64) + (inputs.free_gpus > 0)
+    if inputs.clean is not None:
+        harm += 3 * (inputs.clean == 0)
     harm += 6 * (room == 0)
     harm = harm * len(racks) + ranks[tree.owners[tree.rack_depth]]
-    harm = harm * _DIGIT + np.minimum(site.free_gpus, _DIGIT - 1)
+    harm = harm * _DIGIT + np.minimum(inputs.free_gpus, _DIGIT - 1)
     harm = harm * _DIGIT + np.minimum(room, _DIGIT - 1)
     return harm * tree.size + tree.bounds[-1][:-1]

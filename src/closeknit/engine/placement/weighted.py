@@ -11,14 +11,16 @@ from closeknit.engine.placement.request import Counts, Shape, capacities
 from closeknit.engine.placement.single_set import PlacementInput, place
 
 
-def pack(site: PlacementInput, shape: Shape) -> Counts | None:
-    if shape.weights and (chosen := _lightest(site.tree, site.fit, shape)) is not None:
-        site = narrowed(site, site.fit * chosen)
-    return place(site, shape)
+def pack(inputs: PlacementInput, shape: Shape) -> Counts | None:
+    if shape.weights and (chosen := _lightest(inputs.tree, inputs.fit, shape)) is not None:
+        inputs = narrowed(inputs, inputs.fit * chosen)
+    return place(inputs, shape)
 
 
-def narrowed(site: PlacementInput, fit: Ints) -> PlacementInput:
-    return replace(site, fit=fit, clean=None if site.clean is None else np.minimum(site.clean, fit))
+def narrowed(inputs: PlacementInput, fit: Ints) -> PlacementInput:
+    return replace(
+        inputs, fit=fit, clean=None if inputs.clean is None else np.minimum(inputs.clean, fit)
+    )
 
 
 def _lightest(tree: Tree, fit: Ints, shape: Shape) -> Mask | None:
@@ -29,13 +31,13 @@ def _lightest(tree: Tree, fit: Ints, shape: Shape) -> Mask | None:
     room = capacities(tree, fit, shape)
     if room[closest].max() >= shape.count or room[shape.required].max() < shape.count:
         return None
-    scales = _Scales(tree, room, shape)
+    knapsack = _Knapsack(tree, room, shape)
     tops = np.flatnonzero(room[shape.required] >= shape.count).tolist()
-    top = min(tops, key=lambda domain: scales.costs(shape.required, domain)[shape.count])
-    return np.isin(tree.owners[closest], scales.leaves(shape.required, top, shape.count))
+    top = min(tops, key=lambda domain: knapsack.costs(shape.required, domain)[shape.count])
+    return np.isin(tree.owners[closest], knapsack.leaves(shape.required, top, shape.count))
 
 
-class _Scales:
+class _Knapsack:
     """A knapsack over the tree. Among equal weights, the domains with the least room win."""
 
     def __init__(self, tree: Tree, room: list[Ints], shape: Shape) -> None:

@@ -16,10 +16,10 @@ def best_moment(
 ) -> float:
     """Now, or just after one of the victims' checkpoints, whichever wastes least."""
     checkpoints, now = attempt.policy.checkpoints, attempt.now
-    coming = (next_checkpoint(running, checkpoints, now) + _JUST_AFTER for running in victims)
+    coming = (next_checkpoint(victim, checkpoints, now) + _JUST_AFTER for victim in victims)
 
     def waste(moment: float) -> float:
-        lost = sum(lost_work(running, checkpoints, moment) for running in victims)
+        lost = sum(lost_work(victim, checkpoints, moment) for victim in victims)
         return lost + _WORTH_OF_WAITING * attempt.gang.gpus * (moment - now)
 
     return min([now, *sorted({moment for moment in coming if moment <= deadline})], key=waste)

@@ -11,25 +11,25 @@ STRANDING = 3600
 """For each GPU of a victim that cannot start again at once."""
 
 
-def _rhythm(running: AdmittedGang, checkpoints: Checkpoints) -> tuple[float, float]:
+def _checkpoint_schedule(victim: AdmittedGang, checkpoints: Checkpoints) -> tuple[float, float]:
     """The last moment known to be saved, and the time between checkpoints."""
-    gang, since = running.gang, running.admission.quota.at
+    gang, since = victim.gang, victim.admission.quota.at
     if gang.last_checkpoint is not None:
         since = max(since, gang.last_checkpoint)
     return since, gang.checkpoint_interval or checkpoints.interval or inf
 
 
-def lost_work(running: AdmittedGang, checkpoints: Checkpoints, now: float) -> float:
+def lost_work(victim: AdmittedGang, checkpoints: Checkpoints, now: float) -> float:
     """Work since the last checkpoint. A job that declares none loses all since it started."""
-    since, interval = _rhythm(running, checkpoints)
-    return max(0.0, now - since) % interval * running.gpus
+    since, interval = _checkpoint_schedule(victim, checkpoints)
+    return max(0.0, now - since) % interval * victim.gpus
 
 
-def next_checkpoint(running: AdmittedGang, checkpoints: Checkpoints, now: float) -> float:
-    since, interval = _rhythm(running, checkpoints)
+def next_checkpoint(victim: AdmittedGang, checkpoints: Checkpoints, now: float) -> float:
+    since, interval = _checkpoint_schedule(victim, checkpoints)
     return max(now, since) - max(0.0, now - since) % interval + interval
 
 
-def eviction_price(running: AdmittedGang, checkpoints: Checkpoints, now: float) -> int:
-    restart = checkpoints.restart_cost * running.gpus
-    return round(lost_work(running, checkpoints, now) + restart) + DISTURBANCE
+def eviction_price(victim: AdmittedGang, checkpoints: Checkpoints, now: float) -> int:
+    restart = checkpoints.restart_cost * victim.gpus
+    return round(lost_work(victim, checkpoints, now) + restart) + DISTURBANCE

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from closeknit.engine.cache.state import State, WhatIf
+from closeknit.engine.cache.state import State
+from closeknit.engine.cache.what_if import WhatIf, what_if
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
 from closeknit.engine.placement.node_set import NodeSet
@@ -31,21 +32,17 @@ class Candidate(NamedTuple):
     price: int
 
 
-def _nobody(_: Collection[AdmittedGang]) -> Collection[AdmittedGang]:
-    return ()
-
-
 @dataclass
 class Goal:
     node_set: NodeSet
-    option: FlavorAssignment
+    flavors: FlavorAssignment
     has_quota: Callable[[], bool]
     """Asked while the set is supposed gone."""
-    excess: Callable[[Collection[AdmittedGang]], Collection[AdmittedGang]] = _nobody
+    excess: Callable[[Collection[AdmittedGang]], Collection[AdmittedGang]] = lambda _: ()
     """Those of a set that may not go along with the rest. Asked while nobody is supposed gone."""
 
     def has_room(self) -> bool:
-        return gang_fits(self.node_set, self.option.demands)
+        return gang_fits(self.node_set, self.flavors.requests)
 
 
 def cheapest_sets(
@@ -53,14 +50,14 @@ def cheapest_sets(
 ) -> list[list[AdmittedGang]]:
     """A few sets that work and have no gang to spare, cheapest first."""
     ordered = sorted(
-        candidates, key=lambda r: (candidates[r].price, -r.admission.quota.at, r.gang.key)
+        candidates, key=lambda v: (candidates[v].price, -v.admission.quota.at, v.gang.key)
     )
     tiers = sorted({candidate.tier for candidate in candidates.values()}) or [()]
-    with state.trial() as trial:
-        search = _Search(trial, goal, {r: candidates[r].price for r in ordered}, exact)
+    with what_if(state) as scenario:
+        search = _Search(scenario, goal, {v: candidates[v].price for v in ordered}, exact)
 
         def pool(tier: tuple[float, ...]) -> list[AdmittedGang]:
-            return [running for running in ordered if candidates[running].tier <= tier]
+            return [victim for victim in ordered if candidates[victim].tier <= tier]
 
         if not search.works(ordered):
             return []
@@ -73,16 +70,15 @@ def cheapest_sets(
 
 class _Search:
     def __init__(
-        self, trial: WhatIf, goal: Goal, prices: dict[AdmittedGang, int], exact: bool
+        self, scenario: WhatIf, goal: Goal, prices: dict[AdmittedGang, int], exact: bool
     ) -> None:
-        self._trial, self._goal, self._prices, self._exact = trial, goal, prices, exact
-        self._rank = {running: rank for rank, running in enumerate(prices)}
-        self._checks = _CHECKS // (
-            1 if len(goal.option.demands) == 1 and not goal.node_set.rules else 20
-        )
+        self._scenario, self._goal, self._prices, self._exact = scenario, goal, prices, exact
+        self._rank = {victim: rank for rank, victim in enumerate(prices)}
+        simple = len(goal.flavors.requests) == 1 and not goal.node_set.rules
+        self._checks = _CHECKS // (1 if simple else 20)
 
     def works(self, gangs: Collection[AdmittedGang]) -> bool:
-        self._trial.without(gangs)
+        self._scenario.without(gangs)
         return self._works()
 
     def _works(self) -> bool:
@@ -90,10 +86,10 @@ class _Search:
         return self._goal.has_quota() and self._goal.has_room()
 
     def _price(self, gangs: Iterable[AdmittedGang]) -> int:
-        return sum(self._prices[running] for running in gangs)
+        return sum(self._prices[victim] for victim in gangs)
 
     def _excess(self, gangs: Collection[AdmittedGang]) -> Collection[AdmittedGang]:
-        self._trial.without(())
+        self._scenario.without(())
         return self._goal.excess(gangs)
 
     def among(self, pool: list[AdmittedGang]) -> list[list[AdmittedGang]]:
@@ -105,8 +101,8 @@ class _Search:
             found, excess = self._refine(allowed)
             if found or not excess or self._checks < 0:
                 break
-            allowed = [running for running in allowed if running not in excess]
-        few = pool if len(pool) <= _EXACT_UP_TO else {r for gangs in found for r in gangs}
+            allowed = [victim for victim in allowed if victim not in excess]
+        few = pool if len(pool) <= _EXACT_UP_TO else {v for gangs in found for v in gangs}
         if self._exact and len(few) <= _EXACT_UP_TO:
             better = self._branch_and_bound(few, self._price(found[0]) if found else None)
             if better is not None:
@@ -116,14 +112,16 @@ class _Search:
     def _refine(
         self, pool: list[AdmittedGang]
     ) -> tuple[list[list[AdmittedGang]], set[AdmittedGang]]:
-        prices = {running: self._prices[running] for running in pool}
-        markets = [VictimSeeder(self._goal.node_set, d, prices) for d in self._goal.option.demands]
-        self._trial.without(())
-        guesses = [sorted(seeder.guesses(), key=self._price) for seeder in markets]
+        prices = {victim: self._prices[victim] for victim in pool}
+        seeders = [
+            VictimSeeder(self._goal.node_set, r, prices) for r in self._goal.flavors.requests
+        ]
+        self._scenario.without(())
+        guesses = [sorted(seeder.guesses(), key=self._price) for seeder in seeders]
         # Each pod set's guesses alone, and then the best of each together.
         starts = [guess for each in guesses for guess in each]
         if len(guesses) != 1:
-            starts.insert(0, [running for each in guesses for running in each[0]])
+            starts.insert(0, [victim for each in guesses for victim in each[0]])
         found: list[list[AdmittedGang]] = []
         excess: set[AdmittedGang] = set()
         distinct = dict.fromkeys(frozenset(start) for start in starts)
@@ -148,24 +146,21 @@ class _Search:
     ) -> list[AdmittedGang]:
         if self.works(start):
             return list(start)
-        rest = [running for running in pool if running not in start]
+        rest = [victim for victim in pool if victim not in start]
         if self._goal.has_room():
-            usage = self._goal.option.usage
-            rest = [running for running in rest if not usage.keys().isdisjoint(running.usage)]
-        sizes = range(len(rest))
-        return [
-            *start,
-            *rest[: bisect_left(sizes, True, key=lambda n: self.works([*start, *rest[:n]]))],
-        ]
+            usage = self._goal.flavors.usage
+            rest = [victim for victim in rest if not usage.keys().isdisjoint(victim.usage)]
+        enough = bisect_left(range(len(rest)), True, key=lambda n: self.works([*start, *rest[:n]]))
+        return [*start, *rest[:enough]]
 
     def _stripped(self, gangs: list[AdmittedGang]) -> list[AdmittedGang]:
         """Put back each gang that can be spared, dearest first."""
-        self._trial.without(gangs)
-        for running in sorted(gangs, key=self._rank.__getitem__, reverse=True):
-            self._trial.restore(running)
+        self._scenario.without(gangs)
+        for victim in sorted(gangs, key=self._rank.__getitem__, reverse=True):
+            self._scenario.restore(victim)
             if not self._works():
-                self._trial.remove(running)
-        return sorted(self._trial.gone, key=self._rank.__getitem__)
+                self._scenario.remove(victim)
+        return sorted(self._scenario.gone, key=self._rank.__getitem__)
 
     def _branch_and_bound(
         self, few: Collection[AdmittedGang], bound: int | None

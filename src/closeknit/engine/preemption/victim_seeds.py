@@ -27,20 +27,20 @@ class VictimSeeder:
     """Made while every candidate is gone; used while none is."""
 
     def __init__(
-        self, node_set: NodeSet, demand: PodSetRequest, prices: Mapping[AdmittedGang, int]
+        self, node_set: NodeSet, request: PodSetRequest, prices: Mapping[AdmittedGang, int]
     ) -> None:
-        self._node_set, self._demand = node_set, demand
-        self._tree = tree = node_set.tree(demand)
+        self._node_set, self._request = node_set, request
+        self._tree = tree = node_set.tree(request)
         self._gangs = list(prices)
         self._prices = list(prices.values())
-        self._most = node_set.fit(demand).tolist()
-        self._room = capacities(tree, node_set.fit(demand), demand.shape)
-        self._vector = node_set.fit_cache.ledger.vector(demand.pod.requests)
-        self._tenants: dict[int, list[int]] = {}
-        for index, running in enumerate(self._gangs):
-            for column in running.load:
+        self._most = node_set.fit(request).tolist()
+        self._room = capacities(tree, node_set.fit(request), request.shape)
+        self._vector = node_set.fit_cache.ledger.vector(request.pod.requests)
+        self._occupants: dict[int, list[int]] = {}
+        for index, victim in enumerate(self._gangs):
+            for column in victim.load:
                 if column in tree.positions:
-                    self._tenants.setdefault(tree.positions[column], []).append(index)
+                    self._occupants.setdefault(tree.positions[column], []).append(index)
         self._spare: list[list[int]] = []
         self._shares: list[int] = []
 
@@ -50,12 +50,10 @@ class VictimSeeder:
         A gang that frees many slots may be a bargain or a waste, depending on how many of them are
         used, so it is priced both ways: shared among the slots, and whole for each.
         """
-        shape, tree, gpus = self._demand.shape, self._tree, self._vector.get(GPUS)
-        rows = np.array(list(self._vector))
-        self._spare = self._node_set.fit_cache.ledger.spare(
-            self._node_set.view, rows, tree.columns
-        ).T.tolist()
-        slots = (running.gpus // gpus if gpus else len(running.load) for running in self._gangs)
+        shape, tree, gpus = self._request.shape, self._tree, self._vector.get(GPUS)
+        ledger, rows = self._node_set.fit_cache.ledger, np.array(list(self._vector))
+        self._spare = ledger.spare(self._node_set.view, rows, tree.columns).T.tolist()
+        slots = (victim.gpus // gpus if gpus else len(victim.load) for victim in self._gangs)
         shared = [
             p // max(1, min(shape.count, n)) for p, n in zip(self._prices, slots, strict=True)
         ]
@@ -64,32 +62,27 @@ class VictimSeeder:
             for depth in sorted({shape.required, max(shape.required, shape.preferred)})[::-1]:
                 layers = tuple(layer for layer in shape.layers if layer[0] >= depth)
                 for domain in np.flatnonzero(self._room[depth] >= shape.count).tolist():
-                    offers = self._offers(tree.span(depth, domain), layers)
-                    bundle = next(self._bundles(offers, shape.count))
+                    seeds = self._seeds(tree.span(depth, domain), layers)
+                    bundle = next(self._bundles(seeds, shape.count))
                     yield [self._gangs[index] for index in bundle.victims]
 
-    def _offers(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[VictimSeed]:
+    def _seeds(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[VictimSeed]:
         if not layers:
             nodes = (node for node in range(span.start, span.stop) if self._most[node])
-            return merge(*map(self._ladder, nodes))
+            return merge(*map(self._node_seeds, nodes))
         (depth, size), tree = layers[0], self._tree
-        return merge(
-            *(
-                self._bundles(self._offers(tree.span(depth, domain), layers[1:]), size)
-                for domain in tree.within(depth, span)
-                if self._room[depth][domain]
-            )
-        )
+        spans = (tree.span(depth, at) for at in tree.within(depth, span) if self._room[depth][at])
+        return merge(*(self._bundles(self._seeds(each, layers[1:]), size) for each in spans))
 
-    def _bundles(self, offers: Iterable[VictimSeed], size: int) -> Iterator[VictimSeed]:
+    def _bundles(self, seeds: Iterable[VictimSeed], size: int) -> Iterator[VictimSeed]:
         taken: set[int] = set()
         victims: list[int] = []
         pods = shares = 0
-        for offer in offers:
-            victims += (index for index in offer.victims if index not in taken)
-            taken.update(offer.victims)
-            pods += offer.pods
-            shares += offer.price * offer.pods
+        for seed in seeds:
+            victims += (index for index in seed.victims if index not in taken)
+            taken.update(seed.victims)
+            pods += seed.pods
+            shares += seed.price * seed.pods
             if pods >= size:
                 whole = pods // size * size
                 full = sum(self._prices[index] for index in victims)
@@ -97,17 +90,17 @@ class VictimSeeder:
                 yield VictimSeed(price, tuple(victims), whole)
                 victims, pods, shares = [], pods - whole, price * (pods - whole)
 
-    def _ladder(self, node: int) -> Iterator[VictimSeed]:
+    def _node_seeds(self, node: int) -> Iterator[VictimSeed]:
         """A node's free slots, and then each further slot for the cheapest gangs that give it."""
         rows, amounts = list(self._vector), list(self._vector.values())
         spare, column = self._spare[node], int(self._tree.columns[node])
-        tenants = self._tenants.get(node, [])
-        if self._most[node] == 1 and self._needs_all(tenants, column, spare):
-            yield VictimSeed(sum([self._shares[index] for index in tenants]), tuple(tenants), 1)
+        occupants = self._occupants.get(node, [])
+        if self._most[node] == 1 and self._needs_all(occupants, column, spare):
+            yield VictimSeed(sum([self._shares[index] for index in occupants]), tuple(occupants), 1)
             return
         frees = {
             index: [self._gangs[index].load[column].get(row, 0) for row in rows]
-            for index in tenants
+            for index in occupants
         }
         offered = price = 0
         victims: list[int] = []
@@ -125,18 +118,18 @@ class VictimSeeder:
             victims.append(index)
             price += self._shares[index]
 
-    def _needs_all(self, tenants: list[int], column: int, spare: list[int]) -> bool:
+    def _needs_all(self, occupants: list[int], column: int, spare: list[int]) -> bool:
         """Whether a pod needs the GPUs of every gang there, as a whole-node pod does."""
-        gpus = [self._gangs[index].load[column].get(GPUS, 0) for index in tenants]
+        gpus = [self._gangs[index].load[column].get(GPUS, 0) for index in occupants]
         if GPUS not in self._vector or not gpus:
             return False
         have = spare[list(self._vector).index(GPUS)]
         return have + sum(gpus) - min(gpus) < self._vector[GPUS]
 
     def _best_value(self, frees: dict[int, list[int]], lacking: list[int]) -> int:
-        def dearness(index: int) -> tuple[bool, int]:
+        def unit_price(index: int) -> tuple[bool, int]:
             pairs = zip(frees[index], lacking, strict=True)
             help_given = sum(min(freed, lack) * 1000 // lack for freed, lack in pairs if lack > 0)
             return not help_given, self._shares[index] * 1000 // (help_given or 1)
 
-        return min(frees, key=dearness)
+        return min(frees, key=unit_price)

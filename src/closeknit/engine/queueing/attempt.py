@@ -7,7 +7,7 @@ from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.quota.accounts import Account
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import ClusterQueue, Gang, Policy
-from closeknit.model.preemption_rules import PreemptionRule
+from closeknit.model.values import Amounts
 
 QueueOrder: TypeAlias = tuple[int, float, int, str]
 
@@ -24,13 +24,16 @@ class SchedulingAttempt:
     account: Account
     options: list[FlavorAssignment]
     node_set: NodeSet
-    """Without the nodes that holds and maintenance keep from it."""
+    """The nodes that it may use, after every `NodeRestriction`."""
     policy: Policy
     defragments: bool
     now: float
-    patient_until: float | None = None
-    """Until then it insists on its preferred level."""
+    insists_until: float | None = None
+    """Until then it accepts no placement looser than its preferred level."""
     repairing: bool = False
-    """It is running, and wants room for the ranks of a failed node."""
-    preemption_rules: tuple[PreemptionRule, ...] = ()
-    """If there are any, it defragments only as one of them allows."""
+    """The gang is running, and needs room only for the pods of a failed node."""
+
+    def quota_shortfall(self, usage: Amounts) -> Amounts:
+        """How much is missing of each quota that its queue cannot give now."""
+        missing = {item: need - self.account.available(item) for item, need in usage.items()}
+        return {item: amount for item, amount in missing.items() if amount > 0}

@@ -5,8 +5,7 @@ from heapq import heapify, heappop, heappush
 from closeknit.engine.cache.state import State
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.accounts import Account, Share
-from closeknit.engine.quota.flavor_assigner import FlavorAssignment
-from closeknit.model import ClusterQueue, Refusal, Strategy
+from closeknit.model import ClusterQueue, Strategy
 from closeknit.model.values import Amounts
 
 
@@ -14,86 +13,82 @@ class QueueCursor:
     """One ClusterQueue's way through its lots in one round."""
 
     def __init__(
-        self, state: State, queue: ClusterQueue, lots: list[EquivalenceClass], now: float
+        self, state: State, queue: ClusterQueue, buckets: list[EquivalenceClass], now: float
     ) -> None:
         self._state, self._now = state, now
         self.queue = queue
         self.account = state.config.accounts.queues[queue.name]
         self.closed: set[str] = set()
         """Flavors that a refused gang keeps to itself."""
-        self._heap = [(lot.queue_order, lot) for lot in lots]
+        self.bucket = buckets[0]
+        """The bucket whose turn it is, once `seek` has found one."""
+        self._heap = [(bucket.queue_order, bucket) for bucket in buckets]
         heapify(self._heap)
 
-    def next_lot(self) -> EquivalenceClass | None:
-        """The first lot that is not known to be refused."""
+    def seek(self) -> bool:
+        """Move to the first bucket that is not known to be refused. Returns whether one is left."""
         while self._heap:
-            lot = self._heap[0][1]
-            if lot.refused_in != self._state.requeue_generation or self._now >= lot.retry_at:
-                return lot
+            bucket = self.bucket = self._heap[0][1]
+            if bucket.refused_in != self._state.requeue_generation or self._now >= bucket.retry_at:
+                return True
             if self.queue.strategy is Strategy.STRICT:
-                return None
+                return False
             if self.queue.strategy is Strategy.STRICT_PER_FLAVOR:
-                self.closed.update(*(option.flavors for option in self.options(lot)))
+                self.closed.update(
+                    *(flavors.names for flavors in self._state.flavor_options(bucket.head))
+                )
             heappop(self._heap)
-        return None
+        return False
 
     def advance(self) -> None:
         """The head of the first lot has been admitted."""
-        _, lot = heappop(self._heap)
-        if lot.members:
-            heappush(self._heap, (lot.queue_order, lot))
+        _, bucket = heappop(self._heap)
+        if bucket.members:
+            heappush(self._heap, (bucket.queue_order, bucket))
 
-    def options(self, lot: EquivalenceClass) -> list[FlavorAssignment]:
-        options = self._state.options(lot.head)
-        return [] if isinstance(options, Refusal) else options
-
-    def usage(self, lot: EquivalenceClass) -> Amounts:
+    def usage(self) -> Amounts:
         """What its head would most likely take: the first flavors that have quota."""
-        usages = [option.usage for option in self.options(lot)]
+        usages = [flavors.usage for flavors in self._state.flavor_options(self.bucket.head)]
         owned = (usage for usage in usages if not self.account.would_borrow(usage))
         if not self.queue.fungibility.stop_when_borrowing and (usage := next(owned, None)):
             return usage
         return next(filter(self.account.covers, usages), usages[0] if usages else {})
 
 
-def lots_by_queue(state: State, line: PendingQueue) -> dict[str, list[EquivalenceClass]]:
-    lots: dict[str, list[EquivalenceClass]] = {}
-    for lot in line.lots.values():
-        queue = state.config.route(lot.namespace, lot.queue)
+def buckets_by_queue(state: State, pending: PendingQueue) -> dict[str, list[EquivalenceClass]]:
+    buckets: dict[str, list[EquivalenceClass]] = {}
+    for bucket in pending.buckets.values():
+        queue = state.config.route(bucket.namespace, bucket.queue)
         if isinstance(queue, ClusterQueue):
-            lots.setdefault(queue.name, []).append(lot)
-    return lots
+            buckets.setdefault(queue.name, []).append(bucket)
+    return buckets
 
 
-def first(
-    heads: list[tuple[QueueCursor, EquivalenceClass]], *, fair: bool
-) -> tuple[QueueCursor, EquivalenceClass]:
-    if len(heads) == 1:
-        return heads[0]
-    return _fairest(heads, 0) if fair else min(heads, key=_borrowers_last)
+def first(cursors: list[QueueCursor], *, fair: bool) -> QueueCursor:
+    """The queue whose gang is tried next."""
+    if len(cursors) == 1:
+        return cursors[0]
+    return _fairest(cursors, 0) if fair else min(cursors, key=_borrowers_last)
 
 
-def _borrowers_last(head: tuple[QueueCursor, EquivalenceClass]) -> tuple[object, ...]:
-    turn, lot = head
-    borrows = turn.account.parent is not None and turn.account.would_borrow(turn.usage(lot))
-    return borrows, lot.queue_order
+def _borrowers_last(cursor: QueueCursor) -> tuple[object, ...]:
+    borrows = cursor.account.parent is not None and cursor.account.would_borrow(cursor.usage())
+    return borrows, cursor.bucket.queue_order
 
 
-def _fairest(
-    heads: list[tuple[QueueCursor, EquivalenceClass]], depth: int
-) -> tuple[QueueCursor, EquivalenceClass]:
+def _fairest(cursors: list[QueueCursor], depth: int) -> QueueCursor:
     """A tournament down the cohort tree: the side whose share would be lowest wins each match."""
-    sides: dict[Account, list[tuple[QueueCursor, EquivalenceClass]]] = {}
-    for head in heads:
-        sides.setdefault(head[0].account.path[-1 - depth], []).append(head)
+    sides: dict[Account, list[QueueCursor]] = {}
+    for cursor in cursors:
+        sides.setdefault(cursor.account.path[-1 - depth], []).append(cursor)
     winners = {
         side: members[0] if len(members) == 1 else _fairest(members, depth + 1)
         for side, members in sides.items()
     }
 
     def standing(side: Account) -> tuple[Share, object]:
-        turn, lot = winners[side]
-        with turn.account.charged(turn.usage(lot)):
-            return side.share(), lot.queue_order
+        cursor = winners[side]
+        with cursor.account.charged(cursor.usage()):
+            return side.share(), cursor.bucket.queue_order
 
     return winners[min(winners, key=standing)]

@@ -18,7 +18,7 @@ class EquivalenceClass:
         self.members: list[tuple[QueueOrder, Gang]] = []
         self.refused_in = -1
         """The state's epoch when its head was last refused."""
-        self.weighed_in = -1
+        self.evaluated_in = -1
         """The state's era when `retry_at` was worked out."""
         self.retry_at = inf
         """When time alone could change that."""
@@ -43,10 +43,10 @@ def equivalence_key(gang: Gang) -> Hashable:
 
 class PendingQueue:
     def __init__(self) -> None:
-        self.lots: dict[Hashable, EquivalenceClass] = {}
+        self.buckets: dict[Hashable, EquivalenceClass] = {}
         self.gangs: dict[str, Gang] = {}
         """Every waiting gang, also those that are blocked or backing off."""
-        self._in_lots: dict[str, Hashable] = {}
+        self._bucket_keys: dict[str, Hashable] = {}
         self._backoffs: list[tuple[float, str]] = []
 
     def add(self, gang: Gang) -> None:
@@ -58,11 +58,11 @@ class PendingQueue:
         else:
             heappush(self._backoffs, (gang.not_before, gang.key))
 
-    def divide(self, lot: EquivalenceClass, tell: Callable[[Gang], Hashable]) -> bool:
+    def divide(self, bucket: EquivalenceClass, tell: Callable[[Gang], Hashable]) -> bool:
         """Give lots of their own to members that differ from the head. Returns whether any did."""
-        head = tell(lot.head)
-        others = [(gang, mark) for _, gang in lot.members[1:] if (mark := tell(gang)) != head]
-        key = self._in_lots[lot.head.key]
+        head = tell(bucket.head)
+        others = [(gang, mark) for _, gang in bucket.members[1:] if (mark := tell(gang)) != head]
+        key = self._bucket_keys[bucket.head.key]
         for gang, mark in others:
             self.remove(gang.key)
             self.gangs[gang.key] = gang
@@ -71,38 +71,38 @@ class PendingQueue:
 
     def _join(self, gang: Gang, key: Hashable = None) -> None:
         key = key or equivalence_key(gang)
-        lot = self.lots.get(key) or self.lots.setdefault(key, EquivalenceClass(gang))
-        insort(lot.members, (queue_order(gang), gang), key=lambda member: member[0])
-        self._in_lots[gang.key] = key
-        if lot.head is gang:
-            lot.refused_in = -1
+        bucket = self.buckets.get(key) or self.buckets.setdefault(key, EquivalenceClass(gang))
+        insort(bucket.members, (queue_order(gang), gang), key=lambda member: member[0])
+        self._bucket_keys[gang.key] = key
+        if bucket.head is gang:
+            bucket.refused_in = -1
 
     def remove(self, key: str) -> bool:
         """Returns whether it stood in a lot."""
         gang = self.gangs.pop(key, None)
-        if gang is None or key not in self._in_lots:
+        if gang is None or key not in self._bucket_keys:
             return False
-        like = self._in_lots.pop(key)
-        lot = self.lots[like]
-        index = lot.ahead_of(queue_order(gang))
-        del lot.members[index]
-        if not lot.members:
-            del self.lots[like]
+        like = self._bucket_keys.pop(key)
+        bucket = self.buckets[like]
+        index = bucket.ahead_of(queue_order(gang))
+        del bucket.members[index]
+        if not bucket.members:
+            del self.buckets[like]
         elif index == 0:
-            lot.refused_in = -1
+            bucket.refused_in = -1
         return True
 
     def end_backoffs(self, now: float) -> bool:
         """Returns whether any gang came back."""
-        before = len(self._in_lots)
+        before = len(self._bucket_keys)
         while self._backoffs and self._backoffs[0][0] <= now:
             until, key = heappop(self._backoffs)
             gang = self.gangs.get(key)
-            if gang and gang.not_before == until and not (gang.blocked or key in self._in_lots):
+            if gang and gang.not_before == until and not (gang.blocked or key in self._bucket_keys):
                 self._join(gang)
-        return len(self._in_lots) > before
+        return len(self._bucket_keys) > before
 
     def timers(self) -> Iterator[float]:
         if self._backoffs:
             yield self._backoffs[0][0]
-        yield from (lot.retry_at for lot in self.lots.values() if lot.retry_at < inf)
+        yield from (bucket.retry_at for bucket in self.buckets.values() if bucket.retry_at < inf)

@@ -85,14 +85,8 @@ class Account:
         lendable: dict[str, int] = defaultdict(int)
         for item in list(self.path[-1].subtree):
             lendable[item[1]] += self.parent.available(item, idle=True)
-        largest = max(
-            (
-                Fraction(amount, lendable[name])
-                for name, amount in borrowed.items()
-                if lendable[name]
-            ),
-            default=Fraction(0),
-        )
+        shares = (Fraction(n, lendable[name]) for name, n in borrowed.items() if lendable[name])
+        largest = max(shares, default=Fraction(0))
         return (False, largest / self.weight) if self.weight else (True, largest)
 
     def branches(self, other: "Account") -> "tuple[list[Account], list[Account]] | None":

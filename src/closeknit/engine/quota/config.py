@@ -19,6 +19,7 @@ from closeknit.model import (
     Topology,
 )
 from closeknit.model.preemption_rules import PreemptionRule
+from closeknit.model.text import dangling
 
 Setting: TypeAlias = (
     Topology
@@ -92,10 +93,8 @@ class Config:
             return Misconfigured(f"LocalQueue {name} does not exist in namespace {namespace}.")
         queue = self.queues.get(local.cluster_queue)
         if queue is None:
-            return Misconfigured(
-                f"ClusterQueue {local.cluster_queue}, which LocalQueue {name} names, "
-                "does not exist."
-            )
+            missing = f"ClusterQueue {local.cluster_queue}"
+            return Misconfigured(dangling(missing, f"LocalQueue {name}"))
         if local.stop is not StopPolicy.NONE:
             return Suspended(f"LocalQueue {name} is stopped: its stopPolicy is {local.stop}.")
         if fault := self.fault(queue):
@@ -124,23 +123,14 @@ class Config:
         if queue.problem:
             return "Invalid", f"{who} admits nothing: {queue.problem}"
         if cycle := self.accounts.cycles.get(queue.cohort or ""):
-            path = " -> ".join(cycle)
-            return (
-                "CohortCycle",
-                f"{who} is under cohorts whose spec.parentName is a cycle: {path}.",
-            )
+            text = f"{who} is under cohorts whose spec.parentName is a cycle: {' -> '.join(cycle)}."
+            return "CohortCycle", text
         for name in (name for group in queue.resource_groups for name in group.flavors):
-            flavor = self.flavors.get(name)
+            flavor, what = self.flavors.get(name), f"ResourceFlavor {name}"
             if flavor is None:
-                return (
-                    "FlavorNotFound",
-                    f"ResourceFlavor {name}, which {who} names, does not exist.",
-                )
+                return "FlavorNotFound", dangling(what, who)
             if flavor.topology and flavor.topology not in self.topologies:
-                return "TopologyNotFound", (
-                    f"Topology {flavor.topology}, which ResourceFlavor {name} names, "
-                    "does not exist."
-                )
+                return "TopologyNotFound", dangling(f"Topology {flavor.topology}", what)
         return None
 
     def defragments(self, queue: ClusterQueue) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import chain, islice, product
 
 from msgspec.structs import replace
 
@@ -35,7 +35,7 @@ MAX_OPTIONS = 512
 class PodSetFlavors:
     """One pod set with its flavors."""
 
-    demand: PodSetRequest
+    request: PodSetRequest
     flavors: FrozenMap[str]
     topology: str | None
     levels: tuple[str, ...] = ()
@@ -44,10 +44,11 @@ class PodSetFlavors:
 
 @dataclass(frozen=True)
 class FlavorAssignment:
-    choices: tuple[PodSetFlavors, ...]
-    demands: tuple[PodSetRequest, ...]
+    pod_sets: tuple[PodSetFlavors, ...]
+    requests: tuple[PodSetRequest, ...]
     usage: Amounts
-    flavors: frozenset[str]
+    names: frozenset[str]
+    """Those of all the flavors that it uses."""
 
 
 class _MismatchError(Exception):
@@ -63,7 +64,7 @@ def with_flavors(nodes: NodeFilter, flavors: Sequence[Flavor]) -> NodeFilter:
     return NodeFilter(FrozenMap(selector), nodes.affinity, tolerations, nodes.needs)
 
 
-def admitted_demand(
+def admitted_request(
     config: Config, pod_set: PodSet, share: PodSetQuota, place: PodSetPlacement
 ) -> PodSetRequest | None:
     """What a running pod set asks of a node. None where its flavors or levels have gone."""
@@ -87,30 +88,28 @@ def options_for(
         group = pod_set.topology.group
         units.setdefault((bool(group), group or pod_set.name), []).append(pod_set)
     try:
-        per_unit = [_unit_choices(config, queue, unit) for unit in units.values()]
+        per_unit = [_assign_unit(config, queue, unit) for unit in units.values()]
     except _MismatchError as mismatch:
         return NoMatchingFlavor(str(mismatch))
     order = {pod_set.name: index for index, pod_set in enumerate(pod_sets)}
     options = []
     for combination in islice(product(*per_unit), MAX_OPTIONS):
-        choices = sorted(
-            (c for unit in combination for c in unit), key=lambda c: order[c.demand.name]
-        )
+        parts = sorted(chain(*combination), key=lambda part: order[part.request.name])
         usage: Amounts = {}
-        for choice in choices:
-            add_usage(usage, choice.demand.shape.count, choice.demand.pod.requests, choice.flavors)
-        demands = tuple(choice.demand for choice in choices if choice.demand.shape.count)
-        flavors = frozenset(name for choice in choices for name in choice.flavors.values())
-        options.append(FlavorAssignment(tuple(choices), demands, usage, flavors))
+        for part in parts:
+            add_usage(usage, part.request.shape.count, part.request.pod.requests, part.flavors)
+        requests = tuple(part.request for part in parts if part.request.shape.count)
+        names = frozenset(name for part in parts for name in part.flavors.values())
+        options.append(FlavorAssignment(tuple(parts), requests, usage, names))
     return options
 
 
-def _unit_choices(
+def _assign_unit(
     config: Config, queue: ClusterQueue, unit: list[PodSet]
 ) -> list[list[PodSetFlavors]]:
     """Pod sets of one unit take the same flavor from each resource group."""
     if queue is NO_QUEUE:
-        return [[_choice(config, _with_levels(config, pod_set), [], ()) for pod_set in unit]]
+        return [[_assign(config, _with_levels(config, pod_set), [], ()) for pod_set in unit]]
     wanted = {name for pod_set in unit for name, amount in pod_set.requests.items() if amount}
     covered = {name for group in queue.resource_groups for name in group.resources}
     if missing := sorted(name for name in wanted - covered if not exclusive(name)):
@@ -124,7 +123,7 @@ def _unit_choices(
     mismatches: dict[str, None] = {}
     for flavors in islice(product(*(_flavors(config, g, unit) for g in groups)), MAX_OPTIONS):
         try:
-            found.append([_choice(config, pod_set, groups, flavors) for pod_set in unit])
+            found.append([_assign(config, pod_set, groups, flavors) for pod_set in unit])
         except _MismatchError as mismatch:
             mismatches[str(mismatch)] = None
     if not found:
@@ -135,13 +134,13 @@ def _unit_choices(
 
 def _with_levels(config: Config, pod_set: PodSet) -> PodSet:
     """With no flavor to say, the levels are those of a Topology that has all that it names."""
-    request = pod_set.topology
-    named = dict.fromkeys(filter(None, (request.level, *(s.level for s in request.slices))))
-    if request.levels or not named:
+    asked = pod_set.topology
+    named = dict.fromkeys(filter(None, (asked.level, *(s.level for s in asked.slices))))
+    if asked.levels or not named:
         return pod_set
     known = (topology.levels for _, topology in sorted(config.topologies.items()))
     levels = next((each for each in known if named.keys() <= set(each)), tuple(named))
-    return replace(pod_set, topology=replace(request, levels=levels))
+    return replace(pod_set, topology=replace(asked, levels=levels))
 
 
 def _flavors(config: Config, group: ResourceGroup, unit: list[PodSet]) -> list[Flavor]:
@@ -152,7 +151,7 @@ def _flavors(config: Config, group: ResourceGroup, unit: list[PodSet]) -> list[F
     return [flavor for flavor in flavors if not flavor.topology] or flavors
 
 
-def _choice(
+def _assign(
     config: Config, pod_set: PodSet, groups: list[ResourceGroup], flavors: Sequence[Flavor]
 ) -> PodSetFlavors:
     nodes = pod_set.nodes
@@ -164,12 +163,12 @@ def _choice(
     if len(topologies) > 1:
         raise _MismatchError(f"flavors {names} have different topologies")
     topology = next(iter(topologies), None)
-    request = pod_set.topology
-    if flavors and not (topology or request.levels) and (request.mode or request.slices):
-        level = request.level or next((layer.level for layer in request.slices), None)
+    asked = pod_set.topology
+    if flavors and not (topology or asked.levels) and (asked.mode or asked.slices):
+        level = asked.level or next((layer.level for layer in asked.slices), None)
         needs = f", which level {level} needs" if level else ""
         raise _MismatchError(f"flavor {names} has no topologyName{needs}")
-    levels = request.levels or (config.topologies[topology].levels if topology else ())
+    levels = asked.levels or (config.topologies[topology].levels if topology else ())
     charged = {
         resource: flavor.name
         for group, flavor in zip(groups, flavors, strict=True)
@@ -180,9 +179,9 @@ def _choice(
         if flavor.name not in charged.values() and group.resources:
             charged[group.resources[0]] = flavor.name  # Free of charge, but its nodes apply.
     pod = PodFitKey(levels, nodes, pod_set.requests, pod_set.aligned)
-    source = "its own topology" if request.levels else f"Topology {topology} of flavor {names}"
-    demand = PodSetRequest(pod_set.name, pod, _shape(pod_set, levels, source), request.group)
-    return PodSetFlavors(demand, FrozenMap(charged), topology, request.levels)
+    source = "its own topology" if asked.levels else f"Topology {topology} of flavor {names}"
+    request = PodSetRequest(pod_set.name, pod, _shape(pod_set, levels, source), asked.group)
+    return PodSetFlavors(request, FrozenMap(charged), topology, asked.levels)
 
 
 def _check_flavor(flavor: Flavor, nodes: NodeFilter) -> None:
@@ -207,11 +206,11 @@ def _shape(pod_set: PodSet, levels: tuple[str, ...], topology: str) -> Shape:
             raise _MismatchError(f"{topology} has no level {level}, only {listing(levels, 16)}")
         return levels.index(level) + 1
 
-    request = pod_set.topology
-    main = depth(request.level) if request.level else 0
-    layers = tuple((depth(layer.level), layer.size) for layer in request.slices)
+    asked = pod_set.topology
+    main = depth(asked.level) if asked.level else 0
+    layers = tuple((depth(layer.level), layer.size) for layer in asked.slices)
     widest = main
-    for layer, (at, _) in zip(request.slices, layers, strict=True):
+    for layer, (at, _) in zip(asked.slices, layers, strict=True):
         if at < widest:
             raise _MismatchError(
                 f"in {topology}, slice level {layer.level} must be narrower "
@@ -220,9 +219,9 @@ def _shape(pod_set: PodSet, levels: tuple[str, ...], topology: str) -> Shape:
         widest = at + 1
     return Shape(
         pod_set.count,
-        required=main if request.mode is Mode.REQUIRED else 0,
-        preferred=main if request.mode is Mode.PREFERRED else 0,
+        required=main if asked.mode is Mode.REQUIRED else 0,
+        preferred=main if asked.mode is Mode.PREFERRED else 0,
         layers=layers,
-        scatter=request.mode is Mode.UNCONSTRAINED or not (request.mode or layers),
-        weights=request.weights,
+        scatter=asked.mode is Mode.UNCONSTRAINED or not (asked.mode or layers),
+        weights=asked.weights,
     )

@@ -28,55 +28,57 @@ def rule_for(policy: Policy, queue: str, gang: Gang) -> SizeRule | None:
     return replace(rules[0], **{field: value for field, value in values.items() if value})
 
 
-def ruled(option: FlavorAssignment, rule: SizeRule, gang: Gang) -> FlavorAssignment:
+def ruled(flavors: FlavorAssignment, rule: SizeRule, gang: Gang) -> FlavorAssignment:
     pod_sets = {pod_set.name: pod_set for pod_set in gang.pod_sets}
-    demands = tuple(ruled_demand(demand, rule, pod_sets[demand.name]) for demand in option.demands)
-    return replace_fields(option, demands=demands)
+    requests = tuple(
+        ruled_request(request, rule, pod_sets[request.name]) for request in flavors.requests
+    )
+    return replace_fields(flavors, requests=requests)
 
 
-def ruled_demand(demand: PodSetRequest, rule: SizeRule, pod_set: PodSet) -> PodSetRequest:
+def ruled_request(request: PodSetRequest, rule: SizeRule, pod_set: PodSet) -> PodSetRequest:
     def depth(level: str | None) -> int:
-        levels = demand.pod.levels
+        levels = request.pod.levels
         return levels.index(level) + 1 if level in levels else 0
 
-    request = pod_set.topology
-    if not pod_set.gpus and not request.group:
-        return demand
-    if rule.slices and not (request.slices or request.group or request.mode is Mode.UNCONSTRAINED):
+    asked = pod_set.topology
+    if not pod_set.gpus and not asked.group:
+        return request
+    if rule.slices and not (asked.slices or asked.group or asked.mode is Mode.UNCONSTRAINED):
         at, size = depth(rule.slices.level), rule.slices.size
-        if at >= max(1, depth(request.level)) and pod_set.count % size == 0:
-            shape = replace(demand.shape, layers=((at, size),), scatter=False)
-            demand = replace(demand, shape=shape)
+        if at >= max(1, depth(asked.level)) and pod_set.count % size == 0:
+            shape = replace(request.shape, layers=((at, size),), scatter=False)
+            request = replace(request, shape=shape)
     # Slices of a level are a request to span that level.
-    spans = any(at <= depth(rule.required) for at, _ in demand.shape.layers)
-    if request.mode is None and not spans:
-        demand = _required(demand, depth(rule.required))
-    return _required(demand, depth(rule.never_cross))
+    spans = any(at <= depth(rule.required) for at, _ in request.shape.layers)
+    if asked.mode is None and not spans:
+        request = _required(request, depth(rule.required))
+    return _required(request, depth(rule.never_cross))
 
 
-def is_ruled(demand: PodSetRequest, gang: Gang) -> bool:
+def is_ruled(request: PodSetRequest, gang: Gang) -> bool:
     """Whether it has a required level or slices that the job did not ask for."""
-    request = next(each.topology for each in gang.pod_sets if each.name == demand.name)
-    shape, asked = demand.shape, request.level if request.mode is Mode.REQUIRED else None
-    level = demand.pod.levels[shape.required - 1] if shape.required else None
-    return level != asked or len(shape.layers) != len(request.slices)
+    asked = next(each.topology for each in gang.pod_sets if each.name == request.name)
+    shape, required = request.shape, asked.level if asked.mode is Mode.REQUIRED else None
+    level = request.pod.levels[shape.required - 1] if shape.required else None
+    return level != required or len(shape.layers) != len(asked.slices)
 
 
-def _required(demand: PodSetRequest, depth: int) -> PodSetRequest:
-    if depth <= demand.shape.required:
-        return demand
-    return replace(demand, shape=replace(demand.shape, required=depth, scatter=False))
+def _required(request: PodSetRequest, depth: int) -> PodSetRequest:
+    if depth <= request.shape.required:
+        return request
+    return replace(request, shape=replace(request.shape, required=depth, scatter=False))
 
 
-def at_its_best(option: FlavorAssignment, drained: NodeSet) -> FlavorAssignment:
+def at_its_best(flavors: FlavorAssignment, drained: NodeSet) -> FlavorAssignment:
     """Require the preferred level, or the tightest wider one that could ever hold the pod set."""
 
-    def best(demand: PodSetRequest) -> PodSetRequest:
-        tree, shape = drained.tree(demand), demand.shape
+    def best(request: PodSetRequest) -> PodSetRequest:
+        tree, shape = drained.tree(request), request.shape
         if not tree.size:
-            return demand
-        room = capacities(tree, drained.fit(demand), shape)
+            return request
+        room = capacities(tree, drained.fit(request), shape)
         depths = range(shape.preferred, 0, -1)
-        return _required(demand, next((d for d in depths if room[d].max() >= shape.count), 0))
+        return _required(request, next((d for d in depths if room[d].max() >= shape.count), 0))
 
-    return replace_fields(option, demands=tuple(map(best, option.demands)))
+    return replace_fields(flavors, requests=tuple(map(best, flavors.requests)))

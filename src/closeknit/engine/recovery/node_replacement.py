@@ -4,7 +4,6 @@ The ranks stay inside their slice's and their required domain, as near their old
 room. Failing that, the slice around them moves, where that costs the job nothing.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 
@@ -20,33 +19,28 @@ from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import PodSetRequest, Shape
 from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
 from closeknit.engine.queueing.attempt import SchedulingAttempt
-from closeknit.engine.quota.flavor_assigner import FlavorAssignment, admitted_demand
-from closeknit.engine.quota.size_rules import rule_for, ruled_demand
-from closeknit.model import (
-    Cause,
-    Preemption,
-    Repair,
-    Verdict,
-)
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment, admitted_request
+from closeknit.engine.quota.size_rules import rule_for, ruled_request
+from closeknit.model import Cause, Preemption, Repair, Verdict
 
 
-def failed_nodes(state: State, running: AdmittedGang) -> dict[str, str]:
+def failed_nodes(state: State, admitted: AdmittedGang) -> dict[str, str]:
     """The nodes that its ranks must leave, each with the evidence."""
     found = {}
-    for name in sorted(set(running.admission.nodes)):
+    for name in sorted(set(admitted.admission.nodes)):
         health, column = state.node_health.health(name), state.ledger.columns[name]
         # With no GPU at all, it is more likely that the device plugin is restarting.
         offered = state.ledger.allocatable[GPUS, column]
-        lost_a_gpu = 0 < offered < running.load[column].get(GPUS, 0)
+        lost_a_gpu = 0 < offered < admitted.load[column].get(GPUS, 0)
         if health.verdict is Verdict.FAULTY or lost_a_gpu:
             found[name] = "; ".join(health.evidence) or f"it offers only {offered} GPUs"
-        elif name in running.gang.bad_nodes:
-            found[name] = running.gang.bad_nodes[name]
+        elif name in admitted.gang.bad_nodes:
+            found[name] = admitted.gang.bad_nodes[name]
     return found
 
 
 @dataclass
-class Fix:
+class Replacement:
     nodes: dict[int, str]
     """The new node of each rank that moves."""
     victims: dict[AdmittedGang, Cause]
@@ -56,18 +50,18 @@ class NodeReplacer:
     """Mends one pod set of one gang."""
 
     def __init__(
-        self, evaluator: AdmissionEvaluator, running: AdmittedGang, index: int, now: float
+        self, evaluator: AdmissionEvaluator, admitted: AdmittedGang, index: int, now: float
     ) -> None:
         self._evaluator, self._state, self._now = evaluator, evaluator.state, now
-        self._running, (self._share, self._place) = running, running.admission.placed[index]
+        self._admitted, (self._share, self._place) = admitted, admitted.admission.placed[index]
 
-    def fix(self, failed: str, wounded: dict[str, str]) -> Fix | None:
-        demand = self._demand()
-        if demand is None:
+    def find_for(self, failed: str, failures: dict[str, str]) -> Replacement | None:
+        request = self._request()
+        if request is None:
             return None
-        node_set = self._evaluator.node_set(self._running.gang, self._now, repairing=True)
-        tree, nodes = node_set.tree(demand), self._place.nodes
-        shape = demand.shape
+        node_set = self._evaluator.node_set(self._admitted.gang, self._now, repairing=True)
+        tree, nodes = node_set.tree(request), self._place.nodes
+        shape = request.shape
         # The required level is one more layer, whose single slice is the whole pod set.
         layers = [(0, len(nodes)), (shape.required, len(nodes)), *shape.layers]
         layers.sort(key=lambda layer: layer[0])
@@ -78,17 +72,13 @@ class NodeReplacer:
                 size = layers[cut][1]
                 slices = {rank // size for rank in ranks}
                 ranks = [rank for rank in range(len(nodes)) if rank // size in slices]
-                if not self._may_move(ranks, wounded):
+                if not self._may_move(ranks, failures):
                     return None
             kept = tuple(layer for layer in layers[cut:] if layer[0] and len(ranks) % layer[1] == 0)
-            moved = replace(
-                demand, shape=Shape(len(ranks), layers=tuple(dict(kept[::-1]).items())[::-1])
-            )
-            scopes = list(
-                self._scopes(self._without(node_set, ranks), demand, ranks, layers[cut - 1])
-            )
-            if fix := self._find(scopes, moved, ranks):
-                return fix
+            smaller = Shape(len(ranks), layers=tuple(dict(kept[::-1]).items())[::-1])
+            scopes = self._scopes(self._without(node_set, ranks), request, ranks, layers[cut - 1])
+            if replacement := self._find(scopes, replace(request, shape=smaller), ranks):
+                return replacement
         return None
 
     def _without(self, node_set: NodeSet, ranks: list[int]) -> NodeSet:
@@ -96,84 +86,83 @@ class NodeReplacer:
         if node_set.rules is None:
             return node_set
         ledger, staying = self._state.ledger, {}
-        for share, place in self._running.admission.placed:
+        for share, place in self._admitted.admission.placed:
             moved = ranks if share.pod_set == self._share.pod_set else ()
             columns = [ledger.columns[n] for rank, n in enumerate(place.nodes) if rank not in moved]
             staying[share.pod_set] = np.bincount(np.array(columns, int), None, len(ledger.nodes))
         return replace_fields(node_set, rules=node_set.rules.beside(staying))
 
-    def _demand(self) -> PodSetRequest | None:
-        gang, config = self._running.gang, self._state.config
+    def _request(self) -> PodSetRequest | None:
+        gang, config = self._admitted.gang, self._state.config
         pod_set = next((each for each in gang.pod_sets if each.name == self._share.pod_set), None)
-        demand = admitted_demand(config, pod_set, self._share, self._place) if pod_set else None
-        rule = rule_for(config.policy, self._running.queue, gang)
-        return ruled_demand(demand, rule, pod_set) if demand and pod_set and rule else demand
+        request = admitted_request(config, pod_set, self._share, self._place) if pod_set else None
+        rule = rule_for(config.policy, self._admitted.queue, gang)
+        return ruled_request(request, rule, pod_set) if request and pod_set and rule else request
 
-    def _may_move(self, ranks: list[int], wounded: dict[str, str]) -> bool:
-        nodes, gang = self._place.nodes, self._running.gang
+    def _may_move(self, ranks: list[int], failures: dict[str, str]) -> bool:
+        nodes, gang = self._place.nodes, self._admitted.gang
         whole = len(ranks) == len(nodes)
         if whole and any(s.topology.group for s in gang.pod_sets if s.name == self._share.pod_set):
             return False
-        if all(nodes[rank] in wounded for rank in ranks):
+        if all(nodes[rank] in failures for rank in ranks):
             return True
         return gang.repair is Repair.SLICES and not whole
 
     def _scopes(
-        self, node_set: NodeSet, demand: PodSetRequest, ranks: list[int], layer: tuple[int, int]
-    ) -> Iterator[NodeSet]:
+        self, node_set: NodeSet, request: PodSetRequest, ranks: list[int], layer: tuple[int, int]
+    ) -> list[NodeSet]:
         """From the old rack outward, as far as the layer that the ranks must stay inside."""
-        tree, (limit, size) = node_set.tree(demand), layer
+        tree, (limit, size) = node_set.tree(request), layer
         columns, nodes, first = self._state.ledger.columns, self._place.nodes, ranks[0]
         # A deleted node has no labels, so the nearest rank of its slice shows where it was.
         peers = range(first // size * size, min(len(nodes), first // size * size + size))
         names = [nodes[rank] for rank in sorted(peers, key=lambda rank: abs(rank - first))]
         if size == len(nodes):
-            names += self._running.admission.nodes
-        anchor = next(
-            (tree.positions[columns[n]] for n in names if columns[n] in tree.positions), None
-        )
-        if anchor is None:
+            names += self._admitted.admission.nodes
+        known = (tree.positions[columns[n]] for n in names if columns[n] in tree.positions)
+        if (anchor := next(known, None)) is None:
             # Alone in its slice, it is bound only by the wider layers, which are tried next.
-            yield from [node_set] if limit == 0 else []
-            return
-        for depth in range(tree.rack_depth, limit - 1, -1):
-            yield node_set.only(tree.columns[tree.span(depth, int(tree.owners[depth][anchor]))])
+            return [node_set] if limit == 0 else []
+        return [
+            node_set.around(request, at, anchor) for at in range(tree.rack_depth, limit - 1, -1)
+        ]
 
-    def _find(self, scopes: list[NodeSet], demand: PodSetRequest, ranks: list[int]) -> Fix | None:
-        option = FlavorAssignment((), (demand,), dict.fromkeys(self._running.usage, 0), frozenset())
+    def _find(
+        self, scopes: list[NodeSet], request: PodSetRequest, ranks: list[int]
+    ) -> Replacement | None:
+        flavors = FlavorAssignment(
+            (), (request,), dict.fromkeys(self._admitted.usage, 0), frozenset()
+        )
         suspect = self._state.node_health.suspect
         rounds = [[scope.without(suspect) for scope in scopes], scopes][not suspect :]
-        tries = (self._unopposed(scope, option) for each in rounds for scope in each)
+        tries = (self._unopposed(scope, flavors) for each in rounds for scope in each)
         plan = next(filter(None, tries), None)
         if plan is None and scopes:
-            plan = self._evicting(scopes[-1], option, spares_only=False)
+            plan = self._evicting(scopes[-1], flavors, spares_only=False)
         if plan is None:
             return None
-        names = scopes[0].tree(demand).names
-        nodes = (names[at] for at, count in plan.placed[demand.name].items() for _ in range(count))
-        return Fix(dict(zip(ranks, nodes, strict=True)), plan.victims)
+        nodes = scopes[0].rank_nodes(request, plan.placed[request.name])
+        return Replacement(dict(zip(ranks, nodes, strict=True)), plan.victims)
 
-    def _unopposed(self, scope: NodeSet, option: FlavorAssignment) -> AdmissionPlan | None:
+    def _unopposed(self, scope: NodeSet, flavors: FlavorAssignment) -> AdmissionPlan | None:
         """On free nodes, or else on spares that were only lent."""
         for view in (View.CURRENT, View.AFTER_TERMINATION):
-            if placed := place_gang(scope.seen(view), option.demands):
-                return AdmissionPlan(option, placed)
-        return self._evicting(scope, option, spares_only=True)
+            if placed := place_gang(scope.seen(view), flavors.requests):
+                return AdmissionPlan(flavors, placed)
+        return self._evicting(scope, flavors, spares_only=True)
 
     def _evicting(
-        self, scope: NodeSet, option: FlavorAssignment, *, spares_only: bool
+        self, scope: NodeSet, flavors: FlavorAssignment, *, spares_only: bool
     ) -> AdmissionPlan | None:
-        config, running = self._state.config, self._running
-        queue, policy = config.queues.get(running.queue), config.policy
+        config, admitted = self._state.config, self._admitted
+        queue, policy = config.queues.get(admitted.queue), config.policy
         if queue is None or (spares_only and policy.spares is None):
             return None
         account, defragments = config.accounts.queues[queue.name], config.defragments(queue)
-        attempt = SchedulingAttempt(
-            running.gang, queue, account, [option], scope, policy, defragments, self._now
-        )
-        attempt.repairing, attempt.preemption_rules = True, config.preemption_rules(queue)
         if spares_only or queue.problem:
-            attempt = replace_fields(
-                attempt, queue=replace(queue, preemption=Preemption()), defragments=False
-            )
-        return Preemptor(self._state, attempt, option, None, lambda: True).plan()
+            queue, defragments = replace(queue, preemption=Preemption()), False
+        attempt = SchedulingAttempt(
+            admitted.gang, queue, account, [flavors], scope, policy, defragments, self._now
+        )
+        attempt.repairing = True
+        return Preemptor(self._state, attempt, flavors, None, lambda: True).plan()

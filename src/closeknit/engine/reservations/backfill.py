@@ -1,22 +1,24 @@
 """Which admitted gangs a waiting gang should wait for, and where that would let it start."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from closeknit.engine.cache.state import State
+from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.preemption.eligibility import SureVictims
-from closeknit.engine.preemption.preemptor import in_play
+from closeknit.engine.preemption.preemptor import relevant_gangs
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
-from closeknit.engine.queueing.attempt import QueueOrder, SchedulingAttempt, queue_order
+from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
+from closeknit.engine.reservations.restriction import RepairAccess
 from closeknit.engine.reservations.shortlist import MOVING, STAYING, shortlist
 from closeknit.model import Gang
 
@@ -28,38 +30,41 @@ class Pause(NamedTuple):
     deadline: float
 
 
-@dataclass
+@dataclass(eq=False)
 class ActiveHold:
     gang: Gang
     queue: str
-    option: FlavorAssignment
+    flavors: FlavorAssignment
     columns: list[int]
     domains: tuple[str, ...]
     awaited: set[AdmittedGang]
     """The gangs whose ending lets the owner start."""
     cluster_generation: int
+    """The state's cluster generation when it was made, or -1 if it must be made again."""
     sure_victims: SureVictims
     """Gangs that the owner can evict are let in: kept out, they would only leave GPUs idle."""
     freed: int = 0
     """Gangs that have ended elsewhere since a better place was last looked for."""
     pause: Pause | None = None
-    queue_order: QueueOrder = field(init=False)
+    kind: str = "hold"
+    repairs: RepairAccess = "avoided"
 
     def __post_init__(self) -> None:
         self.queue_order = queue_order(self.gang)
+        self.name, self.purpose = self.gang.ref, f"for {self.gang.ref}"
 
     @property
     def horizon(self) -> float:
         """The owner cannot be expected to start before this."""
         if self.pause:
             return self.pause.until
-        return max((r.end for r in self.awaited if r.end is not None), default=-inf)
+        return max((g.end for g in self.awaited if g.end < inf), default=-inf)
 
     @property
     def expected_start(self) -> float | None:
         if self.pause:
             return self.pause.until
-        known = self.awaited and all(running.end is not None for running in self.awaited)
+        known = self.awaited and all(admitted.end < inf for admitted in self.awaited)
         return self.horizon if known else None
 
     @property
@@ -69,15 +74,16 @@ class ActiveHold:
             return -inf, 0
         return self.expected_start or inf, len(self.awaited)
 
-    def binds(self, gang: Gang, now: float) -> bool:
+    def is_active(self, now: float) -> bool:
+        return True
+
+    def excludes(self, gang: Gang, queue: str, now: float) -> bool:
         if queue_order(gang) <= self.queue_order:
             return False
-        if gang.evictable and (gang.priority, -gang.queued_at) < (
-            -self.queue_order[0],
-            -self.queue_order[1],
-        ):
+        if gang.evictable and queue_order(gang)[:2] > self.queue_order[:2]:
             return False
-        return gang.time_limit is None or now + gang.time_limit > self.horizon
+        overruns = gang.time_limit is None or now + gang.time_limit > self.horizon
+        return overruns and not self.sure_victims.covers(gang, queue)
 
 
 def drain(
@@ -87,18 +93,16 @@ def drain(
 
     Nodes that are `held` already are preferred: what has drained there is lost if the hold leaves.
     """
-    node_set = (
-        node_set.seen(View.AFTER_TERMINATION).favouring(list(held))
-        if held
-        else node_set.seen(View.AFTER_TERMINATION)
-    )
-    claims = []
-    for option in attempt.options:
-        few = promising(state, attempt, node_set, option, held)
-        claim = _drain(state, attempt, node_set.only(few), option, held) if few else None
-        if claim := claim or _drain(state, attempt, node_set, option, held):
-            claims.append(claim)
-    return min(claims, key=lambda claim: claim.wait, default=None)
+    node_set = node_set.seen(View.AFTER_TERMINATION)
+    if held:
+        node_set = node_set.favouring(list(held))
+    holds = []
+    for flavors in attempt.options:
+        few = promising(state, attempt, node_set, flavors, held)
+        hold = _drain(state, attempt, node_set.only(few), flavors, held) if few else None
+        if hold := hold or _drain(state, attempt, node_set, flavors, held):
+            holds.append(hold)
+    return min(holds, key=lambda hold: hold.wait, default=None)
 
 
 def needs_time_limits(attempt: SchedulingAttempt) -> bool:
@@ -113,44 +117,40 @@ def drains_in_time(state: State, attempt: SchedulingAttempt, node_set: NodeSet) 
     if not np.isfinite(ends).any():
         return False
     timed = node_set.only(np.flatnonzero(ends < inf).tolist()).seen(View.UNMANAGED_ONLY)
-    return any(gang_fits(timed, option.demands) for option in attempt.options)
-
-
-def _end(running: AdmittedGang) -> float:
-    return inf if running.end is None else running.end
+    return any(gang_fits(timed, flavors.requests) for flavors in attempt.options)
 
 
 def promising(
     state: State,
     attempt: SchedulingAttempt,
     node_set: NodeSet,
-    option: FlavorAssignment,
+    flavors: FlavorAssignment,
     held: Collection[int],
 ) -> list[int] | None:
     """The shortlist, which counts every gang, and so is no guide for one that may evict some."""
-    if _may_evict(state, attempt, option):
+    if _may_evict(state, attempt, flavors):
         return None
-    return shortlist(state, node_set.seen(View.AFTER_TERMINATION), option, held)
+    return shortlist(state, node_set.seen(View.AFTER_TERMINATION), flavors, held)
 
 
 def is_unbeatable(
-    state: State, attempt: SchedulingAttempt, node_set: NodeSet, claim: ActiveHold
+    state: State, attempt: SchedulingAttempt, node_set: NodeSet, hold: ActiveHold
 ) -> bool:
     """A wait for one gang is bettered only by no wait, or by one whose end is known.
 
     A hold spends most of its life on its last gang, so this spares most searches.
     """
-    if claim.wait != (inf, 1) or any(each.end is not None for each in state.running.values()):
+    if hold.wait != (inf, 1) or any(each.end < inf for each in state.admitted.values()):
         return False
     return not any(
-        _may_evict(state, attempt, option)
-        or gang_fits(node_set.seen(View.AFTER_TERMINATION), option.demands)
-        for option in attempt.options
+        _may_evict(state, attempt, flavors)
+        or gang_fits(node_set.seen(View.AFTER_TERMINATION), flavors.requests)
+        for flavors in attempt.options
     )
 
 
-def _may_evict(state: State, attempt: SchedulingAttempt, option: FlavorAssignment) -> bool:
-    sure_victims = SureVictims.of(attempt, option)
+def _may_evict(state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> bool:
+    sure_victims = SureVictims.of(state, attempt, flavors)
     lowest = min(state.priorities, default=inf)
     return (
         bool(sure_victims.own_queue or sure_victims.everywhere) and lowest < sure_victims.priority
@@ -161,46 +161,44 @@ def _drain(
     state: State,
     attempt: SchedulingAttempt,
     node_set: NodeSet,
-    option: FlavorAssignment,
+    flavors: FlavorAssignment,
     held: Collection[int],
 ) -> ActiveHold | None:
-    account, usage = attempt.account, option.usage
+    account, usage = attempt.account, flavors.usage
     if not account.covers(usage, idle=True):
         return None
-    if not gang_fits(node_set.seen(View.UNMANAGED_ONLY), option.demands):
+    if not gang_fits(node_set.seen(View.UNMANAGED_ONLY), flavors.requests):
         return None
-    has_room = gang_fits(node_set, option.demands)
-    running = in_play(state, node_set, option, for_quota=not account.covers(usage))
+    has_room = gang_fits(node_set, flavors.requests)
+    admitted = relevant_gangs(state, node_set, flavors, for_quota=not account.covers(usage))
     if not account.covers(usage) and any(usage[i] > account.subtree[i] for i in usage):
         # A borrower is owed nothing: others may refill whatever it would wait for.
-        with state.trial() as trial:
-            trial.without([r for r in running if r.queue == attempt.queue.name])
+        with what_if(state, [g for g in admitted if g.queue == attempt.queue.name]):
             if not account.covers(usage):
                 return None
-    sure_victims = SureVictims.of(attempt, option)
-    with state.trial() as trial:
-        trial.without([r for r in running if sure_victims.covers(state, r.gang, r.queue)])
-        begun = {r for column in held for r in state.tenants.get(column, {}).values()}
+    sure_victims = SureVictims.of(state, attempt, flavors)
+    with what_if(state, [g for g in admitted if sure_victims.covers(g.gang, g.queue)]) as scenario:
+        begun = set(state.occupants(held).values())
         candidates = {
-            r: Candidate((_end(r),), STAYING if r in begun else MOVING)
-            for r in running
-            if not r.gone
+            g: Candidate((g.end,), STAYING if g in begun else MOVING)
+            for g in admitted
+            if not g.gone
         }
-        goal = Goal(node_set, option, lambda: account.covers(usage))
+        goal = Goal(node_set, flavors, lambda: account.covers(usage))
         sets = cheapest_sets(state, goal, candidates, exact=False)
         if not sets:
             return None
-        trial.without([*trial.gone, *sets[0]])
-        placed = place_gang(node_set, option.demands)
+        scenario.without([*scenario.gone, *sets[0]])
+        placed = place_gang(node_set, flavors.requests)
     assert placed is not None
-    columns, domains = footprint(node_set, option, placed)
+    columns, domains = footprint(node_set, flavors, placed)
     # Nodes would stand idle for nothing while the gang waits for quota that is used elsewhere.
-    if (has_room and sets[0]) or any(r.load.keys().isdisjoint(columns) for r in sets[0]):
+    if (has_room and sets[0]) or any(g.load.keys().isdisjoint(columns) for g in sets[0]):
         columns, domains = [], ()
     return ActiveHold(
         attempt.gang,
         attempt.queue.name,
-        option,
+        flavors,
         columns,
         domains,
         set(sets[0]),
@@ -210,13 +208,13 @@ def _drain(
 
 
 def footprint(
-    node_set: NodeSet, option: FlavorAssignment, placed: Placed
+    node_set: NodeSet, flavors: FlavorAssignment, placed: Placed
 ) -> tuple[list[int], tuple[str, ...]]:
     """The columns of a placement, and the names of its racks."""
     columns: set[int] = set()
     domains: dict[str, None] = {}
-    for demand in option.demands:
-        tree, positions = node_set.tree(demand), list(placed[demand.name])
+    for request in flavors.requests:
+        tree, positions = node_set.tree(request), list(placed[request.name])
         columns.update(tree.columns[positions].tolist())
         for rack in tree.domains(tree.rack_depth, positions) if tree.rack_depth else ():
             domains[tree.name(tree.rack_depth, rack)] = None

@@ -4,10 +4,10 @@ A hold is a whole placement, made only where draining admitted gangs would give 
 gangs behind its owner in line, and the gang further ahead wins a contested node.
 """
 
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack
+from collections.abc import Collection
 
 from closeknit.engine.cache.state import State
+from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
@@ -26,7 +26,7 @@ from closeknit.engine.reservations.backfill import (
     promising,
 )
 from closeknit.engine.reservations.shortlist import MANY_GANGS, outlook
-from closeknit.model import ClusterQueue, Gang, Hold
+from closeknit.model import Hold
 from closeknit.model.values import Amounts
 
 _REVIEW_SHARE = 0.05
@@ -37,90 +37,83 @@ class Holds:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        self.claims: dict[str, ActiveHold] = {}
+        self.active: dict[str, ActiveHold] = {}
         """By the key of the owner."""
         self.restored: dict[str, Hold] = {}
         """Holds from before a restart, until their owners are next weighed."""
 
-    def binding(self, gang: Gang, now: float) -> Iterator[ActiveHold]:
-        state = self._state
-        for claim in self.claims.values():
-            if claim.binds(gang, now):
-                queue = state.config.route(gang.namespace, gang.queue)
-                name = queue.name if isinstance(queue, ClusterQueue) else ""
-                if not claim.sure_victims.covers(state, gang, name):
-                    yield claim
-
-    def columns(self) -> list[int]:
-        return [column for claim in self.claims.values() for column in claim.columns]
+    def columns(self, except_for: str | None = None) -> list[int]:
+        holds = (hold for key, hold in self.active.items() if key != except_for)
+        return [column for hold in holds for column in hold.columns]
 
     def held_for(self, key: str) -> Collection[int] | None:
-        claim = self.claims.get(key)
-        return None if claim is None else set(claim.columns)
+        hold = self.active.get(key)
+        return None if hold is None else set(hold.columns)
 
     def quota_holder(self, attempt: SchedulingAttempt, usage: Amounts) -> ActiveHold | None:
         """A gang ahead whose quota this would take."""
         accounts = self._state.config.accounts.queues
-        for claim in self.binding(attempt.gang, attempt.now):
-            theirs = accounts.get(claim.queue)
-            if theirs is None or claim.option.usage.keys().isdisjoint(usage):
+        for hold in self.active.values():
+            if not hold.excludes(attempt.gang, attempt.queue.name, attempt.now):
+                continue
+            theirs = accounts.get(hold.queue)
+            if theirs is None or hold.flavors.usage.keys().isdisjoint(usage):
                 continue
             if theirs is not attempt.account and not (
                 theirs.branches(attempt.account) and attempt.account.would_borrow(usage)
             ):
                 continue
-            with ExitStack() as undo:
-                undo.enter_context(attempt.account.charged(usage))
-                if theirs.covers(claim.option.usage):
+            with what_if(self._state) as scenario:
+                scenario.charge(attempt.account, usage)
+                if theirs.covers(hold.flavors.usage):
                     continue
-                for running in claim.awaited:
-                    if running.queue in accounts and not running.gone:
-                        undo.enter_context(accounts[running.queue].charged(running.usage, -1))
-                if not theirs.covers(claim.option.usage):
-                    return claim
+                for admitted in hold.awaited:
+                    if admitted.queue in accounts and not admitted.gone:
+                        scenario.charge(accounts[admitted.queue], admitted.usage, -1)
+                if not theirs.covers(hold.flavors.usage):
+                    return hold
         return None
 
-    def released(self, running: AdmittedGang) -> None:
-        for claim in self.claims.values():
-            if running in claim.awaited:
-                claim.awaited.remove(running)
-            elif not claim.sure_victims.covers(self._state, running.gang, running.queue):
-                claim.freed += 1
+    def on_released(self, admitted: AdmittedGang) -> None:
+        for hold in self.active.values():
+            if admitted in hold.awaited:
+                hold.awaited.remove(admitted)
+            elif not hold.sure_victims.covers(admitted.gang, admitted.queue):
+                hold.freed += 1
 
-    def admitted(self, running: AdmittedGang) -> None:
+    def on_admitted(self, admitted: AdmittedGang) -> None:
         """An admission can undo the grounds of a hold, which its owner must then weigh again."""
         accounts = self._state.config.accounts.queues
-        for claim in self.claims.values():
-            if claim.sure_victims.covers(self._state, running.gang, running.queue):
+        for hold in self.active.values():
+            if hold.sure_victims.covers(admitted.gang, admitted.queue):
                 continue
-            on_its_nodes = any(column in running.load for column in claim.columns)
+            on_its_nodes = any(column in admitted.load for column in hold.columns)
             if on_its_nodes:
-                claim.awaited.add(running)
-            overrides = on_its_nodes and queue_order(running.gang) < claim.queue_order
-            owner, other = accounts.get(claim.queue), accounts.get(running.queue)
-            if owner and other and owner.branches(other) and not owner.covers(claim.option.usage):
-                overrides = (
-                    overrides or owner is not other or queue_order(running.gang) < claim.queue_order
-                )
+                hold.awaited.add(admitted)
+            ahead = queue_order(admitted.gang) < hold.queue_order
+            overrides = on_its_nodes and ahead
+            owner, other = accounts.get(hold.queue), accounts.get(admitted.queue)
+            if owner and other and owner.branches(other) and not owner.covers(hold.flavors.usage):
+                overrides = ahead or owner is not other
             if overrides:
-                claim.cluster_generation = -1
+                hold.cluster_generation = -1
             if overrides or on_its_nodes:
                 self._state.changed(may_unblock=True)
 
     def drop(self, key: str) -> None:
         self.restored.pop(key, None)
-        if self.claims.pop(key, None):
+        if self.active.pop(key, None):
             self._state.changed(may_unblock=True)
 
     def consider(self, attempt: SchedulingAttempt) -> bool:
         """Make, keep or move the hold of a gang that cannot start. Returns whether it has one."""
         key, state = attempt.gang.key, self._state
-        old = self.claims.get(key)
-        if old and old.pause and attempt.now < old.pause.until:
+        old = self.active.get(key)
+        if self.paused_until(attempt):
             return True
         sound = old is not None and not self._in_doubt(old, attempt)
         # On a busy cluster, a better place is looked for only after a share of its gangs has ended.
-        patience = max(0, _REVIEW_SHARE * (len(state.running) - MANY_GANGS))
+        patience = max(0, _REVIEW_SHARE * (len(state.admitted) - MANY_GANGS))
         if old and sound and old.freed <= patience:
             return True
         columns = old.columns if old else []
@@ -128,10 +121,8 @@ class Holds:
             known = state.ledger.columns
             columns = [known[name] for name in restored.nodes if name in known]
         # It may be let onto nodes that are held for others, but may not hold them too.
-        ahead = (
-            claim for claim in self.claims.values() if claim.queue_order < queue_order(attempt.gang)
-        )
-        node_set = attempt.node_set.without([column for claim in ahead for column in claim.columns])
+        ahead = (h for h in self.active.values() if h.queue_order < queue_order(attempt.gang))
+        node_set = attempt.node_set.without([column for hold in ahead for column in hold.columns])
         # A hold that stands is kept, or what has drained for it would be wasted.
         timed_only = not (restored or (old and not old.pause)) and needs_time_limits(attempt)
         if timed_only and not drains_in_time(state, attempt, node_set):
@@ -141,7 +132,7 @@ class Holds:
             old.freed = 0
             if is_unbeatable(state, attempt, node_set, old):
                 return True
-            few = promising(state, attempt, node_set, old.option, columns)
+            few = promising(state, attempt, node_set, old.flavors, columns)
             if few and (not columns or outlook(state, few) >= outlook(state, columns)):
                 return True
         kept = drain(state, attempt, node_set.only(columns)) if columns else None
@@ -150,7 +141,7 @@ class Holds:
             best = kept
         if best and timed_only and best.awaited and best.expected_start is None:
             best = None
-        if best is None or (not best.awaited and self.quota_holder(attempt, best.option.usage)):
+        if best is None or (not best.awaited and self.quota_holder(attempt, best.flavors.usage)):
             self.drop(key)
             return False
         self._install(best)
@@ -158,12 +149,12 @@ class Holds:
 
     def pause(self, attempt: SchedulingAttempt, plan: AdmissionPlan, pause: Pause) -> None:
         """Keep the room of a plan that is put off: a newcomer would not reach a checkpoint."""
-        columns, domains = footprint(attempt.node_set, plan.option, plan.placed)
+        columns, domains = footprint(attempt.node_set, plan.flavors, plan.placed)
         awaited, sure_victims = (
             set(plan.victims),
-            SureVictims(attempt.gang.priority, None, everywhere=False),
+            SureVictims(attempt.gang.priority, None, False, self._state),
         )
-        about = attempt.gang, attempt.queue.name, plan.option
+        about = attempt.gang, attempt.queue.name, plan.flavors
         self._install(
             ActiveHold(
                 *about,
@@ -176,52 +167,48 @@ class Holds:
             )
         )
 
-    def keep(self, running: AdmittedGang, option: FlavorAssignment) -> None:
+    def keep(self, admitted: AdmittedGang, flavors: FlavorAssignment) -> None:
         """Keep the nodes of a gang that a fault has stopped, until it is back in line."""
-        gang, nobody = running.gang, SureVictims(running.gang.priority, None, everywhere=False)
+        gang, nobody = admitted.gang, SureVictims(admitted.gang.priority, None, False, self._state)
         self._install(
-            ActiveHold(gang, running.queue, option, sorted(running.load), (), set(), -1, nobody)
+            ActiveHold(gang, admitted.queue, flavors, sorted(admitted.load), (), set(), -1, nobody)
         )
 
     def pause_of(self, key: str) -> Pause | None:
-        return self.claims[key].pause if key in self.claims else None
+        return self.active[key].pause if key in self.active else None
+
+    def paused_until(self, attempt: SchedulingAttempt) -> float | None:
+        """The end of the gang's wait for its victims' checkpoints, if it is in one."""
+        pause = self.pause_of(attempt.gang.key)
+        return pause.until if pause and attempt.now < pause.until else None
 
     def _install(self, best: ActiveHold) -> None:
         key, state = best.gang.key, self._state
-        old = self.claims.get(key)
-        for other in list(self.claims.values()):
-            contested = (
-                not set(other.columns).isdisjoint(best.columns)
-                and other.queue_order > best.queue_order
-            )
+        old = self.active.get(key)
+        for other in list(self.active.values()):
+            behind = other.queue_order > best.queue_order
+            contested = behind and not set(other.columns).isdisjoint(best.columns)
             if other is not old and (other.queue == best.queue or contested):
                 self.drop(other.gang.key)
-        self.claims[key] = best
+        self.active[key] = best
         if old is None or (old.columns, old.awaited) != (best.columns, best.awaited):
             state.changed(may_unblock=old is not None)
 
-    def _in_doubt(self, claim: ActiveHold, attempt: SchedulingAttempt) -> bool:
+    def _in_doubt(self, hold: ActiveHold, attempt: SchedulingAttempt) -> bool:
         """Whether something has changed that may have made the hold wrong."""
-        if (
-            claim.cluster_generation != self._state.cluster_generation
-            or claim.gang is not attempt.gang
-            or claim.pause
-        ):
+        flavors, stale = hold.flavors, hold.cluster_generation != self._state.cluster_generation
+        if stale or hold.gang is not attempt.gang or hold.pause or flavors not in attempt.options:
             return True
-        if claim.option not in attempt.options:
+        has_quota = attempt.account.covers(flavors.usage)
+        if has_quota and not hold.columns:
             return True
-        if not claim.columns and attempt.account.covers(claim.option.usage):
-            return True
-        if not claim.awaited:
-            return not gang_fits(
-                attempt.node_set.seen(View.AFTER_TERMINATION), claim.option.demands
-            ) or (not attempt.account.covers(claim.option.usage))
-        return False
+        soon = attempt.node_set.seen(View.AFTER_TERMINATION)
+        return not (hold.awaited or (has_quota and gang_fits(soon, flavors.requests)))
 
     def hold(self, key: str) -> Hold | None:
-        claim = self.claims.get(key)
-        if claim is None:
+        hold = self.active.get(key)
+        if hold is None:
             return self.restored.get(key)
-        nodes = (self._state.ledger.nodes[column] for column in claim.columns)
+        nodes = (self._state.ledger.nodes[column] for column in hold.columns)
         names = tuple(sorted(node.name for node in nodes if node))
-        return Hold(key, names, claim.domains, claim.expected_start)
+        return Hold(key, names, hold.domains, hold.expected_start)

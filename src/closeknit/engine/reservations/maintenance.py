@@ -1,56 +1,37 @@
 """Maintenance windows: a hold on a domain for a set time, with no gang behind it."""
 
-from collections.abc import Iterator
-
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.occupancy import AdmittedGang
+from closeknit.engine.reservations.restriction import RepairAccess
 from closeknit.model import Gang, MaintenanceWindow
+from closeknit.model.text import clock
 
 
-class Windows:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._columns: dict[MaintenanceWindow, list[int]] = {}
+class Window:
+    """One maintenance window with the nodes that it selects, as a `NodeRestriction`."""
 
-    def forget(self) -> None:
-        """Nodes or the policy have changed."""
-        self._columns.clear()
+    kind = "maintenance"
+    repairs: RepairAccess = "barred"
 
-    def columns(self, window: MaintenanceWindow) -> list[int]:
-        if window not in self._columns:
-            self._columns[window] = [
-                column
-                for column, node in enumerate(self._state.ledger.nodes)
-                if node and window.nodes.items() <= node.labels.items()
-            ]
-        return self._columns[window]
+    def __init__(self, state: State, spec: MaintenanceWindow) -> None:
+        self._state, self.spec, self.name = state, spec, spec.name
+        self.purpose = f"for maintenance window {spec.name} until {clock(spec.end)}"
+        nodes, labels = enumerate(state.ledger.nodes), spec.nodes.items()
+        self.columns = [column for column, node in nodes if node and labels <= node.labels.items()]
 
-    def barring(self, gang: Gang, now: float) -> Iterator[MaintenanceWindow]:
-        for window in self._state.config.policy.maintenance:
-            if now >= window.end:
-                continue
-            if now < window.start:
-                in_time = gang.time_limit is not None and now + gang.time_limit <= window.start
-                early = window.hold_from is not None and now < window.hold_from
-                if in_time or early or gang.evictable:
-                    continue
-            yield window
+    def is_active(self, now: float) -> bool:
+        return self.spec.start <= now < self.spec.end
 
-    def in_the_way(self, window: MaintenanceWindow) -> list[AdmittedGang]:
-        """Gangs on its nodes that no time limit stops before it starts."""
-        tenants = self._state.tenants
-        found = {
-            k: r for column in self.columns(window) for k, r in tenants.get(column, {}).items()
-        }
-        return [r for _, r in sorted(found.items()) if r.end is None or r.end > window.start]
+    def excludes(self, gang: Gang, queue: str, now: float) -> bool:
+        spec = self.spec
+        if now >= spec.start:
+            return now < spec.end
+        in_time = gang.time_limit is not None and now + gang.time_limit <= spec.start
+        early = spec.hold_from is not None and now < spec.hold_from
+        return not (in_time or early or gang.evictable)
 
-    def due_out(self, now: float) -> Iterator[tuple[MaintenanceWindow, AdmittedGang]]:
-        for window in self._state.config.policy.maintenance:
-            if window.start <= now < window.end:
-                for running in self.in_the_way(window):
-                    if window.evict or running.gang.evictable:
-                        yield window, running
-
-    def next_change(self, now: float) -> float | None:
-        windows = self._state.config.policy.maintenance
-        return min((t for w in windows for t in (w.start, w.end) if t > now), default=None)
+    def overrunning(self, *, evicted: bool) -> list[AdmittedGang]:
+        """The gangs that may still run there at its start: those that it evicts, or the others."""
+        gangs = sorted(self._state.occupants(self.columns).items())
+        late = (admitted for _, admitted in gangs if admitted.end > self.spec.start)
+        return [each for each in late if (self.spec.evict or each.gang.evictable) == evicted]

@@ -21,7 +21,7 @@ STAYING, MOVING = 3, 4
 """The weight of a gang on nodes that are held already, and elsewhere."""
 
 
-class _Lots(NamedTuple):
+class _Units(NamedTuple):
     """Nodes, or slices' worth of nodes."""
 
     domain: Ints
@@ -37,7 +37,7 @@ class _Lots(NamedTuple):
         ahead[order] = before - before[np.searchsorted(domains, domains)]
         return ahead
 
-    def merged(self, group: Ints, domain: Ints) -> "_Lots":
+    def merged(self, group: Ints, domain: Ints) -> "_Units":
         size = int(group.max()) + 1
         owner, end = np.zeros(size, np.int64), np.full(size, -np.inf)
         owner[group] = domain
@@ -45,23 +45,20 @@ class _Lots(NamedTuple):
         gangs, pods = (
             np.bincount(group, v, size).astype(np.int64) for v in (self.gangs, self.pods)
         )
-        return _Lots(owner, end, gangs, pods)
+        return _Units(owner, end, gangs, pods)
 
 
 def shortlist(
-    state: State, node_set: NodeSet, option: FlavorAssignment, held: Collection[int]
+    state: State, node_set: NodeSet, flavors: FlavorAssignment, held: Collection[int]
 ) -> list[int] | None:
     """None where the cluster is small, or the gang's shape too involved to estimate."""
-    demand = option.demands[0]
-    tree, shape = node_set.tree(demand), demand.shape
+    request = flavors.requests[0]
+    tree, shape = node_set.tree(request), request.shape
     layers = [layer for layer in shape.layers if layer[1] > 1]
-    if (
-        len(state.running) < MANY_GANGS
-        or max(len(option.demands), len(layers)) > 1
-        or not tree.size
-    ):
+    too_complex = len(flavors.requests) > 1 or len(layers) > 1
+    if len(state.admitted) < MANY_GANGS or too_complex or not tree.size:
         return None
-    most = node_set.seen(View.UNMANAGED_ONLY).fit(demand)
+    most = node_set.seen(View.UNMANAGED_ONLY).fit(request)
     room = capacities(tree, most, shape)
     tightest = shape.required if layers else max(shape.required, shape.preferred)
     if shape.count == 1:
@@ -71,31 +68,27 @@ def shortlist(
     if depth is None:
         return None
     at = np.flatnonzero(most)
-    columns, busy = tree.columns[at], (node_set.fit(demand) < most)[at]
+    columns, busy = tree.columns[at], (node_set.fit(request) < most)[at]
     ends, gangs = state.outlook()
     weights = np.full(len(gangs), MOVING)
     weights[list(held)] = STAYING
-    lots = _Lots(
-        tree.owners[depth][at],
-        np.where(busy, ends[columns], -np.inf),
-        (gangs * weights)[columns] * busy,
-        most[at],
-    )
-    lot_of = np.arange(len(at))
+    end, load = np.where(busy, ends[columns], -np.inf), (gangs * weights)[columns] * busy
+    units = _Units(tree.owners[depth][at], end, load, most[at])
+    unit_of = np.arange(len(at))
     for slice_depth, size in layers:
         inner = tree.owners[max(depth, slice_depth)][at]
-        nth = lots._replace(domain=inner).ahead() // size
-        lot_of = np.unique(inner * (nth.max() + 1) + nth, return_inverse=True)[1]
-        lots = lots.merged(lot_of, lots.domain)
-        lots = lots._replace(pods=lots.pods // size * size)
-    needed = (lots.ahead() < shape.count) & (lots.pods > 0)
+        nth = units._replace(domain=inner).ahead() // size
+        unit_of = np.unique(inner * (nth.max() + 1) + nth, return_inverse=True)[1]
+        units = units.merged(unit_of, units.domain)
+        units = units._replace(pods=units.pods // size * size)
+    needed = (units.ahead() < shape.count) & (units.pods > 0)
     if not needed.any():
         return None
-    domain = lots.domain[needed]
-    totals = _Lots(domain, lots.end[needed], lots.gangs[needed], lots.pods[needed])
+    domain = units.domain[needed]
+    totals = _Units(domain, units.end[needed], units.gangs[needed], units.pods[needed])
     totals = totals.merged(domain, domain)
     best = np.lexsort((totals.gangs, totals.end, totals.pods < shape.count))[0]
-    chosen: list[int] = columns[(needed & (lots.domain == best))[lot_of]].tolist()
+    chosen: list[int] = columns[(needed & (units.domain == best))[unit_of]].tolist()
     return chosen
 
 

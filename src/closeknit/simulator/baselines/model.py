@@ -175,7 +175,7 @@ class Baseline:
     ) -> NodesBySet | None:
         if not group.account.covers(option.usage):
             return None
-        return self._capacity.place([choice.demand for choice in option.choices], free)
+        return self._capacity.place([choice.request for choice in option.pod_sets], free)
 
     def _evict_for(self, group: _EquivalenceClass, option: FlavorAssignment) -> tuple[Evict, ...]:
         gang = group.members[0][1]
@@ -196,7 +196,7 @@ class Baseline:
         if not group.members:
             del self._pending[group.queue.name][group]
         shares, load = [], []
-        for pods, choice, nodes in zip(gang.pod_sets, option.choices, placed, strict=True):
+        for pods, choice, nodes in zip(gang.pod_sets, option.pod_sets, placed, strict=True):
             quota = PodSetQuota(pods.name, pods.count, pods.requests, choice.flavors)
             shares.append((quota, PodSetPlacement(tuple(nodes), choice.topology)))
             load += self._capacity.load(pods.requests, nodes)
@@ -224,5 +224,5 @@ def _blinded(option: FlavorAssignment) -> FlavorAssignment:
         shape = Shape(request.shape.count, scatter=True)
         return replace(request, pod=replace(request.pod, levels=()), shape=shape)
 
-    choices = tuple(replace_fields(each, demand=blind(each.demand)) for each in option.choices)
-    return replace_fields(option, choices=choices)
+    choices = tuple(replace_fields(each, request=blind(each.request)) for each in option.pod_sets)
+    return replace_fields(option, pod_sets=choices)
