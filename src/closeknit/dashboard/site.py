@@ -17,7 +17,7 @@ from closeknit.errors import InputError
 from closeknit.forking import Answers, Unanswered
 from closeknit.views.assets import assets
 
-_SCRIPTS = ("words.js", "parts.js", "floor.js", "lists.js", "details.js", "trial.js", "app.js")
+_SCRIPTS = ("words.js", "parts.js", "racks.js", "lists.js", "details.js", "trial.js", "app.js")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "

@@ -11,8 +11,8 @@ const VERDICTS = {
 class AnswerView {
   constructor() {
     [this.summary, this.rest] = [html("div", { class: "stack" }), html("div", { class: "stack" })];
-    this.floor = new Floor(() => 380, (node) => { location.hash = address("node", node.name); });
-    this.racks = card("Its racks", this.floor.element, html("ul", { class: "key" },
+    this.view = new RackView(() => 380, (node) => { location.hash = address("node", node.name); });
+    this.racks = card("Its racks", this.view.element, html("ul", { class: "key" },
       ...[["this job", "--series-0"], ["to be evicted", "--warn"], ["other work", "--other"], ["idle", "--idle"]]
         .map(([label, colour]) => keyEntry(label, { style: `background:var(${colour})` })),
       keyEntry("its nodes, or held", { style: "border:1.5px solid var(--held)" })));
@@ -24,7 +24,7 @@ class AnswerView {
     redraw(this.summary, ...(answer ? answerSummary(answer) : []));
     redraw(this.rest, ...(answer ? answerCards(cluster, answer) : []));
     const names = new Set(answer ? [...answer.pods.map((pod) => pod.node), ...answer.hold?.nodes ?? []] : []);
-    const rackOf = (node) => JSON.stringify([node.hall.name, node.path]);
+    const rackOf = (node) => JSON.stringify([node.tree.name, node.path]);
     const racks = new Set([...names].map((name) => cluster.nodes.get(name)).filter(Boolean).map(rackOf));
     this.racks.hidden = !racks.size;
     if (!racks.size) return;
@@ -32,7 +32,7 @@ class AnswerView {
     const ref = `${answer.namespace}/${answer.name}`;
     const colourOf = (name) => `var(${name === ref ? "--series-0" : answer.evicts.includes(name) ? "--warn" : "--other"})`;
     const ranks = new Map(rankRuns(answer.pods).map((run) => [run.node, `rank ${rankWords(run)}`]));
-    this.floor.draw(nodes, (node) => {
+    this.view.draw(nodes, (node) => {
       const state = nodeState(node, ({ name }) =>
         ({ colour: colourOf(name), ...(name === ref && { caption: ranks.get(node.name) }) }));
       if (!names.has(node.name) || answer.state === "running") return state;
@@ -114,12 +114,12 @@ function nodePage(name) {
     const { node, health } = await ask("node", { name });
     const title = html("h1", {}, `Node ${name}`);
     if (!node) return [title, note("There is no such node now.")];
-    const berth = cluster.nodes.get(name);
-    page.up = berth && address("racks", berth.hall.name, ...berth.path);
+    const usage = cluster.nodes.get(name);
+    page.up = usage && address("racks", usage.tree.name, ...usage.path);
     const pairs = (heading) => (entries) => table([heading, "Value"], entries, ([key, value]) => [key, String(value)]);
     return [
       title,
-      ...(berth ? berthParts(cluster, berth) : []),
+      ...(usage ? usageParts(cluster, usage) : []),
       card(`Health: ${health.verdict}`, health.evidence.length ? bullets(health.evidence) : note("Nothing speaks against it.")),
       cardOf("Conditions", node.conditions, (all) => table(["Type", "Status", "Since", "Message"], all,
         ({ type, status, since, message }) => [type, status, since ? moment(since) : "", message])),
@@ -130,15 +130,15 @@ function nodePage(name) {
   return page;
 }
 
-function berthParts(cluster, berth) {
-  const cells = berth.tenants.flatMap((tenant) => Array(Math.min(tenant.gpus, berth.gpus)).fill(tenant));
+function usageParts(cluster, usage) {
+  const cells = usage.tenants.flatMap((occupant) => Array(Math.min(occupant.gpus, usage.gpus)).fill(occupant));
   const cell = (_, at) => html("li", { style: `border-color:${cells[at] ? cluster.colourOf(cells[at].queue) : "var(--idle)"}` },
     cells[at] ? cluster.jobNamed(cells[at].name) : "idle");
   return [
-    html("p", {}, stateBadges(berth), "In ", domainLink(berth), ". ",
-      ...(berth.heldFor ? ["Held for ", cluster.jobNamed(berth.heldFor), ". "] : []),
-      berth.maintenance ? `In maintenance window ${berth.maintenance}.` : ""),
-    card(`${count(berth.used)} of ${plural(berth.gpus, "GPU")} in use`,
-      html("ul", { class: "gpus" }, ...Array.from({ length: Math.min(berth.gpus, MOST_ROWS) }, cell))),
+    html("p", {}, stateBadges(usage), "In ", domainLink(usage), ". ",
+      ...(usage.heldFor ? ["Held for ", cluster.jobNamed(usage.heldFor), ". "] : []),
+      usage.maintenance ? `In maintenance window ${usage.maintenance}.` : ""),
+    card(`${count(usage.used)} of ${plural(usage.gpus, "GPU")} in use`,
+      html("ul", { class: "gpus" }, ...Array.from({ length: Math.min(usage.gpus, MAX_ROWS) }, cell))),
   ];
 }

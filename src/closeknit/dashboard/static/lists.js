@@ -72,7 +72,7 @@ function healthPage() {
     const unwell = ["faulty", "notReady", "suspect", "cordoned"].flatMap(having);
     const aside = nodes.filter((node) => node.spare || node.maintenance);
     const list = (each) => table(["Node", "Where", "State", "Evidence", "Jobs"], each, (node) => [
-      nodeLink(node.name), domainLink(node), stateBadges(node), node.evidence.join("; "), tenantList(node),
+      nodeLink(node.name), domainLink(node), stateBadges(node), node.evidence.join("; "), occupantList(node),
     ], 1000);
     return [
       html("h1", {}, "Node health"),
@@ -85,6 +85,6 @@ function healthPage() {
   });
 }
 
-function domainLink({ hall, path }) {
-  return link(path.join(" / ") || hall.name, "racks", hall.name, ...path);
+function domainLink({ tree, path }) {
+  return link(path.join(" / ") || tree.name, "racks", tree.name, ...path);
 }

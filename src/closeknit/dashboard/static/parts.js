@@ -7,17 +7,17 @@ const STATES = {
   notReady: { word: "not ready", tone: "bad" },
 };
 const QUEUE_COLOURS = 7;
-const MOST_ROWS = 200;
+const MAX_ROWS = 200;
 
 class Cluster {
   constructor(overview) {
     Object.assign(this, overview);
     this.nodes = new Map();
-    for (const hall of this.halls) {
-      hall.name = hall.topology ?? "no topology";
-      putInOrder(hall.root);
-      for (const node of nodesIn(hall.root)) {
-        Object.assign(node, { hall, used: Math.min(node.gpus, sum(node.tenants, (t) => t.gpus)) });
+    for (const tree of this.halls) {
+      tree.name = tree.topology ?? "no topology";
+      putInOrder(tree.root);
+      for (const node of nodesIn(tree.root)) {
+        Object.assign(node, { tree, used: Math.min(node.gpus, sum(node.tenants, (t) => t.gpus)) });
         if (!this.nodes.has(node.name)) this.nodes.set(node.name, node);
       }
     }
@@ -90,7 +90,7 @@ function tile(label, value, detail = "", tone = "") {
 const tiles = (...content) => html("div", { class: "tiles" }, ...content);
 
 /** A heading that starts with `>` sets its column to the right. */
-function table(headings, items, cellsOf, most = MOST_ROWS) {
+function table(headings, items, cellsOf, most = MAX_ROWS) {
   const side = (at) => headings[at].startsWith(">") ? { class: "number" } : {};
   const row = (item, index) =>
     html("tr", {}, ...cellsOf(item, index).map((cell, at) => html("td", side(at), cell)));
@@ -119,10 +119,10 @@ function stateBadges(node) {
     node.maintenance ? badge("maintenance", "warn") : "");
 }
 
-function tenantList(node) {
-  return commas(node.tenants.map((tenant) => tenant.gang
-    ? jobLink({ ref: tenant.name, key: tenant.gang })
-    : `pod ${tenant.name}`));
+function occupantList(node) {
+  return commas(node.tenants.map((occupant) => occupant.gang
+    ? jobLink({ ref: occupant.name, key: occupant.gang })
+    : `pod ${occupant.name}`));
 }
 
 function eventBadge(event) {
@@ -154,7 +154,7 @@ function plainPage(draw) {
 }
 
 /** The rack map of some nodes, laid out again only when they are other nodes. */
-class Floor {
+class RackView {
   constructor(height, open) {
     this.element = html("div");
     this.options = { height, open };
@@ -179,8 +179,8 @@ function nodeState(node, paint) {
     node.spare && { outline: "var(--good)", note: "A spare" },
   ].filter(Boolean);
   return {
-    tenants: node.tenants.map((tenant) =>
-      ({ label: tenant.name, gpus: tenant.gpus, caption: tenant.name.split("/").at(-1), ...paint(tenant) })),
+    tenants: node.tenants.map((occupant) =>
+      ({ label: occupant.name, gpus: occupant.gpus, caption: occupant.name.split("/").at(-1), ...paint(occupant) })),
     outline: marks.find((mark) => mark.outline)?.outline,
     note: marks.map((mark) => mark.note).join("\n"),
     idle: out ? `var(--${state.tone})` : undefined,

@@ -56,16 +56,16 @@ function shapeFields(cluster) {
   const number = (label, name, attributes) => input(label, name, { type: "number", ...attributes });
   const select = (label, name, options) => field(label, html("select", { name },
     ...options.map(([value, text = value]) => html("option", { value }, text))));
-  const [hall] = cluster.halls;
+  const [tree] = cluster.halls;
   const keys = new Set([...cluster.halls.flatMap((each) => [...each.levels].reverse()), "kubernetes.io/hostname"]);
   const levels = [...keys].map((key) => [key, shortLevel(key)]);
   const none = ["", "none"];
   return [
     select("Queue", "queue", cluster.localQueues.map((name) => [name])),
     number("Pods", "pods", { value: 8, min: 1, required: "" }),
-    number("GPUs a pod", "gpus", { value: hall?.slots[0]?.gpus ?? 1, min: 0, required: "" }),
+    number("GPUs a pod", "gpus", { value: tree?.slots[0]?.gpus ?? 1, min: 0, required: "" }),
     number("Priority", "priority", { value: 0 }),
-    select("Level", "level", hall?.levels.length ? [...levels, none] : [none, ...levels]),
+    select("Level", "level", tree?.levels.length ? [...levels, none] : [none, ...levels]),
     select("The level is", "mode", [["required"], ["preferred"]]),
     select("Slice level", "sliceLevel", [none, ...levels]),
     number("Pods a slice", "sliceSize", { min: 1 }),

@@ -1,4 +1,4 @@
-// Numbers, times and names, as the pages spell them.
+// Numbers, times and names, as the pages write them.
 
 const count = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
 const percent = (share) => `${Math.round(share * 100)}%`;

@@ -13,7 +13,7 @@ function ticks(most, count) {
  * `lines` are { name, colour, points: [[x, y or null], ...] }, with x from zero.
  * Returns the figure, and a function that moves its cursor to an x.
  */
-function lineChart(title, lines, spellX, spellY) {
+function lineChart(title, lines, formatX, formatY) {
   const [width, height, left, right, top, bottom] = [400, 150, 50, 14, 8, 20];
   const points = lines.flatMap((line) => line.points);
   const end = Math.max(...points.map(([x]) => x));
@@ -24,10 +24,10 @@ function lineChart(title, lines, spellX, spellY) {
   for (const y of levels) {
     plot.append(
       svg("line", { class: "grid", x1: left, x2: width - right, y1: up(y), y2: up(y) }),
-      svg("text", { x: left - 6, y: up(y) + 4, "text-anchor": "end" }, spellY(y)));
+      svg("text", { x: left - 6, y: up(y) + 4, "text-anchor": "end" }, formatY(y)));
   }
   for (const x of ticks(end, 5).filter((tick) => tick <= end)) {
-    plot.append(svg("text", { x: across(x), y: height - 4, "text-anchor": "middle" }, spellX(x)));
+    plot.append(svg("text", { x: across(x), y: height - 4, "text-anchor": "middle" }, formatX(x)));
   }
   for (const line of lines.toReversed()) {
     const moves = line.points.map(([x, y], index) => {
@@ -45,26 +45,26 @@ function lineChart(title, lines, spellX, spellY) {
     const box = figure.getBoundingClientRect();
     const [x, y] = [event.clientX - box.left, event.clientY - box.top];
     const share = ((x / box.width) * width - left) / (width - left - right);
-    tip(readOut(lines, Math.min(1, Math.max(0, share)) * end, spellX, spellY), x, y);
+    tip(readOut(lines, Math.min(1, Math.max(0, share)) * end, formatX, formatY), x, y);
   });
   const mark = (x) => fill(cursor, { x1: across(Math.min(x, end)), x2: across(Math.min(x, end)) }, []);
   return { figure, mark };
 }
 
-function readOut(lines, at, spellX, spellY) {
+function readOut(lines, at, formatX, formatY) {
   const rows = lines.map((line) => {
     const value = line.points.find(([x]) => x >= at)?.[1] ?? null;
-    return `${line.name}: ${value === null ? "-" : spellY(value)}`;
+    return `${line.name}: ${value === null ? "-" : formatY(value)}`;
   });
-  return [spellX(at), ...rows].join("\n");
+  return [formatX(at), ...rows].join("\n");
 }
 
 /** `groups` are [label, [{ name, colour, value }, ...]]. */
-function barChart(title, groups, spell) {
+function barChart(title, groups, format) {
   const most = Math.max(...groups.flatMap(([, bars]) => bars.map((bar) => bar.value))) || 1;
   const row = ({ name, colour, value }) =>
-    html("div", { title: name, "aria-label": `${name}: ${spell(value)}` },
-      html("i", { style: `background:${colour};width:${(82 * value) / most}%` }), spell(value));
+    html("div", { title: name, "aria-label": `${name}: ${format(value)}` },
+      html("i", { style: `background:${colour};width:${(82 * value) / most}%` }), format(value));
   const rows = groups.flatMap(([label, bars]) =>
     [html("dt", {}, label), html("dd", {}, ...bars.map(row))]);
   return html("figure", {}, html("figcaption", {}, title), html("dl", { class: "bars" }, ...rows));

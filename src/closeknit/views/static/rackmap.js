@@ -6,12 +6,12 @@
 //
 // Nodes come in path order, and `show` takes one entry for each. A colour is CSS, or a `var()` of
 // the theme. `outline`, `idle` and `flag` are colours too, and `note` is a line for the node's tooltip.
-// Neighbours that one tenant fills are joined, and its `caption` is written there if it fits.
+// Neighbours that one occupant fills are joined, and its `caption` is written there if it fits.
 //
 // A third argument may give `height()`, the room to fill, and `open(node)`, for a click or Enter.
 
 class RackMap {
-  static MOST_ROWS = 18;
+  static MAX_ROWS = 18;
   static LABEL = 15;
   static GAP = 7;
   /** From this width on, each node has its name beside it. */
@@ -60,7 +60,7 @@ class RackMap {
       const parent = node.path.slice(0, -1).join("/");
       const name = node.path.at(-1) ?? "";
       let rack = this.racks.at(-1);
-      if (rack?.parent !== parent || rack.name !== name || rack.size === RackMap.MOST_ROWS) {
+      if (rack?.parent !== parent || rack.name !== name || rack.size === RackMap.MAX_ROWS) {
         this.racks.push((rack = { parent, name, first: index, size: 0 }));
         this.parents.set(parent, (this.parents.get(parent) ?? 0) + 1);
       }
@@ -148,7 +148,7 @@ class RackMap {
         (other) => other.parent === rack.parent && other.y === rack.y).length;
       this.write(pen, rack.parent, rack.x, rack.y - 4 - RackMap.LABEL, room, resolve("var(--ink)"));
     }
-    const chosen = new Set(this.states[this.selected]?.tenants?.map((tenant) => tenant.label));
+    const chosen = new Set(this.states[this.selected]?.tenants?.map((occupant) => occupant.label));
     const strength = ({ label, alpha = 1 }) => label && chosen.size && !chosen.has(label) ? alpha * 0.5 : alpha;
     for (const run of this.runs((index) => !this.gutter && this.filler(index))) this.paintRun(pen, run, strength, resolve);
     this.boxes.forEach((box, index) => {
@@ -203,8 +203,8 @@ class RackMap {
   }
 
   filler(index) {
-    const [tenant] = this.states[index]?.tenants ?? [];
-    return tenant?.gpus >= this.nodes[index].gpus && `${tenant.label} ${tenant.caption}`;
+    const [occupant] = this.states[index]?.tenants ?? [];
+    return occupant?.gpus >= this.nodes[index].gpus && `${occupant.label} ${occupant.caption}`;
   }
 
   paintRun(pen, { index, rows }, strength, resolve) {
@@ -215,22 +215,22 @@ class RackMap {
     const edge = (gpu) => box.x + Math.round((gpu * box.width) / gpus);
     const { tenants = [], idle = "var(--idle)" } = this.states[index] ?? {};
     let taken = 0;
-    for (const tenant of [...tenants, { gpus, colour: idle }]) {
-      const until = Math.min(gpus, taken + tenant.gpus);
+    for (const occupant of [...tenants, { gpus, colour: idle }]) {
+      const until = Math.min(gpus, taken + occupant.gpus);
       const [x, width] = [edge(taken), Math.max(1, edge(until) - edge(taken) - 1)];
       if (until === taken) continue;
-      pen.fillStyle = resolve(tenant.colour);
-      pen.globalAlpha = strength(tenant);
+      pen.fillStyle = resolve(occupant.colour);
+      pen.globalAlpha = strength(occupant);
       pen.beginPath();
       pen.roundRect(x, box.y, width, height, Math.min(3, height / 6));
       pen.fill();
       pen.fillStyle = resolve("var(--card)");
-      pen.globalAlpha = tenant.label ? 0.18 : 0.7;
+      pen.globalAlpha = occupant.label ? 0.18 : 0.7;
       for (let row = 1; row < rows; row++) pen.fillRect(x, box.y + row * box.height - 1, width, 1);
       for (let gpu = taken + 1; gpu < until && box.width / gpus > 16; gpu++) pen.fillRect(edge(gpu) - 1, box.y, 1, height);
       pen.globalAlpha = 1;
-      if (strength(tenant) < 1) pen.fillStyle = resolve("var(--ink)");
-      if (tenant.caption) this.caption(pen, tenant.caption, x, box.y, width, height);
+      if (strength(occupant) < 1) pen.fillStyle = resolve("var(--ink)");
+      if (occupant.caption) this.caption(pen, occupant.caption, x, box.y, width, height);
       taken = until;
     }
   }
@@ -300,10 +300,10 @@ class RackMap {
     if (index < 0) return this.tip();
     const [node, box, state] = [this.nodes[index], this.boxes[index], this.states[index]];
     const tenants = state?.tenants ?? [];
-    const idle = tenants.reduce((left, tenant) => left - tenant.gpus, node.gpus);
+    const idle = tenants.reduce((left, occupant) => left - occupant.gpus, node.gpus);
     const lines = [
       [...node.path, node.name].join(" / "),
-      ...tenants.map((tenant) => `${tenant.gpus} \u00d7 ${tenant.label}`),
+      ...tenants.map((occupant) => `${occupant.gpus} \u00d7 ${occupant.label}`),
       idle > 0 && `${idle} idle`,
       state?.note,
     ];

@@ -8,7 +8,7 @@ const span = Math.max(0, ...data.timelines.map((line) => (line.frames.at(-1) ?? 
 const [unitName, unit] = [["d", 86400], ["h", 3600], ["min", 60]]
   .find(([, seconds]) => span >= 3 * seconds) ?? ["s", 1];
 const elapsed = (time) => Math.max(0, time - data.origin) / unit;
-const spellTime = (units) => `${number(units)} ${unitName}`;
+const formatTime = (units) => `${number(units)} ${unitName}`;
 const queues = [...new Set(data.runs.flatMap((run) => Object.keys(run.delayByQueue)))].sort();
 const MARKS = {
   held: { outline: "var(--held)", note: "Held for a waiting job" },
@@ -29,14 +29,14 @@ function drawCharts() {
     ["lost", "Lost work so far, GPU-hours", number],
     ["bandwidth", "All-reduce achieved, of the best shape's", percent],
   ];
-  return charts.flatMap(([name, title, spell]) => {
+  return charts.flatMap(([name, title, format]) => {
     const lines = data.timelines.map(({ times, series }, index) => ({
       name: data.runs[index].name,
       colour: seriesColour(index),
       points: times.map((time, at) => [elapsed(time), series[name][at]]),
     }));
     if (!lines.some((line) => line.points.some(([, value]) => value !== null))) return [];
-    const { figure, mark } = lineChart(title, lines, spellTime, spell);
+    const { figure, mark } = lineChart(title, lines, formatTime, format);
     byId("charts").append(figure);
     return [mark];
   });
@@ -89,8 +89,8 @@ function drawMap(marks) {
     const now = elapsed(line.frames[frame] ?? data.origin);
     map.show(states);
     marks.forEach((mark) => mark(now));
-    slider.setAttribute("aria-valuetext", spellTime(now));
-    byId("moment").textContent = `At ${spellTime(now)}: ${number(used)} of ` +
+    slider.setAttribute("aria-valuetext", formatTime(now));
+    byId("moment").textContent = `At ${formatTime(now)}: ${number(used)} of ` +
       `${number(data.runs[run.value].gpus)} GPUs in use, and ` +
       `${number(line.waiting[frame] ?? 0)} asked for by waiting jobs.`;
     byId("map-key").replaceChildren(

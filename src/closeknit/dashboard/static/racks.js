@@ -1,4 +1,4 @@
-// The first page: the racks, from a whole hall down to one, beside the queues and the latest news.
+// The first page: the racks, from a whole topology down to one, beside the queues and the latest news.
 
 const COLOURINGS = {
   queue: (cluster, { queue }) => ({ colour: cluster.colourOf(queue) }),
@@ -7,16 +7,16 @@ const COLOURINGS = {
 const ROOM_UNDER_THE_MAP = 50;
 let colouring = "queue";
 
-function racksPage(hallName, ...path) {
+function racksPage(treeName, ...path) {
   const [top, side, crumbs, key, below] =
     ["div", "aside", "nav", "div", "div"].map((tag) => html(tag, { class: "stack" }));
   crumbs.setAttribute("aria-label", "Zoom");
-  let [cluster, hall, domain] = [];
-  const roomLeft = () => innerHeight - floor.element.offsetTop - ROOM_UNDER_THE_MAP;
-  const floor = new Floor(() => Math.max(360, roomLeft()), (node) => {
+  let [cluster, tree, domain] = [];
+  const roomLeft = () => innerHeight - view.element.offsetTop - ROOM_UNDER_THE_MAP;
+  const view = new RackView(() => Math.max(360, roomLeft()), (node) => {
     location.hash = domain.nodes.length
       ? address("node", node.name)
-      : address("racks", hall.name, ...node.path.slice(0, path.length + 1));
+      : address("racks", tree.name, ...node.path.slice(0, path.length + 1));
   });
   const choice = html("select", {}, ...Object.keys(COLOURINGS).map((name) => html("option", {}, name)));
   choice.value = colouring;
@@ -26,38 +26,38 @@ function racksPage(hallName, ...path) {
   });
   const controls = html("div", { class: "controls" }, crumbs, html("label", {}, "Colour by ", choice));
   const element = html("div", { class: "stack" }, top, html("div", { class: "split" },
-    html("div", { class: "stack" }, html("section", { class: "card" }, controls, floor.element, key), below),
+    html("div", { class: "stack" }, html("section", { class: "card" }, controls, view.element, key), below),
     side));
 
   function update(latest) {
     cluster = latest;
-    hall = hallName ? cluster.halls.find((each) => each.name === hallName) : cluster.halls[0];
-    domain = path.reduce((outer, name) => outer?.domains.find((d) => d.path.at(-1) === name), hall?.root);
+    tree = treeName ? cluster.halls.find((each) => each.name === treeName) : cluster.halls[0];
+    domain = path.reduce((outer, name) => outer?.domains.find((d) => d.path.at(-1) === name), tree?.root);
     const nodes = domain ? nodesIn(domain) : [];
-    const missing = note(hallName ? "There is no such domain now." : "There are no GPU nodes.");
-    redraw(top, headlines(cluster, hall));
-    redraw(crumbs, zoomTrail(cluster, hall, path));
+    const missing = note(treeName ? "There is no such domain now." : "There are no GPU nodes.");
+    redraw(top, headlines(cluster, tree));
+    redraw(crumbs, zoomTrail(cluster, tree, path));
     redraw(key, domain ? mapKey(cluster, nodes) : missing);
     redraw(side, queuesCard(cluster), lineCard(cluster), recentCard(cluster), warningsLink(cluster));
-    redraw(below, domain && insideCard(hall, domain), hall && slotsCard(cluster, hall));
-    floor.draw(nodes, (node) => nodeState(node, (tenant) => COLOURINGS[colouring](cluster, tenant)));
+    redraw(below, domain && insideCard(tree, domain), tree && slotsCard(cluster, tree));
+    view.draw(nodes, (node) => nodeState(node, (occupant) => COLOURINGS[colouring](cluster, occupant)));
   }
 
-  return { element, update, up: hallName && address("racks", ...(path.length ? [hallName] : []), ...path.slice(0, -1)) };
+  return { element, update, up: treeName && address("racks", ...(path.length ? [treeName] : []), ...path.slice(0, -1)) };
 }
 
 function slotWords({ level }) {
   return level ? `in one ${shortLevel(level)}` : "anywhere";
 }
 
-function headlines(cluster, hall) {
+function headlines(cluster, tree) {
   const nodes = [...cluster.nodes.values()];
   const [gpus, used] = [sum(nodes, (node) => node.gpus), sum(nodes, (node) => node.used)];
   const { waiting, unwell, now } = cluster;
   const out = unwell.filter((node) => node.state !== "suspect").length;
   const wanted = sum(waiting, (job) => job.gpus);
   const longest = waiting.reduce((most, job) => Math.max(most, now - job.since), 0);
-  const slots = (hall?.slots ?? []).slice(0, 3).map((each) => tile(
+  const slots = (tree?.slots ?? []).slice(0, 3).map((each) => tile(
     `Free ${count(each.gpus)}-GPU slots`, [count(each.count), html("small", {}, ` ${slotWords(each)}`)],
     `${plural(each.stranded, "GPU")} stranded`));
   return tiles(
@@ -69,10 +69,10 @@ function headlines(cluster, hall) {
     tile("Nodes out", count(out), `of ${count(nodes.length)}; ${count(unwell.length - out)} suspect`, out ? "bad" : ""));
 }
 
-function zoomTrail(cluster, hall, path) {
-  if (!hall) return html("h1", {}, link("Racks", "racks"));
-  const steps = [hall.name, ...path].map((name, at) => link(name, "racks", hall.name, ...path.slice(0, at)));
-  const others = cluster.halls.filter((each) => each !== hall).map((each) => link(each.name, "racks", each.name));
+function zoomTrail(cluster, tree, path) {
+  if (!tree) return html("h1", {}, link("Racks", "racks"));
+  const steps = [tree.name, ...path].map((name, at) => link(name, "racks", tree.name, ...path.slice(0, at)));
+  const others = cluster.halls.filter((each) => each !== tree).map((each) => link(each.name, "racks", each.name));
   return html("div", { class: "controls" },
     html("h1", {}, ...steps.flatMap((step, at) => at ? [" / ", step] : [step])),
     others.length ? note("Also: ", commas(others)) : "");
@@ -81,7 +81,7 @@ function zoomTrail(cluster, hall, path) {
 function mapKey(cluster, nodes) {
   const solid = (label, colour) => keyEntry(label, { style: `background:${colour}` });
   const ring = (label, colour) => keyEntry(label, { style: `border:1.5px solid ${colour}` });
-  const queues = new Set(nodes.flatMap((node) => node.tenants.map((tenant) => tenant.queue || "")));
+  const queues = new Set(nodes.flatMap((node) => node.tenants.map((occupant) => occupant.queue || "")));
   const states = Object.entries(STATES).filter(([state]) => nodes.some((node) => node.state === state));
   const rings = [["heldFor", "held for a job", "held"], ["spare", "spare", "good"], ["maintenance", "maintenance", "warn"]];
   return html("ul", { class: "key" },
@@ -91,21 +91,21 @@ function mapKey(cluster, nodes) {
     ...states.map(([state, { word, tone }]) => keyEntry(word, { class: state, style: `background:var(--${tone})` })));
 }
 
-function insideCard(hall, domain) {
+function insideCard(tree, domain) {
   if (domain.nodes.length) {
     return card("Nodes", table(["Node", "State", ">GPUs", ">Free", "Jobs"], domain.nodes, (node) =>
-      [nodeLink(node.name), stateBadges(node), count(node.gpus), count(node.free), tenantList(node)], Infinity));
+      [nodeLink(node.name), stateBadges(node), count(node.gpus), count(node.free), occupantList(node)], Infinity));
   }
-  const level = shortLevel(hall.levels[domain.path.length]);
+  const level = shortLevel(tree.levels[domain.path.length]);
   return card(`By ${level}`, table([level, ">Nodes", ">Unwell", ">GPUs", ">In use", ">Free"], domain.domains, (inner) => {
     const nodes = nodesIn(inner);
     const amounts = [nodes.length, sum(nodes, (n) => n.state !== "ready"), inner.gpus, sum(nodes, (n) => n.used), inner.free];
-    return [link(inner.path.at(-1), "racks", hall.name, ...inner.path), ...amounts.map(count)];
+    return [link(inner.path.at(-1), "racks", tree.name, ...inner.path), ...amounts.map(count)];
   }, Infinity));
 }
 
-function slotsCard(cluster, hall) {
-  return cardOf(`Free capacity by shape in ${hall.name}`, hall.slots, (slots) =>
+function slotsCard(cluster, tree) {
+  return cardOf(`Free capacity by shape in ${tree.name}`, tree.slots, (slots) =>
     table(["Shape", ">Slots", ">Stranded GPUs", "Stranded most by"], slots, (each) => [
       `${plural(each.gpus, "GPU")} ${slotWords(each)}`, count(each.count), count(each.stranded),
       commas(each.strandedBy.slice(0, 4).map(({ name }) => cluster.jobNamed(name))),
