@@ -1,4 +1,4 @@
-"""What the guards cost the API server: its processor time for each write, with and without them.
+"""What the admission policies cost the API server: processor time a write, with and without them.
 
 python benchmarks/guards.py
 """
@@ -57,7 +57,7 @@ def main():
                 taken[case, guarded].append(milliseconds(sandbox, make))
     for case in CASES:
         bare, guarded = (median(taken[case, each]) for each in (False, True))
-        print(f"{case}: {bare:.2f} ms without the guards, {guarded:.2f} ms with them")
+        print(f"{case}: {bare:.2f} ms without the policies, {guarded:.2f} ms with them")
 
 
 if __name__ == "__main__":
