@@ -138,6 +138,24 @@ def test_jobs_from_before_the_controller_are_queued_or_adopted_in_place(stage, s
     assert uids(sandbox.pods("running")) == uids(running)
 
 
+def test_a_job_found_with_half_its_pods_bound_is_charged_whole(stage, sandbox):
+    stage.build(nodes=1, quota=8, start=False)
+    stage.submit("half", 2)
+    (first,) = sandbox.wait_until(lambda: [p for p in sandbox.pods("half") if is_running(p)])
+    stage.submit("next", gpus=1, spec={"suspend": True})
+    stage.start()
+    stage.waits("next", "WaitingForQuota")
+    stage.serve.restart()
+    stage.add_nodes(objects.racks([2], 1))
+    assert sorted(assigned_nodes(stage.until("half", "PodsReady"))) == ["r01-n01", "r02-n01"]
+    assert uids([first]) < uids(sandbox.pods("half"))
+    assert not stage.evictions()
+
+
+def is_running(pod):
+    return pod["status"]["phase"] == "Running"
+
+
 def test_a_topology_made_again_with_another_level_frees_nothing(stage, sandbox):
     stage.build(nodes=1, quota=8)
     stage.run("a")

@@ -8,7 +8,8 @@ from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, decode, to_tree
 from closeknit.apis.topology_assignment import compress, expand
 from closeknit.convert.state.engine_sync import EngineSync
-from closeknit.convert.state.workload_status import read_admission, write_admission
+from closeknit.convert.state.workload_status import write_admission
+from closeknit.convert.state.gangs import read_gang
 from closeknit.convert.workloads.workloads import draft_workload, to_gang
 from closeknit.engine import Engine
 from closeknit.sandbox.objects import BLOCK, RACK, fabric, job, kueue, policy, queue, racks
@@ -84,7 +85,7 @@ def test_an_admission_is_read_back_as_it_was_decided(levels):
     written, exact = write_admission(admit.admission, sync.engine)
     status = {"admission": to_tree(written), "closeknit": {"podSets": to_tree(exact)}}
     stored = wired(kueue("Workload", "w", spec=to_tree(workload.spec), status=status))
-    assert read_admission(stored, gang, sync, 5.0) == admit.admission
+    assert read_gang(None, stored, (), sync, 5.0)[1] == admit.admission
     assert bool(exact) == (levels != 3)
     if levels == 3:
         sync.delete(kinds.TOPOLOGY, "", topology["metadata"]["name"])

@@ -377,3 +377,19 @@ def test_real_node_dumps_are_read(ask, shared):
         assert planned["workloads"] == []
         short = [True] if "one-gpu-missing" in dump.name else []
         assert ["offers 7 of its 8 GPUs" in warning for warning in planned["warnings"]] == short
+
+
+def test_no_swap_is_promised_to_a_job_whose_pods_are_not_gated(plan):
+    objects = hall(1, 3)
+    objects[0]["status"]["conditions"].append({"type": "CloseknitFaulty", "status": "True"})
+    adopted = plan(objects, running("old", RACK_1))["old"]
+    assert (adopted["reason"], adopted["swaps"]) == ("NodeFailures", [])
+    gated = plan(objects, running("old", RACK_1), admitted("w", RACK_1, **owned_by("old")))["old"]
+    assert [each["to"] for each in gated["swaps"]] == ["r01-n03"]
+
+
+def test_a_running_job_that_serve_would_leave_alone_is_never_evicted(plan):
+    objects = hall(1, 3)
+    objects[0]["status"]["conditions"].append({"type": "CloseknitFaulty", "status": "True"})
+    found = plan(objects, running("old", RACK_1, queue="missing"))["old"]
+    assert (found["state"], nodes_of(found)) == ("running", RACK_1)

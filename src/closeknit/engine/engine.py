@@ -31,6 +31,7 @@ from closeknit.model import (
     QueueStatus,
     Refusal,
     ReleaseBlockers,
+    Resources,
     Topology,
 )
 from closeknit.model.bandwidth import Bandwidth
@@ -208,6 +209,12 @@ class Engine:
 
         usable = (node for node in self.nodes() if not objection(among, node))
         return [node for node in usable if count_gpus(node.allocatable) and is_idle(node)]
+
+    def has_room(self, name: str, requests: Resources) -> bool:
+        """Whether so much of that node is neither promised nor in use."""
+        ledger = self._state.ledger
+        vector, column = ledger.vector(requests), ledger.column(name)
+        return all(amount <= ledger.free[row, column] for row, amount in vector.items())
 
     def flavor(self, name: str) -> Flavor | None:
         return self._unsettled.config.flavors.get(name)

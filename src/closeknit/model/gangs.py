@@ -98,6 +98,8 @@ class Gang(Struct, frozen=True):
     last_checkpoint: float | None = None
     do_not_evict: bool = False
     """Exempt from defragmentation. Quota can still be reclaimed from it."""
+    unmanaged: bool = False
+    """It was found running and could not be queued again, so it is never evicted or repaired."""
     evictable: bool = False
     """May use held nodes, and is evicted when they are needed."""
     pod_labels: Labels = NO_LABELS
@@ -151,6 +153,10 @@ class QuotaReservation(Struct, frozen=True):
     pod_sets: tuple[PodSetQuota, ...]
     at: float
 
+    @property
+    def pods(self) -> int:
+        return sum(each.count for each in self.pod_sets)
+
 
 class PodSetPlacement(Struct, frozen=True):
     """The node promised to each rank of one pod set. An adopted job's last ranks may have none."""
@@ -191,4 +197,4 @@ class Admission(Struct, frozen=True):
     @property
     def is_whole(self) -> bool:
         """Whether every rank has a node."""
-        return len(self.nodes) >= sum(each.count for each in self.quota.pod_sets)
+        return len(self.nodes) >= self.quota.pods

@@ -1,6 +1,5 @@
 """Ties together each job, its Workload and its pods, so that nothing is counted twice."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,14 +10,14 @@ from closeknit.apis.core import Pod
 from closeknit.apis.meta import Object
 from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import Workload
+from closeknit.convert.state.gangs import desired_workload
 from closeknit.convert.state.workload_status import as_intended
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.workloads import draft_workload, is_admitted, is_finished, opts_in
+from closeknit.convert.workloads.workloads import is_admitted, is_finished, opts_in
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import ADAPTERS, adapter_for, parent_of
 from closeknit.jobs.membership import group_of, named_group
 from closeknit.jobs.owner_tree import OwnerTree
-from closeknit.jobs.suspend import as_submitted, is_paused
 from closeknit.planner.synthetic_pods import PodGangs
 
 _Owner: TypeAlias = tuple[str, str, str]
@@ -48,19 +47,6 @@ class JobObjects:
             return True
         return self.workload is not None and is_finished(self.workload)
 
-    @property
-    def paused(self) -> bool:
-        return self.job is not None and is_paused(self.job)
-
-    @property
-    def started_at(self) -> float | None:
-        """A time limit runs from the job's start, which its present pods may be younger than."""
-        if self.job and (at := adapter_for(self.job).started_at(self.job)):
-            return at
-        times = (pod.status.start_time or pod.metadata.creation_timestamp for pod in self.pods)
-        created = self.head.metadata.creation_timestamp
-        return to_seconds(min(filter(None, times), default=created))
-
     def queued(self, catalog: Catalog) -> bool:
         """A `default` LocalQueue does not take in a job that a cluster was already running."""
         if self.workload:
@@ -74,34 +60,9 @@ class JobObjects:
         known = self.workload
         if known and (self.job is None or is_admitted(known)):
             return known
-        draft = draft_workload(as_submitted(self.head), catalog)
-        if known is None:
-            return draft
-        asked, had = draft.spec, known.spec
-        same_class = asked.priority is None or asked.priority_class_ref == had.priority_class_ref
-        spec = replace(
-            asked,
-            active=had.active,
-            queue_name=asked.queue_name or had.queue_name,
-            priority=had.priority if same_class and had.priority is not None else asked.priority,
-        )
-        return replace(known, spec=spec)
-
-    def live_pods(self) -> dict[str, list[Pod]]:
-        """Each pod set's pods that are not being deleted, in rank order."""
-        slots = defaultdict(list)
-        for pod in self.pods:
-            if not pod.metadata.deletion_timestamp:
-                pod_set, index = self._slot(pod)
-                slots[pod_set].append((index is None, index or 0, pod.metadata.name, pod))
-        return {name: [each[-1] for each in sorted(pods)] for name, pods in slots.items()}
-
-    def _slot(self, pod: Pod) -> tuple[str, int | None]:
-        if self.job:
-            return adapter_for(self.job).slot(self.job, pod)
-        known = [each.name for each in self.workload.spec.pod_sets] if self.workload else []
-        named = pod.metadata.labels.get(keys.POD_SET, "")
-        return known[0] if len(known) == 1 else named, None
+        desired = desired_workload(self.head, known, catalog)
+        queue = desired.spec.queue_name or (known.spec.queue_name if known else "")
+        return replace(desired, spec=replace(desired.spec, queue_name=queue))
 
 
 def match(

@@ -9,33 +9,31 @@ from msgspec.structs import replace
 from closeknit.apis import keys, kinds
 from closeknit.apis.codec import naming
 from closeknit.apis.core import BudgetStatus, Pod
+from closeknit.apis.jobs import PodGang
 from closeknit.apis.kinds import describe
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import Workload
-from closeknit.convert.state.adoption import adopt
+from closeknit.convert.state.adoption import started_at
 from closeknit.convert.state.engine_sync import EngineSync
+from closeknit.convert.state.gangs import read_gang, refreshed
+from closeknit.convert.state.kueue_jobs import inherited_annotations, is_foreign, with_annotations
 from closeknit.convert.state.workload_status import (
     admitted_at,
     names_its_nodes,
-    read_admission,
     read_hold,
 )
 from closeknit.convert.workloads.nodes_and_pods import disruptions_allowed, is_verification
 from closeknit.convert.workloads.warnings import job_warnings
-from closeknit.convert.workloads.workloads import PAUSED, is_admitted, to_gang, why_exempt
+from closeknit.convert.workloads.workloads import is_admitted, to_gang, why_exempt
 from closeknit.engine import Engine
 from closeknit.files.inventory import Inventory
+from closeknit.jobs import adapter_for, suspend
 from closeknit.model import (
-    Admission,
     FrozenMap,
-    Gang,
     Labels,
     Misconfigured,
-    Resources,
-    Stopping,
 )
 from closeknit.model.text import listing
-from closeknit.planner.assumed_nodes import AssumedNodes
 from closeknit.planner.matching import JobObjects, match
 
 _AFTER_ALL_ARRIVALS = 2**62
@@ -55,16 +53,20 @@ class OfflineCluster:
         self._sync.catalog.complete = inventory.from_cluster
         self._object_warnings: dict[tuple[str, str], list[str]] = defaultdict(list)
         self._configure()
-        self._assumed = AssumedNodes(self.engine.nodes())
         jobs, strays, self.left_out = match(inventory, self._sync.catalog)
         self._displaced = _displaced(inventory)
         for pod in strays:
             self._put_stray(pod)
+        queued = []
         for objects in sorted(jobs, key=_sequence):
-            gang = None
+            workload = None
             with inventory.using(objects.source or objects.head):
-                gang = self._put_job(objects)
-            self._put_pods(objects.pods, gang)
+                workload = self._workload_of(objects)
+            self._put_pods(objects.pods, workload.metadata.key if workload else None)
+            queued += [(objects, workload)] if workload and not objects.finished else []
+        for objects, workload in queued:
+            with inventory.using(objects.source or objects.head):
+                self._put_gang(objects, workload)
         self._restore()
         self._fill_in_budgets()
 
@@ -90,7 +92,7 @@ class OfflineCluster:
     def knows_start(self, key: str) -> bool:
         objects = self.jobs[key]
         recorded = objects.workload is not None and admitted_at(objects.workload) is not None
-        return recorded or objects.started_at is not None
+        return recorded or started_at(objects.head, objects.job, objects.pods) is not None
 
     def stop_pods(self, gang: str) -> None:
         """Play a gang's pods having gone."""
@@ -119,74 +121,52 @@ class OfflineCluster:
         self._put_pods([pod], None)
 
     def _put_pods(self, pods: Sequence[Pod], gang: str | None) -> None:
-        promised = gang is not None and self.engine.admission(gang) is not None
         for pod in pods:
             with self._inventory.using(pod):
-                bound = self._sync.put_pod(pod, gang, self.now)
-                if bound and not promised:
-                    self._assumed.charge(bound.node, bound.requests)
+                self._sync.put_pod(pod, gang, self.now)
             if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
                 self._warn(pod, "bound to a node that is not in the input")
 
-    def _put_job(self, objects: JobObjects) -> str | None:
-        """Returns the key of the gang that its pods belong to."""
+    def _workload_of(self, objects: JobObjects) -> Workload | None:
+        """The Workload that its pods count under. None for a job that is not queued."""
         head, job, catalog = objects.head, objects.job, self._sync.catalog
-        queued = objects.queued(catalog)
-        workload = objects.current_workload(catalog)
-        gang = to_gang(workload, catalog, self.now, job)
+        queued, workload = objects.queued(catalog), objects.current_workload(catalog)
+        if objects.finished or not queued:  # Bad input is refused all the same.
+            ref = to_gang(workload, catalog, self.now, job).ref
         if objects.finished:
-            self.left_out[gang.ref] = "has finished or is being deleted"
-            return gang.key if queued else None
-        for concern in job_warnings(head, catalog):
-            if queued or any(s in concern for s in (keys.KUEUE, keys.OURS, keys.TOPOLOGY_POLICY)):
-                self._warn(head, concern)
-        if not queued and job and (cause := why_exempt(job)):
-            self.left_out[gang.ref] = f"is not queued: {cause}"
+            self.left_out[ref] = "has finished or is being deleted"
+            return workload if queued else None
+        for text in job_warnings(head, catalog):
+            if queued or any(s in text for s in (keys.KUEUE, keys.OURS, keys.TOPOLOGY_POLICY)):
+                self._warn(head, text)
+        if queued:
+            return workload
+        if job and (cause := why_exempt(job)):
+            self.left_out[ref] = f"is not queued: {cause}"
             if keys.QUEUE in head.metadata.labels:
                 self._warn(head, f"not queued, and so not planned: {cause}")
-            return None
-        if not queued:
-            self.left_out[gang.ref] = f"is not queued: it has no label {keys.QUEUE}"
+        else:
+            self.left_out[ref] = f"is not queued: it has no label {keys.QUEUE}"
             self._warn(head, f"not queued, and so not planned; add the label {keys.QUEUE}")
-            return None
-        admission = self._admission(objects, workload, gang)
+        return None
+
+    def _put_gang(self, objects: JobObjects, workload: Workload) -> None:
+        job, pods = _as_serve_would_find(objects), objects.pods
+        gang, admission = read_gang(job, workload, pods, self._sync, self.now)
+        stopped = not workload.spec.active or (job is not None and suspend.is_paused(job))
+        if admission and (stopped or gang.key in self._displaced):
+            gang, admission = refreshed(gang, job, workload.status, pods, False, self.now), None
         if admission is None:
-            gang = _waiting(objects, gang, self._inventory.position(objects.source or head))
+            position = self._inventory.position(objects.source or objects.head)
+            gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
         elif isinstance(gang.blocked, Misconfigured):
-            self._warn(head, f"running, but {gang.blocked.message()}")
+            self._warn(objects.head, f"running, but {gang.blocked.message()}")
+        if admission and not names_its_nodes(workload) and len(pods) < admission.quota.pods:
+            guessed = len(admission.nodes) > len(pods)
+            outcome = "its nodes are guessed" if guessed else "only its quota is counted"
+            self._warn(workload, f"it names no nodes and lacks bound pods, so {outcome}")
         self.engine.put_gang(gang, admission)
         self.jobs[gang.key] = objects
-        return gang.key
-
-    def _admission(self, objects: JobObjects, workload: Workload, gang: Gang) -> Admission | None:
-        if gang.key in self._displaced or not workload.spec.active or objects.paused:
-            return None
-        pods, started = objects.live_pods(), objects.started_at or self.now
-        if is_admitted(workload):
-            return self._recorded(workload, gang, pods, started)
-        evicted = workload.condition("Evicted")
-        if not pods or (evicted and evicted.status == "True"):
-            return None
-        admission = adopt(gang, pods, self._sync, started)
-        self._assumed.charge_admission(admission)
-        return admission
-
-    def _recorded(
-        self, workload: Workload, gang: Gang, pods: dict[str, list[Pod]], started: float
-    ) -> Admission | None:
-        def locate(
-            pod_set: str, requests: Resources, count: int, domains: Sequence[dict[str, str]]
-        ) -> list[str]:
-            bound = [pod.spec.node_name for pod in pods.get(pod_set, ())]
-            if len(bound) < count:
-                outcome = "its nodes are guessed" if domains else "only its quota is counted"
-                self._warn(workload, f"it names no nodes and lacks bound pods, so {outcome}")
-            return self._assumed.locate(bound, requests, domains)
-
-        admission = read_admission(workload, gang, self._sync, started, locate)
-        if admission and names_its_nodes(workload):
-            self._assumed.charge_admission(admission)
-        return admission
 
     def _restore(self) -> None:
         for key, objects in sorted(self.jobs.items()):
@@ -236,10 +216,16 @@ def _displaced(inventory: Inventory) -> set[str]:
     return {victim.workload for intent in intents if intent for victim in intent.victims}
 
 
-def _waiting(objects: JobObjects, gang: Gang, position: int) -> Gang:
-    gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
-    if gang.blocked is None and objects.paused:
-        return replace(gang, blocked=PAUSED)
-    if gang.blocked is None and objects.pods:
-        return replace(gang, blocked=Stopping())
-    return gang
+def _as_serve_would_find(objects: JobObjects) -> Object | None:
+    job, workload = objects.job, objects.workload
+    if job is None or isinstance(job, PodGang):
+        return job
+    if workload is None:
+        # On a cluster, a job that began and was suspended without us waits for its user.
+        begun = job.metadata.generation and adapter_for(job).started_at(job)
+        theirs = begun and adapter_for(job).suspended(job) and not suspend.state_of(job)
+        return suspend.annotated(job, keys.STATE, keys.ADMITTED) if theirs else job
+    by_hand = not (job.metadata.generation or suspend.state_of(job))
+    if by_hand and is_admitted(workload) and is_foreign(workload):
+        return suspend.resumed(job, workload.metadata.name, {})
+    return with_annotations(job, inherited_annotations(job, workload))

@@ -1,4 +1,7 @@
-"""What must change for one gang, given only how things stand now. Safe to run at any moment."""
+"""Checks a gang against its job, pods and deadlines, and makes the transition that is due.
+
+Each check looks only at how things stand now, so it is safe to run at any moment.
+"""
 
 import time
 from collections.abc import Callable
@@ -10,7 +13,6 @@ from closeknit.apis import keys
 from closeknit.apis.codec import ObjectError
 from closeknit.apis.core import Pod
 from closeknit.apis.meta import Object
-from closeknit.apis.scalars import to_time
 from closeknit.controller.lifecycle.transitions import (
     DEACTIVATED,
     JOB_SUSPENDED,
@@ -20,8 +22,10 @@ from closeknit.controller.lifecycle.transitions import (
 )
 from closeknit.controller.state import node_failures, pod_groups
 from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
-from closeknit.controller.state.record import GangRecord
-from closeknit.convert.workloads.workloads import bad_nodes, draft_workload, to_gang
+from closeknit.controller.state.record import GangRecord, Phase
+from closeknit.convert.state.adoption import adopt
+from closeknit.convert.state.gangs import desired_workload, read_gang
+from closeknit.convert.workloads.workloads import to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import Admission, Cause, Misconfigured, ReleaseBlockers, Verdict
 from closeknit.model.text import listing, plural
@@ -34,7 +38,7 @@ _CROWDED_FOR = 5.0
 
 @dataclass
 class PodWork:
-    """To be done once the record's status is written."""
+    """What to do to a gang's pods, once its status has been written."""
 
     pins: list[tuple[Pod, str]] = field(default_factory=list)
     evictions: tuple[str, ...] = ()
@@ -43,6 +47,8 @@ class PodWork:
 
 
 class LifecycleChecks:
+    """The checks that run on each event for a gang, and again when one of its deadlines comes."""
+
     def __init__(self, transitions: Transitions, wake_at: Callable[[str, float], None]) -> None:
         self._transitions = transitions
         self._engine = transitions.engine
@@ -50,7 +56,7 @@ class LifecycleChecks:
 
     def review(self, record: GangRecord, now: float) -> None:
         """Follow its job and its Workload. Quick enough for every event."""
-        if record.gone or record.finished:
+        if record.phase in (Phase.FINISHED, Phase.DELETED):
             return
         job = record.job
         if job and (outcome := adapter_for(job).outcome(job)):
@@ -58,22 +64,16 @@ class LifecycleChecks:
             return
         self.derive(record, now)
         if record.admission:
-            record.resumed |= (
-                record.released or not record.suspended or pod_groups.is_pod_group(record)
-            )
+            self._transitions.follow_job(record)
             self._check_time_limit(record, record.admission, now)
         if record.admission and (grounds := self._grounds(record, record.admission)):
             self._transitions.evict(record, *grounds, now)
         opted_out = not (record.desired_workload.spec.queue_name or record.gang.quota_free)
         if job and opted_out and not suspend.is_injected(job):
-            record.gone = True
             self._transitions.withdraw(record)
             return
-        noted = record.status.closeknit.bad_nodes
-        if noted:
-            record.update_own_status(
-                bad_nodes=tuple(each for each in noted if now < each.until.timestamp())
-            )
+        if noted := record.status.closeknit.bad_nodes:
+            record.update_own_status(bad_nodes=tuple(e for e in noted if now < e.until.timestamp()))
             self._wake_at(record.key, min(each.until.timestamp() for each in noted))
         self._transitions.sync_to_engine(record, now)
 
@@ -84,29 +84,52 @@ class LifecycleChecks:
             self._wake_at(record.key, now + _DEAD_NODE_CHECK)
         return [pod for pod in deleted if node_failures.is_stranded(pod, self._engine, now)]
 
+    def read(self, record: GangRecord, now: float) -> Admission | None:
+        """Build a new record's gang, and find the admission that it has.
+
+        Raises ObjectError only if its Workload records one that cannot be read.
+        """
+        self._redraft(record)
+        workload = replace(record.desired_workload, status=record.status)
+        pods, sync = record.pods.values(), self._transitions.sync
+        try:
+            record.gang, admission = read_gang(record.job, workload, pods, sync, now)
+        except ObjectError:
+            # A job that cannot be read keeps what its Workload says that it holds.
+            self.derive(record, now)
+            return read_gang(None, record.workload, pods, sync, now)[1] if record.workload else None
+        record.source = self._source(record)
+        return admission
+
     def derive(self, record: GangRecord, now: float) -> None:
         """Make `desired_workload` and `gang` again if what they come from has changed."""
         pod_groups.keep_ranks(record)
-        catalog, spent = (
-            self._transitions.sync.catalog,
-            record.status.accumulated_past_execution_time_seconds,
-        )
-        subject = record.job or record.desired_workload
-        source = (subject, record.active, record.priority, catalog.version, spent)
-        if source == record.source:
+        if self._source(record) == record.source:
             return
+        self._redraft(record)
+        record.source = self._source(record)
+        workload = replace(record.desired_workload, status=record.status)
         job = record.job and suspend.as_submitted(record.job)
-        if job:
-            self._redraft(record, job)
-        record.source = (subject, record.active, record.priority, catalog.version, spent)
-        spec = replace(record.desired_workload.spec, active=record.active)
-        record.desired_workload = replace(record.desired_workload, spec=spec)
         try:
-            record.gang = to_gang(
-                replace(record.desired_workload, status=record.status), catalog, now, job
-            )
+            record.gang = to_gang(workload, self._transitions.sync.catalog, now, job)
         except ObjectError as error:
             record.gang = replace(record.gang, blocked=Misconfigured(f"{error.problem}."))
+
+    def _source(self, record: GangRecord) -> object:
+        spent = record.status.accumulated_past_execution_time_seconds
+        return record.job, record.desired_workload, self._transitions.sync.catalog.version, spent
+
+    def _redraft(self, record: GangRecord) -> None:
+        if record.job is None:
+            return
+        catalog = self._transitions.sync.catalog
+        record.desired_workload = desired_workload(record.job, record.desired_workload, catalog)
+        # A class that is deleted leaves its jobs their priority.
+        value = catalog.priority(record.desired_workload.spec.priority_class_ref)
+        if value is not None:
+            if record.class_value not in (None, value):
+                record.update_spec(priority=value)
+            record.class_value = value
 
     def pods_changed(self, record: GangRecord) -> None:
         """A review reads every pod, so a large gang's changes are let gather for a moment."""
@@ -121,29 +144,30 @@ class LifecycleChecks:
         job, admission = record.job, record.admission
         if job is None or admission is None:
             return PodWork()
+        if record.phase is Phase.QUOTA_RESERVED:
+            self._follow_bindings(record, job, admission, now)
+            return PodWork()
         ranks = ranks_of(job, record.pods.values(), admission, record.status.closeknit.indexes)
-        release_blockers = self._engine.release_blockers(record.key)
-        if not record.released:
-            whole = record.resumed and all(each.complete for each in ranks)
-            if not (whole and release_blockers.clear):
-                self._await_release(record, ranks, release_blockers, now)
+        blockers = self._engine.release_blockers(record.key)
+        if record.phase is not Phase.RELEASED:
+            whole = record.phase is Phase.RESUMED and all(each.complete for each in ranks)
+            if not (whole and blockers.clear):
+                self._await_release(record, ranks, blockers, now)
                 # Evicted any earlier, a verification pod could be back before the gang is whole.
-                return PodWork(
-                    evictions=release_blockers.evict if whole and record.admission else ()
-                )
-            self._release(record, ranks, now)
-        return self._run(record, admission, ranks, release_blockers, now)
+                return PodWork(evictions=blockers.evict if whole and record.admission else ())
+            for each in ranks:
+                each.start()
+            self._transitions.release(record, sum(each.due for each in ranks), now)
+        return self._run(record, admission, ranks, blockers, now)
 
-    def _redraft(self, record: GangRecord, job: Object) -> None:
-        draft = draft_workload(job, self._transitions.sync.catalog)
-        from_class = (draft.spec.priority_class_ref, draft.spec.priority)
-        known = record.class_priority
-        # A class that is deleted leaves its jobs their priority.
-        deleted = known is not None and from_class == (known[0], None)
-        if from_class != known and not deleted:
-            record.class_priority, record.priority = from_class, draft.spec.priority
-        spec = replace(draft.spec, priority=record.priority)
-        record.desired_workload = replace(record.desired_workload, spec=spec)
+    def _follow_bindings(
+        self, record: GangRecord, job: Object, admission: Admission, now: float
+    ) -> None:
+        """Its placement is wherever kube-scheduler has bound its pods so far."""
+        quota, sync = admission.quota, self._transitions.sync
+        found = adopt(record.gang, job, record.pods.values(), quota.cluster_queue, sync, quota.at)
+        if found.nodes and found != admission:
+            self._transitions.amend(record, found, now)
 
     def _check_time_limit(self, record: GangRecord, admission: Admission, now: float) -> None:
         limit = record.desired_workload.spec.maximum_execution_time_seconds
@@ -153,7 +177,7 @@ class LifecycleChecks:
         if now < end:
             self._wake_at(record.key, end)
             return
-        record.active = False
+        record.update_spec(active=False)
         message = f"It has run for the {limit} s that its {keys.MAX_EXEC_TIME} label allows."
         self._transitions.evict(record, DEACTIVATED, message, now)
         self.derive(record, now)
@@ -161,10 +185,10 @@ class LifecycleChecks:
     def _grounds(self, record: GangRecord, admission: Admission) -> tuple[str, str] | None:
         """Why its admission no longer stands: a reason and a message."""
         gang, job = record.gang, record.job
-        if not record.active:
+        if not record.desired_workload.spec.active:
             return DEACTIVATED, "Its Workload has spec.active set to false."
-        switched_off = record.resumed and record.suspended and not pod_groups.is_pod_group(record)
-        if record.paused or switched_off:
+        begun = record.phase is not Phase.ADMITTED and not pod_groups.is_pod_group(record)
+        if job and (suspend.is_paused(job) or (begun and record.suspended)):
             return JOB_SUSPENDED, "Its user suspended it."
         if record.desired_workload.spec.queue_name != record.status.closeknit.queue:
             return "QueueChanged", f"It was moved out of queue {record.status.closeknit.queue}."
@@ -172,39 +196,38 @@ class LifecycleChecks:
         needed = adapter_for(job).expected_pods(job) if job else {}
         grown = any(count > slots.get(name, 0) for name, count in needed.items())
         grown = grown or pod_groups.has_outgrown(record, admission)
-        if grown or (not record.released and gang.pod_sets != record.decided):
+        unreleased = record.phase in (Phase.ADMITTED, Phase.RESUMED)
+        if grown or (unreleased and gang.pod_sets != record.decided):
             return "Resized", "It asks for other pods than were admitted, so it is placed again."
         return None
 
     def _await_release(
-        self, record: GangRecord, ranks: list[Ranks], release_blockers: ReleaseBlockers, now: float
+        self, record: GangRecord, ranks: list[Ranks], blockers: ReleaseBlockers, now: float
     ) -> None:
-        if release_blockers.lost:
+        if blockers.lost:
             self._note_progress(record, "lost", now)
-            crowded = all(self._is_sound(name, now) for name in release_blockers.lost)
+            crowded = all(self._is_sound(name, now) for name in blockers.lost)
             if crowded and not self._is_overdue(record, _CROWDED_FOR, now):
                 return
-            message = (
-                f"It has lost {listing(release_blockers.lost)}, so it is placed again as a whole."
-            )
+            message = f"It has lost {listing(blockers.lost)}, so it is placed again as a whole."
             self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
             return
         # Time spent on other pods' grace periods is not the gang's fault.
-        others = release_blockers.leaving or release_blockers.follows
+        others = blockers.leaving or blockers.follows
         waiting = bool(others) and not self._transitions.write_order.owes_intent(record.key)
         if waiting:  # Pods on other nodes than its own wake nothing.
             self._wake_at(record.key, now + 0.5)
-        self._note_progress(record, (waiting, record.resumed), now)
+        self._note_progress(record, (waiting, record.phase), now)
         limit = pod_groups.patience(record) or self._engine.policy.timeouts.release
         if waiting or not self._is_overdue(record, limit, now):
             return
         have, need = (sum(len(r.pods) for r in ranks), sum(r.due for r in ranks))
-        if not record.resumed:
+        if record.phase is Phase.ADMITTED:
             cause = "Its job could not be resumed"
         elif have < need:
             cause = f"Only {have} of its {plural(need, 'pod')} came to exist"
-        elif release_blockers.evict:
-            cause = f"Verification pods ({listing(release_blockers.evict)}) could not be evicted"
+        elif blockers.evict:
+            cause = f"Verification pods ({listing(blockers.evict)}) could not be evicted"
         else:
             cause = "Its pods did not lose their other scheduling gates"
         self._transitions.roll_back(
@@ -216,22 +239,12 @@ class LifecycleChecks:
         usable = node is not None and node.ready and not node.cordoned
         return usable and self._engine.health(name, now).verdict is not Verdict.FAULTY
 
-    def _release(self, record: GangRecord, ranks: list[Ranks], now: float) -> None:
-        """The point of no return: once it is written, a restart finishes the release."""
-        for each in ranks:
-            each.start()
-        record.update_own_status(released_at=to_time(now))
-        pods = sum(each.due for each in ranks)
-        message = f"Released {plural(pods, 'pod')} to their nodes together."
-        record.queue_event("Released", message)
-        self._transitions.decision_log.tell(record, "Released", message)
-
     def _run(
         self,
         record: GangRecord,
         admission: Admission,
         ranks: list[Ranks],
-        release_blockers: ReleaseBlockers,
+        blockers: ReleaseBlockers,
         now: float,
     ) -> PodWork:
         # A job about to be marked complete keeps its ranks, so its Workload shows where it ran.
@@ -243,33 +256,29 @@ class LifecycleChecks:
                 each.give_back()
         kept, quota = [(each.quota, each.placement) for each in ranks], admission.quota
         if kept != admission.placed:
-            self._transitions.shrink(record, Admission.of(quota.cluster_queue, kept, quota.at), now)
+            self._transitions.amend(record, Admission.of(quota.cluster_queue, kept, quota.at), now)
         pins = [pin for each in ranks for pin in each.pins()]
         record.update_own_status(indexes=written_indexes(ranks))
-        if due := node_failures.gather(
-            record, ranks, pins, release_blockers, self._engine.policy, now
-        ):
+        if due := node_failures.gather(record, ranks, pins, blockers, self._engine.policy, now):
             self._wake_at(record.key, due)
         self._transitions.sync_to_engine(record, now)
         gated = suspend.gates_its_pods(record.job)
         strays = [pod for each in ranks for pod in each.strays()] if gated else []
-        self._await_running(record, ranks, strays, release_blockers, now)
+        self._await_running(record, ranks, strays, blockers, now)
         if record.admission is None:
             return PodWork()
-        shut = {*release_blockers.lost, *bad_nodes(record.status, now)}
+        shut = {*blockers.lost, *(each.name for each in record.status.closeknit.bad_nodes)}
         # A pod that waits for its own old self may go; one that waits for a victim may not.
-        others = set(release_blockers.leaving) - record.pods.keys()
-        ready = (
-            [] if others or release_blockers.evict else [pin for pin in pins if pin[1] not in shut]
-        )
-        return PodWork(ready, release_blockers.evict if pins else (), strays)
+        others = set(blockers.leaving) - record.pods.keys()
+        ready = [] if others or blockers.evict else [pin for pin in pins if pin[1] not in shut]
+        return PodWork(ready, blockers.evict if pins else (), strays)
 
     def _await_running(
         self,
         record: GangRecord,
         ranks: list[Ranks],
         strays: list[Pod],
-        release_blockers: ReleaseBlockers,
+        blockers: ReleaseBlockers,
         now: float,
     ) -> None:
         # The engine keeps a stalled gang's deadline, and says what becomes of a node that is down.
@@ -289,7 +298,7 @@ class LifecycleChecks:
             return
         record.set_condition("PodsReady", False, reason, NOT_RUNNING, now)
         completed = record.job and adapter_for(record.job).completed(record.job)
-        self._note_progress(record, (completed, bool(release_blockers.leaving)), now)
+        self._note_progress(record, (completed, bool(blockers.leaving)), now)
         limit, own = self._engine.policy.timeouts.start, pod_groups.patience(record)
         if (
             own

@@ -13,16 +13,14 @@ from closeknit.apis.jobs import PodGang, TrainJob
 from closeknit.apis.meta import Meta, Object
 from closeknit.apis.workload import Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
-from closeknit.controller.lifecycle.kueue_takeover import with_inherited
 from closeknit.controller.lifecycle.orphan_pods import OrphanPods
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state import kueue_pods
-from closeknit.controller.state.adoption import running_admission
 from closeknit.controller.state.node_failures import note_end
 from closeknit.controller.state.pod_groups import with_pods_to_come
-from closeknit.controller.state.ranks import node_of
-from closeknit.controller.state.record import CONDITIONS, GangRecord, is_newer
-from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
+from closeknit.controller.state.record import CONDITIONS, GangRecord, Phase, is_newer
+from closeknit.convert.state.kueue_jobs import with_annotations
+from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.convert.workloads.workloads import draft_workload, is_finished, job_identity, opts_in
 from closeknit.jobs import ADAPTERS, adapter_for, job_uid, parent_of, suspend, together
 from closeknit.jobs.membership import Group
@@ -36,7 +34,10 @@ _JOB_KINDS = {(adapter.kind.api_version, adapter.kind.name) for adapter in ADAPT
 
 
 class ObjectIndex:
-    """Until `loading` is turned off it only collects, so that nothing acts on half a picture."""
+    """The watched jobs, Workloads and pods, each tied to its gang's record.
+
+    Until `loading` is turned off it only collects, so that nothing acts on half a picture.
+    """
 
     def __init__(self, transitions: Transitions, checks: LifecycleChecks) -> None:
         self.loading = True
@@ -101,16 +102,16 @@ class ObjectIndex:
             self._file(pod)
         for gang in changes.gangs:
             record = self._by_job.get(gang.metadata.uid)
-            if record and record.finished and not gang.outcome:
-                self._retire(record)  # Its name is being used again.
+            if record and record.phase is Phase.FINISHED and not gang.outcome:
+                self._transitions.withdraw(record)  # Its name is being used again.
             self._refresh(gang.metadata.uid)
 
     def take_in(self, job: Object) -> None:
         """Bring its record up to date, making one if the job has opted in."""
         now, uid, job = time.time(), job.metadata.uid, self._resolved(job)
         record = self._by_job.get(uid) or self._enrol(job, now)
-        if record and not record.gone:
-            record.job = with_inherited(job, record)
+        if record and record.phase is not Phase.DELETED:
+            record.job = with_annotations(job, record.inherited)
             self._checks.review(record, now)
             self._transitions.wake(record.key)
 
@@ -137,7 +138,7 @@ class ObjectIndex:
         if record := self._transitions.records.get(key):
             record.workload = record.spec_sent = None
             if record.job is None:
-                self._retire(record)
+                self._transitions.withdraw(record)
             self._transitions.wake(key)
 
     def drop(self, record: GangRecord) -> None:
@@ -192,8 +193,7 @@ class ObjectIndex:
     def give_up_on_stuck_pods(self, now: float) -> None:
         """No event marks the moment from which a deleted pod is no longer expected to go."""
         for key, pod in list(self._leaving.items()):
-            due = pod.metadata.deletion_timestamp
-            if due and now > due.timestamp() + STUCK_AFTER:
+            if is_stuck(pod, now):
                 uid = self._owners.get(key, "")
                 self._charge(pod, uid)
                 self._pod_changed(uid, self._pod_nodes.get(key))
@@ -224,7 +224,7 @@ class ObjectIndex:
         self.jobs.pop(uid, None)
         self._left_alone.discard(uid)
         if record := self._by_job.get(uid):
-            self._retire(record)
+            self._transitions.withdraw(record)
 
     def _enrol(self, job: Object, now: float) -> GangRecord | None:
         adapter, catalog = adapter_for(job), self._transitions.sync.catalog
@@ -233,12 +233,14 @@ class ObjectIndex:
         draft = draft_workload(job, catalog)
         if draft.metadata.key in self._transitions.records:
             return None  # Its predecessor's name has the same short hash, and is about to go.
-        pods = self._pods.get(job.metadata.uid, {}).values()
-        versions = (each.metadata.resource_version for each in (job, *pods))
+        pods = self._pods.get(job.metadata.uid, {})
+        versions = (each.metadata.resource_version for each in (job, *pods.values()))
         noted = draft.metadata.annotations | {keys.ARRIVAL: next(filter(None, versions), "")}
         record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
-        self._checks.derive(record, now)
-        running = running_admission(record, job, pods, self._transitions.sync, now)
+        record.pods = pods
+        running = self._checks.read(record, now)
+        if record.gang.unmanaged:
+            running, record.source = None, None
         if running is None and self._predates_us(job):
             return None
         self._register(record)
@@ -277,38 +279,40 @@ class ObjectIndex:
             job = None
         record = _blank(workload, job)
         record.workload, record.status = workload, workload.status
-        record.active, record.priority = workload.spec.active, workload.spec.priority
-        # Deleting a job but not what it owns takes the owner away, and leaves the label.
-        record.gone = job is None and (owned or (owner is None and keys.JOB_UID in meta.labels))
         if job:
             kept = Meta(meta.name, namespace=meta.namespace, labels=meta.labels)
             kept = replace(
                 kept, annotations=meta.annotations, owner_references=meta.owner_references
             )
             record.desired_workload = Workload(metadata=kept, spec=workload.spec)
-            drafted = draft_workload(job, self._transitions.sync.catalog).spec
-            if drafted.priority_class_ref == workload.spec.priority_class_ref:
-                record.class_priority = (drafted.priority_class_ref, drafted.priority)
-                record.priority = drafted.priority if record.priority is None else record.priority
         self._register(record)
+        # Deleting a job but not what it owns takes the owner away, and leaves the label.
+        orphaned = job is None and (owned or (owner is None and keys.JOB_UID in meta.labels))
+        # A pod group may use the name of one that has finished.
+        reused = is_finished(workload) and isinstance(job, PodGang) and not job.outcome
+        if orphaned or reused or is_finished(workload):
+            self._transitions.withdraw(
+                record, Phase.DELETED if orphaned or reused else Phase.FINISHED
+            )
         return record
 
     def _take_edits(self, record: GangRecord, workload: Workload) -> None:
         """What others may change on a Workload. Anything else is written over."""
         before, after = (record.workload or workload).spec, workload.spec
         if after.active != before.active:
-            record.active = after.active
+            record.update_spec(active=after.active)
         if after.priority != before.priority and after.priority is not None:
-            record.priority = after.priority
+            record.update_spec(priority=after.priority)
         theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
         ours = [each for each in record.status.conditions if each.type in CONDITIONS]
         record.update(conditions=(*ours, *theirs))
         record.workload, record.create_error = workload, None
         if record.job is None:
-            record.desired_workload = workload
-            if is_finished(workload) and not record.finished:
+            spec = replace(after, active=record.desired_workload.spec.active)
+            record.desired_workload = replace(workload, spec=spec)
+            if is_finished(workload) and record.phase not in (Phase.FINISHED, Phase.DELETED):
                 record.status = workload.status
-                self._transitions.withdraw(record)
+                self._transitions.withdraw(record, Phase.FINISHED)
 
     def _register(self, record: GangRecord) -> None:
         self._transitions.records[record.key] = record
@@ -317,10 +321,6 @@ class ObjectIndex:
             self._by_job[uid] = record
             record.pods = self._pods[uid]
             self._charge_pods(uid)
-
-    def _retire(self, record: GangRecord) -> None:
-        record.gone = True
-        self._transitions.withdraw(record)
 
     def _charge_pods(self, uid: str) -> None:
         for pod in self._pods[uid].values():
@@ -353,4 +353,4 @@ class ObjectIndex:
 def _blank(draft: Workload, job: Object | None) -> GangRecord:
     meta, (kind, name) = draft.metadata, job_identity(draft)
     gang = Gang(meta.key, meta.namespace, name, draft.spec.queue_name, (), kind)
-    return GangRecord(meta.key, draft, gang, job)
+    return GangRecord(meta.key, draft, gang, job=job)

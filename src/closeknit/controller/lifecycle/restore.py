@@ -1,18 +1,15 @@
-"""From the Workloads as a past process left them to the state that it had."""
+"""Rebuilds the controller's state from the Workloads that an earlier process, or Kueue, left."""
 
-from closeknit.apis import keys
 from closeknit.apis.codec import ObjectError
-from closeknit.apis.workload import Intent
+from closeknit.apis.workload import Intent, Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
-from closeknit.controller.lifecycle.kueue_takeover import Takeover, inherit_job, is_foreign
+from closeknit.controller.lifecycle.kueue_takeover import take_over, unfinished_eviction
 from closeknit.controller.lifecycle.object_index import ObjectIndex
 from closeknit.controller.lifecycle.transitions import HOUR, Transitions
-from closeknit.controller.state.adoption import running_admission
-from closeknit.controller.state.pod_groups import is_out_of_date, is_pod_group
-from closeknit.controller.state.record import GangRecord
-from closeknit.convert.state.workload_status import as_intended, read_admission, read_hold
+from closeknit.controller.state.record import GangRecord, Phase
+from closeknit.convert.state.kueue_jobs import inherited_annotations, is_foreign, with_annotations
+from closeknit.convert.state.workload_status import as_intended, names_its_nodes, read_hold
 from closeknit.convert.workloads.workloads import is_admitted
-from closeknit.jobs import suspend
 from closeknit.model import Admission, Cause
 
 
@@ -21,80 +18,67 @@ def restore(
 ) -> None:
     """Call it once, when everything has been listed."""
     index.settle()
-    records = list(transitions.records.values())
-    intents, takeover = [], Takeover(transitions, now)
-    for record in records:
+    loaded = [(each, each.workload) for each in transitions.records.values() if each.workload]
+    intents = []
+    for record, workload in sorted(loaded, key=lambda each: not names_its_nodes(each[1])):
         for eviction in record.status.closeknit.defragmented:
             if now - eviction.at.timestamp() < HOUR:
                 transitions.engine.record_eviction(
                     eviction.at.timestamp(), eviction.lost_gpu_seconds
                 )
-        inherit_job(record)
-        record.gone |= is_out_of_date(record)
-        checks.derive(record, now)
-        if admission := _admission(transitions, record, takeover, now):
-            transitions.charge(record, admission)
-            record.update_own_status(queue=record.status.closeknit.queue or record.gang.queue)
-            if intent := record.status.closeknit.intent:
-                intents.append((record, admission, intent))
-        elif running := _started_meanwhile(transitions, record, now):
-            transitions.admit(record, running, (), now)
+        _restore_record(transitions, checks, record, workload, now)
+        if record.admission and (intent := record.status.closeknit.intent):
+            intents.append((record, record.admission, intent))
     # A preemptor may itself be the victim of a later one, and then needs no room.
     for record, admission, intent in sorted(intents, key=lambda each: -each[1].quota.at):
-        if record.admission and not record.gone:
+        if record.admission:
             _finish_preemption(transitions, record, admission, intent, now)
-    for record in records:
-        if record.gone:
-            transitions.withdraw(record)
+    for record, workload in loaded:
         checks.review(record, now)
-        hold = record.workload and read_hold(record.workload)
-        if hold and record.last_synced and not record.admission:
+        if (hold := read_hold(workload)) and record.phase is Phase.PENDING:
             transitions.engine.restore_hold(hold)
         transitions.wake(record.key)
     index.loading = False
     index.reconsider()
 
 
-def _admission(
-    transitions: Transitions, record: GangRecord, takeover: Takeover, now: float
-) -> Admission | None:
-    workload = record.workload and as_intended(record.workload)
-    if workload is None:
-        return None
+def _restore_record(
+    transitions: Transitions,
+    checks: LifecycleChecks,
+    record: GangRecord,
+    workload: Workload,
+    now: float,
+) -> None:
+    if record.job:
+        record.inherited = inherited_annotations(record.job, workload)
+        record.job = with_annotations(record.job, record.inherited)
+    recorded, foreign, cause = is_admitted(as_intended(workload)), is_foreign(workload), None
     try:
-        if is_foreign(record):
-            admission = takeover.admission(record, workload)
-        elif is_admitted(workload):
-            admission = read_admission(workload, record.gang, transitions.sync, now)
-        else:
-            return None
+        admission = checks.read(record, now)
     except ObjectError as error:
-        cause = error.problem
-    else:
-        # Kueue may have admitted more than there are nodes for. What runs is not stopped for that.
-        runs = record.job is None or any(pod.spec.node_name for pod in record.pods.values())
-        if not admission or runs or admission.is_whole:
-            return admission
+        admission, cause = None, error.problem
+    # Kueue may have admitted more than there are nodes for. What runs is not stopped for that.
+    if admission and not admission.is_whole and record.job and not _has_bound_pods(record):
         cause = "it does not name a node for every pod"
-    transitions.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
-    return None
+    if record.phase is not Phase.PENDING:
+        if admission and recorded:  # Its room is given out only once its Workload has gone.
+            transitions.write_order.free(record.key, admission)
+    elif foreign and (eviction := unfinished_eviction(workload)):
+        transitions.evict(record, *eviction, now)
+    elif cause and recorded:
+        transitions.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
+    elif admission and recorded:
+        if foreign:
+            take_over(record, workload, admission, transitions.sync)
+        transitions.charge(record, admission)
+        record.update_own_status(queue=record.status.closeknit.queue or record.gang.queue)
+        transitions.sync_to_engine(record, now)
+    elif admission:
+        transitions.admit(record, admission, (), now)
 
 
-def _started_meanwhile(
-    transitions: Transitions, record: GangRecord, now: float
-) -> Admission | None:
-    """The place of a job that was left waiting, and resumed while closeknit was uninstalled."""
-    job, workload = record.job, record.workload
-    if (
-        not (job and workload)
-        or workload.status.admission
-        or record.finished
-        or is_pod_group(record)
-    ):
-        return None
-    if suspend.state_of(job) != keys.QUEUED or suspend.is_injected(job):
-        return None
-    return running_admission(record, job, record.pods.values(), transitions.sync, now)
+def _has_bound_pods(record: GangRecord) -> bool:
+    return any(pod.spec.node_name for pod in record.pods.values())
 
 
 def _finish_preemption(
@@ -112,4 +96,4 @@ def _finish_preemption(
     if record.status.admission:
         transitions.take(record, admission, victims, None)  # It runs already, so this is a swap.
     else:
-        transitions.admit(record, admission, victims, now)
+        transitions.publish_admission(record, admission, victims, now)

@@ -1,6 +1,7 @@
-"""The records, and every transition of a gang's life. Nothing here waits or calls the API.
+"""A gang's state machine: the table of allowed transitions, and the code that makes each.
 
-A transition changes the engine and the record's status together, and leaves the writing to others.
+A transition changes the record's phase, its status and the engine together. Nothing here waits or
+calls the API server; the reconcilers write the status afterwards.
 """
 
 import math
@@ -10,16 +11,16 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
-from closeknit.apis.scalars import to_seconds, to_time
+from closeknit.apis.scalars import to_time
 from closeknit.controller.state.decision_log import DecisionLog
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
-from closeknit.controller.state.record import GangRecord
+from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.controller.state.write_order import WriteOrder, nodes_of
 from closeknit.convert.objects.link_rates import write_bandwidth
 from closeknit.convert.state.engine_sync import EngineSync
+from closeknit.convert.state.gangs import refreshed
+from closeknit.convert.state.pods import is_stuck
 from closeknit.convert.state.workload_status import write_admission, write_hold
-from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
-from closeknit.convert.workloads.workloads import PAUSED, bad_nodes
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import (
     Admission,
@@ -30,7 +31,6 @@ from closeknit.model import (
     FrozenMap,
     Hold,
     Refusal,
-    Repair,
     Stall,
     Stopping,
     Swap,
@@ -61,7 +61,22 @@ _RETURNS: dict[str, str] = {
 """The evictions that keep a gang out of line for a time, and the reason for its return."""
 
 
+_ENDS = {Phase.FINISHED, Phase.DELETED}
+ALLOWED = {
+    Phase.PENDING: {Phase.QUOTA_RESERVED, Phase.ADMITTED, *_ENDS},
+    Phase.QUOTA_RESERVED: {Phase.ADMITTED, Phase.PENDING, *_ENDS},
+    Phase.ADMITTED: {Phase.RESUMED, Phase.PENDING, *_ENDS},
+    Phase.RESUMED: {Phase.RELEASED, Phase.PENDING, *_ENDS},
+    Phase.RELEASED: {Phase.PENDING, *_ENDS},
+    Phase.FINISHED: {Phase.DELETED},
+    Phase.DELETED: set(),
+}
+"""The phases that may follow each. The way back to `PENDING` is an eviction."""
+
+
 class Transitions:
+    """Every gang's record, and the operations that move it from phase to phase."""
+
     def __init__(self, sync: EngineSync, wake: Callable[[str], None]) -> None:
         self.sync = sync
         self.engine = sync.engine
@@ -98,22 +113,27 @@ class Transitions:
     def admit(
         self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim], now: float
     ) -> None:
+        """Give a pending gang its admission, and say so in its status."""
         self.charge(record, admission)
-        self.take(record, admission, victims, admission.quota.cluster_queue)
+        self.publish_admission(record, admission, victims, now)
+
+    def publish_admission(
+        self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim], now: float
+    ) -> None:
+        queue, at = admission.quota.cluster_queue, admission.quota.at
+        self.take(record, admission, victims, queue)
         record.update_own_status(hold=None, explanation=None, queue=record.gang.queue)
         self.requeue(record, now)
-        reserved = f"Quota reserved in ClusterQueue {admission.quota.cluster_queue}."
-        reserved = reserved if admission.quota.cluster_queue else "It runs without quota."
+        reserved = f"Quota reserved in ClusterQueue {queue}." if queue else "It runs without quota."
         # Its time is the admission's, so it must be new even if no eviction was written between.
         record.set_condition("QuotaReserved", False, "Pending", "", now)
-        record.set_condition("QuotaReserved", True, "QuotaReserved", reserved, admission.quota.at)
+        record.set_condition("QuotaReserved", True, "QuotaReserved", reserved, at)
         message = self._admitted_message(admission, victims)
-        record.set_condition("Admitted", True, "Admitted", message, admission.quota.at)
+        record.set_condition("Admitted", True, "Admitted", message, at)
         for past in filter(record.is_condition_true, ("Evicted", "Preempted")):
             was = record.condition(past)
-            record.set_condition(
-                past, False, "QuotaReserved", f"Previously: {was and was.message}", now
-            )
+            text = f"Previously: {was and was.message}"
+            record.set_condition(past, False, "QuotaReserved", text, now)
         if record.job:
             record.set_condition("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
         record.queue_event("Admitted", message)
@@ -122,11 +142,31 @@ class Transitions:
         self.wake(record.key)
 
     def charge(self, record: GangRecord, admission: Admission) -> None:
-        """Make it the record's, as it is found in the API or decided."""
+        """Give it an admission, newly decided or found in the API, without touching its status."""
+        # closeknit finds nodes only for a job that it is still to start, or whose pods it gates.
+        steered = record.job and (record.suspended or suspend.gates_its_pods(record.job))
+        _enter(record, Phase.ADMITTED if admission.is_whole or steered else Phase.QUOTA_RESERVED)
         self._move(record, admission)
         record.decided = record.gang.pod_sets
-        record.resumed = not record.suspended
         record.since, record.progress = admission.quota.at, None
+        self.follow_job(record)
+
+    def follow_job(self, record: GangRecord) -> None:
+        """Move an admitted gang on to the phase that its job and its status show."""
+        released = record.status.closeknit.released_at is not None
+        begun = released or not record.suspended or is_pod_group(record)
+        if record.phase is Phase.ADMITTED and begun:
+            _enter(record, Phase.RESUMED)
+        if record.phase is Phase.RESUMED and released:
+            _enter(record, Phase.RELEASED)
+
+    def release(self, record: GangRecord, pods: int, now: float) -> None:
+        """The point of no return: once it is written, a restart finishes the release."""
+        _enter(record, Phase.RELEASED)
+        record.update_own_status(released_at=to_time(now))
+        message = f"Released {plural(pods, 'pod')} to their nodes together."
+        record.queue_event("Released", message)
+        self.decision_log.tell(record, "Released", message)
 
     def take(
         self,
@@ -137,18 +177,18 @@ class Transitions:
     ) -> None:
         """Put it in the status, to be written once its room is free. A swap takes no quota."""
         written = self._write(record, admission)
-        intent = (
-            wire.Intent(written, to_time(admission.quota.at), tuple(victims)) if victims else None
-        )
-        record.update_own_status(intent=intent)
+        intent = wire.Intent(written, to_time(admission.quota.at), tuple(victims))
+        record.update_own_status(intent=intent if victims else None)
         self.write_order.take(record.key, nodes_of(admission), queue, [v.workload for v in victims])
 
-    def shrink(self, record: GangRecord, admission: Admission, now: float) -> None:
-        self.write_order.vacate(
-            record.key, nodes_of(record.admission), admission.quota.cluster_queue
-        )
+    def amend(self, record: GangRecord, admission: Admission, now: float) -> None:
+        """Give back ranks that it no longer needs, or record where its pods have been bound."""
+        queue = admission.quota.cluster_queue
+        self.write_order.vacate(record.key, nodes_of(record.admission), queue)
         self._move(record, admission)
         self._write(record, admission)
+        if record.phase is Phase.QUOTA_RESERVED and admission.is_whole:
+            self.charge(record, admission)
         self.sync_to_engine(record, now)
 
     def evict(
@@ -158,7 +198,7 @@ class Transitions:
         shown = "Preempted" if reason in _PREEMPTIONS else str(reason)
         self.decision_log.evicted(record, shown, str(reason), message, lost)
         self._count_run_time(record, now)
-        self._free(record)
+        self._free(record, Phase.PENDING)
         eviction = wire.Eviction(to_time(now), str(reason), message, lost)
         recent = [e for e in record.status.closeknit.defragmented if now - e.at.timestamp() < HOUR]
         recent += [eviction] if reason == Cause.DEFRAGMENTATION else []
@@ -203,39 +243,31 @@ class Transitions:
         record.set_condition("Finished", True, outcome, message, now)
         record.queue_event("Finished", message)
         self.decision_log.finished(record, message)
-        self.withdraw(record)
+        self.withdraw(record, Phase.FINISHED)
 
-    def withdraw(self, record: GangRecord) -> None:
+    def withdraw(self, record: GangRecord, phase: Phase = Phase.DELETED) -> None:
         """Take it out of the engine for good."""
-        self._free(record)
+        self._free(record, phase)
         if record.last_synced:
             self.engine.remove_gang(record.key)
             record.last_synced = None
         self.wake(record.key)
 
     def sync_to_engine(self, record: GangRecord, now: float) -> None:
-        state = record.status.requeue_state
-        # Without our gate, a replacement pod could not be sent to the new node.
-        gated = suspend.gates_its_pods(record.job)
-        gang = replace(
-            record.gang,
-            repair=record.gang.repair if gated else Repair.NONE,
-            bad_nodes=FrozenMap(bad_nodes(record.status, now) | record.closed),
-            stalled_since=to_seconds(record.status.closeknit.stalled_since),
-            blocked=None if record.admission else self._blocked(record, now),
-            not_before=state.requeue_at.timestamp() if state and state.requeue_at else None,
-        )
+        job, admitted = record.job, record.admission is not None
+        gang = refreshed(record.gang, job, record.status, record.pods.values(), admitted, now)
+        blocked = None if admitted else gang.blocked or self._unwritten(record, now)
+        gang = replace(gang, blocked=blocked, bad_nodes=FrozenMap(gang.bad_nodes | record.closed))
         if record.last_synced != (gang, record.admission):
             record.last_synced = (gang, record.admission)
             self.undecided.add(record.key)
             self.engine.put_gang(gang, record.admission)
 
-    def _blocked(self, record: GangRecord, now: float) -> Refusal | None:
-        if record.paused:
-            return PAUSED
+    def _unwritten(self, record: GangRecord, now: float) -> Refusal | None:
+        """What keeps it out of line until the reconciler has caught up."""
         stopping = self.write_order.is_freeing(record.key) or not has_stopped(record, now)
         stopping = stopping or (record.job is not None and suspend.is_injected(record.job))
-        return record.gang.blocked or record.create_error or (Stopping() if stopping else None)
+        return record.create_error or (Stopping() if stopping else None)
 
     def _swap(self, swap: Swap, now: float) -> None:
         record = self.records[swap.gang.key]
@@ -278,18 +310,17 @@ class Transitions:
     def _write(self, record: GangRecord, admission: Admission) -> wire.Admission:
         written, exact = write_admission(admission, self.engine)
         record.update(admission=written)
-        record.update_own_status(
-            pod_sets=exact, bandwidth=write_bandwidth(self.engine.bandwidth(admission))
-        )
+        bandwidth = write_bandwidth(self.engine.bandwidth(admission))
+        record.update_own_status(pod_sets=exact, bandwidth=bandwidth)
         return written
 
-    def _free(self, record: GangRecord) -> None:
+    def _free(self, record: GangRecord, phase: Phase) -> None:
+        _enter(record, phase)
         if record.admission:
             self.write_order.free(record.key, record.admission)
         self._leave_nodes(record, nodes_of(record.admission))
         record.admission = record.since = None
         record.failures, record.unschedulable, record.closed = Counter(), {}, {}
-        record.resumed = False
 
     def _leave_nodes(self, record: GangRecord, nodes: frozenset[str]) -> None:
         for node in nodes:
@@ -299,39 +330,42 @@ class Transitions:
 
     def _erase_admission(self, record: GangRecord) -> None:
         record.update(admission=None, reclaimable_pods=(), unhealthy_nodes=())
-        record.update_own_status(stalled_since=None)
-        record.update_own_status(bandwidth=None)
+        record.update_own_status(stalled_since=None, bandwidth=None)
         record.update_own_status(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
 
     def _count_run_time(self, record: GangRecord, now: float) -> None:
         """Towards max-exec-time-seconds. Reactivating a gang gives it its whole time again."""
-        if record.admission and record.desired_workload.spec.maximum_execution_time_seconds:
+        spec = record.desired_workload.spec
+        if record.admission and spec.maximum_execution_time_seconds:
             spent = record.status.accumulated_past_execution_time_seconds
             spent += max(0, round(now - record.admission.quota.at))
-            record.update(accumulated_past_execution_time_seconds=spent if record.active else 0)
+            record.update(accumulated_past_execution_time_seconds=spent if spec.active else 0)
 
     def _admitted_message(self, admission: Admission, victims: Sequence[wire.Victim]) -> str:
         nodes = list(dict.fromkeys(admission.nodes))
-        pods = sum(each.count for each in admission.quota.pod_sets)
-        text = f"Admitted by ClusterQueue {admission.quota.cluster_queue}: "
-        text = text if admission.quota.cluster_queue else "Admitted without quota: "
-        text += f"{plural(pods, 'pod')} on {listing(nodes, most=4)}."
+        queue = admission.quota.cluster_queue
+        text = f"Admitted by ClusterQueue {queue}: " if queue else "Admitted without quota: "
+        text += f"{plural(admission.quota.pods, 'pod')} on {listing(nodes, most=4)}."
         if victims:
             refs = [self.records[each.workload].gang.ref for each in victims]
             text += f" It displaces {listing(refs)}."
         return f"{text} {self.engine.bandwidth(admission).message()}"
 
 
+def _enter(record: GangRecord, phase: Phase) -> None:
+    if phase is not record.phase and phase not in ALLOWED[record.phase]:
+        raise RuntimeError(f"{record.key} cannot go from {record.phase.name} to {phase.name}")
+    record.phase = phase
+
+
 def has_stopped(record: GangRecord, now: float) -> bool:
     """Whether its job is suspended and its pods have gone, but for any that may never go."""
     if record.job is None:
         return True
-    loose = is_pod_group(record)
-    if not (loose or (record.suspended and adapter_for(record.job).stopped(record.job))):
-        return False
-    pods = released_pods(record) if loose else record.pods.values()
-    due = (pod.metadata.deletion_timestamp for pod in pods)
-    return all(moment and now > moment.timestamp() + STUCK_AFTER for moment in due)
+    if is_pod_group(record):
+        return all(is_stuck(pod, now) for pod in released_pods(record))
+    stopped = record.suspended and adapter_for(record.job).stopped(record.job)
+    return stopped and all(is_stuck(pod, now) for pod in record.pods.values())
 
 
 def recovery_reason(record: GangRecord) -> str:

@@ -1,5 +1,6 @@
 """What closeknit does to a pod: pin and release it, or remove it in one of three ways."""
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,12 +12,15 @@ from msgspec.structs import replace
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Affinity, Job, NodeRequirement, NodeSelector, NodeSelectorTerm, Pod
 from closeknit.apis.meta import Object
-from closeknit.apis.patches import merge_patch
+from closeknit.apis.patches import merge_patch, on_version
 from closeknit.apis.scalars import to_time
 from closeknit.jobs import job_uid
 from closeknit.jobs.adapter import GATE
-from closeknit.kube import ApiError, Client
+from closeknit.kube import ApiError, Client, KubeError
+from closeknit.install.webhooks import NAME
 from closeknit.model import HOSTNAME, Node
+
+log = logging.getLogger(__name__)
 
 
 def pin_patch(pod: Pod, node: Node, edited: Pod) -> dict[str, Any]:
@@ -117,3 +121,18 @@ def _unless_gone() -> Iterator[None]:
     except ApiError as error:
         if error.status != 404:
             raise
+
+
+async def try_patch(client: Client, obj: Object, edited: Object) -> bool:
+    """Write an edit to the version that was seen. A failure is logged, and gives False."""
+    patch = merge_patch(obj, edited)
+    path = kinds.path_of(obj) + "/status" * ("status" in patch)
+    try:
+        await client.patch(f"{path}?fieldManager={NAME}", on_version(obj, patch))
+    except KubeError as error:
+        level = logging.WARNING if error.refused else logging.DEBUG
+        log.log(level, "Cannot write %s: %s", kinds.describe(obj), error)
+        return False
+    return True
+
+

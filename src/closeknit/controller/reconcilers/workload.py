@@ -30,7 +30,7 @@ from closeknit.controller.reconcilers.pod_actions import (
 from closeknit.controller.reconcilers.workload_client import WorkloadClient
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
-from closeknit.controller.state.record import GangRecord, is_newer, with_condition
+from closeknit.controller.state.record import GangRecord, Phase, is_newer, with_condition
 from closeknit.install.webhooks import NAME
 from closeknit.jobs import adapter_for, membership, suspend
 from closeknit.kube import ApiError, Client
@@ -72,7 +72,7 @@ class WorkloadReconciler:
         if record is None:
             return
         self._checks.review(record, time.time())
-        if record.gone:
+        if record.phase is Phase.DELETED:
             await self._remove(record)
             return
         if record.inherited and record.job:
@@ -83,7 +83,7 @@ class WorkloadReconciler:
             return
         if record.admission is not admission:
             return
-        if record.finished:
+        if record.phase is Phase.FINISHED:
             self._write_order.release_written(key)
         elif admission is None:
             await self._stop(record)
@@ -118,7 +118,7 @@ class WorkloadReconciler:
 
     async def _write_workload(self, record: GangRecord) -> bool:
         """False where its status must wait for other gangs' writes, or has changed meanwhile."""
-        if record.workload is None and not record.finished:
+        if record.workload is None and record.phase is not Phase.FINISHED:
             await self._create(record)
         await self._write_spec(record)
         key, status = record.key, record.status
@@ -138,7 +138,7 @@ class WorkloadReconciler:
         self._send_events(record, told)
         if admission and record.admission is admission:
             self._write_order.admission_written(key)
-        return freeing == self._write_order.is_freeing(key) and not record.gone
+        return freeing == self._write_order.is_freeing(key) and record.phase is not Phase.DELETED
 
     async def _create(self, record: GangRecord) -> None:
         try:
@@ -163,7 +163,7 @@ class WorkloadReconciler:
 
     async def _write_spec(self, record: GangRecord) -> None:
         workload, spec = record.workload, record.desired_workload.spec
-        if workload is None or record.finished or workload.spec == spec:
+        if workload is None or record.phase is Phase.FINISHED or workload.spec == spec:
             return
         if record.spec_sent == (spec, workload.metadata.generation):
             return

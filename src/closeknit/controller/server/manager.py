@@ -20,6 +20,7 @@ from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.reconcilers.kueue_finalizers import Finalizers
 from closeknit.controller.reconcilers.node_verification import Verifier
 from closeknit.controller.reconcilers.pending_reasons import PendingReasonPublisher
+from closeknit.controller.reconcilers.orphan_pods import OrphanPodCollector
 from closeknit.controller.reconcilers.pod_group_status import PodGroupReconciler
 from closeknit.controller.reconcilers.queue_status import QueueStatuses
 from closeknit.controller.reconcilers.workload import WorkloadReconciler
@@ -104,6 +105,7 @@ class Controller:
             self._statuses.run(),
             self._finalizers.run(),
             Verifier(self._client, self.engine).run(),
+            OrphanPodCollector(self._client, self._index).run(),
             PodGroupReconciler(self._client, self._index, self._events).run(),
             self._tick(),
             keep_trimmed(),

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 
 from closeknit.controller.state.metrics import Metrics, Subject
-from closeknit.controller.state.record import GangRecord
+from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.daemon import FIELDS
 from closeknit.dashboard.source import HistoryEntry
 from closeknit.engine import Engine
@@ -61,7 +61,8 @@ class DecisionLog:
         self.tell(record, "Evicted", message, reason=cause, lostGPUSeconds=round(lost))
 
     def timed_out(self, record: GangRecord) -> None:
-        self.metrics.timed_out(self._subject(record), "start" if record.released else "release")
+        stage = "start" if record.phase is Phase.RELEASED else "release"
+        self.metrics.timed_out(self._subject(record), stage)
 
     def swapped(self, record: GangRecord, swap: Swap) -> None:
         self.metrics.swapped(self._subject(record))

@@ -8,9 +8,9 @@ from closeknit.apis.core import Pod
 from closeknit.apis.meta import Flag, is_condition_true
 from closeknit.apis.scalars import to_time
 from closeknit.apis.workload import BadNode
-from closeknit.controller.state.ranks import Ranks, node_of
+from closeknit.controller.state.ranks import Ranks
 from closeknit.controller.state.record import GangRecord
-from closeknit.convert.workloads.nodes_and_pods import STUCK_AFTER
+from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.engine import Engine
 from closeknit.engine.nodes.health import OUT_OF_SERVICE
 from closeknit.model import Policy, ReleaseBlockers, Verdict
@@ -119,7 +119,7 @@ def is_stranded(pod: Pod, engine: Engine, now: float) -> bool:
         return True
     since = next((each.since for each in node.conditions if each.type == "Ready"), None)
     silent = not node.ready and now >= (since or 0.0) + engine.policy.health.unready_after
-    return silent or now > due.timestamp() + STUCK_AFTER
+    return silent or is_stuck(pod, now)
 
 
 def _failing(record: GangRecord, slots: Counter[str], pods: Sequence[Pod]) -> Iterator[str]:

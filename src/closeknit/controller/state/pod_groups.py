@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
-from closeknit.controller.state.record import GangRecord
+from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.jobs import adapter_for
 from closeknit.jobs.adapter import is_gated
 from closeknit.model import Admission
@@ -22,20 +22,10 @@ def released_pods(record: GangRecord) -> list[Pod]:
     return [pod for pod in record.pods.values() if not is_gated(pod)]
 
 
-def is_out_of_date(record: GangRecord) -> bool:
-    """Whether a Workload found at the start must be made again, to be true of its pods.
-
-    It may be that of an earlier run of the same name, or may not yet show pods that run.
-    """
-    if not isinstance(job := record.job, PodGang):
-        return False
-    return not job.outcome if record.finished else job.released and not record.status.conditions
-
-
 def keep_ranks(record: GangRecord) -> None:
     """Once it is released, the ranks of the pods that it loses wait for their replacements."""
     if isinstance(job := record.job, PodGang):
-        waits = job.lacks and record.admission and record.released
+        waits = job.lacks and record.phase is Phase.RELEASED
         record.job = replace(job, held=record.desired_workload.spec.pod_sets if waits else ())
 
 

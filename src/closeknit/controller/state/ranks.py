@@ -1,43 +1,20 @@
 """Ranks are slots: which pod takes each, and which are no longer needed."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from closeknit.apis import keys
 from closeknit.apis.core import Pod
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import RankIndexes
+from closeknit.convert.state.pods import IndexedPod, live_pods, node_of
 from closeknit.jobs import adapter_for
 from closeknit.jobs.adapter import GATE, is_gated
-from closeknit.jobs.membership import name_order
 from closeknit.model import Admission
 from closeknit.model.gangs import Placed
 
 NO_INDEX = -1
-
-_Indexed = tuple[int | None, Pod]
-
-
-def node_of(pod: Pod) -> str:
-    """The node that it is bound to, or is pinned to and about to be bound to."""
-    if pod.spec.node_name or is_gated(pod):
-        return pod.spec.node_name
-    return pod.metadata.annotations.get(keys.NODE, "")
-
-
-def live_pods(job: Object, pods: Iterable[Pod]) -> dict[str, list[_Indexed]]:
-    """Each pod set's pods that are not being deleted, in order of index, then of name."""
-    adapter = adapter_for(job)
-    by_set: dict[str, list[_Indexed]] = defaultdict(list)
-    for pod in pods:
-        if not pod.metadata.deletion_timestamp:
-            pod_set, index = adapter.slot(job, pod)
-            by_set[pod_set].append((index, pod))
-    for members in by_set.values():
-        members.sort(key=lambda member: (member[0] or 0, *name_order(member[1])))
-    return by_set
 
 
 class Ranks:
@@ -47,7 +24,7 @@ class Ranks:
         self,
         placed: Placed,
         completion_indexes: Sequence[int] | None,
-        pods: Sequence[_Indexed],
+        pods: Sequence[IndexedPod],
         expected: int,
         done: Callable[[int], bool],
         first: int | None = None,

@@ -6,6 +6,7 @@ late watch event can never undo a decision, and everything a restart needs must 
 
 from collections import Counter
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -13,9 +14,9 @@ from msgspec.structs import replace
 from closeknit.apis.core import Pod
 from closeknit.apis.meta import Condition, Object, is_condition_true
 from closeknit.apis.scalars import to_time
-from closeknit.apis.workload import PriorityClassRef, Workload, WorkloadSpec, WorkloadStatus
+from closeknit.apis.workload import Workload, WorkloadSpec, WorkloadStatus
 from closeknit.dashboard.source import HistoryEntry
-from closeknit.jobs import adapter_for, suspend
+from closeknit.jobs import adapter_for
 from closeknit.model import Admission, Gang, PodSet, Refusal
 
 CONDITIONS = (
@@ -30,6 +31,25 @@ CONDITIONS = (
 _MAX_MESSAGE = 32_768
 
 
+class Phase(Enum):
+    """Where a gang is in its life cycle. `lifecycle.transitions` alone changes it."""
+
+    PENDING = auto()
+    """It holds nothing. It is in line, or is kept out of it while it stops or backs off."""
+    QUOTA_RESERVED = auto()
+    """It holds quota, but not every rank has a node. closeknit leaves its pods alone."""
+    ADMITTED = auto()
+    """It holds quota and nodes, and its job is still suspended."""
+    RESUMED = auto()
+    """Its job is making pods, which wait behind the scheduling gate for each other."""
+    RELEASED = auto()
+    """Its pods have been let go to their nodes, and any replacement follows singly."""
+    FINISHED = auto()
+    """Its job has succeeded or failed. The Workload stays, as a record."""
+    DELETED = auto()
+    """Its job is deleted or has opted out, so only the Workload is left to remove."""
+
+
 class Notice(NamedTuple):
     """An Event that waits for the status which it announces."""
 
@@ -40,11 +60,14 @@ class Notice(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class GangRecord:
+    """One gang: its API objects, its phase, and the status that its Workload should have."""
+
     key: str
     """The Workload's `namespace/name`."""
     desired_workload: Workload
     """The Workload's metadata and spec as they should be."""
     gang: Gang
+    phase: Phase = Phase.PENDING
     job: Object | None = None
     """None for a Workload that stands alone, whose pods are not closeknit's to handle."""
     pods: dict[str, Pod] = field(default_factory=dict)
@@ -56,13 +79,8 @@ class GangRecord:
     """The job's whole JSON, kept only until its Workload has been made."""
     inherited: dict[str, str | None] = field(default_factory=dict)
     """The annotations that `job` has here but not yet in the API, since Kueue last handled it."""
-    gone: bool = False
-    """Its job is deleted or has opted out, so only the Workload is left to remove."""
-
-    active: bool = True
-    priority: int | None = None
-    class_priority: tuple[PriorityClassRef | None, int | None] | None = None
-    """The class and value that `priority` last came from. An edit to the Workload outranks them."""
+    class_value: int | None = None
+    """Its priority class's last known value. An edit to the Workload stands until that changes."""
     source: object = None
     """What `desired_workload` and `gang` were made from."""
 
@@ -72,7 +90,6 @@ class GangRecord:
     last_synced: tuple[Gang, Admission | None] | None = None
     """What the engine was last given."""
 
-    resumed: bool = False
     since: float | None = None
     """When the clock of its present deadline started. None while all its pods run."""
     progress: object = None
@@ -96,20 +113,8 @@ class GangRecord:
     history: tuple[HistoryEntry, ...] = ()
 
     @property
-    def finished(self) -> bool:
-        return self.is_condition_true("Finished")
-
-    @property
-    def released(self) -> bool:
-        return self.status.closeknit.released_at is not None
-
-    @property
     def suspended(self) -> bool:
         return self.job is None or adapter_for(self.job).suspended(self.job)
-
-    @property
-    def paused(self) -> bool:
-        return self.job is not None and suspend.is_paused(self.job)
 
     def condition(self, type_: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == type_), None)
@@ -123,6 +128,10 @@ class GangRecord:
 
     def update(self, **changes: Any) -> None:
         self.status = replace(self.status, **changes)
+
+    def update_spec(self, **changes: Any) -> None:
+        desired = self.desired_workload
+        self.desired_workload = replace(desired, spec=replace(desired.spec, **changes))
 
     def update_own_status(self, **changes: Any) -> None:
         """Change fields of `status.closeknit`."""

@@ -1,12 +1,17 @@
-"""The admission of a job that is already running, worked out from its pods."""
+"""Adoption: the admission of a job that is found running, worked out from its pods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from closeknit.apis import kinds
 from closeknit.apis.codec import naming
 from closeknit.apis.core import Pod
+from closeknit.apis.jobs import PodGang
+from closeknit.apis.meta import Object
+from closeknit.apis.scalars import to_seconds
 from closeknit.convert.objects.requests import pod_requests
 from closeknit.convert.state.engine_sync import EngineSync
+from closeknit.convert.state.pods import live_pods, node_of
+from closeknit.jobs import adapter_for
 from closeknit.model import (
     PODS,
     Admission,
@@ -20,22 +25,37 @@ from closeknit.model import (
 from closeknit.model.gangs import Placed
 
 
-def adopt(gang: Gang, pods: Mapping[str, Sequence[Pod]], sync: EngineSync, at: float) -> Admission:
-    """`pods` are each pod set's bound pods, in rank order. Put the queues and nodes first.
+def adopt(
+    gang: Gang, job: Object, pods: Collection[Pod], queue: str, sync: EngineSync, at: float
+) -> Admission:
+    """Its pods' nodes as its placement, with quota in the flavors that match those nodes.
 
-    Quota is charged to the flavors that match their nodes. Raises ObjectError.
+    A job is charged for the pods that it is still to start too, since nothing holds them back.
+    Put the queues and nodes first. Raises ObjectError.
     """
-    local = sync.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
-    name = local.cluster_queue if local else ""
-    queue = sync.value(kinds.CLUSTER_QUEUE, name) or ClusterQueue(name)
-    parts = [_assignment(each, pods.get(each.name, ()), queue, sync) for each in gang.pod_sets]
-    return Admission.of(name, parts, at)
+    live, expected = live_pods(job, pods), adapter_for(job).expected_pods(job)
+    spec = sync.value(kinds.CLUSTER_QUEUE, queue) or ClusterQueue(queue)
+    parts = []
+    for each in gang.pod_sets:
+        placed = [pod for _, pod in live.get(each.name, ()) if node_of(pod)]
+        # The rest of a pod group is still gated.
+        if count := max(len(placed), 0 if isinstance(job, PodGang) else expected[each.name]):
+            parts.append(_adopt_pod_set(each, count, placed, spec, sync))
+    return Admission.of(queue, parts, at)
 
 
-def _assignment(
-    pod_set: PodSet, pods: Sequence[Pod], queue: ClusterQueue, sync: EngineSync
+def started_at(owner: Object, job: Object | None, pods: Collection[Pod]) -> float | None:
+    """When the job began, which may be before its present pods did."""
+    if job and (at := adapter_for(job).started_at(job)):
+        return at
+    times = (pod.status.start_time or pod.metadata.creation_timestamp for pod in pods)
+    return to_seconds(min(filter(None, times), default=owner.metadata.creation_timestamp))
+
+
+def _adopt_pod_set(
+    pod_set: PodSet, count: int, pods: Sequence[Pod], queue: ClusterQueue, sync: EngineSync
 ) -> Placed:
-    nodes = tuple(pod.spec.node_name for pod in pods)
+    nodes = tuple(map(node_of, pods))
     # Other webhooks may have made the pods larger than their template.
     requests = dict(pod_set.requests)
     for pod in pods:
@@ -46,11 +66,8 @@ def _assignment(
     for group in queue.resource_groups:
         best = max(group.flavors, key=lambda flavor: _matches(flavor, nodes, sync))
         flavors |= {name: best for name in group.resources if name in requests or name == PODS}
-    count = max(pod_set.count, len(nodes))
-    topology = sync.topology_of(flavors.values())
-    return PodSetQuota(
-        pod_set.name, count, FrozenMap(requests), FrozenMap(flavors)
-    ), PodSetPlacement(nodes, topology)
+    quota = PodSetQuota(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors))
+    return quota, PodSetPlacement(nodes, sync.topology_of(flavors.values()))
 
 
 def _matches(name: str, nodes: Sequence[str], sync: EngineSync) -> int:

@@ -28,11 +28,11 @@ from closeknit.model import (
 )
 from closeknit.model.gangs import Placed
 
-Locate = Callable[[str, Resources, int, Sequence[dict[str, str]]], Sequence[str]]
+Locate = Callable[[wire.PodSetAssignment, Resources, int, list[dict[str, str]]], Sequence[str]]
 """Finds the nodes of ranks whose Workload names none, as Kueue's may not.
 
-It is given the pod set, one pod's requests, the count, and each rank's domain as node labels
-(none, on a flavor with no topology).
+It is given the pod set's assignment, one pod's requests, the count, and each rank's domain as node
+labels (none, on a flavor with no topology).
 """
 
 
@@ -40,9 +40,10 @@ def write_admission(
     admission: Admission, engine: Engine
 ) -> tuple[wire.Admission, tuple[wire.RankNodes, ...]]:
     """`status.admission`, and `status.closeknit.podSets` for the nodes that it cannot name."""
-    written, exact = [], []
+    # Kueue's topologyAssignment cannot leave a rank out.
+    written, exact, whole = [], [], admission.is_whole
     for each, place in zip_longest(admission.quota.pod_sets, admission.placement):
-        levels, domains = _domains(place, engine) if place else ((), [])
+        levels, domains = _domains(place, engine) if place and whole else ((), [])
         used = each.flavors or each.requests
         usage = {name: each.count * each.requests.get(name, name == PODS) for name in used}
         written.append(
@@ -61,11 +62,11 @@ def write_admission(
 
 
 def read_admission(
-    workload: wire.Workload, gang: Gang, sync: EngineSync, now: float, locate: Locate | None = None
+    workload: wire.Workload, gang: Gang, sync: EngineSync, now: float, locate: Locate
 ) -> Admission | None:
     """What `status.admission` says, whether or not it still holds. Raises ObjectError.
 
-    Put the nodes and flavors first. Without `locate`, ranks whose nodes are not named have none.
+    Put the nodes and flavors first.
     """
     written = workload.status.admission
     if written is None:
@@ -96,7 +97,7 @@ def as_intended(workload: wire.Workload) -> wire.Workload:
 
 
 def names_its_nodes(workload: wire.Workload) -> bool:
-    """Whether `read_admission` can do without `locate`."""
+    """Whether its admission, if it has one, says which node each rank is on."""
     status = workload.status
     exact = {each.name for each in status.closeknit.pod_sets}
     written = status.admission.pod_set_assignments if status.admission else ()
@@ -152,10 +153,12 @@ def _read_assignment(
     workload: wire.Workload,
     gang: Gang,
     sync: EngineSync,
-    locate: Locate | None,
+    locate: Locate,
 ) -> Placed:
     name, status = written.name, workload.status
-    full = next((each.count for each in workload.spec.pod_sets if each.name == name), 0)
+    full = next(
+        (each.count for each in workload.spec.pod_sets if each.name == name), written.count or 0
+    )
     granted = full if written.count is None else written.count
     done = next((each.count for each in status.reclaimable_pods if each.name == name), 0)
     count = max(0, min(granted, full - done)) if done else granted
@@ -165,16 +168,16 @@ def _read_assignment(
     nodes: Sequence[str] | None = exact.nodes if exact else None
     if nodes is None and topology and _by_hostname(written):
         nodes = [sync.node_named(domain[-1]) for domain in expand(topology)]
-    if nodes is None and locate:
+    if nodes is None:
         ranks = (
             [dict(zip(topology.levels, d, strict=True)) for d in expand(topology)]
             if topology
             else []
         )
-        nodes = locate(name, requests, count, ranks)
+        nodes = locate(written, requests, count, ranks)
     levels, fabric = exact.levels if exact else (), sync.topology_of(written.flavors.values())
     quota = PodSetQuota(name, count, requests, FrozenMap(written.flavors))
-    return quota, PodSetPlacement(tuple(nodes or ()), fabric, levels)
+    return quota, PodSetPlacement(tuple(nodes), fabric, levels)
 
 
 def _requests(written: wire.PodSetAssignment, gang: Gang, count: int) -> Resources:

@@ -19,7 +19,6 @@ from closeknit.apis.scalars import (
     parse_count,
     parse_duration,
     parse_time,
-    to_seconds,
 )
 from closeknit.convert.objects.pod_constraints import to_rules
 from closeknit.convert.objects.requests import check_devices
@@ -36,14 +35,12 @@ from closeknit.model import (
     Misconfigured,
     PodSet,
     Refusal,
-    Repair,
     Suspended,
     TopologyRequest,
 )
 
 T = TypeVar("T")
 
-PAUSED = Suspended("Its user suspended it. Set spec.suspend to false to queue it again.")
 
 _MAX_POD_SETS = 18
 _ONLY_KUEUE_STARTS = frozenset(
@@ -152,11 +149,6 @@ def arrival(workload: wire.Workload) -> int:
     return int(noted) if noted.isdecimal() and len(noted) < 20 else 0
 
 
-def bad_nodes(status: wire.WorkloadStatus, now: float) -> FrozenMap[str]:
-    noted = status.closeknit.bad_nodes
-    return FrozenMap({each.name: each.evidence for each in noted if now < each.until.timestamp()})
-
-
 def is_finished(workload: wire.Workload) -> bool:
     return is_condition_true(workload.status.conditions, "Finished")
 
@@ -209,7 +201,6 @@ def to_gang(
         priority=priority or 0,
         queued_at=created.timestamp() if created else now,
         order=arrival(workload),
-        not_before=to_seconds(status.requeue_state.requeue_at) if status.requeue_state else None,
         time_limit=reader.time_limit(),
         checkpoint_interval=reader.annotation(keys.CHECKPOINT_INTERVAL, parse_duration) or None,
         last_checkpoint=reader.annotation(keys.LAST_CHECKPOINT, parse_time),
@@ -217,9 +208,6 @@ def to_gang(
         do_not_evict=keys.DO_NOT_EVICT in meta.annotations
         and reader.annotation(keys.DO_NOT_EVICT, parse_boolean) is not False,
         evictable=bool(reader.annotation(keys.EVICTABLE, parse_boolean)),
-        repair=adapter_for(job).repair(job) if job else Repair.NONE,
-        bad_nodes=bad_nodes(status, now),
-        stalled_since=to_seconds(status.closeknit.stalled_since),
         pod_labels=FrozenMap(pair for each in reader.labels.values() for pair in each.items()),
         set_labels=FrozenMap(reader.labels) if len(reader.labels) > 1 else None,
         recreated=not (isinstance(job, PodGang) and job.bare),
