@@ -8,8 +8,8 @@ from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, decode, to_tree
 from closeknit.apis.topology_assignment import compress, expand
 from closeknit.convert.state.engine_sync import EngineSync
-from closeknit.convert.state.workload_status import write_admission
 from closeknit.convert.state.gangs import read_gang
+from closeknit.convert.state.workload_status import write_admission
 from closeknit.convert.workloads.workloads import draft_workload, to_gang
 from closeknit.engine import Engine
 from closeknit.sandbox.objects import BLOCK, RACK, fabric, job, kueue, policy, queue, racks

@@ -46,7 +46,9 @@ class OrphanPodCollector:
         for uid, (pod, doomed) in due.items():
             if now >= self._left_since[uid] + _GRACE:
                 self._left_since[uid] = now
-                if await (self._delete(pod) if doomed else try_patch(self._client, pod, ungated(pod))):
+                if await (
+                    self._delete(pod) if doomed else try_patch(self._client, pod, ungated(pod))
+                ):
                     fate = "deleted" if doomed else "let go"
                     log.info("%s has outlived its job, and is %s", kinds.describe(pod), fate)
 
@@ -57,4 +59,3 @@ class OrphanPodCollector:
             log.warning("Cannot delete %s: %s", kinds.describe(pod), error)
             return False
         return True
-

@@ -14,10 +14,10 @@ from closeknit.apis.core import Affinity, Job, NodeRequirement, NodeSelector, No
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, on_version
 from closeknit.apis.scalars import to_time
+from closeknit.install.webhooks import NAME
 from closeknit.jobs import job_uid
 from closeknit.jobs.adapter import GATE
 from closeknit.kube import ApiError, Client, KubeError
-from closeknit.install.webhooks import NAME
 from closeknit.model import HOSTNAME, Node
 
 log = logging.getLogger(__name__)
@@ -134,5 +134,3 @@ async def try_patch(client: Client, obj: Object, edited: Object) -> bool:
         log.log(level, "Cannot write %s: %s", kinds.describe(obj), error)
         return False
     return True
-
-

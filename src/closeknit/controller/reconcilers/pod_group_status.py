@@ -1,28 +1,22 @@
 """Writes the status of Coscheduling's PodGroups, as its own controller would."""
 
 import asyncio
-import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from closeknit.apis import kinds
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGroup, PodGroupStatus
-from closeknit.apis.meta import Object
-from closeknit.apis.patches import merge_patch, on_version
 from closeknit.apis.scalars import to_seconds, to_time
 from closeknit.controller.lifecycle.object_index import ObjectIndex
-from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.reconcilers.pod_actions import try_patch
-from closeknit.install.webhooks import NAME
+from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.jobs.adapter import is_gated
-from closeknit.jobs.membership import Group, ungated
-from closeknit.kube import Client, KubeError
+from closeknit.jobs.membership import Group
+from closeknit.kube import Client
 from closeknit.model.text import plural
-
 
 _PAUSE = 0.25
 _RETRY = 3.0
@@ -56,7 +50,9 @@ class PodGroupReconciler:
             return
         self._watch_timeout(group, head, pods, now)
         status = group_status(head, pods, now)
-        if status != head.status and not await try_patch(self._client, head, replace(head, status=status)):
+        if status != head.status and not await try_patch(
+            self._client, head, replace(head, status=status)
+        ):
             self._deadlines[group] = now + _RETRY
 
     def _watch_timeout(self, group: Group, head: PodGroup, pods: Sequence[Pod], now: float) -> None:

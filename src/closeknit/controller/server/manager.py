@@ -19,8 +19,8 @@ from closeknit.controller.lifecycle.restore import restore
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.reconcilers.kueue_finalizers import Finalizers
 from closeknit.controller.reconcilers.node_verification import Verifier
-from closeknit.controller.reconcilers.pending_reasons import PendingReasonPublisher
 from closeknit.controller.reconcilers.orphan_pods import OrphanPodCollector
+from closeknit.controller.reconcilers.pending_reasons import PendingReasonPublisher
 from closeknit.controller.reconcilers.pod_group_status import PodGroupReconciler
 from closeknit.controller.reconcilers.queue_status import QueueStatuses
 from closeknit.controller.reconcilers.workload import WorkloadReconciler

@@ -26,7 +26,9 @@ from closeknit.model import Cause, Preemption, Repair, Verdict
 
 def failed_nodes(state: State, admitted: AdmittedGang) -> dict[str, str]:
     """The nodes that its ranks must leave, each with the evidence."""
-    found = {}
+    found: dict[str, str] = {}
+    if admitted.gang.unmanaged:
+        return found
     for name in sorted(set(admitted.admission.nodes)):
         health, column = state.node_health.health(name), state.ledger.columns[name]
         # With no GPU at all, it is more likely that the device plugin is restarting.
