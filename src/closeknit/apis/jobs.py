@@ -448,7 +448,7 @@ class PodGang(Object, frozen=True, kw_only=True):
     """What must exist before it can be placed, as a sentence."""
     problem: str | None = None
     outcome: Literal["Succeeded", "Failed"] | None = None
-    patience: int | None = None
+    schedule_timeout: int | None = None
     """The PodGroup's own timeout from admission to release, in seconds."""
     followers: dict[str, int] = field(default_factory=dict)
     """For each pod set, how many more such pods wait beyond the group's size."""

@@ -271,7 +271,9 @@ def _of_pods(
         lacks=lacks,
         problem=problem,
         outcome=("Succeeded" if len(done) >= asked.size else "Failed") if over else None,
-        patience=owner.spec.schedule_timeout_seconds if isinstance(owner, PodGroup) else None,
+        schedule_timeout=owner.spec.schedule_timeout_seconds
+        if isinstance(owner, PodGroup)
+        else None,
     )
 
 

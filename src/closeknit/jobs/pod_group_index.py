@@ -49,7 +49,7 @@ class PodGroupIndex:
     def stale(self) -> bool:
         return bool(self._stale)
 
-    def head(self, group: Group) -> Object | None:
+    def owner(self, group: Group) -> Object | None:
         return self._owners.get(group.whole)
 
     def pods(self, group: Group) -> list[Pod]:
@@ -58,7 +58,7 @@ class PodGroupIndex:
     def pod(self, key: str) -> Pod | None:
         return self._pods[self._groups[key]][key] if key in self._groups else None
 
-    def home(self, pod: Pod) -> str | None:
+    def gang_uid(self, pod: Pod) -> str | None:
         """The UID of its gang, as of the last `settle`."""
         return self._gang_uids.get(pod.metadata.key)
 
@@ -134,7 +134,7 @@ class PodGroupIndex:
 
     def _regroup(self, group: Group, changes: Changes) -> dict[str, PodGang]:
         pods, whole = self.pods(group), group.whole
-        formed = list(form(group, self.head(group), pods, whole in self._orphaned))
+        formed = list(form(group, self.owner(group), pods, whole in self._orphaned))
         gang_uids = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
         for pod in pods:
             key, uid = pod.metadata.key, gang_uids.get(pod.metadata.key, "")

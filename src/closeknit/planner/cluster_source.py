@@ -6,6 +6,8 @@ from closeknit.engine import Engine
 
 
 class ClusterSource(Protocol):
+    """A filled engine, with what a plan needs to know beyond it."""
+
     @property
     def engine(self) -> Engine: ...
 

@@ -10,6 +10,8 @@ from closeknit.model.text import listing
 
 @dataclass(frozen=True)
 class Wanted:
+    """A job's name as a user typed it."""
+
     name: str
     namespace: str
     """Empty for any."""

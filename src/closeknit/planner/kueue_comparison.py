@@ -13,6 +13,8 @@ from closeknit.planner.report import Entry
 
 
 class Difference(NamedTuple):
+    """One job that closeknit would have treated differently from Kueue."""
+
     workload: str
     job: str
     kind: Literal["WouldWait", "WouldPlace", "WouldSpare", "WouldStart", "WouldEvict"]
@@ -25,6 +27,8 @@ class Difference(NamedTuple):
 
 
 class Comparison:
+    """Kueue's latest decisions, each beside the one that closeknit would have made."""
+
     def __init__(
         self,
         inventory: Inventory,

@@ -28,7 +28,7 @@ _Owner: TypeAlias = tuple[str, str, str]
 class JobObjects:
     """A job, or a Workload, or both; and the pods that hold room for them."""
 
-    head: Object
+    subject: Object
     """The job, or else the Workload."""
     workload: Workload | None = None
     pods: list[Pod] = field(default_factory=list)
@@ -37,11 +37,11 @@ class JobObjects:
 
     @property
     def job(self) -> Object | None:
-        return None if self.head is self.workload else self.head
+        return None if self.subject is self.workload else self.subject
 
     @property
     def finished(self) -> bool:
-        if self.head.metadata.deletion_timestamp:
+        if self.subject.metadata.deletion_timestamp:
             return not (self.pods and self.workload and is_admitted(self.workload))
         if self.job and adapter_for(self.job).outcome(self.job):
             return True
@@ -51,16 +51,16 @@ class JobObjects:
         """A `default` LocalQueue does not take in a job that a cluster was already running."""
         if self.workload:
             return True
-        meta = self.head.metadata
+        meta = self.subject.metadata
         predates = meta.generation and self.pods and keys.QUEUE not in meta.labels
-        return not predates and opts_in(self.head, catalog)
+        return not predates and opts_in(self.subject, catalog)
 
     def current_workload(self, catalog: Catalog) -> Workload:
         """An admitted Workload is the record of what runs. Any other follows its job."""
         known = self.workload
         if known and (self.job is None or is_admitted(known)):
             return known
-        desired = desired_workload(self.head, known, catalog)
+        desired = desired_workload(self.subject, known, catalog)
         queue = desired.spec.queue_name or (known.spec.queue_name if known else "")
         return replace(desired, spec=replace(desired.spec, queue_name=queue))
 
@@ -69,7 +69,7 @@ def match(
     inventory: Inventory, catalog: Catalog
 ) -> tuple[list[JobObjects], list[Pod], dict[str, str]]:
     """The families, the pods that belong to none, and why some other objects have none."""
-    index, loose = _Index(inventory, catalog), PodGangs(inventory, catalog)
+    index, pod_gangs = _Index(inventory, catalog), PodGangs(inventory, catalog)
     grouped = {each: False for each in index.jobs if _is_grouped(each, catalog)}
     strays: list[Pod] = []
     for pod in inventory.of(kinds.POD):
@@ -77,27 +77,27 @@ def match(
         if objects in grouped:
             grouped[objects], objects = True, None
         if objects is None:
-            (loose.put_pod if group_of(pod) else strays.append)(pod)
+            (pod_gangs.put_pod if group_of(pod) else strays.append)(pod)
         elif pod.holds_room:
             objects.pods.append(pod)
     for objects, has_pods in grouped.items():
-        loose.put_job(objects.head, has_pods)
-    gathered, rest = loose.settle()
+        pod_gangs.put_job(objects.subject, has_pods)
+    gathered, rest = pod_gangs.settle()
     jobs = [each for each in index.jobs if each not in grouped]
     for gang, source, pods in gathered:
         workload = index.of_pod_gangs.pop(gang.metadata.uid, None)
         jobs.append(JobObjects(gang, workload, [pod for pod in pods if pod.holds_room], source))
     jobs += (JobObjects(each, each) for each in index.of_pod_gangs.values())
-    return jobs, strays + rest, loose.left_out
+    return jobs, strays + rest, pod_gangs.left_out
 
 
 def _is_grouped(objects: JobObjects, catalog: Catalog) -> bool:
     """Whether it is a job that is queued only through its pods' group."""
     if objects.workload:
         return False
-    templates = adapter_for(objects.head).pod_sets(objects.head)
+    templates = adapter_for(objects.subject).pod_sets(objects.subject)
     named = any(named_group(each.template) for each in templates)
-    return named and not opts_in(objects.head, catalog)
+    return named and not opts_in(objects.subject, catalog)
 
 
 def _same(first: str, second: str) -> bool:
@@ -171,16 +171,16 @@ class _Index:
         """A job that another kind's operator made, as a JobSet's are, counts under its parent."""
         owner_tree = OwnerTree[JobObjects]()
         for objects in self.jobs:
-            meta = objects.head.metadata
+            meta = objects.subject.metadata
             if meta.owner and objects.workload is None:
                 parent = self._find(
                     meta.namespace, meta.owner.kind, meta.owner.name, meta.owner.uid
                 )
-                if parent and (parent.workload or parent_of(objects.head)):
+                if parent and (parent.workload or parent_of(objects.subject)):
                     owner_tree.link(objects, parent)
         self._owners = {key: (uid, owner_tree.top(f)) for key, (uid, f) in self._owners.items()}
         self.jobs = [each for each in self.jobs if owner_tree.parent(each) is None]
         for objects in self.jobs:
             if job := objects.job:
-                below = [each.head for each in owner_tree.descendants(objects)]
-                objects.head = adapter_for(job).resolved(job, below, catalog.training_runtimes)
+                below = [each.subject for each in owner_tree.descendants(objects)]
+                objects.subject = adapter_for(job).resolved(job, below, catalog.training_runtimes)

@@ -40,6 +40,8 @@ _AFTER_ALL_ARRIVALS = 2**62
 
 
 class OfflineCluster:
+    """A cluster read once, from files or the API server, and loaded into an engine."""
+
     def __init__(self, inventory: Inventory, now: float) -> None:
         """Raises InputError for an unusable object in a file."""
         self.now = now
@@ -60,12 +62,12 @@ class OfflineCluster:
         queued = []
         for objects in sorted(jobs, key=_sequence):
             workload = None
-            with inventory.using(objects.source or objects.head):
+            with inventory.using(objects.source or objects.subject):
                 workload = self._workload_of(objects)
             self._put_pods(objects.pods, workload.metadata.key if workload else None)
             queued += [(objects, workload)] if workload and not objects.finished else []
         for objects, workload in queued:
-            with inventory.using(objects.source or objects.head):
+            with inventory.using(objects.source or objects.subject):
                 self._put_gang(objects, workload)
         self._restore()
         self._fill_in_budgets()
@@ -82,8 +84,10 @@ class OfflineCluster:
         return list(dict.fromkeys([*found, *self.engine.warnings()]))
 
     def warnings_of(self, key: str) -> list[str]:
-        head = self.jobs[key].head
-        return [f"{describe(head)}: {text}" for text in job_warnings(head, self._sync.catalog)]
+        subject = self.jobs[key].subject
+        return [
+            f"{describe(subject)}: {text}" for text in job_warnings(subject, self._sync.catalog)
+        ]
 
     def value(self, kind: kinds.Kind[Object], key: str) -> Any:
         """The model's value that is in force for an object, or None."""
@@ -92,7 +96,7 @@ class OfflineCluster:
     def knows_start(self, key: str) -> bool:
         objects = self.jobs[key]
         recorded = objects.workload is not None and admitted_at(objects.workload) is not None
-        return recorded or started_at(objects.head, objects.job, objects.pods) is not None
+        return recorded or started_at(objects.subject, objects.job, objects.pods) is not None
 
     def stop_pods(self, gang: str) -> None:
         """Play a gang's pods having gone."""
@@ -129,25 +133,25 @@ class OfflineCluster:
 
     def _workload_of(self, objects: JobObjects) -> Workload | None:
         """The Workload that its pods count under. None for a job that is not queued."""
-        head, job, catalog = objects.head, objects.job, self._sync.catalog
+        subject, job, catalog = objects.subject, objects.job, self._sync.catalog
         queued, workload = objects.queued(catalog), objects.current_workload(catalog)
         if objects.finished or not queued:  # Bad input is refused all the same.
             ref = to_gang(workload, catalog, self.now, job).ref
         if objects.finished:
             self.left_out[ref] = "has finished or is being deleted"
             return workload if queued else None
-        for text in job_warnings(head, catalog):
+        for text in job_warnings(subject, catalog):
             if queued or any(s in text for s in (keys.KUEUE, keys.OURS, keys.TOPOLOGY_POLICY)):
-                self._warn(head, text)
+                self._warn(subject, text)
         if queued:
             return workload
         if job and (cause := why_exempt(job)):
             self.left_out[ref] = f"is not queued: {cause}"
-            if keys.QUEUE in head.metadata.labels:
-                self._warn(head, f"not queued, and so not planned: {cause}")
+            if keys.QUEUE in subject.metadata.labels:
+                self._warn(subject, f"not queued, and so not planned: {cause}")
         else:
             self.left_out[ref] = f"is not queued: it has no label {keys.QUEUE}"
-            self._warn(head, f"not queued, and so not planned; add the label {keys.QUEUE}")
+            self._warn(subject, f"not queued, and so not planned; add the label {keys.QUEUE}")
         return None
 
     def _put_gang(self, objects: JobObjects, workload: Workload) -> None:
@@ -157,10 +161,10 @@ class OfflineCluster:
         if admission and (stopped or gang.key in self._displaced):
             gang, admission = refreshed(gang, job, workload.status, pods, False, self.now), None
         if admission is None:
-            position = self._inventory.position(objects.source or objects.head)
+            position = self._inventory.position(objects.source or objects.subject)
             gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
         elif isinstance(gang.blocked, Misconfigured):
-            self._warn(objects.head, f"running, but {gang.blocked.message()}")
+            self._warn(objects.subject, f"running, but {gang.blocked.message()}")
         if admission and not names_its_nodes(workload) and len(pods) < admission.quota.pods:
             guessed = len(admission.nodes) > len(pods)
             outcome = "its nodes are guessed" if guessed else "only its quota is counted"
@@ -207,7 +211,7 @@ class OfflineCluster:
 def _sequence(objects: JobObjects) -> tuple[bool, str]:
     """Guesses come last, so that they avoid the nodes that are known to be taken."""
     guessed = objects.workload is not None and not names_its_nodes(objects.workload)
-    return guessed, objects.head.metadata.key
+    return guessed, objects.subject.metadata.key
 
 
 def _displaced(inventory: Inventory) -> set[str]:

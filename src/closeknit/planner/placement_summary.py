@@ -1,4 +1,4 @@
-"""An admission, told by rank and by domain."""
+"""Summarizes where an admission puts a job, by rank and by domain."""
 
 from collections import defaultdict
 from typing import Any

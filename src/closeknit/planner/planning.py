@@ -20,7 +20,10 @@ _FULLY_EXPLAINED = 200
 
 
 class Planning:
-    """Use it for one answer: telling victims' prospects plays the scene forward."""
+    """One run of the engine on a cluster, reported as a plan or as one job's answer.
+
+    Use it only once: to say whether victims could start again, it plays their evictions through.
+    """
 
     def __init__(self, cluster: ClusterSource) -> None:
         self._cluster, self._engine, self._now = cluster, cluster.engine, cluster.now

@@ -17,6 +17,8 @@ class _Report(Struct, frozen=True, rename="camel"):
 
 
 class PlacedPod(_Report, frozen=True):
+    """The node of one rank."""
+
     pod_set: str
     rank: int
     node: str
@@ -33,6 +35,8 @@ class Share(_Report, frozen=True):
 
 
 class Victim(_Report, frozen=True):
+    """A job that is evicted to make room for another."""
+
     job: str
     cause: str
     gpus: int
@@ -43,6 +47,8 @@ class Victim(_Report, frozen=True):
 
 
 class Moved(_Report, frozen=True):
+    """A rank that leaves a failed node."""
+
     pod_set: str
     rank: int
     old: str = field(name="from")
@@ -50,13 +56,15 @@ class Moved(_Report, frozen=True):
 
 
 class Held(_Report, frozen=True):
+    """The nodes that are reserved for a waiting job."""
+
     nodes: tuple[str, ...]
     domains: tuple[str, ...]
     expected_start: datetime | None
 
 
 class Entry(_Report, frozen=True):
-    """One job."""
+    """One job's state in a plan, with its placement or its reason for waiting."""
 
     namespace: str
     name: str
@@ -87,6 +95,8 @@ class Entry(_Report, frozen=True):
 
 
 class Plan(_Report, frozen=True):
+    """What would happen to every job, and the warnings about the input."""
+
     workloads: tuple[Entry, ...]
     warnings: tuple[str, ...]
 

@@ -20,6 +20,8 @@ _MAX_PODS = 20_000
 
 
 class Gathered(NamedTuple):
+    """A gang that is made of pods, with those pods."""
+
     gang: PodGang
     source: Object
     """The object of the input that it comes from."""
@@ -27,6 +29,8 @@ class Gathered(NamedTuple):
 
 
 class PodGangs:
+    """The builder of pod groups for a plan. It makes up the pods that do not exist yet."""
+
     def __init__(self, inventory: Inventory, catalog: Catalog) -> None:
         self.left_out: dict[str, str] = {}
         """Where to look for each object that is not a gang itself, by `namespace/name`."""
@@ -38,8 +42,8 @@ class PodGangs:
         self._idle: list[tuple[Object, str]] = []
         self._with_pods = {each for pod in inventory.of(kinds.POD) for each in _owners_of(pod)}
         for kind in (*kinds.GROUP_OWNERS, kinds.DEPLOYMENT):
-            for head in inventory.of(kind):
-                self._put_owner(head)
+            for owner in inventory.of(kind):
+                self._put_owner(owner)
         for replica_set in inventory.of(kinds.REPLICA_SET):
             self._put_replica_set(replica_set)
 
@@ -67,14 +71,14 @@ class PodGangs:
         gangs = self._pod_groups.settle().gangs
         homes: dict[str, list[Pod]] = {gang.metadata.uid: [] for gang in gangs} | {"": []}
         for pod in self._pods:
-            homes[self._pod_groups.home(pod) or ""].append(pod)
-        for head, cause in self._idle:
-            meta = head.metadata
+            homes[self._pod_groups.gang_uid(pod) or ""].append(pod)
+        for owner, cause in self._idle:
+            meta = owner.metadata
             self.left_out.setdefault(meta.key, cause)
-            whole = membership.Group(kinds.kind_of(head), meta.namespace, meta.name)
+            whole = membership.Group(kinds.kind_of(owner), meta.namespace, meta.name)
             # A cluster has many such objects, but one written by hand is there for a reason.
             if not meta.uid and not self._pod_groups.pods(whole):
-                self._inventory.notes.append(f"{kinds.describe(head)}: it {cause}")
+                self._inventory.notes.append(f"{kinds.describe(owner)}: it {cause}")
         gathered = [Gathered(gang, self._source(gang), homes[gang.metadata.uid]) for gang in gangs]
         return gathered, homes[""]
 
@@ -84,16 +88,16 @@ class PodGangs:
             self._creators.get(origin.metadata.key, origin) if isinstance(origin, Pod) else origin
         )
 
-    def _put_owner(self, head: Object) -> None:
-        meta = head.metadata
-        if not isinstance(head, pod_owners.PodOwner):
-            own = isinstance(head, PodGroup)
+    def _put_owner(self, owner: Object) -> None:
+        meta = owner.metadata
+        if not isinstance(owner, pod_owners.PodOwner):
+            own = isinstance(owner, PodGroup)
             link = f"the label {keys.COSCHEDULING}" if own else "spec.schedulingGroup"
-            self._idle.append((head, f"has no pods that are queued through it, by {link}"))
-        elif meta.namespace not in keys.SYSTEM_NAMESPACES and not pod_owners.is_child(head):
-            head = self._submitted(head)
-        if not isinstance(head, Deployment):
-            self._pod_groups.put_owner(head)
+            self._idle.append((owner, f"has no pods that are queued through it, by {link}"))
+        elif meta.namespace not in keys.SYSTEM_NAMESPACES and not pod_owners.is_child(owner):
+            owner = self._submitted(owner)
+        if not isinstance(owner, Deployment):
+            self._pod_groups.put_owner(owner)
 
     def _put_replica_set(self, creator: ReplicaSet) -> None:
         """The webhook hands nothing down from it. A Deployment speaks for its own."""

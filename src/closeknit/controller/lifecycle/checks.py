@@ -218,7 +218,7 @@ class LifecycleChecks:
         if waiting:  # Pods on other nodes than its own wake nothing.
             self._wake_at(record.key, now + 0.5)
         self._note_progress(record, (waiting, record.phase), now)
-        limit = pod_groups.patience(record) or self._engine.policy.timeouts.release
+        limit = pod_groups.schedule_timeout(record) or self._engine.policy.timeouts.release
         if waiting or not self._is_overdue(record, limit, now):
             return
         have, need = (sum(len(r.pods) for r in ranks), sum(r.due for r in ranks))
@@ -299,7 +299,7 @@ class LifecycleChecks:
         record.set_condition("PodsReady", False, reason, NOT_RUNNING, now)
         completed = record.job and adapter_for(record.job).completed(record.job)
         self._note_progress(record, (completed, bool(blockers.leaving)), now)
-        limit, own = self._engine.policy.timeouts.start, pod_groups.patience(record)
+        limit, own = self._engine.policy.timeouts.start, pod_groups.schedule_timeout(record)
         if (
             own
             and reason == "WaitForStart"

@@ -168,7 +168,7 @@ class ObjectIndex:
                 note_end(record, pod, self._transitions.engine.policy, time.time())
             self._unfile(key)
             return
-        uid = self.pod_groups.home(pod) or self._job_of(pod)
+        uid = self.pod_groups.gang_uid(pod) or self._job_of(pod)
         if uid in self.jobs and not together(pod, self.jobs[uid]):
             uid = ""
         if self._owners.get(key, uid) != uid:

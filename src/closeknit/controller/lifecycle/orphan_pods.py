@@ -1,4 +1,4 @@
-"""Pods of an admission that is no more, as after `kubectl delete --cascade=orphan`."""
+"""Tracks pods whose admission has gone, as after `kubectl delete --cascade=orphan`."""
 
 from collections.abc import Container, Iterator, Mapping
 
@@ -9,6 +9,8 @@ from closeknit.jobs.adapter import is_gated
 
 
 class OrphanPods:
+    """The pods that closeknit gated or released, and that no gang's record claims any more."""
+
     def __init__(
         self, transitions: Transitions, owners: Mapping[str, str], jobs: Container[str]
     ) -> None:

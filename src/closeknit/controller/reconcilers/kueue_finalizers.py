@@ -32,6 +32,8 @@ async def remove_finalizers(client: Client, obj: Object) -> None:
 
 
 class Finalizers:
+    """The ended objects that still carry a finalizer of Kueue's, and the loop that frees them."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._due: dict[str, Object] = {}

@@ -45,6 +45,8 @@ class _Test:
 
 
 class Verifier:
+    """The loop that starts verification tests, reads their results and marks nodes."""
+
     def __init__(self, client: Client, engine: Engine) -> None:
         self._client = client
         self._engine = engine

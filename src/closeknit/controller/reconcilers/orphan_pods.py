@@ -41,15 +41,15 @@ class OrphanPodCollector:
         self._index.settle()
 
     async def _clear_orphans(self, now: float) -> None:
-        due = {pod.metadata.uid: (pod, doomed) for pod, doomed in self._index.orphans.due()}
+        due = {pod.metadata.uid: (pod, delete) for pod, delete in self._index.orphans.due()}
         self._left_since = {uid: self._left_since.get(uid, now) for uid in due}
-        for uid, (pod, doomed) in due.items():
+        for uid, (pod, delete) in due.items():
             if now >= self._left_since[uid] + _GRACE:
                 self._left_since[uid] = now
                 if await (
-                    self._delete(pod) if doomed else try_patch(self._client, pod, ungated(pod))
+                    self._delete(pod) if delete else try_patch(self._client, pod, ungated(pod))
                 ):
-                    fate = "deleted" if doomed else "let go"
+                    fate = "deleted" if delete else "let go"
                     log.info("%s has outlived its job, and is %s", kinds.describe(pod), fate)
 
     async def _delete(self, pod: Pod) -> bool:

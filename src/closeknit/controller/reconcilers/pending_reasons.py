@@ -26,6 +26,8 @@ _RENUMBER_AFTER = 30.0
 
 
 class PendingReasonPublisher:
+    """The loop that puts each waiting gang's explanation in its Workload's status."""
+
     def __init__(self, transitions: Transitions, busy: Callable[[], bool]) -> None:
         self._transitions = transitions
         self._engine = transitions.engine

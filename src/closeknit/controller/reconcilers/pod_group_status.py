@@ -43,21 +43,23 @@ class PodGroupReconciler:
                 await self._report(group, now)
 
     async def _report(self, group: Group, now: float) -> None:
-        head, pods = self._pod_groups.head(group), self._pod_groups.pods(group)
+        pod_group, pods = self._pod_groups.owner(group), self._pod_groups.pods(group)
         self._deadlines.pop(group, None)
-        if not isinstance(head, PodGroup):
+        if not isinstance(pod_group, PodGroup):
             self._warned.discard(group)
             return
-        self._watch_timeout(group, head, pods, now)
-        status = group_status(head, pods, now)
-        if status != head.status and not await try_patch(
-            self._client, head, replace(head, status=status)
+        self._watch_timeout(group, pod_group, pods, now)
+        status = group_status(pod_group, pods, now)
+        if status != pod_group.status and not await try_patch(
+            self._client, pod_group, replace(pod_group, status=status)
         ):
             self._deadlines[group] = now + _RETRY
 
-    def _watch_timeout(self, group: Group, head: PodGroup, pods: Sequence[Pod], now: float) -> None:
+    def _watch_timeout(
+        self, group: Group, pod_group: PodGroup, pods: Sequence[Pod], now: float
+    ) -> None:
         """Gated pods hold nothing, so a group that is overdue is only reported."""
-        limit, gated = head.spec.schedule_timeout_seconds, list(filter(is_gated, pods))
+        limit, gated = pod_group.spec.schedule_timeout_seconds, list(filter(is_gated, pods))
         if not limit or not gated:
             self._warned.discard(group)
             return
@@ -70,13 +72,13 @@ class PodGroupReconciler:
                 f"After its scheduleTimeoutSeconds of {limit}, it has {plural(len(gated), 'pod')} "
                 "still gated. They stay in line, and take no room."
             )
-            self._events.record(head, "Timeout", message, warning=True)
+            self._events.record(pod_group, "Timeout", message, warning=True)
 
 
-def group_status(head: PodGroup, pods: Sequence[Pod], now: float) -> PodGroupStatus:
+def group_status(pod_group: PodGroup, pods: Sequence[Pod], now: float) -> PodGroupStatus:
     """With Coscheduling's phases."""
     pods = [pod for pod in pods if not pod.metadata.deletion_timestamp]
-    counts, least = Counter(pod.status.phase for pod in pods), head.spec.min_member
+    counts, least = Counter(pod.status.phase for pod in pods), pod_group.spec.min_member
     running, succeeded, failed = counts["Running"], counts["Succeeded"], counts["Failed"]
     if len(pods) < least:
         phase = "Pending"
@@ -87,6 +89,6 @@ def group_status(head: PodGroup, pods: Sequence[Pod], now: float) -> PodGroupSta
     else:
         phase = "Failed" if failed and not counts["Pending"] else "Scheduling"
     owners = {owner.name for pod in pods if (owner := pod.metadata.owner)}
-    occupants = ",".join(f"{head.metadata.namespace}/{name}" for name in sorted(owners))
-    began = None if phase == "Pending" else head.status.schedule_start_time or to_time(now)
+    occupants = ",".join(f"{pod_group.metadata.namespace}/{name}" for name in sorted(owners))
+    began = None if phase == "Pending" else pod_group.status.schedule_start_time or to_time(now)
     return PodGroupStatus(phase, running, succeeded, failed, occupants, began)

@@ -41,6 +41,8 @@ class _Stored(msgspec.Struct):
 
 
 class QueueStatuses:
+    """The loop that writes the status of queues, cohorts and the policy when it changes."""
+
     def __init__(self, client: Client, sync: EngineSync) -> None:
         self._client = client
         self._sync = sync

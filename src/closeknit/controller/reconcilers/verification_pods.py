@@ -47,6 +47,8 @@ class _Metadata(Struct, rename="camel"):
 
 
 class Pod(Struct):
+    """The fields of a verification pod that show how its test went."""
+
     metadata: _Metadata
     spec: _Spec
     status: _Status
@@ -69,6 +71,8 @@ decode_pod = msgspec.json.Decoder(Pod).decode
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one verification test."""
+
     gbps: float | None = None
     """Zero for a collective that failed or hung. None where the test says nothing of the nodes."""
     problem: str = ""

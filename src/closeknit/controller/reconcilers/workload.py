@@ -42,7 +42,10 @@ _POD_WRITES_AT_ONCE = 32
 
 
 class WorkloadReconciler:
-    """The record may change at every `await`. Whatever changes it also queues another turn."""
+    """The reconciler for one gang's Workload, job and pods.
+
+    The record may change at every `await`. Whatever changes it also queues another turn.
+    """
 
     def __init__(
         self,
@@ -132,10 +135,10 @@ class WorkloadReconciler:
             return False
         if status.closeknit.intent:
             record.update_own_status(intent=None)
-        status, admission, told = record.status, record.admission, len(record.notices)
+        status, admission, events = record.status, record.admission, len(record.notices)
         freeing = self._write_order.is_freeing(key)
         await self._write_status(record, status)
-        self._send_events(record, told)
+        self._send_events(record, events)
         if admission and record.admission is admission:
             self._write_order.admission_written(key)
         return freeing == self._write_order.is_freeing(key) and record.phase is not Phase.DELETED

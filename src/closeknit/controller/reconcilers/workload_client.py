@@ -25,7 +25,10 @@ _KUEUES_MANAGER = "kueue-admission"
 
 
 class WorkloadClient:
-    """Each write is made only on the version that was seen, and returns the new one."""
+    """A client that creates and updates Workloads.
+
+    Each write is made only on the version that was seen, and returns the new one.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client

@@ -1,4 +1,4 @@
-"""Tells of each decision once: a line in the log, a count in the metrics, an entry in history."""
+"""Reports each decision once: a line in the log, a count in the metrics, an entry in history."""
 
 import logging
 import time
@@ -22,6 +22,8 @@ _ROUTINE = ("Pending", "Released", "Started")
 
 
 class DecisionLog:
+    """The record of decisions that the log, the metrics and the dashboard's history all show."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._version = -1

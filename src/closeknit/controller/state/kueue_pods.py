@@ -67,6 +67,6 @@ def gang_uid(workload: Workload, pod_groups: PodGroupIndex) -> str:
     meta = workload.metadata
     for owner in filter(kinds.POD.is_named_by, meta.owner_references):
         pod = pod_groups.pod(f"{meta.namespace}/{owner.name}")
-        if pod and pod.metadata.uid == owner.uid and (uid := pod_groups.home(pod)):
+        if pod and pod.metadata.uid == owner.uid and (uid := pod_groups.gang_uid(pod)):
             return uid
     return ""

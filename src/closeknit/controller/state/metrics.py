@@ -28,6 +28,8 @@ _PENALTIES = (0, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 0.9)
 
 
 class Subject(NamedTuple):
+    """The metric labels that say whose gang an event is about."""
+
     cluster_queue: str
     namespace: str
     local_queue: str
@@ -54,6 +56,8 @@ class _Twins:
 
 
 class Metrics:
+    """The Prometheus counters and histograms of one term as leader."""
+
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()

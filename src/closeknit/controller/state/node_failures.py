@@ -1,4 +1,4 @@
-"""What a gang's pods say about its nodes. The engine decides what to do about it."""
+"""Finds failed nodes from the behavior of a gang's pods. The engine decides what to do."""
 
 import math
 from collections import Counter
@@ -76,7 +76,7 @@ def _note_refusals(
     policy: Policy,
     now: float,
 ) -> float | None:
-    """Shun each node where kube-scheduler goes on refusing a pod."""
+    """Exclude each node where kube-scheduler goes on refusing a pod."""
     waiting = (pod for pod in pods if node_of(pod) in slots and not pod.spec.node_name)
     refused = {p.metadata.key: node_of(p) for p in waiting if _UNSCHEDULABLE in p.status.conditions}
     nodes, noted = set(refused.values()), record.status.closeknit.bad_nodes

@@ -54,6 +54,6 @@ def has_outgrown(record: GangRecord, admission: Admission) -> bool:
     )
 
 
-def patience(record: GangRecord) -> float | None:
+def schedule_timeout(record: GangRecord) -> float | None:
     """A PodGroup's own limit on each wait between its admission and the binding of its pods."""
-    return record.job.patience if isinstance(record.job, PodGang) else None
+    return record.job.schedule_timeout if isinstance(record.job, PodGang) else None

@@ -1,4 +1,4 @@
-"""Ranks are slots: which pod takes each, and which are no longer needed."""
+"""Assigns a gang's pods to its ranks, and finds the ranks that it no longer needs."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ NO_INDEX = -1
 
 
 class Ranks:
-    """One pod set's slots. `homes[rank]` is the index that the rank serves."""
+    """The ranks of one pod set: each one's node, and the completion index that it serves."""
 
     def __init__(
         self,

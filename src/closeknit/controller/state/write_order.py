@@ -29,7 +29,10 @@ class _Room:
 
 
 class WriteOrder:
-    """Each `may_` question that is answered no leads to a `wake` when the answer may differ."""
+    """The decisions that are not written yet, and which of them must wait for which.
+
+    Each `may_` question that is answered no leads to a `wake` when the answer may differ.
+    """
 
     def __init__(self, sync: EngineSync, wake: Callable[[str], None]) -> None:
         self._sync = sync

@@ -45,7 +45,10 @@ _CONVERTERS: dict[Kind[Object], Callable[[Any], Any]] = {
 
 
 class EngineSync:
-    """An object that is refused leaves its last good value in force, so nothing running is hurt."""
+    """The informer handlers that convert objects and put them into an engine.
+
+    An object that is refused leaves its last good value in force, so nothing running is hurt.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine

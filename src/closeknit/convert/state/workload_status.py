@@ -1,4 +1,4 @@
-"""A Workload's status, both ways: its admission, its hold and its explanation."""
+"""Reads and writes a Workload's status: its admission, its hold and its explanation."""
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest

@@ -106,7 +106,7 @@ def problems(context: CheckContext, settings: Settings) -> Iterator[Problem]:
     for gang in context.gangs:
         pool = pool_of(*context.flavors_of(gang))
         if pool.needs_several(gang):
-            templates = settings.templates.get(describe(context.cluster.jobs[gang.key].head), [])
+            templates = settings.templates.get(describe(context.cluster.jobs[gang.key].subject), [])
             for finding in dict.fromkeys(_findings(gang, templates, pool)):
                 alike[finding].append(gang.ref)
     for (make, code, text, fix), refs in alike.items():

@@ -36,7 +36,7 @@ def dumped_jobs(documents: Iterable[Any], drafter: Drafter) -> list[Job]:
     jobs = []
     for objects in match(inventory, catalog)[0]:
         start, end = _run(objects, ends)
-        submit = to_seconds(objects.head.metadata.creation_timestamp)
+        submit = to_seconds(objects.subject.metadata.creation_timestamp)
         if end is None:
             drafter.skip("not finished")
         elif start is None or submit is None or end < start:
@@ -73,7 +73,7 @@ def _as_new(objects: JobObjects, catalog: Catalog) -> Gang:
     job, workload = objects.job, objects.workload
     if workload is None:
         workload = objects.current_workload(catalog)
-    annotations = {**workload.metadata.annotations, **objects.head.metadata.annotations}
+    annotations = {**workload.metadata.annotations, **objects.subject.metadata.annotations}
     fresh = replace(
         workload,
         metadata=replace(workload.metadata, annotations=annotations, deletion_timestamp=None),
