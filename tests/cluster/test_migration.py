@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from barrier import catch_up
 from kueue_double import (
     ADMITTED,
     IN_USE,
@@ -157,6 +158,7 @@ def test_what_kueue_had_not_finished_is_not_started(stage, sandbox, kueue):
         lambda: condition(sandbox.get("Workload", "wrapped"), "QuotaReserved")
     )
     assert found["status"] == "False" and "TFJob" in found["message"]
+    catch_up(sandbox)
     assert not sandbox.pods("unchecked") and not sandbox.pods("vetoed")
 
     sandbox.wait_until(lambda: uids(sandbox.pods("evicted")) - uids(evicted), "its new run")

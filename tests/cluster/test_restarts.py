@@ -4,6 +4,7 @@ import random
 import time
 
 import pytest
+from barrier import catch_up
 from stagehand import PREEMPTS, assigned_nodes, by_index, condition, job, nodes_of, uids
 from tripwire import kill_once_refused, refusing
 
@@ -119,6 +120,7 @@ def test_what_changed_while_it_was_down_is_caught_up_with_in_order(stage, sandbo
         stage.waits(name, "WaitingForQuota")
     stage.waits("suspended", "Suspended")
     assert assigned_nodes(stage.until("kept", "PodsReady")) == nodes_of(kept)
+    catch_up(sandbox)
     assert uids(sandbox.pods("kept")) == uids(kept)
 
 
@@ -135,6 +137,7 @@ def test_jobs_from_before_the_controller_are_queued_or_adopted_in_place(stage, s
     stage.waits("early", "Misconfigured", saying="later")
     sandbox.apply(objects.queue("later", 4))
     sandbox.wait_running("early", 1)
+    catch_up(sandbox)
     assert uids(sandbox.pods("running")) == uids(running)
 
 
@@ -181,6 +184,7 @@ def test_it_carries_on_after_the_api_server_restarts(stage, sandbox):
     stage.forget_history()
     sandbox.delete("Job", "first")
     sandbox.wait_running("second", 1)
+    catch_up(sandbox)
     assert uids(sandbox.pods("kept")) == uids(kept)
 
 

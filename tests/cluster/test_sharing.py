@@ -127,6 +127,7 @@ def test_a_whole_rack_job_starts_under_a_stream_of_small_ones(stage, sandbox):
         if number == 0:
             before = hold()
             stage.serve.restart()
+            catch_up(sandbox)
             assert hold() == before
         if number < 2:
             finish_one(other)

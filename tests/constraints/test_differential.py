@@ -9,6 +9,7 @@ from collections import Counter
 
 import confines as c
 import pytest
+from agreement import assert_plan_agrees
 from confines import term, thing
 
 from closeknit.model import HOSTNAME
@@ -201,6 +202,7 @@ def test_kube_scheduler_binds_every_admitted_pod(sandbox, serve):
         ran += settle(sandbox, jobs)
         seen.update(jobs=12, ran=len(set(ran)))
         seen.update(preempted=len(sandbox.list("Event", fields="reason=Preempted")) // 2)
+        assert_plan_agrees(sandbox)
         clear(sandbox)
     print(dict(seen))
     assert seen["jobs"] / 4 < seen["ran"] < seen["jobs"]

@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+from barrier import catch_up
 from hall import (
     QUEUE,
     RACKS,
@@ -282,6 +283,7 @@ def test_a_restart_moves_no_pod_and_an_outage_stops_only_what_opts_in(hall):
     hall.serve.restart()
     hall.reaches("pod", "PodsReady")
     hall.submit([pod_group("waiting", minMember=1)])
+    catch_up(sandbox)
     assert uids(before) < uids(hall.running("", 8))
     assert uids(hall.workloads("trainjob") + hall.workloads("group")) == kept
 
