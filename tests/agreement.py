@@ -1,7 +1,9 @@
 """The check that, on a cluster at rest, `plan` proposes nothing that `serve` has not done."""
 
 import time
+from unittest import mock
 
+from aiohttp import TCPConnector
 from barrier import catch_up
 
 import closeknit
@@ -21,7 +23,9 @@ def assert_plan_agrees(sandbox, timeout=_TIMEOUT):
 
 
 def disagreements(sandbox):
-    entries = closeknit.plan(kubeconfig=sandbox.kubeconfig).workloads
+    # A TLS handshake for each kind would cost several times as much as the plan itself.
+    with mock.patch("aiohttp.TCPConnector", lambda **_: TCPConnector(limit=2)):
+        entries = closeknit.plan(kubeconfig=sandbox.kubeconfig).workloads
     served = dict(_admissions(sandbox))
     found = []
     for entry in entries:

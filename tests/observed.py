@@ -25,6 +25,7 @@ class Progress:
     def __init__(self, controller):
         self._controller = controller
         self._deciding = True
+        self._connections = asyncio.Semaphore(3)  # Each new one costs a TLS handshake.
         decide = controller.engine.decide
 
         def noted(*arguments, **options):
@@ -51,7 +52,8 @@ class Progress:
 
     async def _versions(self, reflector):
         try:
-            items = await self._controller._client.items(reflector._path)
+            async with self._connections:
+                items = await self._controller._client.items(reflector._path)
         except KubeError as error:
             return {} if isinstance(error, ApiError) and error.status == 404 else None
         found = (json.loads(bytes(item))["metadata"] for item in items)
