@@ -10,7 +10,7 @@ from statistics import median
 from rig import cpu
 
 from closeknit.apis import keys
-from closeknit.install.admission_policies import guards
+from closeknit.install.admission_policies import admission_policies
 from closeknit.sandbox import Sandbox, objects
 
 WRITES = 400
@@ -43,7 +43,7 @@ def milliseconds(sandbox, make):
 
 
 def main():
-    policies = guards("nobody")
+    policies = admission_policies("nobody")
     taken = {(case, guarded): [] for case in CASES for guarded in (False, True)}
     with Sandbox(controller_manager=False, scheduler=False, kubelet=False) as sandbox:
         for guarded in (False, True) * ROUNDS:

@@ -58,7 +58,7 @@ _KEEPS_QUEUE = {
 }
 
 
-def guards(user: str) -> list[Manifest]:
+def admission_policies(user: str) -> list[Manifest]:
     """Every admission policy, with its binding. `user` is who the controller signs in as."""
     rules = admission_rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
     probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})

@@ -8,7 +8,7 @@ import yaml
 from closeknit.apis import kinds
 from closeknit.apis.keys import KUEUE_LEASE
 from closeknit.files.yaml_text import needs_quotes
-from closeknit.install.admission_policies import guards
+from closeknit.install.admission_policies import admission_policies
 from closeknit.install.agent import agent_installation
 from closeknit.install.builders import account, grant, manifest, moved, rule, rules_for
 from closeknit.install.controller import Choices, controller_installation
@@ -63,7 +63,7 @@ def parts(choices: Choices) -> dict[str, list[Manifest]]:
         "verification": verification_installation(),
         "controller": controller_installation(choices),
         "agent": agent_installation(choices),
-        "guards": guards(user),
+        "guards": admission_policies(user),
         "webhooks": [webhook_configuration(service_target(choices.namespace), user)],
     }
     return {
@@ -77,7 +77,9 @@ def _cluster_rules() -> list[Manifest]:
     jobs = [adapter.kind for adapter in ADAPTERS]
     webhooks = ["mutatingwebhookconfigurations"]
     policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
-    policy_names = " ".join(dict.fromkeys(each["metadata"]["name"] for each in guards(NAME)))
+    policy_names = " ".join(
+        dict.fromkeys(each["metadata"]["name"] for each in admission_policies(NAME))
+    )
     return [
         *rules_for(kinds.KINDS, "list watch"),
         *rules_for([*jobs, kinds.POD], "patch"),

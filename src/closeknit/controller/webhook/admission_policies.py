@@ -13,7 +13,7 @@ import msgspec
 
 from closeknit.controller.runtime.leader_election import Lease
 from closeknit.controller.webhook.dry_run import create_probe
-from closeknit.install.admission_policies import PROBE, guards, probe_refusal
+from closeknit.install.admission_policies import PROBE, admission_policies, probe_refusal
 from closeknit.install.builders import collection_of, manifest, path_of
 from closeknit.install.crds import Manifest
 from closeknit.install.webhooks import NAME
@@ -32,7 +32,7 @@ class AdmissionPolicies:
     def __init__(self, client: Client, lease: Lease, user: str) -> None:
         self._client = client
         self._lease = lease
-        self._policies = guards(user)
+        self._policies = admission_policies(user)
         self._refusal = probe_refusal(user)
         self._forbidden = False
 
@@ -82,7 +82,7 @@ class AdmissionPolicies:
 
 async def withdraw_admission_policies(client: Client) -> None:
     """Delete the policies that `serve` made. They would hold back a Kueue with the same user."""
-    for policy in guards(""):
+    for policy in admission_policies(""):
         meta = (await read_manifest(client, policy)).get("metadata", {})
         if meta.get("ownerReferences"):
             await client.delete(path_of(policy), meta["uid"])
