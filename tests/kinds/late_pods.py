@@ -10,7 +10,7 @@ import pytest
 from barrier import catch_up
 from hall import RACKS, condition, example, is_gated, members, nodes_of, pod_group
 
-from closeknit.controller.reconcilers.pod_group_status import _GRACE, _PAUSE
+from closeknit.controller.reconcilers.orphan_pods import _GRACE, _PAUSE
 from closeknit.sandbox import objects
 
 
