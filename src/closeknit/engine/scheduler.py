@@ -11,7 +11,7 @@ from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.checkpoint_delay import best_moment
 from closeknit.engine.preemption.cost import lost_work
-from closeknit.engine.preemption.eligibility import HOUR, may_evict_anyone
+from closeknit.engine.preemption.eligibility import HOUR, outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
@@ -36,7 +36,7 @@ from closeknit.model import (
 _SAFETY_NET = 600.0
 """Everything is weighed again this often, in case a wake-up was missed."""
 
-_EVICTION_REASONS = {
+_REASONS = {
     Cause.IN_QUEUE: "which comes first in the same ClusterQueue",
     Cause.RECLAIM: "whose ClusterQueue reclaims quota that it had lent",
     Cause.RECLAIM_WHILE_BORROWING: "which has a higher priority in the cohort",
@@ -127,12 +127,8 @@ class Scheduler:
             self._quiet_at = state.version
         edges = (t for each in state.config.policy.maintenance for t in (each.start, each.end))
         self._next_window = min((time for time in edges if time > now), default=inf)
-        timers = [
-            *self.pending.timers(),
-            state.node_health.next_change,
-            self.recovery.next_deadline,
-        ]
-        timers.append(self._next_window)
+        timers = [self._next_window, state.node_health.next_change, self.recovery.next_deadline]
+        timers += self.pending.timers()
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
@@ -165,9 +161,7 @@ class Scheduler:
                 buckets = buckets_by_queue(state, self.pending)
                 self._review_holds(buckets, now)
                 requeue_generation = state.requeue_generation
-                cursors = [
-                    QueueCursor(state, state.config.queues[q], buckets[q], now) for q in buckets
-                ]
+                cursors = [QueueCursor(state, name, each, now) for name, each in buckets.items()]
             cursors = [cursor for cursor in cursors if cursor.seek()]
             if not cursors:
                 return
@@ -214,28 +208,21 @@ class Scheduler:
                 return self._admit(attempt, plan)
             bucket.retry_at = self._retry_at(attempt)
             # Pod rules select by label, in which the members of a lot may differ.
-            if attempt.node_set.rules and self.pending.divide(
-                bucket, self.state.pod_index.standing
-            ):
+            standing = self.state.pod_index.standing
+            if attempt.node_set.rules and self.pending.divide(bucket, standing):
                 self.state.changed(may_unblock=True)
         bucket.refused_in = self.state.requeue_generation
         return None
 
     def _still_refused(self, cursor: QueueCursor, bucket: EquivalenceClass, now: float) -> bool:
         """The common case on a full cluster, which is told without weighing anything."""
-        state, gang = self.state, bucket.head
-        if (
-            bucket.refused_in < 0
-            or now >= bucket.retry_at
-            or bucket.evaluated_in != state.cluster_generation
-        ):
+        state, gang, queue = self.state, bucket.head, cursor.queue
+        current = bucket.refused_in >= 0 and bucket.evaluated_in == state.cluster_generation
+        if not current or now >= bucket.retry_at:
             return False
-        if bucket.gpus <= state.ledger.free_gpus() or self._may_hold(gang, cursor.queue.name, now):
+        if bucket.gpus <= state.ledger.free_gpus() or self._may_hold(gang, queue.name, now):
             return False
-        defragments = state.config.defragments(cursor.queue)
-        return not may_evict_anyone(
-            state, gang, cursor.queue, defragments=defragments, holding=False
-        )
+        return not outranks_anyone(state, gang, queue, state.config.defragments(queue))
 
     def _may_hold(self, gang: Gang, queue: str, now: float) -> bool:
         reservation = self.state.config.policy.reservation
@@ -280,9 +267,7 @@ class Scheduler:
             rules = policy.defragmentation
             times.append(since + rules.after)
             if rules.min_runtime:
-                times += (
-                    g.admission.quota.at + rules.min_runtime for g in self.state.admitted.values()
-                )
+                times += (g.at + rules.min_runtime for g in self.state.admitted.values())
             if (rules.max_evictions_per_hour, rules.max_lost_gpu_hours_per_hour) != (None, None):
                 times += (at + HOUR for at, _ in self.state.evictions)
         return min((time for time in times if time > attempt.now), default=inf)
@@ -305,20 +290,16 @@ class Scheduler:
 
     def _evict(self, admitted: AdmittedGang, cause: Cause, by: Gang | str, now: float) -> Evict:
         """`by` is the gang that displaces it, or else the whole message."""
-        message = (
-            by if isinstance(by, str) else f"Displaced by {by.ref}, {_EVICTION_REASONS[cause]}."
-        )
+        message = by if isinstance(by, str) else f"Displaced by {by.ref}, {_REASONS[cause]}."
         state, gang = self.state, admitted.gang
         lost = lost_work(admitted, state.config.policy.checkpoints, now)
         if cause is Cause.DEFRAGMENTATION:
             self.record_eviction(now, lost)
         self.put(gang.key, replace(gang, blocked=Stopping()), None)
         if cause is Cause.NODE_FAILURES and self._may_hold(gang, admitted.queue, now):
-            options = sorted(
-                state.flavor_options(gang), key=lambda flavors: flavors.usage != admitted.usage
-            )
-            if options:
-                self.holds.keep(admitted, options[0])
+            attempt = self.evaluator.attempt(gang, now)
+            if not isinstance(attempt, Refusal):
+                self.holds.keep(attempt, admitted)
         return Evict(gang, cause, message, lost)
 
     def record_eviction(self, at: float, lost: float) -> None:

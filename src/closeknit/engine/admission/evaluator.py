@@ -9,7 +9,7 @@ from closeknit.engine.placement.affinity import Rules
 from closeknit.engine.placement.headroom import with_room_for
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
-from closeknit.engine.preemption.eligibility import may_evict_anyone
+from closeknit.engine.preemption.eligibility import outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
 from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
@@ -90,9 +90,9 @@ class AdmissionEvaluator:
         """Flavors are tried in order, and the queue's fungibility says when to stop."""
         gang, rules = attempt.gang, attempt.queue.fungibility
         holding, paused = gang.key in self.holds.active, self.holds.paused_until(attempt)
-        may_evict = not paused and may_evict_anyone(
-            self.state, gang, attempt.queue, defragments=attempt.defragments, holding=holding
-        )
+        backfilled = holding and self.state.evictable_count
+        outranks = outranks_anyone(self.state, gang, attempt.queue, attempt.defragments)
+        may_evict = not paused and (outranks or backfilled)
         borrowed: AdmissionPlan | None = None
         crowded: list[FlavorAssignment] = []
         for flavors in attempt.options:

@@ -132,9 +132,7 @@ class Numa:
             if count_gpus(pod.requests) and (leaving or pod.gang not in state.admitted):
                 stays = view in (View.CURRENT, View.ALL_PODS) if leaving else not pod.verification
                 yield _AlignedPod(_gpus_of(pod.requests), stays)
-        for admitted in sorted(
-            state.gangs_on.get(column, {}).values(), key=lambda g: g.admission.quota.at
-        ):
+        for admitted in sorted(state.gangs_on.get(column, {}).values(), key=lambda g: g.at):
             asks = {each.name: each.aligned for each in admitted.gang.pod_sets}
             stays = not admitted.gone and view is not View.UNMANAGED_ONLY
             # Every GPU in a report is accounted for, but its CPUs may be anybody's.

@@ -11,12 +11,12 @@ from closeknit.model.values import Amounts, add_usage
 class AdmittedGang:
     """An admitted gang with its charges. It is compared by identity."""
 
-    __slots__ = ("admission", "gang", "gone", "gpus", "load", "queue", "usage")
+    __slots__ = ("admission", "at", "gang", "gone", "gpus", "load", "queue", "usage")
 
     def __init__(self, ledger: Ledger, gang: Gang, admission: Admission) -> None:
         self.gang = gang
         self.admission = admission
-        self.queue = admission.quota.cluster_queue
+        self.queue, self.at = admission.quota.cluster_queue, admission.quota.at
         self.load: Load = {}
         self.usage: Amounts = {}
         self.gone = False
@@ -35,7 +35,7 @@ class AdmittedGang:
     def end(self) -> float:
         """When its time limit runs out. Infinite where it has none."""
         limit = self.gang.time_limit
-        return inf if limit is None else self.admission.quota.at + limit
+        return inf if limit is None else self.at + limit
 
 
 class Occupancy(Protocol):

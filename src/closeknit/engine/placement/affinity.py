@@ -8,6 +8,7 @@ as kube-scheduler will see it.
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -74,6 +75,12 @@ class Rules:
         return {
             s.admitted for queries in wanted if queries for s in self.find(*queries) if s.admitted
         }
+
+    def attracted_to(self, other: Gang) -> bool:
+        """Whether a required pod affinity of this gang selects the other's pods."""
+        wanted = ([term.pods for term in each.affinity] for each in self.own.values())
+        pairs = product(filter(None, wanted), other.pod_sets)
+        return any(self.pod_index.selects(queries, other, each.name) for queries, each in pairs)
 
     def conflicting_gangs(self) -> list[AdmittedGang]:
         """The admitted gangs that may be in its way from nodes that it would not use itself."""

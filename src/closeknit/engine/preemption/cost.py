@@ -13,7 +13,7 @@ STRANDING = 3600
 
 def _checkpoint_schedule(victim: AdmittedGang, checkpoints: Checkpoints) -> tuple[float, float]:
     """The last moment known to be saved, and the time between checkpoints."""
-    gang, since = victim.gang, victim.admission.quota.at
+    gang, since = victim.gang, victim.at
     if gang.last_checkpoint is not None:
         since = max(since, gang.last_checkpoint)
     return since, gang.checkpoint_interval or checkpoints.interval or inf

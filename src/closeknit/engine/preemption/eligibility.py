@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
-from typing import NamedTuple
+from math import inf
+from typing import NamedTuple, TypeAlias
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
-from closeknit.engine.quota.accounts import NO_SHARE, Account, Share
+from closeknit.engine.quota.accounts import NO_SHARE, Account, Branches, Share
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import Cause, ClusterQueue, Defragmentation, DisruptionBudget, Gang, Preempt
 from closeknit.model.preemption_rules import PreemptionScope
@@ -19,59 +20,38 @@ from closeknit.model.text import clock
 HOUR = 3600.0
 
 
-def may_evict_anyone(
-    state: State, gang: Gang, queue: ClusterQueue, *, defragments: bool, holding: bool
-) -> bool:
-    """A cheap test that rules out most gangs."""
+class Newcomer(NamedTuple):
+    """A gang considered as a victim without knowing when or where it starts."""
+
+    gang: Gang
+    queue: str
+
+
+Victim: TypeAlias = AdmittedGang | Newcomer
+
+
+def _outranks(gang: Gang, rule: Preempt, priority: int, queued_at: float = inf) -> bool:
+    """Whether a ClusterQueue's rule lets the gang evict one of this priority and age."""
+    if rule is Preempt.LOWER_OR_NEWER and priority == gang.priority:
+        return gang.queued_at < queued_at
+    return rule is Preempt.ANY or (rule is not Preempt.NEVER and priority < gang.priority)
+
+
+def outranks_anyone(state: State, gang: Gang, queue: ClusterQueue, defragments: bool) -> bool:
+    """A shortcut: whether the priority test in `grounds` passes for the lowest admitted gang."""
     rules, lowest = queue.preemption, min(state.priorities, default=None)
-    if lowest is None:
-        return False
-    if rules.reclaim is Preempt.ANY or (holding and state.evictable_count):
-        return True
-    if rules.within_queue is Preempt.LOWER_OR_NEWER:
-        return lowest <= gang.priority
-    asks = rules.within_queue is not Preempt.NEVER or rules.reclaim is not Preempt.NEVER
-    return (asks or defragments) and lowest < gang.priority
-
-
-class SureVictims(NamedTuple):
-    """The gangs that another is sure to be allowed to evict, whenever they started."""
-
-    priority: int
-    own_queue: str | None
-    everywhere: bool
-    state: State
-
-    @classmethod
-    def of(
-        cls, state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment
-    ) -> "SureVictims":
-        rules, usage = attempt.policy.defragmentation, flavors.usage
-        owned = all(amount <= attempt.account.subtree[item] for item, amount in usage.items())
-        own = owned and attempt.queue.preemption.within_queue is not Preempt.NEVER
-        everywhere = (
-            attempt.defragments
-            and not state.config.preemption_rules(attempt.queue)
-            and rules == Defragmentation(rules.enabled, rules.after)
-            and attempt.now >= attempt.gang.queued_at + rules.after
-            and owned
-            and not attempt.account.would_borrow(usage)
-        )
-        return cls(attempt.gang.priority, attempt.queue.name if own else None, everywhere, state)
-
-    def covers(self, gang: Gang, queue: str) -> bool:
-        if gang.priority >= self.priority:
-            return False
-        if queue == self.own_queue:
-            return True
-        guarded = gang.do_not_evict or any(
-            ns == gang.namespace for ns, _ in self.state.config.budgets
-        )
-        return self.everywhere and not guarded
+    return lowest is not None and (
+        (defragments and lowest < gang.priority)
+        or _outranks(gang, rules.within_queue, lowest)
+        or _outranks(gang, rules.reclaim, lowest)
+    )
 
 
 class PreemptionEligibility:
-    """Made, and asked, while no gang is supposed gone."""
+    """Decides which gangs one waiting gang may evict. Preemption and holds both ask `grounds`.
+
+    Build it outside any `what_if` block, because it records the gang's quota position.
+    """
 
     def __init__(
         self,
@@ -89,6 +69,8 @@ class PreemptionEligibility:
         self._cooldown = state.cooldowns.binds(attempt.gang.key, attempt.now)
         self._fair = attempt.policy.fair_sharing
         self._borrowing = attempt.account.would_borrow(flavors.usage)
+        self._owned = all(n <= attempt.account.subtree[i] for i, n in flavors.usage.items())
+        self._defragments_at = attempt.gang.queued_at + attempt.policy.defragmentation.after
 
     @cached_property
     def oversized(self) -> bool:
@@ -100,18 +82,20 @@ class PreemptionEligibility:
         owners = self._account.path[:-1] or self._account.path
         return any(all(self._usage[i] > a.subtree[i] for a in owners) for i in self._short)
 
-    def grounds(self, victim: AdmittedGang, within: Account | None) -> list[Cause]:
-        """What could justify evicting it, given that the gang will not borrow at `within`."""
-        causes: list[Cause] = []
-        if self._cooldown and queue_order(victim.gang) < queue_order(self._attempt.gang):
-            return causes
-        if self._is_on_loan(victim):
-            return [Cause.SPARE]
+    def grounds(self, victim: Victim, within: Account | None) -> list[Cause]:
+        """Every cause for which the victim may be evicted, the preferred one first.
+
+        The waiting gang is taken not to borrow at `within`. For a `Newcomer`, only causes that
+        are certain are given.
+        """
+        if self._immunity(victim.gang):
+            return []
+        causes = [Cause.SPARE] if self._is_on_loan(victim) else []
         if self._is_backfill(victim):
-            return [Cause.BACKFILL]
+            causes.append(Cause.BACKFILL)
         if victim.queue == self._attempt.queue.name:
             if self._outranks(victim, self._rules.within_queue):
-                return [Cause.IN_QUEUE]
+                return [*causes, Cause.IN_QUEUE]
         elif branches := self._borrower_branches(victim):
             if within in branches[0]:
                 causes.append(Cause.RECLAIM)
@@ -119,93 +103,118 @@ class PreemptionEligibility:
                 causes.append(Cause.FAIR_SHARING)
             elif self._outranks_while_borrowing(victim):
                 causes.append(Cause.RECLAIM_WHILE_BORROWING)
-        if self._defragmenting and self._shield(victim) is None:
+        if not self._short and self._attempt.defragments and self._shield(victim) is None:
             causes.append(Cause.DEFRAGMENTATION)
         return causes
 
-    def _is_on_loan(self, victim: AdmittedGang) -> bool:
+    def is_sure_victim(self, gang: Gang, queue: str, *, for_quota: bool = False) -> bool:
+        """Whether a hold can ignore a lower-priority gang, as its owner can evict it at any time.
+
+        With `for_quota`, the owner must be able to do so even if that gang has taken its quota.
+        """
+        if gang.priority >= self._attempt.gang.priority or not self._owned:
+            return False
+        victim = Newcomer(gang, queue)
+        causes = self.grounds(victim, self._account)
+        if Cause.IN_QUEUE in causes or self._borrowing:
+            return Cause.IN_QUEUE in causes
+        if Cause.RECLAIM in causes:
+            # A borrower is let in to be evicted only where the policy accepts that of any gang.
+            return self._attempt.defragments and self._shield(victim) is None
+        return (
+            Cause.DEFRAGMENTATION in causes and not for_quota and self._account.covers(self._usage)
+        )
+
+    def lends_to(self, gang: Gang, queue: str, *, for_quota: bool) -> bool:
+        """Whether an `evictable` gang could be made to give back held nodes, or held quota."""
+        victim = Newcomer(gang, queue)
+        if not gang.evictable or Cause.BACKFILL not in self.grounds(victim, None):
+            return False
+        regains = queue == self._attempt.queue.name or self._outranks(victim, self._rules.reclaim)
+        return not for_quota or (regains and self._owned)
+
+    def _immunity(self, gang: Gang) -> str | None:
+        """What protects a gang from this one, whatever the cause."""
+        if self._cooldown and queue_order(gang) < queue_order(self._attempt.gang):
+            return (
+                "it is ahead in line, and this job has just displaced such a job and been displaced"
+            )
+        rules = self._attempt.node_set.rules
+        return "this job's podAffinity selects it" if rules and rules.attracted_to(gang) else None
+
+    def _is_on_loan(self, victim: Victim) -> bool:
         attempt, spares = self._attempt, self._attempt.policy.spares
         if not attempt.repairing or spares is None:
             return False
         return spares.lends_to(victim.gang.priority) and not spares.lends_to(attempt.gang.priority)
 
-    def _is_backfill(self, victim: AdmittedGang) -> bool:
-        gang = victim.gang
-        if self._held is None or not gang.evictable or gang.priority > self._attempt.gang.priority:
+    def _is_backfill(self, victim: Victim) -> bool:
+        gang, held = victim.gang, self._held
+        if held is None or not gang.evictable or self._could_reclaim(victim):
             return False
-        mine = self._attempt.gang
-        if gang.priority == mine.priority and gang.queued_at <= mine.queued_at:
-            return False  # It would be first in line again, and take the room back.
-        if self._could_reclaim(victim):
-            return False
-        on_held_nodes = any(column in self._held for column in victim.load)
-        return on_held_nodes or (bool(self._short) and victim.queue == self._attempt.queue.name)
+        if not self._outranks(victim, Preempt.LOWER_OR_NEWER):
+            return False  # It would be first in the queue again, and take the room back.
+        if isinstance(victim, Newcomer) or any(column in held for column in victim.load):
+            return True
+        return bool(self._short) and victim.queue == self._attempt.queue.name
 
-    def _outranks(self, victim: AdmittedGang, rule: Preempt) -> bool:
-        mine, theirs = self._attempt.gang, victim.gang
-        if rule is Preempt.LOWER_OR_NEWER and mine.priority == theirs.priority:
-            return mine.queued_at < theirs.queued_at
-        return rule is Preempt.ANY or (
-            rule is not Preempt.NEVER and theirs.priority < mine.priority
-        )
+    def _outranks(self, victim: Victim, rule: Preempt) -> bool:
+        return _outranks(self._attempt.gang, rule, victim.gang.priority, victim.gang.queued_at)
 
-    def _outranks_while_borrowing(self, victim: AdmittedGang) -> bool:
+    def _outranks_while_borrowing(self, victim: Victim) -> bool:
         threshold = self._rules.borrowing_threshold
         under = threshold is None or victim.gang.priority <= threshold
         return under and self._outranks(victim, self._rules.while_borrowing)
 
-    def _borrower_branches(
-        self, victim: AdmittedGang
-    ) -> tuple[list[Account], list[Account]] | None:
-        """The paths to the common cohort, where it may be reclaimed from and its side borrows."""
-        if not self._outranks(victim, self._rules.reclaim):
+    def _borrower_branches(self, victim: Victim) -> Branches | None:
+        """The paths to the common cohort, if the victim's side borrows and can be reclaimed."""
+        branches = self._outranks(victim, self._rules.reclaim) and self._branches(victim)
+        if not branches:
             return None
-        if victim.usage.keys().isdisjoint(self._contested):
-            return None
-        branches = self._branches(victim)
-        if branches and all(account.borrows(self._contested) for account in branches[1]):
-            return branches
-        return None
+        if isinstance(victim, Newcomer):
+            borrows = not any(a.subtree.get(i) for a in branches[1] for i in self._usage)
+        else:
+            competes = not victim.usage.keys().isdisjoint(self._contested)
+            borrows = competes and all(a.borrows(self._contested) for a in branches[1])
+        return branches if borrows else None
 
-    def _branches(self, victim: AdmittedGang) -> tuple[list[Account], list[Account]] | None:
+    def _branches(self, victim: Victim) -> Branches | None:
         theirs = self._state.config.accounts.queues.get(victim.queue)
         return self._account.branches(theirs) if theirs else None
 
-    @cached_property
-    def _defragmenting(self) -> bool:
-        attempt = self._attempt
-        waited = attempt.now >= attempt.gang.queued_at + attempt.policy.defragmentation.after
-        return attempt.defragments and waited and not self._short
-
-    def _shield(self, victim: AdmittedGang) -> str | None:
-        """What protects a gang from defragmentation."""
-        attempt, gang = self._attempt, victim.gang
+    def _shield(self, victim: Victim) -> str | None:
+        """What protects a gang from defragmentation, where that is on."""
+        attempt, gang, limits = self._attempt, victim.gang, self._attempt.policy.defragmentation
         if gang.priority >= attempt.gang.priority:
-            return f"its priority, {gang.priority}, is not below this job's {attempt.gang.priority}"
+            return self._why_outranked(victim, Preempt.NEVER)
         if gang.do_not_evict:
             return "it is annotated closeknit.dev/do-not-evict"
         if not gang.recreated:
             return "nothing would make its pods again"
         if self._only and not self._is_selected(victim):
             return f"no rule of PreemptionConfig {attempt.queue.preemption_config} selects it"
-        safe_until = victim.admission.quota.at + attempt.policy.defragmentation.min_runtime
-        if attempt.now < safe_until and attempt.policy.defragmentation.min_runtime:
-            return f"defragmentation.minRuntime covers it until {clock(safe_until)}"
-        for budget in self._budgets(victim):
-            if _pods(victim) > budget.allowed:
-                return f"PodDisruptionBudget {budget.namespace}/{budget.name} does not allow it"
+        if isinstance(victim, Newcomer):
+            limited = self._only or limits != Defragmentation(limits.enabled, limits.after)
+            if limited or any(ns == gang.namespace for ns, _ in self._state.config.budgets):
+                return "a limit or a PodDisruptionBudget may cover it when the time comes"
+        elif limits.min_runtime and attempt.now < (until := victim.at + limits.min_runtime):
+            return f"defragmentation.minRuntime covers it until {clock(until)}"
+        elif budget := next((b for b in self._budgets(gang) if _pods(victim) > b.allowed), None):
+            return f"PodDisruptionBudget {budget.namespace}/{budget.name} does not allow it"
         if self._could_reclaim(victim):
             return f"ClusterQueue {victim.queue} may reclaim what this job would borrow"
+        if attempt.now < self._defragments_at:
+            return f"defragmentation.after holds it off until {clock(self._defragments_at)}"
         return None
 
-    def _is_selected(self, victim: AdmittedGang) -> bool:
+    def _is_selected(self, victim: Victim) -> bool:
         mine, theirs, own = self._attempt.gang, victim.gang, self._attempt.queue
         queue = self._state.config.queues.get(victim.queue) or ClusterQueue(victim.queue)
-        if queue.name == own.name:
-            local = (mine.namespace, mine.queue) == (theirs.namespace, theirs.queue)
-            scope = (
-                PreemptionScope.WithinLocalQueue if local else PreemptionScope.WithinClusterQueue
-            )
+        local = (mine.namespace, mine.queue) == (theirs.namespace, theirs.queue)
+        if queue.name == own.name and local:
+            scope = PreemptionScope.WithinLocalQueue
+        elif queue.name == own.name:
+            scope = PreemptionScope.WithinClusterQueue
         elif own.cohort and own.cohort == queue.cohort:
             scope = PreemptionScope.WithinParentCohort
         else:
@@ -213,20 +222,16 @@ class PreemptionEligibility:
             scope = PreemptionScope.WithinCohortTree if related else PreemptionScope.AnyClusterQueue
         return any(each.covers(mine, theirs, scope, queue.labels) for each in self._only)
 
-    def _could_reclaim(self, victim: AdmittedGang) -> bool:
+    def _could_reclaim(self, victim: Victim) -> bool:
         """Whether it could answer an eviction at once, by taking back what the gang borrows."""
         if not self._borrowing or victim.queue == self._attempt.queue.name:
             return False
         kin = self._branches(victim) is not None
         return kin and self._state.config.queues[victim.queue].preemption.reclaim is Preempt.ANY
 
-    def _budgets(self, victim: AdmittedGang) -> list[DisruptionBudget]:
-        gang = victim.gang
-        return [
-            budget
-            for budget in self._state.config.budgets.values()
-            if budget.namespace == gang.namespace and budget.selector.matches(gang.pod_labels)
-        ]
+    def _budgets(self, gang: Gang) -> list[DisruptionBudget]:
+        budgets = (b for b in self._state.config.budgets.values() if b.namespace == gang.namespace)
+        return [budget for budget in budgets if budget.selector.matches(gang.pod_labels)]
 
     def fairness(self, victim: AdmittedGang) -> Share:
         """The share of its side of the cohort, where the highest is preempted first."""
@@ -248,22 +253,18 @@ class PreemptionEligibility:
         )
         with what_if(self._state) as scenario:
             for victim in order:
-                valid = (c for c in grounds[victim] if self._holds(c, victim, shares, allowance))
+                valid = (c for c in grounds[victim] if self._stands(c, victim, shares, allowance))
                 causes[victim] = next(valid, None)
                 account = self._state.config.accounts.queues.get(victim.queue)
                 if causes[victim] and account and account is not self._account:
                     scenario.charge(account, victim.usage, -1)
         return causes
 
-    def _holds(
-        self,
-        cause: Cause,
-        victim: AdmittedGang,
-        shares: dict[Account, Share],
-        allowance: "_Allowance",
+    def _stands(
+        self, cause: Cause, victim: AdmittedGang, shares: dict[Account, Share], left: "_Allowance"
     ) -> bool:
         if cause is Cause.DEFRAGMENTATION:
-            return allowance.spend(victim, self._budgets(victim))
+            return left.spend(victim, self._budgets(victim.gang))
         if cause in (Cause.IN_QUEUE, Cause.BACKFILL, Cause.SPARE):
             return True
         branches = self._borrower_branches(victim)
@@ -278,16 +279,12 @@ class PreemptionEligibility:
         within = next((a for a in self._account.path[:-1] if not a.would_borrow(self._usage)), None)
         if not self.oversized and self.causes([victim], within)[victim]:
             return None
-        if self._cooldown and queue_order(victim.gang) < queue_order(attempt.gang):
-            return (
-                "it is ahead in line, and this job has just displaced such a job and been displaced"
-            )
+        if immunity := self._immunity(victim.gang):
+            return immunity
         if not (victim.queue and attempt.queue.name):
             reason = f"{'it' if attempt.queue.name else 'this job'} is in no queue"
         elif victim.queue == attempt.queue.name:
-            reason = (
-                f"ClusterQueue {attempt.queue.name} has withinClusterQueue: {rules.within_queue}"
-            )
+            reason = f"ClusterQueue {victim.queue} has withinClusterQueue: {rules.within_queue}"
             if rules.within_queue is not Preempt.NEVER:
                 reason = self._why_outranked(victim, rules.within_queue)
         elif (branches := self._branches(victim)) is None:
@@ -300,26 +297,17 @@ class PreemptionEligibility:
             reason = self._why_outranked(victim, rules.reclaim)
         if self._short:
             return reason
-        return " and ".join(dict.fromkeys((reason, self._why_not_defragmented(victim))))
+        shield = self._shield(victim) if attempt.defragments else "defragmentation is off"
+        shield = shield or "the hourly defragmentation budget is spent"
+        return " and ".join(dict.fromkeys((reason, shield)))
 
-    def _why_outranked(self, victim: AdmittedGang, rule: Preempt) -> str:
+    def _why_outranked(self, victim: Victim, rule: Preempt) -> str:
         if not self._outranks(victim, rule):
             mine = self._attempt.gang.priority
             return f"its priority, {victim.gang.priority}, is not below this job's {mine}"
         if self._fair and not self.oversized:
             return f"this job's queue would have a share no lower than that of {victim.queue}"
         return "this job would have to borrow, and borrowWithinCohort does not cover it"
-
-    def _why_not_defragmented(self, victim: AdmittedGang) -> str:
-        attempt = self._attempt
-        if not attempt.defragments:
-            return "defragmentation is off"
-        if shield := self._shield(victim):
-            return shield
-        if not self._defragmenting:
-            start = attempt.gang.queued_at + attempt.policy.defragmentation.after
-            return f"defragmentation.after holds it off until {clock(start)}"
-        return "the hourly defragmentation budget is spent"
 
 
 def _pods(victim: AdmittedGang) -> int:
@@ -337,10 +325,8 @@ class _Allowance:
 
     def spend(self, victim: AdmittedGang, budgets: list[DisruptionBudget]) -> bool:
         policy = self._attempt.policy
-        most, most_hours = (
-            policy.defragmentation.max_evictions_per_hour,
-            policy.defragmentation.max_lost_gpu_hours_per_hour,
-        )
+        most = policy.defragmentation.max_evictions_per_hour
+        most_hours = policy.defragmentation.max_lost_gpu_hours_per_hour
         lost = self._lost + lost_work(victim, policy.checkpoints, self._attempt.now)
         if (
             (most is not None and self._evictions >= most)

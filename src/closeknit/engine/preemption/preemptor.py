@@ -81,7 +81,7 @@ class Preemptor:
             for victim in self._state.admitted.values()
             if (causes := eligibility.grounds(victim, within))
         }
-        if within and not any(Cause.RECLAIM in causes for causes in grounds.values()):
+        if within and not any(causes[0] is Cause.RECLAIM for causes in grounds.values()):
             return None
         if not grounds or not self._enough_gpus(grounds):
             return None

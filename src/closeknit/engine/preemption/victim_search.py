@@ -49,9 +49,7 @@ def cheapest_sets(
     state: State, goal: Goal, candidates: dict[AdmittedGang, Candidate], *, exact: bool = True
 ) -> list[list[AdmittedGang]]:
     """A few sets that work and have no gang to spare, cheapest first."""
-    ordered = sorted(
-        candidates, key=lambda v: (candidates[v].price, -v.admission.quota.at, v.gang.key)
-    )
+    ordered = sorted(candidates, key=lambda v: (candidates[v].price, -v.at, v.gang.key))
     tiers = sorted({candidate.tier for candidate in candidates.values()}) or [()]
     with what_if(state) as scenario:
         search = _Search(scenario, goal, {v: candidates[v].price for v in ordered}, exact)

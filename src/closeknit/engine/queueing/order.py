@@ -13,11 +13,10 @@ class QueueCursor:
     """One ClusterQueue's way through its lots in one round."""
 
     def __init__(
-        self, state: State, queue: ClusterQueue, buckets: list[EquivalenceClass], now: float
+        self, state: State, queue: str, buckets: list[EquivalenceClass], now: float
     ) -> None:
         self._state, self._now = state, now
-        self.queue = queue
-        self.account = state.config.accounts.queues[queue.name]
+        self.queue, self.account = state.config.queues[queue], state.config.accounts.queues[queue]
         self.closed: set[str] = set()
         """Flavors that a refused gang keeps to itself."""
         self.bucket = buckets[0]

@@ -37,7 +37,7 @@ class EquivalenceClass:
 
 def equivalence_key(gang: Gang) -> Hashable:
     asks = gang.pod_sets, gang.time_limit, gang.evictable, gang.do_not_evict, gang.bad_nodes
-    eligibility = gang.priority, gang.priority_class, gang.labels
+    eligibility = gang.priority, gang.priority_class, gang.labels, gang.recreated
     return gang.namespace, gang.queue, gang.quota_free, eligibility, asks
 
 

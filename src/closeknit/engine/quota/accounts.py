@@ -13,6 +13,7 @@ Item: TypeAlias = tuple[str, str]
 """A flavor and a resource."""
 Share: TypeAlias = tuple[bool, Fraction]
 """Whether it is infinite, as for a borrower of weight zero, and its exact size."""
+Branches: TypeAlias = tuple[list["Account"], list["Account"]]
 
 NO_SHARE: Share = (False, Fraction(0))
 
@@ -89,7 +90,7 @@ class Account:
         largest = max(shares, default=Fraction(0))
         return (False, largest / self.weight) if self.weight else (True, largest)
 
-    def branches(self, other: "Account") -> "tuple[list[Account], list[Account]] | None":
+    def branches(self, other: "Account") -> Branches | None:
         """Both paths, up to but without the first common cohort. None where there is none."""
         if self.path[-1] is not other.path[-1]:
             return None

@@ -1,7 +1,6 @@
 """Which admitted gangs a waiting gang should wait for, and where that would let it start."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
-from closeknit.engine.preemption.eligibility import SureVictims
+from closeknit.engine.preemption.eligibility import PreemptionEligibility
 from closeknit.engine.preemption.preemptor import relevant_gangs
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
@@ -30,28 +29,32 @@ class Pause(NamedTuple):
     deadline: float
 
 
-@dataclass(eq=False)
 class ActiveHold:
-    gang: Gang
-    queue: str
-    flavors: FlavorAssignment
-    columns: list[int]
-    domains: tuple[str, ...]
-    awaited: set[AdmittedGang]
-    """The gangs whose ending lets the owner start."""
-    cluster_generation: int
-    """The state's cluster generation when it was made, or -1 if it must be made again."""
-    sure_victims: SureVictims
-    """Gangs that the owner can evict are let in: kept out, they would only leave GPUs idle."""
-    freed: int = 0
-    """Gangs that have ended elsewhere since a better place was last looked for."""
-    pause: Pause | None = None
-    kind: str = "hold"
+    """Nodes and quota reserved for one waiting gang, its owner, as a `NodeRestriction`."""
+
+    kind = "hold"
     repairs: RepairAccess = "avoided"
 
-    def __post_init__(self) -> None:
+    def __init__(self, state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> None:
+        self.gang, self.queue, self.flavors = attempt.gang, attempt.queue.name, flavors
         self.queue_order = queue_order(self.gang)
         self.name, self.purpose = self.gang.ref, f"for {self.gang.ref}"
+        self.eligibility = PreemptionEligibility(state, attempt, flavors, held=())
+        self.generation = state.cluster_generation
+        """The cluster generation in which it was made, or -1 if it must be made again."""
+        self.columns: list[int] = []
+        self.domains: tuple[str, ...] = ()
+        self.awaited: set[AdmittedGang] = set()
+        """The gangs whose ending lets the owner start."""
+        self.strict = False
+        """Whether it also keeps out gangs that the owner could evict without their consent."""
+        self.freed = 0
+        """How many gangs have ended elsewhere since a better place was last looked for."""
+        self.pause: Pause | None = None
+
+    def ignores(self, gang: Gang, queue: str, *, for_quota: bool = False) -> bool:
+        """Gangs that the owner can evict are let in: keeping them out would only idle GPUs."""
+        return not self.strict and self.eligibility.is_sure_victim(gang, queue, for_quota=for_quota)
 
     @property
     def horizon(self) -> float:
@@ -77,13 +80,12 @@ class ActiveHold:
     def is_active(self, now: float) -> bool:
         return True
 
-    def excludes(self, gang: Gang, queue: str, now: float) -> bool:
-        if queue_order(gang) <= self.queue_order:
+    def excludes(self, gang: Gang, queue: str, now: float, *, for_quota: bool = False) -> bool:
+        in_time = gang.time_limit is not None and now + gang.time_limit <= self.horizon
+        if in_time or queue_order(gang) <= self.queue_order:
             return False
-        if gang.evictable and queue_order(gang)[:2] > self.queue_order[:2]:
-            return False
-        overruns = gang.time_limit is None or now + gang.time_limit > self.horizon
-        return overruns and not self.sure_victims.covers(gang, queue)
+        lent = self.eligibility.lends_to(gang, queue, for_quota=for_quota)
+        return not (lent or self.ignores(gang, queue, for_quota=for_quota))
 
 
 def drain(
@@ -150,11 +152,10 @@ def is_unbeatable(
 
 
 def _may_evict(state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> bool:
-    sure_victims = SureVictims.of(state, attempt, flavors)
-    lowest = min(state.priorities, default=inf)
-    return (
-        bool(sure_victims.own_queue or sure_victims.everywhere) and lowest < sure_victims.priority
-    )
+    if min(state.priorities, default=inf) >= attempt.gang.priority:
+        return False
+    hold = ActiveHold(state, attempt, flavors)
+    return any(hold.ignores(each.gang, each.queue) for each in state.admitted.values())
 
 
 def _drain(
@@ -176,8 +177,8 @@ def _drain(
         with what_if(state, [g for g in admitted if g.queue == attempt.queue.name]):
             if not account.covers(usage):
                 return None
-    sure_victims = SureVictims.of(state, attempt, flavors)
-    with what_if(state, [g for g in admitted if sure_victims.covers(g.gang, g.queue)]) as scenario:
+    hold = ActiveHold(state, attempt, flavors)
+    with what_if(state, [g for g in admitted if hold.ignores(g.gang, g.queue)]) as scenario:
         begun = set(state.occupants(held).values())
         candidates = {
             g: Candidate((g.end,), STAYING if g in begun else MOVING)
@@ -192,19 +193,11 @@ def _drain(
         placed = place_gang(node_set, flavors.requests)
     assert placed is not None
     columns, domains = footprint(node_set, flavors, placed)
-    # Nodes would stand idle for nothing while the gang waits for quota that is used elsewhere.
-    if (has_room and sets[0]) or any(g.load.keys().isdisjoint(columns) for g in sets[0]):
-        columns, domains = [], ()
-    return ActiveHold(
-        attempt.gang,
-        attempt.queue.name,
-        flavors,
-        columns,
-        domains,
-        set(sets[0]),
-        state.cluster_generation,
-        sure_victims,
-    )
+    # No node is held while the gang waits for quota that is used elsewhere: it would only idle.
+    if not (has_room and sets[0]) and not any(g.load.keys().isdisjoint(columns) for g in sets[0]):
+        hold.columns, hold.domains = columns, domains
+    hold.awaited = set(sets[0])
+    return hold
 
 
 def footprint(

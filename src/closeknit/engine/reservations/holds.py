@@ -11,10 +11,8 @@ from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
-from closeknit.engine.preemption.eligibility import SureVictims
 from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
-from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.backfill import (
     ActiveHold,
     Pause,
@@ -54,14 +52,14 @@ class Holds:
         """A gang ahead whose quota this would take."""
         accounts = self._state.config.accounts.queues
         for hold in self.active.values():
-            if not hold.excludes(attempt.gang, attempt.queue.name, attempt.now):
-                continue
             theirs = accounts.get(hold.queue)
             if theirs is None or hold.flavors.usage.keys().isdisjoint(usage):
                 continue
             if theirs is not attempt.account and not (
                 theirs.branches(attempt.account) and attempt.account.would_borrow(usage)
             ):
+                continue
+            if not hold.excludes(attempt.gang, attempt.queue.name, attempt.now, for_quota=True):
                 continue
             with what_if(self._state) as scenario:
                 scenario.charge(attempt.account, usage)
@@ -78,14 +76,14 @@ class Holds:
         for hold in self.active.values():
             if admitted in hold.awaited:
                 hold.awaited.remove(admitted)
-            elif not hold.sure_victims.covers(admitted.gang, admitted.queue):
+            elif not hold.ignores(admitted.gang, admitted.queue):
                 hold.freed += 1
 
     def on_admitted(self, admitted: AdmittedGang) -> None:
         """An admission can undo the grounds of a hold, which its owner must then weigh again."""
         accounts = self._state.config.accounts.queues
         for hold in self.active.values():
-            if hold.sure_victims.covers(admitted.gang, admitted.queue):
+            if hold.ignores(admitted.gang, admitted.queue):
                 continue
             on_its_nodes = any(column in admitted.load for column in hold.columns)
             if on_its_nodes:
@@ -96,7 +94,7 @@ class Holds:
             if owner and other and owner.branches(other) and not owner.covers(hold.flavors.usage):
                 overrides = ahead or owner is not other
             if overrides:
-                hold.cluster_generation = -1
+                hold.generation = -1
             if overrides or on_its_nodes:
                 self._state.changed(may_unblock=True)
 
@@ -149,30 +147,17 @@ class Holds:
 
     def pause(self, attempt: SchedulingAttempt, plan: AdmissionPlan, pause: Pause) -> None:
         """Keep the room of a plan that is put off: a newcomer would not reach a checkpoint."""
-        columns, domains = footprint(attempt.node_set, plan.flavors, plan.placed)
-        awaited, sure_victims = (
-            set(plan.victims),
-            SureVictims(attempt.gang.priority, None, False, self._state),
-        )
-        about = attempt.gang, attempt.queue.name, plan.flavors
-        self._install(
-            ActiveHold(
-                *about,
-                columns,
-                domains,
-                awaited,
-                self._state.cluster_generation,
-                sure_victims,
-                pause=pause,
-            )
-        )
+        hold = ActiveHold(self._state, attempt, plan.flavors)
+        hold.columns, hold.domains = footprint(attempt.node_set, plan.flavors, plan.placed)
+        hold.awaited, hold.pause, hold.strict = set(plan.victims), pause, True
+        self._install(hold)
 
-    def keep(self, admitted: AdmittedGang, flavors: FlavorAssignment) -> None:
-        """Keep the nodes of a gang that a fault has stopped, until it is back in line."""
-        gang, nobody = admitted.gang, SureVictims(admitted.gang.priority, None, False, self._state)
-        self._install(
-            ActiveHold(gang, admitted.queue, flavors, sorted(admitted.load), (), set(), -1, nobody)
-        )
+    def keep(self, attempt: SchedulingAttempt, stopped: AdmittedGang) -> None:
+        """Hold the nodes of a gang that a fault has stopped, until it is queued again."""
+        flavors = min(attempt.options, key=lambda each: each.usage != stopped.usage)
+        hold = ActiveHold(self._state, attempt, flavors)
+        hold.columns, hold.generation, hold.strict = sorted(stopped.load), -1, True
+        self._install(hold)
 
     def pause_of(self, key: str) -> Pause | None:
         return self.active[key].pause if key in self.active else None
@@ -196,7 +181,7 @@ class Holds:
 
     def _in_doubt(self, hold: ActiveHold, attempt: SchedulingAttempt) -> bool:
         """Whether something has changed that may have made the hold wrong."""
-        flavors, stale = hold.flavors, hold.cluster_generation != self._state.cluster_generation
+        flavors, stale = hold.flavors, hold.generation != self._state.cluster_generation
         if stale or hold.gang is not attempt.gang or hold.pause or flavors not in attempt.options:
             return True
         has_quota = attempt.account.covers(flavors.usage)
