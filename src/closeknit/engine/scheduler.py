@@ -47,8 +47,10 @@ _REASONS = {
 }
 
 
-def _standing(gang: Gang) -> tuple[int, bool]:
-    return gang.priority, gang.evictable
+def _terms(gang: Gang, admission: Admission) -> tuple[object, ...]:
+    """What says when an admitted gang should end, and who may evict it before then."""
+    end = None if gang.time_limit is None else admission.quota.at + gang.time_limit
+    return end, gang.priority, gang.evictable, gang.do_not_evict, gang.recreated
 
 
 class Scheduler:
@@ -69,8 +71,12 @@ class Scheduler:
     def put(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
         state, holds = self.state, self.holds
         old = state.admitted.get(key)
-        if old and gang and admission == old.admission and _standing(gang) == _standing(old.gang):
-            # Only its notes changed, such as its last checkpoint.
+        terms = _terms(gang, admission) if gang and admission else None
+        if old and terms and terms != _terms(old.gang, old.admission):
+            # Holds and maintenance evictions were worked out from the old terms.
+            state.cluster_changed(may_unblock=True)
+        elif old and gang and admission == old.admission:
+            # Nothing that is derived from it has changed. A new checkpoint wakes nobody.
             may_unblock = replace(gang, last_checkpoint=old.gang.last_checkpoint) != old.gang
             old.gang = state.gangs[key] = gang
             state.changed(may_unblock=may_unblock)

@@ -64,7 +64,7 @@ class State:
         self.requeue_generation = 0
         """Rises with every change that could help a waiting gang."""
         self.cluster_generation = 0
-        """Rises when nodes, settings or unmanaged pods change: all but the gangs themselves."""
+        """Rises when nodes, settings, unmanaged pods or the terms of an admitted gang change."""
         self._pods: dict[str, BoundPod] = {}
         self.pod_index = PodIndex(self, self._pods, self.config.namespace_labels)
         self._pods_of: dict[str, set[str]] = {}
