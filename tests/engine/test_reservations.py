@@ -164,7 +164,7 @@ def test_an_eviction_is_put_off_until_just_after_a_checkpoint(max_wait, wait, lo
     if not world.submit("high", pods(1), priority=1):
         assert world.explain("high").expected_start == world.engine.next_wake()
         world.step(world.engine.next_wake() - world.now)
-    assert world.engine.admission("high").at == 1500 + wait
+    assert world.engine.admission("high").quota.at == 1500 + wait
     assert [victim.lost_gpu_seconds for victim in world.evicted] == [lost]
 
 

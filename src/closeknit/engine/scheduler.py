@@ -17,7 +17,7 @@ from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.recovery.stalls import FailureRecovery
-from closeknit.engine.reservations.backfill import Pause
+from closeknit.engine.reservations.backfill import Pause, has_idle_gpu
 from closeknit.model import (
     Admission,
     Admit,
@@ -230,15 +230,15 @@ class Scheduler:
             return False
         return not outranks_anyone(state, gang, queue, state.config.defragments(queue))
 
-    def _may_hold(self, gang: Gang, queue: str, now: float) -> bool:
+    def _may_hold(self, gang: Gang, queue: str, now: float, *, gpu_idle: bool = False) -> bool:
         reservation = self.state.config.policy.reservation
         if not reservation.enabled or now < gang.queued_at + reservation.after:
             return False
         place, holds = queue_order(gang), self.holds.active.values()
         if any(hold.queue == queue and hold.queue_order < place for hold in holds):
             return False
-        # Nothing is smaller than one GPU, so nothing can starve a gang of that size.
-        return gang.gpus != 1
+        # A one-GPU gang gets the next GPU that comes free, unless it lacks something else too.
+        return gang.gpus != 1 or gpu_idle or gang.key in self.holds.active
 
     def _delay_for_checkpoint(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
         """Hold a plan's room and carry it out later, where its victims then lose less."""
@@ -254,7 +254,8 @@ class Scheduler:
     def _reserve(self, attempt: SchedulingAttempt) -> bool:
         """Returns whether its hold now covers gangs that agreed to be evicted."""
         holds, gang = self.holds, attempt.gang
-        if not self._may_hold(gang, attempt.queue.name, attempt.now):
+        gpu_idle = gang.gpus == 1 and has_idle_gpu(self.state, attempt)
+        if not self._may_hold(gang, attempt.queue.name, attempt.now, gpu_idle=gpu_idle):
             holds.drop(gang.key)
             return False
         before = holds.active.get(gang.key)

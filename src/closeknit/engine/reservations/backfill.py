@@ -8,7 +8,7 @@ import numpy as np
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.what_if import what_if
-from closeknit.engine.nodes.ledger import View
+from closeknit.engine.nodes.ledger import GPUS, View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
@@ -19,7 +19,7 @@ from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.restriction import RepairAccess
 from closeknit.engine.reservations.shortlist import MOVING, STAYING, shortlist
-from closeknit.model import Gang
+from closeknit.model import Gang, count_gpus, is_gpu
 
 
 class Pause(NamedTuple):
@@ -105,6 +105,18 @@ def drain(
         if hold := hold or _drain(state, attempt, node_set, flavors, held):
             holds.append(hold)
     return min(holds, key=lambda hold: hold.wait, default=None)
+
+
+def has_idle_gpu(state: State, attempt: SchedulingAttempt) -> bool:
+    """Whether a one-GPU gang has GPU quota, and a GPU is free on a node that it could use."""
+    idle = attempt.node_set.only(np.flatnonzero(state.ledger.free[GPUS] > 0))
+    return any(
+        idle.seen(View.UNMANAGED_ONLY).fits(request)
+        for flavors in attempt.options
+        if not any(is_gpu(resource) for _, resource in attempt.quota_shortfall(flavors.usage))
+        for request in flavors.requests
+        if count_gpus(request.pod.requests)
+    )
 
 
 def needs_time_limits(attempt: SchedulingAttempt) -> bool:
