@@ -1,4 +1,4 @@
-"""The engine's face to its drivers: changes and the time go in, frozen decisions come out."""
+"""The engine's public interface: changes and the time go in, and frozen decisions come out."""
 
 from collections.abc import Collection, Iterable
 from fractions import Fraction
@@ -43,10 +43,14 @@ Fact: TypeAlias = Node | BoundPod | NodeZones | Setting
 
 
 class Engine:
+    """The scheduler as its drivers see it. The controller, planner and simulator each own one."""
+
     def __init__(self) -> None:
         self._unsettled = State()
         self._scheduler = Scheduler(self._unsettled)
-        self._explainer = Explainer(self._scheduler.evaluator, self._scheduler.pending)
+        self._evaluator, self._pending = self._scheduler.evaluator, self._scheduler.pending
+        self._config = self._unsettled.config
+        self._explainer = Explainer(self._evaluator, self._pending)
         self._bandwidth = BandwidthEstimator(self._unsettled)
 
     @property
@@ -72,7 +76,7 @@ class Engine:
             if isinstance(fact, Node)
             else state.set(fact, present=present)
         ):
-            self._scheduler.evaluator.forget_windows()
+            self._evaluator.forget_windows()
 
     def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
         """With an admission the gang is charged as that says, unchecked. Without, it waits."""
@@ -108,7 +112,7 @@ class Engine:
 
     @property
     def policy(self) -> Policy:
-        return self._unsettled.config.policy
+        return self._config.policy
 
     def gang(self, key: str) -> Gang | None:
         return self._unsettled.gangs.get(key)
@@ -124,12 +128,12 @@ class Engine:
         return self._scheduler.holds.hold(key)
 
     def waiting(self) -> list[Gang]:
-        return sorted(self._scheduler.pending.gangs.values(), key=queue_order)
+        return sorted(self._pending.gangs.values(), key=queue_order)
 
     @property
     def backlog(self) -> int:
         """How many gangs wait."""
-        return len(self._scheduler.pending.gangs)
+        return len(self._pending.gangs)
 
     def refusal(self, key: str, now: float) -> Refusal:
         self._unsettled.examine(now)
@@ -146,7 +150,7 @@ class Engine:
     def spares(self) -> list[str]:
         """The nodes that are kept free of ordinary work, as of the last time given."""
         nodes = self._state.ledger.nodes
-        chosen = (nodes[column] for column in self._scheduler.evaluator.spares.columns)
+        chosen = (nodes[column] for column in self._evaluator.spares.columns)
         return [node.name for node in chosen if node]
 
     def release_blockers(self, key: str) -> ReleaseBlockers:
@@ -157,16 +161,16 @@ class Engine:
         return self._bandwidth.bandwidth(admission)
 
     def cluster_queues(self) -> list[ClusterQueue]:
-        return [queue for name, queue in sorted(self._unsettled.config.queues.items()) if name]
+        return [queue for name, queue in sorted(self._config.queues.items()) if name]
 
     def local_queues(self) -> list[LocalQueue]:
-        return [queue for _, queue in sorted(self._unsettled.config.local_queues.items())]
+        return [queue for _, queue in sorted(self._config.local_queues.items())]
 
     def cluster_queue_of(self, gang: Gang) -> str:
         """The one that admitted it, or else the one that its LocalQueue names, if any."""
         if admission := self.admission(gang.key):
             return admission.quota.cluster_queue
-        local = self._unsettled.config.local_queues.get((gang.namespace, gang.queue))
+        local = self._config.local_queues.get((gang.namespace, gang.queue))
         return local.cluster_queue if local else ""
 
     def queue_status(self, name: str) -> QueueStatus:
@@ -187,10 +191,10 @@ class Engine:
 
         With no Topology, it draws by those `assumed`.
         """
-        return cluster_map(self._scheduler.evaluator, now, gpus, assumed)
+        return cluster_map(self._evaluator, now, gpus, assumed)
 
     def warnings(self) -> list[str]:
-        return queue_status.warnings(self._state, self._scheduler.evaluator.windows)
+        return queue_status.warnings(self._state, self._evaluator.windows)
 
     def node(self, name: str) -> Node | None:
         return self._unsettled.ledger.node(name)
@@ -217,10 +221,10 @@ class Engine:
         return all(amount <= ledger.free[row, column] for row, amount in vector.items())
 
     def flavor(self, name: str) -> Flavor | None:
-        return self._unsettled.config.flavors.get(name)
+        return self._config.flavors.get(name)
 
     def topology(self, name: str) -> Topology | None:
-        return self._unsettled.config.topologies.get(name)
+        return self._config.topologies.get(name)
 
     def check(self) -> None:
         """Raise AssertionError if what is kept incrementally differs from a rebuild."""

@@ -1,4 +1,4 @@
-"""The decision loop: give each queue's gangs their turn until nothing more can start."""
+"""The scheduling loop, which tries each queue's gangs in order until no more can start."""
 
 from collections.abc import Iterator
 from math import inf
@@ -34,7 +34,7 @@ from closeknit.model import (
 )
 
 _SAFETY_NET = 600.0
-"""Everything is weighed again this often, in case a wake-up was missed."""
+"""Everything is evaluated again this often, in case a wake-up was missed."""
 
 _REASONS = {
     Cause.IN_QUEUE: "which comes first in the same ClusterQueue",
@@ -54,6 +54,8 @@ def _terms(gang: Gang, admission: Admission) -> tuple[object, ...]:
 
 
 class Scheduler:
+    """Makes admissions, evictions and holds, and applies each to the state at once."""
+
     def __init__(self, state: State) -> None:
         self.state = state
         self.evaluator = AdmissionEvaluator(state)
@@ -97,11 +99,8 @@ class Scheduler:
             holds.drop(key)
         if was_queued:
             # Those behind it may have been refused for its sake.
-            state.changed(may_unblock=admission is None or self._has_strict_flavors(admission))
-
-    def _has_strict_flavors(self, admission: Admission) -> bool:
-        queue = self.state.config.queues.get(admission.quota.cluster_queue)
-        return queue is not None and queue.strategy is Strategy.STRICT_PER_FLAVOR
+            queue = admission and state.config.queues.get(admission.quota.cluster_queue)
+            state.changed(may_unblock=not queue or queue.strategy is Strategy.STRICT_PER_FLAVOR)
 
     def restore_hold(self, hold: Hold) -> None:
         self.holds.restored[hold.gang] = self._announced[hold.gang] = hold
@@ -172,12 +171,14 @@ class Scheduler:
             if not cursors:
                 return
             cursor = first(cursors, fair=state.config.policy.fair_sharing)
-            if admit := self._try_admit(cursor, cursor.bucket, now):
+            if admit := self._try_admit(cursor, now):
                 cursor.advance()
                 yield admit
+            else:
+                cursor.bucket.refused_in = state.requeue_generation
 
     def _review_holds(self, buckets: dict[str, list[EquivalenceClass]], now: float) -> None:
-        """Drop the holds of gangs that are out of line, and rebuild those from before a restart."""
+        """Drop the holds of gangs that are not queued, and rebuild those from before a restart."""
         holds, policy = self.holds, self.state.config.policy
         if not (holds.active or holds.restored):
             return
@@ -196,9 +197,9 @@ class Scheduler:
             if isinstance(attempt, Refusal) or not holds.consider(attempt):
                 holds.drop(owner.key)
 
-    def _try_admit(self, cursor: QueueCursor, bucket: EquivalenceClass, now: float) -> Admit | None:
+    def _try_admit(self, cursor: QueueCursor, now: float) -> Admit | None:
+        bucket = cursor.bucket
         if self._still_refused(cursor, bucket, now):
-            bucket.refused_in = self.state.requeue_generation
             return None
         attempt = self.evaluator.attempt(bucket.head, now)
         bucket.retry_at, bucket.evaluated_in = inf, self.state.cluster_generation
@@ -213,15 +214,14 @@ class Scheduler:
             if plan is not None and not self._delay_for_checkpoint(attempt, plan):
                 return self._admit(attempt, plan)
             bucket.retry_at = self._retry_at(attempt)
-            # Pod rules select by label, in which the members of a lot may differ.
+            # Pod rules select by label, in which the members of a bucket may differ.
             standing = self.state.pod_index.standing
             if attempt.node_set.rules and self.pending.divide(bucket, standing):
                 self.state.changed(may_unblock=True)
-        bucket.refused_in = self.state.requeue_generation
         return None
 
     def _still_refused(self, cursor: QueueCursor, bucket: EquivalenceClass, now: float) -> bool:
-        """The common case on a full cluster, which is told without weighing anything."""
+        """Whether a refusal certainly stands. This is cheap, and usual on a full cluster."""
         state, gang, queue = self.state, bucket.head, cursor.queue
         current = bucket.refused_in >= 0 and bucket.evaluated_in == state.cluster_generation
         if not current or now >= bucket.retry_at:
@@ -247,12 +247,12 @@ class Scheduler:
         pause = self.holds.pause_of(attempt.gang.key)
         deadline = pause.deadline if pause else attempt.now + attempt.policy.checkpoints.max_wait
         moment = best_moment(attempt, plan.victims, deadline)
-        if moment > attempt.now:
+        if later := moment > attempt.now:
             self.holds.pause(attempt, plan, Pause(moment, deadline))
-        return moment > attempt.now
+        return later
 
     def _reserve(self, attempt: SchedulingAttempt) -> bool:
-        """Returns whether its hold now covers gangs that agreed to be evicted."""
+        """Make or update the gang's hold. Returns whether it now covers `evictable` gangs."""
         holds, gang = self.holds, attempt.gang
         gpu_idle = gang.gpus == 1 and has_idle_gpu(self.state, attempt)
         if not self._may_hold(gang, attempt.queue.name, attempt.now, gpu_idle=gpu_idle):
@@ -296,7 +296,7 @@ class Scheduler:
         return Admit(gang, admission, victims, evict)
 
     def _evict(self, admitted: AdmittedGang, cause: Cause, by: Gang | str, now: float) -> Evict:
-        """`by` is the gang that displaces it, or else the whole message."""
+        """Evict a gang. `by` is the gang that displaces it, or else the whole message."""
         message = by if isinstance(by, str) else f"Displaced by {by.ref}, {_REASONS[cause]}."
         state, gang = self.state, admitted.gang
         lost = lost_work(admitted, state.config.policy.checkpoints, now)

@@ -6,6 +6,8 @@ from closeknit.model.text import listing, plural, short_level
 
 
 class LinkRates(Struct, frozen=True):
+    """The speeds of one kind of hardware's GPU links and network."""
+
     gpu_link: float
     """Inside one NVLink group, or one PCIe box."""
     network: float
@@ -30,6 +32,8 @@ LINK_PRESETS = {
 
 
 class Estimate(Struct, frozen=True):
+    """The bandwidth that a placement can expect, beside the best that its pods could get."""
+
     slowest_link: float
     all_reduce: float
     """Bus bandwidth for large messages, as nccl-tests reports it."""
@@ -42,6 +46,8 @@ class Estimate(Struct, frozen=True):
 
 
 class Bandwidth(Struct, frozen=True):
+    """How widely a placement is spread, and how fast it should be."""
+
     span: tuple[tuple[str, int], ...]
     """How many domains of each level hold its GPUs, widest first, ending with the nodes."""
     estimate: Estimate | None = None

@@ -11,7 +11,7 @@ from closeknit.model.values import NO_LABELS, Labels, Resources
 
 
 class Node(Struct, frozen=True):
-    """Holds no heartbeat time, so a heartbeat gives an equal value and wakes nothing."""
+    """A Kubernetes Node. It has no heartbeat time, so a heartbeat changes nothing here."""
 
     name: str
     labels: Labels
@@ -25,17 +25,23 @@ class Node(Struct, frozen=True):
 
 
 class Topology(Struct, frozen=True):
+    """A Kueue Topology: the node labels that describe the network's hierarchy."""
+
     name: str
     levels: tuple[str, ...]
     """Node label keys, widest first."""
 
 
 class Namespace(Struct, frozen=True):
+    """A Kubernetes Namespace, for the selectors that match its labels."""
+
     name: str
     labels: Labels = NO_LABELS
 
 
 class PodState(Enum):
+    """Whether a bound pod is staying, terminating, or stuck in termination."""
+
     RUNNING = "running"
     LEAVING = "leaving"
     """Being deleted: still charged, but nothing else is evicted for room that it will free."""
@@ -51,7 +57,7 @@ class BoundPod(Struct, frozen=True):
     node: str
     requests: Resources
     gang: str | None = None
-    """The key of the gang that owns it. While that gang is admitted, its promise covers the pod."""
+    """The key of the gang that owns it, whose admission, if it has one, covers the pod."""
     state: PodState = PodState.RUNNING
     verification: bool = False
     """An idle-node verification pod, which gives way to any gang."""
@@ -62,6 +68,8 @@ class BoundPod(Struct, frozen=True):
 
 
 class DisruptionBudget(Struct, frozen=True):
+    """A PodDisruptionBudget, with the disruptions that it allows now."""
+
     namespace: str
     name: str
     selector: Selector

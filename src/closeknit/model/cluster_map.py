@@ -7,6 +7,8 @@ from msgspec import Struct
 
 
 class NodeState(StrEnum):
+    """The one condition that the map shows for a node."""
+
     READY = "ready"
     SUSPECT = "suspect"
     FAULTY = "faulty"
@@ -31,7 +33,7 @@ class Occupant(_Part, frozen=True):
 
 
 class NodeUsage(_Part, frozen=True):
-    """One node."""
+    """One node on the map, with its GPUs and what occupies them."""
 
     name: str
     gpus: int
@@ -49,7 +51,7 @@ class NodeUsage(_Part, frozen=True):
 
 
 class Domain(_Part, frozen=True):
-    """Only the narrowest domains have `nodes`, and only the others have `domains`."""
+    """One topology domain, such as a rack. The narrowest have `nodes`, and the others `domains`."""
 
     level: str | None
     """None for the root."""
@@ -70,6 +72,8 @@ class Domain(_Part, frozen=True):
 
 
 class FragmentingJob(_Part, frozen=True):
+    """A job whose position keeps free GPUs from forming a whole slot."""
+
     name: str
     """A job or a pod, as `namespace/name`."""
     gpus: int
@@ -88,7 +92,7 @@ class Slots(_Part, frozen=True):
     left_over: int
     """The other free GPUs: too few for a slot even if nothing ran."""
     stranded_by: tuple[FragmentingJob, ...] = ()
-    """Those that strand the most with the least company come first."""
+    """Jobs that keep the most free GPUs unusable are listed first."""
 
 
 class TopologyMap(_Part, frozen=True):

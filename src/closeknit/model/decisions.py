@@ -26,7 +26,7 @@ class Cause(StrEnum):
 
 
 class Evict(Struct, frozen=True):
-    """The gang has lost its admission. It stays out of line until the driver puts it again."""
+    """A decision to stop a gang. It is not queued again until the driver puts it again."""
 
     gang: Gang
     cause: Cause
@@ -36,7 +36,7 @@ class Evict(Struct, frozen=True):
 
 
 class Admit(Struct, frozen=True):
-    """The room is the gang's from now on, even while its victims are still leaving."""
+    """A decision to start a gang. The room is its own at once, even while its victims terminate."""
 
     gang: Gang
     admission: Admission
@@ -45,7 +45,7 @@ class Admit(Struct, frozen=True):
 
 
 class Hold(Struct, frozen=True):
-    """Room kept for a waiting gang while it drains. It replaces the gang's earlier hold."""
+    """Nodes and quota reserved for a waiting gang. It replaces the gang's earlier hold."""
 
     gang: str
     """The gang's key."""
@@ -57,12 +57,14 @@ class Hold(Struct, frozen=True):
 
 
 class DropHold(Struct, frozen=True):
-    """The gang still waits, but nothing is held for it. An admission ends a hold without this."""
+    """The end of a hold whose gang still waits. An admission ends a hold without this."""
 
     gang: str
 
 
 class Move(Struct, frozen=True):
+    """One rank's move from a failed node to another."""
+
     pod_set: str
     rank: int
     old: str
@@ -70,7 +72,7 @@ class Move(Struct, frozen=True):
 
 
 class Swap(Struct, frozen=True):
-    """Some ranks of a running gang have new nodes. Its other pods stay up."""
+    """A node replacement: some ranks of a running gang move, and its other pods stay up."""
 
     gang: Gang
     admission: Admission
@@ -80,7 +82,7 @@ class Swap(Struct, frozen=True):
 
 
 class Stall(Struct, frozen=True):
-    """A running gang has ranks on failed nodes, and no room for them yet."""
+    """A notice that a running gang has ranks on failed nodes, and no room for them yet."""
 
     gang: str
     nodes: tuple[str, ...]
@@ -133,12 +135,14 @@ class Remedy(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True):
+    """The full account of why a gang waits, and of what would help."""
+
     refusal: Refusal
     message: str
     """The short form: the refusal, who is in the way, the hold, and the first remedy."""
     blockers: tuple[Blocker, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     position: int | None = None
-    """Its place in its ClusterQueue's line, from 1."""
+    """Its place in its ClusterQueue, from 1."""
     expected_start: float | None = None
     hold: Hold | None = None

@@ -13,6 +13,8 @@ from closeknit.model.values import NO_LABELS, FrozenMap, Labels, Resources, coun
 
 
 class Mode(StrEnum):
+    """How strictly a pod set wants to stay inside one topology domain."""
+
     REQUIRED = "required"
     PREFERRED = "preferred"
     UNCONSTRAINED = "unconstrained"
@@ -30,13 +32,15 @@ class Repair(StrEnum):
 
 
 class Slice(Struct, frozen=True):
-    """Every domain of `level` holds a multiple of `size` pods."""
+    """A slice constraint: every domain of `level` holds a multiple of `size` pods."""
 
     level: str
     size: int
 
 
 class TopologyRequest(Struct, frozen=True):
+    """What a pod set's topology annotations ask for."""
+
     mode: Mode | None = None
     """None where the job says nothing, or names slices alone."""
     level: str | None = None
@@ -51,6 +55,8 @@ class TopologyRequest(Struct, frozen=True):
 
 
 class NodeFilter(Struct, frozen=True, cache_hash=True):
+    """The node selector, node affinity and tolerations of a pod."""
+
     selector: Labels = NO_LABELS
     affinity: tuple[NodeTerm, ...] | None = None
     """Any one term must match. None where the pod has no required node affinity."""
@@ -59,6 +65,8 @@ class NodeFilter(Struct, frozen=True, cache_hash=True):
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):
+    """A number of identical pods of one gang, as in Kueue's Workload."""
+
     name: str
     count: int
     requests: Resources
@@ -77,7 +85,7 @@ class Gang(Struct, frozen=True):
     """Pods that start together or not at all. Times are seconds on the driver's clock."""
 
     key: str
-    """Unique and stable, chosen by the driver. It breaks the last tie in line."""
+    """Unique and stable, chosen by the driver. It breaks the last tie in the queue."""
     namespace: str
     name: str
     queue: str
@@ -89,7 +97,7 @@ class Gang(Struct, frozen=True):
     order: int = 0
     """Orders gangs of equal priority and age, such as by their place in a file."""
     blocked: Refusal | None = None
-    """A reason outside the engine to keep it out of line: inactive, still stopping, invalid."""
+    """A reason outside the engine to keep it waiting: inactive, still stopping, invalid."""
     not_before: float | None = None
     """The end of its backoff."""
     time_limit: float | None = None

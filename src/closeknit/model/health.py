@@ -9,6 +9,8 @@ from closeknit.model.text import plural, short_level
 
 
 class Verdict(StrEnum):
+    """How far a node can be trusted."""
+
     HEALTHY = "healthy"
     SUSPECT = "suspect"
     """Used last. Nothing that runs there is moved."""
@@ -17,6 +19,8 @@ class Verdict(StrEnum):
 
 
 class NodeCondition(Struct, frozen=True):
+    """One entry of a Node's `status.conditions`."""
+
     type: str
     status: str
     since: float | None = None
@@ -24,18 +28,24 @@ class NodeCondition(Struct, frozen=True):
 
 
 class Health(Struct, frozen=True):
+    """A node's verdict, with the evidence for it."""
+
     verdict: Verdict = Verdict.HEALTHY
     evidence: tuple[str, ...] = ()
     """Clauses such as `condition GpuMemWatch is True`."""
 
 
 class ConditionRule(Struct, frozen=True):
+    """The verdict that a node condition leads to when it has a given status."""
+
     type: str
     status: str = "True"
     verdict: Verdict = Verdict.FAULTY
 
 
 class HealthPolicy(Struct, frozen=True):
+    """The SchedulerPolicy's rules for finding faulty nodes."""
+
     conditions: tuple[ConditionRule, ...] = ()
     """Added to the usual ones, and in place of any of the same type."""
     taints: tuple[str, ...] = ()
@@ -49,6 +59,8 @@ class HealthPolicy(Struct, frozen=True):
 
 
 class Spares(Struct, frozen=True):
+    """The SchedulerPolicy's setting for how many nodes each domain keeps free as replacements."""
+
     level: str
     nodes: int
     lend_below: int | None = None

@@ -1,4 +1,4 @@
-"""What kube-scheduler and the kubelet ask of a pod's place, beyond room and the node's labels."""
+"""Placement constraints beyond room and node labels: pod affinity, spread and NUMA alignment."""
 
 from typing import TypeAlias
 
@@ -26,6 +26,8 @@ def exclusive(resource: str) -> str | None:
 
 
 class PodQuery(Struct, frozen=True, cache_hash=True):
+    """The pods that an affinity term or a spread constraint selects."""
+
     selector: Selector
     namespaces: tuple[str, ...] = ()
     namespace_selector: Selector | None = None
@@ -51,6 +53,8 @@ class PodTerm(Struct, frozen=True):
 
 
 class Spread(Struct, frozen=True):
+    """A topologySpreadConstraint. `binding` means DoNotSchedule."""
+
     key: str
     pods: PodQuery
     max_skew: int = 1
@@ -61,12 +65,16 @@ class Spread(Struct, frozen=True):
 
 
 class PodRules(Struct, frozen=True, cache_hash=True):
+    """A pod's required affinity and anti-affinity to other pods, and its spread constraints."""
+
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
 
 
 class Zone(Struct, frozen=True):
+    """The resources of one NUMA zone of a node."""
+
     capacity: Resources
     allocatable: Resources
     available: Resources
@@ -85,6 +93,8 @@ class Alignment(Struct, frozen=True, cache_hash=True):
 
 
 class NodeZones(Struct, frozen=True):
+    """A NodeResourceTopology: the NUMA report of one node."""
+
     name: str
-    """The node's."""
+    """The name of the node."""
     alignment: Alignment

@@ -9,6 +9,8 @@ from closeknit.model.values import Labels
 
 
 class Reservation(Struct, frozen=True):
+    """The settings for when a waiting gang gets a hold."""
+
     enabled: bool = True
     after: float = 3600.0
     max_open_ended_gpus: int | None = None
@@ -16,7 +18,7 @@ class Reservation(Struct, frozen=True):
 
 
 class Defragmentation(Struct, frozen=True):
-    """The limits also bind queues that ask for defragmentation through a PreemptionConfig."""
+    """The settings for evictions that free a topology domain. A PreemptionConfig obeys them."""
 
     enabled: bool = False
     after: float = 0.0
@@ -26,7 +28,7 @@ class Defragmentation(Struct, frozen=True):
 
 
 class Checkpoints(Struct, frozen=True):
-    """What prices an eviction where a job declares nothing itself."""
+    """The assumptions that price an eviction where a job declares nothing itself."""
 
     interval: float | None = None
     restart_cost: float = 300.0
@@ -35,6 +37,8 @@ class Checkpoints(Struct, frozen=True):
 
 
 class Timeouts(Struct, frozen=True):
+    """How long each stage of a gang's start or repair may take."""
+
     release: float = 120.0
     """For every pod of an admitted gang to exist."""
     start: float = 600.0
@@ -47,7 +51,7 @@ class Timeouts(Struct, frozen=True):
 
 
 class SizeRule(Struct, frozen=True):
-    """Of the rules that cover a gang, a queue's own goes first, then the largest `min_gpus`."""
+    """Topology defaults for large gangs. A queue's own rule wins, then the largest `min_gpus`."""
 
     min_gpus: int = 0
     cluster_queue: str | None = None
@@ -62,6 +66,8 @@ class SizeRule(Struct, frozen=True):
 
 
 class MaintenanceWindow(Struct, frozen=True):
+    """A planned period in which some nodes take no gangs."""
+
     name: str
     nodes: Labels
     """The labels of the domain."""
@@ -90,6 +96,8 @@ class Verification(Struct, frozen=True):
 
 
 class Policy(Struct, frozen=True):
+    """All settings of the SchedulerPolicy."""
+
     reservation: Reservation = Reservation(max_open_ended_gpus=256)
     defragmentation: Defragmentation = Defragmentation()
     fair_sharing: bool = False

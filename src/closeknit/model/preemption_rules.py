@@ -1,4 +1,4 @@
-"""Who may displace whom for shape, as the rules of a PreemptionConfig narrow it."""
+"""The rules of a Kueue PreemptionConfig, which narrow who may evict whom to defragment."""
 
 import operator
 import re
@@ -29,6 +29,8 @@ class PreemptionScope(IntEnum):
 
 
 class GangSelector(Struct, frozen=True):
+    """A selector of gangs by their labels and priority class."""
+
     labels: Selector = Selector()
     classes: tuple[str, ...] = ()
     """Empty for any priority class."""
@@ -41,6 +43,8 @@ class GangSelector(Struct, frozen=True):
 
 
 class NumericLabel(Struct, frozen=True):
+    """A condition on the value of a numeric label of the victim."""
+
     key: str
     fallback: int | None = None
     comparison: str | None = None
@@ -64,7 +68,7 @@ class NumericLabel(Struct, frozen=True):
 
 
 class PreemptionRule(Struct, frozen=True):
-    """The default allows everything."""
+    """One rule on which gangs may evict which. The default allows everything."""
 
     preemptors: GangSelector = GangSelector()
     scope: PreemptionScope = PreemptionScope.AnyClusterQueue

@@ -11,6 +11,8 @@ from closeknit.model.values import NO_LABELS, Labels
 
 
 class Flavor(Struct, frozen=True):
+    """A Kueue ResourceFlavor: one kind of node."""
+
     name: str
     node_labels: Labels = NO_LABELS
     taints: tuple[Taint, ...] = ()
@@ -19,6 +21,8 @@ class Flavor(Struct, frozen=True):
 
 
 class Quota(Struct, frozen=True):
+    """The quota for one resource of one flavor."""
+
     flavor: str
     resource: str
     nominal: int
@@ -27,6 +31,8 @@ class Quota(Struct, frozen=True):
 
 
 class ResourceGroup(Struct, frozen=True):
+    """Resources that a pod set must take from the same flavor, with their quotas."""
+
     resources: tuple[str, ...]
     flavors: tuple[str, ...]
     """In the order in which they are tried."""
@@ -34,6 +40,8 @@ class ResourceGroup(Struct, frozen=True):
 
 
 class Strategy(StrEnum):
+    """A ClusterQueue's queueingStrategy: whether a gang may overtake one that cannot start."""
+
     BEST_EFFORT = "BestEffortFIFO"
     STRICT = "StrictFIFO"
     STRICT_PER_FLAVOR = "StrictFIFOPerFlavor"
@@ -41,12 +49,16 @@ class Strategy(StrEnum):
 
 
 class StopPolicy(StrEnum):
+    """A queue's stopPolicy: whether it admits gangs, and whether it evicts those that run."""
+
     NONE = "None"
     HOLD = "Hold"
     HOLD_AND_DRAIN = "HoldAndDrain"
 
 
 class Preempt(StrEnum):
+    """The gangs that one preemption setting of a ClusterQueue covers."""
+
     NEVER = "Never"
     LOWER_PRIORITY = "LowerPriority"
     LOWER_OR_NEWER = "LowerOrNewerEqualPriority"
@@ -54,6 +66,8 @@ class Preempt(StrEnum):
 
 
 class Preemption(Struct, frozen=True):
+    """A ClusterQueue's `spec.preemption`."""
+
     within_queue: Preempt = Preempt.NEVER
     reclaim: Preempt = Preempt.NEVER
     while_borrowing: Preempt = Preempt.NEVER
@@ -61,12 +75,16 @@ class Preemption(Struct, frozen=True):
 
 
 class Fungibility(Struct, frozen=True):
+    """A ClusterQueue's `spec.flavorFungibility`: when to stop trying further flavors."""
+
     stop_when_borrowing: bool = True
     stop_when_preempting: bool = False
     prefer_preemption: bool = False
 
 
 class ClusterQueue(Struct, frozen=True):
+    """A Kueue ClusterQueue: a pool of quota, with its rules for order and preemption."""
+
     name: str
     resource_groups: tuple[ResourceGroup, ...] = ()
     namespace_selector: Selector | None = None
@@ -84,6 +102,8 @@ class ClusterQueue(Struct, frozen=True):
 
 
 class Cohort(Struct, frozen=True):
+    """A Kueue Cohort: a group of queues that lend each other unused quota."""
+
     name: str
     parent: str | None = None
     resource_groups: tuple[ResourceGroup, ...] = ()
@@ -91,6 +111,8 @@ class Cohort(Struct, frozen=True):
 
 
 class LocalQueue(Struct, frozen=True):
+    """A Kueue LocalQueue: a namespace's way into a ClusterQueue."""
+
     namespace: str
     name: str
     cluster_queue: str
@@ -98,6 +120,8 @@ class LocalQueue(Struct, frozen=True):
 
 
 class PreemptionConfig(Struct, frozen=True):
+    """The part of a Kueue PreemptionConfig that bears on defragmentation."""
+
     name: str
     defragments: bool
     """It has a rule for gangs that have quota but no shape."""
@@ -106,6 +130,8 @@ class PreemptionConfig(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
+    """How much of one quota is used, and how much of that is borrowed."""
+
     flavor: str
     resource: str
     total: int
@@ -113,6 +139,8 @@ class Usage(Struct, frozen=True):
 
 
 class QueueStatus(Struct, frozen=True):
+    """What is reported in the status of a ClusterQueue or LocalQueue."""
+
     reason: str
     """`Ready`, or Kueue's name for why the queue admits nothing."""
     message: str

@@ -9,6 +9,8 @@ from closeknit.model.values import format_amount
 
 
 class Refusal(Struct, frozen=True):
+    """A reason why a gang waits. The base class stands for a gang that is not yet evaluated."""
+
     reason: ClassVar[str] = "Pending"
 
     @property
@@ -32,6 +34,8 @@ class Misconfigured(Refusal, frozen=True):
 
 
 class NoMatchingFlavor(Misconfigured, frozen=True):
+    """No flavor of its ClusterQueue suits the gang."""
+
     reason = "NoMatchingFlavor"
 
 
@@ -52,6 +56,8 @@ class Incomplete(Suspended, frozen=True):
 
 
 class Stopping(Refusal, frozen=True):
+    """The gang was evicted, and its pods are still terminating."""
+
     reason = "PendingEvaluation"
 
     def message(self) -> str:
@@ -59,6 +65,8 @@ class Stopping(Refusal, frozen=True):
 
 
 class BackingOff(Refusal, frozen=True):
+    """The gang failed to start in time, and waits before its next try."""
+
     reason = "PendingEvaluation"
     until: float
 
@@ -67,6 +75,8 @@ class BackingOff(Refusal, frozen=True):
 
 
 class AwaitingCheckpoints(Refusal, frozen=True):
+    """The gang could preempt now, but waits for its victims to save a checkpoint."""
+
     reason = "WaitingForPreemptedWorkloads"
     until: float
 
@@ -78,7 +88,7 @@ class AwaitingCheckpoints(Refusal, frozen=True):
 
 
 class Behind(Refusal, frozen=True):
-    """It may not pass an earlier gang."""
+    """A strict queue makes the gang wait behind an earlier one."""
 
     reason = "PendingEvaluation"
     head: str
@@ -90,6 +100,8 @@ class Behind(Refusal, frozen=True):
 
 
 class QuotaShort(Refusal, frozen=True):
+    """The gang's ClusterQueue has too little quota left."""
+
     reason = "WaitingForQuota"
     queue: str
     flavor: str
@@ -107,7 +119,7 @@ class QuotaShort(Refusal, frozen=True):
 
 
 class OverMaxQuota(QuotaShort, frozen=True):
-    """`available` is what the queue could have if nothing ran."""
+    """The gang needs more than `available`, which is all that its queue could ever have."""
 
     reason = "ExceedsMaxQuota"
     never = True
@@ -122,6 +134,8 @@ class OverMaxQuota(QuotaShort, frozen=True):
 
 
 class QuotaHeld(Refusal, frozen=True):
+    """The quota that the gang needs is held for a gang ahead of it."""
+
     reason = "WaitingForQuota"
     holder: str
 

@@ -16,6 +16,8 @@ def _exceeds(left: str, right: str) -> bool:
 
 
 class Requirement(Struct, frozen=True):
+    """One expression of a label selector."""
+
     key: str
     operator: Operator
     values: tuple[str, ...] = ()
@@ -38,7 +40,7 @@ class Requirement(Struct, frozen=True):
 
 
 class Selector(Struct, frozen=True):
-    """All requirements must hold, so an empty selector matches everything."""
+    """A label selector. All requirements must be met, so an empty one matches everything."""
 
     requirements: tuple[Requirement, ...] = ()
 
@@ -69,6 +71,8 @@ class NodeNeed(Struct, frozen=True):
 
 
 class Taint(Struct, frozen=True):
+    """A taint of a node or a flavor."""
+
     key: str
     value: str = ""
     effect: str = "NoSchedule"
@@ -78,6 +82,8 @@ class Taint(Struct, frozen=True):
 
 
 class Toleration(Struct, frozen=True):
+    """A pod's toleration of taints."""
+
     key: str = ""
     operator: str = "Equal"
     value: str = ""

@@ -22,6 +22,8 @@ from closeknit.model import Admission, ClusterQueue, Gang, PodSetPlacement, PodS
 
 
 class AdmissionEvaluator:
+    """Works out how one gang could start now. It proposes a plan, and applies nothing."""
+
     def __init__(self, state: State) -> None:
         self.state = state
         self.holds = Holds(state)
@@ -131,7 +133,7 @@ class AdmissionEvaluator:
             placed = with_room_for(gang.followers, node_set, flavors.requests) or placed
         if placed is None or not self.holds.active or gang.evictable or gang.time_limit:
             return placed
-        # A gang that is ahead of a hold may use its nodes, but not for nothing.
+        # A gang that is ahead of a hold uses its nodes only where they give a tighter placement.
         held = set(self.holds.columns(except_for=gang.key))
         trees = {request.name: attempt.node_set.tree(request) for request in flavors.requests}
         if all(held.isdisjoint(trees[n].columns[list(c)].tolist()) for n, c in placed.items()):

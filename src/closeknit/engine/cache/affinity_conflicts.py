@@ -1,4 +1,4 @@
-"""Which pod rule keeps a gang waiting, and whom an admitted gang's rules make it wait for."""
+"""The pod rules that keep a waiting gang from starting, or an admitted one from binding."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -34,11 +34,12 @@ def rule_unmet(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> RuleUnme
     rules = node_set.rules
     if rules is None or gang_fits(node_set, requests):
         return None
-    if not gang_fits(replace(node_set, rules=None), requests):
+    if not gang_fits(structs.replace(node_set, rules=None), requests):
         return None
     each_rule = list(_each_rule(rules))
     culprit = next(
-        (s for s in each_rule if not gang_fits(replace(node_set, rules=s.alone), requests)), None
+        (s for s in each_rule if not gang_fits(structs.replace(node_set, rules=s.alone), requests)),
+        None,
     )
     blamed = [culprit] if culprit else each_rule
     pods = [each for rule in blamed for each in rule.pods]

@@ -29,6 +29,8 @@ def all_reduce(rates: LinkRates, smallest_group: int, network: float | None) -> 
 
 
 class BandwidthEstimator:
+    """Estimates the all-reduce bandwidth of placements from the policy's link rates."""
+
     def __init__(self, state: State) -> None:
         self._state = state
         self._largest: dict[Hashable, list[int]] = {}

@@ -1,9 +1,8 @@
-"""What makes evictions stop.
+"""A cooldown that keeps gangs from preempting each other in an endless cycle.
 
-An eviction of a gang further back in line cannot be part of an endless round by itself: each one
-leaves an earlier gang running. Reclaiming and fair sharing may also evict a gang that is ahead, and
-together with the others that can go in a circle. So a gang that started that way, and was then
-displaced, may not do so again until some time has passed and something else has changed.
+Evicting a gang further back in the queue cannot cycle, since an earlier gang is left running. But
+reclaiming and fair sharing may evict a gang that is ahead. So a gang that started that way, and was
+then evicted, may not do so again until some time has passed and something else has changed.
 """
 
 from math import inf
@@ -12,6 +11,8 @@ _SHORTEST = 600.0
 
 
 class PreemptionCooldowns:
+    """Tracks which gangs may not, for now, evict gangs that are ahead of them."""
+
     def __init__(self) -> None:
         self._overtakers: set[str] = set()
         self._cooldowns: dict[str, tuple[float, int]] = {}

@@ -1,7 +1,7 @@
-"""Who runs where, and what that charges to the ledger and to quota.
+"""The engine's cache of the cluster: which gangs and pods are where, and what they use.
 
-An admitted gang is charged its promise. Its running pods on promised nodes are covered by that,
-and every other bound pod is charged on its own until it has gone.
+An admitted gang is charged for its whole admission, which covers its running pods on those nodes.
+Every other bound pod is charged on its own until it has gone.
 """
 
 from collections import Counter, defaultdict
@@ -40,6 +40,8 @@ _MAX_OPTION_LISTS = 10_000
 
 
 class State:
+    """Everything that the engine knows, with counters that tell derived caches when to refresh."""
+
     def __init__(self) -> None:
         self.config = Config()
         self.ledger = Ledger()
@@ -254,7 +256,7 @@ class State:
         return pod.gang in self.gangs and pod.gang not in self.admitted
 
     def uncovered(self, name: str) -> tuple[Vector, Vector, Vector]:
-        """What a node's pods take beyond promises: for good, while leaving, for verification."""
+        """What a node's pods take beyond admissions: for good, while leaving, for verification."""
         foreign: Vector = {}
         leaving: Vector = {}
         verification: Vector = {}

@@ -23,6 +23,8 @@ _MAX_EACH = 24
 
 
 class Blockers:
+    """Lists the jobs, pods, nodes and restrictions that are in one waiting gang's way."""
+
     def __init__(
         self, evaluator: AdmissionEvaluator, attempt: SchedulingAttempt, flavors: FlavorAssignment
     ) -> None:

@@ -1,4 +1,4 @@
-"""Draws the model's picture of the cluster from the ledger. It changes nothing."""
+"""Builds the map of the cluster's domains, nodes and free slots from the ledger."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,8 @@
 """The refusal of a waiting gang, from the same tests that refused it."""
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.affinity_conflicts import inside_nodes, rule_unmet
@@ -65,7 +66,7 @@ def behind(state: State, pending: PendingQueue, attempt: SchedulingAttempt) -> B
 def diagnose(
     evaluator: AdmissionEvaluator, attempt: SchedulingAttempt
 ) -> tuple[FlavorAssignment, Refusal]:
-    """The option that came nearest, and what stopped it."""
+    """The choice of flavors that came nearest, and what stopped it."""
 
     def distance(entry: tuple[FlavorAssignment, Refusal]) -> tuple[bool, bool, float]:
         refusal = entry[1]

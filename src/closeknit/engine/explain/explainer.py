@@ -32,6 +32,8 @@ from closeknit.model.text import clock, listing, plural
 
 
 class Explainer:
+    """Answers why gangs wait, and caches the answers until the state changes."""
+
     def __init__(self, evaluator: AdmissionEvaluator, pending: PendingQueue) -> None:
         self._evaluator, self._pending, self._state = evaluator, pending, evaluator.state
         self._version = -1

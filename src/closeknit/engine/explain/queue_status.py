@@ -1,5 +1,6 @@
 """What the engine reports about queues and configuration, and its audit of itself."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,13 +13,12 @@ from closeknit.model import (
     ClusterQueue,
     Cohort,
     Defragmentation,
+    Health,
     QueueStatus,
     StopPolicy,
     Usage,
-    Verdict,
 )
 from closeknit.model.text import clock, dangling, listing, nodes_are
-from closeknit.model.values import Amounts
 
 _READY = "Ready", "It can admit new workloads."
 _MAX_NAMES = 200
@@ -56,10 +56,9 @@ def local_queue_status(state: State, namespace: str, name: str) -> QueueStatus:
     keys = [key for key, g in state.gangs.items() if (g.namespace, g.queue) == (namespace, name)]
     started = [state.admitted[key] for key in keys if key in state.admitted]
     queue = config.queues.get(local.cluster_queue)
-    used: Amounts = dict.fromkeys(config.accounts.queues[queue.name].quotas, 0) if queue else {}
+    used = Counter(dict.fromkeys(config.accounts.queues[queue.name].quotas if queue else (), 0))
     for admitted in started:
-        for item, amount in admitted.usage.items():
-            used[item] = used.get(item, 0) + amount
+        used.update(admitted.usage)
     reason, message = _READY
     if local.stop is not StopPolicy.NONE:
         reason, message = "Stopped", f"Its stopPolicy is {local.stop}."
@@ -83,12 +82,11 @@ def warnings(state: State, windows: list[Window]) -> list[str]:
     for (namespace, name), local in sorted(config.local_queues.items()):
         if (wanted := local.cluster_queue) not in config.queues:
             found.append(dangling(f"ClusterQueue {wanted}", f"LocalQueue {namespace}/{name}"))
-    for verdict in (Verdict.FAULTY, Verdict.SUSPECT):
-        alike: dict[str, list[str]] = {}
-        for name, health in sorted(state.node_health.verdicts.items()):
-            if health.verdict is verdict:
-                alike.setdefault("; ".join(health.evidence), []).append(name)
-        found += (f"{nodes_are(names)} {verdict}: {why}." for why, names in alike.items())
+    alike: dict[Health, list[str]] = defaultdict(list)
+    for name, health in sorted(state.node_health.verdicts.items()):
+        alike[health].append(name)
+    for health in sorted(alike, key=lambda health: health.verdict):
+        found.append(f"{nodes_are(alike[health])} {health.verdict}: {'; '.join(health.evidence)}.")
     return [*found, *_idle_rules(state), *_maintenance(windows)]
 
 

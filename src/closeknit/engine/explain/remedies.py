@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace as replace_fields
 
 from msgspec.structs import replace
 
@@ -40,6 +39,8 @@ _MAX_SIZES_TRIED = 8
 
 
 class Remedies:
+    """Tries changes to a waiting gang or to the cluster, and lists those that would start it."""
+
     def __init__(
         self, evaluator: AdmissionEvaluator, attempt: SchedulingAttempt, flavors: FlavorAssignment
     ) -> None:
@@ -146,7 +147,7 @@ class Remedies:
             change = "With defragmentation enabled in the SchedulerPolicy"
         for relaxed in dict.fromkeys((rules, Defragmentation(rules.enabled))):
             policy = replace(attempt.policy, defragmentation=relaxed)
-            changed = replace_fields(attempt, policy=policy, defragments=True)
+            changed = replace(attempt, policy=policy, defragments=True)
             if plan := self._evaluator.plan(changed):
                 yield from self._remedy("defragmentation", change, plan)
                 return
@@ -162,7 +163,7 @@ class Remedies:
             changes["reclaimWithinCohort: Any"] = replace(rules, reclaim=Preempt.ANY)
         for setting, changed in changes.items():
             queue = replace(attempt.queue, preemption=changed)
-            plan = self._evaluator.plan(replace_fields(attempt, queue=queue))
+            plan = self._evaluator.plan(replace(attempt, queue=queue))
             yield from self._remedy("preemption", f"With {setting} on {queue.name}", plan)
 
     def _more_quota(self) -> Iterator[Remedy]:
@@ -216,7 +217,7 @@ class Remedies:
         with what_if(self._state) as scenario:
             scenario.with_repaired(down.values())
             node_set = self._evaluator.node_set(attempt.gang, attempt.now).avoiding(list(down))
-            plan = self._evaluator.plan(replace_fields(attempt, node_set=node_set))
+            plan = self._evaluator.plan(replace(attempt, node_set=node_set))
         if plan:
             used, _ = footprint(node_set, plan.flavors, plan.placed)
             names = sorted(down[column].name for column in used if column in down)

@@ -1,4 +1,4 @@
-"""Each node's verdict, from what it reports now and what it reported lately."""
+"""Node health: a verdict for each node, from its present and recent conditions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ class _Sign(NamedTuple):
     text: str
     faulty_at: float = inf
     detected: bool = False
-    """It is a detector's word, and detectors can go wrong everywhere at once."""
+    """It comes from a detector, and detectors can go wrong everywhere at once."""
 
 
 def _ready_since(node: Node) -> float | None:
@@ -59,6 +59,8 @@ def _ready_since(node: Node) -> float | None:
 
 
 class NodeHealthTracker:
+    """Keeps the verdict of every node, and knows when time alone will next change one."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._policy = HealthPolicy()
@@ -179,7 +181,7 @@ class NodeHealthTracker:
             text = f"it failed lately, and is on trial until {clock(at + quiet)}"
             verdicts[name] = Health(Verdict.SUSPECT, (text,))
         cap = left = self._cap()
-        # The longest ill are condemned first, so that a new fault never frees an old one.
+        # The oldest faults count first, so that a new fault never frees an old one.
         for name in sorted(self._signs, key=lambda name: (self._unhealthy_since[name], name)):
             signs = self._signs[name]
             evidence = tuple(sign.text for sign in signs)

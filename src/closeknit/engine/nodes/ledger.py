@@ -33,7 +33,7 @@ _MAX_VECTORS = 10_000
 
 
 class View(Enum):
-    """Which charges count against a node."""
+    """A way of reading the ledger, which says what counts as occupying a node."""
 
     ALL_PODS = auto()
     """All of them."""
@@ -52,6 +52,8 @@ def accumulate(total: Vector, vector: Vector, times: int = 1) -> None:
 
 
 class Ledger:
+    """The allocatable and free resources of every node, as arrays of resources by nodes."""
+
     def __init__(self) -> None:
         self.columns: dict[str, int] = {}
         self.nodes: list[Node | None] = []
@@ -110,7 +112,7 @@ class Ledger:
     def set_pods(
         self, column: int, foreign: Vector, leaving: Vector, verification: Vector
     ) -> tuple[bool, bool]:
-        """Replace the charges of pods that no promise covers. Returns (changed, eased)."""
+        """Replace the charges of pods outside admissions. Returns (changed, freed any room)."""
         changed = may_unblock = False
         tables = self.foreign, self.leaving, self.verification
         for table, vector in zip(tables, (foreign, leaving, verification), strict=True):
@@ -126,28 +128,21 @@ class Ledger:
             self.touch((column,))
         return changed, may_unblock
 
-    def charge(self, load: Load, sign: int = 1) -> None:
-        free = self.free
-        for column, vector in load.items():
-            for row, amount in vector.items():
-                free[row, column] -= sign * amount
+    def charge(self, load: Load, sign: int = 1, *, in_every_view: bool = False) -> None:
+        for table in (self.free, self.allocatable) if in_every_view else (self.free,):
+            for column, vector in load.items():
+                for row, amount in vector.items():
+                    table[row, column] -= sign * amount
         self.touch(load)
 
     @contextmanager
     def taking(self, load: Load) -> Iterator[None]:
         """Set a load aside in every view, while the rest of its gang is placed."""
-
-        def shift(sign: int) -> None:
-            self.charge(load, sign)
-            for column, vector in load.items():
-                for row, amount in vector.items():
-                    self.allocatable[row, column] -= sign * amount
-
-        shift(1)
+        self.charge(load, in_every_view=True)
         try:
             yield
         finally:
-            shift(-1)
+            self.charge(load, -1, in_every_view=True)
 
     def spare(self, view: View, rows: Ints, columns: Ints) -> Ints:
         """What is left of some rows on some columns. It is negative where a node is overfull."""

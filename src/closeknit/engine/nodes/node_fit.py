@@ -21,7 +21,7 @@ _MAX_PODS_ON_A_NODE = 1 << 20
 
 
 class PodFitKey(Struct, frozen=True, cache_hash=True):
-    """All that decides which nodes take a pod."""
+    """Everything about a pod that decides which nodes it fits on."""
 
     levels: tuple[str, ...]
     nodes: NodeFilter
@@ -74,6 +74,8 @@ class _Room:
 
 
 class FitCache:
+    """A cache of how many pods of each kind fit on each node."""
+
     def __init__(self, ledger: Ledger, numa: Numa) -> None:
         self.ledger, self.numa = ledger, numa
         self._trees: dict[tuple[str, ...], Tree] = {}

@@ -1,7 +1,7 @@
-"""The inside of nodes: which the kubelet would refuse, and where a pod's GPUs can be close.
+"""NUMA awareness: which pods a kubelet would refuse, and where a pod's GPUs can be close.
 
-Reports of NUMA zones lag. Pods and promised ranks that a report's totals cannot account for are
-played through the kubelet's policy first.
+Reports of NUMA zones lag behind. Pods that a report's totals cannot account for are first
+run through a model of the kubelet's policy.
 """
 
 from collections import Counter
@@ -34,6 +34,8 @@ def _gpus_of(requests: Resources) -> Aligned:
 
 
 class Numa:
+    """Narrows the pods that fit on each node, by its NUMA zones and NVLink groups."""
+
     def __init__(self, state: Occupancy) -> None:
         self._state, self._ledger = state, state.ledger
         self.reports: dict[str, Alignment] = {}

@@ -20,7 +20,7 @@ class AdmittedGang:
         self.load: Load = {}
         self.usage: Amounts = {}
         self.gone = False
-        """Whether a trial supposes that it has gone."""
+        """Whether a `what_if` scenario has removed it."""
         self.gpus = 0
         for share, place in admission.placed:
             vector = ledger.vector(share.requests)

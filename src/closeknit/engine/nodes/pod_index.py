@@ -19,7 +19,7 @@ _MAX_MASKS = 256
 
 
 class MatchedPods(NamedTuple):
-    """Some pods on one node: an admitted gang's ranks, or a pod that no promise covers."""
+    """Some pods on one node: an admitted gang's ranks, or a pod that no admission covers."""
 
     column: int
     pods: int
@@ -38,7 +38,7 @@ class MatchedPods(NamedTuple):
 
 
 class _Index:
-    """Keys by any hashable mark."""
+    """A mapping from any hashable mark to the keys that carry it."""
 
     def __init__(self) -> None:
         self.keys: dict[object, set[str]] = {}
@@ -70,6 +70,8 @@ def order_sensitive(gang: Gang) -> list[PodQuery]:
 
 
 class PodIndex:
+    """An index of pods and admitted gangs by label, for pod affinity and spread."""
+
     def __init__(
         self,
         state: Occupancy,
@@ -172,7 +174,7 @@ class PodIndex:
         )
 
     def standing(self, gang: Gang) -> Hashable:
-        """All that its labels decide, among gangs with the same pod sets."""
+        """A key that is equal for like gangs whose labels the pod rules treat alike."""
         rules = [each.rules for each in gang.pod_sets if each.rules]
         terms = [term for each in rules for term in (*each.affinity, *each.anti_affinity)]
         queries = [term.pods for term in (*terms, *self.terms_against(gang))]

@@ -1,4 +1,4 @@
-"""How many more pods a kubelet's topology policy admits, in whatever order they reach it."""
+"""A model of the kubelet's Topology Manager: how many more pods it admits, in any order."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +25,10 @@ def admits(
     pod: Aligned,
     most: int,
 ) -> int:
-    """`gone` are in the report and will have left (None: all of it); `coming` are not in it yet."""
+    """How many such pods, up to `most`, the kubelet is sure to admit.
+
+    `gone` are reported pods that will have left (None: all). `coming` are not reported yet.
+    """
     kubelet = _Kubelet(alignment)
     asks = kubelet.asks(pod)
     if not asks:

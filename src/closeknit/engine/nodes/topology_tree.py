@@ -27,6 +27,8 @@ def path_of(node: Node | None, levels: tuple[str, ...]) -> tuple[str, ...] | Non
 
 
 class Tree:
+    """The nodes of one topology, sorted by path, with the bounds of every domain."""
+
     def __init__(self, levels: tuple[str, ...], nodes: Sequence[Node | None]) -> None:
         self.levels = levels
         self.rack_depth = len(levels) - (levels[-1:] == (HOSTNAME,))

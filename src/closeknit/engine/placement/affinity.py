@@ -36,7 +36,10 @@ _NO_RULES = PodRules()
 
 @dataclass(frozen=True)
 class Rules:
-    """Good for as long as only trials change the state."""
+    """The pod affinity, anti-affinity and spread rules that bear on one gang.
+
+    It caches its lookups, so it is valid only while nothing but `what_if` changes the state.
+    """
 
     pod_index: PodIndex
     gang: Gang
@@ -44,7 +47,7 @@ class Rules:
     opposing: tuple[PodTerm, ...]
     """Other pods' anti-affinity terms that select its pods."""
     placed: Pods | None = None
-    """Its pods that have nodes already. None while each pod set is judged alone."""
+    """Its pods that have nodes already. None while each pod set is checked alone."""
     _found: dict[Hashable, list[MatchedPods]] = field(default_factory=dict)
 
     @staticmethod
@@ -71,15 +74,14 @@ class Rules:
 
     def anchors(self) -> set[AdmittedGang]:
         """The admitted gangs that it must be near, and so must not evict or wait out."""
-        wanted = ([term.pods for term in each.affinity] for each in self.own.values())
-        return {
-            s.admitted for queries in wanted if queries for s in self.find(*queries) if s.admitted
-        }
+        return {s.admitted for queries in self._wanted() for s in self.find(*queries) if s.admitted}
+
+    def _wanted(self) -> list[list[PodQuery]]:
+        return [[t.pods for t in each.affinity] for each in self.own.values() if each.affinity]
 
     def attracted_to(self, other: Gang) -> bool:
         """Whether a required pod affinity of this gang selects the other's pods."""
-        wanted = ([term.pods for term in each.affinity] for each in self.own.values())
-        pairs = product(filter(None, wanted), other.pod_sets)
+        pairs = product(self._wanted(), other.pod_sets)
         return any(self.pod_index.selects(queries, other, each.name) for queries, each in pairs)
 
     def conflicting_gangs(self) -> list[AdmittedGang]:

@@ -1,4 +1,4 @@
-"""How near each domain comes to holding a pod set, now and at best."""
+"""Measures of how near each domain comes to fitting a pod set, for explanations."""
 
 import numpy as np
 from msgspec.structs import replace

@@ -1,10 +1,11 @@
 """Place one pod set whose rules bear on whole domains, not just on single nodes.
 
-The packer's answer is used where it happens to keep the rules. Otherwise pods are dealt greedily,
+The packer's answer is used where it happens to keep the rules. Otherwise pods are placed greedily,
 first where a spread needs them and then compactly. That misses nothing where the labels nest and
 there are no slices; other cases go on to a search with a budget.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice, product
@@ -23,6 +24,8 @@ _STEPS = 3_000
 
 
 class ConstrainedPlacer:
+    """Places one pod set within the limits that its affinity and spread set on domains."""
+
     def __init__(
         self, inputs: PlacementInput, shape: Shape, bounds: Bounds, binds: Callable[[Ints], bool]
     ) -> None:
@@ -33,7 +36,7 @@ class ConstrainedPlacer:
         self._doubtful = bool(shape.layers)
 
     def best(self) -> Counts | None:
-        """A wish for a spread is granted with the least skew that can be had, by doubling."""
+        """The best placement. A soft spread gets the least skew that works, found by doubling."""
         bounds, found, stretch = self._bounds, self.any(_GROUPS_COMPARED), 1
         while found and bounds.soft_spreads and stretch < self._shape.count:
             soft_spreads = [
@@ -149,10 +152,8 @@ class ConstrainedPlacer:
 
     def _limits(self, fit: Ints) -> Iterator[list[Limit]]:
         """Each choice of the spreads' floors. The finest label comes first."""
-        spreads, apart = self._bounds.spreads, []
-        for ids in self._bounds.apart:
-            most = _one_each(ids)
-            apart.append(Limit(ids, np.zeros_like(most), most))
+        spreads = self._bounds.spreads
+        apart = [Limit(ids, 0 * _one_each(ids), _one_each(ids)) for ids in self._bounds.apart]
         # The highest floor allows the most, so with several spreads it is the likeliest.
         floors = [self._floors(tally, fit)[:: 1 if len(spreads) == 1 else -1] for tally in spreads]
         for chosen in islice(product(*floors), _FLOORS_TRIED):
@@ -190,7 +191,7 @@ class ConstrainedPlacer:
 
     def _exhaustively(self, allocation: "_Allocation", nodes: list[int]) -> Iterator[Counts]:
         rest = np.cumsum([allocation.room(node) for node in nodes[::-1]])[::-1].tolist()
-        # An explicit stack of: the next node, the pods left, and the deal that led there.
+        # An explicit stack of: the next node, the pods left, and the step that led there.
         stack = [(0, self._shape.count, 0, 0)]
         while stack and self._steps > 0:
             self._steps -= 1
@@ -216,7 +217,7 @@ def _nests(fine: Ints, coarse: Ints) -> bool:
 
 
 class _Allocation:
-    """Pods dealt so far, and what the limits then still want and allow."""
+    """A placement under construction, with what each limit still needs and allows."""
 
     def __init__(self, fit: Ints, limits: list[Limit], columns: Ints) -> None:
         self._fit: list[int] = fit.tolist()
@@ -261,7 +262,4 @@ class _Allocation:
             most[ids[node]] += pods
 
     def counts(self) -> Counts:
-        counts: Counts = {}
-        for node, pods in self.log:
-            counts[node] = counts.get(node, 0) + pods
-        return counts
+        return Counter(node for node, pods in self.log for _ in range(pods))

@@ -1,6 +1,6 @@
-"""What pod rules leave open to one pod set, as numbers. Arrays of nodes are by column.
+"""Affinity and spread rules as numeric limits on nodes and domains. Node arrays are by column.
 
-Domains are numbered, and a node without the label has -1. So every array of domains has a spare
+Domains are numbered, and a node without the label has -1. So every array of domains has an extra
 last entry, which stands for no domain.
 """
 
@@ -57,7 +57,7 @@ class Tally:
         return Limit(self.ids, short.clip(0) * self.eligible, (short + self.skew).clip(0))
 
     def floors(self, room: Ints, count: int) -> range:
-        """Those with which that many pods could be dealt, judging by each domain's room alone."""
+        """Those with which that many pods could be placed, going by each domain's room alone."""
         room, lowest = by_domain(self.ids, room), self.floor(self.counts)
 
         def too_high(floor: int) -> bool:
@@ -74,6 +74,8 @@ class Tally:
 
 @dataclass
 class Bounds:
+    """All the limits that pod rules set on the placement of one pod set."""
+
     caps: Ints
     """The most pods that each node may take."""
     apart: list[Ints] = field(default_factory=list)
@@ -99,7 +101,7 @@ class Bounds:
 
 @dataclass(frozen=True)
 class Batch:
-    """Pods that are alike to some tallies. Those are named by their place in a list."""
+    """Pods that the spread constraints treat alike. Constraints are given by index."""
 
     domains: tuple[int, ...]
     obeys: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""Place a gang where the pods that will follow it would fit too. Nothing is booked for them."""
+"""Place a gang where the pods that will follow it would fit too. Nothing is reserved for them."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence

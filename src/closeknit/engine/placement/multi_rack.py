@@ -57,7 +57,7 @@ def _evenly(room: Ints, need: int) -> list[int]:
 
 
 class Splitter:
-    """Counts in units: the most pods that always share a rack."""
+    """Divides a pod set among racks. It counts in units of the pods that must share a rack."""
 
     def __init__(
         self, tree: Tree, shape: Shape, room: list[Ints], clean: Ints | None, top: int

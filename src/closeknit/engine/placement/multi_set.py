@@ -45,6 +45,8 @@ def gang_fits(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> bool:
 
 
 class MultiSetPlacer:
+    """Searches for a placement of several pod sets at once, within a budget of steps."""
+
     def __init__(self, node_set: NodeSet, requests: Sequence[PodSetRequest]) -> None:
         self._node_set = node_set
         self._requests = list(requests)

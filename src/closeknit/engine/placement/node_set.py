@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from closeknit.engine.nodes.ledger import GPUS, Ints, Load, Mask, View
 from closeknit.engine.nodes.node_fit import FitCache
@@ -16,8 +17,9 @@ from closeknit.engine.placement.single_set import PlacementInput
 from closeknit.engine.placement.weighted import pack
 
 
-@dataclass(frozen=True)
-class NodeSet:
+class NodeSet(Struct, frozen=True):
+    """An immutable set of candidate nodes, on which pod sets can be tested and placed."""
+
     fit_cache: FitCache
     view: View
     allowed: Mask | None = None
@@ -33,19 +35,13 @@ class NodeSet:
     def only(self, columns: Ints | list[int]) -> "NodeSet":
         allowed = np.zeros(len(self.fit_cache.ledger.nodes), bool)
         allowed[columns] = True if self.allowed is None else self.allowed[columns]
-        return NodeSet(self.fit_cache, self.view, allowed, self.favoured, self.rules)
+        return replace(self, allowed=allowed)
 
     def without(self, columns: Ints | list[int]) -> "NodeSet":
-        if not len(columns):
-            return self
-        allowed = self._less(self.allowed, columns)
-        return NodeSet(self.fit_cache, self.view, allowed, self.favoured, self.rules)
+        return replace(self, allowed=self._less(self.allowed, columns)) if len(columns) else self
 
     def avoiding(self, columns: Ints | list[int]) -> "NodeSet":
-        if not len(columns):
-            return self
-        favoured = self._less(self.favoured, columns)
-        return NodeSet(self.fit_cache, self.view, self.allowed, favoured, self.rules)
+        return replace(self, favoured=self._less(self.favoured, columns)) if len(columns) else self
 
     def favouring(self, columns: list[int]) -> "NodeSet":
         return self.avoiding(np.flatnonzero(self._less(None, columns)))
@@ -56,14 +52,14 @@ class NodeSet:
         return mask
 
     def seen(self, view: View) -> "NodeSet":
-        return NodeSet(self.fit_cache, view, self.allowed, self.favoured, self.rules)
+        return replace(self, view=view)
 
     def beside(self, placed: Sequence[tuple[PodSetRequest, Counts]]) -> "NodeSet":
         """With some of the gang's pod sets in place, for the rules of the rest to count."""
         if self.rules is None:
             return self
         rules = self.rules.beside({each.name: self.pods(each, counts) for each, counts in placed})
-        return NodeSet(self.fit_cache, self.view, self.allowed, self.favoured, rules)
+        return replace(self, rules=rules)
 
     def pods(self, request: PodSetRequest, counts: Counts) -> Ints:
         pods = np.zeros(len(self.fit_cache.ledger.nodes), np.int64)

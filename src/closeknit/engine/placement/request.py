@@ -1,4 +1,4 @@
-"""What a pod set asks of a tree, and how much of it each domain could hold."""
+"""What a pod set asks of the topology, and how much of it each domain could take."""
 
 from typing import TypeAlias
 
@@ -14,7 +14,7 @@ Counts: TypeAlias = dict[int, int]
 
 
 class Shape(Struct, frozen=True):
-    """Levels are depths in the tree, where 0 is the whole cluster."""
+    """A pod count and its topology constraints. Levels are depths, where 0 is the whole cluster."""
 
     count: int
     required: int = 0

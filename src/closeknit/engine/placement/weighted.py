@@ -1,4 +1,4 @@
-"""Choose the domains that weigh least in sum, for a pod set that prices each level."""
+"""Placement for a pod set that gives each level a weight: the lightest set of domains wins."""
 
 from dataclasses import replace
 

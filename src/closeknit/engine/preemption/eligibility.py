@@ -1,4 +1,4 @@
-"""Whom a waiting gang may evict, and on what grounds."""
+"""The rules on which gangs a waiting gang may evict, and for what cause."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -69,7 +69,7 @@ class PreemptionEligibility:
         self._cooldown = state.cooldowns.binds(attempt.gang.key, attempt.now)
         self._fair = attempt.policy.fair_sharing
         self._borrowing = attempt.account.would_borrow(flavors.usage)
-        self._owned = all(n <= attempt.account.subtree[i] for i, n in flavors.usage.items())
+        self.within_nominal = all(n <= self._account.subtree[i] for i, n in self._usage.items())
         self._defragments_at = attempt.gang.queued_at + attempt.policy.defragmentation.after
 
     @cached_property
@@ -112,7 +112,7 @@ class PreemptionEligibility:
 
         With `for_quota`, the owner must be able to do so even if that gang has taken its quota.
         """
-        if gang.priority >= self._attempt.gang.priority or not self._owned:
+        if gang.priority >= self._attempt.gang.priority or not self.within_nominal:
             return False
         victim = Newcomer(gang, queue)
         causes = self.grounds(victim, self._account)
@@ -131,7 +131,7 @@ class PreemptionEligibility:
         if not gang.evictable or Cause.BACKFILL not in self.grounds(victim, None):
             return False
         regains = queue == self._attempt.queue.name or self._outranks(victim, self._rules.reclaim)
-        return not for_quota or (regains and self._owned)
+        return not for_quota or (regains and self.within_nominal)
 
     def _immunity(self, gang: Gang) -> str | None:
         """What protects a gang from this one, whatever the cause."""
@@ -241,13 +241,13 @@ class PreemptionEligibility:
     def causes(
         self, victims: Collection[AdmittedGang], within: Account | None
     ) -> dict[AdmittedGang, Cause | None]:
-        """The grounds for each, if they go together. None for those that then may not go."""
+        """The cause for each, if they go together. None for those that then may not go."""
         grounds = {victim: self.grounds(victim, within) for victim in victims}
         with self._account.charged(self._usage):
             shares = {a: a.share() for a in self._account.path} if self._fair else {}
         allowance = _Allowance(self._state, self._attempt)
         causes: dict[AdmittedGang, Cause | None] = {}
-        # The largest goes last: a queue is fair game for as long as it borrows anything.
+        # The largest is last: a queue can be reclaimed from as long as it borrows anything.
         order = sorted(
             victims, key=lambda v: ([v.usage.get(i, 0) for i in self._contested], v.gang.key)
         )
@@ -270,7 +270,7 @@ class PreemptionEligibility:
         branches = self._borrower_branches(victim)
         if branches is None or cause is not Cause.FAIR_SHARING:
             return branches is not None
-        # Strictly lower, so that the victim's queue can never answer in kind.
+        # Strictly lower, so that the victim's queue can never preempt back.
         return shares[branches[0][-1]] < branches[1][-1].share()
 
     def protection(self, victim: AdmittedGang) -> str | None:

@@ -1,4 +1,4 @@
-"""Make room for a gang by the cheapest evictions that its rights allow."""
+"""Preemption: making room for a gang by the cheapest evictions that are allowed."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.quota.accounts import Account
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
-from closeknit.model import Cause
+from closeknit.model import Cause, count_gpus
 
 _TIER_BITS = 48
 """Each tier's prices outweigh any sum of the prices of the tiers below."""
@@ -25,6 +25,8 @@ _MAX_MOVES_TRIED = 16
 
 @dataclass
 class AdmissionPlan:
+    """The flavors, nodes and victims with which a gang can start."""
+
     flavors: FlavorAssignment
     placed: Placed
     victims: dict[AdmittedGang, Cause] = field(default_factory=dict)
@@ -35,7 +37,7 @@ class AdmissionPlan:
 def relevant_gangs(
     state: State, node_set: NodeSet, flavors: FlavorAssignment, *, for_quota: bool
 ) -> list[AdmittedGang]:
-    """Gangs on nodes that the option could use, and those that hold quota which it needs."""
+    """Gangs on nodes that these flavors could use, and those that hold quota which it needs."""
     columns: set[int] = set()
     for request in flavors.requests:
         usable = node_set.seen(View.UNMANAGED_ONLY).fit(request) > 0
@@ -51,6 +53,8 @@ def relevant_gangs(
 
 
 class Preemptor:
+    """Finds the cheapest allowed evictions that let a gang start on one choice of flavors."""
+
     def __init__(
         self,
         state: State,
@@ -104,13 +108,11 @@ class Preemptor:
         if Cause.DEFRAGMENTATION not in best.victims.values():
             return best
 
-        def priorities(gangs: list[AdmittedGang]) -> set[int]:
-            return {victim.gang.priority for victim in gangs}
-
+        priorities = {victim.gang.priority for victim in sets[0]}
         rivals = [
             self._plan_for(gangs, within)
             for gangs in sets[1:]
-            if len(gangs) <= _MAX_MOVES_TRIED and priorities(gangs) <= priorities(sets[0])
+            if len(gangs) <= _MAX_MOVES_TRIED and {v.gang.priority for v in gangs} <= priorities
         ]
         if not rivals or len(sets[0]) > _MAX_MOVES_TRIED:
             return best
@@ -119,10 +121,7 @@ class Preemptor:
     def _enough_gpus(self, candidates: Collection[AdmittedGang]) -> bool:
         ledger = self._state.ledger
         spare = int((ledger.free[GPUS] + ledger.leaving[GPUS]).clip(min=0).sum())
-        need = sum(
-            request.shape.count * ledger.vector(request.pod.requests).get(GPUS, 0)
-            for request in self._flavors.requests
-        )
+        need = sum(r.shape.count * count_gpus(r.pod.requests) for r in self._flavors.requests)
         return spare + sum(victim.gpus for victim in candidates) >= need
 
     def _priced(self, grounds: dict[AdmittedGang, list[Cause]]) -> dict[AdmittedGang, Candidate]:

@@ -28,18 +28,22 @@ _CHECKS = 3_000
 
 
 class Candidate(NamedTuple):
+    """The cost of removing a gang. Lower tiers are used up first, and prices decide within one."""
+
     tier: tuple[float, ...]
     price: int
 
 
 @dataclass
 class Goal:
+    """What a set of victims must achieve: quota and room for one choice of flavors."""
+
     node_set: NodeSet
     flavors: FlavorAssignment
     has_quota: Callable[[], bool]
-    """Asked while the set is supposed gone."""
+    """Called while the set is removed from the ledger."""
     excess: Callable[[Collection[AdmittedGang]], Collection[AdmittedGang]] = lambda _: ()
-    """Those of a set that may not go along with the rest. Asked while nobody is supposed gone."""
+    """The members of a set that may not be evicted with the rest. Called with none removed."""
 
     def has_room(self) -> bool:
         return gang_fits(self.node_set, self.flavors.requests)
@@ -152,7 +156,7 @@ class _Search:
         return [*start, *rest[:enough]]
 
     def _stripped(self, gangs: list[AdmittedGang]) -> list[AdmittedGang]:
-        """Put back each gang that can be spared, dearest first."""
+        """Put back each gang that can be spared, costliest first."""
         self._scenario.without(gangs)
         for victim in sorted(gangs, key=self._rank.__getitem__, reverse=True):
             self._scenario.restore(victim)

@@ -1,7 +1,7 @@
-"""Good first guesses at which gangs to clear from each domain, for the search to refine.
+"""First guesses at which gangs to evict from each domain, for the victim search to refine.
 
-A node offers pod slots at the price of the gangs that must go. Offers merge upward, cheapest
-first, and are bundled into whole slices at each slice level, so a rack is priced as a rack.
+Each pod slot of a node is priced by the gangs that must leave to free it. Slots are merged up the
+tree, cheapest first, and bundled into whole slices at each slice level.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +17,8 @@ from closeknit.engine.placement.request import PodSetRequest, capacities
 
 
 class VictimSeed(NamedTuple):
+    """Room for some pods, with the victims that would free it and its price."""
+
     price: int
     """For each pod."""
     victims: tuple[int, ...]
@@ -24,7 +26,10 @@ class VictimSeed(NamedTuple):
 
 
 class VictimSeeder:
-    """Made while every candidate is gone; used while none is."""
+    """Guesses a cheap set of victims for each domain that could take a pod set.
+
+    Build it with all candidates removed from the ledger, and query it after they are restored.
+    """
 
     def __init__(
         self, node_set: NodeSet, request: PodSetRequest, prices: Mapping[AdmittedGang, int]
@@ -47,7 +52,7 @@ class VictimSeeder:
     def guesses(self) -> Iterator[list[AdmittedGang]]:
         """A set for each domain that could hold the pod set, at its required and preferred levels.
 
-        A gang that frees many slots may be a bargain or a waste, depending on how many of them are
+        A gang that frees many slots may be cheap or costly, depending on how many of them are
         used, so it is priced both ways: shared among the slots, and whole for each.
         """
         shape, tree, gpus = self._request.shape, self._tree, self._vector.get(GPUS)

@@ -1,7 +1,8 @@
-"""A waiting gang as the engine weighs it at one moment."""
+"""The order of waiting gangs, and the context in which one of them is evaluated."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from msgspec import Struct
 
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.quota.accounts import Account
@@ -17,8 +18,9 @@ def queue_order(gang: Gang) -> QueueOrder:
     return -gang.priority, gang.queued_at, gang.order, gang.key
 
 
-@dataclass(slots=True)
-class SchedulingAttempt:
+class SchedulingAttempt(Struct):
+    """One gang's context for one evaluation, like kube-scheduler's CycleState."""
+
     gang: Gang
     queue: ClusterQueue
     account: Account

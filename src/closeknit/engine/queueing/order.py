@@ -1,4 +1,4 @@
-"""Whose turn it is: within a ClusterQueue by its strategy, and between queues by fairness."""
+"""The order in which gangs are tried: by strategy within a queue, and by fairness between."""
 
 from heapq import heapify, heappop, heappush
 
@@ -10,7 +10,7 @@ from closeknit.model.values import Amounts
 
 
 class QueueCursor:
-    """One ClusterQueue's way through its lots in one round."""
+    """One ClusterQueue's position among its buckets during a scheduling cycle."""
 
     def __init__(
         self, state: State, queue: str, buckets: list[EquivalenceClass], now: float
@@ -40,7 +40,7 @@ class QueueCursor:
         return False
 
     def advance(self) -> None:
-        """The head of the first lot has been admitted."""
+        """The head of the first bucket has been admitted."""
         _, bucket = heappop(self._heap)
         if bucket.members:
             heappush(self._heap, (bucket.queue_order, bucket))

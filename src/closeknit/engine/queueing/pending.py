@@ -1,4 +1,4 @@
-"""The waiting gangs, sorted into lots whose members would all get the same answer."""
+"""The waiting gangs, grouped into buckets whose members would all get the same answer."""
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterator
@@ -10,16 +10,16 @@ from closeknit.model import Gang
 
 
 class EquivalenceClass:
-    """If its head cannot start, nor can the rest: they ask for the same and have waited less."""
+    """A bucket of gangs that ask for the same. If the first cannot start, neither can the rest."""
 
     def __init__(self, gang: Gang) -> None:
         self.namespace, self.queue = gang.namespace, gang.queue
         self.gpus = gang.gpus
         self.members: list[tuple[QueueOrder, Gang]] = []
         self.refused_in = -1
-        """The state's epoch when its head was last refused."""
+        """The state's requeue generation when its head was last refused."""
         self.evaluated_in = -1
-        """The state's era when `retry_at` was worked out."""
+        """The state's cluster generation when `retry_at` was worked out."""
         self.retry_at = inf
         """When time alone could change that."""
 
@@ -42,6 +42,8 @@ def equivalence_key(gang: Gang) -> Hashable:
 
 
 class PendingQueue:
+    """All waiting gangs, like kube-scheduler's scheduling queue."""
+
     def __init__(self) -> None:
         self.buckets: dict[Hashable, EquivalenceClass] = {}
         self.gangs: dict[str, Gang] = {}
@@ -59,7 +61,7 @@ class PendingQueue:
             heappush(self._backoffs, (gang.not_before, gang.key))
 
     def divide(self, bucket: EquivalenceClass, tell: Callable[[Gang], Hashable]) -> bool:
-        """Give lots of their own to members that differ from the head. Returns whether any did."""
+        """Move members that differ from the head to new buckets. Returns whether any moved."""
         head = tell(bucket.head)
         others = [(gang, mark) for _, gang in bucket.members[1:] if (mark := tell(gang)) != head]
         key = self._bucket_keys[bucket.head.key]
@@ -78,7 +80,7 @@ class PendingQueue:
             bucket.refused_in = -1
 
     def remove(self, key: str) -> bool:
-        """Returns whether it stood in a lot."""
+        """Returns whether it was in a bucket."""
         gang = self.gangs.pop(key, None)
         if gang is None or key not in self._bucket_keys:
             return False

@@ -19,7 +19,7 @@ NO_SHARE: Share = (False, Fraction(0))
 
 
 class Account:
-    """A queue or a cohort."""
+    """The quota and usage of one ClusterQueue or cohort."""
 
     def __init__(self, spec: ClusterQueue | Cohort) -> None:
         self.name = spec.name
@@ -99,6 +99,8 @@ class Account:
 
 
 class Accounts:
+    """The accounts of all ClusterQueues and cohorts, linked into their cohort trees."""
+
     def __init__(self, queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> None:
         self._specs = cohorts
         self.cohorts: dict[str, Account] = {}

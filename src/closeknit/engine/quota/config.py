@@ -34,10 +34,12 @@ Setting: TypeAlias = (
 )
 
 NO_QUEUE = ClusterQueue("")
-"""The line of the gangs that run without quota. It has no flavors, and preempts nobody."""
+"""The queue of the gangs that run without quota. It has no flavors, and preempts nobody."""
 
 
 class Config:
+    """The current queues, flavors, policy and other settings, by name."""
+
     def __init__(self) -> None:
         self.policy = Policy()
         self.topologies: dict[str, Topology] = {}
@@ -138,7 +140,7 @@ class Config:
         return self.policy.defragmentation.enabled or bool(config and config.defragments)
 
     def preemption_rules(self, queue: ClusterQueue) -> tuple[PreemptionRule, ...]:
-        """A PreemptionConfig only adds rights, so it cannot narrow what the policy allows."""
+        """A PreemptionConfig only allows more, so it cannot narrow what the policy allows."""
         config = self.preemption_configs.get(queue.preemption_config or "")
         narrows = config and config.defragments and not self.policy.defragmentation.enabled
         return config.only if config and narrows else ()

@@ -44,6 +44,8 @@ class PodSetFlavors:
 
 @dataclass(frozen=True)
 class FlavorAssignment:
+    """One choice of flavors for all of a gang's pod sets, with the quota that it would use."""
+
     pod_sets: tuple[PodSetFlavors, ...]
     requests: tuple[PodSetRequest, ...]
     usage: Amounts

@@ -5,7 +5,6 @@ room. Failing that, the slice around them moves, where that costs the job nothin
 """
 
 from dataclasses import dataclass
-from dataclasses import replace as replace_fields
 
 import numpy as np
 from msgspec.structs import replace
@@ -43,13 +42,15 @@ def failed_nodes(state: State, admitted: AdmittedGang) -> dict[str, str]:
 
 @dataclass
 class Replacement:
+    """New nodes for some ranks of a pod set, with the evictions that free them."""
+
     nodes: dict[int, str]
     """The new node of each rank that moves."""
     victims: dict[AdmittedGang, Cause]
 
 
 class NodeReplacer:
-    """Mends one pod set of one gang."""
+    """Finds replacement nodes for one pod set of one admitted gang."""
 
     def __init__(
         self, evaluator: AdmissionEvaluator, admitted: AdmittedGang, index: int, now: float
@@ -92,7 +93,7 @@ class NodeReplacer:
             moved = ranks if share.pod_set == self._share.pod_set else ()
             columns = [ledger.columns[n] for rank, n in enumerate(place.nodes) if rank not in moved]
             staying[share.pod_set] = np.bincount(np.array(columns, int), None, len(ledger.nodes))
-        return replace_fields(node_set, rules=node_set.rules.beside(staying))
+        return replace(node_set, rules=node_set.rules.beside(staying))
 
     def _request(self) -> PodSetRequest | None:
         gang, config = self._admitted.gang, self._state.config

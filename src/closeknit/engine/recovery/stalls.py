@@ -14,6 +14,8 @@ from closeknit.model.text import clock, listing
 
 
 class FailureRecovery:
+    """Finds gangs on failed nodes, and decides on a swap, a stall or an eviction for each."""
+
     def __init__(
         self,
         evaluator: AdmissionEvaluator,
@@ -75,7 +77,7 @@ class FailureRecovery:
             yield self._stalls[key]
 
     def _swap(self, key: str, failures: dict[str, str], now: float) -> Swap | None:
-        """Each failed node is mended on its own, whatever happens to the others."""
+        """Each failed node is replaced on its own, whatever happens to the others."""
         state = self._state
         gang, before = state.admitted[key].gang, state.admitted[key].admission
         victims: list[Evict] = []

@@ -23,7 +23,7 @@ from closeknit.model import Gang, count_gpus, is_gpu
 
 
 class Pause(NamedTuple):
-    """The owner could evict its way in now, and waits for its victims' checkpoints."""
+    """A wait for the victims' checkpoints, by a gang that could otherwise preempt now."""
 
     until: float
     deadline: float
@@ -65,10 +65,8 @@ class ActiveHold:
 
     @property
     def expected_start(self) -> float | None:
-        if self.pause:
-            return self.pause.until
         known = self.awaited and all(admitted.end < inf for admitted in self.awaited)
-        return self.horizon if known else None
+        return self.horizon if known or self.pause else None
 
     @property
     def wait(self) -> tuple[float, int]:
@@ -182,14 +180,13 @@ def _drain(
         return None
     if not gang_fits(node_set.seen(View.UNMANAGED_ONLY), flavors.requests):
         return None
-    has_room = gang_fits(node_set, flavors.requests)
+    hold, has_room = ActiveHold(state, attempt, flavors), gang_fits(node_set, flavors.requests)
     admitted = relevant_gangs(state, node_set, flavors, for_quota=not account.covers(usage))
-    if not account.covers(usage) and any(usage[i] > account.subtree[i] for i in usage):
-        # A borrower is owed nothing: others may refill whatever it would wait for.
+    if not account.covers(usage) and not hold.eligibility.within_nominal:
+        # Quota that must be borrowed cannot be held: others may take whatever comes free.
         with what_if(state, [g for g in admitted if g.queue == attempt.queue.name]):
             if not account.covers(usage):
                 return None
-    hold = ActiveHold(state, attempt, flavors)
     with what_if(state, [g for g in admitted if hold.ignores(g.gang, g.queue)]) as scenario:
         begun = set(state.occupants(held).values())
         candidates = {

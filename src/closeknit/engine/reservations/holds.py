@@ -1,7 +1,7 @@
 """Room and quota kept for gangs that have waited long, and who may still use it meanwhile.
 
 A hold is a whole placement, made only where draining admitted gangs would give one. It binds only
-gangs behind its owner in line, and the gang further ahead wins a contested node.
+gangs behind its owner in the queue, and the gang further ahead wins a contested node.
 """
 
 from collections.abc import Collection
@@ -31,14 +31,14 @@ _REVIEW_SHARE = 0.05
 
 
 class Holds:
-    """Each ClusterQueue has one hold at most, so that the rest of the cluster stays full."""
+    """The active holds. A ClusterQueue has one at most, so the rest of the cluster stays full."""
 
     def __init__(self, state: State) -> None:
         self._state = state
         self.active: dict[str, ActiveHold] = {}
         """By the key of the owner."""
         self.restored: dict[str, Hold] = {}
-        """Holds from before a restart, until their owners are next weighed."""
+        """Holds from before a restart, until their owners are next evaluated."""
 
     def columns(self, except_for: str | None = None) -> list[int]:
         holds = (hold for key, hold in self.active.items() if key != except_for)
@@ -46,7 +46,7 @@ class Holds:
 
     def held_for(self, key: str) -> Collection[int] | None:
         hold = self.active.get(key)
-        return None if hold is None else set(hold.columns)
+        return set(hold.columns) if hold else None
 
     def quota_holder(self, attempt: SchedulingAttempt, usage: Amounts) -> ActiveHold | None:
         """A gang ahead whose quota this would take."""
@@ -80,7 +80,7 @@ class Holds:
                 hold.freed += 1
 
     def on_admitted(self, admitted: AdmittedGang) -> None:
-        """An admission can undo the grounds of a hold, which its owner must then weigh again."""
+        """Note an admission. One that takes a hold's nodes or quota has the hold made again."""
         accounts = self._state.config.accounts.queues
         for hold in self.active.values():
             if hold.ignores(admitted.gang, admitted.queue):
@@ -109,7 +109,7 @@ class Holds:
         old = self.active.get(key)
         if self.paused_until(attempt):
             return True
-        sound = old is not None and not self._in_doubt(old, attempt)
+        sound = old and not self._in_doubt(old, attempt)
         # On a busy cluster, a better place is looked for only after a share of its gangs has ended.
         patience = max(0, _REVIEW_SHARE * (len(state.admitted) - MANY_GANGS))
         if old and sound and old.freed <= patience:

@@ -1,4 +1,4 @@
-"""Maintenance windows: a hold on a domain for a set time, with no gang behind it."""
+"""Maintenance windows, which keep gangs off some nodes for a set time."""
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.occupancy import AdmittedGang

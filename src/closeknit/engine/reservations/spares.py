@@ -1,4 +1,4 @@
-"""Which nodes are spares.
+"""Spare nodes, which are kept free to replace nodes that fail.
 
 No node is a spare for good: each domain keeps a number of nodes free of ordinary work, and they
 are whichever suit best now. So nothing is stored, and a restart picks the same ones.
