@@ -13,7 +13,15 @@ from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.quota.accounts import NO_SHARE, Account, Branches, Share
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
-from closeknit.model import Cause, ClusterQueue, Defragmentation, DisruptionBudget, Gang, Preempt
+from closeknit.model import (
+    Cause,
+    ClusterQueue,
+    Defragmentation,
+    DisruptionBudget,
+    Gang,
+    Preempt,
+    Preemption,
+)
 from closeknit.model.preemption_rules import PreemptionScope
 from closeknit.model.text import clock
 
@@ -103,7 +111,7 @@ class PreemptionEligibility:
                 causes.append(Cause.FAIR_SHARING)
             elif self._outranks_while_borrowing(victim):
                 causes.append(Cause.RECLAIM_WHILE_BORROWING)
-        if not self._short and self._attempt.defragments and self._shield(victim) is None:
+        if self._attempt.defragments and self._has_quota(victim) and not self._shield(victim):
             causes.append(Cause.DEFRAGMENTATION)
         return causes
 
@@ -121,9 +129,7 @@ class PreemptionEligibility:
         if Cause.RECLAIM in causes:
             # A borrower is let in to be evicted only where the policy accepts that of any gang.
             return self._attempt.defragments and self._shield(victim) is None
-        return (
-            Cause.DEFRAGMENTATION in causes and not for_quota and self._account.covers(self._usage)
-        )
+        return Cause.DEFRAGMENTATION in causes and not for_quota
 
     def lends_to(self, gang: Gang, queue: str, *, for_quota: bool) -> bool:
         """Whether an `evictable` gang could be made to give back held nodes, or held quota."""
@@ -132,6 +138,14 @@ class PreemptionEligibility:
             return False
         regains = queue == self._attempt.queue.name or self._outranks(victim, self._rules.reclaim)
         return not for_quota or (regains and self.within_nominal)
+
+    def _has_quota(self, victim: Victim) -> bool:
+        """Whether the gang has its quota by the time it evicts, which defragmentation needs."""
+        if not isinstance(victim, Newcomer):
+            return not self._short
+        # A hold waits for quota that cannot be preempted, and an unrelated queue cannot take it.
+        awaited = self._rules == Preemption() and not self._branches(victim)
+        return awaited or self._account.covers(self._usage)
 
     def _immunity(self, gang: Gang) -> str | None:
         """What protects a gang from this one, whatever the cause."""
