@@ -391,5 +391,8 @@ def test_no_swap_is_promised_to_a_job_whose_pods_are_not_gated(plan):
 def test_a_running_job_that_serve_would_leave_alone_is_never_evicted(plan):
     objects = hall(1, 3)
     objects[0]["status"]["conditions"].append({"type": "CloseknitFaulty", "status": "True"})
-    found = plan(objects, running("old", RACK_1, queue="missing"))["old"]
-    assert (found["state"], nodes_of(found)) == ("running", RACK_1)
+    old = running("old", RACK_1, queue="missing")
+    defragments = policy(defragmentation={"enabled": True, "after": "0s"})
+    found = plan(objects, old, defragments, job("new", 2, queue="q", priority_class="high"))
+    assert (found["old"]["state"], nodes_of(found["old"])) == ("running", RACK_1)
+    assert found["new"]["state"] == "pending"

@@ -34,4 +34,7 @@ class Window:
         """The gangs that may still run there at its start: those that it evicts, or the others."""
         gangs = sorted(self._state.occupants(self.columns).items())
         late = (admitted for _, admitted in gangs if admitted.end > self.spec.start)
-        return [each for each in late if (self.spec.evict or each.gang.evictable) == evicted]
+        return [each for each in late if self._evicts(each.gang) == evicted]
+
+    def _evicts(self, gang: Gang) -> bool:
+        return (self.spec.evict or gang.evictable) and not gang.unmanaged
