@@ -2,6 +2,7 @@
 
 import json
 import time
+from datetime import UTC, datetime
 from itertools import count
 
 from msgspec.structs import replace
@@ -58,16 +59,26 @@ class Offline:
         version = str(next(self._versions))
         self.index.put_job(replace(job, metadata=replace(job.metadata, resource_version=version)))
 
-    def put_pod(self, job, index, node="", phase="Running", **status):
+    def put_pod(self, job, index, node="", phase="Running", meta=(), **status):
         """A gated pod, or one that is bound to `node`."""
         spec = objects.job(job)["spec"]["template"]["spec"]
         spec |= {"nodeName": node} if node else {"schedulingGates": [GATE]}
         owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job, "uid": job}
-        meta = {"name": f"{job}-{index}", "labels": {INDEX: str(index)}}
+        meta = {"name": f"{job}-{index}", "labels": {INDEX: str(index)}, **dict(meta)}
         meta["ownerReferences"] = [owner | {"controller": True}]
         status["phase"] = phase if node else "Pending"
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec, "status": status}
         self.index.put_pod(self.stored(pod))
+
+    def put_node(self, name, spec=(), **ready):
+        """With its spec, and the fields of its Ready condition, set anew."""
+        node = self.nodes[name]
+        status = node["status"] | {"conditions": [{"type": "Ready", "status": "True", **ready}]}
+        self.sync.put(self.stored(node | {"spec": dict(spec), "status": status}))
+
+    def at(self, seconds):
+        """A timestamp so long from now."""
+        return datetime.fromtimestamp(int(self.now + seconds), UTC).isoformat()
 
     def decide(self):
         decisions = self.engine.decide(self.now)

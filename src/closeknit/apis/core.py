@@ -35,6 +35,7 @@ class NodeCondition(Flag, frozen=True):
 
     message: str = ""
     last_transition_time: Time | None = None
+    last_heartbeat_time: Time | None = None
 
 
 class NodeStatus(Wire, frozen=True):
@@ -225,11 +226,28 @@ class PodTemplate(Wire, frozen=True):
     spec: PodSpec = PodSpec()
 
 
+class ContainerRun(Wire, frozen=True):
+    """The times and the exit code of one run of a container."""
+
+    started_at: Time | None = None
+    finished_at: Time | None = None
+    exit_code: int = 0
+
+
+class ContainerState(Wire, frozen=True):
+    """A container's `state` or `lastState`."""
+
+    running: ContainerRun | None = None
+    terminated: ContainerRun | None = None
+
+
 class ContainerStatus(Wire, frozen=True):
     """An entry of a Pod's `containerStatuses` or `initContainerStatuses`."""
 
     name: str = ""
     restart_count: int = 0
+    state: ContainerState = ContainerState()
+    last_state: ContainerState = ContainerState()
     allocated_resources: Quantities = field(default_factory=dict)
     resources: Requirements = Requirements()
 

@@ -254,6 +254,8 @@ class Extras(Wire, frozen=True):
     queued_at: Time | None = None
     """When it joined the queue, where that is not its job's creation time."""
     last_eviction: Eviction | None = None
+    quick_evictions: int = 0
+    """How many times in a row it has been evicted soon after being admitted."""
     defragmented: tuple[Eviction, ...] = ()
     """Its evictions that count towards defragmentation's hourly budget."""
     swaps: tuple[Swap, ...] = ()

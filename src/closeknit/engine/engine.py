@@ -1,6 +1,6 @@
 """The engine's public interface: changes and the time go in, and frozen decisions come out."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import TypeAlias
 
@@ -146,6 +146,11 @@ class Engine:
     def health(self, name: str, now: float) -> Health:
         self._unsettled.examine(now)
         return self._unsettled.node_health.health(name)
+
+    def unreachable(self, now: float) -> Mapping[str, float]:
+        """The last heartbeat of each node that has stopped answering, other than in an outage."""
+        self._unsettled.examine(now)
+        return self._unsettled.node_health.unreachable
 
     def spares(self) -> list[str]:
         """The nodes that are kept free of ordinary work, as of the last time given."""

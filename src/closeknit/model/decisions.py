@@ -20,6 +20,7 @@ class Cause(StrEnum):
     BACKFILL = "BackfillEnded"
     SPARE = "SpareReclaimed"
     NODE_FAILURES = "NodeFailures"
+    NODE_DRAINED = "NodeDrained"
     MAINTENANCE = "Maintenance"
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"

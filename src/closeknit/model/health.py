@@ -25,6 +25,8 @@ class NodeCondition(Struct, frozen=True):
     status: str
     since: float | None = None
     message: str = ""
+    heartbeat: float | None = None
+    """The kubelet's last report, for a status that has become Unknown."""
 
 
 class Health(Struct, frozen=True):
@@ -52,6 +54,8 @@ class HealthPolicy(Struct, frozen=True):
     """Keys of taints that mark a node as faulty."""
     unready_after: float = 300.0
     """How long a node may be NotReady before its ranks move."""
+    swaps_dead_nodes: bool = True
+    """Whether that wait is skipped for a gang that an unreachable node has already stopped."""
     quiet_period: float = 900.0
     max_condemned: int | None = None
     """How many nodes conditions and taints may make faulty at once. None: a tenth, or three."""
@@ -73,3 +77,8 @@ class Spares(Struct, frozen=True):
 
     def excludes(self, gang: Gang) -> bool:
         return self.nodes > 0 and gang.gpus > 0 and not self.lends_to(gang.priority)
+
+
+DRAINED = "is being drained"
+CLOSED = "can no longer take the job's pod"
+"""These two are evidence in `Gang.bad_nodes` of a node that must be left, but has not failed."""

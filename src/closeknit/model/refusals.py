@@ -71,7 +71,9 @@ class BackingOff(Refusal, frozen=True):
     until: float
 
     def message(self) -> str:
-        return f"It did not start in time, and is tried again at {clock(self.until)}."
+        return (
+            f"It is backing off after its last eviction, and is tried again at {clock(self.until)}."
+        )
 
 
 class AwaitingCheckpoints(Refusal, frozen=True):

@@ -20,7 +20,7 @@ from closeknit.controller.lifecycle.transitions import (
     Transitions,
     recovery_reason,
 )
-from closeknit.controller.state import node_failures, pod_groups
+from closeknit.controller.state import drains, node_failures, pod_groups
 from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.convert.state.adoption import adopt
@@ -44,6 +44,8 @@ class PodWork:
     evictions: tuple[str, ...] = ()
     """Verification pods."""
     strays: list[Pod] = field(default_factory=list)
+    drained: list[Pod] = field(default_factory=list)
+    """Pods that a drain has evicted. They are seen to at once, without waiting for the status."""
 
 
 class LifecycleChecks:
@@ -82,7 +84,7 @@ class LifecycleChecks:
         deleted = [pod for pod in record.pods.values() if pod.metadata.deletion_timestamp]
         if deleted:
             self._wake_at(record.key, now + _DEAD_NODE_CHECK)
-        return [pod for pod in deleted if node_failures.is_stranded(pod, self._engine, now)]
+        return [pod for pod in deleted if node_failures.is_stranded(record, pod, self._engine, now)]
 
     def read(self, record: GangRecord, now: float) -> Admission | None:
         """Build a new record's gang, and find the admission that it has.
@@ -140,7 +142,13 @@ class LifecycleChecks:
             self._wake_at(record.key, time.time() + pause)
 
     def review_pods(self, record: GangRecord, now: float) -> PodWork:
-        """Follow an admitted gang's pods and nodes."""
+        """Follow a gang's pods and nodes."""
+        drained = drains.take_drained_pods(record, self._engine)
+        work = self._follow_pods(record, drained, now)
+        work.drained = drained
+        return work
+
+    def _follow_pods(self, record: GangRecord, drained: list[Pod], now: float) -> PodWork:
         job, admission = record.job, record.admission
         if job is None or admission is None:
             return PodWork()
@@ -158,6 +166,7 @@ class LifecycleChecks:
             for each in ranks:
                 each.start()
             self._transitions.release(record, sum(each.due for each in ranks), now)
+        node_failures.note_drains(record, drained, blockers.lost, self._engine.policy, now)
         return self._run(record, admission, ranks, blockers, now)
 
     def _follow_bindings(
@@ -259,7 +268,7 @@ class LifecycleChecks:
             self._transitions.amend(record, Admission.of(quota.cluster_queue, kept, quota.at), now)
         pins = [pin for each in ranks for pin in each.pins()]
         record.update_own_status(indexes=written_indexes(ranks))
-        if due := node_failures.gather(record, ranks, pins, blockers, self._engine.policy, now):
+        if due := node_failures.gather(record, ranks, pins, blockers, self._engine, now):
             self._wake_at(record.key, due)
         self._transitions.sync_to_engine(record, now)
         gated = suspend.gates_its_pods(record.job)

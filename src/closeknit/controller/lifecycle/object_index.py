@@ -16,6 +16,7 @@ from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.orphan_pods import OrphanPods
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state import kueue_pods
+from closeknit.controller.state.drains import note_eviction
 from closeknit.controller.state.node_failures import note_end
 from closeknit.controller.state.pod_groups import with_pods_to_come
 from closeknit.controller.state.record import CONDITIONS, GangRecord, Phase, is_newer
@@ -333,6 +334,8 @@ class ObjectIndex:
         # A released pod counts from its release: it may be bound before we hear of it.
         if record and not pod.spec.node_name and (node := node_of(pod)):
             pod = replace(pod, spec=replace(pod.spec, node_name=node))
+        if record:
+            note_eviction(record, pod)
         self.orphans.put(pod, record is not None)
         if pod.spec.node_name:
             self._pod_nodes[key] = pod.spec.node_name

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
-from closeknit.apis.scalars import to_time
+from closeknit.apis.scalars import to_seconds, to_time
 from closeknit.controller.state.decision_log import DecisionLog
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
 from closeknit.controller.state.record import GangRecord, Phase
@@ -35,6 +35,7 @@ from closeknit.model import (
     Stopping,
     Swap,
 )
+from closeknit.model.health import DRAINED
 from closeknit.model.text import listing, plural
 
 HOUR = 3600.0
@@ -46,6 +47,7 @@ TIMEOUT = "PodsReadyTimeout"
 _SWAPS_KEPT = 10
 _OWN_REASON = (
     Cause.NODE_FAILURES,
+    Cause.NODE_DRAINED,
     Cause.MAINTENANCE,
     Cause.CLUSTER_QUEUE_STOPPED,
     Cause.LOCAL_QUEUE_STOPPED,
@@ -198,6 +200,7 @@ class Transitions:
         shown = "Preempted" if reason in _PREEMPTIONS else str(reason)
         self.decision_log.evicted(record, shown, str(reason), message, lost)
         self._count_run_time(record, now)
+        self._back_off_if_repeated(record, now)
         self._free(record, Phase.PENDING)
         eviction = wire.Eviction(to_time(now), str(reason), message, lost)
         recent = [e for e in record.status.closeknit.defragmented if now - e.at.timestamp() < HOUR]
@@ -330,8 +333,23 @@ class Transitions:
 
     def _erase_admission(self, record: GangRecord) -> None:
         record.update(admission=None, reclaimable_pods=(), unhealthy_nodes=())
-        record.update_own_status(stalled_since=None, bandwidth=None)
+        bad = tuple(each for each in record.status.closeknit.bad_nodes if each.evidence != DRAINED)
+        record.update_own_status(stalled_since=None, bandwidth=None, bad_nodes=bad)
         record.update_own_status(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
+
+    def _back_off_if_repeated(self, record: GangRecord, now: float) -> None:
+        """Whatever the cause, a gang that cannot stay admitted must not be evicted in a tight loop.
+
+        The first eviction costs it no time. Each further one costs twice the last, from a second.
+        """
+        timeouts, own = self.engine.policy.timeouts, record.status.closeknit
+        quick = record.admission is None or now - record.admission.quota.at < timeouts.start
+        repeats = own.quick_evictions if quick else 0
+        record.update_own_status(quick_evictions=repeats + 1)
+        state = record.status.requeue_state or wire.RequeueState()
+        until = now + min(2.0 ** min(repeats - 1, 64), timeouts.max_backoff)
+        if repeats and until > (to_seconds(state.requeue_at) or 0):
+            record.update(requeue_state=replace(state, requeue_at=to_time(math.ceil(until))))
 
     def _count_run_time(self, record: GangRecord, now: float) -> None:
         """Towards max-exec-time-seconds. Reactivating a gang gives it its whole time again."""

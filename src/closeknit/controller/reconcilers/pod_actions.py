@@ -94,9 +94,15 @@ async def disrupt(
     condition = {"type": "DisruptionTarget", "status": "True", **reason, **since}
     with _unless_gone():
         await _patch(client, pod, "/status", status={"conditions": [condition]})
-        if finalizer in pod.metadata.finalizers:
-            await _patch(client, pod, "", {"$deleteFromPrimitiveList/finalizers": [finalizer]})
+        await stop_counting(client, pod, finalizer)
         await client.delete(kinds.path_of(pod), pod.metadata.uid)
+
+
+async def stop_counting(client: Client, pod: Pod, finalizer: str | None) -> None:
+    """Remove its operator's finalizer, so that its end does not count against `backoffLimit`."""
+    if finalizer in pod.metadata.finalizers:
+        with _unless_gone():
+            await _patch(client, pod, "", {"$deleteFromPrimitiveList/finalizers": [finalizer]})
 
 
 async def force_delete(client: Client, pod: Pod) -> None:

@@ -26,6 +26,7 @@ from closeknit.controller.reconcilers.pod_actions import (
     force_delete,
     pin_patch,
     seen_by_owners,
+    stop_counting,
 )
 from closeknit.controller.reconcilers.workload_client import WorkloadClient
 from closeknit.controller.runtime.event_recorder import EventRecorder
@@ -82,6 +83,9 @@ class WorkloadReconciler:
             await self._annotate(record, record.job)
         work = self._checks.review_pods(record, time.time())
         admission = record.admission
+        # The Job controller counts an evicted pod as failed within about a second.
+        finalizer = adapter_for(record.job).tracking_finalizer if record.job else None
+        await _all(stop_counting(self._client, pod, finalizer) for pod in work.drained)
         if not await self._write_workload(record):
             return
         if record.admission is not admission:

@@ -2,18 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from closeknit.apis.core import Pod
 from closeknit.apis.meta import Flag, is_condition_true
 from closeknit.apis.scalars import to_time
 from closeknit.apis.workload import BadNode
+from closeknit.controller.state import dead_nodes
+from closeknit.controller.state.pod_groups import is_pod_group
 from closeknit.controller.state.ranks import Ranks
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.engine import Engine
 from closeknit.engine.nodes.health import OUT_OF_SERVICE
+from closeknit.jobs import suspend
 from closeknit.model import Policy, ReleaseBlockers, Verdict
+from closeknit.model.health import CLOSED, DRAINED
 
 _TRIES = 3
 _SCHEDULER_TIMEOUT = 10.0
@@ -52,20 +56,37 @@ def gather(
     ranks: Sequence[Ranks],
     pins: Sequence[tuple[Pod, str]],
     release_blockers: ReleaseBlockers,
-    policy: Policy,
+    engine: Engine,
     now: float,
 ) -> float | None:
     """Note the nodes that its ranks should leave. Returns when to look again."""
-    slots = Counter(node for each in ranks for node in each.nodes)
+    slots, policy = Counter(node for each in ranks for node in each.nodes), engine.policy
     pods = [pod for each in ranks for _, pod in each.pods]
     unbound = [pod for pod in pods if node_of(pod) and not pod.spec.node_name]
     # A cordon or a taint takes a node from pods still to come, but not from those on it.
     awaited = {node for _, node in pins} | set(map(node_of, unbound))
     lost = awaited.intersection(release_blockers.lost)
-    record.closed = dict.fromkeys(lost, "it can no longer take the pod")
-    for node in _failing(record, slots, pods):
+    record.closed = dict.fromkeys(lost, CLOSED)
+    unreachable = engine.unreachable(now) if policy.health.swaps_dead_nodes else {}
+    _forgive(record, dead_nodes.EVIDENCE, slots.keys() - unreachable.keys())
+    for node in dead_nodes.dead_nodes(record, ranks, unreachable):
+        _exclude_node(record, node, dead_nodes.EVIDENCE, policy, now)
+    # The control plane marks the pods of a node that is not Ready as not ready themselves.
+    heard = [pod for pod in pods if (on := engine.node(pod.spec.node_name)) is None or on.ready]
+    for node in _failing(record, slots, heard):
         _exclude_node(record, node, f"its pod failed {_TRIES} times while others ran", policy, now)
     return _note_refusals(record, slots, pods, release_blockers, policy, now)
+
+
+def note_drains(
+    record: GangRecord, drained: Sequence[Pod], lost: Collection[str], policy: Policy, now: float
+) -> None:
+    """Note the nodes that a drain has taken a pod from. `lost` could not take a new one."""
+    _forgive(record, DRAINED, {each.name for each in record.status.closeknit.bad_nodes} - {*lost})
+    # Stopping a pod group would delete its pods past their disruption budget, so it waits instead.
+    if suspend.gates_its_pods(record.job) and not is_pod_group(record):
+        for node in sorted({pod.spec.node_name for pod in drained}.intersection(lost)):
+            _exclude_node(record, node, DRAINED, policy, now)
 
 
 def _note_refusals(
@@ -79,12 +100,9 @@ def _note_refusals(
     """Exclude each node where kube-scheduler goes on refusing a pod."""
     waiting = (pod for pod in pods if node_of(pod) in slots and not pod.spec.node_name)
     refused = {p.metadata.key: node_of(p) for p in waiting if _UNSCHEDULABLE in p.status.conditions}
-    nodes, noted = set(refused.values()), record.status.closeknit.bad_nodes
-    # Until the rank has moved, its pod may yet bind.
-    forgiven = slots.keys() - nodes
-    kept = tuple(each for each in noted if each.evidence != _REFUSED or each.name not in forgiven)
-    if kept != noted:
-        record.update_own_status(bad_nodes=kept)
+    nodes = set(refused.values())
+    _forgive(record, _REFUSED, slots.keys() - nodes)  # Until the rank moves, its pod may yet bind.
+    kept = record.status.closeknit.bad_nodes
     left = sum(each.evidence == _REFUSED and each.name not in slots for each in kept)
     # Where no node will do, time after time, the job is to blame.
     if release_blockers.leaving or (nodes >= slots.keys() and left >= (_TRIES - 1) * len(slots)):
@@ -109,9 +127,12 @@ def refusal(record: GangRecord) -> str | None:
     return next((f"Node {each.name} failed: {each.evidence}." for each in noted), None)
 
 
-def is_stranded(pod: Pod, engine: Engine, now: float) -> bool:
-    """Whether a deleted pod's node is gone, out of service, or silent past the deadline."""
+def is_stranded(record: GangRecord, pod: Pod, engine: Engine, now: float) -> bool:
+    """Whether a deleted pod's node is gone, out of service, dead, or silent past the deadline."""
     name, due = pod.spec.node_name, pod.metadata.deletion_timestamp
+    noted = ((each.name, each.evidence) for each in record.status.closeknit.bad_nodes)
+    if (name, dead_nodes.EVIDENCE) in noted and name in engine.unreachable(now):
+        return True
     if not name or due is None or engine.health(name, now).verdict is not Verdict.FAULTY:
         return False
     node = engine.node(name)
@@ -135,6 +156,13 @@ def _failing(record: GangRecord, slots: Counter[str], pods: Sequence[Pod]) -> It
     running = {pod.spec.node_name for pod in pods if pod.status.phase == "Running"}
     if any(not record.failures[node] and not restarts[node] for node in running):
         yield from (node for node in tries if tries[node] >= _TRIES)
+
+
+def _forgive(record: GangRecord, evidence: str, nodes: Collection[str]) -> None:
+    noted = record.status.closeknit.bad_nodes
+    kept = tuple(each for each in noted if each.evidence != evidence or each.name not in nodes)
+    if kept != noted:
+        record.update_own_status(bad_nodes=kept)
 
 
 def _exclude_node(record: GangRecord, node: str, evidence: str, policy: Policy, now: float) -> None:

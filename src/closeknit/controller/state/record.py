@@ -99,6 +99,8 @@ class GangRecord:
     """How many of its pods have failed on each node since one last succeeded there."""
     unschedulable: dict[str, float] = field(default_factory=dict)
     """Since when kube-scheduler has refused each of its pods."""
+    evicted_pods: dict[str, Pod] = field(default_factory=dict)
+    """By UID: its pods that went through the Eviction API since its last review."""
     closed: dict[str, str] = field(default_factory=dict)
     """Nodes that cannot take the pod that now waits for them, with why."""
 

@@ -91,6 +91,7 @@ def _health(spec: wire.Health) -> model.HealthPolicy:
         conditions=tuple(rules),
         taints=spec.taints,
         unready_after=_seconds(spec.unready_after, _DEFAULTS.health.unready_after),
+        swaps_dead_nodes=spec.unready_after is None,
         quiet_period=_seconds(spec.quiet_period, _DEFAULTS.health.quiet_period),
         max_condemned=spec.max_condemned,
         hot_swap=spec.hot_swap,

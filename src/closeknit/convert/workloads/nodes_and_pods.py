@@ -53,7 +53,8 @@ def _condition(condition: wire.NodeCondition, obj: wire.Node) -> model.NodeCondi
     if healthy and settling and condition.type != "Ready":
         since = None
     message = "" if healthy else condition.message[:_MAX_EVIDENCE]
-    return model.NodeCondition(condition.type, condition.status, since, message)
+    heartbeat = to_seconds(condition.last_heartbeat_time) if condition.status == "Unknown" else None
+    return model.NodeCondition(condition.type, condition.status, since, message, heartbeat)
 
 
 def _installed_gpus(obj: wire.Node) -> int:

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from closeknit.engine.nodes.ledger import Ledger
+from closeknit.engine.nodes.outages import Outages
 from closeknit.model import ConditionRule, Health, HealthPolicy, Node, Verdict, count_gpus
 from closeknit.model.text import clock
 
@@ -43,6 +44,9 @@ _LINK_FAMILIES = ("ib.coreweave.cloud", "backend.coreweave.cloud")
 _MACHINE_TYPE = "node.kubernetes.io/instance-type"
 _MIN_FAULTY_CAP = 3
 _HEALTHY = Health()
+_NOTICED_WITHIN = 90.0
+"""Kubernetes marks a node Unknown about 50 s after its last heartbeat, by default."""
+_IN_AN_OUTAGE = "it is not Ready, but nor were most nodes, so the fault may be the control plane's"
 
 
 class _Sign(NamedTuple):
@@ -73,6 +77,11 @@ class NodeHealthTracker:
         """For a node that stopped being Ready: the time that it gave before, and when it fell."""
         self._gpus_by_type: dict[str, Counter[int]] = defaultdict(Counter)
         self._usual_gpus: dict[str, int] = {}
+        self._outages = Outages()
+        self._given_up: set[str] = set()
+        """The nodes that are faulty for not being Ready."""
+        self.unreachable: dict[str, float] = {}
+        """The last heartbeat of each node that has stopped answering, other than in an outage."""
         self.next_change = inf
         self.verdicts: dict[str, Health] = {}
         """Only for nodes that are not healthy."""
@@ -85,6 +94,7 @@ class NodeHealthTracker:
         return self.verdicts.get(name, _HEALTHY)
 
     def node_changed(self, old: Node | None, new: Node | None) -> None:
+        self._outages.node_changed(old, new)
         if old and (new is None or new.ready):
             self._fell.pop(old.name, None)
         elif old and old.ready:
@@ -109,6 +119,7 @@ class NodeHealthTracker:
             self._changed.update(self._ledger.columns)
         while self._changed:
             self._look_at(self._changed.pop(), now)
+        self._time_unready_nodes(now)
         old, self.verdicts = self.verdicts, self._verdicts_at(now)
         columns = self._ledger.columns
         self.faulty, self.suspect = (
@@ -144,10 +155,25 @@ class NodeHealthTracker:
         told = _ready_since(node)
         return seen if told is None or told == before else told
 
+    def _time_unready_nodes(self, now: float) -> None:
+        outages = self._outages
+        since = {name: self._unready_since(node, now) for name, node in outages.unready.items()}
+        deadlines = outages.deadlines(since, self._policy.unready_after, self._given_up, now)
+        self._given_up = {name for name, at in deadlines.items() if at <= now}
+        self.unreachable = {}
+        for name, at in deadlines.items():
+            spared = name in outages.affected and at > now
+            self._signs[name][0] = _Sign(_IN_AN_OUTAGE if spared else "it is not Ready", at)
+            for each in outages.unready[name].conditions:
+                if (each.type, each.status) == ("Ready", "Unknown") and not spared:
+                    # A kubelet renews its Lease every 10 s, but its conditions every 5 minutes.
+                    reported = each.heartbeat if (each.heartbeat or inf) < since[name] else None
+                    self.unreachable[name] = max(since[name] - _NOTICED_WITHIN, reported or -inf)
+
     def _signs_of(self, node: Node, now: float) -> Iterator[_Sign]:
         policy = self._policy
         if not node.ready:
-            yield _Sign("it is not Ready", self._unready_since(node, now) + policy.unready_after)
+            yield _Sign("it is not Ready")  # `_time_unready_nodes` says when that is a fault.
         for taint in node.taints:
             if taint.key == OUT_OF_SERVICE or taint.key in policy.taints:
                 yield _Sign(f"it is tainted {taint}", -inf, taint.key != OUT_OF_SERVICE)

@@ -10,6 +10,7 @@ from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.queueing.attempt import queue_order
 from closeknit.engine.recovery.node_replacement import NodeReplacer, failed_nodes
 from closeknit.model import Admission, Cause, Decision, Evict, Gang, Move, Repair, Stall, Swap
+from closeknit.model.health import CLOSED, DRAINED
 from closeknit.model.text import clock, listing
 
 
@@ -67,6 +68,11 @@ class FailureRecovery:
             return
         since = stall.since if stall else now if gang.stalled_since is None else gang.stalled_since
         deadline, what = since + policy.timeouts.repair, _describe(failures)
+        if DRAINED in failures.values():
+            # The drain would go on to evict its other pods one by one, and use up its retries.
+            text = f"{what} Its ranks cannot be moved singly, so it is placed again as a whole."
+            yield self._evict(state.admitted[key], Cause.NODE_DRAINED, text, now)
+            return
         if not repairable or now >= deadline:
             why = " No node was found for its ranks in time." if repairable else ""
             yield self._evict(state.admitted[key], Cause.NODE_FAILURES, what + why, now)
@@ -114,6 +120,9 @@ class FailureRecovery:
 
 
 def _describe(failures: dict[str, str]) -> str:
-    sentences = [f"Node {name} failed: {evidence}." for name, evidence in failures.items()]
-    more = f" So did {len(sentences) - 3} more." if len(sentences) > 3 else ""
+    sentences = [
+        f"Node {name} {why}." if why in (CLOSED, DRAINED) else f"Node {name} failed: {why}."
+        for name, why in failures.items()
+    ]
+    more = f" It must leave {len(sentences) - 3} more too." if len(sentences) > 3 else ""
     return " ".join(sentences[:3]) + more
