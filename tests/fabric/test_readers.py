@@ -24,6 +24,12 @@ def test_a_leaf_that_every_group_shares_joins_none_of_them(imported):
     assert groups(imported(ibnetdiscover(rails() | storage))) == [A, B]
 
 
+def test_a_line_that_is_not_ibnetdiscovers_is_reported(imported):
+    assert not imported(ibnetdiscover(rails()))["warnings"]
+    answer = imported("ibwarn: [7] mad_rpc: MAD failed\n" + ibnetdiscover(rails()))
+    assert groups(answer) == [A, B] and "not understood: 1" in warned(answer)
+
+
 def test_what_cannot_be_placed_is_named(imported):
     odd = {
         "torn mlx5_0": "a-0",

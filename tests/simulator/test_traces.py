@@ -257,3 +257,37 @@ def test_the_generator_follows_its_seed_and_its_load():
     assert Counter(job.gang.queue for job in experiment.jobs).keys() == {"lab", "prod"}
     with pytest.raises(InputError, match="unknown field `job`"):
         generated("job=5")
+
+
+def sacct(*rows, header="JobID|JobName|Submit|Elapsed|AllocTRES|Timelimit"):
+    plain = "|x" * (header.count("|") - 5)
+    return "\n".join([header, f"1|a|1970-01-01T00:01:00|01:00|gres/gpu=4|{plain}", *rows])
+
+
+@pytest.mark.parametrize("name", ["eval|ablation", "|||", "a|1970-01-01T00:09:00"])
+def test_a_bar_in_a_slurm_jobs_name_moves_no_column(desk, name):
+    experiment = desk.experiment(hall(), sacct(f"2|{name}|1970-01-01T00:02:00|02:00|gres/gpu=2|"))
+    assert facts(experiment) == [("1", 60, 60, 4), ("2", 120, 120, 2)]
+    assert not experiment.warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (sacct("2|b|1970-01-01T00:02:00|INVALID|gres/gpu=2|"), "line 3, column elapsed"),
+        (sacct("2|b|Unknown|02:00|gres/gpu=2|"), "line 3, column submit"),
+        (sacct("2|two", "lines|1970-01-01T00:02:00|02:00|gres/gpu=2|"), "line 3: it has 2 cells"),
+        (
+            sacct(
+                "2|b|1970-01-01T00:02:00|02:00|gres/gpu=2||a100|h100",
+                header="JobID|JobName|Submit|Elapsed|AllocTRES|Timelimit|Constraints",
+            ),
+            "line 3: it has 8 cells",
+        ),
+    ],
+)
+def test_an_odd_row_of_sacct_costs_a_warning(desk, text, said):
+    experiment = desk.experiment(hall(), text)
+    assert facts(experiment) == [("1", 60, 60, 4)]
+    (warning,) = experiment.warnings
+    assert "left out as unreadable" in warning and said in warning

@@ -18,7 +18,8 @@ from closeknit.files.text import STANDARD_INPUT, files_under, parse_documents, r
 from closeknit.health import smi
 
 _STRUCTURED = re.compile(
-    r"""\A\s*(\{|\[\s*[{\]])|^(- | *")?(apiVersion|kind|items|Instances|topology)"?:""",
+    r"""\A\s*(\{|\[\s*[{\]])|^(- | *")?(apiVersion|kind|items|Instances|topology)"?:"""
+    r"|^  topology:",
     re.MULTILINE,
 )
 _FENCE = re.compile(r"^```\w*", re.MULTILINE)

@@ -17,8 +17,8 @@ _MAX_VALUE = 63
 _TIERS = ("leaf", "spine", "core")
 _MAX_TIERS = range(9, 0, -1)
 _PLACEHOLDER = re.compile(
-    r"(|no-imds-data|unknown|unset|undefined|none|null|nil|n[/_-]?a|tbd|todo|change-?me|-+"
-    r"|0{8}(-0{4}){3}-0{12}(\.\d+)?)",
+    r"(|no-imds-data|no-topology|unknown|unset|undefined|none|null|nil|n[/_-]?a|tbd|todo"
+    r"|change-?me|-+|0{8}(-0{4}){3}-0{12}(\.\d+)?)",
     re.IGNORECASE,
 )
 _WORDS = (

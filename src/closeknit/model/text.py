@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+_MAX_QUOTE = 200
 _LAST_SPELLABLE_SECOND = 253_402_300_799
 
 
 def plural(count: int, noun: str) -> str:
-    several = re.sub(r"leafs$", "leaves", noun + ("es" if noun.endswith("ch") else "s"))
+    several = re.sub(r"leafs$", "leaves", noun + ("es" if noun.endswith(("ch", "us")) else "s"))
     return f"{count} {noun if count == 1 else several}"
 
 
@@ -39,3 +40,9 @@ def clock(seconds: float) -> str:
     """An absolute time, so that a message does not change as time passes."""
     moment = datetime.fromtimestamp(min(seconds, _LAST_SPELLABLE_SECOND), UTC)
     return moment.strftime("%Y-%m-%d %H:%M:%S UTC")
+
+
+def quote(text: str) -> str:
+    """A tool's own words, on one line of bounded length."""
+    line = " ".join(text.split())
+    return line if len(line) <= _MAX_QUOTE else line[: _MAX_QUOTE - 3] + "..."

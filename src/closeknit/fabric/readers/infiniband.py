@@ -13,6 +13,10 @@ _DEVICE = re.compile(rf'(?:Switch|Ca|Hca|Rt)\s+\d+\s+{_ID}(?:\s*#\s*"(.*)")?')
 _PORT = re.compile(rf'\[\d+\][^"]*{_ID}[^"]*(?:"(.*)")?')
 _END = r"(SW|CA|RT)\s+\d+\s+\d+\s+0x([0-9a-fA-F]+)"
 _CABLE = re.compile(rf"{_END}\s.*?- {_END}\s+\( '(.*)' - '(.*)' \)")
+_NO_CABLE = re.compile(
+    rf"$|#|(vendid|devid|[a-z]*guid)=|(Non-)?Chassis |Hostname: |{_END}\s[^-(]*('.*')?$"
+)
+"""The other lines of a dump: comments, a device's ids, chassis headings and unused ports."""
 _PREFIXES = {"SW": "S", "CA": "H", "RT": "R"}
 _IN_A_SWITCH = re.compile(r"Aggregation Node|SHARP", re.IGNORECASE)
 _FACTORY_NAME = re.compile(
@@ -30,6 +34,8 @@ class _Subnet:
     listed: set[str] = field(default_factory=set)
     """The devices that have an entry of their own."""
     cables: set[tuple[str, str]] = field(default_factory=set)
+    unread: list[str] = field(default_factory=list)
+    """The numbers of the lines that were not understood."""
 
     def note(self, device: str, description: str | None) -> str:
         self.descriptions[device] = self.descriptions.get(device) or description or ""
@@ -61,6 +67,8 @@ def read(lines: list[str]) -> Reading:
         "The dump may be cut short, as these switches have no entry of their own",
         (names[key] for key in names.keys() - subnet.listed),
     )
+    if subnet.unread:
+        reading.warnings.append(f"Skipped lines that are not understood: {listing(subnet.unread)}")
     if not names:
         reading.warnings.append("There is no switch: run ibnetdiscover on a host with a live link")
     inside = len(subnet.of("H")) - len(adapters)
@@ -76,7 +84,7 @@ def read(lines: list[str]) -> Reading:
 
 def _parse(lines: list[str]) -> _Subnet:
     subnet, current = _Subnet(), None
-    for line in lines:
+    for number, line in enumerate(lines, 1):
         if match := _DEVICE.match(line):
             current = subnet.note(match[1], match[2])
             subnet.listed.add(current)
@@ -86,6 +94,8 @@ def _parse(lines: list[str]) -> _Subnet:
             one = subnet.note(f"{_PREFIXES[match[1]]}-{match[2]}", match[5])
             subnet.cables.add((one, subnet.note(f"{_PREFIXES[match[3]]}-{match[4]}", match[6])))
             subnet.listed.add(one)
+        elif not _NO_CABLE.match(line):
+            subnet.unread.append(str(number))
     return subnet
 
 

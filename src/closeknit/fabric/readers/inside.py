@@ -29,7 +29,7 @@ def read_cliques(gpus: list[Gpu], host: str) -> Reading:
 
     The host is absent from `hosts` if its clique is uncertain, and has no labels if it is in none.
     """
-    models = listing(sorted({gpu.fields.get("product_name", "unknown model") for gpu in gpus}))
+    models = listing(sorted({gpu.model or "unknown model" for gpu in gpus}))
     addresses = {gpu.address for gpu in gpus}
     reading = Reading("nvidia-smi -q", f"{plural(len(addresses), 'GPU')} ({models})")
     cliques = set(map(_clique, gpus))

@@ -1,59 +1,55 @@
-"""Reads Slurm's trees and blocks from topology.conf, topology.yaml or `scontrol show topology`."""
+"""Reads Slurm's topology.conf, its topology.yaml, and the output of `scontrol show topology`."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import msgspec
 
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
-from closeknit.fabric.labels import BLOCK, label_value
-from closeknit.fabric.readers.hostlist import expand
-from closeknit.fabric.reading import Reading
-from closeknit.fabric.switches import place_hosts
-from closeknit.model.text import plural
+from closeknit.fabric.readers.slurm_layout import Layout
+from closeknit.fabric.reading import Reading, about
 
-_OPENING = re.compile(r"#*\s*(SwitchName|BlockName|BlockSizes)\s*=", re.IGNORECASE)
+_OPENING = re.compile(
+    r"#*\s*((Switch|Block|Ring|Torus)Name|BlockSizes|AggregatedBlock)\s*=", re.IGNORECASE
+)
 _PAIR = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(?!\w+=)((?:[^\s,]|,\s*(?!\w+=))*)),?')
-_UNUSED = {"linkspeed", "level", "blockindex", "blocksize"}
-_GUID = re.compile(r"0x[0-9a-fA-F]{12,16}")
-_MAX_TIERS = 9
-
-
-@dataclass
-class _Layout:
-    leaves: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    children: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    blocks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    mentioned: set[str] = field(default_factory=set)
-    """The nodes that upper switches list."""
-    sizes: list[int] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-
-    def add_switch(self, name: str, switches: str, nodes: str) -> None:
-        # For an upper switch, scontrol also lists all the nodes below it.
-        if below := expand(switches):
-            self.children[name] += below
-            self.mentioned.update(expand(nodes))
-        else:
-            self.leaves[name] += expand(nodes)
+_NUMBER = r"[0-9]{1,9}"
+_SETTINGS = {
+    *("switchname", "blockname", "ringname", "torusname"),
+    *("switches", "nodes", "linkspeed", "blocksizes"),
+}
+_PRINTED = {
+    *("level", "blockindex", "blocksize", "aggregatedblock"),
+    *("ringsize", "dims", "placementdims", "anchors"),
+}
+"""The fields that scontrol prints and topology.conf does not have."""
+_YAML_KEYS = {
+    *("topology", "cluster_default", "flat", "alpha_step_rank", "nodes"),
+    *("tree", "switches", "switch", "children", "block", "blocks", "block_sizes", "ring", "rings"),
+    *("torus3d", "toruses", "name", "dims", "regions", "anchor", "x", "y", "z"),
+    *("placements", "anchor_seed", "anchor_spacing"),
+    "True",  # YAML 1.1 reads the key `y` as a boolean.
+}
 
 
 class _Entry(msgspec.Struct):
     switch: str | int = ""
     block: str | int = ""
-    children: str = ""
-    nodes: str = ""
+    ring: str | int = ""
+    name: str | int = ""
+    children: str | None = None
+    nodes: str | None = None
+    regions: "list[_Entry] | None" = None
 
 
 class _Plugin(msgspec.Struct):
     switches: list[_Entry] = []
     blocks: list[_Entry] = []
-    block_sizes: list[int] = []
+    block_sizes: list[int] | None = None
+    rings: list[_Entry] = []
+    toruses: list[_Entry] = []
 
 
 class _Named(msgspec.Struct):
@@ -61,6 +57,8 @@ class _Named(msgspec.Struct):
     cluster_default: bool = False
     tree: _Plugin | None = None
     block: _Plugin | None = None
+    ring: _Plugin | None = None
+    torus3d: _Plugin | None = None
 
 
 def recognises(lines: list[str]) -> bool:
@@ -73,33 +71,47 @@ def recognises_yaml(document: Any) -> bool:
 
 
 def read(lines: list[str]) -> list[Reading]:
-    layout = _Layout()
+    layout = Layout()
     for number, line in _statements(lines):
         try:
             _take(line, layout)
         except InputError as error:
             raise InputError(f"line {number}: {error}") from None
-    return _readings(layout)
+    return layout.readings()
 
 
 def read_yaml(document: Any) -> list[Reading]:
-    """One tree and one set of blocks: the cluster's default, or else the first."""
-    layout = _Layout()
-    for each in sorted(
-        msgspec.convert(document, list[_Named]), key=lambda t: not t.cluster_default
-    ):
-        if each.tree and not layout.leaves:
+    """Read one topology of each type: the cluster's default, or else the first."""
+    layout, topologies = Layout(), msgspec.convert(document, list[_Named])
+    for each in sorted(topologies, key=lambda topology: not topology.cluster_default):
+        if each.tree and each.tree.switches and not layout.members["leaf"]:
             for entry in each.tree.switches:
-                layout.add_switch(str(entry.switch), entry.children, entry.nodes)
-        elif each.block and not layout.blocks:
-            layout.sizes = each.block.block_sizes
+                layout.add_switch(str(entry.switch), entry.children or "", entry.nodes or "")
+        elif each.block and each.block.blocks and not layout.members["block"]:
+            layout.sizes = each.block.block_sizes or []
             for entry in each.block.blocks:
-                layout.blocks[str(entry.block)] += expand(entry.nodes)
+                layout.add("block", str(entry.block), entry.nodes or "")
+        elif each.ring and each.ring.rings and not layout.members["ring"]:
+            for entry in each.ring.rings:
+                layout.add("ring", str(entry.ring), entry.nodes or "")
+        elif each.torus3d and each.torus3d.toruses and not layout.members["torus"]:
+            for entry in each.torus3d.toruses:
+                for region in entry.regions or [entry]:
+                    layout.add("torus", str(entry.name), region.nodes or "")
         else:
             layout.warnings.append(
-                f"Topology {each.topology} is skipped: only one tree and one of blocks are read"
+                f"Topology {each.topology} is skipped: only one tree, and one each of blocks, "
+                "rings and toruses, are read"
             )
-    return _readings(layout)
+    layout.warnings += about("Unknown keys are skipped", _keys(document, 8) - _YAML_KEYS)
+    return layout.readings()
+
+
+def _keys(value: Any, depth: int) -> set[str]:
+    if isinstance(value, dict) and depth:
+        return set(map(str, value)) | _keys(list(value.values()), depth)
+    inner = value if isinstance(value, list) and depth else ()
+    return {key for each in inner for key in _keys(each, depth - 1)}
 
 
 def _statements(lines: list[str]) -> Iterator[tuple[int, str]]:
@@ -111,97 +123,36 @@ def _statements(lines: list[str]) -> Iterator[tuple[int, str]]:
             yield number, text
 
 
-def _take(line: str, layout: _Layout) -> None:
-    fields = {key.lower(): quoted or bare for key, quoted, bare in _PAIR.findall(line)}
-    fields = {key: "" if value == "(null)" else value for key, value in fields.items()}
+def _take(line: str, layout: Layout) -> None:
     if not _OPENING.match(line):
-        if "aggregatedblock" not in fields:
-            layout.warnings.append(f"Skipped, as it names no switch or block: {shown(line)}")
+        layout.warnings.append(f"Skipped, as it names no switch or block: {shown(line)}")
         return
-    known = {"switchname", "switches", "nodes", "blockname", "blocksizes", *_UNUSED}
-    if stray := _PAIR.sub("", line).strip() or min(fields.keys() - known, default=""):
-        raise InputError(f"{shown(stray)} is not a setting of topology.conf")
-    if any("=" in value for value in fields.values()):
-        raise InputError(f"{shown(line)} has one setting inside another's value")
+    fields = _fields(line, layout)
+    nodes, sizes = fields.get("nodes", ""), fields.get("blocksizes", fields.get("blocksize"))
+    if sizes is not None:
+        if not re.fullmatch(rf"{_NUMBER}(,\s*{_NUMBER})*", sizes):
+            raise InputError(f"{shown(line)} needs sizes such as 18,36")
+        # An AggregatedBlock follows from its size and the order of the blocks, as in topology.conf.
+        layout.sizes = sorted({*layout.sizes, *map(int, sizes.split(","))})
+    kind = next((each for each in ("block", "ring", "torus") if fields.get(f"{each}name")), None)
     if name := fields.get("switchname"):
-        layout.add_switch(name, fields.get("switches", ""), fields.get("nodes", ""))
-    elif name := fields.get("blockname"):
-        layout.blocks[name] += expand(fields.get("nodes", ""))
-    elif re.fullmatch(r"[0-9]{1,9}(,\s*[0-9]{1,9})*", sizes := fields.get("blocksizes", "")):
-        layout.sizes = [int(size) for size in sizes.split(",")]
-    else:
+        layout.add_switch(name, fields.get("switches", ""), nodes)
+    elif kind:
+        layout.add(kind, fields[f"{kind}name"], nodes)
+        if kind == "block" and re.fullmatch(_NUMBER, index := fields.get("blockindex", "")):
+            layout.indexes[fields["blockname"]] = int(index)
+    elif sizes is None or (nodes and "aggregatedblock" not in fields):
         raise InputError(f"{shown(line)} needs a name, or sizes such as 18,36")
 
 
-def _readings(layout: _Layout) -> list[Reading]:
-    found = [_tree(layout)] if layout.leaves or layout.children else []
-    if layout.blocks or not found:
-        found.append(_blocks(layout))
-    found[0].warnings += layout.warnings
-    return found
-
-
-def _tree(layout: _Layout) -> Reading:
-    reading = Reading("Slurm tree")
-    attached: dict[str, set[str]] = defaultdict(set)
-    for leaf, hosts in layout.leaves.items():
-        for host in hosts:
-            attached[host].add(leaf)
-    links = [(parent, child) for parent, below in layout.children.items() for child in below]
-    named = {child for _, child in links}
-    reading.report("Named, but never defined", named - {*layout.leaves, *layout.children})
-    reading.report("Not placed, as they hang on no leaf", layout.mentioned - attached.keys())
-    tiers = _tiers(layout.children, reading)
-    place_hosts(attached, links if tiers else [], tiers, reading)
-    if not attached:
-        reading.warnings.append("No switch lists a node")
-    if guids := sum(bool(_GUID.fullmatch(host)) for host in attached):
-        reading.warnings.append(f"{guids} of the nodes are adapter GUIDs, which name no Node")
-    reading.summary = (
-        f"{plural(len(attached), 'node')}, {plural(len(layout.leaves), 'leaf')}, "
-        f"{plural(len(layout.children), 'upper switch')}"
-    )
-    return reading
-
-
-def _tiers(children: dict[str, list[str]], reading: Reading) -> dict[str, int]:
-    """Each switch's tier. Empty if the switches form a cycle, which has no top."""
-    tiers: dict[str, int] = {}
-    try:
-        for switch in TopologicalSorter(children).static_order():
-            tiers[switch] = 1 + max((tiers[child] for child in children.get(switch, ())), default=0)
-    except CycleError as error:
-        reading.warnings.append(
-            f"Not a tree: there is a cycle of switches, {' -> '.join(error.args[1])}; "
-            "only the leaves are labelled"
-        )
-        return {}
-    if max(tiers.values(), default=0) > _MAX_TIERS:
-        raise InputError(f"the switches are more than {_MAX_TIERS} tiers deep")
-    return tiers
-
-
-def _blocks(layout: _Layout) -> Reading:
-    """Label hosts by block. As in Slurm, each larger size joins consecutive blocks."""
-    reading, names = Reading("Slurm blocks"), list(layout.blocks)
-    base, *larger = sorted(set(layout.sizes)) or [1]
-    usable = [size for size in larger if base and (size / base).is_integer()]
-    reading.report("BlockSizes that are no multiple of the first", map(str, {*larger} - {*usable}))
-    spans = {f"{BLOCK}-{size}": size // base for size in reversed(usable)} | {BLOCK: 1}
-    ambiguous = set()
-    for index, hosts in enumerate(layout.blocks.values()):
-        labels = {key: label_value(names[index - index % span]) for key, span in spans.items()}
-        for host in hosts:
-            if reading.hosts.setdefault(host, dict(labels)) != labels:
-                ambiguous.add(host)
-    sizes = f", BlockSizes {','.join(map(str, layout.sizes))}" if layout.sizes else ""
-    reading.summary = f"{plural(len(reading.hosts), 'node')}, {plural(len(names), 'block')}{sizes}"
-    reading.report("Not placed, as they are in several blocks", ambiguous)
-    reading.hosts = {
-        host: labels for host, labels in reading.hosts.items() if host not in ambiguous
-    }
-    if reading.hosts:
-        reading.levels = tuple(spans)
-    elif not names:
-        reading.warnings.append("There is no block or switch, outside comments")
-    return reading
+def _fields(line: str, layout: Layout) -> dict[str, str]:
+    """A line's settings. An unknown one is a mistake in a file, but may be news from scontrol."""
+    fields = {key.lower(): quoted or bare for key, quoted, bare in _PAIR.findall(line)}
+    unknown = sorted(fields.keys() - _SETTINGS - _PRINTED)
+    stray = _PAIR.sub("", line).strip()
+    if stray or (unknown and _PRINTED.isdisjoint(fields)):
+        raise InputError(f"{shown(stray or unknown[0])} is not a setting of topology.conf")
+    if any("=" in value for value in fields.values()):
+        raise InputError(f"{shown(line)} has one setting inside another's value")
+    layout.warnings += set(about("Unknown fields are skipped", unknown)) - set(layout.warnings)
+    return {key: "" if value == "(null)" else value for key, value in fields.items()}

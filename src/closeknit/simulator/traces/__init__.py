@@ -30,6 +30,8 @@ class _Layout(Struct, frozen=True):
     job: Callable[[Row, Drafter], Job | None]
     optional: tuple[str, ...] = ()
     hint: str = ""
+    free_text: tuple[str, ...] = ()
+    """Columns that any user can write to. With these, an odd row is left out with a warning."""
 
     @property
     def label(self) -> str:
@@ -46,7 +48,7 @@ class _Layout(Struct, frozen=True):
 _NATIVE = _Layout(native.REQUIRED, native.native_job, native.OPTIONAL)
 _LAYOUTS = (
     _NATIVE,
-    _Layout(slurm.REQUIRED, slurm.slurm_job, slurm.OPTIONAL, f"; {slurm.HINT}"),
+    _Layout(slurm.REQUIRED, slurm.slurm_job, slurm.OPTIONAL, f"; {slurm.HINT}", slurm.FREE_TEXT),
     _Layout(public.PHILLY, public.philly_job),
     _Layout(public.ITP, public.itp_job),
     _Layout(public.KALOS, public.kalos_job),
@@ -123,10 +125,20 @@ def _tabled(text: str, drafter: Drafter) -> Iterator[Job]:
     if layout is _NATIVE:
         _warn_of_unknown_columns(table, drafter)
     durations: list[float] = []
+    used = layout.names()
     for row in table.rows():
-        if _is_total(row, layout, durations):
-            drafter.notes.append(f"line {row.line} is a row of totals, and is left out")
-        elif job := layout.job(row, drafter):
+        try:
+            row.check_width(layout.free_text, used)
+            if _is_total(row, layout, durations):
+                drafter.notes.append(f"line {row.line} is a row of totals, and is left out")
+                continue
+            job = layout.job(row, drafter)
+        except InputError as error:
+            if not layout.free_text:
+                raise
+            drafter.unread.append(str(error))
+            continue
+        if job:
             durations.append(job.duration)
             if not drafter.claim(job.gang.key):
                 problem = f"{shown(job.gang.key)} is the name of an earlier job"

@@ -28,6 +28,8 @@ class Drafter:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.notes: list[str] = []
+        self.unread: list[str] = []
+        """What is wrong with each row that was left out because it could not be read."""
         self._skipped: Counter[str] = Counter()
         self._pod_sets: dict[tuple[int, int, TopologyRequest], tuple[PodSet, ...]] = {}
         self._queues = sorted((each.namespace, each.name) for each in cluster.of(LocalQueue))
@@ -114,6 +116,9 @@ class Drafter:
 
     def warnings(self) -> list[str]:
         found = [f"{plural(n, 'job')} left out: {why}" for why, n in sorted(self._skipped.items())]
+        if self.unread:
+            rows = plural(len(self.unread), "row")
+            found.append(f"{rows} left out as unreadable: {listing(self.unread, 3)}")
         if self._strays and len(self._queues) > 1 and self._fallback() != (DEFAULT, DEFAULT):
             others = listing([name for _, name in self._queues[1:]])
             found.append(

@@ -14,6 +14,11 @@ REQUIRED = (
     "alloctres|reqtres|allocgres|reqgres",
 )
 OPTIONAL = ("start", "state", "nnodes", "partition", "account", "timelimit", "timelimitraw")
+FREE_TEXT = (
+    *("jobname", "comment", "admincomment", "systemcomment", "constraints", "extra", "licenses"),
+    *("submitline", "workdir", "wckey", "container", "stdin", "stdout", "stderr"),
+)
+"""The columns whose text users choose."""
 HINT = "run sacct -P -X -a -o JobID,Submit,Start,End,Elapsed,State,AllocTRES,Partition,Timelimit"
 
 _UNFINISHED = ("RUNNING", "PENDING", "SUSPENDED", "RESIZING")

@@ -107,11 +107,23 @@ class Row:
 
     def __init__(self, table: Table, line: int, cells: list[str]) -> None:
         self.line, self._table, self._cells = line, table, cells
-        width = len(table.names)
-        if len(cells) > width and any(cell.strip() for cell in cells[width:]):
+
+    def check_width(self, free_text: Collection[str], used: Collection[str]) -> None:
+        """Raise InputError unless the cells line up with the header.
+
+        sacct does not escape a bar in a job's name. Surplus cells are dropped from among the
+        `free_text` columns, provided that none of the `used` columns lies between those.
+        """
+        names, cells, delimiter = self._table.names, self._cells, self._table.delimiter
+        surplus, unescaped = len(cells) - len(names), bool(free_text) and delimiter == "|"
+        free = [index for index, name in enumerate(names) if name in free_text]
+        shifted = any(names[len(cells) :]) or (surplus > 0 and bool(free))
+        if unescaped and surplus > 0 and free and not {*names[free[0] : free[-1]]} & {*used}:
+            del cells[free[0] : free[0] + surplus]
+        elif "".join(cells[len(names) :]).strip() or (unescaped and shifted):
             raise InputError(
-                f"line {line}: it has {len(cells)} cells and the header has {width}; "
-                f"does a value hold a {table.delimiter!r}?"
+                f"line {self.line}: it has {len(cells)} cells and the header has {len(names)}; "
+                f"does a value hold a {delimiter!r}{' or a line break' * (surplus < 0)}?"
             )
 
     def error(self, column: str, problem: str) -> InputError:
