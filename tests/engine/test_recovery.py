@@ -166,6 +166,14 @@ def test_a_recovered_node_is_used_last_until_it_has_been_quiet():
     assert verdict(world, "r0-n0") is Verdict.HEALTHY
 
 
+def test_the_end_of_a_false_alarm_starts_no_quiet_period():
+    world = World([[8]])
+    for status in ("True", "False"):
+        alarm = NodeCondition("GpuNvlinkWatch", status, world.now, at_worst=Verdict.HEALTHY)
+        change(world, "r0-n0", conditions=(alarm,))
+        assert verdict(world, "r0-n0") is Verdict.HEALTHY
+
+
 def test_the_quiet_period_outlives_a_restart():
     world = World([[8]])
     world.now = 1000

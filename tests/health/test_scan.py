@@ -14,7 +14,7 @@ PUBLIC = {
     "dcgmi-health.json": ("healthy", []),
     "dmesg-xid-119.log": ("faulty", [(119, "0000:9b:00", 5)]),
     "dmesg-xid-13-109.excerpt.txt": (
-        "faulty",
+        "suspect",
         [(109, "0000:cb:00", 1), (None, None, 1), (13, "0000:cb:00", 3)],
     ),
     "dmesg-xid-13-43.log": ("healthy", [(13, "0000:38:00", 16), (43, "0000:38:00", 1)]),

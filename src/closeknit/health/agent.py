@@ -67,6 +67,7 @@ class _Agent:
         self._settings = settings
         self._node = node
         self._memory = memory = _load_memory(node)
+        memory.regrade()
         boot = settings.boot_id.read_text().strip() if settings.boot_id.exists() else ""
         rebooted = memory.boot != boot
         if rebooted:

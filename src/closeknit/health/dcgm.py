@@ -1,6 +1,7 @@
 """Reads `dcgmi diag` and `dcgmi health --check` of DCGM 2 to 4, as JSON (`-j`) or as tables."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -10,8 +11,10 @@ from msgspec import Struct
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
 from closeknit.files.json_text import json_documents
-from closeknit.health.findings import Finding, quote
-from closeknit.model import Verdict
+from closeknit.health.findings import Finding
+from closeknit.model.gpu_errors import Machine, grade_dcgm, grade_down_links
+from closeknit.model.health import Verdict, worst
+from closeknit.model.text import quote
 
 DIAG, HEALTH = "dcgmi diag", "dcgmi health"
 
@@ -26,6 +29,7 @@ _GRADES = {
 _NOT_RUN = ("skip", "not run")
 _SETTINGS = re.compile(r"persistence mode|environment variable|graphics processes", re.IGNORECASE)
 """Tests of how the node is set up. Their failure is no reason to move a running job."""
+_NUMBER = re.compile(r"\d+")
 _TABLE_HEAD = re.compile(r"\| *Diagnostic +\| *Result")
 _STATUS = re.compile(r"(?:([A-Za-z]+) ?(\d+): )?(Pass|Fail|Warn|Skip|Not Run)(?: - (.*))?$")
 _OVERALL_ROW = re.compile(rf"{_OVERALL}[\s:|]+(Healthy|Warning|Failure|Internal error)")
@@ -66,15 +70,29 @@ class _Entry(Struct):
     overflow: list[Any] = []
 
 
+class _Error(Struct):
+    text: str
+    code: str = ""
+    status: str = ""
+    """Its own, where that is not the status of the whole test."""
+
+
 class _Outcome(Struct):
     test: str
     status: str
     device: str | None = None
-    detail: str = ""
+    errors: list[_Error] = []
 
 
-def read_dcgm(text: str, lines: Sequence[str]) -> Iterator[tuple[str, list[Finding]]]:
+def read_dcgm(
+    text: str, lines: Sequence[str], machine: Machine
+) -> Iterator[tuple[str, list[Finding]]]:
     """The kind of each report in the text, and what it found. Raises InputError."""
+    for kind, outcomes in _read_outcomes(text, lines):
+        yield kind, _findings(outcomes, machine)
+
+
+def _read_outcomes(text: str, lines: Sequence[str]) -> Iterator[tuple[str, list[_Outcome]]]:
     if any(f'"{key}"' in text for key in (*_DIAG_KEYS, _HEALTH_TITLE)):
         # Whatever was printed before the JSON is blanked, so that an error's line number holds.
         start, end = max(text.find("{"), 0), text.rfind("}") + 1
@@ -82,21 +100,21 @@ def read_dcgm(text: str, lines: Sequence[str]) -> Iterator[tuple[str, list[Findi
             yield from _reports(document)
         return
     if _TABLE_HEAD.search(text):
-        yield DIAG, _findings(_table_outcomes(lines))
+        yield DIAG, _table_outcomes(lines)
     if overall := _OVERALL_ROW.findall(text):
-        yield HEALTH, _findings([_Outcome(_OVERALL, each, None, _rows(lines)) for each in overall])
+        yield HEALTH, [_Outcome(_OVERALL, each, None, _health_errors(lines)) for each in overall]
 
 
-def _reports(document: Any) -> Iterator[tuple[str, list[Finding]]]:
+def _reports(document: Any) -> Iterator[tuple[str, list[_Outcome]]]:
     fields = document if isinstance(document, dict) else {}
     if "iterations" in fields:
         for each in _convert(fields["iterations"], list[Any], "iterations"):
             yield from _reports(each)
     elif key := next((key for key in _DIAG_KEYS if key in fields), None):
-        yield DIAG, _findings(list(_diag_outcomes(key, fields[key])))
+        yield DIAG, list(_diag_outcomes(key, fields[key]))
     elif "body" in fields:
         body = _convert(fields["body"], dict[str, _Entry], "body")
-        yield HEALTH, _findings(_health_outcomes(body))
+        yield HEALTH, _health_outcomes(body)
     else:
         raise InputError("the JSON is not the output of dcgmi diag -j or dcgmi health -j")
 
@@ -113,7 +131,7 @@ def _diag_outcomes(key: str, report: Any) -> Iterator[_Outcome]:
     if stopped := _words(fields.get("runtime_error")):
         if "test_categories" not in fields:
             raise InputError(f"the diagnostic did not run: {quote(stopped)}")
-        yield _Outcome("runtime_error", "warn", None, stopped)
+        yield _Outcome("runtime_error", "warn", None, [_Error(stopped)])
     if "test_categories" not in fields:
         raise InputError(f"{key}: not as dcgmi prints it: there is no test_categories")
     for category in _convert(report, _Diagnostic, key).test_categories:
@@ -122,8 +140,16 @@ def _diag_outcomes(key: str, report: Any) -> Iterator[_Outcome]:
             if summary and all(each.status != summary.status for each in results):
                 results = [*results, summary]
             for each in results:
-                detail = _words(each.warnings or (summary and summary.warnings))
-                yield _Outcome(test.name, each.status, each.device(), detail)
+                errors = _errors(each.warnings or (summary and summary.warnings))
+                yield _Outcome(test.name, each.status, each.device(), errors)
+
+
+def _errors(warnings: Any) -> list[_Error]:
+    return [
+        _Error(_words(each), str(each.get("error_id") or "") if isinstance(each, dict) else "")
+        for each in (warnings if isinstance(warnings, list) else [warnings])
+        if each
+    ]
 
 
 def _words(value: Any) -> str:
@@ -139,7 +165,7 @@ def _health_outcomes(body: dict[str, _Entry]) -> list[_Outcome]:
     if _OVERALL not in body:
         raise InputError(f"body: not as dcgmi prints it: there is no {_OVERALL}")
     outcomes = [
-        _Outcome(system, entry.value, f"{group} {number}", _words(entry.overflow))
+        _Outcome(system, entry.value, f"{group} {number}", [_Error(_words(entry.overflow))])
         for group, entities in body.items()
         for number, entity in entities.children.items()
         for system, entry in entity.children.get("Errors", entity).children.items()
@@ -156,46 +182,75 @@ def _cells(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield cells[1].strip(), cells[2].strip()
 
 
-def _rows(lines: Sequence[str]) -> str:
-    rows = (f"{name} {value}" for name, value in _cells(lines) if name != _OVERALL)
-    return " ".join(rows).replace("->", "")
+def _health_errors(lines: Sequence[str]) -> list[_Error]:
+    """An error for each row of the table that has a status, with the text below it."""
+    errors: list[_Error] = []
+    for name, value in _cells(lines):
+        if name and name != _OVERALL:
+            errors.append(_Error(f"{name.replace('->', '')} {value}", status="healthy"))
+            status = value if value.lower() in _GRADES else ""
+        elif errors and value and not name:
+            errors[-1].text += f" {value}"
+            errors[-1].status = status
+    # Rows without text only sum up those below them, unless there are none.
+    explained = any(each.status != "healthy" for each in errors)
+    return errors if explained else [_Error(each.text) for each in errors]
 
 
 def _table_outcomes(lines: Sequence[str]) -> list[_Outcome]:
     outcomes: list[_Outcome] = []
-    warnings: dict[str, str] = {}
-    test = heading = ""
+    warnings: dict[tuple[str, str | None], list[_Error]] = defaultdict(list)
+    test, current = "", None
     for name, value in _cells(lines):
-        heading = name or heading
         is_remark = name.startswith(("Warning", "Error", "Info"))
         if not is_remark and (match := _STATUS.match(value)):
-            test = heading = name or test
+            test, current = name or test, None
             gpus = re.sub(r"GPUs?:", "GPU", match[4]) if match[4] and match[4] != "All" else None
             device = f"{match[1]} {match[2]}" if match[1] else gpus
             outcomes.append(_Outcome(test, match[3], device))
-        elif heading.startswith(("Warning", "Error")):
-            warnings[test] = f"{warnings.get(test, '')} {value}"
+        elif name.startswith(("Warning", "Error")):
+            about = re.search(r": ([A-Za-z]+) ?(\d+)$", name)
+            current = _Error(value)
+            warnings[test, f"{about[1]} {about[2]}" if about else None].append(current)
+        elif name:
+            current = None
+        elif current:
+            current.text += f" {value}"
+    for each in outcomes:
+        of_test = [e for (test, _), errors in warnings.items() if test == each.test for e in errors]
+        own = warnings.get((each.test, each.device)) if each.device else None
+        each.errors = own or of_test
     # DCGM 4 gives a test's status, and then each GPU's.
     by_device = {(each.test, each.status) for each in outcomes if each.device}
-    return [
-        _Outcome(each.test, each.status, each.device, warnings.get(each.test, "").strip())
-        for each in outcomes
-        if each.device or (each.test, each.status) not in by_device
-    ]
+    return [each for each in outcomes if each.device or (each.test, each.status) not in by_device]
 
 
-def _findings(outcomes: Sequence[_Outcome]) -> list[Finding]:
+def _findings(outcomes: Sequence[_Outcome], machine: Machine) -> list[Finding]:
     ran = [each for each in outcomes if each.status.lower() not in _NOT_RUN]
     if not ran:
         raise InputError("dcgmi ran no test, so its report says nothing of the node")
+    devices = (each.device for each in outcomes if each.device and each.device.startswith("GPU"))
+    named = set(_NUMBER.findall(" ".join(devices)))
+    machine = machine._replace(gpus=max(machine.gpus, len(named)))
+    down_links = grade_down_links(" ".join(e.text for each in ran for e in each.errors), machine)
     findings = []
     for each in ran:
-        verdict = _GRADES.get(each.status.lower())
-        if verdict is None:
+        if each.status.lower() not in _GRADES:
             raise InputError(f"{each.test}: {shown(each.status)} is not a status of dcgmi's")
-        if verdict is not Verdict.HEALTHY:
-            if _SETTINGS.search(each.test) or _SETTINGS.match(each.detail):
-                verdict = Verdict.SUSPECT
-            message = quote(f"{each.status}. {each.detail}" if each.detail.strip() else each.status)
+        if _GRADES[each.status.lower()] is not Verdict.HEALTHY:
+            detail = " ".join(error.text for error in each.errors).strip()
+            message = quote(f"{each.status}. {detail}" if detail else each.status)
+            verdict = _verdict(each, down_links)
             findings.append(Finding("dcgm", each.test, each.device, verdict, message, 1))
     return findings
+
+
+def _verdict(outcome: _Outcome, down_links: Verdict | None) -> Verdict:
+    """The worst of the errors' verdicts. One whose code says nothing has dcgmi's own grade."""
+    if _SETTINGS.search(outcome.test):
+        return Verdict.SUSPECT
+    return worst(
+        grade_dcgm(error.code, error.text, down_links)
+        or _GRADES[(error.status or outcome.status).lower()]
+        for error in outcome.errors or [_Error("")]
+    )

@@ -5,17 +5,13 @@ from collections.abc import Iterable
 
 from msgspec import Struct, structs
 
-from closeknit.model import Verdict
+from closeknit.model.health import Verdict, severity, worst
 from closeknit.model.text import listing
 
-_MAX_QUOTE = 200
 _SUSPECT_FROM = {"sxid": 3, "infiniband": 2}
 """By source, the count at which errors that are harmless alone make a node suspect."""
 
 PCI = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
-
-severity = list(Verdict).index
-"""A sort key for verdicts: healthy is lowest and faulty is highest."""
 
 
 class Finding(Struct, frozen=True, omit_defaults=True):
@@ -57,10 +53,6 @@ class Finding(Struct, frozen=True, omit_defaults=True):
         return f"{' '.join(words)}: {self.message}{times}"
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=severity, default=Verdict.HEALTHY)
-
-
 def merge(first: Finding, second: Finding) -> Finding:
     """Merge two reports of the same thing, keeping the message of the more severe."""
     lead = max(first, second, key=lambda each: (severity(each.verdict), each.count > 0))
@@ -86,9 +78,3 @@ def _graded(finding: Finding) -> Finding:
 def pci_address(text: str) -> str:
     """A PCI address with the kernel's four digits of domain. NVIDIA's tools print eight."""
     return re.sub(r"^0+(?=[0-9a-f]{4}:)", "", text.lower())
-
-
-def quote(text: str) -> str:
-    """A tool's own words, on one line of bounded length."""
-    line = " ".join(text.split())
-    return line if len(line) <= _MAX_QUOTE else line[: _MAX_QUOTE - 3] + "..."

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from closeknit.health.findings import PCI, Finding, pci_address, quote
-from closeknit.health.xids import OFF_THE_BUS, grade_sxid, grade_xid
+from closeknit.health.findings import PCI, Finding, pci_address
 from closeknit.model import Verdict
+from closeknit.model.text import quote
+from closeknit.model.xids import OFF_THE_BUS, grade_sxid, grade_xid
 
 _MAX_LINE = 4096
 _CLUES = ("Xid", "NVRM", "NVSwitch", "peermem", "carrier", "Link ", "fabric manager")

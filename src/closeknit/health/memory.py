@@ -2,13 +2,15 @@
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from closeknit.apis.keys import FAULTY, SUSPECT
 from closeknit.health.conditions import Condition, condition
-from closeknit.health.findings import Finding, merge, severity, tally
+from closeknit.health.findings import Finding, merge, tally
 from closeknit.health.follow import Cursor
-from closeknit.health.xids import RECOVERY_ACTION
 from closeknit.model import Verdict
+from closeknit.model.health import severity
+from closeknit.model.xids import RECOVERY_ACTION, known_xid
 
 _MAX_EVENTS = 40
 _MAX_SHOWN = 4
@@ -53,6 +55,12 @@ class Memory(Struct):
         merged = merge(earlier.finding, finding) if earlier else finding
         events = [*by_key.values(), Event(merged, now)]
         self.events = sorted(events, key=lambda each: -severity(each.finding.verdict))[:_MAX_EVENTS]
+
+    def regrade(self) -> None:
+        """Grade the saved Xids again, since an earlier release may have graded them otherwise."""
+        for index, (finding, at) in enumerate(map(astuple, self.events)):
+            if finding.source == "xid" and (grade := known_xid(finding.code, "")):
+                self.events[index] = Event(replace(finding, verdict=grade[0], message=grade[1]), at)
 
     def forget(self, now: float, warnings_after: float, faults_after: float) -> None:
         def lasts(finding: Finding) -> float:

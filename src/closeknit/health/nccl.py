@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
-from closeknit.health.findings import Finding, quote
+from closeknit.health.findings import Finding
 from closeknit.model import Verdict
+from closeknit.model.text import quote
 
 _NUMBER = r"\d{1,12}(?:\.\d{1,9})?(?:e[+-]\d{1,3})?"
 _RATE = r"\d{1,9}\.\d{1,9}"

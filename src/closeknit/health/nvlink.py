@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from closeknit.health.findings import Finding
 from closeknit.model import Verdict
+from closeknit.model.gpu_errors import has_optional_links, is_built_without
 
 _GPU = re.compile(r"\bGPU (\d{1,4}): (.{1,80}?) \(UUID: ")
 _LINK = re.compile(r"\bLink (\d{1,4}): +(.{1,120})")
@@ -13,8 +14,6 @@ _SPEED = re.compile(r"(\d+(?:\.\d+)?) GB/s")
 _COUNTER = re.compile(r"(.+?): *(\d{1,20})\s*$")
 _ERRORS = re.compile(r"(?!Raw|FEC).*(?:errors?|discards|recovery failed events)$", re.IGNORECASE)
 """Raw and FEC counts are of errors that the link corrected, and rise on every healthy NVLink 5."""
-_LINKS_OPTIONAL = re.compile(r"PCIe|\bNVL\b|RTX|GeForce|Quadro|TITAN|\bA[34]0\b|GH200", re.I)
-"""Cards that have links only where a bridge or a second chip is fitted."""
 
 
 @dataclass
@@ -79,8 +78,10 @@ def _missing_links(gpu: GpuLinks, most: int, like: list[GpuLinks]) -> Iterator[F
     active = len(gpu.speeds)
     if not gpu.inactive and 0 < active == most:
         return
-    if _LINKS_OPTIONAL.search(gpu.model):
+    if has_optional_links(gpu.model):
         verdict, message = Verdict.HEALTHY, "normal for this card where no bridge is fitted"
+    elif active == most > 0 and is_built_without([other.inactive for other in like], gpu.model):
+        verdict, message = Verdict.HEALTHY, "normal for this machine, as every card lacks them"
     elif active:
         total = max(most, active + len(gpu.inactive))
         verdict, message = Verdict.SUSPECT, f"only {active} of {total} links are active"

@@ -12,11 +12,13 @@ from closeknit.files.text import STANDARD_INPUT, decode_text, files_under, read_
 from closeknit.health import nvlink, smi, smi_checks
 from closeknit.health.comparison import Assessment, Group, History, Result, assess
 from closeknit.health.dcgm import read_dcgm
-from closeknit.health.findings import Finding, severity, tally, worst
+from closeknit.health.findings import Finding, tally
 from closeknit.health.logs import read_log
 from closeknit.health.nccl import Run, read_runs
 from closeknit.health.rounds import next_pairs, next_singles
 from closeknit.model import Verdict
+from closeknit.model.gpu_errors import Machine
+from closeknit.model.health import severity, worst
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _KINDS = "a kernel, system or Fabric Manager log, or the output of " + (
@@ -109,7 +111,14 @@ def _reports(text: str, lines: Sequence[str]) -> Iterator[tuple[str, list[Findin
         yield "NVLink status", list(nvlink.status_findings(links))
     if any(gpu.errors for gpu in links):
         yield "NVLink error counters", list(nvlink.counter_findings(links))
-    yield from read_dcgm(text, lines)
+    yield from read_dcgm(text, lines, _machine(gpus, links))
+
+
+def _machine(gpus: Sequence[smi.Gpu], links: Sequence[nvlink.GpuLinks]) -> Machine:
+    """What nvidia-smi's output says of the node that DCGM's output in the same file is about."""
+    models = {gpu.model for gpu in gpus} | {gpu.model for gpu in links}
+    model = models.pop() if len(models) == 1 else ""
+    return Machine(model, max(len({gpu.address for gpu in gpus}), len(links)))
 
 
 def _files(path: str) -> list[str]:

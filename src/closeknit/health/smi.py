@@ -25,6 +25,10 @@ class Gpu:
     fields: dict[str, str]
     """By lower-case path, such as `fabric/cliqueid`. The two forms name some fields differently."""
 
+    @property
+    def model(self) -> str:
+        return self.fields.get("product_name", "")
+
 
 def read_xml(text: str) -> list[Gpu]:
     """The GPUs of every report in the text. Raises InputError."""

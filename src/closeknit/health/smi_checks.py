@@ -1,11 +1,12 @@
 """Grades the fields of nvidia-smi's report, and the errors that it prints in place of one."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from closeknit.health.findings import PCI, Finding, pci_address, quote
+from closeknit.health.findings import PCI, Finding, pci_address
 from closeknit.health.smi import Gpu
 from closeknit.model import Verdict
+from closeknit.model.text import quote
 
 _SUSPECT, _FAULTY = Verdict.SUSPECT, Verdict.FAULTY
 _SOME = r"[1-9]\d*"
@@ -31,6 +32,8 @@ _RULES = tuple(
     )
 )
 _WIDTH = re.compile(r"link_widths?/(max|current)")
+_HALF_WIDTH_CARDS = re.compile(r"\b(T4|L4|A2|A10G)\b")
+"""Cards that are commonly fitted in slots of eight lanes."""
 _NO_HANDLE = re.compile(
     rf"Unable to determine the device handle for (?:GPU|gpu) ?(?:\d+: )?({PCI})?"
 )
@@ -42,7 +45,7 @@ def finding(code: str, device: str | None, verdict: Verdict, message: str) -> Fi
     return Finding("nvidia-smi", code, device, verdict, quote(message), 0)
 
 
-def gpu_findings(gpus: Iterable[Gpu]) -> Iterator[Finding]:
+def gpu_findings(gpus: Sequence[Gpu]) -> Iterator[Finding]:
     for gpu in gpus:
         seen = set()
         for path, value in gpu.fields.items():
@@ -54,19 +57,30 @@ def gpu_findings(gpus: Iterable[Gpu]) -> Iterator[Finding]:
                 ):
                     seen.add((code, verdict))
                     yield finding(code, gpu.address, verdict, f"{path} is {value}")
-        yield from _narrow_bus(gpu)
+        yield from _narrow_bus(gpu, gpus)
 
 
-def _narrow_bus(gpu: Gpu) -> Iterator[Finding]:
+def _narrow_bus(gpu: Gpu, gpus: Sequence[Gpu]) -> Iterator[Finding]:
     """Report missing PCIe lanes. The generation is ignored, since an idle GPU lowers it."""
-    widths = {
+    lanes = _lanes(gpu)
+    if len(lanes) < 2 or lanes["current"] >= lanes["max"]:
+        return
+    like = {each.address: _lanes(each) for each in gpus if each.model == gpu.model}
+    shared = len(like) > 1 and all(each == lanes for each in like.values())
+    message = f"PCIe runs on {lanes['current']} of {lanes['max']} lanes"
+    if shared or (lanes["current"] == 8 and _HALF_WIDTH_CARDS.search(gpu.model)):
+        message += ", which is how the machine was built"
+        yield finding("pcie-width", gpu.address, Verdict.HEALTHY, message)
+    else:
+        yield finding("pcie-width", gpu.address, _SUSPECT, message)
+
+
+def _lanes(gpu: Gpu) -> dict[str, int]:
+    return {
         match[1]: int(value[:-1])
         for path, value in gpu.fields.items()
         if (match := _WIDTH.search(path)) and re.fullmatch(r"\d{1,2}x", value)
     }
-    if len(widths) == 2 and widths["current"] < widths["max"]:
-        message = f"PCIe runs on {widths['current']} of {widths['max']} lanes"
-        yield finding("pcie-width", gpu.address, _SUSPECT, message)
 
 
 def failure_findings(lines: Iterable[str]) -> Iterator[Finding]:

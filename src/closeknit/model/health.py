@@ -1,5 +1,6 @@
 """Node health, and the policy for it."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 from msgspec import Struct
@@ -18,6 +19,14 @@ class Verdict(StrEnum):
     """Never used, and its ranks are moved."""
 
 
+severity = list(Verdict).index
+"""A sort key for verdicts: healthy is lowest and faulty is highest."""
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=severity, default=Verdict.HEALTHY)
+
+
 class NodeCondition(Struct, frozen=True):
     """One entry of a Node's `status.conditions`."""
 
@@ -27,6 +36,8 @@ class NodeCondition(Struct, frozen=True):
     message: str = ""
     heartbeat: float | None = None
     """The kubelet's last report, for a status that has become Unknown."""
+    at_worst: Verdict = Verdict.FAULTY
+    """The most severe verdict that the error codes in the whole message justify."""
 
 
 class Health(Struct, frozen=True):

@@ -1,13 +1,15 @@
 """The verdict for each Xid (GPU) and SXid (NVSwitch) error code.
 
 The classes follow NVIDIA's Xid catalogue and Fabric Manager guide. A code whose remedy is a reset
-or a reboot is faulty; one that an application can cause never counts against the node.
+or a reboot is faulty; one that an application can cause never counts against the node. Where
+NVIDIA's sources disagree the code is suspect: the catalogue would reset the GPU for Xid 109, which
+the device plugin and the DRA driver take for an application's error.
 """
 
 import re
 
-from closeknit.health.findings import quote
-from closeknit.model import Verdict
+from closeknit.model.health import Verdict
+from closeknit.model.text import quote
 
 HEALTHY, SUSPECT, FAULTY = Verdict
 RECOVERY_ACTION = 154
@@ -39,10 +41,10 @@ _XIDS = _table(
     ("63", SUSPECT, "a memory row was remapped"),
     ("92", SUSPECT, "many single-bit memory errors"),
     ("94", SUSPECT, "memory error, contained in one process"),
+    ("109", SUSPECT, "context switch timeout, from the application or the GPU"),
     ("48", FAULTY, "double-bit memory error; drain and reset the GPU"),
     ("64", FAULTY, "a memory row could not be remapped; reset the GPU"),
     ("95 140", FAULTY, "uncontained or unrecovered memory error; reset the GPU"),
-    ("109", FAULTY, "context switch timeout; reset the GPU"),
     ("119 120", FAULTY, "GSP firmware timeout or error; reset the GPU"),
     ("46 62 110 136 143 155 156 158", FAULTY, "timeout, firmware or link error; reset the GPU"),
     ("74", FAULTY, "NVLink error; diagnose the link"),
@@ -61,12 +63,22 @@ _SXIDS = _table(
     ("10004", SUSPECT, "the NVSwitch is overheating; check its cooling"),
     ("10005", HEALTHY, "the NVSwitch has stopped overheating"),
 )
+_NON_FATAL_SXID = HEALTHY, "non-fatal NVSwitch error; watch for repeats"
 _NVLINK_5 = range(144, 151)
 _SEVERITY = re.compile(r"\b(non-?)?fatal\b", re.IGNORECASE)
 _NEW_ACTION = re.compile(r"\bto 0x([0-9a-f]+) \(([^)]*)\)")
 
 
 def grade_xid(code: int, detail: str) -> Grade:
+    return known_xid(code, detail) or (SUSPECT, f"of unknown severity: {quote(detail)}")
+
+
+def grade_sxid(code: int, detail: str) -> Grade:
+    return known_sxid(code, detail) or _NON_FATAL_SXID
+
+
+def known_xid(code: int, detail: str) -> Grade | None:
+    """None where neither the code nor the rest of its log line says how serious it is."""
     if code in _NVLINK_5 and (severity := _SEVERITY.search(detail)):
         if severity[1]:
             return HEALTHY, "non-fatal NVLink error"
@@ -75,13 +87,13 @@ def grade_xid(code: int, detail: str) -> Grade:
         if int(action[1], 16):
             return FAULTY, f"the driver asks for recovery: {quote(action[2])}"
         return HEALTHY, "the GPU needs no more recovery"
-    return _XIDS.get(code, (SUSPECT, f"of unknown severity: {quote(detail)}"))
+    return _XIDS.get(code)
 
 
-def grade_sxid(code: int, detail: str) -> Grade:
+def known_sxid(code: int, detail: str) -> Grade | None:
     if code in _SXIDS:
         return _SXIDS[code]
     severity = _SEVERITY.search(detail)
     if severity and not severity[1]:
         return FAULTY, "fatal NVSwitch error; stop its users and reset"
-    return HEALTHY, "non-fatal NVSwitch error; watch for repeats"
+    return _NON_FATAL_SXID if severity else None

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import Struct
 
-from closeknit.health.findings import quote
 from closeknit.health.nccl import read_runs
+from closeknit.model.text import quote
 
 _FIGURE = re.compile(r"\s*(\d{1,9}(?:\.\d+)?)\s*(?:GB/s\s*)?")
 

@@ -13,6 +13,7 @@ from closeknit.convert.objects.pod_constraints import host_ports, to_terms
 from closeknit.convert.objects.requests import pod_requests
 from closeknit.convert.objects.selectors import to_selector, to_taints
 from closeknit.convert.workloads.catalog import Catalog
+from closeknit.model.gpu_errors import Machine, grade_condition
 from closeknit.model.pod_constraints import NOTHING
 
 STUCK_AFTER = 300.0
@@ -22,6 +23,9 @@ USUAL_POD_SLOTS = 110
 _SETTLING_IN = 600.0
 _MAX_EVIDENCE = 300
 _GPU_COUNT = "nvidia.com/gpu.count"
+_GPU_PRODUCT = "nvidia.com/gpu.product"
+_NVSENTINEL = ("Gpu", "SysLogs")
+"""How the types of NVSentinel's conditions begin."""
 
 
 def to_node(obj: wire.Node) -> model.Node:
@@ -52,9 +56,18 @@ def _condition(condition: wire.NodeCondition, obj: wire.Node) -> model.NodeCondi
     settling = since is not None and joined is not None and since < joined + _SETTLING_IN
     if healthy and settling and condition.type != "Ready":
         since = None
-    message = "" if healthy else condition.message[:_MAX_EVIDENCE]
+    message = "" if healthy else condition.message
+    at_worst = model.Verdict.FAULTY
+    if message and condition.type.startswith(_NVSENTINEL):
+        offered = to_resources(thousandths(obj.status.allocatable, "status.allocatable"))
+        gpus = max(_installed_gpus(obj), model.count_gpus(offered))
+        machine = Machine(obj.metadata.labels.get(_GPU_PRODUCT, ""), gpus)
+        at_worst = grade_condition(condition.type, message, machine) or at_worst
     heartbeat = to_seconds(condition.last_heartbeat_time) if condition.status == "Unknown" else None
-    return model.NodeCondition(condition.type, condition.status, since, message, heartbeat)
+    evidence = message[:_MAX_EVIDENCE]
+    return model.NodeCondition(
+        condition.type, condition.status, since, evidence, heartbeat, at_worst
+    )
 
 
 def _installed_gpus(obj: wire.Node) -> int:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from closeknit.engine.nodes.ledger import Ledger
 from closeknit.engine.nodes.outages import Outages
 from closeknit.model import ConditionRule, Health, HealthPolicy, Node, Verdict, count_gpus
+from closeknit.model.health import severity
 from closeknit.model.text import clock
 
 OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
@@ -75,6 +76,8 @@ class NodeHealthTracker:
         self._recovered: dict[str, float] = {}
         self._fell: dict[str, tuple[float | None, float | None]] = {}
         """For a node that stopped being Ready: the time that it gave before, and when it fell."""
+        self._last_raised: dict[str, dict[str, Verdict]] = defaultdict(dict)
+        """By node and condition, the verdict that it gave when it last reported a problem."""
         self._gpus_by_type: dict[str, Counter[int]] = defaultdict(Counter)
         self._usual_gpus: dict[str, int] = {}
         self._outages = Outages()
@@ -116,6 +119,7 @@ class NodeHealthTracker:
         if (policy, usual) != (self._policy, self._usual_gpus):
             self._policy, self._usual_gpus = policy, usual
             self._rules = {rule.type: rule for rule in (*_USUAL_RULES, *policy.conditions)}
+            self._last_raised.clear()
             self._changed.update(self._ledger.columns)
         while self._changed:
             self._look_at(self._changed.pop(), now)
@@ -133,19 +137,23 @@ class NodeHealthTracker:
         since = self._unhealthy_since.pop(name, now)
         if node is None:
             self._recovered.pop(name, None)
+            self._last_raised.pop(name, None)
         elif signs := list(self._signs_of(node, now)):
             self._signs[name], self._unhealthy_since[name] = signs, since
         else:
             # The conditions' own times carry the quiet period across a restart.
-            watched = (c for c in node.conditions if self._watches(c.type))
+            watched = (c for c in node.conditions if self._watches(name, c.type))
             times = [c.since for c in watched if c.since is not None and c.since <= now]
             if any(sign.faulty_at < inf for sign in before):
                 times.append(now)
             if times:
                 self._recovered[name] = max(*times, self._recovered.get(name, -inf))
 
-    def _watches(self, condition: str) -> bool:
-        return condition in self._rules and self._rules[condition].verdict is Verdict.FAULTY
+    def _watches(self, node: str, condition: str) -> bool:
+        """Whether a change of the condition may be the end of a fault."""
+        rule = self._rules.get(condition)
+        verdict = self._last_raised.get(node, {}).get(condition, rule and rule.verdict)
+        return verdict is Verdict.FAULTY
 
     def _unready_since(self, node: Node, now: float) -> float:
         """The condition's time, unless it has none or kept the one from when it was Ready."""
@@ -179,10 +187,16 @@ class NodeHealthTracker:
                 yield _Sign(f"it is tainted {taint}", -inf, taint.key != OUT_OF_SERVICE)
         for condition in node.conditions:
             rule = self._rules.get(condition.type)
-            if rule and rule.status == condition.status and rule.verdict is not Verdict.HEALTHY:
+            if rule is None or rule.status != condition.status:
+                continue
+            # The policy's own rules are taken at their word.
+            at_worst = Verdict.FAULTY if rule in policy.conditions else condition.at_worst
+            verdict = min(rule.verdict, at_worst, key=severity)
+            self._last_raised[node.name][condition.type] = verdict
+            if verdict is not Verdict.HEALTHY:
                 text = f"condition {condition.type} is {condition.status}"
                 text += f" ({condition.message})" if condition.message else ""
-                yield _Sign(text, -inf if rule.verdict is Verdict.FAULTY else inf, detected=True)
+                yield _Sign(text, -inf if verdict is Verdict.FAULTY else inf, detected=True)
         yield from self._shortfalls(node)
 
     def _shortfalls(self, node: Node) -> Iterator[_Sign]:
