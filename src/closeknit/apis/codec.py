@@ -12,7 +12,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from closeknit.apis import core
-from closeknit.apis.keys import DEFAULT
+from closeknit.apis.keys import DEFAULT, TEMPLATE_ANNOTATIONS
 from closeknit.apis.kinds import KUEUE_GROUP, WORKLOAD, Kind, kind_of, real
 from closeknit.apis.meta import Meta, Object
 from closeknit.apis.packed_status import unpack
@@ -200,8 +200,16 @@ def _unknown_fields(tree: Any, info: inspect.Type, path: str, complete: bool) ->
                 yield f"{here} {_INDENT_HINT}"
             elif meant := _nearest(key[:100], tuple(known), 0.6 if complete else 0.87):
                 yield f"{here} (did you mean {meant}?)"
+            elif _asks_for_topology({key: value}):
+                yield f"{here} (it holds a topology request, whose place is the pod template)"
             elif complete:
                 yield here
+
+
+def _asks_for_topology(tree: Any) -> bool:
+    if isinstance(tree, dict):
+        return any(key in TEMPLATE_ANNOTATIONS or _asks_for_topology(tree[key]) for key in tree)
+    return isinstance(tree, list) and any(map(_asks_for_topology, tree))
 
 
 def _pod_level_devices(resources: Any, path: str) -> Iterator[str]:

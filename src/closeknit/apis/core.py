@@ -351,6 +351,7 @@ class Limit(Wire, frozen=True):
     default_request: Quantities = field(default_factory=dict)
     min: Quantities = field(default_factory=dict)
     max: Quantities = field(default_factory=dict)
+    max_limit_request_ratio: Quantities = field(default_factory=dict)
 
 
 class LimitRangeSpec(Wire, frozen=True):
@@ -360,7 +361,7 @@ class LimitRangeSpec(Wire, frozen=True):
 
 
 class LimitRange(Object, frozen=True):
-    """A LimitRange, which gives a namespace's containers their default requests."""
+    """A LimitRange, which gives default resources to a namespace's containers, and bounds them."""
 
     spec: LimitRangeSpec = LimitRangeSpec()
 

@@ -72,9 +72,16 @@ class ReplicaSpec(Wire, frozen=True):
     restart_policy: str = ""
 
 
+class KubeflowScheduling(Wire, frozen=True):
+    """The `runPolicy.schedulingPolicy` of a PyTorchJob or MPIJob."""
+
+    priority_class: str = ""
+
+
 class RunPolicy(Wire, frozen=True):
     """The `runPolicy` of a PyTorchJob or MPIJob."""
 
+    scheduling_policy: KubeflowScheduling = KubeflowScheduling()
     suspend: bool = False
     active_deadline_seconds: Seconds | None = None
 
@@ -134,6 +141,7 @@ class JobSetTemplate(Wire, frozen=True):
     """The template of the JobSet that a training runtime describes."""
 
     spec: JobSetSpec = JobSetSpec()
+    metadata: Meta = Meta()
 
 
 class RuntimeSpec(Wire, frozen=True):
@@ -163,6 +171,7 @@ class JobPatch(Wire, frozen=True):
     """The part of a runtime patch that changes a Job template."""
 
     spec: JobPatchSpec = JobPatchSpec()
+    metadata: Meta = Meta()
 
 
 class ReplicatedJobPatch(Wire, frozen=True):
@@ -182,6 +191,7 @@ class JobSetPatch(Wire, frozen=True):
     """The part of a runtime patch that changes the JobSet template."""
 
     spec: JobSetPatchSpec = JobSetPatchSpec()
+    metadata: Meta = Meta()
 
 
 class RuntimeSpecPatch(Wire, frozen=True):
@@ -219,6 +229,9 @@ class TrainJobSpec(Wire, frozen=True):
     runtime_patches: tuple[RuntimePatch, ...] = ()
     suspend: bool = False
     active_deadline_seconds: Seconds | None = None
+    pod_template_overrides: tuple[Wire, ...] = ()
+    pod_spec_overrides: tuple[Wire, ...] = ()
+    """Trainer 2.1 and 2.0 had these in place of `runtimePatches`. They only get a warning."""
 
 
 class TrainJobStatus(Wire, frozen=True):

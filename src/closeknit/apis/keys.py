@@ -32,6 +32,13 @@ SLICE_SIZE = f"{KUEUE}podset-slice-size"
 SLICE_LAYERS = f"{KUEUE}podset-slice-required-topology-constraints"
 GROUP = f"{KUEUE}podset-group-name"
 
+_ADMISSION_PLUGINS = "scheduler.alpha.kubernetes.io/"
+NAMESPACE_SELECTORS = (f"{_ADMISSION_PLUGINS}node-selector", "openshift.io/node-selector")
+NAMESPACE_TOLERATIONS = (
+    f"{_ADMISSION_PLUGINS}defaultTolerations",
+    f"{_ADMISSION_PLUGINS}tolerationsWhitelist",
+)
+
 TOPOLOGY_POLICY = "scheduling.k8s.io/topology-policy"
 CHECKPOINT_INTERVAL = f"{OURS}checkpoint-interval"
 LAST_CHECKPOINT = f"{OURS}last-checkpoint"

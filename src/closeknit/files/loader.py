@@ -8,7 +8,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from closeknit.apis.codec import decode, with_misspellings
-from closeknit.apis.kinds import DEPLOYMENT, GROUP_OWNERS, REPLICA_SET, Kind, find_kind
+from closeknit.apis.kinds import (
+    CLUSTER_RUNTIME,
+    DEPLOYMENT,
+    GROUP_OWNERS,
+    REPLICA_SET,
+    TRAINING_RUNTIME,
+    Kind,
+    find_kind,
+)
 from closeknit.apis.meta import Object
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
@@ -102,7 +110,8 @@ def _take_object(
     if meta.get("name") in (None, "") and not meta.get("generateName"):
         raise InputError(f"{where}: {name}: metadata.name is missing")
     obj = decode(kind, document)
-    if (is_job(obj) or kind in (*GROUP_OWNERS, DEPLOYMENT, REPLICA_SET)) and not obj.metadata.uid:
+    makes_pods = kind in (*GROUP_OWNERS, DEPLOYMENT, REPLICA_SET, TRAINING_RUNTIME, CLUSTER_RUNTIME)
+    if (is_job(obj) or makes_pods) and not obj.metadata.uid:
         obj = with_misspellings(obj, document)
     obj = _named(obj, kind, inventory)
     inventory.add(obj, source)

@@ -9,7 +9,7 @@ import msgspec
 
 from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, encode
-from closeknit.apis.keys import meant_for_us
+from closeknit.apis.keys import NAMESPACE_SELECTORS, NAMESPACE_TOLERATIONS, meant_for_us
 from closeknit.apis.meta import Time, Wire
 from closeknit.apis.scalars import to_time
 from closeknit.convert.workloads.warnings import is_known
@@ -20,6 +20,7 @@ from closeknit.jobs.batch import INDEX
 KIND = "Snapshot"
 API_VERSION = f"{kinds.OUR_GROUP}/v1alpha1"
 FORMAT_VERSION = 1
+_KEPT = (INDEX, *NAMESPACE_SELECTORS, *NAMESPACE_TOLERATIONS)
 _EXCLUSIVE = ".sigs.k8s.io/exclusive-topology"
 """Makes a JobSet or a LeaderWorkerSet invalid."""
 
@@ -92,9 +93,9 @@ def _scrubbed(tree: Any) -> Any:
     if isinstance(meta, dict):
         meta.pop("resourceVersion", None)
         kept = {
-            key: value if key == INDEX or is_known(key) else ""
+            key: value if key in _KEPT or is_known(key) else ""
             for key, value in meta.pop("annotations", {}).items()
-            if key == INDEX or is_known(key) or meant_for_us(key) or key.endswith(_EXCLUSIVE)
+            if key in _KEPT or is_known(key) or meant_for_us(key) or key.endswith(_EXCLUSIVE)
         }
         if kept:
             meta["annotations"] = kept

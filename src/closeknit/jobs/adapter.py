@@ -101,6 +101,10 @@ class Adapter(ABC, Generic[J]):
     def started_at(self, job: J) -> float | None:
         return None
 
+    def priority_class(self, job: J) -> str:
+        """The PriorityClass that the job names for itself, which counts before its templates'."""
+        return ""
+
     def time_limit(self, job: J) -> float | None:
         """A limit that the job's own operator enforces, from its start."""
         return None

@@ -54,6 +54,9 @@ class _Kubeflow(Adapter[K]):
     def started_at(self, job: K) -> float | None:
         return None if self.suspended(job) else to_seconds(job.status.start_time)
 
+    def priority_class(self, job: K) -> str:
+        return job.spec.run_policy.scheduling_policy.priority_class
+
     def time_limit(self, job: K) -> float | None:
         return job.spec.run_policy.active_deadline_seconds
 

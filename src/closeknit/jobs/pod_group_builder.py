@@ -284,6 +284,10 @@ def _constrained(
     levels = []
     if isinstance(owner, NativePodGroup):
         levels = [each.key for each in owner.spec.scheduling_constraints.topology]
+        own = {each.template.metadata.annotations.get(keys.REQUIRED) for each in pod_sets}
+        if levels and (others := sorted(filter(None, own - {*levels}))):
+            fix = "remove one of them"
+            return pod_sets, f"it requires {levels[0]}, and its pods require {others[0]}; {fix}"
         wanted = {keys.REQUIRED: levels[0]} if levels else {}
         pod_sets = tuple(_amended(s, wanted, owner.spec.priority_class_name) for s in pod_sets)
     annotations = (each.template.metadata.annotations for each in pod_sets)

@@ -42,7 +42,11 @@ class TrainJobs(Adapter[TrainJob]):
             spec = runtime.spec.template.spec
             roles = tuple(_role(job, runtime.spec.ml_policy, r) for r in spec.replicated_jobs)
             status = wire.JobSetStatus(replicated_jobs_status=job.status.jobs_status)
-            made: JobSet | None = JobSet(spec=replace(spec, replicated_jobs=roles), status=status)
+            made: JobSet | None = JobSet(
+                metadata=runtime.spec.template.metadata,
+                spec=replace(spec, replicated_jobs=roles),
+                status=status,
+            )
         else:
             # A job outlives its runtime, in the JobSet that was made from it.
             made = next((each for each in descendants if isinstance(each, JobSet)), None)

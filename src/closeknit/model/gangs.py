@@ -62,6 +62,8 @@ class NodeFilter(Struct, frozen=True, cache_hash=True):
     """Any one term must match. None where the pod has no required node affinity."""
     tolerations: tuple[Toleration, ...] = ()
     needs: tuple[NodeNeed, ...] = ()
+    implied: tuple[Toleration, ...] = ()
+    """Tolerations that the cluster adds. As in Kueue, they do not count for a flavor's taints."""
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):

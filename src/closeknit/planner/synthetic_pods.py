@@ -12,6 +12,7 @@ from closeknit.apis.jobs import Deployment, LeaderWorkerSet, PodGang, PodGroup, 
 from closeknit.apis.meta import Object, OwnerReference
 from closeknit.apis.workload import PodSet
 from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.warnings import misplaced_requests
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import adapter_for, membership, pod_owners, suspend
 from closeknit.jobs.pod_group_index import PodGroupIndex
@@ -136,6 +137,8 @@ class PodGangs:
         self.left_out[meta.key] = (
             f"is queued through its pods: ask about {named[1] if named else 'one of them'}"
         )
+        for text in misplaced_requests(creator, (each.template for each in pod_sets)):
+            self._inventory.notes.append(f"{kinds.describe(creator)}: {text}")
         if _identity(creator) in self._with_pods or meta.deletion_timestamp:
             return
         if sum(each.count for each in pod_sets) > _MAX_PODS:
@@ -154,7 +157,6 @@ class PodGangs:
                     namespace=meta.namespace,
                     creation_timestamp=meta.creation_timestamp,
                     owner_references=(owner,),
-                    unknown_fields=meta.unknown_fields,
                 )
                 while self._pod_groups.pod(made.key):
                     made = replace(made, name=f"{made.name}-{kind.name.lower()}")

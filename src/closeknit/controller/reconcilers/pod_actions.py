@@ -12,13 +12,16 @@ from msgspec.structs import replace
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Affinity, Job, NodeRequirement, NodeSelector, NodeSelectorTerm, Pod
 from closeknit.apis.meta import Object
+from closeknit.apis.meta import Toleration as WireToleration
 from closeknit.apis.patches import merge_patch, on_version
 from closeknit.apis.scalars import to_time
+from closeknit.convert.objects.selectors import to_tolerations
 from closeknit.install.webhooks import NAME
 from closeknit.jobs import job_uid
 from closeknit.jobs.adapter import GATE
 from closeknit.kube import ApiError, Client, KubeError
-from closeknit.model import HOSTNAME, Node
+from closeknit.model import HOSTNAME, Node, Toleration
+from closeknit.model.selectors import untolerated
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,22 @@ def pin_patch(pod: Pod, node: Node, edited: Pod) -> dict[str, Any]:
     meta = {} if edited is pod else merge_patch(pod.metadata, edited.metadata)
     meta["annotations"] = meta.get("annotations", {}) | {keys.NODE: node.name}
     return {"metadata": meta, "spec": merge_patch(pod.spec, pinned)}
+
+
+def tolerating(pod: Pod, node: Node, implied: Sequence[Toleration]) -> Pod:
+    """The pod with the implied tolerations that it needs on its node.
+
+    Placement counted on them, and a cluster may lack the admission plugin that adds them.
+    """
+    own = to_tolerations(pod.spec.tolerations)
+    barring = [taint for taint in node.taints if untolerated([taint], own)]
+    added = tuple(
+        WireToleration(each.key, each.operator, each.value, each.effect, each.seconds)  # type: ignore[arg-type]
+        for each in implied
+        if any(map(each.tolerates, barring))
+    )
+    spec = replace(pod.spec, tolerations=pod.spec.tolerations + added)
+    return replace(pod, spec=spec) if added else pod
 
 
 def _by_name(affinity: Affinity | None, name: str) -> Affinity:

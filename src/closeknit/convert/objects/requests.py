@@ -1,20 +1,84 @@
 """Computes a pod's effective requests as kube-scheduler does. Sums are in thousandths."""
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from closeknit.apis.core import Container, LimitRange, Pod, PodSpec, Requirements
+from closeknit.apis.core import Container, Pod, PodSpec, Requirements
 from closeknit.apis.scalars import FieldError, thousandths, to_resources
 from closeknit.model import CPU, Resources
 
 Amounts: TypeAlias = dict[str, int]
 
 
-def template_requests(spec: PodSpec, field: str, defaults: Amounts, overhead: Amounts) -> Resources:
+class Defaults(NamedTuple):
+    """The limits and requests that a namespace gives to a container that has none."""
+
+    limits: Amounts
+    requests: Amounts
+
+
+class Sized(NamedTuple):
+    """The limits and requests of a container or a pod, with its field for messages."""
+
+    field: str
+    limits: Amounts
+    requests: Amounts
+
+
+class SizedPod(NamedTuple):
+    """A future pod's resources, as the API server will have filled them in."""
+
+    containers: list[Sized]
+    """Its containers, and then its init containers."""
+    summed: Sized
+    """The most that its containers have at any one time."""
+    own: Sized
+    """Its pod-level `resources`."""
+
+    @property
+    def whole(self) -> Sized:
+        summed, own = self.summed, self.own
+        return Sized(summed.field, summed.limits | own.limits, summed.requests | own.requests)
+
+
+def sized(spec: PodSpec, field: str, defaults: Defaults) -> SizedPod:
+    """Fill in a template's resources in the order of Kubernetes 1.34. Raises FieldError."""
+    written = []
+    for part, members in (
+        ("containers", spec.containers),
+        ("initContainers", spec.init_containers),
+    ):
+        for index, each in enumerate(members):
+            limits, requests = _parsed(each.resources, f"{field}.{part}[{index}].resources")
+            written.append(Sized(f"{field}.{part}[{index}]", limits, limits | requests))
+    limits, requests = map(
+        _pod_level, _parsed(spec.resources or Requirements(), f"{field}.resources")
+    )
+    if limits:
+        requests = limits | _pod_level(_peak(spec, [each.requests for each in written])) | requests
+    containers = [
+        Sized(each.field, defaults.limits | each.limits, defaults.requests | each.requests)
+        for each in written
+    ]
+    summed = Sized(
+        field,
+        _peak(spec, [each.limits for each in containers]),
+        _peak(spec, [each.requests for each in containers]),
+    )
+    return SizedPod(containers, summed, Sized(f"{field}.resources", limits, requests))
+
+
+def template_requests(
+    spec: PodSpec, field: str, defaults: Defaults, overhead: Amounts
+) -> Resources:
     """The requests of a future pod, with its namespace's defaults and its runtime's overhead."""
-    containers = [defaults | each for each in _asked(spec.containers, f"{field}.containers")]
-    inits = [defaults | each for each in _asked(spec.init_containers, f"{field}.initContainers")]
-    return _total(spec, field, containers, inits, overhead)
+    overhead = thousandths(spec.overhead, f"{field}.overhead") or overhead
+    return to_resources(_sum(sized(spec, field, defaults).whole.requests, overhead))
+
+
+def is_extended(resource: str) -> bool:
+    """Whether a resource is a device's, such as nvidia.com/gpu, and not one of Kubernetes' own."""
+    return "/" in resource and "kubernetes.io/" not in resource
 
 
 def pod_requests(pod: Pod) -> Resources:
@@ -24,7 +88,11 @@ def pod_requests(pod: Pod) -> Resources:
     if pod.status.container_statuses:
         containers = _resized(pod, pod.spec.containers, containers)
         inits = _resized(pod, pod.spec.init_containers, inits)
-    return _total(pod.spec, "spec", containers, inits, {})
+    total = _peak(pod.spec, containers + inits)
+    if pod.spec.resources:
+        limits, requests = _parsed(pod.spec.resources, "spec.resources")
+        total = _pod_level(limits) | total | _pod_level(requests)
+    return to_resources(_sum(total, thousandths(pod.spec.overhead, "spec.overhead")))
 
 
 def check_devices(spec: PodSpec, field: str) -> None:
@@ -38,7 +106,7 @@ def check_devices(spec: PodSpec, field: str) -> None:
             place = f"{field}.{part}[{index}].resources"
             limits, requests = _parsed(container.resources, place)
             for name, amount in (limits | requests).items():
-                if "/" not in name or "kubernetes.io/" in name:
+                if not is_extended(name):
                     continue
                 at = f"{place}.{'requests' if name in requests else 'limits'}[{name}]"
                 if amount % 1000:
@@ -47,24 +115,6 @@ def check_devices(spec: PodSpec, field: str) -> None:
                 if amount != limits.get(name, amount):
                     problem = f"it is {amount // 1000} and the limit is {limits[name] / 1000:g}"
                     raise FieldError(at, f"{problem}; make them equal, or give only the limit")
-
-
-def default_requests(limit_range: LimitRange) -> Amounts:
-    """The requests that a LimitRange gives to a container that has none."""
-    defaults: Amounts = {}
-    for index, limit in enumerate(limit_range.spec.limits):
-        if limit.type == "Container":
-            field = f"spec.limits[{index}]"
-            defaults |= thousandths(limit.min, f"{field}.min")
-            defaults |= thousandths(limit.max, f"{field}.max")
-            defaults |= thousandths(limit.default, f"{field}.default")
-            defaults |= thousandths(limit.default_request, f"{field}.defaultRequest")
-    return defaults
-
-
-def default_limits(limit_range: LimitRange) -> Amounts:
-    limits = (each for each in limit_range.spec.limits if each.type == "Container")
-    return thousandths({k: v for each in limits for k, v in (each.max | each.default).items()}, "")
 
 
 def _asked(containers: tuple[Container, ...], field: str) -> list[Amounts]:
@@ -101,9 +151,9 @@ def _resized(pod: Pod, containers: tuple[Container, ...], asked: list[Amounts]) 
     return result
 
 
-def _total(
-    spec: PodSpec, field: str, containers: list[Amounts], inits: list[Amounts], overhead: Amounts
-) -> Resources:
+def _peak(spec: PodSpec, parts: list[Amounts]) -> Amounts:
+    """The most that a pod has at once, given the amounts of its containers and init containers."""
+    containers, inits = parts[: len(spec.containers)], parts[len(spec.containers) :]
     sidecars: Amounts = {}
     peak: Amounts = {}
     for container, amounts in zip(spec.init_containers, inits, strict=True):
@@ -111,11 +161,7 @@ def _total(
             sidecars = _sum(sidecars, amounts)
         else:
             peak = _larger(peak, _sum(sidecars, amounts))
-    total = _larger(peak, _sum(sidecars, *containers))
-    if spec.resources:
-        limits, requests = _parsed(spec.resources, f"{field}.resources")
-        total = _pod_level(limits) | total | _pod_level(requests)
-    return to_resources(_sum(total, thousandths(spec.overhead, f"{field}.overhead") or overhead))
+    return _larger(peak, _sum(sidecars, *containers))
 
 
 def _pod_level(amounts: Amounts) -> Amounts:

@@ -20,7 +20,7 @@ from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.pods import destination, is_stuck, live_pods, node_of
 from closeknit.convert.state.workload_status import as_intended, read_admission
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.workloads import draft_workload, is_admitted, to_gang
+from closeknit.convert.workloads.workloads import Forbidden, draft_workload, is_admitted, to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import Admission, FrozenMap, Gang, Repair, Resources, Stopping, Suspended
 
@@ -133,6 +133,8 @@ def _adopting_queue(gang: Gang, job: Object, sync: EngineSync) -> str | None:
     """The ClusterQueue to charge. None for a job that could not be queued again if stopped."""
     local = sync.value(kinds.LOCAL_QUEUE, f"{gang.namespace}/{gang.queue}")
     asked = keys.QUEUE in job.metadata.labels or not job.metadata.generation
-    if isinstance(job, PodGang) or (local and asked and not gang.blocked):
+    # A LimitRange that came after its pods does not free a job from its quota.
+    sound = gang.blocked is None or isinstance(gang.blocked, Forbidden)
+    if isinstance(job, PodGang) or (local and asked and sound):
         return local.cluster_queue if local else ""
     return None

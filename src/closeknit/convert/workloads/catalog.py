@@ -1,7 +1,16 @@
 """Keeps the cluster objects that decide a job's priority, requests and queue."""
 
+from msgspec.structs import replace
+
 from closeknit.apis import keys, kinds
-from closeknit.apis.core import LimitRange, PodSpec, PriorityClass, RuntimeClass, Scheduling
+from closeknit.apis.core import (
+    LimitRange,
+    Namespace,
+    PodSpec,
+    PriorityClass,
+    RuntimeClass,
+    Scheduling,
+)
 from closeknit.apis.jobs import TrainingRuntime
 from closeknit.apis.kueue import LocalQueue, PreemptionConfig, WorkloadPriorityClass
 from closeknit.apis.meta import Object
@@ -9,15 +18,22 @@ from closeknit.apis.policy import TopologyPolicy
 from closeknit.apis.scalars import thousandths
 from closeknit.apis.storage_and_devices import NodeResourceTopology
 from closeknit.apis.workload import PriorityClassRef
-from closeknit.convert.objects.numa_zones import aligned
-from closeknit.convert.objects.preemption_configs import labels_read
-from closeknit.convert.objects.requests import (
-    Amounts,
-    default_limits,
-    default_requests,
-    template_requests,
+from closeknit.convert.objects.limit_ranges import (
+    Limits,
+    merged_defaults,
+    resource_problems,
+    to_limits,
 )
-from closeknit.convert.objects.selectors import to_node_filter
+from closeknit.convert.objects.numa_zones import aligned
+from closeknit.convert.objects.pod_admission import (
+    NamespaceRules,
+    implied_tolerations,
+    scheduling_problems,
+    to_namespace_rules,
+)
+from closeknit.convert.objects.preemption_configs import labels_read
+from closeknit.convert.objects.requests import Amounts, template_requests
+from closeknit.convert.objects.selectors import to_node_filter, to_tolerations
 from closeknit.convert.objects.topology_policies import to_policy_request
 from closeknit.convert.objects.volumes_and_claims import Attachments
 from closeknit.model import FrozenMap, Labels, NodeFilter, Resources, TopologyRequest
@@ -43,7 +59,8 @@ class Catalog:
         self._labels_read: dict[str, frozenset[str]] = {}
         self._pod_classes: dict[str, PriorityClass] = {}
         self._workload_classes: dict[str, int] = {}
-        self._limit_ranges: dict[str, dict[str, tuple[Amounts, Amounts]]] = {}
+        self._limit_ranges: dict[str, dict[str, Limits]] = {}
+        self._namespaces: dict[str, NamespaceRules] = {}
         self._runtimes: dict[str, tuple[Amounts, Scheduling]] = {}
 
     def put(self, obj: Object) -> None:
@@ -55,8 +72,11 @@ class Catalog:
             case WorkloadPriorityClass():
                 self._workload_classes[name] = obj.value
             case LimitRange():
-                requests = default_requests(obj)
-                self._limit_ranges.setdefault(namespace, {})[name] = default_limits(obj), requests
+                self._limit_ranges.setdefault(namespace, {})[name] = to_limits(obj)
+            case Namespace():
+                if (rules := to_namespace_rules(obj)) == self._rules(name):
+                    return
+                self._namespaces[name] = rules
             case PreemptionConfig():
                 self._labels_read[name] = labels_read(obj)
             case TopologyPolicy():
@@ -83,6 +103,8 @@ class Catalog:
                 self._workload_classes.pop(name, None)
             case kinds.LIMIT_RANGE:
                 self._limit_ranges.get(namespace, {}).pop(name, None)
+            case kinds.NAMESPACE if name in self._namespaces:
+                del self._namespaces[name]
             case kinds.RUNTIME_CLASS:
                 self._runtimes.pop(name, None)
             case kinds.TRAINING_RUNTIME | kinds.CLUSTER_RUNTIME:
@@ -132,27 +154,45 @@ class Catalog:
         """The PriorityClasses of verification jobs."""
         return sorted(name for name, each in self._pod_classes.items() if each.value < 0)
 
-    def has_runtime(self, name: str) -> bool:
-        return name in self._runtimes
+    def missing_classes(self, spec: PodSpec) -> list[str]:
+        """The classes that a pod names and that do not exist, so that it cannot be created."""
+        runtime, priority = spec.runtime_class_name, spec.priority_class_name
+        missing = [f"RuntimeClass {runtime}"] if runtime and runtime not in self._runtimes else []
+        if priority and self._pod_class_value(priority) is None:
+            missing.append(f"PriorityClass {priority}")
+        return missing
 
-    def shape(self, namespace: str, spec: PodSpec, field: str) -> tuple[Resources, NodeFilter]:
-        """What a pod made from this template will ask for, and where it may run."""
-        _, defaults = self._defaults(namespace)
+    def shape(
+        self, namespace: str, spec: PodSpec, field: str, *, created: bool = False
+    ) -> tuple[Resources, NodeFilter]:
+        """What a pod made from this template will ask for, and where it may run.
+
+        A pod that is already `created` has been through admission, and gets no more defaults.
+        """
+        defaults = merged_defaults({} if created else self._limit_ranges.get(namespace, {}))
         overhead, scheduling = self._runtimes.get(spec.runtime_class_name, ({}, Scheduling()))
-        return template_requests(spec, field, defaults, overhead), to_node_filter(spec, scheduling)
+        requests, rules = template_requests(spec, field, defaults, overhead), self._rules(namespace)
+        if rules.node_selector and not created:
+            spec = replace(spec, node_selector=dict(rules.node_selector) | spec.node_selector)
+        implied = to_tolerations(implied_tolerations(requests, rules))
+        return requests, replace(to_node_filter(spec, scheduling), implied=implied)
+
+    def why_refused(self, namespace: str, spec: PodSpec, field: str, *, strict: bool) -> str | None:
+        """Why the API server would not create a pod from this template. Raises FieldError."""
+        ranges = self._limit_ranges.get(namespace, {})
+        _, scheduling = self._runtimes.get(spec.runtime_class_name, ({}, Scheduling()))
+        return next(resource_problems(spec, field, ranges, strict=strict), None) or next(
+            scheduling_problems(spec, field, scheduling, self._rules(namespace)), None
+        )
 
     def aligned(self, namespace: str, spec: PodSpec, field: str) -> Aligned:
         """The requests that a kubelet aligns to NUMA zones. Empty until some node reports zones."""
-        return aligned(spec, field, *self._defaults(namespace)) if self._has_zones else ()
+        if not self._has_zones:
+            return ()
+        return aligned(spec, field, *merged_defaults(self._limit_ranges.get(namespace, {})))
 
-    def _defaults(self, namespace: str) -> tuple[Amounts, Amounts]:
-        """A namespace's default limits and requests. Of two LimitRanges, the first by name wins."""
-        limits: Amounts = {}
-        requests: Amounts = {}
-        for _, each in sorted(self._limit_ranges.get(namespace, {}).items(), reverse=True):
-            limits |= each[0]
-            requests |= each[1]
-        return limits, requests
+    def _rules(self, namespace: str) -> NamespaceRules:
+        return self._namespaces.get(namespace, NamespaceRules())
 
     def _pod_class_value(self, name: str) -> int | None:
         found = self._pod_classes.get(name)

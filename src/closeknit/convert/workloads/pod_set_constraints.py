@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys
 from closeknit.apis.core import Affinity, PodSpec
+from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import PodSet as WirePodSet
+from closeknit.apis.workload import Workload
 from closeknit.convert.objects.pod_constraints import host_ports
 from closeknit.convert.objects.resource_slices import GPU
 from closeknit.convert.objects.volumes_and_claims import Attached
@@ -24,6 +26,30 @@ def labels_of(asked: WirePodSet, job: Object | None) -> Labels:
     """The labels that a pod set's pods will have: the template's, their operator's and ours."""
     added = {**adapter_for(job).pod_labels(job), keys.POD_SET: asked.name} if job else {}
     return FrozenMap(added | asked.template.metadata.labels)
+
+
+def template_field(asked: WirePodSet, job: Object) -> str:
+    """Where a pod set's template is in its job, or in a Workload that has no job."""
+    if isinstance(job, Workload):
+        return f"spec.podSets[{job.spec.pod_sets.index(asked)}].template"
+    return adapter_for(job).template_field(job, asked.name)
+
+
+def is_created(spec: PodSpec, job: Object | None) -> bool:
+    """Whether a template is that of pods that exist. The API server gives each one a priority."""
+    return isinstance(job, PodGang) and spec.priority is not None
+
+
+def why_refused(asked: WirePodSet, job: Object, catalog: Catalog) -> str | None:
+    """Why the API server would not create a pod set's pods, or None. Raises FieldError."""
+    spec, field = asked.template.spec, f"{template_field(asked, job)}.spec"
+    if not asked.count or is_created(spec, job):
+        return None
+    # Files may leave classes and limits out, and so may a Workload, from which no pod is made.
+    strict = catalog.complete and not isinstance(job, Workload)
+    if strict and (missing := catalog.missing_classes(spec)):
+        return f"{missing[0]} does not exist"
+    return catalog.why_refused(job.metadata.namespace, spec, field, strict=strict)
 
 
 def attach(

@@ -8,7 +8,7 @@ from closeknit.apis.jobs import PodGang
 from closeknit.apis.scalars import FieldError
 from closeknit.convert.objects.topology_requests import parse_annotations
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.warnings import job_warnings
+from closeknit.convert.workloads.warnings import job_warnings, misplaced_requests
 from closeknit.convert.workloads.workloads import why_invalid
 from closeknit.jobs import membership, pod_group_builder, pod_owners
 
@@ -43,7 +43,10 @@ def owner_problem(owner: pod_owners.PodOwner, catalog: Catalog) -> str | None:
 
 def pod_warnings(subject: Pod | pod_owners.PodOwner, catalog: Catalog) -> list[str]:
     pods = [subject] if isinstance(subject, Pod) else _pods_of(subject)
-    return list(dict.fromkeys(text for pod in pods for text in job_warnings(_sample(pod), catalog)))
+    found = [text for pod in pods for text in job_warnings(_sample(pod), catalog)]
+    if pods and not isinstance(subject, Pod):
+        found += misplaced_requests(subject, (s.template for s in pod_owners.pod_sets(subject)))
+    return list(dict.fromkeys(found))
 
 
 def _pods_of(owner: pod_owners.PodOwner) -> list[Pod]:

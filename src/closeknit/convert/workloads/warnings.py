@@ -1,17 +1,27 @@
 """Warnings about the parts of an object that closeknit will not act on. None is an error."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from closeknit.apis import core, keys, kueue
+from closeknit.apis.jobs import TrainingRuntime
 from closeknit.apis.keys import meant_for_us
 from closeknit.apis.meta import Meta, Object
+from closeknit.apis.scalars import FieldError
 from closeknit.apis.workload import PodSet, Workload
+from closeknit.convert.objects.pod_admission import to_namespace_rules
 from closeknit.convert.objects.preemption_configs import config_warnings
 from closeknit.convert.objects.queues import queue_warnings
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.nodes_and_pods import node_warnings
-from closeknit.convert.workloads.pod_set_constraints import attached, labels_of, rule_warnings
+from closeknit.convert.workloads.outer_templates import outer_templates, unapplied_patches
+from closeknit.convert.workloads.pod_set_constraints import (
+    attached,
+    labels_of,
+    rule_warnings,
+    why_refused,
+)
 from closeknit.jobs import adapter_for
 from closeknit.jobs.membership import names_the_plugin, only
 from closeknit.model.text import listing
@@ -52,6 +62,11 @@ def configuration_warnings(obj: Object) -> list[str]:
     match obj:
         case core.Node():
             warnings += node_warnings(obj)
+        case core.Namespace() if problem := to_namespace_rules(obj).problem:
+            warnings.append(problem)
+        case TrainingRuntime():
+            roles = obj.spec.template.spec.replicated_jobs
+            return misplaced_requests(obj, (each.template.spec.template for each in roles))
         case kueue.ClusterQueue():
             warnings += _stray_keys(obj.metadata.annotations, _QUEUE_ANNOTATION, {})
             warnings += queue_warnings(obj)
@@ -68,19 +83,41 @@ def job_warnings(job: Object, catalog: Catalog) -> list[str]:
     pod_sets = job.spec.pod_sets if isinstance(job, Workload) else adapter_for(job).pod_sets(job)
     in_force = only(meta.labels, keys.JOB_LABELS) | only(meta.annotations, keys.JOB_ANNOTATIONS)
     warnings = list(_unknown_fields(meta))
+    of_pod_set: dict[str | None, dict[str, str]] = {}
     for pod_set in pod_sets:
         template = pod_set.template.metadata
-        in_force |= only(template.annotations, keys.TEMPLATE_ANNOTATIONS)
-        warnings += _stray_keys(template.labels, "a label of the pod template", in_force)
-        warnings += _stray_keys(template.annotations, _TEMPLATE_ANNOTATION, in_force)
+        own = in_force | only(template.annotations, keys.TEMPLATE_ANNOTATIONS)
+        of_pod_set[pod_set.name] = own
+        warnings += _stray_keys(template.labels, "a label of the pod template", own)
+        warnings += _stray_keys(template.annotations, _TEMPLATE_ANNOTATION, own)
+        with suppress(FieldError):  # A bad quantity is an error, and is reported as one.
+            if refused := why_refused(pod_set, job, catalog):
+                warnings.append(f"its pods cannot be created: {refused}")
         warnings += _template_warnings(pod_set, meta.namespace, catalog)
         labels = labels_of(pod_set, None if isinstance(job, Workload) else job)
         warnings += rule_warnings(pod_set, job, labels)
         if pod_set.min_count is not None:
             warnings.append("minCount has no effect: a gang is admitted whole")
+    in_force = {key: value for own in of_pod_set.values() for key, value in own.items()} | in_force
+    for field, outer, name in outer_templates(job):
+        own = of_pod_set.get(name, in_force)
+        warnings += _stray_keys(outer.labels, f"a label of {field}", own)
+        warnings += _stray_keys(outer.annotations, f"an annotation of {field}", own)
+    warnings += unapplied_patches(job)
     warnings += _stray_keys(meta.labels, _JOB_LABEL, in_force)
     warnings += _stray_keys(meta.annotations, _JOB_ANNOTATION, in_force)
     return list(dict.fromkeys(warnings))
+
+
+def misplaced_requests(owner: Object, templates: Iterable[core.PodTemplate]) -> list[str]:
+    """Warn of unknown fields and topology requests on an object that holds pod templates."""
+    meta, wanted = owner.metadata, keys.TEMPLATE_ANNOTATIONS
+    in_force = {k: v for each in templates for k, v in each.metadata.annotations.items()}
+    return [
+        *_unknown_fields(meta),
+        *_stray_keys(only(meta.labels, wanted), "its own label", in_force),
+        *_stray_keys(only(meta.annotations, wanted), "its own annotation", in_force),
+    ]
 
 
 def is_known(key: str) -> bool:
@@ -123,5 +160,6 @@ def _template_warnings(pod_set: PodSet, namespace: str, catalog: Catalog) -> Ite
         yield f"placement does not take account of {listing(unmodelled, most=len(present))}"
     for name in found.missing:
         yield f"{name} was not found; on a cluster, the job waits until it exists"
-    if spec.runtime_class_name and not catalog.has_runtime(spec.runtime_class_name):
-        yield f"RuntimeClass {spec.runtime_class_name} was not found, so no overhead is counted"
+    for name in catalog.missing_classes(spec) if not catalog.complete else ():
+        if name.startswith("RuntimeClass"):
+            yield f"{name} was not found, so no overhead is counted"

@@ -25,7 +25,13 @@ from closeknit.convert.objects.requests import check_devices
 from closeknit.convert.objects.topology_policies import under_policy
 from closeknit.convert.objects.topology_requests import check_groups, parse_annotations, to_request
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.pod_set_constraints import attach, labels_of
+from closeknit.convert.workloads.pod_set_constraints import (
+    attach,
+    is_created,
+    labels_of,
+    template_field,
+    why_refused,
+)
 from closeknit.jobs import adapter_for, is_job, parent_of
 from closeknit.jobs.membership import named_group
 from closeknit.model import (
@@ -54,6 +60,10 @@ Admitting a Workload that Kueue left for one of these would only waste the room.
 
 class Invalid(Misconfigured, frozen=True):
     """The refusal of a job whose spec is invalid. The webhook rejects such a job."""
+
+
+class Forbidden(Misconfigured, frozen=True):
+    """The refusal of a job whose pods the API server would not create, as under a LimitRange."""
 
 
 def why_exempt(job: Object) -> str | None:
@@ -110,9 +120,8 @@ def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
     """The Workload that stands for the job as it is now. `to_gang` says whether it is valid."""
     kind, meta = kind_of(job), job.metadata
     pod_sets = tuple(_with_request(pod_set) for pod_set in adapter_for(job).pod_sets(job))
-    priority_class = catalog.class_for(
-        meta.labels.get(keys.PRIORITY_CLASS, ""), _pod_class(pod_sets)
-    )
+    pod_class = adapter_for(job).priority_class(job) or _pod_class(pod_sets)
+    priority_class = catalog.class_for(meta.labels.get(keys.PRIORITY_CLASS, ""), pod_class)
     limit = None
     with suppress(FieldError):
         limit = parse_count(meta.labels.get(keys.MAX_EXEC_TIME, ""), keys.MAX_EXEC_TIME)
@@ -242,13 +251,14 @@ class _Reader:
         self._invalid: list[str] = []
         self._missing_class: wire.PriorityClassRef | None = None
         self._missing: list[str] = []
+        self._refused: str | None = None
         self.labels = {each.name: labels_of(each, job) for each in workload.spec.pod_sets}
 
     def pod_sets(self) -> tuple[PodSet, ...]:
         asked = self._workload.spec.pod_sets
         if not 1 <= len({each.name for each in asked}) == len(asked) <= _MAX_POD_SETS:
             self._invalid.append(f"give it 1 to {_MAX_POD_SETS} pod sets, each with its own name")
-        full = [self._pod_set(index, each) for index, each in enumerate(asked)]
+        full = [self._pod_set(each) for each in asked]
         self._attempt(lambda: check_groups(full))
         needed = self._needed()
         remaining = (_shrunk(each, needed.get(each.name, each.count)) for each in full)
@@ -298,18 +308,21 @@ class _Reader:
             return Misconfigured(f"{ref.kind} {ref.name} does not exist.")
         if self._missing:
             return Misconfigured(f"{self._missing[0]} does not exist.")
+        if self._refused:
+            return Forbidden(f"Its pods cannot be created: {self._refused}.")
         if not (self._workload.spec.queue_name or needs_no_queue(self._job or self._workload)):
             return Misconfigured("It names no LocalQueue: set spec.queueName.")
         if not pod_sets:
             return Suspended("It has no pods to run.")
         return None
 
-    def _pod_set(self, index: int, asked: wire.PodSet) -> PodSet:
-        field = f"spec.podSets[{index}].template"
-        if self._job:
-            field = adapter_for(self._job).template_field(self._job, asked.name)
+    def _pod_set(self, asked: wire.PodSet) -> PodSet:
+        field = template_field(asked, self._job or self._workload)
         spec = asked.template.spec
-        requests, nodes = self._catalog.shape(self._meta.namespace, spec, f"{field}.spec")
+        namespace, labels, catalog = self._meta.namespace, self.labels[asked.name], self._catalog
+        created = is_created(spec, self._job)
+        requests, nodes = catalog.shape(namespace, spec, f"{field}.spec", created=created)
+        self._refused = self._refused or why_refused(asked, self._job or self._workload, catalog)
         if not spec.containers:
             self._invalid.append(f"{field}.spec.containers is empty; add a container")
         if spec.node_name:
@@ -319,7 +332,6 @@ class _Reader:
         several = len(self._workload.spec.pod_sets) > 1
         request = self._attempt(lambda: to_request(asked), f"Pod set {asked.name}: " * several)
         request = self._with_policy(request or TopologyRequest())
-        namespace, labels, catalog = self._meta.namespace, self.labels[asked.name], self._catalog
         rules = self._attempt(lambda: to_rules(spec, namespace, labels, f"{field}.spec"))
         aligned = catalog.aligned(namespace, spec, f"{field}.spec")
         pod_set = PodSet(asked.name, asked.count, requests, request, nodes, rules, aligned)

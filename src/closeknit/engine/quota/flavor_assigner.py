@@ -59,7 +59,7 @@ class _MismatchError(Exception):
 
 def with_flavors(nodes: NodeFilter, flavors: Sequence[Flavor]) -> NodeFilter:
     """A pod's filter once admission has added its flavors' labels and tolerations."""
-    selector, tolerations = dict(nodes.selector), nodes.tolerations
+    selector, tolerations = dict(nodes.selector), nodes.tolerations + nodes.implied
     for flavor in flavors:
         selector |= flavor.node_labels
         tolerations += flavor.tolerations
@@ -156,10 +156,10 @@ def _flavors(config: Config, group: ResourceGroup, unit: list[PodSet]) -> list[F
 def _assign(
     config: Config, pod_set: PodSet, groups: list[ResourceGroup], flavors: Sequence[Flavor]
 ) -> PodSetFlavors:
-    nodes = pod_set.nodes
-    for flavor in flavors:
-        _check_flavor(flavor, nodes)
-        nodes = with_flavors(nodes, [flavor])
+    written = replace(pod_set.nodes, implied=())
+    for index, flavor in enumerate(flavors):
+        _check_flavor(flavor, with_flavors(written, flavors[:index]))
+    nodes = with_flavors(pod_set.nodes, flavors)
     names = listing(sorted({flavor.name for flavor in flavors}))
     topologies = {flavor.topology for flavor in flavors if flavor.topology}
     if len(topologies) > 1:

@@ -30,7 +30,7 @@ _YAML_KEYS = {
     *("tree", "switches", "switch", "children", "block", "blocks", "block_sizes", "ring", "rings"),
     *("torus3d", "toruses", "name", "dims", "regions", "anchor", "x", "y", "z"),
     *("placements", "anchor_seed", "anchor_spacing"),
-    "True",  # YAML 1.1 reads the key `y` as a boolean.
+    "true",  # YAML 1.1 reads the key `y` as a boolean.
 }
 
 
