@@ -235,3 +235,21 @@ def test_a_pod_that_kube_scheduler_refuses_is_placed_again(stage, sandbox):
     stage.submit("train", 2, required=RACK)
     assert nodes_of(sandbox.wait_running("train", 2)) == ["r01-n02", "r01-n03"]
     assert stage.evictions() == []
+
+
+def test_an_applications_xid_moves_nothing_until_a_real_fault_joins_it(stage, sandbox):
+    def raise_xids(*codes):
+        said = "".join(
+            f"ErrorCode:{n} PCI:0000:29:00 Recommended Action=RESTART_VM;" for n in codes
+        )
+        condition = {"type": "SysLogsXIDError", "status": "True", "message": said}
+        report(sandbox, "Node", node, conditions=[condition])
+
+    stage.build(nodes=3)
+    pods = stage.run("train", 2)
+    node = nodes_of(pods)[0]
+    raise_xids(45, 109)
+    assert not stage.evictions() and uids(sandbox.pods("train")) == uids(pods)
+    assert not unhealthy(stage, "train")
+    raise_xids(*[45] * 8, 79)
+    swapped(stage, "train", pods, node)
