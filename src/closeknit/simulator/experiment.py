@@ -74,7 +74,7 @@ class Experiment:
     warnings: Sequence[str] = ()
 
     def run(self, variant: Variant, progress: Callable[[int], None] | None = None) -> Run:
-        """`progress` is checkpoints how many jobs have left."""
+        """`progress` is told how many jobs have left."""
         jobs, behavior = self.jobs, self.behavior
         policy = variant.cluster.policy
         every, cost = behavior.checkpoint_every, behavior.restart_cost

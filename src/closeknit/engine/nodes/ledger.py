@@ -130,9 +130,10 @@ class Ledger:
 
     def charge(self, load: Load, sign: int = 1, *, in_every_view: bool = False) -> None:
         for table in (self.free, self.allocatable) if in_every_view else (self.free,):
+            cells = table.data  # NumPy's own indexing is twice as slow for single cells.
             for column, vector in load.items():
                 for row, amount in vector.items():
-                    table[row, column] -= sign * amount
+                    cells[row, column] -= sign * amount
         self.touch(load)
 
     @contextmanager

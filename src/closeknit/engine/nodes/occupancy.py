@@ -1,5 +1,6 @@
 """What occupies the nodes: the admitted gangs, and the pods that are bound there."""
 
+from itertools import zip_longest
 from math import inf
 from typing import Protocol
 
@@ -22,14 +23,12 @@ class AdmittedGang:
         self.gone = False
         """Whether a `what_if` scenario has removed it."""
         self.gpus = 0
-        for share, place in admission.placed:
-            vector = ledger.vector(share.requests)
-            for node in place.nodes:
+        for share, place in zip_longest(admission.quota.pod_sets, admission.placement):
+            vector, nodes = ledger.vector(share.requests), place.nodes if place else ()
+            for node in nodes:
                 accumulate(self.load.setdefault(ledger.column(node), {}), vector)
-            self.gpus += vector.get(GPUS, 0) * max(0, len(place.nodes) - share.count)
-        for share in admission.quota.pod_sets:
             add_usage(self.usage, share.count, share.requests, share.flavors)
-            self.gpus += ledger.vector(share.requests).get(GPUS, 0) * share.count
+            self.gpus += vector.get(GPUS, 0) * max(share.count, len(nodes))
 
     @property
     def end(self) -> float:
