@@ -5,6 +5,7 @@ import subprocess
 import sys
 from base64 import b64encode
 from contextlib import closing
+from datetime import UTC, datetime
 from http.client import HTTPConnection
 from pathlib import Path
 from unittest import mock
@@ -41,6 +42,9 @@ def restore(sandbox, name):
     sandbox.controller_manager.kill()
     with closing(HTTPConnection(LOOPBACK, sandbox.plane._etcd_port, timeout=60)) as etcd:
         for each in saved:
+            # A pod that was deleted long ago would rightly be given up on as stuck.
+            if "deletionTimestamp" in each["metadata"]:
+                each["metadata"]["deletionTimestamp"] = f"{datetime.now(UTC):%FT%TZ}"
             entry = {"key": _key(sandbox.resource(each["kind"]), each), "value": json.dumps(each)}
             encoded = {field: b64encode(text.encode()).decode() for field, text in entry.items()}
             etcd.request("POST", "/v3/kv/put", json.dumps(encoded))
