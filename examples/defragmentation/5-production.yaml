@@ -10,6 +10,8 @@ spec:
   completionMode: Indexed
   parallelism: 128
   completions: 128
+  backoffLimitPerIndex: 6
+  maxFailedIndexes: 0
   template:
     metadata:
       annotations:

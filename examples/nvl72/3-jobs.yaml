@@ -9,6 +9,8 @@ spec:
   completionMode: Indexed
   parallelism: 32
   completions: 32
+  backoffLimitPerIndex: 6
+  maxFailedIndexes: 0
   template:
     metadata:
       annotations:
@@ -33,6 +35,8 @@ spec:
   completionMode: Indexed
   parallelism: 10
   completions: 10
+  backoffLimitPerIndex: 6
+  maxFailedIndexes: 0
   template:
     metadata:
       annotations:
@@ -55,6 +59,8 @@ spec:
   completionMode: Indexed
   parallelism: 24
   completions: 24
+  backoffLimitPerIndex: 6
+  maxFailedIndexes: 0
   template:
     metadata:
       annotations:

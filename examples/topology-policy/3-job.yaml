@@ -9,6 +9,8 @@ spec:
   completionMode: Indexed
   parallelism: 8
   completions: 8
+  backoffLimitPerIndex: 6
+  maxFailedIndexes: 0
   template:
     spec:
       restartPolicy: Never

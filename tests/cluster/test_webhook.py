@@ -1,6 +1,7 @@
 """What the webhook changes, what it refuses, and what goes on while it is down."""
 
 import json
+import subprocess
 
 import pytest
 from stagehand import FILLER, GATE, QUEUE, condition, job, uids
@@ -28,6 +29,21 @@ def test_mistakes_are_refused_with_their_fix_and_running_jobs_go_on(stage, sandb
         with pytest.raises(ApiError, match=cause):
             sandbox.apply(manifest)
     assert uids(sandbox.pods("train")) == uids(pods)
+
+
+def test_a_job_that_one_node_failure_would_fail_is_warned_of_and_queued(stage, sandbox):
+    stage.build()
+
+    def submit(manifest):
+        command = [sandbox.kubectl_path, f"--kubeconfig={sandbox.kubeconfig}", "create", "-f", "-"]
+        sent = json.dumps(manifest)
+        return subprocess.run(
+            command, input=sent, text=True, capture_output=True, check=True
+        ).stderr
+
+    assert "backoffLimit of 6; set backoffLimitPerIndex: 6" in submit(job("brittle", 16))
+    assert sandbox.get("Job", "brittle")["spec"]["suspend"] is True
+    assert submit(job("sturdy", 16, retries=6)) == submit(job("small", 4)) == ""
 
 
 def test_a_user_cannot_pass_the_queue_by_resuming_or_copying_a_job(stage, sandbox):

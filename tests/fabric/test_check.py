@@ -1,10 +1,13 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from closeknit.sandbox.objects import BLOCK, GPU, RACK, fabric, job, kueue, policy, queue, racks
+from closeknit.sandbox import objects
+from closeknit.sandbox.objects import BLOCK, GPU, RACK, fabric, kueue, policy, queue, racks
 
+job = partial(objects.job, retries=1)
 EXAMPLES = Path(__file__).parents[2] / "examples"
 RDMA = "rdma/shared_ib"
 
@@ -164,3 +167,56 @@ def test_kueue_fields_that_are_not_honoured(check, nodes):
     assert found["not-honoured"]["severity"] == "error"
     assert "admission checks" in found["not-honoured"]["message"]
     assert "novelty" in check(nodes, settings(novelty=1))["not-honoured"]["message"]
+
+
+def exits(action, operator, *values, **more):
+    rule = {"action": action, "onExitCodes": {"operator": operator, "values": values, **more}}
+    return {"podFailurePolicy": {"rules": [rule]}}
+
+
+DISRUPTED = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+
+
+@pytest.mark.parametrize(
+    ("pods", "restart_policy", "spec", "advice"),
+    [
+        (6, "Never", {}, None),
+        (7, "Never", {}, "backoffLimitPerIndex: 6"),
+        (6, "OnFailure", {}, None),
+        (7, "OnFailure", {}, "backoffLimit: 42"),
+        (8, "Never", {"completionMode": "NonIndexed", "completions": None}, "backoffLimit: 48"),
+        (1, "Never", {"backoffLimit": 0}, None),
+        (2, "Never", {"backoffLimit": 0}, "backoffLimitPerIndex: 6"),
+        (8, "Never", {"backoffLimit": 8}, None),
+        (8, "Never", {"completions": 100}, None),
+        (8, "Never", {"completions": 4}, None),
+        (8, "Never", {"backoffLimitPerIndex": 1}, None),
+        (8, "Never", {"backoffLimitPerIndex": 1, "backoffLimit": 2**31 - 1}, None),
+        (8, "Never", {"backoffLimitPerIndex": 1, "backoffLimit": 6}, "remove backoffLimit"),
+        (8, "Never", {"backoffLimitPerIndex": 0}, "set it to 6"),
+        (8, "Never", {"podFailurePolicy": {"rules": [DISRUPTED]}}, "backoffLimitPerIndex: 6"),
+        (8, "Never", exits("Ignore", "In", 1), None),
+        (8, "Never", exits("Ignore", "NotIn", 42, containerName="main"), None),
+        (8, "Never", exits("Ignore", "In", 1, containerName="logs"), "backoffLimitPerIndex: 6"),
+        (8, "Never", exits("Ignore", "In", 137), "backoffLimitPerIndex: 6"),
+        (2, "Never", exits("FailJob", "NotIn", 137), "leave exit code 1 out"),
+        (2, "Never", exits("FailJob", "In", 42), None),
+    ],
+)
+def test_a_job_whose_retries_one_node_failure_would_use_up(
+    check, nodes, pods, restart_policy, spec, advice
+):
+    train = objects.job("train", pods, queue="q")
+    train["spec"] |= spec
+    train["spec"]["template"]["spec"]["restartPolicy"] = restart_policy
+    found = check(nodes, settings(96), train)
+    assert list(found) == ["low-backoff-limit"] * bool(advice)
+    assert all(advice in each["fix"] for each in found.values())
+
+
+@pytest.mark.parametrize("example", ["nvl72", "cloud", "defragmentation", "topology-policy"])
+def test_the_examples_have_retries_enough(run, example):
+    _, out, _ = run("check", EXAMPLES / example, "-o", "json")
+    report = json.loads(out)
+    assert report["checked"]["jobs"]
+    assert "low-backoff-limit" not in [each["code"] for each in report["problems"]]

@@ -285,10 +285,19 @@ class PodConditionPattern(Wire, frozen=True):
     status: str = "True"
 
 
+class ExitCodes(Wire, frozen=True):
+    """A failure rule's `onExitCodes`."""
+
+    operator: str = ""
+    values: tuple[int, ...] = ()
+    container_name: str = ""
+
+
 class FailureRule(Wire, frozen=True):
     """A rule of a Job's `podFailurePolicy`."""
 
     action: str = ""
+    on_exit_codes: ExitCodes | None = None
     on_pod_conditions: tuple[PodConditionPattern, ...] = ()
 
 

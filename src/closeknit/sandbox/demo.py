@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from closeknit.apis.keys import SANDBOX_RUN_SECONDS
-from closeknit.sandbox import objects, story
+from closeknit.sandbox import story
 from closeknit.sandbox.binaries import ensure_binaries
 from closeknit.sandbox.cluster import Sandbox
 from closeknit.sandbox.objects import RACK
@@ -63,9 +63,9 @@ def _leave(number: int, _frame: FrameType | None) -> None:
 
 def _hand_over(stage: Stage, serve: Serve) -> None:
     sandbox = stage.sandbox
-    sandbox.create(objects.job("finetune", 16, queue=story.RESEARCH, required=RACK))
+    sandbox.create(story.training("finetune", 16, queue=story.RESEARCH, required=RACK))
     sandbox.wait_running("finetune", 16)
-    sandbox.create(objects.job("too-wide", 20, queue=story.RESEARCH, required=RACK))
+    sandbox.create(story.training("too-wide", 20, queue=story.RESEARCH, required=RACK))
     stage.heading("Your turn")
     stage.say(
         f"Here are four fresh racks, with the queues {story.RESEARCH} and {story.PRODUCTION}. "
@@ -80,7 +80,7 @@ def _hand_over(stage: Stage, serve: Serve) -> None:
 
 def _things_to_try(sandbox: Sandbox) -> list[str]:
     sample = sandbox.processes.folder / "job.yaml"
-    job = objects.job(
+    job = story.training(
         "mine", 8, queue=story.RESEARCH, required=RACK, pod_annotations={SANDBOX_RUN_SECONDS: "60"}
     )
     sample.write_text(yaml.safe_dump(job, sort_keys=False))

@@ -89,8 +89,9 @@ def job(
     slices: tuple[str, int] | None = None,
     pod_annotations: Mapping[str, str] | None = None,
     node_selector: Mapping[str, str] | None = None,
+    retries: int | None = None,
 ) -> Object:
-    """An Indexed Job. `slices` is a level and a size."""
+    """An Indexed Job. `slices` is a level and a size, and `retries` are for each index."""
     level, size = slices or (None, None)
     labels = _kueue_keys({"queue-name": queue, "priority-class": priority_class})
     whole = {"podset-required-topology": required, "podset-preferred-topology": preferred}
@@ -106,6 +107,8 @@ def job(
         },
     }
     spec = {"completionMode": "Indexed", "parallelism": pods, "completions": pods}
+    if retries is not None:
+        spec |= {"backoffLimitPerIndex": retries, "maxFailedIndexes": 0}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

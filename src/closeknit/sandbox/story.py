@@ -3,6 +3,7 @@
 import json
 import random
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from closeknit.model.text import plural
@@ -16,6 +17,9 @@ T = TypeVar("T")
 FIRST_RACKS = range(1, 5)
 HALL = range(1, 25)
 RESEARCH, PRODUCTION = "research", "production"
+
+training = partial(objects.job, retries=6)
+"""A Job of many pods, which has retries enough to outlive a node failure."""
 
 _DEFRAGMENTATION = objects.policy(defragmentation={"enabled": True, "after": "0s"})
 
@@ -66,7 +70,7 @@ def _whole_in_a_rack(stage: Stage) -> None:
         "experiments arrive, then finetune, which requires its 64 GPUs in one rack."
     )
     _start_experiments(stage, 3)
-    stage.sandbox.create(objects.job("finetune", 16, queue=RESEARCH, required=RACK))
+    stage.sandbox.create(training("finetune", 16, queue=RESEARCH, required=RACK))
     stage.say(f"finetune runs on {stage.wait_placed('finetune', 16)}.")
     stage.draw()
 
@@ -74,7 +78,7 @@ def _whole_in_a_rack(stage: Stage) -> None:
 def _even_slices(stage: Stage) -> None:
     stage.heading("2. A job larger than a rack is cut evenly")
     stage.say("pretrain asks for 128 GPUs, in slices of 16 nodes to a rack.")
-    stage.sandbox.create(objects.job("pretrain", 32, queue=PRODUCTION, slices=(RACK, 16)))
+    stage.sandbox.create(training("pretrain", 32, queue=PRODUCTION, slices=(RACK, 16)))
     stage.say(f"pretrain runs on {stage.wait_placed('pretrain', 32)}.")
     stage.draw()
 
@@ -82,7 +86,7 @@ def _even_slices(stage: Stage) -> None:
 def _a_wait_and_its_reason(stage: Stage) -> None:
     stage.heading("3. A job waits, says why, and then starts")
     stage.say("distill requires 64 GPUs in one rack. It waits, and its Workload says:")
-    stage.sandbox.create(objects.job("distill", 16, queue=RESEARCH, required=RACK))
+    stage.sandbox.create(training("distill", 16, queue=RESEARCH, required=RACK))
     stage.quote(stage.wait_refused("distill"))
     stage.pause()
     stage.sandbox.kubelet.finish_job(f"{EXPERIMENT}1")
@@ -113,7 +117,7 @@ def _a_fragmented_cluster(stage: Stage) -> None:
         "No quota rule can displace a job that is within its quota, so it waits:"
     )
     sandbox.create(
-        objects.job("frontier", 128, queue=PRODUCTION, priority_class="high", slices=(RACK, 16))
+        training("frontier", 128, queue=PRODUCTION, priority_class="high", slices=(RACK, 16))
     )
     stage.quote(stage.wait_refused("frontier"))
     stage.pause()

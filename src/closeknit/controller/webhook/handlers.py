@@ -10,7 +10,7 @@ from aiohttp import web
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.codec import ObjectError, decode
-from closeknit.apis.core import Pod
+from closeknit.apis.core import Job, Pod
 from closeknit.apis.meta import Object, Wire
 from closeknit.apis.patches import json_patch, patch_for
 from closeknit.controller.state.kueue_pods import with_its_sets_queue
@@ -23,6 +23,7 @@ from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid
 from closeknit.engine import Engine
 from closeknit.install.webhooks import POD_HOOKS
 from closeknit.jobs import adapter_for, is_job, membership, pod_owners, suspend
+from closeknit.jobs.backoff_limit import shortfall
 from closeknit.jobs.reapply import as_admitted
 from closeknit.kube import Client, KubeError
 from closeknit.views.text import plain
@@ -30,6 +31,7 @@ from closeknit.views.text import plain
 _MAX_REVIEW_BYTES = 7 * 2**20
 """A review of an edit holds two objects, each up to the API server's largest size."""
 _MAX_WARNINGS = 10
+_ONE_NODE = "if its pods train together, one node failure would fail this Job"
 _RUNS_ON = "it runs on, as its manifest already said suspend: true; kubectl patch can suspend it"
 
 
@@ -129,6 +131,8 @@ class Webhook:
             _refuse(submitted, why_invalid(submitted, self._catalog))
             # A copy of a running job carries what its admission added.
             edited, warnings = submitted, job_warnings(submitted, self._catalog)
+            if short := isinstance(job, Job) and shortfall(job):
+                warnings.insert(0, f"{_ONE_NODE}: {short.cause}; {short.fix}")
         else:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
         return request.answer(job, suspend.in_queue(suspend.queued(edited), queue), warnings)

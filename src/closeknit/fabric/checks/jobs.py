@@ -1,4 +1,4 @@
-"""Checks for jobs that can never start, or that may be spread too widely."""
+"""Checks for jobs that can never start, may be spread too widely, or have too few retries."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
+from closeknit.apis.core import Job
 from closeknit.convert.workloads.workloads import Invalid
 from closeknit.engine.quota.size_rules import rule_for
 from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
+from closeknit.jobs.backoff_limit import shortfall
 from closeknit.model import (
     HOSTNAME,
     Gang,
@@ -44,6 +46,19 @@ def problems(context: CheckContext) -> Iterator[Problem]:
             "size rule with neverCross.",
             spread,
         )
+    yield from _short_of_retries(context)
+
+
+def _short_of_retries(context: CheckContext) -> Iterator[Problem]:
+    alike = defaultdict(set)
+    for gang in context.gangs:
+        objects = context.cluster.jobs[gang.key]
+        job = objects.source or objects.subject
+        if short := isinstance(job, Job) and shortfall(job):
+            alike[short].add(job.metadata.key)
+    for (cause, fix), refs in alike.items():
+        text = f"One node failure would fail a Job whose pods train together, as {cause}"
+        yield warning("low-backoff-limit", text, f"In the Job's spec, {fix}.", refs)
 
 
 def _advice(refusal: Refusal) -> tuple[str, str]:
