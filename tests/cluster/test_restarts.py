@@ -188,6 +188,25 @@ def test_it_carries_on_after_the_api_server_restarts(stage, sandbox):
     assert uids(sandbox.pods("kept")) == uids(kept)
 
 
+def test_an_unreadable_pod_or_node_frees_no_room_and_stops_no_pod(stage, sandbox):
+    stage.build(nodes=2)
+    kept = stage.run("kept")
+    (other,) = {"r01-n01", "r01-n02"} - {kept[0]["spec"]["nodeName"]}
+    spec = job("")["spec"]["template"]["spec"] | {"nodeName": other}
+    spec["containers"][0]["resources"]["limits"]["memory"] = "1e30"
+    spec["containers"][0]["resources"]["requests"] = {"memory": "1Gi"}
+    sandbox.create({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "odd"}, "spec": spec})
+    spoilt = {"status": {"allocatable": {"memory": "1e30"}}}
+    sandbox.patch("Node", kept[0]["spec"]["nodeName"], spoilt, subresource="status")
+    stage.serve.restart()
+    stage.submit("waits")
+    stage.waits("waits", "TopologyPlacementFailed")
+    assert "Pod default/odd: spec.containers[0]" in stage.serve.process.output()
+    sandbox.delete("Pod", "odd")
+    assert sandbox.wait_running("waits", 1)[0]["spec"]["nodeName"] == other
+    assert uids(sandbox.pods("kept")) == uids(kept)
+
+
 def test_a_broken_workload_stops_no_other(stage, sandbox):
     stage.build()
     template = job("")["spec"]["template"]

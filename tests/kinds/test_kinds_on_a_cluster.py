@@ -191,9 +191,11 @@ def test_an_ordered_stateful_set_starts_in_turn_and_may_be_resized(hall):
 
     def reserved(gpus):
         def probe():
-            (workload,) = hall.workloads("statefulset")
-            assigned = workload["status"].get("admission", {}).get("podSetAssignments", [])
-            return [each["resourceUsage"][objects.GPU] for each in assigned] == [str(gpus)]
+            found = (
+                w.get("status", {}).get("admission", {}) for w in hall.workloads("statefulset")
+            )
+            assigned = (each for held in found for each in held.get("podSetAssignments", []))
+            return sum(int(each["resourceUsage"][objects.GPU]) for each in assigned) == gpus
 
         hall.until(probe, f"{gpus} GPUs to be reserved")
 
@@ -203,9 +205,24 @@ def test_an_ordered_stateful_set_starts_in_turn_and_may_be_resized(hall):
     assert uids(hall.running("statefulset", 2)) == uids(first[:2])
     reserved(8)
 
+    # Its rack has room for eight.
+    sandbox.patch("StatefulSet", "statefulset", {"spec": {"replicas": 10}})
+    hall.reaches("statefulset-8", "QuotaReserved", "False", saying=objects.RACK)
+    second = hall.running("statefulset", 8)
+    assert uids(first[:2]) < uids(second)
+    assert sorted(set(nodes_of(second))) in RACKS
+
     sandbox.patch("StatefulSet", "statefulset", {"spec": {"replicas": 3}})
-    second = hall.running("statefulset", 3, without=first)
+    assert uids(hall.running("statefulset", 3)) == uids(second[:3])
     reserved(12)
+
+    sandbox.kubectl("delete", "statefulset", "statefulset", "--cascade=orphan")
+    ordered["spec"]["replicas"] = 3
+    hall.submit([ordered])
+    hall.until(
+        lambda: sandbox.get("StatefulSet", "statefulset")["status"]["replicas"] == 3, "adoption"
+    )
+    assert uids(hall.running("statefulset", 3)) == uids(second[:3])
 
     # A larger pod must not slip into the rank that was booked for a smaller one.
     template = example("statefulset")[0]["spec"]["template"]

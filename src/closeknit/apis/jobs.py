@@ -467,5 +467,9 @@ class PodGang(Object, frozen=True, kw_only=True):
     """For each pod set, how many more such pods wait beyond the group's size."""
     follows: str | None = None
     """For a pod beyond its group's size, the UID of the gang that it waits for."""
+    part_of: str | None = None
+    """For one of a StatefulSet's several gangs, a UID that they all share."""
+    ordinals: range | frozenset[int] | None = None
+    """The indexes that it has ranks for, if it is a StatefulSet's first gang."""
     held: tuple[PodSet, ...] = ()
     """The pod sets as they were at release. Their ranks are kept for replacement pods."""

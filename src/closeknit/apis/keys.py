@@ -53,6 +53,8 @@ ARRIVAL = f"{OURS}arrival"
 NODE = f"{OURS}node"
 GANG = f"{OURS}gang"
 RELEASED_UNDER = f"{OURS}pod-group-uid"
+PART_OF = f"{OURS}stateful-set"
+"""The label by which a StatefulSet's gangs find each other in the engine. No real pod has it."""
 QUEUED, ADMITTED = "Queued", "Admitted"
 """The values of STATE."""
 

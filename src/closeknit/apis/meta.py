@@ -32,6 +32,13 @@ class OwnerReference(Wire, frozen=True):
     block_owner_deletion: bool = False
 
 
+class Unreadable(Wire, frozen=True):
+    """Why only a part of an object could be decoded, and the paths of what was left out."""
+
+    problem: str
+    fields: tuple[str, ...] = ()
+
+
 class Meta(Wire, frozen=True):
     """The `metadata` of an object."""
 
@@ -49,6 +56,8 @@ class Meta(Wire, frozen=True):
     finalizers: tuple[str, ...] = ()
     unknown_fields: tuple[str, ...] = ()
     """The fields that decoding did not recognize. This is not an API field."""
+    unreadable: Unreadable | None = None
+    """Set on an object that was decoded only in part. This is not an API field either."""
 
     @property
     def key(self) -> str:

@@ -16,11 +16,12 @@ from closeknit.convert.workloads.warnings import is_known
 from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory
 from closeknit.jobs.batch import INDEX
+from closeknit.jobs.pod_owners import SIZE
 
 KIND = "Snapshot"
 API_VERSION = f"{kinds.OUR_GROUP}/v1alpha1"
 FORMAT_VERSION = 1
-_KEPT = (INDEX, *NAMESPACE_SELECTORS, *NAMESPACE_TOLERATIONS)
+_KEPT = (INDEX, SIZE, *NAMESPACE_SELECTORS, *NAMESPACE_TOLERATIONS)
 _EXCLUSIVE = ".sigs.k8s.io/exclusive-topology"
 """Makes a JobSet or a LeaderWorkerSet invalid."""
 

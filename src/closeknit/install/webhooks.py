@@ -13,7 +13,7 @@ from closeknit.apis.meta import Object
 from closeknit.install import cel
 from closeknit.install.crds import Manifest
 from closeknit.jobs.membership import PLUGIN
-from closeknit.jobs.pod_owners import SET_NAME
+from closeknit.jobs.pod_owners import POD_NAME, SET_NAME
 
 NAME = "closeknit"
 """The name of the configuration, the Service, the account and the field manager."""
@@ -53,7 +53,7 @@ POD_HOOKS = {
     "coscheduled-pods": (keys.COSCHEDULING, "true"),
     "kueue-group-pods": (keys.POD_GROUP, "true"),
     "kueue-set-pods": (
-        "statefulset.kubernetes.io/pod-name",
+        POD_NAME,
         f"object.metadata.?annotations[?'{keys.GATED_FOR}'].hasValue() && "
         f"{_QUEUE.format('object')} == ''",
     ),

@@ -88,7 +88,14 @@ def group_of(pod: Pod) -> Group | None:
         )
     if owner and kinds.STATEFUL_SET.is_named_by(owner):
         return Group(kinds.STATEFUL_SET, meta.namespace, owner.name)
+    # After `delete --cascade=orphan` it stays in its gang, for the next StatefulSet of that name.
+    if not owner and gang_of(pod) and meta.labels.get(pod_owners.POD_NAME) == meta.name:
+        return Group(kinds.STATEFUL_SET, meta.namespace, meta.name.rpartition("-")[0])
     return alone(pod)
+
+
+def is_alive(pod: Pod) -> bool:
+    return not pod.ended and not pod.metadata.deletion_timestamp
 
 
 def gated(pod: Pod) -> Pod:
@@ -157,7 +164,7 @@ def shape_of(pods: Sequence[Pod], lone: bool) -> tuple[tuple[PodSet, ...], Slots
         usable = None not in indexes and max(Counter(indexes).values()) == 1
         for pod, index in zip(members, indexes, strict=True):
             slots[pod.metadata.name] = role, index if usable else None
-    pod_sets = (PodSet(_template(members), role, len(members)) for role, members in roles.items())
+    pod_sets = (PodSet(template_of(members), role, len(members)) for role, members in roles.items())
     return tuple(pod_sets), slots
 
 
@@ -177,7 +184,7 @@ def _role(pod: Pod) -> str:
     return _digest([spec, only(pod.metadata.annotations, keys.TEMPLATE_ANNOTATIONS)], 8)
 
 
-def _template(members: Sequence[Pod]) -> PodTemplate:
+def template_of(members: Sequence[Pod]) -> PodTemplate:
     """A pod template of what the members have in common."""
     pod = next(filter(is_gated, members), members[0])
     meta, spec = pod.metadata, _unpinned(pod)

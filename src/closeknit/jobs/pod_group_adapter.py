@@ -1,6 +1,6 @@
 """The adapter for gangs of gated pods, which have no job to suspend."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -40,10 +40,7 @@ class PodGangs(Adapter[PodGang]):
         return job.lacks
 
     def expected_pods(self, job: PodGang) -> Mapping[str, int]:
-        expected = {s.name: s.count - job.succeeded.get(s.name, 0) for s in job.pod_sets}
-        if job.lacks:
-            expected |= {s.name: max(s.count, expected.get(s.name, 0)) for s in job.held}
-        return {each.name: 0 for each in job.held} | expected
+        return {s.name: s.count - job.succeeded.get(s.name, 0) for s in self.pod_sets(job)}
 
     def pods_at_first(self, job: PodGang) -> Mapping[str, int]:
         return job.at_first
@@ -52,7 +49,9 @@ class PodGangs(Adapter[PodGang]):
         return job.one_by_one and bool(job.at_first)
 
     def pod_labels(self, job: PodGang) -> Mapping[str, str]:
-        """The gang label that pods get at release, by which surplus pods find the gang."""
+        """The label by which surplus pods, or a StatefulSet's other gangs, find the gang."""
+        if job.part_of:
+            return {keys.PART_OF: job.part_of}
         return {keys.GANG: job.metadata.uid} if job.followers else {}
 
     def outcome(self, job: PodGang) -> Outcome | None:
@@ -66,6 +65,9 @@ class PodGangs(Adapter[PodGang]):
 
     def completed(self, job: PodGang) -> int:
         return sum(job.succeeded.values())
+
+    def index_done(self, job: PodGang) -> Callable[[int], bool]:
+        return lambda index: index not in (job.ordinals or ())
 
     def suspended(self, job: PodGang) -> bool:
         return not job.released

@@ -1,7 +1,7 @@
 """Builds the gangs of one pod group from its pods and its group owner."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,15 +9,17 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Affinity, Pod, PodAffinityTerm
-from closeknit.apis.jobs import NativePodGroup, PodGang, PodGroup
+from closeknit.apis.jobs import LeaderWorkerSet, NativePodGroup, PodGang, PodGroup
 from closeknit.apis.meta import LabelSelector, Meta, Object
 from closeknit.apis.scalars import FieldError, parse_count, to_seconds
 from closeknit.apis.workload import PodSet
-from closeknit.jobs import membership, pod_owners
+from closeknit.jobs import membership, pod_owners, scaling
 from closeknit.jobs.adapter import is_gated, number
-from closeknit.jobs.membership import Group
+from closeknit.jobs.membership import Group, is_alive
 from closeknit.model import Repair
 from closeknit.model.text import plural
+
+_SETS = (kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)
 
 
 class Formed(NamedTuple):
@@ -37,7 +39,11 @@ class _GroupSpec(NamedTuple):
 
 
 def form(
-    group: Group, owner: Object | None, pods: Sequence[Pod], orphans: bool
+    group: Group,
+    owner: Object | None,
+    pods: Sequence[Pod],
+    orphans: bool,
+    bookings: scaling.Bookings,
 ) -> Iterator[Formed]:
     """The gangs of one pod group.
 
@@ -51,12 +57,16 @@ def form(
     uid = group.uid
     pods = [pod for pod in pods if keys.WORKLOAD not in pod.metadata.annotations]
     waiting = [pod for pod in pods if is_gated(pod)]
-    members = [pod for pod in pods if membership.gang_of(pod) == uid]
-    apart = [pod for pod in pods if not is_gated(pod) and membership.gang_of(pod) != uid]
+    homes = [(pod, scaling.released_in(pod, group, bookings)) for pod in pods]
+    members = [pod for pod, home in homes if home]
+    apart = [pod for pod, home in homes if not (home or is_gated(pod))]
     singles, early = list(filter(membership.gang_of, apart)), None
-    joins = uid if any(map(_is_alive, members)) else None
+    joins = uid if any(map(is_alive, members)) else None
     if isinstance(owner, NativePodGroup) and _asks_nothing(owner):
         singles += members + waiting
+    elif owner is None and group.kind in _SETS and (orphans or _runs_on(members, waiting)):
+        singles, joins = singles + waiting, None
+        yield from _left_behind(homes)
     elif owner is None and group.kind != kinds.WORKLOAD and (orphans or _runs_on(members, waiting)):
         singles, joins = singles + waiting, None
         yield from _counted(group, None, _GroupSpec(1), members, [], apart)[0]
@@ -69,10 +79,14 @@ def form(
             first = plural(asked.size, "pod")
             early = f"It is beyond the {first} of group {group.name}, and waits for them."
         yield from formed
-    elif any(map(_is_alive, apart)) and not any(map(_is_alive, members)):
+    elif any(map(is_alive, apart)) and not any(map(is_alive, members)):
         singles += waiting  # It ran before it was queued; its pods are being replaced one by one.
     elif members or waiting or group in declared(owner):
-        yield templated(group, owner, members + waiting)
+        if isinstance(owner, LeaderWorkerSet):
+            running = scaling.as_running(owner, members + waiting, bookings.get(group.part))
+            yield templated(group, running, members + waiting)
+        else:
+            yield from _divided(group, list(scaling.Replicas(group, owner, pods, bookings).parts()))
     for pod in singles:
         gang = _single(pod, owner, joins)
         if early and is_gated(pod):
@@ -91,7 +105,7 @@ def has_sibling(pod: Pod, others: Sequence[Pod]) -> bool:
 
 def _runs_on(members: Sequence[Pod], waiting: Sequence[Pod]) -> bool:
     """Whether the pods that wait belong to a run that has begun, and not to the next."""
-    if any(map(_is_alive, members)):
+    if any(map(is_alive, members)):
         return True
     return bool(members) and all(has_sibling(pod, members) for pod in waiting)
 
@@ -151,10 +165,6 @@ def has_succeeded(pod: Pod) -> bool:
     return pod.status.phase == "Succeeded" and not pod.metadata.deletion_timestamp
 
 
-def _is_alive(pod: Pod) -> bool:
-    return not pod.ended and not pod.metadata.deletion_timestamp
-
-
 def _group_spec(group: Group, owner: Object | None, pods: Sequence[Pod]) -> _GroupSpec:
     if isinstance(owner, PodGroup):
         return _GroupSpec(owner.spec.min_member)
@@ -164,7 +174,7 @@ def _group_spec(group: Group, owner: Object | None, pods: Sequence[Pod]) -> _Gro
     if group.kind != kinds.WORKLOAD:
         return _GroupSpec(len(pods), lacks=f"{group.kind.name} {group.name} does not exist.")
     try:
-        sizes = sorted({total_count(pod) for pod in pods if _is_alive(pod)})
+        sizes = sorted({total_count(pod) for pod in pods if is_alive(pod)})
     except FieldError as error:
         return _GroupSpec(len(pods), problem=str(error))
     if len(sizes) > 1:
@@ -198,12 +208,12 @@ def _counted(
     Surplus pods wait for the gang's gated pods, since each that runs apart makes the gang smaller.
     """
     queue = sorted(
-        membership.in_order(list(filter(_is_alive, waiting))),
+        membership.in_order(list(filter(is_alive, waiting))),
         key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
     )
     if _is_second_run(members + apart + waiting, owner, asked.size):
         members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
-    begun, others = ([p for p in ps if _is_alive(p) or has_succeeded(p)] for ps in (members, apart))
+    begun, others = ([p for p in ps if is_alive(p) or has_succeeded(p)] for ps in (members, apart))
     size = max(asked.size - len(others), 1)
     vacancies = max(size - len(begun), 0)
     chosen, surplus = queue[:vacancies], queue[vacancies:]
@@ -221,7 +231,7 @@ def _counted(
 
 def _is_second_run(pods: Sequence[Pod], owner: Object | None, size: int) -> bool:
     """Whether the group ran to its end or was made anew, and its live pods use its name again."""
-    earlier, live = list(filter(has_succeeded, pods)), list(filter(_is_alive, pods))
+    earlier, live = list(filter(has_succeeded, pods)), list(filter(is_alive, pods))
     creators = {pod.metadata.owner for pod in earlier} - {None}
     if not live or any(pod.metadata.owner in creators for pod in live):
         return False
@@ -246,7 +256,7 @@ def _of_pods(
     counted: Sequence[Pod],
     pods: Sequence[Pod],
 ) -> PodGang:
-    counted = [pod for pod in counted if _is_alive(pod) or has_succeeded(pod)]
+    counted = [pod for pod in counted if is_alive(pod) or has_succeeded(pod)]
     pod_sets, slots = membership.shape_of(counted or pods[:1], group.kind == kinds.POD)
     problem = asked.problem
     if owner:
@@ -329,18 +339,39 @@ def templated(group: Group, owner: pod_owners.GangOwner, pods: Sequence[Pod]) ->
     return Formed(gang, pods)
 
 
+def _divided(group: Group, parts: Sequence[scaling.Part]) -> Iterator[Formed]:
+    for part in parts:
+        gang, pods = templated(part.group, part.owner, part.pods)
+        part_of = group.uid if len(parts) > 1 else None
+        yield Formed(replace(gang, ordinals=part.ordinals, lacks=part.lacks, part_of=part_of), pods)
+
+
+def _left_behind(homes: Sequence[tuple[Pod, Group | None]]) -> Iterator[Formed]:
+    """The gangs of a deleted StatefulSet or LeaderWorkerSet, whose pods stay where they are."""
+    gangs = defaultdict(list)
+    for pod, home in homes:
+        if home:
+            gangs[home].append(pod)
+    for group, pods in gangs.items():
+        gang = _of_pods(group, None, _GroupSpec(1), pods, pods)
+        # Only their owner knew which index has which rank.
+        slots = {name: (pod_set, None) for name, (pod_set, _) in gang.slots.items()}
+        yield Formed(replace(gang, slots=slots), pods)
+
+
 def _gang(group: Group, owner: Object | None, pods: Sequence[Pod], **fields: Any) -> PodGang:
     """Build a PodGang. The group owner's queue and priority override those of its pods."""
-    source = owner or min(pods, key=lambda pod: (not _is_alive(pod), pod.metadata.name))
+    source = owner or min(pods, key=lambda pod: (not is_alive(pod), pod.metadata.name))
     own = owner.metadata if owner else Meta()
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
-    for pod in sorted(pods, key=_is_alive):
+    for pod in sorted(pods, key=is_alive):
         labels |= membership.only(pod.metadata.labels, keys.JOB_LABELS)
         annotations |= membership.only(pod.metadata.annotations, keys.JOB_ANNOTATIONS)
     annotations |= {key: value for key, value in own.annotations.items() if key != keys.STATE}
     born = (pod.metadata.creation_timestamp for pod in pods)
-    numbered = group.kind == kinds.LEADER_WORKER_SET
+    damaged = (pod.metadata.unreadable for pod in pods if is_gated(pod) and is_alive(pod))
+    numbered = group.part and group.kind in _SETS
     meta = Meta(
         name=f"{group.name}-{group.part}" if numbered else group.name,
         namespace=group.namespace,
@@ -349,8 +380,9 @@ def _gang(group: Group, owner: Object | None, pods: Sequence[Pod], **fields: Any
         labels=labels | own.labels,
         annotations=annotations,
         unknown_fields=own.unknown_fields,
+        unreadable=next(filter(None, (own.unreadable, *damaged)), None),
     )
-    alive = [is_gated(pod) for pod in pods if _is_alive(pod)]
+    alive = [is_gated(pod) for pod in pods if is_alive(pod)]
     origin = Meta(source.metadata.name, namespace=group.namespace, uid=source.metadata.uid)
     return PodGang(
         metadata=meta,

@@ -1,7 +1,7 @@
 """Keeps the gangs of pod groups current, as pods and group owners come and go."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from closeknit.apis import kinds
@@ -11,6 +11,7 @@ from closeknit.apis.meta import Object
 from closeknit.jobs import pod_owners
 from closeknit.jobs.membership import Group, group_of
 from closeknit.jobs.pod_group_builder import declared, form, has_sibling, has_succeeded
+from closeknit.jobs.scaling import Bookings
 
 
 @dataclass
@@ -32,7 +33,8 @@ class PodGroupIndex:
     A group owner is the object that groups pods: a PodGroup, StatefulSet or LeaderWorkerSet.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bookings: Callable[[Group], Bookings]) -> None:
+        self._bookings = bookings
         self._owners: dict[Group, Object] = {}
         self.ownerless: set[Group] = set()
         """Groups whose owner was deleted. Their gated pods wait until `orphan` is called."""
@@ -110,6 +112,10 @@ class PodGroupIndex:
             del self._pods[group]
         self._touch([group])
 
+    def rebook(self, group: Group) -> None:
+        """Note that one of its gangs has been admitted or evicted, or has given back ranks."""
+        self._touch([group])
+
     def settle(self) -> Changes:
         """Rebuild the gangs of the changed groups, and return what differs from the last call."""
         changes = Changes(groups=list(self._stale))
@@ -134,7 +140,8 @@ class PodGroupIndex:
 
     def _regroup(self, group: Group, changes: Changes) -> dict[str, PodGang]:
         pods, whole = self.pods(group), group.whole
-        formed = list(form(group, self.owner(group), pods, whole in self._orphaned))
+        orphans, bookings = whole in self._orphaned, self._bookings(group)
+        formed = list(form(group, self.owner(group), pods, orphans, bookings))
         gang_uids = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
         for pod in pods:
             key, uid = pod.metadata.key, gang_uids.get(pod.metadata.key, "")

@@ -3,14 +3,14 @@
 They create pods, and cannot be suspended.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
 from msgspec.structs import replace
 
 from closeknit.apis import keys
 from closeknit.apis.core import Pod, PodTemplate
-from closeknit.apis.jobs import Deployment, LeaderWorkerSet, StatefulSet
+from closeknit.apis.jobs import Deployment, LeaderWorkerSet, LeaderWorkerTemplate, StatefulSet
 from closeknit.apis.workload import PodSet
 from closeknit.jobs.adapter import number
 from closeknit.model import Repair
@@ -22,6 +22,10 @@ O = TypeVar("O", bound=PodOwner)  # noqa: E741
 _PREFIX = "leaderworkerset.sigs.k8s.io/"
 SET_NAME = f"{_PREFIX}name"
 GROUP_INDEX = f"{_PREFIX}group-index"
+WORKER_INDEX = f"{_PREFIX}worker-index"
+REVISION = f"{_PREFIX}template-revision-hash"
+SIZE = f"{_PREFIX}size"
+POD_NAME = "statefulset.kubernetes.io/pod-name"
 POD_INDEX = "apps.kubernetes.io/pod-index"
 _EXCLUSIVE = f"{_PREFIX}exclusive-topology"
 _LEADER, _WORKER = "leader", "worker"
@@ -38,10 +42,22 @@ def pod_sets(owner: PodOwner) -> tuple[PodSet, ...]:
     return PodSet(group.leader_template, _LEADER), workers
 
 
+def with_pod_sets(group: LeaderWorkerTemplate, wanted: Sequence[PodSet]) -> LeaderWorkerTemplate:
+    """The template of a LeaderWorkerSet's group that would have those pod sets."""
+    named = {each.name: each for each in wanted}
+    leader, workers = named.get(_LEADER), named.get(_WORKER) or named.get(keys.MAIN)
+    return replace(
+        group,
+        leader_template=leader.template if leader else None,
+        worker_template=workers.template if workers else group.worker_template,
+        size=sum(each.count for each in wanted),
+    )
+
+
 def slot(owner: GangOwner, pod: Pod) -> tuple[str, int | None]:
     if isinstance(owner, StatefulSet):
         return keys.MAIN, number(pod, POD_INDEX, owner.spec.ordinals.start)
-    index = number(pod, f"{_PREFIX}worker-index")
+    index = number(pod, WORKER_INDEX)
     if owner.spec.leader_worker_template.leader_template is None:
         return keys.MAIN, index
     return (_LEADER, 0) if index == 0 else (_WORKER, index and index - 1)

@@ -22,6 +22,8 @@ class Node(Struct, frozen=True):
     conditions: tuple[NodeCondition, ...] = ()
     installed_gpus: int = 0
     """What it should offer, where that is known."""
+    problem: str = ""
+    """Why its Node cannot be read, if it cannot. It then counts as cordoned."""
 
 
 class Topology(Struct, frozen=True):
@@ -65,6 +67,8 @@ class BoundPod(Struct, frozen=True):
     anti_affinity: tuple[PodTerm, ...] = ()
     pending: bool = False
     """Released to its node, with rules that kube-scheduler has yet to check."""
+    problem: str = ""
+    """Why its Pod cannot be read, if it cannot. Its requests are then the most they could be."""
 
 
 class DisruptionBudget(Struct, frozen=True):

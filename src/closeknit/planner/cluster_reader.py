@@ -9,9 +9,10 @@ from urllib.parse import quote
 import msgspec
 
 from closeknit.apis import kinds
-from closeknit.apis.codec import ObjectError, decode
+from closeknit.apis.codec import ObjectError
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
+from closeknit.apis.salvage import decode_leniently
 from closeknit.errors import Forbidden, InputError
 from closeknit.files.inventory import CLUSTER, Inventory
 from closeknit.kube import ApiError, Client, KubeError, connect
@@ -96,7 +97,7 @@ def _decoded(kind: Kind[Object], items: list[msgspec.Raw], inventory: Inventory)
     objects = []
     for item in items:
         try:
-            objects.append(decode(kind, item))
+            objects.append(decode_leniently(kind, item))
         except ObjectError as error:
             inventory.refused.append(error)
         else:

@@ -17,12 +17,14 @@ from closeknit.convert.state.adoption import started_at
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.gangs import read_gang, refreshed
 from closeknit.convert.state.kueue_jobs import inherited_annotations, is_foreign, with_annotations
+from closeknit.convert.state.unreadable_gangs import salvage_gang
 from closeknit.convert.state.workload_status import (
     admitted_at,
     names_its_nodes,
     read_hold,
 )
 from closeknit.convert.workloads.nodes_and_pods import disruptions_allowed, is_verification
+from closeknit.convert.workloads.unreadable import refusal_warning
 from closeknit.convert.workloads.warnings import job_warnings
 from closeknit.convert.workloads.workloads import is_admitted, to_gang, why_exempt
 from closeknit.engine import Engine
@@ -77,7 +79,7 @@ class OfflineCluster:
             f"{kind} {listing(sorted(keys))}: {text}"
             for (kind, text), keys in self._object_warnings.items()
         )
-        refused = sorted(f"{error} (refused)" for error in self._inventory.refused)
+        refused = sorted(map(refusal_warning, self._inventory.refused))
         found = [*self._inventory.warnings(), *refused, *self._sync.warnings(), *about_jobs]
         if not self._inventory.count(kinds.NODE):
             found.append("There are no Nodes: add the output of `kubectl get nodes -o yaml`.")
@@ -128,6 +130,8 @@ class OfflineCluster:
         for pod in pods:
             with self._inventory.using(pod):
                 self._sync.put_pod(pod, gang, self.now)
+                if error := self._sync.error(kinds.POD, pod.metadata.key):
+                    raise error
             if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
                 self._warn(pod, "bound to a node that is not in the input")
 
@@ -156,14 +160,17 @@ class OfflineCluster:
 
     def _put_gang(self, objects: JobObjects, workload: Workload) -> None:
         job, pods = _as_serve_would_find(objects), objects.pods
-        gang, admission = read_gang(job, workload, pods, self._sync, self.now)
+        found = None
+        with self._inventory.using(objects.source or objects.subject):
+            found = read_gang(job, workload, pods, self._sync, self.now)
+        gang, admission = found or salvage_gang(job, workload, pods, self._sync, self.now)[:2]
         stopped = not workload.spec.active or (job is not None and suspend.is_paused(job))
         if admission and (stopped or gang.key in self._displaced):
             gang, admission = refreshed(gang, job, workload.status, pods, False, self.now), None
         if admission is None:
             position = self._inventory.position(objects.source or objects.subject)
             gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
-        elif isinstance(gang.blocked, Misconfigured):
+        elif found and isinstance(gang.blocked, Misconfigured):
             self._warn(objects.subject, f"running, but {gang.blocked.message()}")
         if admission and not names_its_nodes(workload) and len(pods) < admission.quota.pods:
             guessed = len(admission.nodes) > len(pods)

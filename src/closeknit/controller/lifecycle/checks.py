@@ -13,6 +13,7 @@ from closeknit.apis import keys
 from closeknit.apis.codec import ObjectError
 from closeknit.apis.core import Pod
 from closeknit.apis.meta import Object
+from closeknit.controller.lifecycle.kueue_takeover import take_over
 from closeknit.controller.lifecycle.transitions import (
     DEACTIVATED,
     JOB_SUSPENDED,
@@ -25,9 +26,11 @@ from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.convert.state.adoption import adopt
 from closeknit.convert.state.gangs import desired_workload, read_gang
+from closeknit.convert.state.pods import node_of
+from closeknit.convert.state.unreadable_gangs import as_unreadable, salvage_gang
 from closeknit.convert.workloads.workloads import to_gang
 from closeknit.jobs import adapter_for, suspend
-from closeknit.model import Admission, Cause, Misconfigured, ReleaseBlockers, Verdict
+from closeknit.model import Admission, Cause, ReleaseBlockers, Verdict
 from closeknit.model.text import listing, plural
 
 _PAUSE_A_POD = 0.0002
@@ -64,7 +67,15 @@ class LifecycleChecks:
         if job and (outcome := adapter_for(job).outcome(job)):
             self._transitions.finish(record, outcome, now)
             return
+        was_readable = not record.is_unreadable
         self.derive(record, now)
+        if (
+            record.admission
+            and was_readable
+            and (blocked := record.is_unreadable and record.gang.blocked)
+        ):
+            message = f"It is left as it is until it can be read: {blocked.message()}"
+            record.queue_event("Unreadable", message, warning=True)
         if record.admission:
             self._transitions.follow_job(record)
             self._check_time_limit(record, record.admission, now)
@@ -87,19 +98,19 @@ class LifecycleChecks:
         return [pod for pod in deleted if node_failures.is_stranded(record, pod, self._engine, now)]
 
     def read(self, record: GangRecord, now: float) -> Admission | None:
-        """Build a new record's gang, and find the admission that it has.
-
-        Raises ObjectError only if its Workload records one that cannot be read.
-        """
+        """Build a new record's gang, and find the admission that it has."""
+        pod_groups.keep_ranks(record)
         self._redraft(record)
-        workload = replace(record.desired_workload, status=record.status)
+        damage = record.workload.metadata.unreadable if record.workload else None
+        meta = replace(record.desired_workload.metadata, unreadable=damage)
+        workload = replace(record.desired_workload, metadata=meta, status=record.status)
         pods, sync = record.pods.values(), self._transitions.sync
         try:
             record.gang, admission = read_gang(record.job, workload, pods, sync, now)
         except ObjectError:
-            # A job that cannot be read keeps what its Workload says that it holds.
-            self.derive(record, now)
-            return read_gang(None, record.workload, pods, sync, now)[1] if record.workload else None
+            record.gang, admission, relocated = salvage_gang(record.job, workload, pods, sync, now)
+            if admission and relocated:
+                take_over(record, relocated, admission, sync)
         record.source = self._source(record)
         return admission
 
@@ -115,7 +126,7 @@ class LifecycleChecks:
         try:
             record.gang = to_gang(workload, self._transitions.sync.catalog, now, job)
         except ObjectError as error:
-            record.gang = replace(record.gang, blocked=Misconfigured(f"{error.problem}."))
+            record.gang = as_unreadable(record.gang, error)
 
     def _source(self, record: GangRecord) -> object:
         spent = record.status.accumulated_past_execution_time_seconds
@@ -150,7 +161,7 @@ class LifecycleChecks:
 
     def _follow_pods(self, record: GangRecord, drained: list[Pod], now: float) -> PodWork:
         job, admission = record.job, record.admission
-        if job is None or admission is None:
+        if job is None or admission is None or record.is_unreadable:
             return PodWork()
         if record.phase is Phase.QUOTA_RESERVED:
             self._follow_bindings(record, job, admission, now)
@@ -201,6 +212,11 @@ class LifecycleChecks:
             return JOB_SUSPENDED, "Its user suspended it."
         if record.desired_workload.spec.queue_name != record.status.closeknit.queue:
             return "QueueChanged", f"It was moved out of queue {record.status.closeknit.queue}."
+        if record.is_unreadable:
+            runs = job is None or any(map(node_of, record.pods.values()))
+            return (
+                None if runs else ("OutOfSync", "Its job cannot be read, and has no pod running.")
+            )
         slots = {each.pod_set: each.count for each in admission.quota.pod_sets}
         needed = adapter_for(job).expected_pods(job) if job else {}
         grown = any(count > slots.get(name, 0) for name, count in needed.items())
@@ -306,6 +322,10 @@ class LifecycleChecks:
             self._mark_running(record, need, reason != "WaitForStart", now)
             return
         record.set_condition("PodsReady", False, reason, NOT_RUNNING, now)
+        if running and reason != "WaitForStart" and pod_groups.serves_in_part(record):
+            # A rollout to a bad image must not stop the old replicas.
+            record.since, record.progress = now, None
+            return
         completed = record.job and adapter_for(record.job).completed(record.job)
         self._note_progress(record, (completed, bool(blockers.leaving)), now)
         limit, own = self._engine.policy.timeouts.start, pod_groups.schedule_timeout(record)

@@ -16,6 +16,7 @@ from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.orphan_pods import OrphanPods
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state import kueue_pods
+from closeknit.controller.state.bookings import RecordBookings
 from closeknit.controller.state.drains import note_eviction
 from closeknit.controller.state.node_failures import note_end
 from closeknit.controller.state.pod_groups import with_pods_to_come
@@ -44,7 +45,8 @@ class ObjectIndex:
         self.loading = True
         self.jobs: dict[str, Object] = {}
         """By UID."""
-        self.pod_groups = PodGroupIndex()
+        self._bookings = RecordBookings(transitions.sync.catalog)
+        self.pod_groups = PodGroupIndex(self._bookings.of)
         self.changed_groups: set[Group] = set()
         """For whoever writes their status."""
         self._owner_tree = OwnerTree[str]()
@@ -59,6 +61,8 @@ class ObjectIndex:
         self._owners: dict[str, str] = {}
         self._pod_nodes: dict[str, str] = {}
         self._leaving: dict[str, Pod] = {}
+        self._listed: dict[str, Workload] = {}
+        """The Workloads that wait for `load_workloads`."""
         self.orphans = OrphanPods(transitions, self._owners, self.jobs)
 
     def put_job(self, job: Object, manifest: msgspec.Raw | None = None) -> None:
@@ -122,7 +126,21 @@ class ObjectIndex:
             if uid not in self._by_job or isinstance(job, TrainJob):
                 self.take_in(job)
 
+    def load_workloads(self) -> None:
+        """Make their records. Which gangs a StatefulSet has depends on all of its Workloads."""
+        for workload in self._listed.values():
+            self._bookings.put(workload)
+        self.settle()
+        for workload in self._listed.values():
+            self._load(workload)
+        self._listed.clear()
+
     def put_workload(self, workload: Workload) -> None:
+        if self.loading:
+            self._listed[workload.metadata.key] = workload
+            return
+        if group := self._bookings.changed_by(workload):
+            self.pod_groups.rebook(group)
         record = self._transitions.records.get(workload.metadata.key)
         if record is None:
             record = self._load(workload)
@@ -130,12 +148,12 @@ class ObjectIndex:
             self._take_edits(record, workload)
         else:
             return
-        if not self.loading:
-            self._checks.review(record, time.time())
-            self._transitions.wake(record.key)
+        self._checks.review(record, time.time())
+        self._transitions.wake(record.key)
 
     def delete_workload(self, key: str) -> None:
         """A job's Workload is only its record here, so it is made again and the job runs on."""
+        self._listed.pop(key, None)
         if record := self._transitions.records.get(key):
             record.workload = record.spec_sent = None
             if record.job is None:
@@ -145,6 +163,7 @@ class ObjectIndex:
     def drop(self, record: GangRecord) -> None:
         """Once its Workload has gone."""
         del self._transitions.records[record.key]
+        self._bookings.forget(record)
         uid = record.job.metadata.uid if record.job else ""
         if self._by_job.pop(uid, None):
             self._charge_pods(uid)
@@ -240,7 +259,8 @@ class ObjectIndex:
         record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
         record.pods = pods
         running = self._checks.read(record, now)
-        if record.gang.unmanaged:
+        ours = suspend.state_of(job) or isinstance(job, PodGang)
+        if record.gang.unmanaged and not (record.is_unreadable and ours):
             running, record.source = None, None
         if running is None and self._predates_us(job):
             return None
@@ -317,6 +337,7 @@ class ObjectIndex:
 
     def _register(self, record: GangRecord) -> None:
         self._transitions.records[record.key] = record
+        self._bookings.follow(record)
         if record.job:
             uid = record.job.metadata.uid
             self._by_job[uid] = record

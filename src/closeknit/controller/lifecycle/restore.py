@@ -1,6 +1,5 @@
 """Rebuilds the controller's state from the Workloads that an earlier process, or Kueue, left."""
 
-from closeknit.apis.codec import ObjectError
 from closeknit.apis.workload import Intent, Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.kueue_takeover import take_over, unfinished_eviction
@@ -17,7 +16,7 @@ def restore(
     transitions: Transitions, index: ObjectIndex, checks: LifecycleChecks, now: float
 ) -> None:
     """Call it once, when everything has been listed."""
-    index.settle()
+    index.load_workloads()
     loaded = [(each, each.workload) for each in transitions.records.values() if each.workload]
     intents = []
     for record, workload in sorted(loaded, key=lambda each: not names_its_nodes(each[1])):
@@ -53,10 +52,7 @@ def _restore_record(
         record.inherited = inherited_annotations(record.job, workload)
         record.job = with_annotations(record.job, record.inherited)
     recorded, foreign, cause = is_admitted(as_intended(workload)), is_foreign(workload), None
-    try:
-        admission = checks.read(record, now)
-    except ObjectError as error:
-        admission, cause = None, error.problem
+    admission = checks.read(record, now)
     # Kueue may have admitted more than there are nodes for. What runs is not stopped for that.
     if admission and not admission.is_whole and record.job and not _has_bound_pods(record):
         cause = "it does not name a node for every pod"

@@ -10,9 +10,10 @@ from pathlib import Path
 import msgspec
 
 from closeknit.apis import kinds
-from closeknit.apis.codec import ObjectError, decode
+from closeknit.apis.codec import ObjectError
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object, is_condition_true
+from closeknit.apis.salvage import decode_leniently
 from closeknit.apis.workload import Workload
 from closeknit.controller.runtime.addresses import Address, listening
 from closeknit.controller.runtime.probes import probe_app
@@ -74,7 +75,7 @@ class Shadow:
 
     def put(self, kind: Kind[Object], namespace: str, name: str, body: msgspec.Raw) -> None:
         try:
-            new: Object | ObjectError = decode(kind, body)
+            new: Object | ObjectError = decode_leniently(kind, body)
         except ObjectError as error:
             new = error
         old, self._changed = self._objects.get((kind, namespace, name)), True

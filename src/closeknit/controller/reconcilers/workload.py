@@ -10,11 +10,11 @@ import msgspec
 from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
-from closeknit.apis.codec import decode
 from closeknit.apis.core import Job, Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, patch_for
+from closeknit.apis.salvage import decode_leniently
 from closeknit.apis.workload import Workload, WorkloadStatus
 from closeknit.controller.lifecycle.checks import LifecycleChecks, PodWork
 from closeknit.controller.lifecycle.object_index import ObjectIndex
@@ -112,7 +112,7 @@ class WorkloadReconciler:
             return
         record.inherited = {}
         if job.metadata.uid in self._index.jobs:
-            self._index.put_job(decode(kinds.kind_of(job), answer))
+            self._index.put_job(decode_leniently(kinds.kind_of(job), answer))
 
     async def _remove(self, record: GangRecord) -> None:
         if workload := record.workload:
@@ -292,7 +292,7 @@ class WorkloadReconciler:
                         edited = tolerating(edited, target, asked.nodes.implied)
                 answer = await self._patch(pod, pin_patch(pod, target, edited))
                 if pod.metadata.key in record.pods:
-                    self._index.put_pod(decode(kinds.POD, answer))
+                    self._index.put_pod(decode_leniently(kinds.POD, answer))
 
     async def _edit_job(
         self, job: Object, edited: Object, part: str = "", guard: dict[str, str] | None = None
@@ -305,7 +305,7 @@ class WorkloadReconciler:
             tree = msgspec.json.decode(answer)
             if tree["metadata"]["resourceVersion"] == job.metadata.resource_version:
                 answer = await self._patch(job, patch_for(tree, job, edited), part)
-        written: Object = decode(kinds.kind_of(job), answer)
+        written: Object = decode_leniently(kinds.kind_of(job), answer)
         if job.metadata.uid in self._index.jobs:
             self._index.put_job(written)
         return written

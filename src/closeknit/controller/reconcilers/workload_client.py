@@ -8,9 +8,10 @@ import msgspec
 from msgspec.structs import replace
 
 from closeknit.apis import kinds, packed_status
-from closeknit.apis.codec import decode, encode, to_tree
+from closeknit.apis.codec import encode, to_tree
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.patches import merge_patch, on_version
+from closeknit.apis.salvage import decode_leniently
 from closeknit.apis.workload import Workload, WorkloadSpec, WorkloadStatus
 from closeknit.controller.state.kueue_pods import is_for_pods
 from closeknit.controller.state.record import GangRecord
@@ -40,7 +41,7 @@ class WorkloadClient:
         body = encode(replace(draft, spec=WorkloadSpec(()))) | {"spec": spec}
         made = await self._client.create(kinds.WORKLOAD.path(draft.metadata.namespace), body)
         record.manifest = b""
-        return decode(kinds.WORKLOAD, made)
+        return decode_leniently(kinds.WORKLOAD, made)
 
     async def write_spec(
         self, record: GangRecord, workload: Workload, spec: WorkloadSpec
@@ -87,7 +88,7 @@ class WorkloadClient:
             body,
             content_type="application/apply-patch+yaml",
         )
-        written = decode(kinds.WORKLOAD, answer)
+        written = decode_leniently(kinds.WORKLOAD, answer)
         if packed_status.without_packing(written.status) == status:
             return written
         # An apply leaves what Kueue's other managers wrote, such as reclaimablePods.
@@ -98,7 +99,9 @@ class WorkloadClient:
         self, workload: Workload, part: str, patch: dict[str, Any], query: str = ""
     ) -> Workload:
         path = f"{kinds.path_of(workload)}{part}?fieldManager={NAME}{query}"
-        return decode(kinds.WORKLOAD, await self._client.patch(path, on_version(workload, patch)))
+        return decode_leniently(
+            kinds.WORKLOAD, await self._client.patch(path, on_version(workload, patch))
+        )
 
     async def _pod_sets(self, record: GangRecord, spec: WorkloadSpec) -> list[dict[str, Any]]:
         job, manifest = record.job, record.manifest or None

@@ -11,6 +11,7 @@ import msgspec
 from closeknit.apis.codec import ObjectError
 from closeknit.apis.kinds import Kind, may_be_absent
 from closeknit.apis.meta import Object
+from closeknit.convert.workloads.unreadable import refusal_warning
 from closeknit.kube import Client, Reflector
 
 log = logging.getLogger(__name__)
@@ -48,6 +49,6 @@ class _Events:
         try:
             yield
         except ObjectError as error:
-            log.warning("Refused %s", error)
+            log.warning("%s", refusal_warning(error))
         except Exception:
             log.exception("Unexpected failure on %s %s", self.kind.name, name)

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 import msgspec
 
 from closeknit.apis import kinds
-from closeknit.apis.codec import ObjectError, decode
+from closeknit.apis.codec import ObjectError, naming
 from closeknit.apis.core import Pod
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
+from closeknit.apis.salvage import check_whole, decode_leniently
 from closeknit.apis.workload import Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.object_index import ObjectIndex
@@ -116,7 +117,7 @@ class Controller:
             self._statuses.put(kind, namespace, name, body)
         with self._noticing(kind, namespace, name):
             try:
-                obj = decode(kind, body)
+                obj = decode_leniently(kind, body)
             except ObjectError as error:
                 if kind in kinds.CONFIGURATION:
                     self.sync.refuse(error)
@@ -132,6 +133,11 @@ class Controller:
                 self._index.pod_groups.put_owner(obj)
             else:
                 self.sync.put(obj)
+            # Raised last, to be logged: what could be read of it is in force.
+            with naming(obj):
+                check_whole(obj)
+            if kind == kinds.POD and (refused := self.sync.error(kind, obj.metadata.key)):
+                raise refused
 
     def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
         with self._noticing(kind, namespace, name):

@@ -4,13 +4,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from closeknit.apis import kinds
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
-from closeknit.controller.state.record import GangRecord, Phase
+from closeknit.controller.state.record import GangRecord
 from closeknit.jobs import adapter_for
 from closeknit.jobs.adapter import is_gated
-from closeknit.model import Admission
+from closeknit.model import Admission, PodSet
 
 
 def is_pod_group(record: GangRecord) -> bool:
@@ -24,9 +25,17 @@ def released_pods(record: GangRecord) -> list[Pod]:
 
 def keep_ranks(record: GangRecord) -> None:
     """Once it is released, the ranks of the pods that it loses wait for their replacements."""
-    if isinstance(job := record.job, PodGang):
-        waits = job.lacks and record.phase is Phase.RELEASED
-        record.job = replace(job, held=record.desired_workload.spec.pod_sets if waits else ())
+    job, status = record.job, record.status
+    if not isinstance(job, PodGang):
+        return
+    held = []
+    if job.lacks and status.admission and status.closeknit.released_at:
+        # A pod that succeeded has given up its rank, and may have been deleted since.
+        ranks = {each.name: each.count or 0 for each in status.admission.pod_set_assignments}
+        for each in record.desired_workload.spec.pod_sets:
+            most = ranks.get(each.name, 0) + job.succeeded.get(each.name, 0)
+            held.append(replace(each, count=min(each.count, most)))
+    record.job = replace(job, held=tuple(held))
 
 
 def with_pods_to_come(gang: PodGang, owners: Iterable[Object]) -> PodGang:
@@ -46,12 +55,23 @@ def has_outgrown(record: GangRecord, admission: Admission) -> bool:
         return False
     if job.lacks and not job.released:
         return True
+    if not job.released and _node_choices(record.gang.pod_sets) != _node_choices(record.decided):
+        return True
     promised = {each.pod_set: each.requests for each in admission.quota.pod_sets}
     return any(
         amount > promised.get(each.name, each.requests).get(resource, 0)
         for each in record.gang.pod_sets
         for resource, amount in each.requests.items()
     )
+
+
+def _node_choices(pod_sets: Iterable[PodSet]) -> set[object]:
+    return {(each.nodes.selector, each.nodes.affinity) for each in pod_sets}
+
+
+def serves_in_part(record: GangRecord) -> bool:
+    """Whether its pods are of use without each other once it has started, as replicas are."""
+    return isinstance(record.job, PodGang) and record.job.kind == kinds.STATEFUL_SET.name
 
 
 def schedule_timeout(record: GangRecord) -> float | None:

@@ -15,6 +15,7 @@ from closeknit.apis.core import Pod
 from closeknit.apis.meta import Condition, Object, is_condition_true
 from closeknit.apis.scalars import to_time
 from closeknit.apis.workload import Workload, WorkloadSpec, WorkloadStatus
+from closeknit.convert.state.unreadable_gangs import Unreadable
 from closeknit.dashboard.source import HistoryEntry
 from closeknit.jobs import adapter_for
 from closeknit.model import Admission, Gang, PodSet, Refusal
@@ -117,6 +118,10 @@ class GangRecord:
     @property
     def suspended(self) -> bool:
         return self.job is None or adapter_for(self.job).suspended(self.job)
+
+    @property
+    def is_unreadable(self) -> bool:
+        return isinstance(self.gang.blocked, Unreadable)
 
     def condition(self, type_: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == type_), None)

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from closeknit.apis import kinds
-from closeknit.apis.codec import naming
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
-from closeknit.apis.scalars import to_seconds
+from closeknit.apis.salvage import without_bad_amounts
+from closeknit.apis.scalars import FieldError, to_seconds
 from closeknit.convert.objects.requests import pod_requests
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.pods import live_pods, node_of
@@ -21,6 +21,7 @@ from closeknit.model import (
     PodSet,
     PodSetPlacement,
     PodSetQuota,
+    Resources,
 )
 from closeknit.model.gangs import Placed
 
@@ -31,7 +32,7 @@ def adopt(
     """Its pods' nodes as its placement, with quota in the flavors that match those nodes.
 
     A job is charged for the pods that it is still to start too, since nothing holds them back.
-    Put the queues and nodes first. Raises ObjectError.
+    Put the queues and nodes first.
     """
     live, expected = live_pods(job, pods), adapter_for(job).expected_pods(job)
     spec = sync.value(kinds.CLUSTER_QUEUE, queue) or ClusterQueue(queue)
@@ -59,15 +60,21 @@ def _adopt_pod_set(
     # Other webhooks may have made the pods larger than their template.
     requests = dict(pod_set.requests)
     for pod in pods:
-        with naming(pod):
-            for resource, amount in pod_requests(pod).items():
-                requests[resource] = max(amount, requests.get(resource, 0))
+        for resource, amount in _readable_requests(pod).items():
+            requests[resource] = max(amount, requests.get(resource, 0))
     flavors: dict[str, str] = {}
     for group in queue.resource_groups:
         best = max(group.flavors, key=lambda flavor: _matches(flavor, nodes, sync))
         flavors |= {name: best for name in group.resources if name in requests or name == PODS}
     quota = PodSetQuota(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors))
     return quota, PodSetPlacement(nodes, sync.topology_of(flavors.values()))
+
+
+def _readable_requests(pod: Pod) -> Resources:
+    try:
+        return pod_requests(pod)
+    except FieldError:
+        return pod_requests(without_bad_amounts(pod)[0])
 
 
 def _matches(name: str, nodes: Sequence[str], sync: EngineSync) -> int:

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from closeknit import model
 from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, naming
-from closeknit.apis.core import Pod
+from closeknit.apis.core import Node, Pod
 from closeknit.apis.kinds import Kind, kind_of
 from closeknit.apis.kueue import Cohort
-from closeknit.apis.meta import Object
+from closeknit.apis.meta import Meta, Object
+from closeknit.apis.salvage import check_whole
 from closeknit.apis.scalars import FieldError
 from closeknit.apis.storage_and_devices import ResourceSlice
 from closeknit.convert.objects import queues
@@ -23,6 +24,7 @@ from closeknit.convert.objects.resource_slices import CHANNEL_DRIVER, GPU_DRIVER
 from closeknit.convert.objects.scheduler_policy import to_policy
 from closeknit.convert.workloads import nodes_and_pods
 from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.unreadable import closed_node, greedy_pod, refusal_warning
 from closeknit.convert.workloads.warnings import configuration_warnings
 from closeknit.engine import Engine
 from closeknit.model.text import listing
@@ -48,6 +50,7 @@ class EngineSync:
     """The informer handlers that convert objects and put them into an engine.
 
     An object that is refused leaves its last good value in force, so nothing running is hurt.
+    An unreadable node or pod has a stand-in, which frees no room.
     """
 
     def __init__(self, engine: Engine) -> None:
@@ -61,6 +64,8 @@ class EngineSync:
         self._bare_nodes: dict[str, model.Node] = {}
         """Without the devices of their ResourceSlices."""
         self._claimants: dict[str, tuple[Pod, str | None, float]] = {}
+        self._unreadable: dict[str, tuple[Pod, str | None, float]] = {}
+        """The pods whose stand-ins depend on their nodes."""
         self._by_hostname: dict[str, str] = {}
 
     def put(self, obj: Object) -> None:
@@ -69,6 +74,7 @@ class EngineSync:
         key = (kind, obj.metadata.key)
         try:
             with naming(obj), self._following_devices(*key, obj):
+                check_whole(obj)
                 self.catalog.put(obj)
                 if convert := _CONVERTERS.get(kind):
                     value = convert(obj)
@@ -76,7 +82,7 @@ class EngineSync:
                         self._check_cycle(obj)
                     self._set(key, value)
         except ObjectError as error:
-            self.refuse(error)
+            self.refuse(error, obj)
             raise
         self._errors.pop(key, None)
         self._warnings.pop(key, None)
@@ -85,7 +91,7 @@ class EngineSync:
         if kind == kinds.COHORT:
             self._retry_cohorts()
 
-    def refuse(self, error: ObjectError) -> None:
+    def refuse(self, error: ObjectError, obj: Object | None = None) -> None:
         """Note an object that cannot be decoded or converted. A ClusterQueue stops admitting."""
         key = (error.kind, error.key)
         self._errors[key] = error
@@ -94,6 +100,9 @@ class EngineSync:
             self._set(key, replace(last, problem=error.problem))
         elif error.kind == kinds.PREEMPTION_CONFIG:
             self._set(key, model.PreemptionConfig(error.name, defragments=False))
+        elif error.kind == kinds.NODE:
+            node = obj if isinstance(obj, Node) else Node(metadata=Meta(error.name))
+            self._set(key, closed_node(node, error.problem, self._bare_nodes.get(error.name)))
 
     def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
         key = (kind, f"{namespace}/{name}" if namespace else name)
@@ -111,12 +120,23 @@ class EngineSync:
             self._retry_cohorts()
 
     def put_pod(self, pod: Pod, gang: str | None, now: float) -> model.BoundPod | None:
-        """Any pod, bound or not. Put a deleted one again after `cluster.STUCK_AFTER`."""
+        """Any pod, bound or not. Put a deleted one again after `cluster.STUCK_AFTER`.
+
+        One that cannot be read is charged all the same, and `error` then says what is wrong.
+        """
         if not pod.holds_room:
             self.delete_pod(pod.metadata.key)
             return None
-        with naming(pod):
-            bound = nodes_and_pods.to_bound_pod(pod, gang, self.catalog, now)
+        self._forget_unreadable(pod.metadata.key)
+        try:
+            with naming(pod):
+                check_whole(pod)
+                bound = nodes_and_pods.to_bound_pod(pod, gang, self.catalog, now)
+        except ObjectError as error:
+            node = self.value(kinds.NODE, pod.spec.node_name)
+            bound = replace(greedy_pod(pod, gang, self.catalog, now, node), problem=error.problem)
+            self._errors[kinds.POD, bound.key] = error
+            self._unreadable[bound.key] = pod, gang, now
         self._pods[bound.key] = bound
         if self.catalog.attachments.holds_claims(pod):
             self._claimants[bound.key] = pod, gang, now
@@ -125,6 +145,7 @@ class EngineSync:
 
     def delete_pod(self, key: str) -> None:
         self._claimants.pop(key, None)
+        self._forget_unreadable(key)
         if bound := self._pods.pop(key, None):
             self.engine.remove(bound)
 
@@ -153,8 +174,12 @@ class EngineSync:
                 alike[kind.name, warning].append(key)
         return sorted(
             [f"{kind} {listing(sorted(keys))}: {text}" for (kind, text), keys in alike.items()]
-            + [f"{error} (refused)" for error in self._errors.values()]
+            + list(map(refusal_warning, self._errors.values()))
         )
+
+    def _forget_unreadable(self, pod: str) -> None:
+        if self._unreadable.pop(pod, None):
+            del self._errors[kinds.POD, pod]
 
     @contextmanager
     def _following_devices(
@@ -191,6 +216,9 @@ class EngineSync:
             hostname = value.labels.get(model.HOSTNAME, value.name)
             if hostname != value.name:
                 self._by_hostname[hostname] = value.name
+            for pod, gang, now in list(self._unreadable.values()):
+                if pod.spec.node_name == value.name:
+                    self.put_pod(pod, gang, now)
 
     def _forget_hostname(self, value: object) -> None:
         if isinstance(value, model.Node):

@@ -9,9 +9,11 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
+from closeknit.apis.codec import naming
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object, is_condition_true
+from closeknit.apis.salvage import check_whole, has_lost
 from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSetAssignment, Workload, WorkloadStatus
 from closeknit.convert.state.adoption import adopt, started_at
@@ -50,8 +52,8 @@ def read_gang(
     gang = to_gang(workload, sync.catalog, now, job and suspend.as_submitted(job))
     began = started_at(job or workload, job, pods) or now
     if is_admitted(workload):
-        admission = _recorded(gang, job, workload, pods, sync, began)
-    elif job and _runs_unadmitted(job, workload.status, pods):
+        admission = recorded_admission(gang, job, workload, pods, sync, began)
+    elif job and runs_unadmitted(job, workload.status, pods):
         queue = _adopting_queue(gang, job, sync)
         gang = replace(gang, unmanaged=queue is None)
         # Counted from its start, a time limit of ours could end it at once.
@@ -93,7 +95,7 @@ def _will_gate(job: Object, admitted: bool) -> bool:
     return not admitted or adapter_for(job).suspended(job) or suspend.gates_its_pods(job)
 
 
-def _recorded(
+def recorded_admission(
     gang: Gang,
     job: Object | None,
     workload: Workload,
@@ -101,6 +103,10 @@ def _recorded(
     sync: EngineSync,
     began: float,
 ) -> Admission | None:
+    """The admission that its Workload records. Raises ObjectError."""
+    if has_lost(workload, "status.admission", "status.closeknit"):
+        with naming(workload):
+            check_whole(workload)
     assumed = AssumedNodes(sync.engine)
 
     def locate(
@@ -116,7 +122,7 @@ def _recorded(
     return read_admission(workload, gang, sync, began, locate)
 
 
-def _runs_unadmitted(job: Object, status: WorkloadStatus, pods: Collection[Pod]) -> bool:
+def runs_unadmitted(job: Object, status: WorkloadStatus, pods: Collection[Pod]) -> bool:
     """Whether it has pods on nodes that no eviction or suspension is about to stop."""
     if not any(node_of(pod) and not pod.metadata.deletion_timestamp for pod in pods):
         return False

@@ -16,7 +16,7 @@ from closeknit.convert.objects.resource_slices import GPU
 from closeknit.convert.objects.volumes_and_claims import Attached
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.jobs import adapter_for
-from closeknit.model import HOSTNAME, FrozenMap, Labels, PodSet, Requirement, Selector
+from closeknit.model import HOSTNAME, FrozenMap, Labels, Mode, PodSet, Requirement, Selector
 from closeknit.model.pod_constraints import PodQuery, PodRules, PodTerm
 
 _PACKING = (keys.REQUIRED, keys.PREFERRED, keys.SLICE_LEVEL, keys.SLICE_LAYERS)
@@ -65,6 +65,12 @@ def attach(
     if found.one_node:
         own = Selector(tuple(Requirement(k, "In", (v,)) for k, v in sorted(labels.items())))
         rules, term = pod_set.rules or PodRules(), PodTerm(HOSTNAME, PodQuery(own, (namespace,)))
+        pod_set = replace(pod_set, rules=replace(rules, affinity=(*rules.affinity, term)))
+    if keys.PART_OF in labels and pod_set.topology.mode is Mode.REQUIRED:
+        # All of a StatefulSet's gangs share the domain that it requires.
+        kin = Selector((Requirement(keys.PART_OF, "In", (labels[keys.PART_OF],)),))
+        term = PodTerm(pod_set.topology.level or HOSTNAME, PodQuery(kin, (namespace,)))
+        rules = pod_set.rules or PodRules()
         pod_set = replace(pod_set, rules=replace(rules, affinity=(*rules.affinity, term)))
     return pod_set, found.missing
 

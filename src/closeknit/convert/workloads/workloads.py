@@ -13,6 +13,7 @@ from closeknit.apis.codec import naming
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.kinds import WORKLOAD, kind_name, kind_of
 from closeknit.apis.meta import Meta, Object, OwnerReference, is_condition_true
+from closeknit.apis.salvage import check_whole
 from closeknit.apis.scalars import (
     FieldError,
     parse_boolean,
@@ -197,6 +198,7 @@ def to_gang(
     meta, status = (job or workload).metadata, workload.status
     kind, name = job_identity(workload)
     with naming(job or workload):
+        check_whole(job or workload)
         pod_sets = reader.pod_sets()
     priority = reader.priority()
     created = status.closeknit.queued_at or meta.creation_timestamp

@@ -111,9 +111,11 @@ class Blockers:
         ]
         # Daemons are everywhere, and are named only where nothing else explains the lack of room.
         plain = not state.gangs_on.get(state.ledger.columns[name])
-        with_gpus = [pod for pod in pods if count_gpus(pod.requests)]
+        with_gpus = [pod for pod in pods if count_gpus(pod.requests) or pod.problem]
         for pod in with_gpus or (pods if plain or not count_gpus(request.pod.requests) else []):
             what = "has not ended yet" if state.is_leaving(pod) else "is not managed by closeknit"
+            if pod.problem:
+                what = f"cannot be read ({pod.problem}), so all that it may take counts as taken"
             yield Blocker("pod", pod.key, f"Pod {pod.key} on {name} {what}.", where, (name,))
 
     def _restrictions(self, names: dict[int, str], where: str | None) -> Iterator[Blocker]:

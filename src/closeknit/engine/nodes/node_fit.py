@@ -43,7 +43,7 @@ def objection(nodes: NodeFilter, node: Node) -> str | None:
     if not node.ready:
         return "not Ready"
     if node.cordoned:
-        return "cordoned"
+        return f"unreadable ({node.problem})" if node.problem else "cordoned"
     if taint := untolerated(node.taints, nodes.tolerations):
         return f"tainted {taint}"
     for need in nodes.needs:

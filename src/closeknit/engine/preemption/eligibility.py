@@ -150,7 +150,7 @@ class PreemptionEligibility:
     def _immunity(self, gang: Gang) -> str | None:
         """What protects a gang from this one, whatever the cause."""
         if gang.unmanaged:
-            return "it began outside the queues, and could not be queued again"
+            return "it began outside the queues or cannot be read, and could not be queued again"
         if self._cooldown and queue_order(gang) < queue_order(self._attempt.gang):
             return (
                 "it is ahead in line, and this job has just displaced such a job and been displaced"

@@ -1,0 +1,38 @@
+"""Gives the gangs of StatefulSets and LeaderWorkerSets their bookings, from the records."""
+
+from msgspec.structs import replace
+
+from closeknit.apis import workload as wire
+from closeknit.controller.state.record import GangRecord, Phase
+from closeknit.convert.state.bookings import BookingIndex
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.jobs.membership import Group
+
+
+class RecordBookings(BookingIndex):
+    """An index of bookings that reads each from its record, which is ahead of its Workload."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        super().__init__(catalog)
+        self._seen: dict[str, tuple[Group, wire.Admission | None]] = {}
+
+    def follow(self, record: GangRecord) -> None:
+        def current() -> wire.Workload | None:
+            workload = replace(record.desired_workload, status=record.status)
+            return None if record.phase in (Phase.FINISHED, Phase.DELETED) else workload
+
+        if group := self.put(record.desired_workload, current):
+            self._seen[record.key] = group, record.status.admission
+
+    def forget(self, record: GangRecord) -> None:
+        if self._seen.pop(record.key, None):
+            self.delete(record.desired_workload)
+
+    def changed_by(self, workload: wire.Workload) -> Group | None:
+        """The group to form again, if this version of a Workload has a new admission."""
+        key, admission = workload.metadata.key, workload.status.admission
+        if key not in self._seen or self._seen[key][1] == admission:
+            return None
+        group, _ = self._seen[key]
+        self._seen[key] = group, admission
+        return group
