@@ -74,8 +74,7 @@ def test_growth_stays_in_the_required_domain(policy):
     cluster.restart()
     assert (len(cluster.running()), len(racks(cluster))) == (4, 1)
     assert undisturbed(cluster, before)
-    why = cluster.why("db-4")
-    assert (why.refusal.reason, objects.RACK in why.message) == ("TopologyPlacementFailed", True)
+    assert f"same {objects.RACK} as the StatefulSet's" in cluster.why("db-4").message
 
 
 def test_a_sliced_set_grows_by_whole_slices():
@@ -224,6 +223,14 @@ def test_a_set_that_is_deleted_without_its_pods_takes_them_back(policy, restarts
     assert undisturbed(cluster, before)
     assert set(workloads) < set(cluster.names(kinds.WORKLOAD))
     assert cluster.gpus_charged() == 16
+
+
+def test_a_replica_that_waits_does_not_start_while_its_set_is_being_deleted():
+    cluster, _ = started(stateful_set(4, pod=template(**IN_A_RACK)))
+    cluster.edit(SET, "db", replicas=5)
+    cluster.delete(SET, "db")
+    cluster.rest()
+    assert cluster.why("db-4").message == "StatefulSet db does not exist."
 
 
 def test_a_grown_set_whose_workloads_are_lost_is_adopted_as_it_runs():

@@ -207,7 +207,7 @@ def test_an_ordered_stateful_set_starts_in_turn_and_may_be_resized(hall):
 
     # Its rack has room for eight.
     sandbox.patch("StatefulSet", "statefulset", {"spec": {"replicas": 10}})
-    hall.reaches("statefulset-8", "QuotaReserved", "False", saying=objects.RACK)
+    hall.reaches("statefulset-8-", "QuotaReserved", "False", saying=objects.RACK)
     second = hall.running("statefulset", 8)
     assert uids(first[:2]) < uids(second)
     assert sorted(set(nodes_of(second))) in RACKS

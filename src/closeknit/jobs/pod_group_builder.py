@@ -66,6 +66,8 @@ def form(
         singles += members + waiting
     elif owner is None and group.kind in _SETS and (orphans or _runs_on(members, waiting)):
         singles, joins = singles + waiting, None
+        if group.kind == kinds.STATEFUL_SET and not orphans:  # They are about to be collected.
+            early = f"StatefulSet {group.name} does not exist."
         yield from _left_behind(homes)
     elif owner is None and group.kind != kinds.WORKLOAD and (orphans or _runs_on(members, waiting)):
         singles, joins = singles + waiting, None

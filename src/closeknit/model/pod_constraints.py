@@ -50,6 +50,8 @@ class PodTerm(Struct, frozen=True):
 
     key: str
     pods: PodQuery
+    meaning: str = ""
+    """What a term that closeknit added itself stands for, in the user's words."""
 
 
 class Spread(Struct, frozen=True):

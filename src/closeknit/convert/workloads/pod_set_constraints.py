@@ -69,7 +69,9 @@ def attach(
     if keys.PART_OF in labels and pod_set.topology.mode is Mode.REQUIRED:
         # All of a StatefulSet's gangs share the domain that it requires.
         kin = Selector((Requirement(keys.PART_OF, "In", (labels[keys.PART_OF],)),))
-        term = PodTerm(pod_set.topology.level or HOSTNAME, PodQuery(kin, (namespace,)))
+        level = pod_set.topology.level or HOSTNAME
+        meaning = f"pods in the same {level} as the StatefulSet's other replicas"
+        term = PodTerm(level, PodQuery(kin, (namespace,)), meaning)
         rules = pod_set.rules or PodRules()
         pod_set = replace(pod_set, rules=replace(rules, affinity=(*rules.affinity, term)))
     return pod_set, found.missing

@@ -65,8 +65,10 @@ def _each_rule(rules: Rules) -> Iterator[_Rule]:
                 text = f"topologySpreadConstraint of maxSkew {each.max_skew} over {each.key}"
                 parts.append((text, PodRules(spread=(each,)), [each.pods]))
         if own.affinity:
-            terms = listing([f"{term.pods} by {term.key}" for term in own.affinity])
-            parts.append((f"podAffinity to {terms}", PodRules(own.affinity), []))
+            terms = [f"{term.pods} by {term.key}" for term in own.affinity if not term.meaning]
+            texts = [f"podAffinity to {listing(terms)}"] if terms else []
+            texts += (term.meaning for term in own.affinity if term.meaning)
+            parts.append((" and ".join(texts), PodRules(own.affinity), []))
         for text, part, queries in parts:
             found = (match for query in queries for match in rules.find(query))
             pods = [match for match in found if not (part.spread and match.terminating)]
