@@ -8,6 +8,7 @@ from rehearsal import Rehearsal, manifest, template
 from closeknit.apis import keys, kinds
 from closeknit.apis.codec import decode
 from closeknit.files.inventory import Source
+from closeknit.jobs.pod_owners import POD_INDEX
 from closeknit.sandbox import objects
 
 SET, LWS = kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET
@@ -75,6 +76,19 @@ def test_growth_stays_in_the_required_domain(policy):
     assert (len(cluster.running()), len(racks(cluster))) == (4, 1)
     assert undisturbed(cluster, before)
     assert f"same {objects.RACK} as the StatefulSet's" in cluster.why("db-4").message
+
+
+def test_the_lowest_new_ordinals_start_first_in_whatever_order_their_pods_come():
+    owner = stateful_set(1)
+    owner["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
+    cluster, _ = started(owner, quota=12)
+    cluster.operates = False
+    cluster.edit(SET, "db", replicas=5)
+    for ordinal in (4, 3, 2, 1):
+        labels = {POD_INDEX: str(ordinal)}
+        cluster.make_pod(f"db-{ordinal}", template(), labels, owner=cluster.get(SET, "db"))
+        cluster.rest()
+    assert set(cluster.running()) == {"db-0", "db-1", "db-2"}
 
 
 def test_a_sliced_set_grows_by_whole_slices():

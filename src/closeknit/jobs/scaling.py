@@ -7,6 +7,7 @@ operator's rollout replaces its leader.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -118,6 +119,12 @@ class Replicas:
             part = self._part(ordinal := _ordinal(pod))
             further = ordinal in self._wanted or part in bookings
             self._pods[part if further and ordinal not in self._first else FIRST].append(pod)
+        known = {*map(_ordinal, pods), *(int(part) for part in bookings if part)}
+        unseen = (
+            o for o in self._wanted[:_MAX_REPLICAS] if o not in known and o not in self._first
+        )
+        self._gap = next(unseen, None) if owner.metadata.uid else None
+        """The lowest new ordinal whose pod is still to come. Parallel makes them in any order."""
 
     def parts(self) -> Iterator[Part]:
         """The first gang, if it has any replicas, and then the others."""
@@ -187,8 +194,14 @@ class Replicas:
         lacks = self._lacks_pods(part)
         if not self._is_admitted(part):
             lacks = lacks or self._awaits_first(start)
-        group = self._group._replace(part=part)
-        return Part(group, self._with(start, count, template), pods, None, lacks)
+            if not lacks and self._gap is not None and self._gap < start:
+                lacks = f"It waits for the pod {self._group.name}-{self._gap} to be created."
+        owner = self._with(start, count, template)
+        # Replicas of one age would otherwise queue in the order that their pods happened to come.
+        if created := owner.metadata.creation_timestamp:
+            created += timedelta(microseconds=start - self._wanted.start)
+            owner = replace(owner, metadata=replace(owner.metadata, creation_timestamp=created))
+        return Part(self._group._replace(part=part), owner, pods, None, lacks)
 
     def _is_admitted(self, part: str) -> bool:
         return part in self._bookings and self._bookings[part].ranks is not None
