@@ -11,6 +11,7 @@ from closeknit.model import (
     FrozenMap,
     HealthPolicy,
     NodeCondition,
+    NodeFilter,
     Repair,
     Reservation,
     Spares,
@@ -280,3 +281,39 @@ def test_a_hold_that_loses_a_node_keeps_its_other_racks():
     assert world.engine.hold("big").domains == ("r2", "r3")
     fail(world, "r2-n1")
     assert world.engine.hold("big").domains == ("r0", "r3")
+
+
+def with_a_head(**fields):
+    """A gang whose head has no GPU, and shares its node with the first of two workers."""
+    world = World([[8] * 3])
+    head = replace(pods(1), name="head", requests=FrozenMap({"cpu": 1000}))
+    head = replace(head, nodes=NodeFilter(FrozenMap({HOSTNAME: "r0-n0"})))
+    world.submit("job", head, pods(2), **fields)
+    assert world.nodes("job") == ["r0-n0", "r0-n0", "r0-n1"]
+    return world
+
+
+@pytest.mark.parametrize("condition", ["SysLogsXIDError", "GpuMemWatch", "CloseknitFaulty"])
+def test_a_gpu_fault_moves_only_the_pods_that_use_a_device(condition):
+    world = with_a_head(head="head")
+    [swap] = change(world, "r0-n0", conditions=(NodeCondition(condition, "True"),))
+    assert [move.pod_set for move in swap.moves] == ["main"]
+    assert world.nodes("job") == ["r0-n0", "r0-n2", "r0-n1"]
+    assert not world.step(world.now + 3600)
+
+
+def test_a_fault_of_the_whole_machine_requeues_a_gang_whose_head_it_takes():
+    world = with_a_head(head="head")
+    change(world, "r0-n0", conditions=(*XID, NodeCondition("KernelDeadlock", "True")))
+    assert [victim.cause for victim in world.evicted] == [Cause.NODE_FAILURES]
+
+
+def test_a_finished_pod_sets_node_matters_only_once_it_is_to_run_again():
+    world = World([[8] * 4])
+    fetch = replace(pods(1), name="fetch")
+    nodes = world.submit("job", fetch, pods(2), repair=Repair.NONE, idle=("fetch",))
+    assert not fail(world, nodes[0])
+    restarted = world.gang("job", fetch, pods(2), repair=Repair.NONE)
+    world.engine.put_gang(restarted, world.engine.admission("job"))
+    world.step()
+    assert [victim.cause for victim in world.evicted] == [Cause.NODE_FAILURES]

@@ -115,6 +115,10 @@ class Gang(Struct, frozen=True):
     pod_labels: Labels = NO_LABELS
     """What disruption budgets select."""
     repair: Repair = Repair.NODES
+    head: str | None = None
+    """A pod set that cannot be moved whatever `repair` says, since the job would end without it."""
+    idle: tuple[str, ...] = ()
+    """Pod sets that have finished, and keep their ranks only in case the job restarts."""
     bad_nodes: FrozenMap[str] = NO_LABELS
     """Nodes that the driver found unable to run its pods, with why. Its ranks leave them."""
     stalled_since: float | None = None

@@ -46,6 +46,8 @@ class Health(Struct, frozen=True):
     verdict: Verdict = Verdict.HEALTHY
     evidence: tuple[str, ...] = ()
     """Clauses such as `condition GpuMemWatch is True`."""
+    devices_only: bool = False
+    """Whether it is faulty only in its GPUs or their links, so that other pods may run on."""
 
 
 class ConditionRule(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Node health: a verdict for each node, from its present and recent conditions."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from math import inf
@@ -41,6 +42,8 @@ _USUAL_RULES = (
     *(ConditionRule(name) for name in _FAULTY_WHEN_TRUE),
     *(ConditionRule(name, verdict=Verdict.SUSPECT) for name in _SUSPECT_WHEN_TRUE),
 )
+_DEVICE_FAULT = re.compile("gpu|xid|nvidia|nvlink|nvswitch|dcgm|CloseknitFaulty", re.IGNORECASE)
+"""Found in the name of a condition or a taint that is about GPUs or their links."""
 _LINK_FAMILIES = ("ib.coreweave.cloud", "backend.coreweave.cloud")
 _MACHINE_TYPE = "node.kubernetes.io/instance-type"
 _MIN_FAULTY_CAP = 3
@@ -57,6 +60,8 @@ class _Sign(NamedTuple):
     faulty_at: float = inf
     detected: bool = False
     """It comes from a detector, and detectors can go wrong everywhere at once."""
+    name: str = ""
+    """The condition's type or the taint's key."""
 
 
 def _ready_since(node: Node) -> float | None:
@@ -184,7 +189,7 @@ class NodeHealthTracker:
             yield _Sign("it is not Ready")  # `_time_unready_nodes` says when that is a fault.
         for taint in node.taints:
             if taint.key == OUT_OF_SERVICE or taint.key in policy.taints:
-                yield _Sign(f"it is tainted {taint}", -inf, taint.key != OUT_OF_SERVICE)
+                yield _Sign(f"it is tainted {taint}", -inf, taint.key != OUT_OF_SERVICE, taint.key)
         for condition in node.conditions:
             rule = self._rules.get(condition.type)
             if rule is None or rule.status != condition.status:
@@ -196,7 +201,7 @@ class NodeHealthTracker:
             if verdict is not Verdict.HEALTHY:
                 text = f"condition {condition.type} is {condition.status}"
                 text += f" ({condition.message})" if condition.message else ""
-                yield _Sign(text, -inf if verdict is Verdict.FAULTY else inf, detected=True)
+                yield _Sign(text, -inf if verdict is Verdict.FAULTY else inf, True, rule.type)
         yield from self._shortfalls(node)
 
     def _shortfalls(self, node: Node) -> Iterator[_Sign]:
@@ -231,7 +236,9 @@ class NodeHealthTracker:
                 if left < 0:
                     grave = []
                     evidence += (f"it is not condemned, as health.maxCondemned is {cap}",)
-            verdicts[name] = Health(Verdict.FAULTY if grave else Verdict.SUSPECT, evidence)
+            devices_only = bool(grave) and all(_DEVICE_FAULT.search(sign.name) for sign in grave)
+            verdict = Verdict.FAULTY if grave else Verdict.SUSPECT
+            verdicts[name] = Health(verdict, evidence, devices_only)
         times = [sign.faulty_at for signs in self._signs.values() for sign in signs]
         times += (at + quiet for at in self._recovered.values())
         self.next_change = min((time for time in times if time > now), default=inf)

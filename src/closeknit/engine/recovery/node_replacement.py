@@ -23,21 +23,31 @@ from closeknit.engine.quota.size_rules import rule_for, ruled_request
 from closeknit.model import Cause, Preemption, Repair, Verdict
 
 
-def failed_nodes(state: State, admitted: AdmittedGang) -> dict[str, str]:
-    """The nodes that its ranks must leave, each with the evidence."""
+def failed_nodes(
+    state: State, admitted: AdmittedGang, pod_set: str | None = None
+) -> dict[str, str]:
+    """The nodes that its ranks must leave, each with the evidence. Optionally for one pod set.
+
+    A fault of a node's GPUs does not concern the pods that use none of its devices.
+    """
     found: dict[str, str] = {}
     if admitted.gang.unmanaged:
         return found
-    for name in sorted(set(admitted.admission.nodes)):
-        health, column = state.node_health.health(name), state.ledger.columns[name]
-        # With no GPU at all, it is more likely that the device plugin is restarting.
-        offered = state.ledger.allocatable[GPUS, column]
-        lost_a_gpu = 0 < offered < admitted.load[column].get(GPUS, 0)
-        if health.verdict is Verdict.FAULTY or lost_a_gpu:
-            found[name] = "; ".join(health.evidence) or f"it offers only {offered} GPUs"
-        elif name in admitted.gang.bad_nodes:
-            found[name] = admitted.gang.bad_nodes[name]
-    return found
+    for share, place in admitted.admission.placed:
+        if pod_set not in (None, share.pod_set) or share.pod_set in admitted.gang.idle:
+            continue
+        uses_devices = any("/" in name and n for name, n in share.requests.items())
+        for name in set(place.nodes):
+            health, column = state.node_health.health(name), state.ledger.columns[name]
+            faulty = health.verdict is Verdict.FAULTY and (uses_devices or not health.devices_only)
+            # With no GPU at all, it is more likely that the device plugin is restarting.
+            offered = state.ledger.allocatable[GPUS, column]
+            lost_a_gpu = uses_devices and 0 < offered < admitted.load[column].get(GPUS, 0)
+            if faulty or lost_a_gpu:
+                found[name] = "; ".join(health.evidence) or f"it offers only {offered} GPUs"
+            elif name in admitted.gang.bad_nodes:
+                found.setdefault(name, admitted.gang.bad_nodes[name])
+    return dict(sorted(found.items()))
 
 
 @dataclass

@@ -56,7 +56,8 @@ class FailureRecovery:
     def _recover(self, key: str, now: float) -> Iterator[Decision]:
         state, policy = self._state, self._state.config.policy
         gang, failures = state.admitted[key].gang, failed_nodes(state, state.admitted[key])
-        repairable = policy.health.hot_swap and gang.repair is not Repair.NONE
+        headless = gang.head and failed_nodes(state, state.admitted[key], gang.head)
+        repairable = policy.health.hot_swap and gang.repair is not Repair.NONE and not headless
         if failures and repairable:
             if swap := self._swap(key, failures, now):
                 yield swap
@@ -91,7 +92,8 @@ class FailureRecovery:
             admitted = state.admitted[key]
             places = list(admitted.admission.placement)
             place = places[index]
-            if failed not in place.nodes:
+            pod_set = before.quota.pod_sets[index].pod_set
+            if failed not in place.nodes or failed not in failed_nodes(state, admitted, pod_set):
                 continue
             if replacement := NodeReplacer(self._evaluator, admitted, index, now).find_for(
                 failed, failures
