@@ -53,7 +53,7 @@ class Progress:
     async def _versions(self, reflector):
         try:
             async with self._connections:
-                items = await self._controller._client.items(reflector._path)
+                items = await self._controller._client.items(reflector._path, reflector._params)
         except KubeError as error:
             return {} if isinstance(error, ApiError) and error.status == 404 else None
         found = (json.loads(bytes(item))["metadata"] for item in items)

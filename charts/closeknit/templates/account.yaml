@@ -272,6 +272,26 @@ rules:
   verbs:
   - patch
 - apiGroups:
+  - ray.io
+  resources:
+  - rayjobs/status
+  verbs:
+  - patch
+- apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - list
+  - watch
+  resourceNames:
+  - jobsets.jobset.x-k8s.io
+  - trainjobs.trainer.kubeflow.org
+  - pytorchjobs.kubeflow.org
+  - mpijobs.kubeflow.org
+  - rayjobs.ray.io
+  - rayclusters.ray.io
+- apiGroups:
   - kueue.x-k8s.io
   resources:
   - clusterqueues

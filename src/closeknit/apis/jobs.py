@@ -32,11 +32,25 @@ class StartupPolicy(Wire, frozen=True):
     startup_policy_order: Literal["AnyOrder", "InOrder"] = "AnyOrder"
 
 
+class FailureRule(Wire, frozen=True):
+    """An entry of a JobSet's `failurePolicy.rules`."""
+
+    action: str = ""
+
+
+class FailurePolicy(Wire, frozen=True):
+    """When a JobSet restarts after one of its Jobs has failed."""
+
+    max_restarts: int = 0
+    rules: tuple[FailureRule, ...] = ()
+
+
 class JobSetSpec(Wire, frozen=True):
     """The `spec` of a JobSet."""
 
     replicated_jobs: tuple[ReplicatedJob, ...] = ()
     startup_policy: StartupPolicy = StartupPolicy()
+    failure_policy: FailurePolicy = FailurePolicy()
     suspend: bool = False
 
 
@@ -84,6 +98,7 @@ class RunPolicy(Wire, frozen=True):
     scheduling_policy: KubeflowScheduling = KubeflowScheduling()
     suspend: bool = False
     active_deadline_seconds: Seconds | None = None
+    backoff_limit: int | None = None
 
 
 class KubeflowStatus(Wire, frozen=True):
@@ -122,6 +137,8 @@ class MPIJob(Object, frozen=True, kw_only=True):
 
     spec: MPIJobSpec
     status: KubeflowStatus = KubeflowStatus()
+    launcher: Job | None = None
+    """Its launcher Job, which its adapter fills in. This is not an API field."""
 
 
 class MPIPolicy(Wire, frozen=True):
@@ -205,6 +222,7 @@ class RuntimePatch(Wire, frozen=True):
 
     manager: str
     training_runtime_spec: RuntimeSpecPatch = RuntimeSpecPatch()
+    time: Time | None = None
 
 
 class RuntimeRef(Wire, frozen=True):
@@ -277,7 +295,8 @@ class RayClusterSpec(Wire, frozen=True):
     head_group_spec: HeadGroup
     worker_group_specs: tuple[WorkerGroup, ...] = ()
     enable_in_tree_autoscaling: bool = False
-    suspend: bool = False
+    suspend: bool | None = None
+    """KubeRay resumes a suspended cluster only if this is false, and not if it is absent."""
 
 
 class RayCluster(Object, frozen=True, kw_only=True):

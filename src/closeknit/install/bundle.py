@@ -17,6 +17,7 @@ from closeknit.install.roles import user_roles
 from closeknit.install.verification import VERIFICATION, verification_installation
 from closeknit.install.webhooks import NAME, SECRET, service_target, webhook_configuration
 from closeknit.jobs import ADAPTERS
+from closeknit.jobs.versions import OLDEST, crd_name
 
 SWITCHES = {"kueue-crds": "kueue_crds", "agent": "agent"}
 """The parts that may be left out, each with the field of `Choices` that says so."""
@@ -75,6 +76,7 @@ def parts(choices: Choices) -> dict[str, list[Manifest]]:
 
 def _cluster_rules() -> list[Manifest]:
     jobs = [adapter.kind for adapter in ADAPTERS]
+    crds = " ".join(map(crd_name, OLDEST))
     webhooks = ["mutatingwebhookconfigurations"]
     policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
     policy_names = " ".join(
@@ -87,6 +89,10 @@ def _cluster_rules() -> list[Manifest]:
         *rules_for([kinds.POD], "delete"),
         *rules_for([kinds.WORKLOAD], "create patch delete"),
         *rules_for([kinds.JOB, kinds.POD, kinds.POD_GROUP, *WITH_STATUS], "patch", "/status"),
+        # To suspend one that waits for its user, which KubeRay would not.
+        *rules_for([kinds.RAY_JOB], "patch", "/status"),
+        # To tell whether an operator is too old.
+        rule("apiextensions.k8s.io", ["customresourcedefinitions"], "list watch", crds),
         # To remove Kueue's finalizers, and to stand aside while it runs.
         *rules_for([kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.TOPOLOGY], "patch"),
         rule("coordination.k8s.io", ["leases"], "list watch", KUEUE_LEASE),

@@ -1,8 +1,10 @@
 """The job kinds that closeknit queues, each behind an adapter."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from closeknit.apis.core import Pod
+from closeknit.apis import kinds
+from closeknit.apis.core import Job, Pod
 from closeknit.apis.meta import Object, OwnerReference
 from closeknit.jobs.adapter import Adapter
 from closeknit.jobs.batch import BatchJob
@@ -55,3 +57,13 @@ def job_uid(pod: Pod) -> str:
     """
     owners = (adapter.owner_of(pod) for adapter in ADAPTERS) if pod.metadata.owner else ()
     return next((owner[1] for owner in owners if owner), "")
+
+
+def is_cleanup_pod(pod: Pod, jobs: Mapping[str, Object]) -> bool:
+    """Whether it clears a deleted RayCluster's data from Redis. `jobs` are by UID.
+
+    KubeRay copies it from the head's template, gate included, but it is no part of the gang.
+    """
+    job = jobs.get(job_uid(pod))
+    parent = parent_of(job) if isinstance(job, Job) else None
+    return parent is not None and kinds.RAY_CLUSTER.is_named_by(parent)

@@ -2,11 +2,11 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 from closeknit.apis import keys
-from closeknit.apis.core import Named, Pod, PodTemplate
+from closeknit.apis.core import Job, Named, Pod, PodTemplate
 from closeknit.apis.jobs import TrainingRuntime
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Flag, Object, is_condition_true
@@ -33,6 +33,9 @@ class Adapter(ABC, Generic[J]):
     """The label in which its operator gives every pod the job's name."""
     tracking_finalizer: str | None = None
     """The finalizer that its operator keeps on a pod until it has counted the pod's end."""
+
+    head: str | None = None
+    """The pod set whose loss would end the job, so that the job is requeued instead of repaired."""
 
     @abstractmethod
     def pod_sets(self, job: J) -> tuple[PodSet, ...]:
@@ -82,9 +85,17 @@ class Adapter(ABC, Generic[J]):
         """How many pods each pod set would have if the job ran now."""
         return {each.name: each.count for each in self.pod_sets(job)}
 
+    def reserved_pods(self, job: J) -> Mapping[str, int]:
+        """How many ranks each pod set keeps: those expected, and those that a restart needs."""
+        return self.expected_pods(job)
+
     def pods_at_first(self, job: J) -> Mapping[str, int]:
         """The initial count of each pod set whose other pods are created only once those run."""
         return {}
+
+    def premature(self, job: J, pods: Collection[Pod]) -> Collection[Pod]:
+        """Those of its gated pods that its operator has created before their turn."""
+        return ()
 
     def one_by_one(self, job: J) -> bool:
         """Whether the pods that come later each wait for the one before."""
@@ -131,6 +142,25 @@ class Adapter(ABC, Generic[J]):
     def stopped(self, job: J) -> bool:
         """Whether its operator has acted on its suspension."""
         return True
+
+    def interrupted(self, job: J) -> J:
+        """The suspended job with the status that makes its operator act on the suspension."""
+        return job
+
+    def has_had_head(self, job: J) -> bool:
+        """Whether its operator has seen the pod of its `head` run, and still relies on it."""
+        return False
+
+    def awaits_children(self, job: J) -> bool:
+        """Whether its operator has yet to create a Job that `child_edits` must cover."""
+        return False
+
+    def child_edits(self, job: J) -> Sequence[tuple[Job, PodTemplate]]:
+        """Its suspended Jobs that its operator would resume with outdated scheduling directives.
+
+        Each comes with the template that it should have.
+        """
+        return ()
 
     def unlocked(self, job: J) -> J:
         """The stopped job with the status that it needs before its templates may be changed."""

@@ -41,7 +41,8 @@ class JobSets(Adapter[JobSet]):
 
     def problem(self, job: JobSet) -> str | None:
         """Refuse exclusive placement, under which most pods are created only after one is bound."""
-        metas = (job.metadata, *(each.template.metadata for each in job.spec.replicated_jobs))
+        metas = [job.metadata, *(each.template.metadata for each in job.spec.replicated_jobs)]
+        metas += (each.metadata for each in self.templates(job).values())
         if any(_EXCLUSIVE in meta.annotations for meta in metas):
             return f"{_EXCLUSIVE} would fight the placement; use {keys.SLICE_LEVEL}"
         return None
@@ -51,6 +52,14 @@ class JobSets(Adapter[JobSet]):
 
     def expected_pods(self, job: JobSet) -> Mapping[str, int]:
         return {each.name: _expected(job, each) for each in job.spec.replicated_jobs}
+
+    def reserved_pods(self, job: JobSet) -> Mapping[str, int]:
+        """A JobSet that can restart keeps every rank, since a restart runs finished Jobs again."""
+        policy = job.spec.failure_policy
+        endless = any(rule.action.endswith("IgnoreMaxRestarts") for rule in policy.rules)
+        if policy.max_restarts or endless:
+            return {each.name: each.replicas * _width(each) for each in job.spec.replicated_jobs}
+        return self.expected_pods(job)
 
     def pods_at_first(self, job: JobSet) -> Mapping[str, int]:
         in_order = job.spec.startup_policy.startup_policy_order == "InOrder"
@@ -86,12 +95,33 @@ class JobSets(Adapter[JobSet]):
     def stopped(self, job: JobSet) -> bool:
         return not any(each.active for each in job.status.replicated_jobs_status)
 
+    def child_edits(self, job: JobSet) -> Sequence[tuple[Job, PodTemplate]]:
+        return pruned_children(job, {})
+
     def edited(self, job: JobSet, suspend: bool, templates: Mapping[str, PodTemplate]) -> JobSet:
         roles = tuple(
             with_template(each, templates[each.name]) if each.name in templates else each
             for each in job.spec.replicated_jobs
         )
         return replace(job, spec=replace(job.spec, suspend=suspend, replicated_jobs=roles))
+
+
+def pruned_children(
+    job: JobSet, patches: Mapping[str, PodTemplate]
+) -> list[tuple[Job, PodTemplate]]:
+    """The suspended Jobs that select on labels which their templates, so patched, no longer name.
+
+    JobSet only ever adds to its Jobs' node selectors. An old key would keep their pods unbound.
+    """
+    wanted = {r.name: r.template.spec.template.spec.node_selector for r in job.spec.replicated_jobs}
+    edits = []
+    for child in job.children:
+        role, template = child.metadata.labels.get(_ROLE, ""), child.spec.template
+        selector = wanted.get(role, {}) | patches.get(role, PodTemplate()).spec.node_selector
+        if child.spec.suspend and template.spec.node_selector.keys() - selector.keys():
+            spec = replace(template.spec, node_selector=selector)
+            edits.append((child, replace(template, spec=spec)))
+    return edits
 
 
 def with_template(role: ReplicatedJob, template: PodTemplate, **spec: object) -> ReplicatedJob:

@@ -18,8 +18,8 @@ from closeknit.apis.workload import PodSet
 from closeknit.jobs import parent_of, pod_owners
 from closeknit.jobs.adapter import GATE, is_gated, number
 from closeknit.jobs.batch import INDEX
+from closeknit.jobs.injection import further_tolerations
 from closeknit.jobs.kubeflow import REPLICA_INDEX
-from closeknit.jobs.suspend import further_tolerations
 from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (keys.POD_INDEX, INDEX, pod_owners.POD_INDEX, REPLICA_INDEX)

@@ -27,7 +27,11 @@ REVISION = f"{_PREFIX}template-revision-hash"
 SIZE = f"{_PREFIX}size"
 POD_NAME = "statefulset.kubernetes.io/pod-name"
 POD_INDEX = "apps.kubernetes.io/pod-index"
-_EXCLUSIVE = f"{_PREFIX}exclusive-topology"
+_EXCLUSIVE = {
+    f"{_PREFIX}exclusive-topology": keys.REQUIRED,
+    f"{_PREFIX}subgroup-exclusive-topology": f"{keys.SLICE_LEVEL} and {keys.SLICE_SIZE}",
+}
+"""The annotations for which its operator adds pod affinities, each with what to use instead."""
 _LEADER, _WORKER = "leader", "worker"
 
 
@@ -81,8 +85,10 @@ def repair(owner: GangOwner) -> Repair:
 
 
 def problem(owner: GangOwner) -> str | None:
-    if _EXCLUSIVE in owner.metadata.annotations:
-        return f"{_EXCLUSIVE} would fight the placement; use {keys.REQUIRED} on the templates"
+    metas = (owner.metadata, *(each.template.metadata for each in pod_sets(owner)))
+    for key, instead in _EXCLUSIVE.items():
+        if any(key in meta.annotations for meta in metas):
+            return f"{key} would fight the placement; use {instead} on the templates"
     return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from closeknit.apis import kinds
+from closeknit.apis import keys, kinds
 from closeknit.apis.core import Container, Pod, PodTemplate, Requirements
 from closeknit.apis.jobs import HeadGroup, RayCluster, RayClusterSpec, RayJob, WorkerGroup
 from closeknit.apis.scalars import to_seconds
@@ -36,7 +36,7 @@ class RayClusters(Adapter[RayCluster]):
         return _slot(job.spec, pod)
 
     def suspended(self, job: RayCluster) -> bool:
-        return job.spec.suspend
+        return bool(job.spec.suspend)
 
     def edited(
         self, job: RayCluster, suspend: bool, templates: Mapping[str, PodTemplate]
@@ -51,6 +51,7 @@ class RayJobs(Adapter[RayJob]):
     """
 
     kind = kinds.RAY_JOB
+    head = _HEAD
 
     def exempt(self, job: RayJob) -> str | None:
         return "it runs on a RayCluster that exists" if job.spec.cluster_selector else None
@@ -100,7 +101,22 @@ class RayJobs(Adapter[RayJob]):
         return job.spec.suspend
 
     def stopped(self, job: RayJob) -> bool:
-        return job.status.job_deployment_status in ("", "Suspended")
+        """A new job that is suspended passes through two more states, without ever starting."""
+        status = job.status.job_deployment_status
+        new = (
+            status in ("Initializing", "Suspending")
+            and keys.INJECTED not in job.metadata.annotations
+        )
+        return status in ("", "Suspended") or new
+
+    def interrupted(self, job: RayJob) -> RayJob:
+        """KubeRay does not read `suspend` while an InteractiveMode job waits for its user."""
+        if job.status.job_deployment_status != "Waiting":
+            return job
+        return replace(job, status=replace(job.status, job_deployment_status="Suspending"))
+
+    def has_had_head(self, job: RayJob) -> bool:
+        return job.status.job_deployment_status in ("Running", "Waiting")
 
     def edited(self, job: RayJob, suspend: bool, templates: Mapping[str, PodTemplate]) -> RayJob:
         spec = job.spec

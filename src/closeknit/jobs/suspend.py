@@ -12,21 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from closeknit.apis import keys
-from closeknit.apis.core import PodSpec, PodTemplate
+from closeknit.apis.core import PodTemplate
 from closeknit.apis.jobs import PodGang
-from closeknit.apis.meta import Object, Toleration, Wire
+from closeknit.apis.meta import Object
 from closeknit.jobs import adapter_for
-from closeknit.jobs.adapter import GATE
+from closeknit.jobs.injection import Added, added_to, inject, strip, without
 from closeknit.model import Flavor
 
 J = TypeVar("J", bound=Object)
-
-
-class _Added(Wire, frozen=True):
-    node_selector: tuple[str, ...] = ()
-    tolerations: tuple[Toleration, ...] = ()
-    labels: tuple[str, ...] = ()
-    annotations: tuple[str, ...] = ()
 
 
 def state_of(job: Object) -> str | None:
@@ -53,7 +46,7 @@ def gates_its_pods(job: Object | None) -> bool:
 
 
 def annotated(job: J, key: str, value: str | None) -> J:
-    annotations = _without(job.metadata.annotations, [key]) | ({key: value} if value else {})
+    annotations = without(job.metadata.annotations, [key]) | ({key: value} if value else {})
     return replace(job, metadata=replace(job.metadata, annotations=annotations))
 
 
@@ -72,7 +65,7 @@ def resumed(job: J, workload: str, flavors: Mapping[str, Sequence[Flavor]]) -> J
     job = as_submitted(job)
     templates, added = {}, {}
     for name, template in adapter_for(job).templates(job).items():
-        templates[name], added[name] = _inject(template, name, workload, flavors.get(name, ()))
+        templates[name], added[name] = inject(template, name, workload, flavors.get(name, ()))
     job = annotated(job, keys.INJECTED, msgspec.json.encode(added).decode())
     return annotated(_edited(job, False, templates), keys.STATE, keys.ADMITTED)
 
@@ -81,14 +74,9 @@ def as_submitted(job: J) -> J:
     """The job with its templates as its user wrote them."""
     if not is_injected(job):
         return job
-    try:
-        record = job.metadata.annotations[keys.INJECTED]
-        added = msgspec.json.decode(record, type=dict[str, _Added])
-    except msgspec.DecodeError:
-        added = {}
-    adapter = adapter_for(job)
+    adapter, added = adapter_for(job), added_to(job)
     templates = {
-        name: _strip(template, added.get(name, _Added()))
+        name: strip(template, added.get(name, Added()))
         for name, template in adapter.templates(job).items()
     }
     return annotated(_edited(job, adapter.suspended(job), templates), keys.INJECTED, None)
@@ -99,7 +87,7 @@ def added_since(job: Object, submitted: Mapping[str, PodTemplate]) -> str:
     added = {}
     for name, now in adapter_for(job).templates(job).items():
         was = submitted.get(name, now)
-        added[name] = _Added(
+        added[name] = Added(
             tuple(key for key in now.spec.node_selector if key not in was.spec.node_selector),
             tuple(each for each in now.spec.tolerations if each not in was.spec.tolerations),
             _new_keys(now.metadata.labels, was.metadata.labels),
@@ -116,56 +104,6 @@ def _new_keys(now: Mapping[str, str], was: Mapping[str, str]) -> tuple[str, ...]
     return tuple(key for key in now if key not in was and key.startswith(keys.KUEUE))
 
 
-def further_tolerations(spec: PodSpec, flavors: Sequence[Flavor]) -> tuple[Toleration, ...]:
-    offered = dict.fromkeys(
-        Toleration(each.key, each.operator, each.value, each.effect, each.seconds)  # type: ignore[arg-type]
-        for flavor in flavors
-        for each in flavor.tolerations
-    )
-    return tuple(each for each in offered if each not in spec.tolerations)
-
-
 def _edited(job: J, suspend: bool, templates: Mapping[str, PodTemplate]) -> J:
     edited: J = adapter_for(job).edited(job, suspend, templates)
     return edited
-
-
-def _inject(
-    template: PodTemplate, pod_set: str, workload: str, flavors: Sequence[Flavor]
-) -> tuple[PodTemplate, _Added]:
-    meta, spec = template.metadata, template.spec
-    wanted = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
-    selector = _without(wanted, list(spec.node_selector))
-    tolerations = further_tolerations(spec, flavors)
-    meta = replace(
-        meta,
-        labels={**meta.labels, keys.POD_SET: pod_set},
-        annotations={**meta.annotations, keys.WORKLOAD: workload},
-    )
-    spec = replace(
-        spec,
-        node_selector=spec.node_selector | selector,
-        tolerations=spec.tolerations + tolerations,
-        scheduling_gates=tuple(dict.fromkeys((*spec.scheduling_gates, GATE))),
-    )
-    return PodTemplate(meta, spec), _Added(tuple(selector), tolerations)
-
-
-def _strip(template: PodTemplate, added: _Added) -> PodTemplate:
-    meta, spec = template.metadata, template.spec
-    meta = replace(
-        meta,
-        labels=_without(meta.labels, [keys.POD_SET, *added.labels]),
-        annotations=_without(meta.annotations, [keys.WORKLOAD, *added.annotations]),
-    )
-    spec = replace(
-        spec,
-        node_selector=_without(spec.node_selector, added.node_selector),
-        tolerations=tuple(each for each in spec.tolerations if each not in added.tolerations),
-        scheduling_gates=tuple(each for each in spec.scheduling_gates if each != GATE),
-    )
-    return PodTemplate(meta, spec)
-
-
-def _without(mapping: Mapping[str, str], keys: Sequence[str]) -> dict[str, str]:
-    return {key: value for key, value in mapping.items() if key not in keys}

@@ -1,17 +1,18 @@
 """The adapter for Kubeflow's TrainJob."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from closeknit.apis import jobs as wire
 from closeknit.apis import keys, kinds
-from closeknit.apis.core import Pod, PodSpec, PodTemplate, Requirements
+from closeknit.apis.core import Job, Pod, PodSpec, PodTemplate, Requirements
 from closeknit.apis.jobs import JobSet, JobSetSpec, ReplicatedJob, TrainJob
-from closeknit.apis.meta import Object
+from closeknit.apis.meta import Meta, Object
 from closeknit.apis.workload import PodSet
 from closeknit.jobs.adapter import GATE, Adapter, Outcome, Runtimes, ending
-from closeknit.jobs.jobset import JobSets, with_template
+from closeknit.jobs.injection import Added, added_to, strip
+from closeknit.jobs.jobset import JobSets, pruned_children, with_template
 from closeknit.model import Repair
 
 MANAGER = f"{keys.OURS}admission"
@@ -25,7 +26,8 @@ _EMPTY = JobSet(spec=JobSetSpec())
 class TrainJobs(Adapter[TrainJob]):
     """The adapter for a TrainJob.
 
-    It reads the JobSet that the runtime describes, and edits it through a runtime patch.
+    It reads the job's JobSet, and edits it through a runtime patch. The runtime is read only until
+    the JobSet exists, since Trainer keeps a snapshot and ignores later edits of the runtime.
     """
 
     kind = kinds.TRAIN_JOB
@@ -35,22 +37,13 @@ class TrainJobs(Adapter[TrainJob]):
     def resolved(
         self, job: TrainJob, descendants: Sequence[Object], runtimes: Runtimes
     ) -> TrainJob:
-        ref = job.spec.runtime_ref
-        local = ref.kind == kinds.TRAINING_RUNTIME.name
-        runtime = runtimes.get(f"{job.metadata.namespace}/{ref.name}" if local else ref.name)
-        if runtime:
-            spec = runtime.spec.template.spec
-            roles = tuple(_role(job, runtime.spec.ml_policy, r) for r in spec.replicated_jobs)
-            status = wire.JobSetStatus(replicated_jobs_status=job.status.jobs_status)
-            made: JobSet | None = JobSet(
-                metadata=runtime.spec.template.metadata,
-                spec=replace(spec, replicated_jobs=roles),
-                status=status,
-            )
-        else:
-            # A job outlives its runtime, in the JobSet that was made from it.
-            made = next((each for each in descendants if isinstance(each, JobSet)), None)
-        return replace(job, job_set=made and _SETS.resolved(made, descendants, runtimes))
+        made = next((each for each in descendants if isinstance(each, JobSet)), None)
+        job_set = _as_submitted(job, made) if made else _predicted(job, runtimes)
+        return replace(job, job_set=job_set and _SETS.resolved(job_set, descendants, runtimes))
+
+    def problem(self, job: TrainJob) -> str | None:
+        problem = _SETS.problem(job.job_set or _EMPTY)
+        return problem and f"in its runtime, {problem}"
 
     def lacks(self, job: TrainJob) -> str | None:
         ref = job.spec.runtime_ref
@@ -60,12 +53,14 @@ class TrainJobs(Adapter[TrainJob]):
         return _SETS.pod_sets(job.job_set or _EMPTY)
 
     def templates(self, job: TrainJob) -> Mapping[str, PodTemplate]:
-        """The base of our patch: only the tolerations, since a patch replaces that list whole."""
+        """The base of our patch: the two fields that an admission adds to."""
         if job.job_set is None:  # The patch must be removable even then.
             return _our_patch(job)
         return {
-            each.name: PodTemplate(spec=PodSpec(tolerations=each.template.spec.tolerations))
-            for each in self.pod_sets(job)
+            name: PodTemplate(
+                spec=PodSpec(node_selector=t.spec.node_selector, tolerations=t.spec.tolerations)
+            )
+            for name, t in _SETS.templates(job.job_set).items()
         }
 
     def gates_pods(self, job: TrainJob) -> bool:
@@ -76,6 +71,9 @@ class TrainJobs(Adapter[TrainJob]):
 
     def expected_pods(self, job: TrainJob) -> Mapping[str, int]:
         return _SETS.expected_pods(job.job_set or _EMPTY)
+
+    def reserved_pods(self, job: TrainJob) -> Mapping[str, int]:
+        return _SETS.reserved_pods(job.job_set or _EMPTY)
 
     def pods_at_first(self, job: TrainJob) -> Mapping[str, int]:
         return _SETS.pods_at_first(job.job_set or _EMPTY)
@@ -101,6 +99,9 @@ class TrainJobs(Adapter[TrainJob]):
     def stopped(self, job: TrainJob) -> bool:
         return not any(each.active for each in job.status.jobs_status)
 
+    def child_edits(self, job: TrainJob) -> Sequence[tuple[Job, PodTemplate]]:
+        return pruned_children(job.job_set or _EMPTY, _our_patch(job))
+
     def edited(
         self, job: TrainJob, suspend: bool, templates: Mapping[str, PodTemplate]
     ) -> TrainJob:
@@ -113,26 +114,63 @@ class TrainJobs(Adapter[TrainJob]):
             if GATE in template.spec.scheduling_gates
         )
         if roles:
-            patch = wire.RuntimeSpecPatch(wire.JobSetPatch(wire.JobSetPatchSpec(roles)))
-            patches += (wire.RuntimePatch(MANAGER, patch),)
+            # The JobSet lags behind the job, so it carries its own note of what was added to it.
+            note = Meta(
+                annotations={keys.INJECTED: job.metadata.annotations.get(keys.INJECTED, "")}
+            )
+            patch = wire.RuntimeSpecPatch(wire.JobSetPatch(wire.JobSetPatchSpec(roles), note))
+            # To add a missing time, Trainer's webhook rewrites the whole job. That respells a
+            # quantity such as 8 as "8", which its CRD refuses as a change to an immutable field.
+            patches += (wire.RuntimePatch(MANAGER, patch, job.metadata.creation_timestamp),)
         return replace(job, spec=replace(job.spec, suspend=suspend, runtime_patches=patches))
 
 
 def _our_patch(job: TrainJob) -> dict[str, PodTemplate]:
-    return {
-        role.name: role.template.spec.template
-        for patch in job.spec.runtime_patches
-        if patch.manager == MANAGER
-        for role in patch.training_runtime_spec.template.spec.replicated_jobs
+    return {name: template for manager, name, template in _patches(job) if manager == MANAGER}
+
+
+def _patches(job: TrainJob) -> Iterator[tuple[str, str, PodTemplate]]:
+    """Each patch of a pod template, with its manager and the name of its replicated job."""
+    for patch in job.spec.runtime_patches:
+        for role in patch.training_runtime_spec.template.spec.replicated_jobs:
+            yield patch.manager, role.name, role.template.spec.template
+
+
+def _as_submitted(job: TrainJob, made: JobSet) -> JobSet:
+    """Its JobSet without our patch, and with others' patches that Trainer has yet to apply."""
+    added = added_to(made) or added_to(job)
+    templates = {
+        name: _with_patches(job, name, strip(template, added.get(name, Added())))
+        for name, template in _SETS.templates(made).items()
     }
+    return _SETS.edited(made, made.spec.suspend, templates)
+
+
+def _predicted(job: TrainJob, runtimes: Runtimes) -> JobSet | None:
+    """The JobSet that Trainer will create, if the job's runtime exists."""
+    ref = job.spec.runtime_ref
+    local = ref.kind == kinds.TRAINING_RUNTIME.name
+    runtime = runtimes.get(f"{job.metadata.namespace}/{ref.name}" if local else ref.name)
+    if runtime is None:
+        return None
+    template = runtime.spec.template
+    roles = tuple(_role(job, runtime.spec.ml_policy, r) for r in template.spec.replicated_jobs)
+    return JobSet(
+        metadata=template.metadata,
+        spec=replace(template.spec, replicated_jobs=roles),
+        status=wire.JobSetStatus(replicated_jobs_status=job.status.jobs_status),
+    )
+
+
+def _with_patches(job: TrainJob, role: str, template: PodTemplate) -> PodTemplate:
+    for manager, name, patch in _patches(job):
+        if name == role and manager != MANAGER:
+            template = _patched(template, patch)
+    return template
 
 
 def _role(job: TrainJob, policy: wire.MLPolicy | None, role: ReplicatedJob) -> ReplicatedJob:
-    template = role.template.spec.template
-    for patch in job.spec.runtime_patches:
-        for each in patch.training_runtime_spec.template.spec.replicated_jobs:
-            if each.name == role.name and patch.manager != MANAGER:
-                template = _patched(template, each.template.spec.template)
+    template = _with_patches(job, role.name, role.template.spec.template)
     trains = role.template.metadata.labels.get(_STEP) == "trainer"
     mpi, asked = policy and policy.mpi, job.spec.trainer.num_nodes
     beside_launcher = bool(mpi and mpi.run_launcher_as_node and role.name == _NODE)
@@ -157,7 +195,7 @@ def _patched(template: PodTemplate, patch: PodTemplate) -> PodTemplate:
         node_selector=spec.node_selector | patch.spec.node_selector,
         affinity=patch.spec.affinity or spec.affinity,
         tolerations=patch.spec.tolerations or spec.tolerations,
-        scheduling_gates=spec.scheduling_gates + patch.spec.scheduling_gates,
+        scheduling_gates=tuple(dict.fromkeys(spec.scheduling_gates + patch.spec.scheduling_gates)),
         volumes=tuple({v.name: v for v in spec.volumes + patch.spec.volumes}.values()),
     )
     return PodTemplate(meta, spec)

@@ -12,7 +12,9 @@ from msgspec.structs import replace
 from closeknit.apis import keys
 from closeknit.apis.codec import ObjectError
 from closeknit.apis.core import Pod
+from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
+from closeknit.apis.scalars import to_seconds
 from closeknit.controller.lifecycle.kueue_takeover import take_over
 from closeknit.controller.lifecycle.transitions import (
     DEACTIVATED,
@@ -30,11 +32,13 @@ from closeknit.convert.state.pods import node_of
 from closeknit.convert.state.unreadable_gangs import as_unreadable, salvage_gang
 from closeknit.convert.workloads.workloads import to_gang
 from closeknit.jobs import adapter_for, suspend
+from closeknit.jobs.adapter import is_gated
 from closeknit.model import Admission, Cause, ReleaseBlockers, Verdict
 from closeknit.model.text import listing, plural
 
 _PAUSE_A_POD = 0.0002
 _DEAD_NODE_CHECK = 5.0
+_CHILD_WAIT = 5.0
 _CROWDED_FOR = 5.0
 """A victim's pods look like a stranger's between news of its job's end and news of their own."""
 
@@ -144,6 +148,22 @@ class LifecycleChecks:
                 record.update_spec(priority=value)
             record.class_value = value
 
+    def review_head(self, record: GangRecord, pod: Pod, now: float) -> None:
+        """Requeue a job that is losing its head, before its operator can fail it for that."""
+        if node_failures.is_lost_head(record, pod):
+            message = (
+                f"Its head, {pod.metadata.name}, was removed, so it is placed again as a whole."
+            )
+            self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
+
+    def may_resume(self, record: GangRecord, job: Object, now: float) -> bool:
+        """False for a new job while its operator may be creating a child from the old templates."""
+        due = (to_seconds(job.metadata.creation_timestamp) or 0.0) + _CHILD_WAIT
+        if now < due and adapter_for(job).awaits_children(job):
+            self._wake_at(record.key, due)
+            return False
+        return True
+
     def pods_changed(self, record: GangRecord) -> None:
         """A review reads every pod, so a large gang's changes are let gather for a moment."""
         pause = min(len(record.pods) * _PAUSE_A_POD, 1.0)
@@ -169,6 +189,10 @@ class LifecycleChecks:
         ranks = ranks_of(job, record.pods.values(), admission, record.status.closeknit.indexes)
         blockers = self._engine.release_blockers(record.key)
         if record.phase is not Phase.RELEASED:
+            if escaped := _ungated_from_birth(job, ranks):
+                message = f"Its operator created {escaped} without the gate that it was given."
+                self._transitions.roll_back(record, message, now)
+                return PodWork()
             whole = record.phase is Phase.RESUMED and all(each.complete for each in ranks)
             if not (whole and blockers.clear):
                 self._await_release(record, ranks, blockers, now)
@@ -255,9 +279,9 @@ class LifecycleChecks:
             cause = f"Verification pods ({listing(blockers.evict)}) could not be evicted"
         else:
             cause = "Its pods did not lose their other scheduling gates"
-        self._transitions.roll_back(
-            record, f"{cause} within {limit:g} s, so none was released.", now
-        )
+        refusal = record.resume_error if record.phase is Phase.ADMITTED else ""
+        message = f"{cause} within {limit:g} s, so none was released. {refusal}"
+        self._transitions.roll_back(record, message.rstrip(), now)
 
     def _is_sound(self, name: str, now: float) -> bool:
         node = self._engine.node(name)
@@ -273,10 +297,8 @@ class LifecycleChecks:
         now: float,
     ) -> PodWork:
         # A job about to be marked complete keeps its ranks, so its Workload shows where it ran.
-        if (
-            any(each.expected for each in ranks)
-            or not record.desired_workload.spec.pod_sets[0].count
-        ):
+        asked = record.desired_workload.spec.pod_sets
+        if any(each.expected for each in ranks) or (asked and not asked[0].count):
             for each in ranks:
                 each.give_back()
         kept, quota = [(each.quota, each.placement) for each in ranks], admission.quota
@@ -352,6 +374,11 @@ class LifecycleChecks:
             self._transitions.decision_log.started(record, message, now)
 
     def _note_progress(self, record: GangRecord, progress: object, now: float) -> None:
+        """Restart its clock if that has changed, or if its operator is still creating its pods."""
+        most = 0 if record.since is None else record.most_pods
+        needed = sum(each.count for each in record.gang.pod_sets)
+        record.most_pods = max(most, min(len(record.pods), needed))
+        progress = progress, record.most_pods
         if record.since is None or progress != record.progress:
             record.since, record.progress = now, progress
 
@@ -360,3 +387,12 @@ class LifecycleChecks:
         if now < deadline:
             self._wake_at(record.key, deadline)
         return now >= deadline
+
+
+def _ungated_from_birth(job: Object, ranks: list[Ranks]) -> str:
+    """The pods that were made from other templates than the job's admitted ones, for a message."""
+    if isinstance(job, PodGang) or not suspend.gates_its_pods(job):
+        return ""
+    pods = (pod for each in ranks for _, pod in each.pods if not is_gated(pod))
+    names = [pod.metadata.name for pod in pods if keys.WORKLOAD not in pod.metadata.annotations]
+    return listing(names) if names else ""

@@ -24,7 +24,15 @@ from closeknit.controller.state.record import CONDITIONS, GangRecord, Phase, is_
 from closeknit.convert.state.kueue_jobs import with_annotations
 from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.convert.workloads.workloads import draft_workload, is_finished, job_identity, opts_in
-from closeknit.jobs import ADAPTERS, adapter_for, job_uid, parent_of, suspend, together
+from closeknit.jobs import (
+    ADAPTERS,
+    adapter_for,
+    is_cleanup_pod,
+    job_uid,
+    parent_of,
+    suspend,
+    together,
+)
 from closeknit.jobs.membership import Group
 from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.jobs.pod_group_index import PodGroupIndex
@@ -183,8 +191,10 @@ class ObjectIndex:
 
     def _file(self, pod: Pod) -> None:
         key = pod.metadata.key
+        if record := self._by_job.get(self._owners.get(key, "")):
+            self._checks.review_head(record, pod, time.time())
         if pod.ended:
-            if record := self._by_job.get(self._owners.get(key, "")):
+            if record:
                 note_end(record, pod, self._transitions.engine.policy, time.time())
             self._unfile(key)
             return
@@ -222,6 +232,8 @@ class ObjectIndex:
     def _job_of(self, pod: Pod) -> str:
         """A pod stays with its JobSet, say, after the Job between them has gone."""
         uid, key = job_uid(pod), pod.metadata.key
+        if is_cleanup_pod(pod, self.jobs):
+            return uid
         if uid and uid not in self.jobs and (last := self._owners.get(key)):
             return last if job_uid(self._pods[last][key]) == uid and last in self.jobs else uid
         return self._owner_tree.top(uid)

@@ -1,10 +1,12 @@
 """Tracks pods whose admission has gone, as after `kubectl delete --cascade=orphan`."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Pod
+from closeknit.apis.meta import Object
 from closeknit.controller.lifecycle.transitions import Transitions
+from closeknit.jobs import is_cleanup_pod
 from closeknit.jobs.adapter import is_gated
 
 
@@ -12,7 +14,7 @@ class OrphanPods:
     """The pods that closeknit gated or released, and that no gang's record claims any more."""
 
     def __init__(
-        self, transitions: Transitions, owners: Mapping[str, str], jobs: Container[str]
+        self, transitions: Transitions, owners: Mapping[str, str], jobs: Mapping[str, Object]
     ) -> None:
         """`owners` gives the UID of each pod's job, and `jobs` has those that exist."""
         self._transitions = transitions
@@ -37,6 +39,9 @@ class OrphanPods:
         """Each pod that must be ungated, or with True, deleted so that it escapes no quota."""
         for key, pod in self._pods.items():
             meta, owner = pod.metadata, self._owners.get(key)
+            if is_cleanup_pod(pod, self._jobs):
+                yield pod, False
+                continue
             namespace = self._transitions.sync.value(kinds.NAMESPACE, meta.namespace)
             workload = f"{meta.namespace}/{meta.annotations[keys.WORKLOAD]}"
             if namespace is None or workload in self._transitions.records:

@@ -151,6 +151,7 @@ class Transitions:
         self._move(record, admission)
         record.decided = record.gang.pod_sets
         record.since, record.progress = admission.quota.at, None
+        record.most_pods, record.resume_error = 0, ""
         self.follow_job(record)
 
     def follow_job(self, record: GangRecord) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
-from closeknit.apis.core import Job, Pod
+from closeknit.apis.core import Job, Pod, PodTemplate
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, patch_for
@@ -217,7 +217,10 @@ class WorkloadReconciler:
             await self._delete_released(record, job)
         elif job and not record.suspended:
             await self._suspend(record, job)
+        elif job and (interrupted := adapter_for(job).interrupted(job)) != job:
+            await self._edit_job(job, interrupted, "/status")
         elif job and suspend.is_injected(job) and has_stopped(record, time.time()):
+            await self._edit_children(suspend.as_submitted(job))
             unlocked = adapter_for(job).unlocked(job)
             if unlocked != job:
                 job = await self._edit_job(job, unlocked, "/status")
@@ -262,12 +265,31 @@ class WorkloadReconciler:
 
     async def _resume(self, record: GangRecord, job: Object, admission: Admission) -> None:
         if record.suspended:
+            if not self._checks.may_resume(record, job, time.time()):
+                return
             resumed = suspend.resumed(
                 job, record.desired_workload.metadata.name, self._flavors(admission)
             )
-            await self._edit_job(job, suspend.in_queue(resumed, record.gang.queue))
+            try:
+                await self._edit_children(resumed)
+                await self._edit_job(job, suspend.in_queue(resumed, record.gang.queue))
+            except ApiError as error:
+                if error.refused:
+                    record.resume_error = f"The API server says: {error}"
+                raise
         elif suspend.state_of(job) != keys.ADMITTED:
             await self._edit_job(job, suspend.annotated(job, keys.STATE, keys.ADMITTED))
+
+    async def _edit_children(self, job: Object) -> None:
+        """Bring the suspended Jobs that its operator has created in line with its templates."""
+
+        async def edit(child: Object, template: PodTemplate) -> None:
+            adapter = adapter_for(child)
+            if (unlocked := adapter.unlocked(child)) != child:
+                child = await self._edit_job(child, unlocked, "/status")
+            await self._edit_job(child, adapter.edited(child, True, {keys.MAIN: template}))
+
+        await _all(edit(*each) for each in adapter_for(job).child_edits(job))
 
     def _flavors(self, admission: Admission) -> dict[str, list[Flavor]]:
         find = self._transitions.engine.flavor

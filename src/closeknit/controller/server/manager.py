@@ -27,6 +27,7 @@ from closeknit.controller.reconcilers.queue_status import QueueStatuses
 from closeknit.controller.reconcilers.workload import WorkloadReconciler
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.runtime.heap import keep_trimmed
+from closeknit.controller.runtime.operator_versions import crd_reflectors
 from closeknit.controller.runtime.watches import reflector_for
 from closeknit.controller.runtime.workqueue import WorkQueue
 from closeknit.controller.state.record import GangRecord
@@ -72,6 +73,7 @@ class Controller:
         self._statuses = QueueStatuses(client, self.sync)
         self._finalizers = Finalizers(client)
         self._reflectors = [reflector_for(client, kind, self) for kind in _WATCHED]
+        self._reflectors += crd_reflectors(client, self._set_unsupported)
 
     async def check_api(self) -> None:
         """Fail early, and in plain words, where the CRDs are missing."""
@@ -152,6 +154,10 @@ class Controller:
             else:
                 self._statuses.delete(kind, namespace, name)
                 self.sync.delete(kind, namespace, name)
+
+    def _set_unsupported(self, kind: Kind[Object], why: str | None) -> None:
+        with self._noticing(kind, "", ""):
+            self.sync.catalog.set_unsupported(kind, why)
 
     @contextmanager
     def _noticing(self, kind: Kind[Object], namespace: str, name: str) -> Iterator[None]:

@@ -18,6 +18,7 @@ from closeknit.apis.codec import decode
 from closeknit.apis.meta import Object
 from closeknit.controller.runtime.addresses import Address, listening
 from closeknit.controller.runtime.leader_election import RETRY_PERIOD, Identity, Lease
+from closeknit.controller.runtime.operator_versions import crd_reflectors
 from closeknit.controller.runtime.watches import reflector_for
 from closeknit.controller.webhook.admission_policies import AdmissionPolicies
 from closeknit.controller.webhook.handlers import Webhook
@@ -138,6 +139,7 @@ class ReplicaServices:
     ) -> None:
         handler = _CatalogHandler(catalog)
         reflectors = [reflector_for(client, kind, handler) for kind in _CATALOG_KINDS]
+        reflectors += crd_reflectors(client, catalog.set_unsupported)
         await asyncio.gather(*(retry_until_reachable(reflector.sync) for reflector in reflectors))
         await self._attempted.wait()
         await retry_until_reachable(registration.start)

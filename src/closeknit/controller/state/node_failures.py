@@ -15,7 +15,7 @@ from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.engine import Engine
 from closeknit.engine.nodes.health import OUT_OF_SERVICE
-from closeknit.jobs import suspend
+from closeknit.jobs import adapter_for, suspend
 from closeknit.model import Policy, ReleaseBlockers, Verdict
 from closeknit.model.health import CLOSED, DRAINED
 
@@ -41,14 +41,15 @@ _REJECTIONS = (
 
 def note_end(record: GangRecord, pod: Pod, policy: Policy, now: float) -> None:
     node, status = pod.spec.node_name, pod.status
-    if pod.metadata.deletion_timestamp or not record.admission:
+    if pod.metadata.deletion_timestamp or not record.admission or record.job is None:
         return
+    pod_set, _ = adapter_for(record.job).slot(record.job, pod)
     if status.phase == "Succeeded":
-        del record.failures[node]
+        del record.failures[pod_set, node]
     elif status.reason.startswith(_REJECTIONS):
         _exclude_node(record, node, f"its kubelet rejected a pod ({status.reason})", policy, now)
     else:
-        record.failures[node] += 1
+        record.failures[pod_set, node] += 1
 
 
 def gather(
@@ -71,9 +72,7 @@ def gather(
     _forgive(record, dead_nodes.EVIDENCE, slots.keys() - unreachable.keys())
     for node in dead_nodes.dead_nodes(record, ranks, unreachable):
         _exclude_node(record, node, dead_nodes.EVIDENCE, policy, now)
-    # The control plane marks the pods of a node that is not Ready as not ready themselves.
-    heard = [pod for pod in pods if (on := engine.node(pod.spec.node_name)) is None or on.ready]
-    for node in _failing(record, slots, heard):
+    for node in [node for each in ranks for node in _failing(record, each, engine)]:
         _exclude_node(record, node, f"its pod failed {_TRIES} times while others ran", policy, now)
     return _note_refusals(record, slots, pods, release_blockers, policy, now)
 
@@ -143,18 +142,25 @@ def is_stranded(record: GangRecord, pod: Pod, engine: Engine, now: float) -> boo
     return silent or is_stuck(pod, now)
 
 
-def _failing(record: GangRecord, slots: Counter[str], pods: Sequence[Pod]) -> Iterator[str]:
-    """Nodes where a rank keeps failing, so long as some other node's ranks never have."""
-    tries = {node: record.failures[node] // count for node, count in slots.items()}
+def _failing(record: GangRecord, ranks: Ranks, engine: Engine) -> Iterator[str]:
+    """Nodes where a pod set's rank keeps failing, while its ranks on another node never have.
+
+    Only like pods are compared. An MPI launcher restarts until its idle workers answer.
+    """
+    slots = Counter(ranks.nodes)
+    # The control plane marks the pods of a node that is not Ready as not ready themselves.
+    pods = [p for _, p in ranks.pods if (on := engine.node(p.spec.node_name)) is None or on.ready]
+    failures = Counter({node: record.failures[ranks.quota.pod_set, node] for node in slots})
+    tries = {node: failures[node] // count for node, count in slots.items()}
     restarts: Counter[str] = Counter()
     for pod in pods:
         node = pod.spec.node_name
         count = max((each.restart_count for each in pod.status.container_statuses), default=0)
         restarts[node] += count
         if node in tries and not is_condition_true(pod.status.conditions, "Ready"):
-            tries[node] = max(tries[node], record.failures[node] // slots[node] + count)
+            tries[node] = max(tries[node], failures[node] // slots[node] + count)
     running = {pod.spec.node_name for pod in pods if pod.status.phase == "Running"}
-    if any(not record.failures[node] and not restarts[node] for node in running):
+    if any(not failures[node] and not restarts[node] for node in running):
         yield from (node for node in tries if tries[node] >= _TRIES)
 
 
@@ -168,7 +174,18 @@ def _forgive(record: GangRecord, evidence: str, nodes: Collection[str]) -> None:
 def _exclude_node(record: GangRecord, node: str, evidence: str, policy: Policy, now: float) -> None:
     """For the quiet period only, so that a job is never locked out of the only nodes there are."""
     noted = record.status.closeknit.bad_nodes
-    del record.failures[node]
+    record.failures = Counter({at: n for at, n in record.failures.items() if at[1] != node})
     if all(each.name != node for each in noted):
         until = to_time(math.ceil(now + max(policy.health.quiet_period, _SCHEDULER_TIMEOUT)))
         record.update_own_status(bad_nodes=(*noted, BadNode(node, evidence, until)))
+
+
+def is_lost_head(record: GangRecord, pod: Pod) -> bool:
+    """Whether this is the job's head, and is being taken away although it has not failed."""
+    if record.job is None or record.admission is None:
+        return False
+    adapter, conditions = adapter_for(record.job), pod.status.conditions
+    if not adapter.has_had_head(record.job) or adapter.slot(record.job, pod)[0] != adapter.head:
+        return False
+    deleted = bool(pod.metadata.deletion_timestamp) and is_condition_true(conditions, "Ready")
+    return deleted or is_condition_true(conditions, "DisruptionTarget")

@@ -29,6 +29,7 @@ class Ranks:
         done: Callable[[int], bool],
         first: int | None = None,
         one_by_one: bool = False,
+        reserved: int = 0,
     ) -> None:
         """`first` is how many of its pods are made before any of the gang runs, if not all."""
         self.quota, self.placement = placed
@@ -38,6 +39,7 @@ class Ranks:
         )
         self.pods = pods
         self.expected = expected
+        self._reserved = max(reserved, expected)
         self._done = done
         self._first = None if one_by_one else first
         begun = first is None or (len(pods) > first and not one_by_one)
@@ -79,7 +81,7 @@ class Ranks:
 
     def give_back(self) -> None:
         """Drop the slots beyond what the job can still use: finished ones, then the last."""
-        surplus = len(self.nodes) - self.expected
+        surplus = len(self.nodes) - self._reserved
         if surplus <= 0:
             return
         vacant = self._vacant()
@@ -138,6 +140,9 @@ def ranks_of(
     adapter = adapter_for(job)
     expected, done = adapter.expected_pods(job), adapter.index_done(job)
     noted = {each.name: each.indexes for each in completion_indexes}
+    pods, reserved = list(pods), adapter.reserved_pods(job)
+    if early := adapter.premature(job, pods):
+        pods = [pod for pod in pods if pod not in early]
     live, first, singly = live_pods(job, pods), adapter.pods_at_first(job), adapter.one_by_one(job)
     return [
         Ranks(
@@ -148,6 +153,7 @@ def ranks_of(
             done,
             first.get(name),
             singly,
+            reserved.get(name, 0),
         )
         for each in admission.placed
         for name in [each[0].pod_set]

@@ -93,11 +93,13 @@ class GangRecord:
 
     since: float | None = None
     """When the clock of its present deadline started. None while all its pods run."""
+    most_pods: int = 0
+    """The most pods that it has had since its clock last stopped. Each new high is progress."""
     progress: object = None
     """When this changes, the clock starts again."""
 
-    failures: Counter[str] = field(default_factory=Counter)
-    """How many of its pods have failed on each node since one last succeeded there."""
+    failures: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By pod set and node, how many pods have failed since one last succeeded there."""
     unschedulable: dict[str, float] = field(default_factory=dict)
     """Since when kube-scheduler has refused each of its pods."""
     evicted_pods: dict[str, Pod] = field(default_factory=dict)
@@ -107,6 +109,8 @@ class GangRecord:
 
     create_error: Refusal | None = None
     """Why it is out of line while the API server refuses its Workload."""
+    resume_error: str = ""
+    """Why the API server refused the last attempt to resume its job."""
     status_write_unconfirmed: bool = False
     """A write of its status may or may not have landed."""
     spec_sent: tuple[WorkloadSpec, int] | None = None

@@ -52,6 +52,8 @@ class Catalog:
         """The namespaces that have a LocalQueue named `default`."""
         self.training_runtimes: dict[str, TrainingRuntime] = {}
         self.topology_policies: dict[str, TopologyRequest] = {}
+        self.unsupported: dict[kinds.Kind[Object], str | None] = {}
+        """For each job kind whose operator is too old, what to do about it."""
         self.attachments = Attachments()
         self.complete = False
         """Whether a volume or claim that it has not been given is known not to exist."""
@@ -118,6 +120,11 @@ class Catalog:
             case _ if not self.attachments.set(kind.struct, key, None):
                 return
         self.version += 1
+
+    def set_unsupported(self, kind: kinds.Kind[Object], why: str | None) -> None:
+        if why != self.unsupported.get(kind):
+            self.unsupported[kind] = why
+            self.version += 1
 
     def labels_read(self, labels: dict[str, str]) -> Labels:
         """The labels that some PreemptionConfig tests.

@@ -219,6 +219,8 @@ def to_gang(
         do_not_evict=keys.DO_NOT_EVICT in meta.annotations
         and reader.annotation(keys.DO_NOT_EVICT, parse_boolean) is not False,
         evictable=bool(reader.annotation(keys.EVICTABLE, parse_boolean)),
+        head=adapter_for(job).head if job else None,
+        idle=_idle(job, pod_sets) if job else (),
         pod_labels=FrozenMap(pair for each in reader.labels.values() for pair in each.items()),
         set_labels=FrozenMap(reader.labels) if len(reader.labels) > 1 else None,
         recreated=not (isinstance(job, PodGang) and job.bare),
@@ -229,6 +231,11 @@ def to_gang(
         priority_class=ref.name if (ref := workload.spec.priority_class_ref) else "",
     )
     return replace(gang, blocked=reader.blocked(pod_sets))
+
+
+def _idle(job: Object, pod_sets: tuple[PodSet, ...]) -> tuple[str, ...]:
+    expected = adapter_for(job).expected_pods(job)
+    return tuple(each.name for each in pod_sets if expected.get(each.name) == 0)
 
 
 def _pod_class(pod_sets: tuple[wire.PodSet, ...]) -> str:
@@ -293,7 +300,9 @@ class _Reader:
 
     def blocked(self, pod_sets: tuple[PodSet, ...]) -> Refusal | None:
         adapter = adapter_for(self._job) if self._job else None
-        if problem := adapter and adapter.problem(self._job):
+        if problem := adapter and (
+            self._catalog.unsupported.get(adapter.kind) or adapter.problem(self._job)
+        ):
             return Invalid(f"{problem}.")
         lacks = adapter and adapter.lacks(self._job)
         if lacks and not (self._invalid and self._workload.spec.pod_sets):
@@ -350,7 +359,7 @@ class _Reader:
 
     def _needed(self) -> Mapping[str, int]:
         if self._job:
-            return adapter_for(self._job).expected_pods(self._job)
+            return adapter_for(self._job).reserved_pods(self._job)
         done = {each.name: each.count for each in self._workload.status.reclaimable_pods}
         return {s.name: max(0, s.count - done.get(s.name, 0)) for s in self._workload.spec.pod_sets}
 

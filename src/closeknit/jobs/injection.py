@@ -1,0 +1,80 @@
+"""What an admission adds to a pod template, and how it is taken out again."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from closeknit.apis import keys
+from closeknit.apis.core import PodSpec, PodTemplate
+from closeknit.apis.meta import Object, Toleration, Wire
+from closeknit.jobs.adapter import GATE
+from closeknit.model import Flavor
+
+
+class Added(Wire, frozen=True):
+    """The keys and tolerations that an admission added to one template."""
+
+    node_selector: tuple[str, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    labels: tuple[str, ...] = ()
+    annotations: tuple[str, ...] = ()
+
+
+def added_to(job: Object) -> dict[str, Added]:
+    """What the job's annotation says was added to each of its templates, by pod set."""
+    try:
+        record = job.metadata.annotations.get(keys.INJECTED, "{}")
+        return msgspec.json.decode(record, type=dict[str, Added])
+    except msgspec.DecodeError:
+        return {}
+
+
+def further_tolerations(spec: PodSpec, flavors: Sequence[Flavor]) -> tuple[Toleration, ...]:
+    offered = dict.fromkeys(
+        Toleration(each.key, each.operator, each.value, each.effect, each.seconds)  # type: ignore[arg-type]
+        for flavor in flavors
+        for each in flavor.tolerations
+    )
+    return tuple(each for each in offered if each not in spec.tolerations)
+
+
+def inject(
+    template: PodTemplate, pod_set: str, workload: str, flavors: Sequence[Flavor]
+) -> tuple[PodTemplate, Added]:
+    meta, spec = template.metadata, template.spec
+    wanted = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
+    selector = without(wanted, list(spec.node_selector))
+    tolerations = further_tolerations(spec, flavors)
+    meta = replace(
+        meta,
+        labels={**meta.labels, keys.POD_SET: pod_set},
+        annotations={**meta.annotations, keys.WORKLOAD: workload},
+    )
+    spec = replace(
+        spec,
+        node_selector=spec.node_selector | selector,
+        tolerations=spec.tolerations + tolerations,
+        scheduling_gates=tuple(dict.fromkeys((*spec.scheduling_gates, GATE))),
+    )
+    return PodTemplate(meta, spec), Added(tuple(selector), tolerations)
+
+
+def strip(template: PodTemplate, added: Added) -> PodTemplate:
+    meta, spec = template.metadata, template.spec
+    meta = replace(
+        meta,
+        labels=without(meta.labels, [keys.POD_SET, *added.labels]),
+        annotations=without(meta.annotations, [keys.WORKLOAD, *added.annotations]),
+    )
+    spec = replace(
+        spec,
+        node_selector=without(spec.node_selector, added.node_selector),
+        tolerations=tuple(each for each in spec.tolerations if each not in added.tolerations),
+        scheduling_gates=tuple(each for each in spec.scheduling_gates if each != GATE),
+    )
+    return PodTemplate(meta, spec)
+
+
+def without(mapping: Mapping[str, str], keys: Sequence[str]) -> dict[str, str]:
+    return {key: value for key, value in mapping.items() if key not in keys}
