@@ -6,12 +6,13 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test faults lint format chart constraints clean
+.PHONY: help demo test faults operators lint format chart constraints clean
 
 help:
 	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
 	@echo "make test         run the tests (ARGS goes to pytest)"
 	@echo "make faults       run the fault test for long (FAULTS=1000 SEED=1)"
+	@echo "make operators    run the job kinds' tests on their real operators (OPERATORS=folder)"
 	@echo "make lint         check style, types and import layers"
 	@echo "make format       fix what can be fixed of style"
 	@echo "make chart        write charts/closeknit again from the manifests"
@@ -30,6 +31,17 @@ test: $(VENV)/.has-dev
 faults: $(VENV)/.has-dev
 	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED=$(or $(SEED),1) \
 		$(BIN)/python -m pytest -s tests/cluster/test_chaos.py
+
+# Some operators listen on every address, so it all runs in a network namespace with only loopback.
+operators: $(VENV)/.has-dev
+ifdef OPERATORS
+	$(BIN)/python -c 'from closeknit.sandbox import ensure_binaries; ensure_binaries()'
+	CLOSEKNIT_OPERATORS="$(OPERATORS)" unshare --map-root-user --net \
+		sh -c 'ip link set lo up && exec "$$@"' sh \
+		$(BIN)/python -m pytest tests/kinds/test_kinds_on_a_cluster.py $(ARGS)
+else
+	@echo "Skipped the real operators: name their folder with OPERATORS=, as docs/kinds.md describes."
+endif
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -75,7 +75,7 @@ class Peer:
                 self._sandbox.delete(hooks["kind"], hooks["metadata"]["name"])
 
     def _install(self):
-        public, private = _certificate()
+        public, private = certificate(f"kueue-webhook-service.{NAMESPACE}.svc", "kueue-ca")
         self._folder.mkdir()
         (self._folder / "tls.crt").write_bytes(public)
         (self._folder / "tls.key").write_bytes(private)
@@ -171,13 +171,13 @@ def _kustomization(folder):
     return _load(folder / "kustomization.yaml")[0]
 
 
-def _certificate():
-    """Its own authority, with the RSA key and the Service's name that Kueue looks for."""
+def certificate(service, authority):
+    """A self-signed certificate for loopback and a Service, and the RSA key that Kueue expects."""
     key = rsa.generate_private_key(65537, 2048)
-    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "kueue-ca")])
+    subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, authority)])
     names = [
-        x509.DNSName(f"kueue-webhook-service.{NAMESPACE}.svc"),
-        x509.DNSName("kueue-ca"),
+        x509.DNSName(service),
+        x509.DNSName(authority),
         x509.IPAddress(ipaddress.ip_address(LOOPBACK)),
     ]
     now = datetime.now(UTC)

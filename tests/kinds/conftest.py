@@ -1,19 +1,41 @@
-import pytest
-from hall import CLUSTER, FOREIGN, Hall, crd
+import os
+import re
 
+import pytest
+from confined import Confined
+from hall import CLUSTER, FOREIGN, Hall, crd
+from real_operators import RealOperators, is_isolated
+
+from closeknit.apis import kinds
 from closeknit.sandbox import objects
 
-pytest.register_assert_rewrite("late_pods")
+pytest.register_assert_rewrite("late_pods", "lifecycles", "operator_quirks")
+
+OPERATORS = os.environ.get("CLOSEKNIT_OPERATORS")
 
 
-@pytest.fixture(scope="module")
-def built(session_sandbox):
-    """One controller, with only its installed rights, that started before the kinds' CRDs came."""
-    sandbox = session_sandbox
+def furnish(sandbox):
     sandbox.install_crds()
     urgent = objects.kueue("WorkloadPriorityClass", "urgent", value=100)
     sandbox.apply(CLUSTER.read_text(), urgent)
-    serve = sandbox.serve()
+    return sandbox.serve()
+
+
+@pytest.fixture(scope="session")
+def with_real_operators(binaries):
+    if not is_isolated():
+        pytest.fail("real operators need a network namespace; run `make operators`")
+    with Confined() as sandbox:
+        serve = furnish(sandbox)
+        sandbox.apply(crd(kinds.POD_GROUP))
+        yield Hall(sandbox, serve, RealOperators(sandbox, OPERATORS))
+
+
+@pytest.fixture(scope="module")
+def with_stand_ins(session_sandbox):
+    """One controller, with only its installed rights, that started before the kinds' CRDs came."""
+    sandbox = session_sandbox
+    serve = furnish(sandbox)
     crds = sandbox.apply(map(crd, FOREIGN))
     yield Hall(sandbox, serve)
     for each in crds:
@@ -21,6 +43,20 @@ def built(session_sandbox):
     gone = {kind.group for kind in FOREIGN}
     sandbox.wait_until(lambda: not gone & {each.group for each in sandbox.discover()}, timeout=120)
     sandbox.reset()
+
+
+@pytest.fixture
+def built(request, binaries):
+    built = request.getfixturevalue("with_real_operators" if OPERATORS else "with_stand_ins")
+    yield built
+    if not OPERATORS:
+        return
+    built.real_operators.dashboard.job_status = "RUNNING"
+    logged = built.real_operators.new_log_lines()
+    errors = [line for line in logged if re.search(r'ERROR|"error","ts"|: E\d', line)]
+    errors = [line for line in errors if not re.search("not found|has been modified", line)]
+    print(*(line[:500] for line in errors[-10:]), sep="\n")
+    assert not [line for line in logged if "ValidatingAdmissionPolicy 'closeknit" in line]
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import gzip
 import json
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -98,6 +99,13 @@ def is_gated(pod):
     return GATE in pod["spec"].get("schedulingGates", ())
 
 
+def ray_rank(pod):
+    labels = pod["metadata"].get("labels", {})
+    return [
+        labels.get(f"ray.io/{key}-index", "") for key in ("worker-group-replica", "replica-host")
+    ]
+
+
 def uids(pods):
     return {pod["metadata"]["uid"] for pod in pods}
 
@@ -107,9 +115,17 @@ def nodes_of(pods):
 
 
 class Hall:
-    def __init__(self, sandbox, serve):
-        self.sandbox, self.serve = sandbox, serve
+    def __init__(self, sandbox, serve, real_operators=None):
+        self.sandbox, self.serve, self.real_operators = sandbox, serve, real_operators
         self.kinds = []
+
+    @cached_property
+    def user(self):
+        """A client that may edit jobs of every kind, but that is not their operator."""
+        rule = {"apiGroups": ["*"], "resources": [k.plural for k in FOREIGN], "verbs": ["*"]}
+        role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
+        self.sandbox.create(role | {"metadata": {"name": "job-user"}, "rules": [rule]})
+        return self.sandbox.user("job-user", "job-user")
 
     def submit(self, manifests):
         self.kinds += [each["kind"] for each in manifests if each["kind"] not in self.kinds]
@@ -119,20 +135,38 @@ class Hall:
         """The stand-in operators work while a test waits."""
 
         def step():
-            for kind in self.kinds:
+            for kind in () if self.real_operators else self.kinds:
                 operate(self.sandbox, kind)
             return probe()
 
         return self.sandbox.wait_until(step, what, 45)
 
+    def await_operator(self, kind, name):
+        """Waits until its operator has acted on a job that is not admitted."""
+
+        def has_acted():
+            status = self.sandbox.get(kind, name).get("status", {})
+            if kind in ("RayJob", "RayCluster"):
+                return (
+                    status.get("jobDeploymentStatus", status.get("state", "")).lower()
+                    == "suspended"
+                )
+            if kind == "PyTorchJob":
+                return status or not self.real_operators
+            made = self.sandbox.list("Pod" if kind == "LeaderWorkerSet" else "Job")
+            return any(each["metadata"]["name"].startswith(name) for each in made)
+
+        self.until(has_acted, f"the operator of {kind} {name}")
+
     def pods(self, prefix=""):
-        """Those that ask for GPUs, by name."""
-        return [
+        """Those that ask for GPUs, by name, except that Ray's workers are in rank order."""
+        found = [
             pod
             for pod in self.sandbox.list("Pod", "default")
             if pod["metadata"]["name"].startswith(prefix)
-            and pod["spec"]["containers"][0]["resources"]
+            and objects.GPU in pod["spec"]["containers"][0]["resources"].get("limits", ())
         ]
+        return sorted(found, key=ray_rank)
 
     def running(self, prefix, count, without=()):
         def probe():
@@ -199,8 +233,11 @@ class Hall:
         """Deleting everything must leave nothing behind, with no help."""
         for kind in (*self.kinds, "Pod"):
             self.sandbox.delete_all(kind)
-        self.kinds = []
         self.until(
             lambda: not any(self.sandbox.list(kind, "default") for kind in ("Pod", "Workload")),
             "every pod and Workload to go",
         )
+        for node in self.sandbox.list("Node"):
+            if (name := node["metadata"]["name"]) not in (*RACKS[0], *RACKS[1]):
+                self.sandbox.delete("Node", name)
+        self.kinds = []

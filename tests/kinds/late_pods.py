@@ -48,9 +48,11 @@ def test_a_first_stage_is_released_alone_and_the_next_finds_its_room(hall, file,
         (booked,) = hall.reaches(name, "QuotaReserved")
 
         def bound():
-            return [pod["spec"].get("nodeName", "") != "" for pod in hall.pods(name)]
+            return sum("nodeName" in pod["spec"] for pod in hall.pods(name))
 
-        hall.until(lambda: bound() == [True] * at_first, "the first stage to be bound")
+        hall.until(lambda: bound() == at_first, "the first stage to be bound")
+        catch_up(hall.sandbox)
+        assert bound() == at_first
     assert len(set(nodes_of(hall.running(name, 4)))) == 4
     (workload,) = hall.reaches(name, "PodsReady")
     assert workload["status"]["admission"] == booked["status"]["admission"]

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 
 import pytest
 from barrier import catch_up
@@ -17,11 +18,14 @@ from hall import (
     uids,
 )
 from late_pods import *  # noqa: F403
+from lifecycles import *  # noqa: F403
+from operator_quirks import *  # noqa: F403
 from operators import is_suspended
 
 import closeknit
 from closeknit.install.webhooks import webhook_configuration
 from closeknit.sandbox import ApiError, objects
+from closeknit.sandbox.cluster import is_running
 
 SUSPENDABLE = ("jobset", "pytorchjob", "mpijob", "trainjob", "rayjob", "raycluster")
 ENDINGS = {
@@ -32,7 +36,28 @@ ENDINGS = {
 }
 
 
-def finish(sandbox, kind, name):
+def without_blanks(tree):
+    """An operator's own writes spell out empty fields, and put quantities in quotes."""
+    if isinstance(tree, list):
+        return list(map(without_blanks, tree))
+    if not isinstance(tree, dict):
+        return tree and str(tree)
+    return {key: kept for key, value in tree.items() if (kept := without_blanks(value))}
+
+
+def finish(hall, kind, name):
+    """A real operator works the status out from its pods. A stand-in's is written here."""
+    sandbox = hall.sandbox
+    if hall.real_operators:
+        last = "job-name" if kind in ("RayJob", "MPIJob") else ""  # The submitter or the launcher.
+        pods = hall.until(
+            lambda: list(filter(is_running, sandbox.list("Pod", labels=last))), "pods"
+        )
+        hall.real_operators.dashboard.job_status = "SUCCEEDED"
+        for pod in pods:
+            with suppress(ApiError):  # The operator has cleaned it up.
+                sandbox.kubelet.finish(pod)
+        return
     status = {"jobDeploymentStatus": "Complete", "jobStatus": "SUCCEEDED"}
     if type_ := ENDINGS.get(kind.lower()):
         ending = {"type": type_, "status": "True", "reason": "Done", "message": "It is done."}
@@ -50,7 +75,9 @@ def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall
     assert nodes_of(first) in RACKS
     (_,) = hall.reaches(name, "PodsReady")
     ungated = json.dumps(sandbox.get(kind, name)["spec"]).replace('x-k8s.io/topology"', 'x/y"')
-    with pytest.raises(ApiError, match="must stay on every template"):
+    # Trainer's own webhook and CRD refuse it before closeknit's policy is asked.
+    trainers_own = hall.real_operators and kind == "TrainJob"
+    with pytest.raises(ApiError, match="immutable" if trainers_own else "must stay on every"):
         sandbox.patch(kind, name, {"spec": json.loads(ungated)})
     _, uninstall, _ = run("uninstall", "--kubeconfig", sandbox.kubeconfig)
     assert f"{kind} default/{name}" in uninstall
@@ -59,13 +86,12 @@ def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall
     hall.occupy()
     hall.reaches(name, "QuotaReserved", "False", "WaitingForQuota")
     assert not hall.pods(name)
-    restored = json.dumps(sandbox.get(kind, name)["spec"]).replace('"metadata": {}, ', "")
-    assert json.loads(restored) == submitted["spec"]
+    assert without_blanks(sandbox.get(kind, name)["spec"]) == without_blanks(submitted["spec"])
 
     sandbox.delete("Job", "urgent")
     assert nodes_of(hall.running(name, 4, without=first)) in RACKS
     if file != "raycluster":
-        finish(sandbox, kind, name)
+        finish(hall, kind, name)
         hall.reaches(name, "Finished", saying="Succeeded")
 
 
@@ -157,10 +183,10 @@ def test_a_pod_group_that_cannot_be_released_within_its_timeout_gives_its_room_b
         ("jobset", "jobset", 3),
         ("trainjob", "trainjob", 3),
         ("pytorchjob", "pytorch", 3),
-        ("raycluster", "raycluster", 3),
+        ("raycluster", "raycluster", 2),
         ("statefulset", "statefulset", 3),
         ("coscheduling", "coschedul", 3),
-        ("leaderworkerset", "lws", 3),
+        ("leaderworkerset", "lws", 2),
         ("mpijob", "mpi", 0),
     ],
 )
@@ -170,7 +196,7 @@ def test_a_lost_node_moves_one_rank_where_the_kind_allows_it(hall, file, prefix,
     sandbox.create(objects.node(doomed, labels, gpus=8))
     hall.occupy(4, node_selector={objects.RACK: "k2"})
     manifests = example(file)
-    if file == "raycluster":  # The head is kept off the node, so that one pod alone is lost.
+    if file == "raycluster":  # With the head kept off the node, one replica of two hosts is lost.
         head = manifests[0]["spec"]["headGroupSpec"]["template"]["spec"]
         head["nodeSelector"] = {objects.RACK: "k2"}
     hall.submit(manifests)
@@ -332,12 +358,16 @@ def test_mistakes_are_refused_with_their_fix(hall):
 
     slices = "spec template metadata annotations kueue.x-k8s.io/podset-slice-size"
     exclusive = {"leaderworkerset.sigs.k8s.io/exclusive-topology": objects.RACK}
+    subgroups = {"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": objects.RACK}
+    workers = "spec leaderWorkerTemplate workerTemplate metadata annotations"
     for manifest, fix in (
         (spoilt("pod", "spec nodeName", "k1-n1"), "use a nodeSelector"),
         (spoilt("pod-group", "metadata annotations", {}), "add the annotation .*total-count"),
         (spoilt("statefulset", slices, "3"), "podset-slice-size"),
         (spoilt("deployment", "spec template spec nodeName", "k1-n1"), "use a nodeSelector"),
         (spoilt("leaderworkerset", "metadata annotations", exclusive), "podset-required-topology"),
+        (spoilt("leaderworkerset", "metadata annotations", subgroups), "podset-slice-required"),
+        (spoilt("leaderworkerset", workers, subgroups), "podset-slice-required"),
         (spoilt("rayjob", "spec shutdownAfterJobFinishes", False), "shutdownAfterJobFinishes"),
     ):
         with pytest.raises(ApiError, match=f"{manifest['kind']} default/.*{fix}"):
