@@ -2,7 +2,7 @@
 
 python benchmarks/dashboard.py [--racks 128] [--seconds 15] [--screenshot FILE]
 
-The controller's own book, engine and pages run here, with no API server. It needs `chromium`.
+The controller's own records, engine and pages run here, with no API server. It needs `chromium`.
 """
 
 import argparse
@@ -68,7 +68,7 @@ class Hall:
             self.transitions.sync.put(decode(by_name[obj["kind"]], obj))
         steps, end = 5 * racks, time.time()
         for left in range(steps, 0, -1):
-            # The journal stamps what it tells with the clock.
+            # The decision log stamps its entries with the clock.
             with mock.patch("time.time", return_value=end - 15 * left):
                 if left == 20:
                     self.break_nodes(max(1, racks // 24))
@@ -91,8 +91,8 @@ class Hall:
             transitions.carry_out(decision, now)
         # There is no API server to write evictions to, and no pod to wait for.
         for record in transitions.records.values():
-            if transitions.ordering.is_freeing(record.key):
-                transitions.ordering.release_written(record.key)
+            if transitions.write_order.is_freeing(record.key):
+                transitions.write_order.release_written(record.key)
                 transitions.sync_to_engine(record, now)
 
     def break_nodes(self, count):

@@ -67,7 +67,7 @@ def fingerprint(facts: list, jobs: list) -> str:
     for job in jobs:
         digest.update(repr((job.submit, job.duration, job.gang.queue, job.gang.gpus)).encode())
     home = Path(closeknit.simulator.__file__).parent
-    for source in sorted([*home.glob("baselines/*.py"), home / "loop.py", home / "figures.py"]):
+    for source in sorted([*home.glob("baselines/*.py"), home / "replay.py", home / "metrics.py"]):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 

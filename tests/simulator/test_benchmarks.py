@@ -1,0 +1,17 @@
+"""The parts of the benchmarks that reach into the package, so that no rename breaks them unseen."""
+
+import runpy
+from pathlib import Path
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+def test_the_quality_cache_has_a_key_that_follows_the_cluster(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    fingerprint = runpy.run_path(str(BENCHMARKS / "quality.py"))["fingerprint"]
+    assert fingerprint([], []) == fingerprint([], []) != fingerprint(["a node"], [])
+
+
+def test_the_dashboard_benchmark_fills_its_hall():
+    hall = runpy.run_path(str(BENCHMARKS / "dashboard.py"))["Hall"](8)
+    assert any(record.admission for record in hall.transitions.records.values())
