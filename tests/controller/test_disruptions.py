@@ -1,11 +1,14 @@
 """Dead nodes, drains and repeated evictions, with no control plane."""
 
+import msgspec
 import pytest
 from offline import Offline
 
+from closeknit.controller.state.dead_nodes import dead_nodes
+from closeknit.controller.state.ranks import Ranks, ranks_of
 from closeknit.controller.state.record import Phase
 from closeknit.jobs import suspend
-from closeknit.model import BackingOff, Swap
+from closeknit.model import BackingOff, PodSetPlacement, Swap
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
 
@@ -74,6 +77,29 @@ def test_otherwise_an_unready_node_is_waited_for(why):
     assert not record.status.closeknit.bad_nodes
 
 
+def test_a_pod_that_follows_one_that_succeeded_is_no_sign_of_a_dead_node():
+    cluster = Offline(nodes=3)
+    record = cluster.run("a", 2)
+    change, job = msgspec.structs.replace, record.job
+    status = change(job.status, succeeded=1, completed_indexes="1")
+    cluster.put_job(change(job, spec=change(job.spec, completions=9), status=status))
+    cluster.put_pod("a", 1, N2, "Succeeded")
+    cluster.put_pod("a", 2, N2, "Pending")
+    go_silent(cluster, N1)
+    assert decided(cluster, record) == []
+    cluster.put_pod("a", 2, N2, "Failed")
+    assert [type(each) for each in decided(cluster, record)] == [Swap]
+
+
+@pytest.mark.parametrize(("first", "dead"), [(0, []), (None, [N1])])
+def test_a_stage_that_has_not_begun_is_no_sign_of_a_dead_node(first, dead):
+    cluster = Offline()
+    record = cluster.run("a")
+    (begun,) = ranks_of(record.job, record.pods.values(), record.admission, ())
+    later = Ranks((begun.quota, PodSetPlacement((N2,))), None, [], 1, lambda index: False, first)
+    assert dead_nodes(record, [begun, later], {N1: cluster.now}) == dead
+
+
 def test_a_node_that_answers_again_before_its_swap_keeps_its_rank():
     cluster, record = training(nodes=3)
     restart(cluster, 1), restart(cluster, 2), go_silent(cluster, N1)
@@ -111,6 +137,21 @@ def test_a_job_that_a_drain_leaves_no_node_for_is_stopped_whole():
     assert (record.phase, evicted.reason) == (Phase.PENDING, "NodeDrained")
     assert "fail" not in evicted.message
     assert not cluster.engine.gang(record.key).bad_nodes
+
+
+def test_a_drain_is_no_failure_of_a_node_that_a_starting_job_already_waits_to_leave():
+    cluster = Offline()
+    record = cluster.submit("a", 2)
+    cluster.decide()
+    cluster.resume(record)
+    cluster.put_pod("a", 0), cluster.put_pod("a", 1)
+    cluster.review(record)
+    cluster.put_node(N1, CORDON)
+    decided(cluster, record)
+    assert [each.name for each in record.status.unhealthy_nodes] == [N1]
+    evict(cluster)
+    decided(cluster, record)
+    assert record.condition("Evicted").reason == "NodeDrained"
 
 
 @pytest.mark.parametrize(("spec", "conditions"), [(CORDON, ()), ({}, (EVICTED,))])

@@ -32,11 +32,23 @@ def dead_nodes(
     # A launcher or a head that uses no GPU says nothing of the training.
     training = [each for each in ranks if count_gpus(each.quota.requests)] or ranks
     slots = [node in unreachable for each in training for node in each.nodes]
-    # Vacant ranks may be those of pods that have succeeded.
-    if sum(each.expected for each in training) <= sum(slots):
+    # Vacant ranks may be those of pods that have succeeded, or of a stage that has not begun.
+    if sum(each.due for each in training) <= sum(slots):
         return []
     others = [p for each in training for _, p in each.pods if p.spec.node_name not in unreachable]
-    return [n for n in silent if not any(_runs_on(record, p, unreachable[n]) for p in others)]
+    return [name for name in silent if _have_stopped(record, others, unreachable[name])]
+
+
+def _have_stopped(record: GangRecord, pods: Sequence[Pod], since: float) -> bool:
+    if any(_runs_on(record, pod, since) for pod in pods):
+        return False
+    # A job that works through its completions has a gap after each, so it must show a failure.
+    failed = record.failures.total() or any(at >= since for pod in pods for at in _restarts(pod))
+    return bool(failed or not _completed(record))
+
+
+def _completed(record: GangRecord) -> bool:
+    return bool(record.job and adapter_for(record.job).completed(record.job))
 
 
 def _serves(record: GangRecord) -> bool:
@@ -52,9 +64,7 @@ def _runs_on(record: GangRecord, pod: Pod, since: float) -> bool:
     swaps = (each.at.timestamp() + _SWAP_TAKES for each in own.swaps)
     latest = max(since, to_seconds(own.released_at) or since, *swaps)
     replaces_another = (to_seconds(pod.metadata.creation_timestamp) or 0) > latest
-    return not replaces_another or bool(
-        record.job and adapter_for(record.job).completed(record.job)
-    )
+    return not replaces_another or _completed(record)
 
 
 def _restarts(pod: Pod) -> Iterator[float]:

@@ -123,7 +123,8 @@ def refusal(record: GangRecord) -> str | None:
     """What is held against a node that the gang has found no replacement for."""
     awaited = {each.name for each in record.status.unhealthy_nodes}
     noted = (each for each in record.status.closeknit.bad_nodes if each.name in awaited)
-    return next((f"Node {each.name} failed: {each.evidence}." for each in noted), None)
+    failed = (each for each in noted if each.evidence != DRAINED)
+    return next((f"Node {each.name} failed: {each.evidence}." for each in failed), None)
 
 
 def is_stranded(record: GangRecord, pod: Pod, engine: Engine, now: float) -> bool:
