@@ -130,7 +130,7 @@ class Gang(Struct, frozen=True):
     recreated: bool = True
     """Whether it queues again after an eviction. Nothing makes a bare pod a second time."""
     labels: Labels = NO_LABELS
-    """Those of its job's that some PreemptionConfig looks at."""
+    """The labels of its job that some PreemptionConfig looks at."""
     priority_class: str = ""
     followers: FrozenMap[int] | None = None
     """By pod set: like pods that will ask to join it. It goes where the most of them would fit."""

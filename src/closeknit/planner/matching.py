@@ -68,7 +68,7 @@ class JobObjects:
 def match(
     inventory: Inventory, catalog: Catalog
 ) -> tuple[list[JobObjects], list[Pod], dict[str, str]]:
-    """The families, the pods that belong to none, and why some other objects have none."""
+    """Each job's objects, the pods that belong to no job, and why other objects are left out."""
     index, pod_gangs = _Index(inventory, catalog), PodGangs(inventory, catalog)
     grouped = {each: False for each in index.jobs if _is_grouped(each, catalog)}
     strays: list[Pod] = []
