@@ -137,8 +137,33 @@ def test_a_job_with_half_its_pods_bound_holds_its_whole_quota_and_is_placed_as_t
 
     cluster.put_pod("a", 1, N3)
     cluster.review(record)
-    cluster.review(record)
     assert (record.phase, record.admission.nodes) == (Phase.RELEASED, [N1, N3])
+
+
+def test_an_adopted_job_runs_on_when_a_pod_succeeds_right_after_its_last_was_bound():
+    cluster = Offline()
+    record = in_phase(cluster, Phase.QUOTA_RESERVED)
+    cluster.put_pod("a", 1, N2)
+    cluster.review(record)
+    edit(cluster, record, "status", succeeded=1, completed_indexes="0")
+    assert record.condition("Evicted") is None
+
+
+def test_a_priority_edit_stands_until_the_class_changes():
+    def with_class(value):
+        cluster.sync.put(cluster.stored(objects.kueue("WorkloadPriorityClass", "c", value=value)))
+        cluster.review(record)
+        return cluster.engine.gang(record.key).priority
+
+    cluster = Offline()
+    record = cluster.submit("a", priority_class="c")
+    assert with_class(10) == 10
+    record.workload = made = record.desired_workload
+    newer = replace(made.metadata, resource_version="99")
+    cluster.index.put_workload(replace(made, metadata=newer, spec=replace(made.spec, priority=50)))
+    edit(cluster, record, "spec", parallelism=2, completions=2)
+    assert with_class(10) == 50
+    assert with_class(20) == 20
 
 
 def test_an_adopted_job_on_a_faulty_node_is_evicted_whole_as_it_has_no_gate():

@@ -185,7 +185,9 @@ class LifecycleChecks:
             return PodWork()
         if record.phase is Phase.QUOTA_RESERVED:
             self._follow_bindings(record, job, admission, now)
-            return PodWork()
+            # Once whole it is released in this same turn, as no further event need come.
+            waits = record.phase is Phase.QUOTA_RESERVED
+            return PodWork() if waits else self._follow_pods(record, drained, now)
         ranks = ranks_of(job, record.pods.values(), admission, record.status.closeknit.indexes)
         blockers = self._engine.release_blockers(record.key)
         if record.phase is not Phase.RELEASED:
@@ -208,8 +210,9 @@ class LifecycleChecks:
         self, record: GangRecord, job: Object, admission: Admission, now: float
     ) -> None:
         """Its placement is wherever kube-scheduler has bound its pods so far."""
-        quota, sync = admission.quota, self._transitions.sync
-        found = adopt(record.gang, job, record.pods.values(), quota.cluster_queue, sync, quota.at)
+        quota, sync, pods = admission.quota, self._transitions.sync, record.pods.values()
+        held = {flavor for each in quota.pod_sets for flavor in each.flavors.values()}
+        found = adopt(record.gang, job, pods, quota.cluster_queue, sync, quota.at, held)
         if found.nodes and found != admission:
             self._transitions.amend(record, found, now)
 

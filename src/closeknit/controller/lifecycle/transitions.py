@@ -191,6 +191,8 @@ class Transitions:
         self._move(record, admission)
         self._write(record, admission)
         if record.phase is Phase.QUOTA_RESERVED and admission.is_whole:
+            # A takeover may have noted these for the ranks that had nodes then.
+            record.update_own_status(released_at=None, indexes=())
             self.charge(record, admission)
         self.sync_to_engine(record, now)
 

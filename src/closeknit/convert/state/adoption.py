@@ -27,11 +27,18 @@ from closeknit.model.gangs import Placed
 
 
 def adopt(
-    gang: Gang, job: Object, pods: Collection[Pod], queue: str, sync: EngineSync, at: float
+    gang: Gang,
+    job: Object,
+    pods: Collection[Pod],
+    queue: str,
+    sync: EngineSync,
+    at: float,
+    held: Collection[str] = (),
 ) -> Admission:
     """Its pods' nodes as its placement, with quota in the flavors that match those nodes.
 
     A job is charged for the pods that it is still to start too, since nothing holds them back.
+    Of flavors that match equally, it keeps those that it has `held` so far.
     Put the queues and nodes first.
     """
     live, expected = live_pods(job, pods), adapter_for(job).expected_pods(job)
@@ -41,7 +48,7 @@ def adopt(
         placed = [pod for _, pod in live.get(each.name, ()) if node_of(pod)]
         # The rest of a pod group is still gated.
         if count := max(len(placed), 0 if isinstance(job, PodGang) else expected[each.name]):
-            parts.append(_adopt_pod_set(each, count, placed, spec, sync))
+            parts.append(_adopt_pod_set(each, count, placed, spec, sync, held))
     return Admission.of(queue, parts, at)
 
 
@@ -54,7 +61,12 @@ def started_at(owner: Object, job: Object | None, pods: Collection[Pod]) -> floa
 
 
 def _adopt_pod_set(
-    pod_set: PodSet, count: int, pods: Sequence[Pod], queue: ClusterQueue, sync: EngineSync
+    pod_set: PodSet,
+    count: int,
+    pods: Sequence[Pod],
+    queue: ClusterQueue,
+    sync: EngineSync,
+    held: Collection[str],
 ) -> Placed:
     nodes = tuple(map(node_of, pods))
     # Other webhooks may have made the pods larger than their template.
@@ -64,7 +76,9 @@ def _adopt_pod_set(
             requests[resource] = max(amount, requests.get(resource, 0))
     flavors: dict[str, str] = {}
     for group in queue.resource_groups:
-        best = max(group.flavors, key=lambda flavor: _matches(flavor, nodes, sync))
+        best = max(
+            group.flavors, key=lambda flavor: (_matches(flavor, nodes, sync), flavor in held)
+        )
         flavors |= {name: best for name in group.resources if name in requests or name == PODS}
     quota = PodSetQuota(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors))
     return quota, PodSetPlacement(nodes, sync.topology_of(flavors.values()))
