@@ -45,7 +45,7 @@ def assigned_nodes(workload, named=()):
     """Each rank's node, read from Kueue's encoding, unless `named` has its pod set's nodes."""
     nodes = []
     for assignment in workload["status"]["admission"]["podSetAssignments"]:
-        if assignment["name"] in named:
+        if assignment.get("name") in named:
             nodes += named[assignment["name"]]
             continue
         for part in assignment.get("topologyAssignment", {}).get("slices", []):

@@ -93,7 +93,7 @@ def test_a_real_fabric_goes_from_dump_to_plan(run, ask, imported, data, written,
     train["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"] = "1Ti"
     train = saved(train)
     codes = [problem["code"] for problem in ask("check", fabric, train)["problems"]]
-    assert codes == ["odd-size", "input"]
+    assert codes == ["odd-size", "input", "low-backoff-limit"]
     assert "In one leaf: 4 slots of 128 GPUs" in run("map", fabric)[1]
     (entry,) = ask("plan", fabric, train)["workloads"]
     assert sorted(pod["node"] for pod in entry["pods"]) in dgx
