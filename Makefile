@@ -11,7 +11,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 help:
 	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
 	@echo "make test         run the tests (ARGS goes to pytest)"
-	@echo "make faults       run the fault test for long (FAULTS=1000 SEED=1)"
+	@echo "make faults       run the fault test for long (FAULTS=1000 for each of SEED='1 2')"
 	@echo "make operators    run the job kinds' tests on their real operators (OPERATORS=folder)"
 	@echo "make lint         check style, types and import layers"
 	@echo "make format       fix what can be fixed of style"
@@ -29,7 +29,7 @@ test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 faults: $(VENV)/.has-dev
-	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED=$(or $(SEED),1) \
+	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED="$(or $(SEED),1)" \
 		$(BIN)/python -m pytest -s tests/cluster/test_chaos.py
 
 # Some operators listen on every address, so it all runs in a network namespace with only loopback.

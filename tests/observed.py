@@ -1,8 +1,8 @@
-"""The `closeknit` command with one more route, at which tests ask whether `serve` has caught up.
+"""The `closeknit` command with more routes, at which tests ask how far `serve` has caught up.
 
 Nothing in the API server can show that. Watches of different kinds are not ordered with each
 other, and gangs are reconciled concurrently, so the answer to a marker object says nothing about
-other objects. The route only looks: it wakes nothing, and so hides no missed wake-up.
+other objects. The routes only look: they wake nothing, and so hide no missed wake-up.
 """
 
 import asyncio
@@ -50,6 +50,14 @@ class Progress:
         behind["a gang's timer"] = any(moment <= now for moment, _ in queue._timers.values())
         return [what for what, is_behind in behind.items() if is_behind]
 
+    def revisions(self):
+        """How far it has read each resource's watches."""
+        found = {}
+        for reflector in self._controller._reflectors:
+            plural, read = reflector._path.rpartition("/")[2], int(reflector._version or 0)
+            found[plural] = min(read, found.get(plural, read))
+        return found
+
     async def _versions(self, reflector):
         try:
             async with self._connections:
@@ -68,6 +76,12 @@ async def _answer(request):
     return web.json_response(await _leading[0].outstanding())
 
 
+async def _tell_revisions(request):
+    if not _leading:
+        raise web.HTTPNotFound
+    return web.json_response(_leading[0].revisions())
+
+
 def _observe():
     run, probe_app = Controller.run, routes.probe_app
 
@@ -80,6 +94,7 @@ def _observe():
 
     def with_route(why_unready, app):
         app.router.add_get("/outstanding", _answer)
+        app.router.add_get("/revisions", _tell_revisions)
         return probe_app(why_unready, app)
 
     Controller.run, routes.probe_app = observed_run, with_route

@@ -75,6 +75,10 @@ def crd(kind):
     for path in REAL_CRDS.glob(f"{kind.group}_{kind.plural}.yaml*"):
         text = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         return undescribed(yaml.load(text, yaml.CSafeLoader))
+    return schemaless_crd(kind)
+
+
+def schemaless_crd(kind):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": kind.versions[0], "served": True, "storage": True, "schema": schema}
     return {

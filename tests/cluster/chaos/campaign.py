@@ -13,9 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from agreement import assert_plan_agrees
 from barrier import catch_up
 
-from chaos.checker import Checker, differences, is_over
+from chaos import fields as f
+from chaos.at_rest import differences, published, unsettled
+from chaos.checker import Checker
 from chaos.faults import CHIEF, WEIGHTS
-from chaos.scene import is_paused
 from closeknit.sandbox import SandboxError
 
 _OUTAGE = ("cannot reach", "injected", "(re)initializing", "HTTP paths", "forbidden")
@@ -37,12 +38,37 @@ class Campaign:
         self._lock = threading.Lock()
 
     def run(self, faults):
+        over = threading.Event()
+        with ThreadPoolExecutor() as pool:
+            followers = [pool.submit(self._follow, each, over) for each in self.scene.ports]
+            try:
+                self._play(faults)
+            finally:
+                over.set()
+            for each in followers:
+                each.result()
+
+    def _follow(self, replica, over):
+        """Notes how far the leader has read, since what it has seen end is no longer a cause."""
+        while not over.wait(0.3):
+            if revisions := self.scene.reads(replica):
+                self._note("Read", now := time.time(), revisions)
+                self.checker.history.note_read(now, revisions)
+
+    def _play(self, faults):
         self._settle()
+        self.scene.users.submit_one_of_each()
+        self._wait(self._not_started)
         while (left := faults - self.dealt.total()) > 0:
             self._round(self._draw(min(left, _ROUND)))
             self._compare_with_a_rebuild()
             print(time.strftime("%X"), self.dealt.total(), "faults", self.violations(), flush=True)
         self._drain()
+
+    def _not_started(self):
+        users = self.scene.users
+        started = {job["kind"] for job in users.unfinished() if users.running_pods(job)}
+        return [f"job lost: no {kind} has started" for kind in f.JOB_KINDS if kind not in started]
 
     def violations(self):
         strays = [f"written without the lease: {each}" for each in self.scene.network.strays]
@@ -60,13 +86,13 @@ class Campaign:
 
     def _round(self, drawn):
         over = threading.Event()
-        habits = (self.scene.submit, self.scene.submit, self.scene.end)
+        habits = (self.scene.users.submit, self.scene.users.submit, self.scene.users.end)
         with ThreadPoolExecutor(len(habits) + len(drawn)) as pool:
             users = [pool.submit(self._use, each, self._fork(), over) for each in habits]
             try:
                 dealt = []
                 for fault in drawn:
-                    time.sleep(self._chance.uniform(0.1, 1.5))
+                    time.sleep(self._chance.uniform(0.1, 1.0))
                     dealt.append(pool.submit(self._deal, fault, self._fork()))
                 for each in dealt:
                     each.result()
@@ -89,8 +115,9 @@ class Campaign:
     def _deal(self, fault, chance):
         steps = fault(self.scene, chance)
         target = next(steps)
-        while not self._take(target):
-            time.sleep(0.3)
+        targets = set(target) if isinstance(target, list) else {target}
+        while not self._take(targets):
+            time.sleep(0.1)
         try:
             if target == "replicas":  # Otherwise they would be down so much that little happened.
                 self._wait(self._unready)
@@ -100,18 +127,20 @@ class Campaign:
                 self._note("Fault", f"{fault.__name__} {target}", seconds, time.time())
                 time.sleep(seconds)
         finally:
-            self._targets.remove(target)
+            with self._lock:
+                self._targets -= targets
 
-    def _take(self, target):
+    def _take(self, targets):
         with self._lock:
-            free = target not in self._targets
-            self._targets.add(target)
+            if free := self._targets.isdisjoint(targets):
+                self._targets |= targets
         return free
 
     def _wait(self, objections):
         deadline = time.monotonic() + _TIMEOUT
         while found := list(objections()):
             self._revive()
+            self.scene.controllers.check()
             assert time.monotonic() < deadline, "\n".join(found)
             time.sleep(0.4)
 
@@ -133,6 +162,9 @@ class Campaign:
 
     def _read_changes(self):
         changes = self.scene.api.changes()
+        for line in self.scene.log_lines():
+            self._note("Log", line)
+            self.checker.causes.note_log(line)
         for change in changes:
             self._note(*change)
             self.checker.see(*change)
@@ -146,12 +178,12 @@ class Campaign:
             nonlocal state, since
             if self._read_changes():
                 state = None
-            if found := list(self.checker.unsettled()):
+            if found := list(unsettled(self.checker.history)):
                 return found
             if standby and (found := self._unready()):
                 return found
             if state is None:
-                state, since = self.checker.published(), time.monotonic()
+                state, since = published(self.checker.history), time.monotonic()
             if time.monotonic() - since < _QUIET:
                 return ["the cluster goes on changing"]
             leads = catch_up(self.scene.sandbox, needs_leader=False)
@@ -182,14 +214,14 @@ class Campaign:
         """Every job that is left gets its turn."""
 
         def unfinished():
-            self._read_changes()
-            jobs = {n: job for n, job in self.checker.now["Job"].items() if not is_over(job)}
-            for name, job in jobs.items():
-                if is_paused(job):
-                    self.scene.suspend(name, False)
-                elif job["status"].get("ready"):
-                    self.scene.finish(name)
-            return [f"job lost: {name} has not had its turn" for name in jobs]
+            jobs = users.unfinished()
+            for job in jobs:
+                if f.is_paused(job):
+                    users.suspend(job, False)
+                elif users.running_pods(job):
+                    users.finish(job)
+            return [f"job lost: {f.name_of(job)} has not had its turn" for job in jobs]
 
+        users = self.scene.users
         self._wait(unfinished)
         self._settle()

@@ -1,370 +1,209 @@
-"""Judges the cluster by what the API server has shown, and imports nothing of closeknit's.
+"""Checks what must hold after every single write. It imports nothing of closeknit's."""
 
-`see` checks what must hold after every single write, and `unsettled` what must hold once faults
-have stopped. The controller may act on old news, so a cause counts until the next `rest`.
-"""
-
-import re
 from collections import Counter, defaultdict
 
-from stagehand import INDEX, QUEUE, assigned_nodes, condition
+from stagehand import INDEX, condition
 
-GPU = "nvidia.com/gpu"
-RACK = "example.com/rack"
-HOSTNAME = "kubernetes.io/hostname"
-PRIORITIES = {"high": 100, None: 0, "low": -100}
-SUSPENDED_BY_USER = "example.com/suspended"
-"""The test's users mark a Job with it in the write that suspends the Job."""
+from chaos import fields as f
+from chaos.causes import Causes
+from chaos.history import History
 
-
-def holds(obj, type_):
-    return condition(obj, type_).get("status") == "True"
-
-
-def name_of(obj):
-    return obj["metadata"]["name"]
-
-
-def owner_of(obj):
-    return next((each["name"] for each in obj["metadata"].get("ownerReferences", ())), None)
-
-
-def gpus_of(pod):
-    return int(pod["spec"]["containers"][0]["resources"]["limits"][GPU])
-
-
-def queue_of(job):
-    return job["metadata"]["labels"][QUEUE]
-
-
-def priority_of(job):
-    return PRIORITIES[job["metadata"]["labels"].get("kueue.x-k8s.io/priority-class")]
-
-
-def is_over(job):
-    return holds(job, "Complete") or holds(job, "Failed")
-
-
-def is_live(pod):
-    return pod["status"]["phase"] not in ("Succeeded", "Failed")
-
-
-def is_released(pod):
-    return not pod["spec"].get("schedulingGates")
-
-
-def node_of(pod):
-    return pod["spec"].get("nodeName") or pod["spec"].get("nodeSelector", {}).get(HOSTNAME)
-
-
-def is_admitted(workload):
-    return "admission" in workload.get("status", {}) and not holds(workload, "Finished")
-
-
-def nodes_in(workload):
-    """An admission that is written while its flavor is missing has them in a note instead."""
-    noted = workload["status"].get("closeknit", {}).get("podSets", ())
-    return assigned_nodes(workload) or [node for each in noted for node in each["nodes"]]
-
-
-def is_fit(node):
-    sound = holds(node, "Ready") and not holds(node, "CloseknitFaulty")
-    return sound and not node["spec"].get("unschedulable")
-
-
-def quota_of(queue):
-    """Its nominal quota, and the most that it may use."""
-    quota = queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]
-    nominal = int(quota["nominalQuota"])
-    return nominal, nominal + int(quota.get("borrowingLimit", 0))
+_GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 
 
 class Checker:
-    """No name is used twice for a Job, and a node or queue that comes back is as it was."""
+    """A node or queue that is deleted and comes back is as it was."""
 
     def __init__(self):
         self.violations = []
         self.tally = Counter()
-        self.now = defaultdict(dict)
-        self._last = defaultdict(dict)
-        """Deleted objects too."""
-        self._causes = set()
-        self._met = defaultdict(set)
-        """The indexes that each Job has had a pod for since it was resumed, or has finished."""
+        self.history = History()
+        self.causes = Causes(self.history, self.tally)
+        self._written = {}
+        """Each gang's last Workload that had a status. Deleting it takes no admission away."""
+        self._intended = {}
+        """When each victim's eviction was decided, which may have been by an earlier leader."""
+        self._met = {}
+        """The ranks that have had a pod, for each gang that is admitted and not yet released."""
         self._succeeded = defaultdict(set)
-        self._begun = set()
-        self._stopped = set()
-        """Pods whose Job has been suspended or deleted in their time."""
+        self._doomed = set()
+        """Pods that a recorded decision, their user or their operator has good reason to stop."""
+        self._surplus = Counter()
+        """How many pods each job's user has scaled away."""
+        self._rolled = set()
+        """Jobs whose pod template has changed, so that their controller replaces their pods."""
 
     def see(self, kind, change, obj):
-        name, gone = name_of(obj), change == "DELETED"
-        old = self.now[kind].pop(name, None)
-        self._last[kind][name] = obj
-        if not gone:
-            self.now[kind][name] = obj
-        self._at = f"{kind} {name} at revision {obj['metadata']['resourceVersion']}"
-        if gone:
-            self._causes.add(("deleted", kind, owner_of(obj) if kind == "Workload" else name))
-        if kind == "Node" and (gone or not is_fit(obj)):
-            self._causes.add(("unfit", name))
-        elif kind == "SchedulerPolicy":
-            self._note_policy(obj)
-        elif kind == "Job":
-            self._see_job(old, obj, gone)
+        obj, gone = obj | {"kind": kind}, change == "DELETED"
+        name, revision, new = f.name_of(obj), f.revision(obj), None if gone else obj
+        self._at = f"{kind} {name} at revision {revision}"
+        old = self.history.put(kind, name, revision, new)
+        if kind in f.JOB_KINDS and f.is_job(obj):
+            self._see_job(self.history.put("job", name, revision, new), obj, gone)
+        if kind == "Node":
+            self.causes.see_nodes(revision)
         elif kind == "Pod":
             self._see_pod(old, obj, gone)
-        elif kind == "Workload" and not gone:
-            self._see_workload(old, obj)
+        elif kind == "Workload" and not gone and obj.get("status", {}).get("conditions"):
+            self._see_workload(obj)
+        elif kind == "Job" and f.holds(obj, "Failed") and not (old and f.holds(old, "Failed")):
+            self._fail("job lost", "it has failed")
 
     def rest(self):
         """The controller has caught up, so what is over excuses nothing from here on."""
-        self._causes.clear()
-        self._note_borrowers()
-        for policy in self.now["SchedulerPolicy"].values():
-            self._note_policy(policy)
+        self.history.rest()
+        self.causes.rest()
+        self._surplus.clear()
+        self._intended.clear()
 
     def _fail(self, check, text):
         self.violations.append(f"{check}: {text} ({self._at})")
 
-    def _note_policy(self, policy):
-        if policy["spec"].get("defragmentation", {}).get("enabled"):
-            self._causes.add("defragmentation")
-
-    def _note_borrowers(self):
-        for queue, used in self._usage().items():
-            if used > quota_of(self._last["ClusterQueue"][queue])[0]:
-                self._causes.add(("borrowing", queue))
-        wanted = Counter()
-        for job in self.now["Job"].values():
-            size = 0 if is_over(job) else self._size(job)
-            wanted[queue_of(job)] += size * gpus_of(job["spec"]["template"])
-        for name, queue in self._last["ClusterQueue"].items():
-            if wanted[name] > quota_of(queue)[0]:
-                self._causes.add(("wanting", name))
+    def _doom(self, pods):
+        self._doomed.update(map(f.uid_of, pods))
 
     def _see_job(self, old, job, gone):
-        name = name_of(job)
-        by_user = SUSPENDED_BY_USER in job["metadata"].get("annotations", {})
-        if by_user:
-            self._causes.add(("suspended", name))
-        if gone or job["spec"]["suspend"]:
-            self._stopped |= {name_of(pod) for pod in self._pods(name)}
-            self._begun.discard(name)
-        if gone:
+        name, kind = f.name_of(job), job["kind"]
+        if gone or f.has_ended(job) or (f.is_paused(job) and f.is_suspended(job)):
+            self._doom(self.history.pods(name))
             return
-        if not old:
-            self._note_borrowers()
-        if holds(job, "Failed") and not (old and holds(old, "Failed")):
-            self._fail("job lost", "it has failed")
-        was, is_ = old["spec"]["suspend"] if old else True, job["spec"]["suspend"]
-        if was and not is_:
-            self._met[name] = set()
-            if not self._nodes(name) and ("deleted", "Workload", name) not in self._causes:
-                self._fail("quota exceeded", "it was resumed with no admission")
-        if is_ and not was and not by_user and self._nodes(name):
-            self._fail("evicted without cause", "it was suspended while it was admitted")
+        if old:
+            self._surplus[name] += max(f.size_of(old) - f.size_of(job), 0)
+            if kind in f.REPLICATED and f.queue_of(old) != f.queue_of(job):
+                self._rolled.add(name)
+        if kind not in f.SUSPENDABLE:
+            return
+        was, is_ = f.is_suspended(old) if old else True, f.is_suspended(job)
+        if was and not is_ and not f.nodes_in(self._written.get(f.uid_of(job))):
+            self._fail("quota exceeded", "it was resumed with no admission")
+        if is_ and not was and any(map(f.is_admitted, self.history.workloads(name))):
+            self._fail("stopped without a decision", "it was suspended while it was admitted")
 
     def _see_pod(self, old, pod, gone):
-        name, node = owner_of(pod), node_of(pod)
-        job = self.now["Job"].get(name)
+        history, name = self.history, f.job_name(pod)
+        job, gang = history.now["job"].get(name), history.gang_of(pod)
         if not old:
-            self._met[name].add(pod["metadata"]["labels"][INDEX])
-            if job is None or job["spec"]["suspend"]:
-                self._stopped.add(name_of(pod))
+            if job is None or f.is_suspended(job) or f.has_ended(job):
+                self._doom([pod])
+            elif job["kind"] in f.SUSPENDABLE and not f.nodes_in(self._written.get(gang)):
+                self._doom([pod])  # Its job is about to be suspended.
+            if gang in self._met and f.gpus_of(pod):
+                self._met[gang].add(_rank(pod))
         if pod["status"]["phase"] == "Succeeded":
-            self._succeeded[name].add(pod["metadata"]["labels"][INDEX])
-        if not gone and is_released(pod) and not (old and is_released(old)):
-            self._see_release(pod, job)
-        deleted = gone or "deletionTimestamp" in pod["metadata"]
-        ran = old and is_live(old) and is_released(old)
-        if deleted and ran and "deletionTimestamp" not in old["metadata"]:
-            excused = name_of(pod) in self._stopped or ("unfit", node) in self._causes
-            if not excused and not is_over(job):
-                self._fail("evicted without cause", f"it was deleted from {node}, which is fit")
+            self._succeeded[name].add(_rank(pod))
+        if not gone and f.is_released(pod) and not (old and f.is_released(old)):
+            self._see_release(pod, job, gang)
+        stops = gone or f.is_leaving(pod) or pod["status"]["phase"] == "Failed"
+        if stops and old and f.is_live(old) and not f.is_leaving(old):
+            if f.is_released(old):
+                self._see_stop(pod)
+            if group := f.label(pod, _GROUP_INDEX):  # Its operator restarts the whole group.
+                self._doom(p for p in history.pods(name) if f.label(p, _GROUP_INDEX) == group)
 
-    def _see_release(self, pod, job):
+    def _see_stop(self, pod):
+        name, node = f.job_name(pod), self.history.now["Node"].get(f.node_of(pod))
+        self.tally["pods stopped"] += 1
+        if f.uid_of(pod) in self._doomed or f.is_drained(pod):
+            return
+        # Whoever removes a pod other than its own controller says so on it.
+        by = condition(pod, "DisruptionTarget").get("reason")
+        if (by == "DeletionByPodGC" and not node) or (not by and name in self._rolled):
+            return
+        if not by and self._surplus[name]:
+            self._surplus[name] -= 1
+        else:
+            self._fail("stopped without a decision", f"it was removed from {f.node_of(pod)}")
+
+    def _see_release(self, pod, job, gang):
         self.tally["pods released"] += 1
-        name, node = owner_of(pod), node_of(pod)
-        if node not in self._nodes(name) and ("deleted", "Workload", name) not in self._causes:
+        history, node, workload = self.history, f.node_of(pod), self._written.get(gang)
+        if node not in f.nodes_in(workload):
             self._fail("quota exceeded", f"it was released to {node}, outside any admission")
-        pods = [p for p in self.now["Pod"].values() if is_live(p) and is_released(p)]
-        used = sum(gpus_of(each) for each in pods if node_of(each) == node)
-        if node and used > self._room(node):
+        pods = [p for p in history.now["Pod"].values() if f.is_live(p) and f.is_released(p)]
+        used = sum(f.gpus_of(each) for each in pods if f.node_of(each) == node)
+        if node and f.gpus_of(pod) and used > history.room(node):
             self._fail("node overbooked", f"{node} has pods for {used} GPUs")
-        if job and name not in self._begun and not job["spec"]["suspend"]:
-            self._begun.add(name)
-            if len(self._met[name] | self._succeeded[name]) < job["spec"]["parallelism"]:
+        if job and not f.is_suspended(job) and (met := self._met.pop(gang, None)) is not None:
+            name = f.name_of(job)
+            size = min(map(f.size_of, history.job_views(name, f.admitted_at(workload))))
+            if job["kind"] in f.REPLICATED:
+                size = min(size, len(f.nodes_in(workload)))
+            if len(met | self._succeeded[name]) < size:
                 self._fail("partly released", "it was released before all its gang existed")
 
-    def _see_workload(self, old, workload):
-        before = nodes_in(old) if old and is_admitted(old) else []
-        after = nodes_in(workload) if is_admitted(workload) else []
+    def _see_workload(self, workload):
+        gang, notes = f.gang_uid(workload), f.notes_of(workload)
+        old, self._written[gang] = self._written.get(gang), workload
+        for victim in notes.get("intent", {}).get("victims", ()):
+            name, at = victim["workload"].partition("/")[2], f.seconds(victim["eviction"]["at"])
+            self._intended[name] = at
+        before, after = f.ranks_of(old), f.ranks_of(workload)
+        remade = old is not None and f.uid_of(old) != f.uid_of(workload)
+        if remade and before and after and f.admitted_at(old) != f.admitted_at(workload):
+            before = {}  # A new leader has found it running, or its name is being used again.
         if after and after != before:
-            self._see_booking(workload, new=not before)
-        if before and after and (left := Counter(after) - Counter(before)):
-            self.tally["swaps"] += 1
-            if not self._any_unfit(before):
-                self._fail("evicted without cause", f"ranks moved to {sorted(left)} from fit nodes")
-        if before and not after and not holds(workload, "Finished"):
-            reason = condition(workload, "Evicted").get("reason")
-            reason = condition(workload, "Preempted")["reason"] if reason == "Preempted" else reason
-            self.tally[f"evictions: {reason}"] += 1
-            if not self._has_cause(workload, reason, before):
-                said = condition(workload, "Evicted").get("message")
-                self._fail("evicted without cause", f"{reason}: {said}")
+            self._see_booking(workload, new=not before, remade=remade)
+        if before and after and after != before:
+            self._see_move(old, workload)
+        if before and not after and not f.holds(workload, "Finished"):
+            eviction = notes.get("lastEviction", {})
+            if not remade or eviction not in ({}, f.notes_of(old).get("lastEviction")):
+                self._see_eviction(old, eviction)
 
-    def _see_booking(self, workload, new):
-        self.tally["admissions"] += new
-        for node, used in self._booked().items():
-            if node in nodes_in(workload) and used > self._room(node):
+    def _see_booking(self, workload, new, remade):
+        history, queue = self.history, f.admitting_queue(workload)
+        if new:
+            self.tally[f"admissions: {history.last['job'][f.job_name(workload)]['kind']}"] += 1
+            pods = history.pods_of(workload)
+            if not any(f.is_released(pod) and not f.is_leaving(pod) for pod in pods):
+                self._met[f.gang_uid(workload)] = {_rank(pod) for pod in pods if f.gpus_of(pod)}
+        for node, used in history.booked().items():
+            if node in f.nodes_in(workload) and used > history.room(node):
                 self._fail("node overbooked", f"{node} is promised {used} GPUs")
-        self._note_borrowers()
-        name, usage = workload["status"]["admission"]["clusterQueue"], self._usage()
-        remade = ("deleted", "Workload", owner_of(workload)) in self._causes
-        if usage[name] > quota_of(self._last["ClusterQueue"][name])[1]:
-            self._fail("quota exceeded", f"queue {name} uses {usage[name]} GPUs")
-        elif new and not remade and self._left_in_cohort(name, usage) < 0:
-            self._fail("quota exceeded", f"the cohort of {name} uses {dict(usage)}")
+        if queue is None:
+            if f.job_name(workload) in history.now["job"]:
+                self._fail("quota exceeded", "it was admitted by no queue")
+            return
+        usage, at, queues = history.usage(), f.admitted_at(workload), history.last["ClusterQueue"]
+        deleted = [name for name in queues if None in history.views("ClusterQueue", name, at)]
+        if usage[queue] > f.quota_of(queues[queue])[1]:
+            self._fail("quota exceeded", f"queue {queue} uses {usage[queue]} GPUs")
+        elif new and not remade and history.left_in_cohort(queue, usage, deleted) < 0:
+            self._fail("quota exceeded", f"the cohort of {queue} uses {dict(usage)}")
 
-    def _has_cause(self, workload, reason, nodes):
-        victim = self._last["Job"][owner_of(workload)]
-        if reason == "NodeFailures":
-            return self._any_unfit(nodes)
-        if reason == "JobSuspended":
-            return ("suspended", name_of(victim)) in self._causes
-        named = re.findall(r"default/([\w-]+)", condition(workload, "Evicted").get("message", ""))
-        claimant = self._last["Job"].get(named[0]) if named else None
-        if claimant is None or not self._needs_room(name_of(claimant)):
-            return False
-        outranks = priority_of(claimant) > priority_of(victim)
-        queues = {queue_of(claimant), queue_of(victim)}
-        cohorts = {self._last["ClusterQueue"][each]["spec"].get("cohortName") for each in queues}
-        lent = len(queues) == 2 and len(cohorts) == 1
-        if reason == "InCohortReclamation":
-            return lent and self._may_have_borrowed(queue_of(victim))
-        return {
-            "InClusterQueue": outranks and len(queues) == 1,
-            "Defragmentation": outranks and "defragmentation" in self._causes,
-        }.get(reason, False)
+    def _see_move(self, old, workload):
+        """Ranks that are given back move nothing, but may be written together with a swap."""
+        known, before = f.notes_of(old).get("swaps", ()), f.ranks_of(old)
+        swaps = [each for each in f.notes_of(workload).get("swaps", ()) if each not in known]
+        at = min((f.seconds(each["at"]) for each in swaps), default=None)
+        for pod_set, ranks in f.ranks_of(workload).items():
+            was, are = ([node for node, _ in each] for each in (before.get(pod_set, ()), ranks))
+            if len(was) == len(are):
+                left = moved = [a for a, b in zip(was, are, strict=True) if a != b]
+            else:
+                left = list((Counter(was) - Counter(are)).elements())
+                moved = list((Counter(are) - Counter(was)).elements())
+            if not moved:
+                continue
+            self.tally["swaps"] += 1
+            failed = [node for node in left if at and self.causes.must_leave(old, node, at)]
+            if len(failed) < len(moved):
+                self._fail("evicted without cause", f"ranks moved from {was} to {are}")
+            self._doom(pod for pod in self.history.pods_of(old) if f.node_of(pod) in left)
 
-    def _may_have_borrowed(self, queue):
-        """An admission that is soon undone is never written, yet it counted while it stood."""
-        if ("borrowing", queue) in self._causes:
-            return True
-        self.tally["reclaims where borrowing was not seen"] += 1
-        return ("wanting", queue) in self._causes
-
-    def _needs_room(self, job):
-        return not self._nodes(job) or self._any_unfit(self._nodes(job))
-
-    def _any_unfit(self, nodes):
-        return any(("unfit", node) in self._causes for node in nodes)
-
-    def _room(self, node):
-        return int(self._last["Node"][node]["status"]["allocatable"][GPU])
-
-    def _pods(self, job):
-        return [pod for pod in self.now["Pod"].values() if owner_of(pod) == job and is_live(pod)]
-
-    def _workloads(self, job):
-        return [each for each in self.now["Workload"].values() if owner_of(each) == job]
-
-    def _nodes(self, job):
-        return [n for w in self._workloads(job) if is_admitted(w) for n in nodes_in(w)]
-
-    def _bookings(self):
-        for workload in filter(is_admitted, self.now["Workload"].values()):
-            gpus = gpus_of(self._last["Job"][owner_of(workload)]["spec"]["template"])
-            for node in nodes_in(workload):
-                yield workload["status"]["admission"]["clusterQueue"], node, gpus
-
-    def _booked(self):
-        return sum((Counter({node: gpus}) for _, node, gpus in self._bookings()), Counter())
-
-    def _usage(self):
-        return sum((Counter({queue: gpus}) for queue, _, gpus in self._bookings()), Counter())
-
-    def _left_in_cohort(self, name, usage):
-        """What a deleted queue had borrowed is counted against nobody."""
-        queues, left = self._last["ClusterQueue"], 0
-        cohort = queues[name]["spec"].get("cohortName")
-        for other, queue in queues.items():
-            if other == name or (cohort and queue["spec"].get("cohortName") == cohort):
-                unused = quota_of(queue)[0] - usage[other]
-                deleted = other != name and ("deleted", "ClusterQueue", other) in self._causes
-                left += max(unused, 0) if deleted else unused
-        return left
-
-    def unsettled(self):
-        """Whatever is not yet as it must be when nothing is wrong and nothing changes."""
-        for name, job in self.now["Job"].items():
-            yield from (f"{check}: {name} {text}" for check, text in self._unsettled_job(name, job))
-        for kind in ("Workload", "Pod"):
-            for name, obj in self.now[kind].items():
-                if owner_of(obj) not in self.now["Job"]:
-                    yield f"job lost: {kind} {name} has outlived its Job"
-        usage = self._usage()
-        for name, queue in self.now["ClusterQueue"].items():
-            jobs = [n for n, j in self.now["Job"].items() if queue_of(j) == name and self._nodes(n)]
-            status = queue.get("status", {})
-            totals = [r["total"] for f in status.get("flavorsUsage", ()) for r in f["resources"]]
-            said = (status.get("admittedWorkloads"), totals, holds(queue, "Active"))
-            if said != (counted := (len(jobs), [str(usage[name])], True)):
-                yield f"state drifted: queue {name} says {said}, and a recount {counted}"
-
-    def _unsettled_job(self, name, job):
-        workloads, pods, nodes = self._workloads(name), self._pods(name), self._nodes(name)
-        if is_over(job):
-            if not all(holds(each, "Finished") for each in workloads):
-                yield "job lost", "has ended, and its Workload has not"
-        elif len(workloads) != 1 or not condition(workloads[0], "QuotaReserved"):
-            yield "job lost", "has no Workload that says how it stands"
-        elif nodes:
-            running = [node_of(pod) for pod in pods if pod["status"]["phase"] == "Running"]
-            whole = len(running) == len(pods) == self._size(job) and holds(
-                workloads[0], "PodsReady"
-            )
-            if not whole or sorted(running) != sorted(nodes):
-                yield "partly released", f"runs on {running}, and is admitted on {nodes}"
-        elif pods or not job["spec"]["suspend"]:
-            yield "partly released", "is not admitted, and has not stopped"
-        elif SUSPENDED_BY_USER not in job["metadata"].get("annotations", {}) and self._fits(job):
-            yield "job lost", f"waits though it fits: {condition(workloads[0], 'QuotaReserved')}"
-
-    def _size(self, job):
-        return job["spec"]["parallelism"] - job["status"].get("succeeded", 0)
-
-    def _fits(self, job):
-        """Whether free quota and free nodes would take it. A hold may keep either for another."""
-        workloads = self.now["Workload"].values()
-        if any("hold" in each.get("status", {}).get("closeknit", {}) for each in workloads):
-            return False
-        template, queue = job["spec"]["template"], queue_of(job)
-        gpus, booked, slots = gpus_of(template), self._booked(), Counter()
-        one_rack = any("required" in key for key in template["metadata"].get("annotations", ()))
-        for name, node in self.now["Node"].items():
-            domain = node["metadata"]["labels"][RACK] if one_rack else None
-            slots[domain] += (self._room(name) - booked[name]) // gpus
-        usage = self._usage() + Counter({queue: gpus * self._size(job)})
-        allowed = usage[queue] <= quota_of(self._last["ClusterQueue"][queue])[1]
-        has_quota = allowed and self._left_in_cohort(queue, usage) >= 0
-        return has_quota and max(slots.values()) >= self._size(job)
-
-    def published(self):
-        """All that a controller which starts afresh must leave as it is."""
-        found = {}
-        for name, workload in self.now["Workload"].items():
-            status = workload["status"]
-            conditions = [(c["type"], c["status"], c["reason"]) for c in status["conditions"]]
-            found[f"Workload {name}"] = (workload["spec"], status.get("admission"), conditions)
-        for name, queue in self.now["ClusterQueue"].items():
-            found[f"ClusterQueue {name}"] = queue["status"] | {"conditions": None}
-        return found | {f"Pod {name}": node_of(pod) for name, pod in self.now["Pod"].items()}
+    def _see_eviction(self, old, eviction):
+        self.tally[f"evictions: {eviction.get('cause')}"] += 1
+        at = f.seconds(eviction.get("at"))
+        intended = self._intended.pop(f.name_of(old), 0)
+        at = min(at, intended) if intended >= f.admitted_at(old) and intended else at
+        if not self.causes.allows_eviction(old, eviction, at):
+            self._fail("evicted without cause", f"{eviction}")
+        suspends = self.history.last["job"][f.job_name(old)]["kind"] in f.SUSPENDABLE
+        self._doom(pod for pod in self.history.pods_of(old) if suspends or f.is_released(pod))
+        self._met.pop(f.gang_uid(old), None)
 
 
-def differences(live, rebuilt):
-    return [
-        f"state drifted: {key} was {live.get(key)}, and after a rebuild is {rebuilt.get(key)}"
-        for key in sorted({*live, *rebuilt})
-        if live.get(key) != rebuilt.get(key)
-    ]
+def _rank(pod):
+    """The same for a pod and its replacement."""
+    index = f.label(pod, INDEX)
+    return (f.label(pod, "batch.kubernetes.io/job-name"), index) if index else f.name_of(pod)

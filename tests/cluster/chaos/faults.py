@@ -1,21 +1,26 @@
-"""The faults. Each is a generator: it names its target, does its harm, yields, and mends it.
+"""The faults. Each is a generator: it names its targets, does its harm, yields, and mends it.
 
 Only one fault has a target at a time. One that finds nothing to harm ends before its second yield.
 """
 
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from chaos.checker import name_of
+from stagehand import QUEUE
+
+from chaos import fields as f
+from chaos.fields import name_of
+from chaos.manifests import SCALABLE, resized, sizes
 from chaos.scene import CONFIGURATION, LEASE_SECONDS, NODES, OURS, policy
 from closeknit.sandbox import ApiError
 from closeknit.sandbox.client import STRATEGIC_PATCH
 
 _FRAIL = NODES[4:]
-"""The first rack never fails, so that nothing can excuse a move from there."""
+"""The first rack fails only in a partition, so that little can excuse a move from there."""
+_RACKS = [[name_of(node) for node in NODES[first : first + 4]] for first in (4, 8)]
 WEIGHTS = {}
-"""In a thousand. Faults that start a process are rare, since they take the most time."""
+"""Faults that start a process are rare, since they take the most time."""
 
 
 def fault(weight):
@@ -89,11 +94,14 @@ def watches_dropped(scene, chance):
 
 @fault(130)
 def watch_delayed(scene, chance):
-    resource = chance.choice(["pods", "jobs", "workloads", "nodes", "clusterqueues"])
+    resource = chance.choice(["pods", "jobs", "workloads", "nodes", "clusterqueues", "owners"])
     yield resource
-    scene.network.lagging.add(resource)
+    plurals = {resource}
+    if resource == "owners":
+        plurals = {scene.api.resource(kind).plural for kind in f.JOB_KINDS} - {"pods", "jobs"}
+    scene.network.lagging.update(plurals)
     yield chance.uniform(0.5, 4)
-    scene.network.lagging.remove(resource)
+    scene.network.lagging.difference_update(plurals)
 
 
 @fault(45)
@@ -171,8 +179,8 @@ def workload_deleted(scene, chance):
             yield 0
 
 
-def _set(scene, node, type_, status):
-    since = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def _set(scene, node, type_, status, since=None):
+    since = (since or datetime.now(UTC)).strftime("%Y-%m-%dT%H:%M:%SZ")
     patch = {
         "status": {"conditions": [{"type": type_, "status": status, "lastTransitionTime": since}]}
     }
@@ -212,17 +220,126 @@ def pods_slow_to_exit(scene, chance):
         yield chance.uniform(2, 6)
 
 
+@fault(15)
+def nodes_partitioned(scene, chance):
+    """Most or all nodes are cut off at once, for longer than `unreadyAfter`, and return singly."""
+    nodes = list(map(name_of, NODES))
+    yield nodes
+    lost = chance.sample(nodes, chance.choice([7, 9, 12, 12]))
+    since = datetime.now(UTC) + timedelta(seconds=2)  # Marking them all takes a moment.
+    silences = [scene.sandbox.kubelet.silence(node) for node in lost]
+    for node in lost:
+        _set(scene, node, "Ready", "Unknown", since)
+    yield chance.uniform(3.5, 5)
+    for node, silence in zip(lost, silences, strict=True):
+        _set(scene, node, "Ready", "True")
+        silence.close()
+        time.sleep(chance.uniform(0, 0.3))
+
+
+def _draining(scene, chance, nodes):
+    """As `kubectl drain --force`."""
+    yield nodes
+    for node in nodes:
+        scene.api.patch("Node", node, {"spec": {"unschedulable": True}})
+    time.sleep(chance.uniform(0, 1))  # A cordon alone must move nothing.
+    for pod in scene.api.cached("Pod"):
+        if pod["spec"].get("nodeName") in nodes and f.is_live(pod):
+            scene.controllers.drained.add(f.job_name(pod))
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction"}
+            eviction["metadata"] = {"name": name_of(pod)}
+            eviction["deleteOptions"] = {"preconditions": {"uid": f.uid_of(pod)}}
+            with suppress(ApiError):  # It has just gone.
+                path = scene.api.resource("Pod").path("default", name_of(pod), "eviction")
+                scene.api.connection.request("POST", path, eviction)
+    yield chance.uniform(1, 4)
+    for node in nodes:
+        scene.api.patch("Node", node, {"spec": {"unschedulable": None}})
+
+
+@fault(50)
+def node_drained(scene, chance):
+    return _draining(scene, chance, [name_of(chance.choice(_FRAIL))])
+
+
+@fault(15)
+def rack_drained(scene, chance):
+    return _draining(scene, chance, chance.choice(_RACKS))
+
+
+def _editing(scene, chance, kinds, edit):
+    """A user edits a job, whether it runs or waits. An edit that is refused does not count."""
+    yield "edits"
+    jobs = [each for each in scene.users.unfinished() if each["kind"] in kinds]
+    for job in chance.sample(jobs, min(len(jobs), 3)):
+        patch = edit(job)
+        patch["metadata"]["resourceVersion"] = job["metadata"]["resourceVersion"]
+        try:
+            scene.api.patch(job["kind"], name_of(job), patch)
+        except ApiError:
+            continue
+        yield 0
+        return
+
+
+def _another(chance, choices, present):
+    return chance.choice([each for each in choices if each != present])
+
+
+_EDITABLE = [kind for kind in f.JOB_KINDS if kind not in ("Deployment", f.POD_GROUP)]
+"""In the others, each pod has a queue, a priority and annotations of its own."""
+
+
+@fault(110)
+def job_scaled(scene, chance):
+    def edit(job):
+        return resized(job, _another(chance, sizes(job["kind"]), f.size_of(job)))
+
+    return _editing(scene, chance, SCALABLE, edit)
+
+
+@fault(50)
+def queue_changed(scene, chance):
+    def edit(job):
+        return {"metadata": {"labels": {QUEUE: _another(chance, "abc", f.queue_of(job))}}}
+
+    return _editing(scene, chance, _EDITABLE, edit)
+
+
+@fault(50)
+def priority_changed(scene, chance):
+    def edit(job):
+        chosen = _another(chance, f.PRIORITIES, f.label(job, f.PRIORITY_CLASS))
+        return {"metadata": {"labels": {f.PRIORITY_CLASS: chosen}}}
+
+    return _editing(scene, chance, _EDITABLE, edit)
+
+
+@fault(40)
+def annotations_changed(scene, chance):
+    def edit(job):
+        keys = (f.DO_NOT_EVICT, f.EVICTABLE, "example.com/note")
+        chosen = chance.choice([key for key in keys if not f.annotation(job, key)])
+        return {"metadata": {"annotations": dict.fromkeys(keys) | {chosen: "true"}}}
+
+    return _editing(scene, chance, _EDITABLE, edit)
+
+
 CHIEF = (
+    job_scaled,
     configuration_recreated,
     too_many_requests,
     node_faulty,
     watches_dropped,
+    queue_changed,
+    node_drained,
     leader_killed,
     node_deleted,
     history_compacted,
     leader_paused,
     watch_delayed,
     replies_lost,
-    node_silent,
+    nodes_partitioned,
+    priority_changed,
     api_server_restarted,
 )

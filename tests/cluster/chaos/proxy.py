@@ -36,7 +36,8 @@ class Network:
         """Writes from a replica that was not the last to write the lease."""
         self._tls = ssl.create_default_context(cafile=certificate)
         self._chance = random.Random(seed)
-        self._holder = None
+        self.holder = None
+        """The port of the replica that last wrote the lease."""
         self._watches = set()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -109,14 +110,14 @@ class Network:
         exempt = "dryRun" in request.query or request.path == "/api/v1/namespaces"
         if not exempt and not any(part in request.path for part in _ANY_REPLICAS):
             self.seen["writes"] += 1
-            if port != self._holder:
+            if port != self.holder:
                 self.strays.append(f"{request.method} {request.path}")
 
     async def _answer(self, request, reply, port):
         body = await reply.read()
         if request.method != "GET":
             if "/leases" in request.path and reply.ok:
-                self._holder = port if json.loads(body)["spec"].get("holderIdentity") else None
+                self.holder = port if json.loads(body)["spec"].get("holderIdentity") else None
             if self.losing_replies and self._chance.random() < 0.4:
                 self.seen["replies lost"] += 1
                 return None

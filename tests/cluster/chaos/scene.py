@@ -1,23 +1,24 @@
 """The cluster under test: 48 GPUs, three queues, two replicas, and users who keep it full."""
 
-import itertools
 import json
+from collections import Counter
 from contextlib import suppress
 from http.client import HTTPException
 
-from stagehand import job
+from hall import FOREIGN, schemaless_crd
 
-from chaos.checker import PRIORITIES, SUSPENDED_BY_USER, holds, is_over, name_of
+from chaos.causes import UNREADY_AFTER
+from chaos.controllers import Controllers
+from chaos.fields import PRIORITIES, name_of
+from chaos.manifests import runtime
 from chaos.proxy import Network
-from chaos.witness import Witness
-from closeknit.sandbox import ApiError, objects
-from closeknit.sandbox.objects import RACK
+from chaos.users import Users
+from chaos.witness import KINDS, Witness
+from closeknit.sandbox import objects
 
 OURS = "closeknit-system"
 LEASE_SECONDS = 6
 NODES = objects.racks([1, 2, 3], 4)
-_FEWEST_JOBS = 10
-_MAX_JOBS = 20
 
 
 def _queue(name, gpus, cohort=None):
@@ -32,7 +33,8 @@ def _queue(name, gpus, cohort=None):
 
 def policy(defragments=False, holds=False):
     return objects.policy(
-        health={"unreadyAfter": "1s", "quietPeriod": "0s"},
+        health={"unreadyAfter": f"{UNREADY_AFTER}s", "quietPeriod": "0s"},
+        timeouts={"backoff": "2s", "maxBackoff": "2s"},
         defragmentation={"enabled": defragments, "after": "0s"},
         reservation={"enabled": holds, "after": "0s"},
     )
@@ -55,6 +57,8 @@ class Scene:
     def __init__(self, sandbox, seed, stack):
         self.sandbox = sandbox
         sandbox.install_crds()
+        # The real schemas would cost each start of an API server many seconds.
+        stack.callback(self._remove_crds, sandbox.apply(map(schemaless_crd, FOREIGN)))
         self.api = Witness(sandbox)
         stack.callback(self.api.close)
         self.network = Network(sandbox.url, sandbox.plane.certificate, seed)
@@ -65,8 +69,11 @@ class Scene:
             self._add_replica(stack)
         sandbox.wait_until(self.api.is_up, "the witness", 180)
         self.api.record()
-        self.api.apply(NODES, CONFIGURATION)
-        self._names = (f"j{number}" for number in itertools.count(1))
+        self.api.apply(NODES, CONFIGURATION, runtime())
+        self.users = Users(self.api, sandbox.kubelet)
+        self.controllers = Controllers(self.api, self.users)
+        stack.callback(self.controllers.close)
+        self._lines_read = Counter()
 
     def _add_replica(self, stack):
         port = self.network.listen()
@@ -99,57 +106,32 @@ class Scene:
                 return found | dict(_berths(overview["halls"]))
         return None
 
-    def submit(self, chance):
-        """It is refused while no replica answers, and is then simply not done."""
-        with suppress(ApiError):
-            if len(self._unfinished()) < _MAX_JOBS:
-                self._submit(chance)
+    def reads(self, replica):
+        """The revision up to which it has read each kind. Empty unless it leads."""
+        with suppress(OSError, HTTPException):
+            status, body = replica.get("/revisions")
+            if status == 200 and self.network.holder == self.ports[replica]:
+                found = json.loads(body)
+                plurals = ((kind, self.api.resource(kind).plural) for kind in KINDS)
+                return {kind: found[plural] for kind, plural in plurals if plural in found}
+        return {}
 
-    def end(self, chance):
-        """A job finishes, whole or in part, or its user deletes, suspends or resumes it."""
-        with suppress(ApiError):
-            jobs, roll = self._unfinished(), chance.random()
-            running = [name_of(each) for each in jobs if each["status"].get("ready")]
-            paused = [name_of(each) for each in jobs if is_paused(each)]
-            if not running or len(jobs) < _FEWEST_JOBS:
-                return
-            if roll < 0.8:
-                self.finish(chance.choice(running), most=1 if roll < 0.1 else None)
-            elif roll < 0.9:
-                self.api.delete("Job", name_of(chance.choice(jobs)))
-            else:
-                self.suspend(chance.choice(paused or running), not paused)
+    def log_lines(self):
+        """What the replicas have logged in JSON since the last call."""
+        lines = []
+        for replica in self.ports:
+            whole = replica.process.log.read_bytes().split(b"\n")[:-1]
+            lines += whole[self._lines_read[replica] :]
+            self._lines_read[replica] = len(whole)
+        return [json.loads(line) for line in lines if line.startswith(b"{") and line.endswith(b"}")]
 
-    def _unfinished(self):
-        jobs = self.api.list("Job")
-        for over in [each for each in jobs if is_over(each)][2:]:
-            self.api.delete("Job", name_of(over))
-        return [each for each in jobs if not is_over(each)]
-
-    def finish(self, name, most=None):
-        running = [pod for pod in self.api.pods(name) if holds(pod, "Ready")]
-        for pod in running[:most]:
-            with suppress(OSError, ApiError):
-                self.sandbox.kubelet.finish(pod)
-
-    def suspend(self, name, suspend):
-        mark = {"annotations": {SUSPENDED_BY_USER: "true" if suspend else None}}
-        self.api.patch("Job", name, {"metadata": mark, "spec": {"suspend": suspend}})
-
-    def _submit(self, chance):
-        made = job(
-            next(self._names),
-            chance.choice([1, 1, 2, 2, 3, 4]),
-            queue=chance.choice("aabc"),
-            gpus=chance.choice([1, 2, 4, 4]),
-            priority_class=chance.choice(list(PRIORITIES)),
-            **chance.choice([{"required": RACK}, {"required": RACK}, {"preferred": RACK}, {}]),
+    def _remove_crds(self, crds):
+        for each in crds:
+            self.sandbox.delete(each["kind"], name_of(each))
+        gone = {kind.group for kind in FOREIGN}
+        self.sandbox.wait_until(
+            lambda: not gone & {each.group for each in self.sandbox.discover()}, timeout=120
         )
-        self.api.create(made)
-
-
-def is_paused(job):
-    return SUSPENDED_BY_USER in job["metadata"].get("annotations", {})
 
 
 def _berths(tree):

@@ -8,15 +8,12 @@ import time
 from contextlib import suppress
 from queue import SimpleQueue
 
+from chaos.fields import JOB_KINDS, name_of, revision
 from closeknit.sandbox import ApiError, free_port
 from closeknit.sandbox.client import Client
 from closeknit.sandbox.connection import Connection
 
-KINDS = ("Node", "Pod", "Job", "Workload", "ClusterQueue", "SchedulerPolicy")
-
-
-def revision(obj):
-    return int(obj["metadata"]["resourceVersion"])
+KINDS = ("Node", "Workload", "ClusterQueue", "SchedulerPolicy", *JOB_KINDS)
 
 
 class Witness(Client):
@@ -27,7 +24,7 @@ class Witness(Client):
         self._process = plane.add_api_server(port, "--watch-cache=false")
         self.connection = Connection(port, plane.certificate, plane.token)
         self._changes = SimpleQueue()
-        self._versions = {kind: {} for kind in KINDS}
+        self._objects = {kind: {} for kind in KINDS}
         self._broken = []
         self._later = []
 
@@ -46,6 +43,10 @@ class Witness(Client):
     def revision(self):
         return revision(self.connection.request("GET", "/api/v1/namespaces?limit=1"))
 
+    def cached(self, kind):
+        """The objects as its watch last brought them. They must not be changed."""
+        return list(self._objects[kind].values())
+
     def changes(self):
         """The (kind, type, object) of each since the last call, up to about now."""
         end = self.revision()
@@ -63,13 +64,13 @@ class Witness(Client):
         self.connection.close()
 
     def _has_caught_up(self, kind):
-        listed = {each["metadata"]["uid"]: revision(each) for each in self.list(kind)}
-        return listed == self._versions[kind].copy()
+        return set(map(revision, self.list(kind, "default"))) == set(
+            map(revision, self.cached(kind))
+        )
 
     def _watch(self, kind, since):
-        path = (
-            f"{self.resource(kind).path()}?watch=1&timeoutSeconds=1000000&resourceVersion={since}"
-        )
+        path = self.resource(kind).path("default")
+        path += f"?watch=1&timeoutSeconds=1000000&resourceVersion={since}"
         with suppress(OSError):
             for event in self.connection.stream(path):
                 if event["type"] == "ERROR":
@@ -77,7 +78,7 @@ class Witness(Client):
                     break
                 obj = event["object"]
                 self._changes.put((kind, event["type"], obj))
-                self._versions[kind][obj["metadata"]["uid"]] = revision(obj)
+                self._objects[kind][name_of(obj)] = obj
                 if event["type"] == "DELETED":
-                    del self._versions[kind][obj["metadata"]["uid"]]
+                    del self._objects[kind][name_of(obj)]
         self._broken.append(kind)
