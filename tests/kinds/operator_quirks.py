@@ -245,3 +245,21 @@ def test_a_pod_that_its_operator_creates_without_the_gate_rolls_the_job_back(hal
     ungated["metadata"]["ownerReferences"] = [owner_reference(stored, "PyTorchJob")]
     hall.submit([ungated])
     hall.reaches("pytorch", "Evicted", saying="created ungated without the gate")
+
+
+def test_a_leader_worker_sets_new_size_follows_its_operators_rollout(hall):
+    if not hall.real_operators:
+        pytest.skip("the stand-in has no rolling update; `make operators` runs this")
+    sandbox = hall.sandbox
+    hall.submit(example("leaderworkerset"))
+    first = hall.running("lws", 4)
+    with sandbox.kubelet.hold_start():
+        sandbox.patch("LeaderWorkerSet", "lws", {"spec": {"leaderWorkerTemplate": {"size": 3}}})
+
+        def bound_anew():
+            return [p for p in hall.pods("lws-1") if "nodeName" in p["spec"] and not is_running(p)]
+
+        hall.until(lambda: len(bound_anew()) == 3, "the last group to be placed at its new size")
+        catch_up(sandbox)
+        assert uids(hall.running("lws-0", 2)) == uids(first[:2])
+    hall.running("lws", 6, without=first)
