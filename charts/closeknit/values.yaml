@@ -10,6 +10,9 @@ kueueCRDs: true
 # Whether to run the health agent on GPU nodes.
 agent: true
 
+# The RuntimeClass that gives the agent nvidia-smi: nvidia, under GPU Operator 25.10.
+agentRuntimeClassName: ''
+
 # One schedules, and all answer the webhook.
 replicas: 2
 

@@ -92,6 +92,30 @@ def test_every_value_takes_effect_and_a_misspelt_one_is_refused(helm, tmp_path):
     assert "replicaCount" in helm("template", CHART, "--set=replicaCount=1", fails=True)
 
 
+def test_the_agent_alone_gets_the_runtime_class_and_only_if_one_is_named(helm, run):
+    def classes(text):
+        objects = by_name(text, "closeknit-system")
+        pods = [
+            each["spec"]["template"]["spec"]
+            for (kind, *_), each in objects.items()
+            if kind in ("DaemonSet", "Deployment")
+        ]
+        return {
+            pod["serviceAccountName"]: pod["runtimeClassName"]
+            for pod in pods
+            if "runtimeClassName" in pod
+        }
+
+    named = {"closeknit-agent": "nvidia"}
+    assert classes(helm("template", CHART, "--set=agentRuntimeClassName=nvidia")) == named
+    assert classes(run("manifests", "--agent-runtime-class=nvidia")[1]) == named
+    assert classes(helm("template", CHART)) == classes(run("manifests")[1]) == {}
+    for flags in (["--agent-runtime-class=Nvidia"], ["--agent-runtime-class=nvidia", "--no-agent"]):
+        status, out, error = run("manifests", *flags)
+        assert (status, out) == (2, "")
+        assert "--agent-runtime-class" in error
+
+
 def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, run, binaries):
     with Sandbox(controller_manager=False, scheduler=False, kubelet=False) as bare:
         where = ("-n", "gpus", "--kubeconfig", bare.kubeconfig)

@@ -181,4 +181,7 @@ spec:
         emptyDir:
           medium: Memory
           sizeLimit: 1Mi
+{{- if .Values.agentRuntimeClassName }}
+      runtimeClassName: {{ toJson .Values.agentRuntimeClassName }}
+{{- end }}
 {{- end }}

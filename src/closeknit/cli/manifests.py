@@ -7,10 +7,18 @@ import typer
 
 from closeknit.cli.options import option
 
+_LABEL = r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
 
 def _dns_label(name: str | None) -> str | None:
-    if name is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+    if name is not None and not re.fullmatch(_LABEL, name):
         raise typer.BadParameter("use 1 to 63 lowercase letters, digits and inner hyphens")
+    return name
+
+
+def _dns_name(name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
+        raise typer.BadParameter("use lowercase letters, digits, and inner hyphens and dots")
     return name
 
 
@@ -38,19 +46,32 @@ def manifests(
     no_agent: Annotated[
         bool, typer.Option("--no-agent", help="Leave out the health agent.")
     ] = False,
+    agent_runtime_class: Annotated[
+        str | None,
+        option(
+            "NAME",
+            "The agent's RuntimeClass: nvidia, under GPU Operator 25.10 or later.",
+            callback=_dns_name,
+        ),
+    ] = None,
 ) -> None:
     """Print everything to install, for `kubectl apply -f -`."""
     from closeknit.install.bundle import installation, to_yaml
     from closeknit.install.controller import Choices
 
-    if crds and (image or namespace or no_agent):
+    if crds and (image or namespace or no_agent or agent_runtime_class):
         raise typer.BadParameter("it goes only with --no-kueue-crds", param_hint="--crds")
+    if no_agent and agent_runtime_class:
+        raise typer.BadParameter(
+            "it does not go with --no-agent", param_hint="--agent-runtime-class"
+        )
     usual = Choices()
     choices = Choices(
         namespace=namespace or usual.namespace,
         image=image or usual.image,
         kueue_crds=not no_kueue_crds,
         agent=not no_agent,
+        agent_runtime_class=agent_runtime_class or "",
     )
     chosen = installation(choices)
     print(to_yaml(m for m in chosen if not crds or m["kind"] == "CustomResourceDefinition"), end="")

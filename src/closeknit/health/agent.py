@@ -29,6 +29,9 @@ _SAVE_EVERY = 300.0
 _RETRY = 2.0
 _REWRITE_AFTER = 10.0
 """Seconds between writes that only raise a count, so that a storm of errors makes few writes."""
+_NO_SMI = (
+    "there is no nvidia-smi. To get it, set the chart's agentRuntimeClassName, often to nvidia"
+)
 
 
 @dataclass(frozen=True)
@@ -134,7 +137,7 @@ class _Agent:
     async def _probe(self) -> None:
         program = shutil.which("nvidia-smi")
         if not program or not self._settings.probe_every:
-            log.info("No probes: %s", "they are off" if program else "there is no nvidia-smi")
+            log.info("No probes: %s", "they are off" if program else _NO_SMI)
             self._memory.probed = []
             return
         probes = Probes(program)

@@ -103,6 +103,8 @@ def _daemon_set(choices: Choices) -> Manifest:
         "containers": [container],
         "volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}],
     }
+    if choices.agent_runtime_class:
+        pod["runtimeClassName"] = choices.agent_runtime_class
     return {
         "selector": {"matchLabels": labels(AGENT)},
         "updateStrategy": {"rollingUpdate": {"maxUnavailable": "10%"}},

@@ -22,6 +22,10 @@ _VALUES = {
     "pull_secrets": ("imagePullSecrets", "Such as [{name: registry}]."),
     "kueue_crds": ("kueueCRDs", "False where the cluster has Kueue's own CRDs."),
     "agent": ("agent", "Whether to run the health agent on GPU nodes."),
+    "agent_runtime_class": (
+        "agentRuntimeClassName",
+        "The RuntimeClass that gives the agent nvidia-smi: nvidia, under GPU Operator 25.10.",
+    ),
     "replicas": ("replicas", "One schedules, and all answer the webhook."),
     "resources": ("resources", "Of each replica. A CPU limit would slow the webhook."),
     "node_selector": ("nodeSelector", "Where the controller may run."),
@@ -29,6 +33,8 @@ _VALUES = {
     "priority_class": ("priorityClassName", "The controller's, such as system-cluster-critical."),
 }
 """Each field of `Choices`, with its name as a value and its meaning."""
+_OMITTED_IF_EMPTY = ("agent_runtime_class",)
+"""Values for fields in which the API server refuses an empty string."""
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _NOTES = """\
 closeknit runs in {{ .Release.Namespace }}. Next:
@@ -81,6 +87,9 @@ def _template(part: str, manifests: list[Manifest]) -> str:
     text = re.sub(r"(?m)(?<= )__namespace__$", "{{ quote .Release.Namespace }}", text)
     text = text.replace("__namespace__", "{{ .Release.Namespace }}")
     for name, (key, _) in _VALUES.items():
+        if name in _OMITTED_IF_EMPTY:
+            guarded = f"{{{{- if .Values.{key} }}}}\n\\g<0>\n{{{{- end }}}}"
+            text = re.sub(f"(?m)^.* __{name}__$", guarded, text)
         text = text.replace(f"__{name}__", f"{{{{ toJson .Values.{key} }}}}")
     if switch := SWITCHES.get(part):
         text = f"{{{{- if .Values.{_VALUES[switch][0]} }}}}\n{text}{{{{- end }}}}\n"

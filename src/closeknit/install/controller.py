@@ -29,6 +29,7 @@ class Choices(msgspec.Struct, frozen=True):
     node_selector: Manifest = {}
     tolerations: list[Manifest] = []
     priority_class: str = ""
+    agent_runtime_class: str = ""
 
 
 def controller_installation(choices: Choices) -> list[Manifest]:
