@@ -6,11 +6,12 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: help demo test faults operators lint format chart constraints clean
+.PHONY: help demo test e2e operators faults lint format chart constraints clean
 
 help:
 	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
 	@echo "make test         run the tests (ARGS goes to pytest)"
+	@echo "make e2e          run the image and the chart on real kubelets, as root (ARGS goes to pytest)"
 	@echo "make faults       run the fault test for long (FAULTS=1000 for each of SEED='1 2')"
 	@echo "make operators    run the job kinds' tests on their real operators (OPERATORS=folder)"
 	@echo "make lint         check style, types and import layers"
@@ -27,6 +28,10 @@ demo: $(VENV)/.has-demo
 test: $(VENV)/.has-dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+e2e: $(VENV)/.has-dev
+	$(BIN)/python -m pytest --config-file=e2e/pytest.ini e2e $(ARGS)
+	@$(MAKE) --no-print-directory operators ARGS=
 
 faults: $(VENV)/.has-dev
 	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED="$(or $(SEED),1)" \

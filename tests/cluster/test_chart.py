@@ -12,10 +12,9 @@ from closeknit.install.bundle import installation, to_yaml
 from closeknit.install.chart import chart
 from closeknit.install.controller import Choices
 from closeknit.sandbox import Sandbox, Unavailable
-from closeknit.sandbox.binaries import Bundle, ensure_bundle
+from closeknit.sandbox.binaries import HELM, ensure_bundle
 
 CHART = Path(__file__).parents[2] / "charts" / "closeknit"
-HELM = Bundle("helm-4.2.0", "Helm 4.2.0", ("kubernetes-helm==4.2.0",), ("helm",))
 
 
 @pytest.fixture

@@ -42,6 +42,7 @@ _CONTROL_PLANE = Bundle(
     (f"kubernetes-server=={KUBERNETES}", f"kubernetes-client=={KUBERNETES}", f"etcd=={ETCD}"),
     PROGRAMS,
 )
+HELM = Bundle("helm-4.2.0", "Helm 4.2.0", ("kubernetes-helm==4.2.0",), ("helm",))
 
 
 def ensure_binaries() -> Path:
@@ -91,17 +92,17 @@ def _install(bundle: Bundle, prefix: Path) -> None:
         for leftover in (staging, prefix):
             shutil.rmtree(leftover, ignore_errors=True)
         try:
-            _stage(bundle, staging, lock.fileno()).rename(prefix)
+            _stage(bundle, staging, prefix, lock.fileno()).rename(prefix)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _stage(bundle: Bundle, staging: Path, lock: int) -> Path:
+def _stage(bundle: Bundle, staging: Path, home: Path, lock: int) -> Path:
     channel = os.environ.get(CHANNEL_VARIABLE) or "conda-forge"
     prefix = staging / "prefix"
     print(f"Installing {bundle.title} from {channel}, once.", file=sys.stderr)
     done = subprocess.run(
-        [*_DOWNLOAD, channel, prefix, staging / "cache", *bundle.specs],
+        [*_DOWNLOAD, channel, prefix, home, staging / "cache", *bundle.specs],
         stdout=subprocess.PIPE,
         text=True,
         pass_fds=[lock],  # Held until the download ends, even if this process is killed.

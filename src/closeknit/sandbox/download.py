@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
 
 # A dependency of kubernetes-server that holds only the kubelet and kube-proxy.
-_UNUSED = "kubernetes-node"
+_ONLY_IF_NAMED = "kubernetes-node"
 
 
 class _Reporter(rattler.InstallerReporter):
@@ -37,20 +37,25 @@ class _Reporter(rattler.InstallerReporter):
         self._progress.update(self._task, completed=sum(list(self._received.values())))
 
 
-async def download(channel: str, specs: Sequence[str], prefix: Path, cache: Path) -> None:
+async def download(
+    channel: str, specs: Sequence[str], prefix: Path, home: Path, cache: Path
+) -> None:
+    """Install into `prefix`, for use once that folder has been moved to `home`."""
     solved = await rattler.solve(
         [channel],
         specs,
         gateway=rattler.Gateway(cache_dir=cache / "index"),
         virtual_packages=rattler.VirtualPackage.detect(),
     )
-    records = [record for record in solved if record.name.normalized != _UNUSED]
+    named = any(spec.startswith(_ONLY_IF_NAMED) for spec in specs)
+    records = [record for record in solved if named or record.name.normalized != _ONLY_IF_NAMED]
     size = sum(record.size or 0 for record in records)
     columns = (BarColumn(), DownloadColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True)) as progress:
         await rattler.install(
             records,
             prefix,
+            alternative_target_prefix=home,
             cache_dir=cache / "packages",
             execute_link_scripts=False,
             show_progress=False,
@@ -59,11 +64,11 @@ async def download(channel: str, specs: Sequence[str], prefix: Path, cache: Path
         )
 
 
-def _main(channel: str, prefix: str, cache: str, *specs: str) -> int:
+def _main(channel: str, prefix: str, home: str, cache: str, *specs: str) -> int:
     if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # No traceback on Ctrl-C.
     try:
-        asyncio.run(download(channel, specs, Path(prefix), Path(cache)))
+        asyncio.run(download(channel, specs, Path(prefix), Path(home), Path(cache)))
     except Exception as error:  # rattler's errors share no base class.
         print(error, flush=True)
         return 1

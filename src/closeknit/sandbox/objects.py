@@ -11,7 +11,7 @@ RACK = "example.com/rack"
 FLAVOR = "gb200"
 
 _KUEUE = "kueue.x-k8s.io"
-_POOL = {"example.com/pool": FLAVOR}
+POOL = {"example.com/pool": FLAVOR}
 
 
 def node(name: str, labels: Mapping[str, str] | None = None, gpus: int = 4) -> Object:
@@ -20,7 +20,7 @@ def node(name: str, labels: Mapping[str, str] | None = None, gpus: int = 4) -> O
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": {HOSTNAME: name, **_POOL, **(labels or {})}},
+        "metadata": {"name": name, "labels": {HOSTNAME: name, **POOL, **(labels or {})}},
         "status": {
             "capacity": room,
             "allocatable": room,
@@ -53,7 +53,7 @@ def fabric() -> list[Object]:
     levels = [{"nodeLabel": label} for label in (BLOCK, RACK, HOSTNAME)]
     return [
         kueue("Topology", "hall", spec={"levels": levels}),
-        kueue("ResourceFlavor", FLAVOR, spec={"nodeLabels": _POOL, "topologyName": "hall"}),
+        kueue("ResourceFlavor", FLAVOR, spec={"nodeLabels": POOL, "topologyName": "hall"}),
     ]
 
 
