@@ -37,7 +37,7 @@ def test_the_standby_takes_over_when_the_leaders_node_loses_power(machines, site
 @pytest.mark.long
 def test_nothing_is_evicted_when_every_node_is_cut_off_at_once(machines, site):
     cluster = site.cluster
-    patience = 5
+    patience = 20  # Longer than the 10 s over which the nodes' last heartbeats are spread.
     cluster.apply(objects.policy(health={"unreadyAfter": f"{patience}s"}))
     # One job could be swapped, and the other would be requeued whole.
     fragile = site.job("fragile", gpus=4)
@@ -49,16 +49,17 @@ def test_nothing_is_evicted_when_every_node_is_cut_off_at_once(machines, site):
     for machine in machines.values():
         machine.cut_off_kubelet()
     wait_until(lambda: not any(map(is_ready, cluster.list("Node"))), "every node to be unready")
-    time.sleep(6 * patience)
+    time.sleep(2 * patience)
     assert wait_until(site.leader, "a leader")
     site.mend_nodes()
     wait_until(lambda: len(site.replicas()) == 2, "both replicas")
-    time.sleep(2 * patience)
+    time.sleep(patience / 2)
 
     for name, pods in before.items():
         assert lives(site.wait_running(name)) == lives(pods)
         assert not condition(site.workload(name), "Evicted")
         assert not site.workload(name)["status"].get("closeknit", {}).get("swaps")
+        assert "WaitingForNode" not in site.events(name)
 
 
 @pytest.mark.long

@@ -22,7 +22,7 @@ TORCHRUN = [
     "--nnodes=2",
     "--node-rank=$(JOB_COMPLETION_INDEX)",
     "--master-addr=train-0.train",
-    "/work/train.py",
+    "/shared/train.py",
 ]
 
 
@@ -31,7 +31,10 @@ def training(site, work):
     shutil.copy(Path(__file__).with_name("train.py"), work)
     job = site.job("train", gpus=4, required=objects.BLOCK)
     pod = job["spec"]["template"]["spec"]
-    folders = {"pytorch": (ensure_bundle(PYTORCH).parent, "/opt/pytorch"), "work": (work, "/work")}
+    folders = {
+        "pytorch": (ensure_bundle(PYTORCH).parent, "/opt/pytorch"),
+        "work": (work, "/shared"),
+    }
     pod["subdomain"] = "train"
     pod["volumes"] = [
         {"name": name, "hostPath": {"path": str(host)}} for name, (host, _) in folders.items()
@@ -72,13 +75,14 @@ def next_run(work, after):
 
 
 @pytest.mark.long
-def test_training_survives_a_power_cut_and_a_preemption(machines, site, tmp_path):
+@pytest.mark.parametrize("rank", [0, 1])
+def test_training_survives_a_power_cut_and_a_preemption(machines, site, tmp_path, rank):
     cluster = site.cluster
     site.make_queue(gpus=8)
     cluster.apply(training(site, tmp_path))
     next_run(tmp_path, after=0)
 
-    lost = node_of(site.wait_running("train")[1])
+    lost = node_of(site.wait_running("train")[rank])
     machines[lost].power_off()
     cut = time.time()
     resumed = next_run(tmp_path, after=cut)

@@ -1,6 +1,6 @@
 """Data-parallel training of a small network, which the suite runs under torchrun.
 
-/work stands for a cluster's file system. Rank 0 keeps a checkpoint there, adds a line to `steps`
+/shared stands for a cluster's file system. Rank 0 keeps a checkpoint there, adds a line to `steps`
 for each step, and ends the run once the file `finish` exists.
 """
 
@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from torch import distributed, nn
 
-WORK = Path("/work")
-CHECKPOINT = WORK / "checkpoint.pt"
+SHARED = Path("/shared")
+CHECKPOINT = SHARED / "checkpoint.pt"
 CHECKPOINT_EVERY = 10
 PEER_TIMEOUT = timedelta(seconds=20)
 """A machine that loses power closes no connection, so its peers notice only by a timeout."""
@@ -49,13 +49,13 @@ def main():
         optimizer.step()
         if rank == 0:
             line = {"run": started, "step": step, "loss": loss.item(), "time": time.time()}
-            with (WORK / "steps").open("a") as steps:
+            with (SHARED / "steps").open("a") as steps:
                 print(json.dumps(line), file=steps)
             if step % CHECKPOINT_EVERY == 0:
                 state = {"network": network.state_dict(), "optimizer": optimizer.state_dict()}
-                torch.save({**state, "step": step}, partial := WORK / "partial")
+                torch.save({**state, "step": step}, partial := SHARED / "partial")
                 partial.rename(CHECKPOINT)
-            finish.fill_((WORK / "finish").exists())
+            finish.fill_((SHARED / "finish").exists())
         distributed.broadcast(finish, 0)
         time.sleep(0.2)
     distributed.destroy_process_group()
