@@ -149,6 +149,14 @@ def test_an_adopted_job_runs_on_when_a_pod_succeeds_right_after_its_last_was_bou
     assert record.condition("Evicted") is None
 
 
+def test_a_job_that_is_adopted_whole_runs_on_when_a_pod_succeeds_before_its_first_review():
+    cluster = Offline()
+    record = found_running(cluster, "a", 2, [N1, N2])
+    assert record.phase is Phase.RESUMED
+    edit(cluster, record, "status", succeeded=1, completed_indexes="0")
+    assert record.condition("Evicted") is None
+
+
 def test_a_priority_edit_stands_until_the_class_changes():
     def with_class(value):
         cluster.sync.put(cluster.stored(objects.kueue("WorkloadPriorityClass", "c", value=value)))

@@ -249,7 +249,10 @@ class LifecycleChecks:
         grown = any(count > slots.get(name, 0) for name, count in needed.items())
         grown = grown or pod_groups.has_outgrown(record, admission)
         unreleased = record.phase in (Phase.ADMITTED, Phase.RESUMED)
-        if grown or (unreleased and gang.pod_sets != record.decided):
+        reshaped = unreleased and gang.pod_sets != record.decided
+        # An adopted job runs before it is released.
+        staying = (pod for pod in record.pods.values() if not pod.metadata.deletion_timestamp)
+        if grown or (reshaped and not any(map(node_of, staying))):
             return "Resized", "It asks for other pods than were admitted, so it is placed again."
         return None
 
