@@ -68,6 +68,27 @@ spec:
                 properties:
                   enabled:
                     type: boolean
+                  preemptionStrategies:
+                    type: array
+                    items:
+                      type: string
+                      enum:
+                      - LessThanInitialShare
+                      - LessThanOrEqualToFinalShare
+                x-kubernetes-preserve-unknown-fields: true
+              admissionFairSharing:
+                type: object
+                properties:
+                  usageHalfLifeTime:
+                    type: string
+                  usageSamplingInterval:
+                    type: string
+                  resourceWeights:
+                    type: object
+                    additionalProperties:
+                      type: number
+                required:
+                - usageHalfLifeTime
                 x-kubernetes-preserve-unknown-fields: true
               checkpoints:
                 type: object

@@ -35,6 +35,19 @@ class FairSharing(Wire, frozen=True):
     """The policy's `fairSharing`."""
 
     enabled: bool = False
+    preemption_strategies: (
+        tuple[Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"], ...] | None
+    ) = None
+
+
+class AdmissionFairSharing(Wire, frozen=True):
+    """The policy's `admissionFairSharing`: how the past usage of LocalQueues is measured."""
+
+    usage_half_life_time: Duration
+    usage_sampling_interval: Duration | None = None
+    resource_weights: dict[str, Annotated[float, msgspec.Meta(ge=0, le=1e18)]] = field(
+        default_factory=dict
+    )
 
 
 class Checkpoints(Wire, frozen=True):
@@ -152,6 +165,7 @@ class PolicySpec(Wire, frozen=True):
     reservation: Reservation | None = None
     defragmentation: Defragmentation = Defragmentation()
     fair_sharing: FairSharing = FairSharing()
+    admission_fair_sharing: AdmissionFairSharing | None = None
     checkpoints: Checkpoints = Checkpoints()
     timeouts: Timeouts = Timeouts()
     size_rules: tuple[SizeRule, ...] = ()

@@ -1,11 +1,13 @@
 """The cluster's SchedulerPolicy. Durations and times are in seconds."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from closeknit.model.bandwidth import LinkRates
 from closeknit.model.gangs import NodeFilter, Slice
 from closeknit.model.health import HealthPolicy, Spares
-from closeknit.model.values import Labels
+from closeknit.model.values import FrozenMap, Labels
 
 
 class Reservation(Struct, frozen=True):
@@ -25,6 +27,24 @@ class Defragmentation(Struct, frozen=True):
     min_runtime: float = 0.0
     max_evictions_per_hour: int | None = None
     max_lost_gpu_hours_per_hour: float | None = None
+
+
+class PreemptionStrategy(StrEnum):
+    """A test of whether fair sharing allows an eviction, by the shares of the two sides."""
+
+    FINAL_SHARE = "LessThanOrEqualToFinalShare"
+    """The preemptor's share is at most what the victim's side is left with."""
+    INITIAL_SHARE = "LessThanInitialShare"
+    """The preemptor's share is below what the victim's side has now."""
+
+
+class AdmissionFairSharing(Struct, frozen=True):
+    """The settings for ordering a ClusterQueue's gangs by what their LocalQueues have used."""
+
+    half_life: float
+    sampling_interval: float = 300.0
+    resource_weights: FrozenMap[float] = FrozenMap()
+    """For one whole unit of a resource, such as a core or a byte. The default is 1."""
 
 
 class Checkpoints(Struct, frozen=True):
@@ -109,3 +129,5 @@ class Policy(Struct, frozen=True):
     spares: Spares | None = None
     verification: Verification | None = None
     link_rates: tuple[LinkRates, ...] = ()
+    preemption_strategies: tuple[PreemptionStrategy, ...] = tuple(PreemptionStrategy)
+    admission_fair_sharing: AdmissionFairSharing | None = None

@@ -11,6 +11,7 @@ from closeknit.apis.scalars import FieldError, parse_duration, to_seconds
 from closeknit.convert.objects.link_rates import to_link_rates
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.convert.objects.verification import to_verification
+from closeknit.model.policy import AdmissionFairSharing, PreemptionStrategy
 
 _DEFAULTS = model.Policy()
 
@@ -26,6 +27,8 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
         reservation=_reservation(spec.reservation),
         defragmentation=_defragmentation(spec.defragmentation),
         fair_sharing=spec.fair_sharing.enabled,
+        preemption_strategies=_preemption_strategies(spec.fair_sharing),
+        admission_fair_sharing=_admission_fair_sharing(spec.admission_fair_sharing),
         checkpoints=replace(checkpoints, interval=checkpoints.interval or None),
         timeouts=_timeouts(spec.timeouts),
         size_rules=tuple(
@@ -65,6 +68,29 @@ def _defragmentation(spec: wire.Defragmentation) -> model.Defragmentation:
         max_evictions_per_hour=spec.max_evictions_per_hour,
         max_lost_gpu_hours_per_hour=spec.max_lost_gpu_hours_per_hour,
     )
+
+
+def _preemption_strategies(spec: wire.FairSharing) -> tuple[PreemptionStrategy, ...]:
+    both = _DEFAULTS.preemption_strategies
+    if spec.preemption_strategies is None:
+        return both
+    strategies = tuple(map(PreemptionStrategy, spec.preemption_strategies))
+    if len(strategies) != 1 and strategies != both:
+        problem = f"give one strategy, or both in the order {', '.join(both)}"
+        raise FieldError("spec.fairSharing.preemptionStrategies", problem)
+    return strategies
+
+
+def _admission_fair_sharing(spec: wire.AdmissionFairSharing | None) -> AdmissionFairSharing | None:
+    if spec is None:
+        return None
+    half_life, weights = _seconds(spec.usage_half_life_time, 0.0), spec.resource_weights
+    settings = AdmissionFairSharing(half_life, resource_weights=model.FrozenMap(weights))
+    # As in Kueue, an interval of zero stands for the default.
+    interval = _seconds(spec.usage_sampling_interval, 0.0) or settings.sampling_interval
+    if interval < 1:
+        raise FieldError("spec.admissionFairSharing.usageSamplingInterval", "the least is 1s")
+    return replace(settings, sampling_interval=interval)
 
 
 def _timeouts(spec: wire.Timeouts) -> model.Timeouts:
