@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import field
 
-from closeknit.apis.meta import Count, Int32, Name, Object, Time, Wire
-from closeknit.apis.scalars import DURATION_PATTERN
+from closeknit.apis.meta import Count, Int32, LabelSelector, Name, Object, Time, Wire
+from closeknit.apis.scalars import DURATION_PATTERN, Quantity
 
 Duration: TypeAlias = Annotated[str, msgspec.Meta(pattern=DURATION_PATTERN)]
 Hours: TypeAlias = Annotated[float, msgspec.Meta(ge=0)]
@@ -66,6 +66,50 @@ class Timeouts(Wire, frozen=True):
     backoff: Duration | None = None
     max_backoff: Duration | None = None
     repair: Duration | None = None
+
+
+class RequeuingStrategy(Wire, frozen=True):
+    """How a gang that did not start in time returns to its queue."""
+
+    timestamp: Literal["Creation", "Eviction"] = "Creation"
+    backoff_limit_count: Count | None = None
+    backoff_base_seconds: Count | None = None
+    backoff_max_seconds: Count | None = None
+
+
+class WaitForPodsReady(Wire, frozen=True):
+    """The policy's `waitForPodsReady`, spelt as in Kueue's Configuration."""
+
+    timeout: Duration | None = None
+    recovery_timeout: Duration | None = None
+    block_admission: bool = False
+    requeuing_strategy: RequeuingStrategy = RequeuingStrategy()
+
+
+class Transformation(Wire, frozen=True):
+    """An entry of `resources.transformations`: what quota counts for one requested resource."""
+
+    input: Name
+    strategy: Literal["Retain", "Replace"] = "Retain"
+    multiply_by: Name | None = None
+    outputs: dict[str, Quantity] = field(default_factory=dict)
+
+
+class DeviceClassMapping(Wire, frozen=True):
+    """An entry of `resources.deviceClassMappings`: the resource that some devices count as."""
+
+    name: Name
+    device_class_names: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1)]
+    sources: tuple[dict[str, Any], ...] = ()
+
+
+class QuotaResources(Wire, frozen=True):
+    """The policy's `resources`, spelt as in Kueue's Configuration."""
+
+    quota_check_strategy: Literal["BlockUndeclared", "IgnoreUndeclared"] = "BlockUndeclared"
+    exclude_resource_prefixes: tuple[Name, ...] = ()
+    transformations: tuple[Transformation, ...] = ()
+    device_class_mappings: tuple[DeviceClassMapping, ...] = ()
 
 
 class Slices(Wire, frozen=True):
@@ -174,6 +218,10 @@ class PolicySpec(Wire, frozen=True):
     link_rates: tuple[LinkRates, ...] = ()
     spares: Spares | None = None
     health: Health = Health()
+    resources: QuotaResources = QuotaResources()
+    wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
+    manage_jobs_without_queue_name: bool = False
+    managed_jobs_namespace_selector: LabelSelector = LabelSelector()
 
 
 class WeightedLevel(Wire, frozen=True):

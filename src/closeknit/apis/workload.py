@@ -212,6 +212,14 @@ class RankIndexes(Wire, frozen=True):
     """The completion index that each rank serves, or -1."""
 
 
+class PodRequests(Wire, frozen=True):
+    """What each pod of a pod set holds on its node."""
+
+    name: str
+    """The pod set."""
+    requests: Quantities
+
+
 class Bandwidth(Wire, frozen=True):
     """A placement's bandwidth, estimated from the policy's link rates."""
 
@@ -270,6 +278,8 @@ class Extras(Wire, frozen=True):
     """When the gang's gates were removed. Pods that come later are released one by one."""
     indexes: tuple[RankIndexes, ...] = ()
     """Only for pod sets in which some rank serves another index than its own."""
+    requests: tuple[PodRequests, ...] = ()
+    """Only for pod sets whose `resourceUsage` counts something else."""
 
 
 class WorkloadStatus(Wire, frozen=True):

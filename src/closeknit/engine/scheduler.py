@@ -81,6 +81,7 @@ class Scheduler:
             # Nothing that is derived from it has changed. A new checkpoint wakes nobody.
             may_unblock = replace(gang, last_checkpoint=old.gang.last_checkpoint) != old.gang
             old.gang = state.gangs[key] = gang
+            (state.blocking.add if gang.blocks_admission else state.blocking.discard)(key)
             state.changed(may_unblock=may_unblock)
             return
         was_queued = self.pending.remove(key)
@@ -159,7 +160,7 @@ class Scheduler:
     def _admissions(self, now: float) -> Iterator[Admit]:
         state, requeue_generation = self.state, None
         cursors: list[QueueCursor] = []
-        while True:
+        while not state.blocking:
             if requeue_generation != state.requeue_generation:
                 # Room was freed, so those that were passed over go first again.
                 state.settle()
@@ -282,6 +283,9 @@ class Scheduler:
     def _admit(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admit:
         state, gang = self.state, attempt.gang
         admission = self.evaluator.admission(attempt, plan)
+        parts = zip(admission.quota.pod_sets, plan.flavors.pod_sets, strict=True)
+        counted = tuple(replace(quota, counted=part.counted) for quota, part in parts)
+        admission = replace(admission, quota=replace(admission.quota, pod_sets=counted))
         victims = tuple(self._evict(g, why, gang, attempt.now) for g, why in plan.victims.items())
         if any(queue_order(victim.gang) < queue_order(gang) for victim in victims):
             state.cooldowns.overtook(gang.key)

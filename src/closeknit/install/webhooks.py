@@ -14,6 +14,7 @@ from closeknit.install import cel
 from closeknit.install.crds import Manifest
 from closeknit.jobs.membership import PLUGIN
 from closeknit.jobs.pod_owners import POD_NAME, SET_NAME
+from closeknit.model import Selector
 
 NAME = "closeknit"
 """The name of the configuration, the Service, the account and the field manager."""
@@ -23,6 +24,8 @@ SECRET = "closeknit-webhook"
 WEBHOOK_PORT = 9443
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 PROBE = f"{keys.OURS}probe"
+
+DEFAULT_HOOK, MANAGED_HOOK = "default", "unqueued-jobs"
 
 _CHECKED = tuple(kind for kind in kinds.CONFIGURATION if kind.custom)
 
@@ -66,6 +69,12 @@ def service_target(namespace: str) -> Manifest:
     return {"service": {"name": NAME, "namespace": namespace, "port": 443}}
 
 
+def client_config(target: Manifest, path: str) -> Manifest:
+    if "url" in target:
+        return target | {"url": f"{target['url']}/{path}"}
+    return target | {"service": target["service"] | {"path": f"/{path}"}}
+
+
 def not_ours(user: str) -> str:
     """CEL for a request that is not the controller's.
 
@@ -83,6 +92,7 @@ def webhook_configuration(
     default_namespaces: Collection[str] = (),
     native: bool = False,
     spared: Sequence[str] = (),
+    managed: Selector | None = None,
 ) -> Manifest:
     """The MutatingWebhookConfiguration.
 
@@ -90,6 +100,7 @@ def webhook_configuration(
 
     `native` says that the cluster has Kubernetes' own PodGroup, whose pods no label can select.
     `spared` are the PriorityClasses whose Jobs a `default` queue does not take.
+    `managed` selects the namespaces in which a job must name a queue.
     """
     jobs = admission_rules(kinds.JOBS)
     theirs = not_ours(user)
@@ -110,17 +121,21 @@ def webhook_configuration(
         _webhook(target, "config", admission_rules(_CHECKED), [_NOT_DELETED], "Ignore"),
         _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore", probed),
     ]
+    verifies = (
+        "request.kind.kind == 'Job' && "
+        f"object.spec.template.spec.?priorityClassName.orValue('') in {json.dumps(spared)} && "
+        f"!object.metadata.?labels[?'{keys.PRIORITY_CLASS}'].hasValue()"
+    )
+    unqueued = [*started, f"!({verifies})"]
     if default_namespaces:
         chosen = label_selector("kubernetes.io/metadata.name", "In", sorted(default_namespaces))
-        verifies = (
-            "request.kind.kind == 'Job' && "
-            f"object.spec.template.spec.?priorityClassName.orValue('') in {json.dumps(spared)} && "
-            f"!object.metadata.?labels[?'{keys.PRIORITY_CLASS}'].hasValue()"
-        )
-        default = _webhook(
-            target, "default", jobs, [*started, f"!({verifies})"], "Fail", unlabelled
-        )
+        default = _webhook(target, DEFAULT_HOOK, jobs, unqueued, "Fail", unlabelled)
         webhooks.append(default | {"namespaceSelector": chosen})
+    if managed is not None:
+        parts = (label_selector(r.key, r.operator, list(r.values)) for r in managed.requirements)
+        terms = [term for each in (outside, *parts) for term in each["matchExpressions"]]
+        hook = _webhook(target, MANAGED_HOOK, jobs, unqueued, "Fail", unlabelled)
+        webhooks.append(hook | {"namespaceSelector": {"matchExpressions": terms}})
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
@@ -160,14 +175,10 @@ def _webhook(
     on_failure: str,
     objects: Manifest | None = None,
 ) -> Manifest:
-    if "url" in target:
-        config = target | {"url": f"{target['url']}/{name}"}
-    else:
-        config = target | {"service": target["service"] | {"path": f"/{name}"}}
     return {
         "name": f"{name}.{kinds.OUR_GROUP}",
         "admissionReviewVersions": ["v1"],
-        "clientConfig": config,
+        "clientConfig": client_config(target, name),
         "rules": rules,
         "matchConditions": [
             {"name": f"condition-{number}", "expression": expression}

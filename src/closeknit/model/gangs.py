@@ -66,6 +66,15 @@ class NodeFilter(Struct, frozen=True, cache_hash=True):
     """Tolerations that the cluster adds. As in Kueue, they do not count for a flavor's taints."""
 
 
+class ClassDevices(Struct, frozen=True):
+    """The devices of one DRA class that a pod asks for."""
+
+    device_class: str
+    count: int
+    resource: str = ""
+    """The request that includes them, if any does."""
+
+
 class PodSet(Struct, frozen=True, cache_hash=True):
     """A number of identical pods of one gang, as in Kueue's Workload."""
 
@@ -77,6 +86,7 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     nodes: NodeFilter = NodeFilter()
     rules: PodRules | None = None
     aligned: Aligned = ()
+    devices: tuple[ClassDevices, ...] = ()
 
     @property
     def gpus(self) -> int:
@@ -136,6 +146,8 @@ class Gang(Struct, frozen=True):
     """By pod set: like pods that will ask to join it. It goes where the most of them would fit."""
     follows: str | None = None
     """For such a pod while it waits: the value of the label that marks that gang's pods."""
+    blocks_admission: bool = False
+    """Whether no other gang is admitted while it is. The driver clears it once its pods run."""
 
     def labels_of(self, pod_set: str) -> Labels:
         return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels
@@ -158,6 +170,12 @@ class PodSetQuota(Struct, frozen=True):
     """One pod's."""
     flavors: FrozenMap[str]
     """The flavor for each resource that is charged."""
+    counted: Resources | None = None
+    """What quota counts for one pod, where that is not its requests."""
+
+    @property
+    def charged(self) -> Resources:
+        return self.requests if self.counted is None else self.counted
 
 
 class QuotaReservation(Struct, frozen=True):

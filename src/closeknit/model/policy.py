@@ -7,6 +7,8 @@ from msgspec import Struct
 from closeknit.model.bandwidth import LinkRates
 from closeknit.model.gangs import NodeFilter, Slice
 from closeknit.model.health import HealthPolicy, Spares
+from closeknit.model.quota_rules import QuotaRules
+from closeknit.model.selectors import Selector
 from closeknit.model.values import FrozenMap, Labels
 
 
@@ -70,6 +72,17 @@ class Timeouts(Struct, frozen=True):
     """For the ranks of a failed node to find another, before the gang is requeued."""
 
 
+class PodsReady(Struct, frozen=True):
+    """What else follows from a gang's pods not all running, beside `Timeouts.start`."""
+
+    recovery_timeout: float | None = None
+    """For a started gang's pods to run again. None means `Timeouts.start`, and zero no limit."""
+    blocks_admission: bool = False
+    backoff_limit: int | None = None
+    """How many times in a row it is requeued after a rollback, before it is deactivated."""
+    ages_from_eviction: bool = False
+
+
 class SizeRule(Struct, frozen=True):
     """Topology defaults for large gangs. A queue's own rule wins, then the largest `min_gpus`."""
 
@@ -129,5 +142,9 @@ class Policy(Struct, frozen=True):
     spares: Spares | None = None
     verification: Verification | None = None
     link_rates: tuple[LinkRates, ...] = ()
+    quota_rules: QuotaRules = QuotaRules()
+    pods_ready: PodsReady = PodsReady()
+    managed_namespaces: Selector | None = None
+    """Where a job that names no queue is kept waiting until it names one."""
     preemption_strategies: tuple[PreemptionStrategy, ...] = tuple(PreemptionStrategy)
     admission_fair_sharing: AdmissionFairSharing | None = None

@@ -101,6 +101,16 @@ class Behind(Refusal, frozen=True):
         return f"It waits behind {self.head}: ClusterQueue {self.queue} is {self.strategy}."
 
 
+class AwaitingPodsReady(Refusal, frozen=True):
+    """The policy admits nothing while an admitted gang's pods do not all run."""
+
+    reason = "WaitingForPodsReady"
+    job: str
+
+    def message(self) -> str:
+        return f"It waits for all pods of {self.job} to run, since the policy has blockAdmission."
+
+
 class QuotaShort(Refusal, frozen=True):
     """The gang's ClusterQueue has too little quota left."""
 

@@ -166,7 +166,8 @@ class OfflineCluster:
         gang, admission = found or salvage_gang(job, workload, pods, self._sync, self.now)[:2]
         stopped = not workload.spec.active or (job is not None and suspend.is_paused(job))
         if admission and (stopped or gang.key in self._displaced):
-            gang, admission = refreshed(gang, job, workload.status, pods, False, self.now), None
+            admission = None
+            gang = refreshed(gang, job, workload.status, pods, False, self._sync, self.now)
         if admission is None:
             position = self._inventory.position(objects.source or objects.subject)
             gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)

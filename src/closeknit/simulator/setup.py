@@ -183,6 +183,8 @@ def _unplayed(variant: Variant, first: Policy) -> Iterator[str]:
             )
     if replace(policy.timeouts, repair=usual.timeouts.repair) != usual.timeouts:
         yield "Of spec.timeouts, only repair has an effect: simulated starts never fail."
+    if policy.pods_ready != usual.pods_ready:
+        yield "spec.waitForPodsReady has no effect: simulated jobs start at once."
     if policy.verification:
         yield "spec.verification has no effect: its tests are not simulated."
 

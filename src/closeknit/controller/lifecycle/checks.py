@@ -30,7 +30,7 @@ from closeknit.convert.state.adoption import adopt
 from closeknit.convert.state.gangs import desired_workload, read_gang
 from closeknit.convert.state.pods import node_of
 from closeknit.convert.state.unreadable_gangs import as_unreadable, salvage_gang
-from closeknit.convert.workloads.workloads import to_gang
+from closeknit.convert.workloads.workloads import opts_in, requeued_at, to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.adapter import is_gated
 from closeknit.model import Admission, Cause, ReleaseBlockers, Verdict
@@ -86,7 +86,8 @@ class LifecycleChecks:
         if record.admission and (grounds := self._grounds(record, record.admission)):
             self._transitions.evict(record, *grounds, now)
         opted_out = not (record.desired_workload.spec.queue_name or record.gang.quota_free)
-        if job and opted_out and not suspend.is_injected(job):
+        catalog = self._transitions.sync.catalog
+        if job and opted_out and not (suspend.is_injected(job) or opts_in(job, catalog)):
             self._transitions.withdraw(record)
             return
         if noted := record.status.closeknit.bad_nodes:
@@ -134,7 +135,9 @@ class LifecycleChecks:
 
     def _source(self, record: GangRecord) -> object:
         spent = record.status.accumulated_past_execution_time_seconds
-        return record.job, record.desired_workload, self._transitions.sync.catalog.version, spent
+        catalog = self._transitions.sync.catalog
+        requeued = requeued_at(record.status, catalog)
+        return record.job, record.desired_workload, catalog.version, spent, requeued
 
     def _redraft(self, record: GangRecord) -> None:
         if record.job is None:
@@ -318,6 +321,8 @@ class LifecycleChecks:
         gated = suspend.gates_its_pods(record.job)
         strays = [pod for each in ranks for pod in each.strays()] if gated else []
         self._await_running(record, ranks, strays, blockers, now)
+        if self._engine.policy.pods_ready.blocks_admission:
+            self._transitions.sync_to_engine(record, now)
         if record.admission is None:
             return PodWork()
         shut = {*blockers.lost, *(each.name for each in record.status.closeknit.bad_nodes)}
@@ -350,13 +355,17 @@ class LifecycleChecks:
             self._mark_running(record, need, reason != "WaitForStart", now)
             return
         record.set_condition("PodsReady", False, reason, NOT_RUNNING, now)
-        if running and reason != "WaitForStart" and pod_groups.serves_in_part(record):
-            # A rollout to a bad image must not stop the old replicas.
+        policy = self._engine.policy
+        recovery = None if reason == "WaitForStart" else policy.pods_ready.recovery_timeout
+        # A rollout to a bad image must not stop the old replicas.
+        serves = running and reason != "WaitForStart" and pod_groups.serves_in_part(record)
+        if serves or recovery == 0:
             record.since, record.progress = now, None
             return
         completed = record.job and adapter_for(record.job).completed(record.job)
-        self._note_progress(record, (completed, bool(blockers.leaving)), now)
-        limit, own = self._engine.policy.timeouts.start, pod_groups.schedule_timeout(record)
+        limit, own = recovery or policy.timeouts.start, pod_groups.schedule_timeout(record)
+        # A new limit counts from when it was set, so that lowering it stops nobody at once.
+        self._note_progress(record, (completed, bool(blockers.leaving), limit), now)
         if (
             own
             and reason == "WaitForStart"

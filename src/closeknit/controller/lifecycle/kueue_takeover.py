@@ -14,7 +14,7 @@ from closeknit.controller.state.ranks import NO_INDEX
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.pods import destination, live_pods
-from closeknit.convert.state.workload_status import names_its_nodes
+from closeknit.convert.state.workload_status import names_its_nodes, write_requests
 from closeknit.convert.workloads.workloads import is_admitted
 from closeknit.jobs import suspend
 from closeknit.model import Admission
@@ -34,7 +34,7 @@ def take_over(
     record: GangRecord, workload: wire.Workload, admission: Admission, sync: EngineSync
 ) -> None:
     """Record in its status which node each rank is on, and whether its pods were released."""
-    record.update_own_status(queue=workload.spec.queue_name)
+    record.update_own_status(queue=workload.spec.queue_name, requests=write_requests(admission))
     if not names_its_nodes(workload):
         nodes = (wire.RankNodes(each.pod_set, at.nodes) for each, at in admission.placed)
         record.update_own_status(pod_sets=tuple(nodes))

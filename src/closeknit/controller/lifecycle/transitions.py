@@ -20,7 +20,7 @@ from closeknit.convert.objects.link_rates import write_bandwidth
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.gangs import refreshed
 from closeknit.convert.state.pods import is_stuck
-from closeknit.convert.state.workload_status import write_admission, write_hold
+from closeknit.convert.state.workload_status import write_admission, write_hold, write_requests
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import (
     Admission,
@@ -228,9 +228,16 @@ class Transitions:
         """Evict it, and keep it out of line for twice as long as the last time."""
         timeouts, state = self.engine.policy.timeouts, record.status.requeue_state
         failures = state.count if state else 0
+        self.decision_log.timed_out(record)
+        limit = self.engine.policy.pods_ready.backoff_limit
+        if limit is not None and failures >= limit:
+            record.update_spec(active=False)
+            spent = f"It has used the policy's backoffLimitCount of {limit}, and is deactivated."
+            self.evict(record, DEACTIVATED, f"{message} {spent}", now)
+            record.update(requeue_state=None)
+            return
         wait = min(timeouts.backoff * 2.0 ** min(failures, 64), timeouts.max_backoff)
         record.update(requeue_state=wire.RequeueState(failures + 1, to_time(math.ceil(now + wait))))
-        self.decision_log.timed_out(record)
         self.evict(record, TIMEOUT, message, now)
 
     def requeue(self, record: GangRecord, now: float) -> None:
@@ -261,7 +268,9 @@ class Transitions:
 
     def sync_to_engine(self, record: GangRecord, now: float) -> None:
         job, admitted = record.job, record.admission is not None
-        gang = refreshed(record.gang, job, record.status, record.pods.values(), admitted, now)
+        gang = refreshed(
+            record.gang, job, record.status, record.pods.values(), admitted, self.sync, now
+        )
         blocked = None if admitted else gang.blocked or self._unwritten(record, now)
         gang = replace(gang, blocked=blocked, bad_nodes=FrozenMap(gang.bad_nodes | record.closed))
         if record.last_synced != (gang, record.admission):
@@ -317,7 +326,9 @@ class Transitions:
         written, exact = write_admission(admission, self.engine)
         record.update(admission=written)
         bandwidth = write_bandwidth(self.engine.bandwidth(admission))
-        record.update_own_status(pod_sets=exact, bandwidth=bandwidth)
+        record.update_own_status(
+            pod_sets=exact, bandwidth=bandwidth, requests=write_requests(admission)
+        )
         return written
 
     def _free(self, record: GangRecord, phase: Phase) -> None:
@@ -337,7 +348,7 @@ class Transitions:
     def _erase_admission(self, record: GangRecord) -> None:
         record.update(admission=None, reclaimable_pods=(), unhealthy_nodes=())
         bad = tuple(each for each in record.status.closeknit.bad_nodes if each.evidence != DRAINED)
-        record.update_own_status(stalled_since=None, bandwidth=None, bad_nodes=bad)
+        record.update_own_status(stalled_since=None, bandwidth=None, bad_nodes=bad, requests=())
         record.update_own_status(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
 
     def _back_off_if_repeated(self, record: GangRecord, now: float) -> None:
@@ -346,7 +357,8 @@ class Transitions:
         The first eviction costs it no time. Each further one costs twice the last, from a second.
         """
         timeouts, own = self.engine.policy.timeouts, record.status.closeknit
-        quick = record.admission is None or now - record.admission.quota.at < timeouts.start
+        soon = min(timeouts.start, HOUR)
+        quick = record.admission is None or now - record.admission.quota.at < soon
         repeats = own.quick_evictions if quick else 0
         record.update_own_status(quick_evictions=repeats + 1)
         state = record.status.requeue_state or wire.RequeueState()

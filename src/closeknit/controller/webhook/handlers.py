@@ -1,5 +1,6 @@
 """The mutating admission webhook: suspends queued jobs, gates their pods, and refuses bad ones."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -21,7 +22,7 @@ from closeknit.convert.workloads.pod_validation import owner_problem, pod_proble
 from closeknit.convert.workloads.warnings import configuration_warnings, job_warnings
 from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid
 from closeknit.engine import Engine
-from closeknit.install.webhooks import POD_HOOKS
+from closeknit.install.webhooks import DEFAULT_HOOK, MANAGED_HOOK, POD_HOOKS
 from closeknit.jobs import adapter_for, is_job, membership, pod_owners, suspend
 from closeknit.jobs.backoff_limit import shortfall
 from closeknit.jobs.reapply import as_admitted
@@ -100,11 +101,12 @@ class Webhook:
         self._registration = registration
 
     def app(self) -> web.Application:
-        app = web.Application(client_max_size=_MAX_REVIEW_BYTES)
-        for path, check in {
+        app, catalog = web.Application(client_max_size=_MAX_REVIEW_BYTES), self._catalog
+        checks: dict[str, Callable[[_Request], Awaitable[_Answer]]] = {
             "/jobs": self._queue_job,
             "/policy-jobs": self._queue_job,
-            "/default": self._queue_unlabelled_job,
+            f"/{DEFAULT_HOOK}": partial(self._once_known, catalog.default_queues.__contains__),
+            f"/{MANAGED_HOOK}": partial(self._once_known, catalog.manages_all_jobs),
             "/job-edits": self._check_edit,
             **{f"/{name}": self._gate_pod for name in POD_HOOKS},
             "/plugin-pods": self._replace_plugin,
@@ -112,12 +114,17 @@ class Webhook:
             "/owner-edits": self._hand_down,
             "/config": self._check_configuration,
             "/probe": self._note_probe,
-        }.items():
+        }
+        for path, check in checks.items():
             app.router.add_post(path, partial(_handle, check))
         return app
 
-    async def _queue_unlabelled_job(self, request: _Request) -> _Answer:
-        await self._registration.await_default_queue(request.namespace)
+    async def _once_known(self, selected: Callable[[str], bool], request: _Request) -> _Answer:
+        """An unlabelled job can arrive before a watch has brought what selected its namespace."""
+        for _ in range(100):
+            if selected(request.namespace):
+                break
+            await asyncio.sleep(0.01)
         return await self._queue_job(request)
 
     async def _queue_job(self, request: _Request) -> _Answer:
@@ -125,7 +132,7 @@ class Webhook:
         job = request.job(request.object, self._catalog)
         if not opts_in(job, self._catalog):
             return {}
-        queue = queue_of(job, self._catalog) or ""
+        queue = queue_of(job, self._catalog)
         submitted = suspend.as_submitted(job)
         if request.old_object is None:
             _refuse(submitted, why_invalid(submitted, self._catalog))
@@ -135,7 +142,9 @@ class Webhook:
                 warnings.insert(0, f"{_ONE_NODE}: {short.cause}; {short.fix}")
         else:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
-        return request.answer(job, suspend.in_queue(suspend.queued(edited), queue), warnings)
+        if queue == "":
+            warnings.insert(0, f"it stays suspended until it has the label {keys.QUEUE}")
+        return request.answer(job, suspend.in_queue(suspend.queued(edited), queue or ""), warnings)
 
     async def _gate_pod(self, request: _Request) -> _Answer:
         sent = request.pod()

@@ -23,6 +23,7 @@ from closeknit.controller.webhook.dry_run import create_probe
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.install.webhooks import (
     CONFIGURATIONS,
+    DEFAULT_HOOK,
     NAME,
     PROBE,
     service_target,
@@ -57,6 +58,7 @@ class _Stored:
         self.namespaces = {
             namespace
             for webhook in self.webhooks
+            if webhook["name"] == f"{DEFAULT_HOOK}.{kinds.OUR_GROUP}"
             for term in webhook.get("namespaceSelector", {}).get("matchExpressions", ())
             if term["operator"] == "In"
             for namespace in term["values"]
@@ -86,6 +88,7 @@ class Registration:
         """Namespaces whose `default` LocalQueue is about to exist, with when to give up on it."""
         self._registered: set[str] = set()
         """The namespaces that the configuration selects for their `default` LocalQueue."""
+        self._managed = catalog.policy.managed_namespaces
         self._sent: list[dict[str, Any]] = []
         self._version = ""
         self._probe = f"probe-{secrets.token_hex(8)}"
@@ -109,7 +112,7 @@ class Registration:
                 if self._lease.term != term or time.monotonic() - checked > _DRIFT_CHECK:
                     checked, term = time.monotonic(), self._lease.term
                     await self._refresh()
-                elif term and self._authority and self._wanted() != self._registered:
+                elif term and self._authority and self._is_outdated():
                     await self._register(self._authority)
             except KubeError as error:
                 log.warning("Cannot keep the webhook's registration current: %s", error)
@@ -134,13 +137,6 @@ class Registration:
                 if await _write(self._client, stored, webhooks):
                     await asyncio.sleep(_TAKING_EFFECT)
                     return
-
-    async def await_default_queue(self, namespace: str) -> None:
-        """A job can reach the webhook before the watch has brought the queue created before it."""
-        for _ in range(100):
-            if namespace in self._default_queues:
-                return
-            await asyncio.sleep(0.01)
 
     async def round_trip(self) -> None:
         """Return once the API server has called this replica's webhook about a probe."""
@@ -202,11 +198,16 @@ class Registration:
                 self._expected[namespace] = time.monotonic() + _EXPECT_FOR
             bundle, namespaces = authority.added_to(stored.bundle), self._wanted()
             webhooks = self._webhooks(bundle, namespaces)
+            self._managed = self._catalog.policy.managed_namespaces
             if (webhooks, stored.version) == (self._sent, self._version):
                 return
             if version := await _write(self._lease.as_leader, stored, webhooks):
                 self._registered, self._sent, self._version = namespaces, webhooks, version
                 return
+
+    def _is_outdated(self) -> bool:
+        managed = self._catalog.policy.managed_namespaces
+        return (self._wanted(), managed) != (self._registered, self._managed)
 
     def _wanted(self) -> set[str]:
         now = time.monotonic()
@@ -219,9 +220,9 @@ class Registration:
 
     def _webhooks(self, bundle: bytes, namespaces: Collection[str] = ()) -> list[dict[str, Any]]:
         target = {"url": self._url} if self._url else service_target(self._lease.namespace)
-        spared = self._catalog.negative_classes()
+        spared, managed = self._catalog.negative_classes(), self._catalog.policy.managed_namespaces
         made = webhook_configuration(
-            target | {"caBundle": bundle}, self.user, namespaces, self._native, spared
+            target | {"caBundle": bundle}, self.user, namespaces, self._native, spared, managed
         )
         return list(made["webhooks"])
 

@@ -1,5 +1,6 @@
 """Converts the SchedulerPolicy to the model. It can cause evictions, so any mistake is an error."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
@@ -7,13 +8,17 @@ from msgspec.structs import asdict, replace
 from closeknit import model
 from closeknit.apis import policy as wire
 from closeknit.apis.keys import DEFAULT
-from closeknit.apis.scalars import FieldError, parse_duration, to_seconds
+from closeknit.apis.meta import LabelSelector
+from closeknit.apis.scalars import FieldError, parse_duration, shown, to_seconds
 from closeknit.convert.objects.link_rates import to_link_rates
+from closeknit.convert.objects.quota_rules import to_quota_rules
+from closeknit.convert.objects.selectors import to_selector
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.convert.objects.verification import to_verification
-from closeknit.model.policy import AdmissionFairSharing, PreemptionStrategy
+from closeknit.model.policy import AdmissionFairSharing, PodsReady, PreemptionStrategy
 
 _DEFAULTS = model.Policy()
+_LABEL_VALUE = r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"
 
 
 def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
@@ -23,6 +28,7 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
     if obj.metadata.name != DEFAULT:
         raise FieldError("metadata.name", f"the one SchedulerPolicy must be named {DEFAULT}")
     spec, checkpoints = obj.spec, model.Checkpoints(**_durations(obj.spec.checkpoints))
+    selector = _namespaces(spec.managed_jobs_namespace_selector)
     return model.Policy(
         reservation=_reservation(spec.reservation),
         defragmentation=_defragmentation(spec.defragmentation),
@@ -30,7 +36,7 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
         preemption_strategies=_preemption_strategies(spec.fair_sharing),
         admission_fair_sharing=_admission_fair_sharing(spec.admission_fair_sharing),
         checkpoints=replace(checkpoints, interval=checkpoints.interval or None),
-        timeouts=_timeouts(spec.timeouts),
+        timeouts=_timeouts(spec.timeouts, spec.wait_for_pods_ready),
         size_rules=tuple(
             _size_rule(rule, f"spec.sizeRules[{index}]")
             for index, rule in enumerate(spec.size_rules)
@@ -40,6 +46,9 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
         spares=_spares(spec.spares) if spec.spares else None,
         verification=to_verification(spec.verification),
         link_rates=tuple(to_link_rates(spec.link_rates)),
+        quota_rules=to_quota_rules(spec.resources),
+        pods_ready=_pods_ready(spec.wait_for_pods_ready),
+        managed_namespaces=selector if spec.manage_jobs_without_queue_name else None,
     )
 
 
@@ -93,16 +102,53 @@ def _admission_fair_sharing(spec: wire.AdmissionFairSharing | None) -> Admission
     return replace(settings, sampling_interval=interval)
 
 
-def _timeouts(spec: wire.Timeouts) -> model.Timeouts:
-    timeouts = model.Timeouts(**_durations(spec))
-    if spec.max_backoff is None:
+def _timeouts(spec: wire.Timeouts, ready: wire.WaitForPodsReady) -> model.Timeouts:
+    """Three of them may be given under `waitForPodsReady` instead, by Kueue's names."""
+    given, retry = _durations(spec), ready.requeuing_strategy
+    fields = {name: f"spec.timeouts.{name}" for name in ("release", "start", "backoff")}
+    fields["max_backoff"] = "spec.timeouts.maxBackoff"
+    for name, alias, seconds in (
+        ("start", "timeout", _seconds(ready.timeout, 0) if ready.timeout else None),
+        ("backoff", "requeuingStrategy.backoffBaseSeconds", retry.backoff_base_seconds),
+        ("max_backoff", "requeuingStrategy.backoffMaxSeconds", retry.backoff_max_seconds),
+    ):
+        if seconds is not None:
+            field = f"spec.waitForPodsReady.{alias}"
+            if given.setdefault(name, seconds) != seconds:
+                raise FieldError(field, f"{fields[name]} is the same setting; remove one of them")
+            fields[name] = field
+    timeouts = model.Timeouts(**given)
+    if "max_backoff" not in given:
         timeouts = replace(timeouts, max_backoff=max(timeouts.max_backoff, timeouts.backoff))
     for name, seconds in (("release", timeouts.release), ("start", timeouts.start)):
         if not seconds:
-            raise FieldError(f"spec.timeouts.{name}", "zero would roll every gang back; raise it")
+            raise FieldError(fields[name], "zero would roll every gang back; raise it")
     if timeouts.max_backoff < timeouts.backoff and spec.backoff is not None:
-        raise FieldError("spec.timeouts.maxBackoff", "it cannot be less than backoff")
+        raise FieldError(fields["max_backoff"], "it cannot be less than backoff")
     return timeouts
+
+
+def _pods_ready(spec: wire.WaitForPodsReady) -> PodsReady:
+    return PodsReady(
+        recovery_timeout=_seconds(spec.recovery_timeout, 0) if spec.recovery_timeout else None,
+        blocks_admission=spec.block_admission,
+        backoff_limit=spec.requeuing_strategy.backoff_limit_count,
+        ages_from_eviction=spec.requeuing_strategy.timestamp == "Eviction",
+    )
+
+
+def _namespaces(selector: LabelSelector) -> model.Selector:
+    """It goes into the webhook's configuration, all of which a bad selector would invalidate."""
+    field, found = "spec.managedJobsNamespaceSelector", to_selector(selector)
+    for each in found.requirements:
+        check_label_key(each.key, field)
+        if bool(each.values) != (each.operator in ("In", "NotIn")):
+            takes = "no values" if each.values else "at least one value"
+            raise FieldError(field, f"{each.key} {each.operator} takes {takes}")
+        for value in each.values:
+            if not re.fullmatch(_LABEL_VALUE, value):
+                raise FieldError(field, f"{shown(value)} is not a label value")
+    return found
 
 
 def _health(spec: wire.Health) -> model.HealthPolicy:

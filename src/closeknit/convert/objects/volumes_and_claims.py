@@ -1,6 +1,7 @@
 """Works out what a pod's volumes and resource claims request, and which nodes they allow."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -20,6 +21,7 @@ from closeknit.convert.objects.resource_slices import (
 )
 from closeknit.convert.objects.selectors import to_node_terms
 from closeknit.model import NodeTerm, Requirement
+from closeknit.model.gangs import ClassDevices
 from closeknit.model.pod_constraints import CHANNEL
 from closeknit.model.selectors import NodeNeed
 
@@ -43,6 +45,8 @@ class Attached:
     """What one pod's volumes and claims add to its requests and node constraints."""
 
     requests: Counter[str] = field(default_factory=Counter)
+    classes: Counter[str] = field(default_factory=Counter)
+    """The devices that its claims ask for, by class."""
     needs: list[NodeNeed] = field(default_factory=list)
     one_node: bool = False
     """Whether all the pods must run on one node, because they share a claim."""
@@ -61,6 +65,8 @@ class Attachments:
         """The allocated claims that each pod is charged for."""
         self._domains: dict[str, str] = {}
         """The claim template that each ComputeDomain makes."""
+        self._extended: dict[str, str] = {}
+        """The extended resource that each device class serves."""
 
     def set(self, kind: type[Object], key: str, obj: Object | None) -> bool:
         """Store an object, or delete it if `obj` is None.
@@ -86,6 +92,10 @@ class Attachments:
         if holder := self.holder(key) if kind is wire.ResourceClaim else None:
             self._holders[holder].add(key)
         asked = (kind, key) in self._asked or len(self._asked) >= _MAX_REMEMBERED
+        if kind is wire.DeviceClass:
+            asked |= bool(self._extended.pop(key, ""))
+            if isinstance(obj, wire.DeviceClass) and obj.spec.extended_resource_name:
+                self._extended[key], asked = obj.spec.extended_resource_name, True
         if changed := asked and before != obj:
             self._asked.clear()  # Every job is read again, and asks again for what it needs.
         return changed
@@ -121,6 +131,14 @@ class Attachments:
             if not (served and served.spec.extended_resource_name == GPU):
                 found.needs.append(NEEDS_PLUGIN)
         return found
+
+    def devices(self, requests: Mapping[str, int], found: Attached) -> tuple[ClassDevices, ...]:
+        """The devices that a pod asks for through its claims, and as extended resources."""
+        served = {resource: name for name, resource in sorted(self._extended.items())}
+        asked = [ClassDevices(served[r], n, r) for r, n in requests.items() if r in served]
+        for name, count in sorted(found.classes.items()):
+            asked.append(ClassDevices(name, count, GPU if name == GPU_DRIVER else ""))
+        return tuple(asked)
 
     def of_pod(self, pod: Pod, requests: Counter[str]) -> Counter[str]:
         """A pod's requests with its DRA devices added.
@@ -189,14 +207,16 @@ class Attachments:
             if allocation.node_selector:
                 terms = to_node_terms(allocation.node_selector)
                 found.needs.append(NodeNeed(terms, f"out of reach of {name}"))
-        elif devices := self._devices(found, claim.spec, name):
+        elif devices := self._devices(found, claim.spec, name, count):
             # On one node, the pods' shares add up to the whole.
             found.one_node = count > 1
             if found.one_node and devices.pop(CHANNEL, 0):
                 found.unmodelled.append(f"the shared channel of {name}")
             found.requests.update({each: -(-n // count) for each, n in devices.items()})
 
-    def _devices(self, found: Attached, spec: wire.ClaimSpec, name: str) -> Counter[str]:
+    def _devices(
+        self, found: Attached, spec: wire.ClaimSpec, name: str, sharers: int = 1
+    ) -> Counter[str]:
         devices = Counter[str]()
         if spec.devices.constraints:
             found.unmodelled.append(f"the constraints of {name}")
@@ -208,11 +228,13 @@ class Attachments:
                 found.unmodelled.append(f"the selectors of {name}")
             if exact.admin_access:
                 continue
+            every = exact.allocation_mode == "All" and exact.device_class_name == GPU_DRIVER
+            count = self.slices.most_gpus() if every else exact.count
+            found.classes[exact.device_class_name] += -(-count // sharers)
             if exact.device_class_name == _CHANNEL_CLASS:
                 devices[CHANNEL] += 1
             elif exact.device_class_name != GPU_DRIVER:
                 found.unmodelled.append(f"device class {exact.device_class_name}")
             else:
-                every = exact.allocation_mode == "All"
-                devices[GPU] += self.slices.most_gpus() if every else exact.count
+                devices[GPU] += count
         return devices

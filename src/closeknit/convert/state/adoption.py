@@ -74,13 +74,15 @@ def _adopt_pod_set(
     for pod in pods:
         for resource, amount in _readable_requests(pod).items():
             requests[resource] = max(amount, requests.get(resource, 0))
+    counted = sync.engine.policy.quota_rules.counted(FrozenMap(requests), pod_set.devices)
+    charged = requests if counted is None else counted
     flavors: dict[str, str] = {}
     for group in queue.resource_groups:
         best = max(
             group.flavors, key=lambda flavor: (_matches(flavor, nodes, sync), flavor in held)
         )
-        flavors |= {name: best for name in group.resources if name in requests or name == PODS}
-    quota = PodSetQuota(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors))
+        flavors |= {name: best for name in group.resources if name in charged or name == PODS}
+    quota = PodSetQuota(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors), counted)
     return quota, PodSetPlacement(nodes, sync.topology_of(flavors.values()))
 
 

@@ -62,7 +62,7 @@ def read_gang(
         # The gated pods of a job that lost its Workload could never be given nodes.
         if not admission.is_whole and suspend.gates_its_pods(job):
             admission = None
-    return refreshed(gang, job, workload.status, pods, admission is not None, now), admission
+    return refreshed(gang, job, workload.status, pods, admission is not None, sync, now), admission
 
 
 def refreshed(
@@ -71,6 +71,7 @@ def refreshed(
     status: WorkloadStatus,
     pods: Collection[Pod],
     admitted: bool,
+    sync: EngineSync,
     now: float,
 ) -> Gang:
     """The gang with everything that changes as it runs brought up to date."""
@@ -88,7 +89,15 @@ def refreshed(
         bad_nodes=FrozenMap({each.name: each.evidence for each in noted}),
         stalled_since=to_seconds(status.closeknit.stalled_since),
         not_before=to_seconds(status.requeue_state.requeue_at) if status.requeue_state else None,
+        blocks_admission=sync.engine.policy.pods_ready.blocks_admission
+        and not (job is None or gang.unmanaged)
+        and (not admitted or _awaits_pods(status)),
     )
+
+
+def _awaits_pods(status: WorkloadStatus) -> bool:
+    states = {each.type: each.status for each in status.conditions}
+    return (states.get("Admitted"), states.get("PodsReady")) == ("True", "False")
 
 
 def _will_gate(job: Object, admitted: bool) -> bool:

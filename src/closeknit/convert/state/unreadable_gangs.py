@@ -64,7 +64,7 @@ def salvage_gang(
         counts = adapter_for(job).expected_pods(job).items()
         shaped = replace(gang, pod_sets=tuple(PodSet(*each, NO_RESOURCES) for each in counts))
         admission = adopt(shaped, job, pods, local.cluster_queue if local else "", sync, now)
-    gang = refreshed(gang, job, workload.status, pods, admission is not None, now)
+    gang = refreshed(gang, job, workload.status, pods, admission is not None, sync, now)
     return Salvaged(gang, admission, relocated)
 
 

@@ -21,12 +21,14 @@ from closeknit.model import (
     FrozenMap,
     Gang,
     Hold,
+    PodSet,
     PodSetPlacement,
     PodSetQuota,
     Resources,
     format_amount,
 )
 from closeknit.model.gangs import Placed
+from closeknit.model.quota_rules import QuotaRules
 
 Locate = Callable[[wire.PodSetAssignment, Resources, int, list[dict[str, str]]], Sequence[str]]
 """Finds the nodes of ranks whose Workload names none, as Kueue's may not.
@@ -44,8 +46,8 @@ def write_admission(
     written, exact, whole = [], [], admission.is_whole
     for each, place in zip_longest(admission.quota.pod_sets, admission.placement):
         levels, domains = _domains(place, engine) if place and whole else ((), [])
-        used = each.flavors or each.requests
-        usage = {name: each.count * each.requests.get(name, name == PODS) for name in used}
+        used = each.flavors or each.charged
+        usage = {name: each.count * each.charged.get(name, name == PODS) for name in used}
         written.append(
             wire.PodSetAssignment(
                 name=each.pod_set,
@@ -59,6 +61,15 @@ def write_admission(
         if place and (place.levels or not by_name):
             exact.append(wire.RankNodes(each.pod_set, place.nodes, place.levels))
     return wire.Admission(admission.quota.cluster_queue, tuple(written)), tuple(exact)
+
+
+def write_requests(admission: Admission) -> tuple[wire.PodRequests, ...]:
+    """`status.closeknit.requests`, so that a later change of the policy cannot skew a restart."""
+    return tuple(
+        wire.PodRequests(each.pod_set, {n: format_amount(n, v) for n, v in each.requests.items()})
+        for each in admission.quota.pod_sets
+        if each.counted is not None
+    )
 
 
 def read_admission(
@@ -162,7 +173,7 @@ def _read_assignment(
     granted = full if written.count is None else written.count
     done = next((each.count for each in status.reclaimable_pods if each.name == name), 0)
     count = max(0, min(granted, full - done)) if done else granted
-    requests = _requests(written, gang, granted)
+    requests, counted = _amounts(written, status, gang, granted, sync.engine.policy.quota_rules)
     topology = written.topology_assignment
     exact = next((each for each in status.closeknit.pod_sets if each.name == name), None)
     nodes: Sequence[str] | None = exact.nodes if exact else None
@@ -176,14 +187,32 @@ def _read_assignment(
         )
         nodes = locate(written, requests, count, ranks)
     levels, fabric = exact.levels if exact else (), sync.topology_of(written.flavors.values())
-    quota = PodSetQuota(name, count, requests, FrozenMap(written.flavors))
+    quota = PodSetQuota(name, count, requests, FrozenMap(written.flavors), counted)
     return quota, PodSetPlacement(tuple(nodes), fabric, levels)
 
 
-def _requests(written: wire.PodSetAssignment, gang: Gang, count: int) -> Resources:
-    """One pod's. What was charged at admission outranks defaults that have changed since."""
-    asked = next((s.requests for s in gang.pod_sets if s.name == written.name), NO_RESOURCES)
+def _amounts(
+    written: wire.PodSetAssignment,
+    status: wire.WorkloadStatus,
+    gang: Gang,
+    count: int,
+    rules: QuotaRules,
+) -> tuple[Resources, Resources | None]:
+    """One pod's requests, and what quota counts for it where that differs.
+
+    What was charged at admission outranks defaults and rules that have changed since.
+    """
+    name = written.name
+    asked = next(
+        (each for each in gang.pod_sets if each.name == name), PodSet(name, 0, NO_RESOURCES)
+    )
     field = "status.admission.podSetAssignments[].resourceUsage"
     usage = to_resources(thousandths(written.resource_usage, field)) if count else NO_RESOURCES
-    charged = {name: -(-total // count) for name, total in usage.items() if name != PODS}
-    return FrozenMap({**asked, **charged})
+    charged = FrozenMap({key: -(-total // count) for key, total in usage.items() if key != PODS})
+    if noted := next((each for each in status.closeknit.requests if each.name == name), None):
+        return to_resources(thousandths(noted.requests, "status.closeknit.requests")), charged
+    counted = rules.counted(asked.requests, asked.devices)
+    if counted is not None and not (charged and charged.items() <= asked.requests.items()):
+        # Kueue admitted it under these rules, so its usage does not say what a node holds.
+        return asked.requests, charged or counted
+    return FrozenMap({**asked.requests, **charged}), None

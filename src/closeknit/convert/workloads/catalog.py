@@ -14,7 +14,7 @@ from closeknit.apis.core import (
 from closeknit.apis.jobs import TrainingRuntime
 from closeknit.apis.kueue import LocalQueue, PreemptionConfig, WorkloadPriorityClass
 from closeknit.apis.meta import Object
-from closeknit.apis.policy import TopologyPolicy
+from closeknit.apis.policy import SchedulerPolicy, TopologyPolicy
 from closeknit.apis.scalars import thousandths
 from closeknit.apis.storage_and_devices import NodeResourceTopology
 from closeknit.apis.workload import PriorityClassRef
@@ -33,12 +33,14 @@ from closeknit.convert.objects.pod_admission import (
 )
 from closeknit.convert.objects.preemption_configs import labels_read
 from closeknit.convert.objects.requests import Amounts, template_requests
+from closeknit.convert.objects.scheduler_policy import to_policy
 from closeknit.convert.objects.selectors import to_node_filter, to_tolerations
 from closeknit.convert.objects.topology_policies import to_policy_request
 from closeknit.convert.objects.volumes_and_claims import Attachments
-from closeknit.model import FrozenMap, Labels, NodeFilter, Resources, TopologyRequest
+from closeknit.model import FrozenMap, Labels, NodeFilter, Policy, Resources, TopologyRequest
 from closeknit.model.pod_constraints import Aligned
 
+_NAME_LABEL = "kubernetes.io/metadata.name"
 _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 
@@ -50,6 +52,7 @@ class Catalog:
         """Rises with each change, after which waiting jobs must be converted again."""
         self.default_queues: set[str] = set()
         """The namespaces that have a LocalQueue named `default`."""
+        self.policy = Policy()
         self.training_runtimes: dict[str, TrainingRuntime] = {}
         self.topology_policies: dict[str, TopologyRequest] = {}
         self.unsupported: dict[kinds.Kind[Object], str | None] = {}
@@ -63,6 +66,7 @@ class Catalog:
         self._workload_classes: dict[str, int] = {}
         self._limit_ranges: dict[str, dict[str, Limits]] = {}
         self._namespaces: dict[str, NamespaceRules] = {}
+        self._namespace_labels: dict[str, dict[str, str]] = {}
         self._runtimes: dict[str, tuple[Amounts, Scheduling]] = {}
 
     def put(self, obj: Object) -> None:
@@ -76,9 +80,15 @@ class Catalog:
             case LimitRange():
                 self._limit_ranges.setdefault(namespace, {})[name] = to_limits(obj)
             case Namespace():
-                if (rules := to_namespace_rules(obj)) == self._rules(name):
+                before = self._rules(name), self.manages_all_jobs(name)
+                self._namespaces[name] = to_namespace_rules(obj)
+                self._namespace_labels[name] = obj.metadata.labels
+                if before == (self._rules(name), self.manages_all_jobs(name)):
                     return
-                self._namespaces[name] = rules
+            case SchedulerPolicy():
+                if (policy := to_policy(obj)) == self.policy:
+                    return
+                self.policy = policy
             case PreemptionConfig():
                 self._labels_read[name] = labels_read(obj)
             case TopologyPolicy():
@@ -106,7 +116,9 @@ class Catalog:
             case kinds.LIMIT_RANGE:
                 self._limit_ranges.get(namespace, {}).pop(name, None)
             case kinds.NAMESPACE if name in self._namespaces:
-                del self._namespaces[name]
+                del self._namespaces[name], self._namespace_labels[name]
+            case kinds.POLICY if name == keys.DEFAULT:
+                self.policy = Policy()
             case kinds.RUNTIME_CLASS:
                 self._runtimes.pop(name, None)
             case kinds.TRAINING_RUNTIME | kinds.CLUSTER_RUNTIME:
@@ -125,6 +137,12 @@ class Catalog:
         if why != self.unsupported.get(kind):
             self.unsupported[kind] = why
             self.version += 1
+
+    def manages_all_jobs(self, namespace: str) -> bool:
+        """Whether a job there that names no queue must wait until it names one."""
+        selector = self.policy.managed_namespaces
+        labels = self._namespace_labels.get(namespace, {})
+        return selector is not None and selector.matches(labels | {_NAME_LABEL: namespace})
 
     def labels_read(self, labels: dict[str, str]) -> Labels:
         """The labels that some PreemptionConfig tests.

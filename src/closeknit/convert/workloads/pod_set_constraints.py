@@ -58,6 +58,8 @@ def attach(
     """The pod set with its ports, volumes and claims, and the names of any that do not exist."""
     gpus = pod_set.requests.get(GPU, 0)
     found = catalog.attachments.of_template(namespace, spec, max(1, pod_set.count), gpus)
+    if devices := catalog.attachments.devices(pod_set.requests, found):
+        pod_set = replace(pod_set, devices=devices)
     if more := found.requests + Counter(host_ports(spec)):
         pod_set = replace(pod_set, requests=FrozenMap(more + Counter(pod_set.requests)))
     if found.needs:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -77,12 +78,16 @@ def why_exempt(job: Object) -> str | None:
 
 
 def queue_of(job: Object, catalog: Catalog) -> str | None:
-    """The job's LocalQueue, or None if it has not opted in. Verification jobs never do."""
+    """The job's LocalQueue, or None if it has not opted in. Verification jobs never do.
+
+    It is empty for a job that the policy keeps waiting until it names one.
+    """
     if why_exempt(job):
         return None
     if queue := job.metadata.labels.get(keys.QUEUE):
         return queue
-    if job.metadata.namespace not in catalog.default_queues:
+    default = keys.DEFAULT if job.metadata.namespace in catalog.default_queues else ""
+    if not (default or _must_name_a_queue(job, catalog)):
         return None
     if isinstance(job, PodGang):
         # Its queue was written on its pods as they were released, unless it had none.
@@ -93,7 +98,16 @@ def queue_of(job: Object, catalog: Catalog) -> str | None:
     if any(map(named_group, templates)):
         return None  # Its pods are queued with the rest of their group.
     verifies = bool(templates) and all(catalog.pod_priority(t.spec) < 0 for t in templates)
-    return None if verifies and keys.PRIORITY_CLASS not in job.metadata.labels else keys.DEFAULT
+    return None if verifies and keys.PRIORITY_CLASS not in job.metadata.labels else default
+
+
+def _must_name_a_queue(job: Object, catalog: Catalog) -> bool:
+    """A job that a cluster has already let start is left alone, even between its pods."""
+    meta = job.metadata
+    if not catalog.manages_all_jobs(meta.namespace) or needs_no_queue(job):
+        return False
+    stored = meta.generation and meta.creation_timestamp
+    return not stored or keys.STATE in meta.annotations or adapter_for(job).suspended(job)
 
 
 def needs_no_queue(job: Object) -> bool:
@@ -159,6 +173,14 @@ def arrival(workload: wire.Workload) -> int:
     return int(noted) if noted.isdecimal() and len(noted) < 20 else 0
 
 
+def requeued_at(status: wire.WorkloadStatus, catalog: Catalog) -> datetime | None:
+    """When it was rolled back, if the policy sends such a gang to the back of the line."""
+    for each in status.conditions if catalog.policy.pods_ready.ages_from_eviction else ():
+        if (each.type, each.status, each.reason) == ("Evicted", "True", "PodsReadyTimeout"):
+            return each.last_transition_time
+    return None
+
+
 def is_finished(workload: wire.Workload) -> bool:
     return is_condition_true(workload.status.conditions, "Finished")
 
@@ -201,7 +223,7 @@ def to_gang(
         check_whole(job or workload)
         pod_sets = reader.pod_sets()
     priority = reader.priority()
-    created = status.closeknit.queued_at or meta.creation_timestamp
+    created = requeued_at(status, catalog) or status.closeknit.queued_at or meta.creation_timestamp
     gang = Gang(
         key=workload.metadata.key,
         namespace=meta.namespace,
@@ -322,7 +344,8 @@ class _Reader:
         if self._refused:
             return Forbidden(f"Its pods cannot be created: {self._refused}.")
         if not (self._workload.spec.queue_name or needs_no_queue(self._job or self._workload)):
-            return Misconfigured("It names no LocalQueue: set spec.queueName.")
+            fix = f"give it the label {keys.QUEUE}" if self._job else "set spec.queueName"
+            return Misconfigured(f"It names no LocalQueue: {fix}.")
         if not pod_sets:
             return Suspended("It has no pods to run.")
         return None

@@ -54,6 +54,8 @@ class State:
         self.priorities: Counter[int] = Counter()
         """How many admitted gangs have each priority."""
         self.evictable_count = 0
+        self.blocking: set[str] = set()
+        """The admitted gangs that keep every other from being admitted."""
         """How many admitted gangs agreed to be evicted from held nodes."""
         self.pods_on: dict[str, dict[str, BoundPod]] = {}
         self.evictions: list[tuple[float, float]] = []
@@ -179,6 +181,9 @@ class State:
         self.charge(admitted, sign)
         gang = admitted.gang
         self.evictable_count += sign * gang.evictable
+        (self.blocking.add if sign > 0 and gang.blocks_admission else self.blocking.discard)(
+            gang.key
+        )
         self.priorities[gang.priority] += sign
         if not self.priorities[gang.priority]:
             del self.priorities[gang.priority]

@@ -27,7 +27,7 @@ from closeknit.model import (
     QuotaShort,
     Refusal,
 )
-from closeknit.model.refusals import RuleUnmet
+from closeknit.model.refusals import AwaitingPodsReady, RuleUnmet
 from closeknit.model.text import clock, listing, plural
 
 
@@ -62,7 +62,9 @@ class Explainer:
             self._version = self._state.version
             self._refusals.clear()
             self._explanations.clear()
-        ahead = behind(self._state, self._pending, attempt)
+        ahead: Refusal | None = behind(self._state, self._pending, attempt)
+        if self._state.blocking:
+            ahead = AwaitingPodsReady(self._state.gangs[min(self._state.blocking)].ref)
         too_young = (
             attempt.defragments and now < gang.queued_at + attempt.policy.defragmentation.after
         )
@@ -93,6 +95,9 @@ class Explainer:
         hold = evaluator.holds.hold(attempt.gang.key)
         if isinstance(refusal, AwaitingCheckpoints):
             return Explanation(refusal, refusal.message(), expected_start=refusal.until, hold=hold)
+        if isinstance(refusal, AwaitingPodsReady):
+            awaited = Blocker("job", refusal.job, refusal.message())
+            return Explanation(refusal, refusal.message(), (awaited,), hold=hold)
         blockers = self._blockers(attempt, flavors, refusal)
         remedies = Remedies(evaluator, attempt, flavors).all(
             behind(self._state, self._pending, attempt)

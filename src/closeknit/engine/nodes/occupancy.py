@@ -27,7 +27,7 @@ class AdmittedGang:
             vector, nodes = ledger.vector(share.requests), place.nodes if place else ()
             for node in nodes:
                 accumulate(self.load.setdefault(ledger.column(node), {}), vector)
-            add_usage(self.usage, share.count, share.requests, share.flavors)
+            add_usage(self.usage, share.count, share.charged, share.flavors)
             self.gpus += vector.get(GPUS, 0) * max(share.count, len(nodes))
 
     @property

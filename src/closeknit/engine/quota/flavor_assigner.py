@@ -22,6 +22,7 @@ from closeknit.model import (
     PodSetQuota,
     Refusal,
     ResourceGroup,
+    Resources,
     untolerated,
 )
 from closeknit.model.pod_constraints import exclusive
@@ -40,6 +41,8 @@ class PodSetFlavors:
     topology: str | None
     levels: tuple[str, ...] = ()
     """Those that stand in for the topology's."""
+    counted: Resources | None = None
+    """What quota counts for one pod, where that is not its requests."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,8 @@ def options_for(
         parts = sorted(chain(*combination), key=lambda part: order[part.request.name])
         usage: Amounts = {}
         for part in parts:
-            add_usage(usage, part.request.shape.count, part.request.pod.requests, part.flavors)
+            charged = part.request.pod.requests if part.counted is None else part.counted
+            add_usage(usage, part.request.shape.count, charged, part.flavors)
         requests = tuple(part.request for part in parts if part.request.shape.count)
         names = frozenset(name for part in parts for name in part.flavors.values())
         options.append(FlavorAssignment(tuple(parts), requests, usage, names))
@@ -112,9 +116,10 @@ def _assign_unit(
     """Pod sets of one unit take the same flavor from each resource group."""
     if queue is NO_QUEUE:
         return [[_assign(config, _with_levels(config, pod_set), [], ()) for pod_set in unit]]
-    wanted = {name for pod_set in unit for name, amount in pod_set.requests.items() if amount}
+    wanted = {name for each in unit for name, amount in _charged(config, each).items() if amount}
     covered = {name for group in queue.resource_groups for name in group.resources}
-    if missing := sorted(name for name in wanted - covered if not exclusive(name)):
+    missing = sorted(name for name in wanted - covered if not exclusive(name))
+    if missing and not config.policy.quota_rules.ignores_undeclared:
         raise _MismatchError(
             f"ClusterQueue {queue.name} has no quota for {listing(missing)}, which the job "
             "requests. Add it to coveredResources."
@@ -132,6 +137,11 @@ def _assign_unit(
         reasons = "; ".join(islice(mismatches, 5)) or "it lists none"
         raise _MismatchError(f"No flavor of ClusterQueue {queue.name} suits the job: {reasons}.")
     return found
+
+
+def _charged(config: Config, pod_set: PodSet) -> Resources:
+    counted = config.policy.quota_rules.counted(pod_set.requests, pod_set.devices)
+    return pod_set.requests if counted is None else counted
 
 
 def _with_levels(config: Config, pod_set: PodSet) -> PodSet:
@@ -171,11 +181,13 @@ def _assign(
         needs = f", which level {level} needs" if level else ""
         raise _MismatchError(f"flavor {names} has no topologyName{needs}")
     levels = asked.levels or (config.topologies[topology].levels if topology else ())
+    amounts = _charged(config, pod_set)
+    counted = None if amounts is pod_set.requests else amounts
     charged = {
         resource: flavor.name
         for group, flavor in zip(groups, flavors, strict=True)
         for resource in group.resources
-        if resource == PODS or pod_set.requests.get(resource)
+        if resource == PODS or amounts.get(resource)
     }
     for group, flavor in zip(groups, flavors, strict=True):
         if flavor.name not in charged.values() and group.resources:
@@ -183,7 +195,7 @@ def _assign(
     pod = PodFitKey(levels, nodes, pod_set.requests, pod_set.aligned)
     source = "its own topology" if asked.levels else f"Topology {topology} of flavor {names}"
     request = PodSetRequest(pod_set.name, pod, _shape(pod_set, levels, source), asked.group)
-    return PodSetFlavors(request, FrozenMap(charged), topology, asked.levels)
+    return PodSetFlavors(request, FrozenMap(charged), topology, asked.levels, counted)
 
 
 def _check_flavor(flavor: Flavor, nodes: NodeFilter) -> None:
