@@ -289,6 +289,126 @@ spec:
                     type: boolean
                     default: true
                 x-kubernetes-preserve-unknown-fields: true
+              resources:
+                type: object
+                properties:
+                  quotaCheckStrategy:
+                    type: string
+                    enum:
+                    - BlockUndeclared
+                    - IgnoreUndeclared
+                    default: BlockUndeclared
+                  excludeResourcePrefixes:
+                    type: array
+                    items:
+                      type: string
+                  transformations:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        input:
+                          type: string
+                        strategy:
+                          type: string
+                          enum:
+                          - Replace
+                          - Retain
+                          default: Retain
+                        multiplyBy:
+                          type: string
+                        outputs:
+                          type: object
+                          additionalProperties:
+                            x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - input
+                      x-kubernetes-preserve-unknown-fields: true
+                  deviceClassMappings:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                        deviceClassNames:
+                          type: array
+                          items:
+                            type: string
+                        sources:
+                          type: array
+                          items:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - name
+                      - deviceClassNames
+                      x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
+              waitForPodsReady:
+                type: object
+                properties:
+                  timeout:
+                    type: string
+                  recoveryTimeout:
+                    type: string
+                  blockAdmission:
+                    type: boolean
+                  requeuingStrategy:
+                    type: object
+                    properties:
+                      timestamp:
+                        type: string
+                        enum:
+                        - Creation
+                        - Eviction
+                        default: Creation
+                      backoffLimitCount:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                      backoffBaseSeconds:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                      backoffMaxSeconds:
+                        type: integer
+                        minimum: 0
+                        maximum: 2147483647
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
+              manageJobsWithoutQueueName:
+                type: boolean
+              managedJobsNamespaceSelector:
+                type: object
+                properties:
+                  matchLabels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                  matchExpressions:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                          enum:
+                          - DoesNotExist
+                          - Exists
+                          - In
+                          - NotIn
+                        values:
+                          type: array
+                          items:
+                            type: string
+                      required:
+                      - key
+                      - operator
+                      x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
           kind:
             type: string
