@@ -191,6 +191,8 @@ class Rehearsal:
     def _start(self, pod, node, job):
         if isinstance(job, PodGang):
             pod = membership.enrolled(pod, job, adapter_for(job).slot(job, pod)[0], "q", [])
+            flavors = [] if node else [self.controller.engine.flavor(objects.FLAVOR)]
+            pod = membership.selecting(pod, flavors)
         pod = encode(membership.ungated(pod))
         pod["metadata"].setdefault("annotations", {})[keys.NODE] = node
         pod["spec"]["nodeName"] = node

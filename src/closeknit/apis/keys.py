@@ -51,6 +51,8 @@ STATE = f"{OURS}state"
 INJECTED = f"{OURS}injected"
 ARRIVAL = f"{OURS}arrival"
 NODE = f"{OURS}node"
+ADDED_SELECTOR = f"{OURS}added-selector"
+"""The keys that were added to the node selector of a pod group's pod as it was released."""
 GANG = f"{OURS}gang"
 RELEASED_UNDER = f"{OURS}pod-group-uid"
 PART_OF = f"{OURS}stateful-set"
@@ -73,6 +75,8 @@ FAULTY, SUSPECT, SLOW = "CloseknitFaulty", "CloseknitSuspect", "CloseknitSlow"
 
 PREEMPTION_CONFIG = f"{KUEUE}preemption-config-name"
 QUEUEING_STRATEGY = f"{OURS}queueing-strategy"
+PLACEMENT, QUOTA_ONLY = f"{OURS}placement", "quota-only"
+"""An annotation of a ResourceFlavor, and its one value."""
 
 JOB_LABELS = (QUEUE, PRIORITY_CLASS, MAX_EXEC_TIME)
 JOB_ANNOTATIONS = (

@@ -137,6 +137,8 @@ class RankNodes(Wire, frozen=True):
     """One for each rank."""
     levels: tuple[str, ...] = ()
     """The topology levels that it was placed by, where they are not its flavor's."""
+    quota_only: bool = False
+    """It was admitted on a quota-only flavor, and so has no nodes."""
 
 
 class Hold(Wire, frozen=True):

@@ -16,6 +16,7 @@ from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
+from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.recovery.stalls import FailureRecovery
 from closeknit.engine.reservations.backfill import Pause, has_idle_gpu
 from closeknit.model import (
@@ -31,6 +32,7 @@ from closeknit.model import (
     Stopping,
     StopPolicy,
     Strategy,
+    count_gpus,
 )
 
 _SAFETY_NET = 600.0
@@ -51,6 +53,10 @@ def _terms(gang: Gang, admission: Admission) -> tuple[object, ...]:
     """What says when an admitted gang should end, and who may evict it before then."""
     end = None if gang.time_limit is None else admission.quota.at + gang.time_limit
     return end, gang.priority, gang.evictable, gang.do_not_evict, gang.recreated
+
+
+def _gpus_to_place(flavors: FlavorAssignment) -> int:
+    return sum(each.shape.count * count_gpus(each.pod.requests) for each in flavors.requests)
 
 
 class Scheduler:
@@ -207,6 +213,7 @@ class Scheduler:
         if isinstance(attempt, Refusal):
             self.holds.drop(bucket.head.key)
         else:
+            bucket.gpus = min(map(_gpus_to_place, attempt.options), default=bucket.gpus)
             if cursor.closed:
                 attempt.options = [f for f in attempt.options if cursor.closed.isdisjoint(f.names)]
             plan = self.evaluator.plan(attempt)
@@ -283,9 +290,6 @@ class Scheduler:
     def _admit(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admit:
         state, gang = self.state, attempt.gang
         admission = self.evaluator.admission(attempt, plan)
-        parts = zip(admission.quota.pod_sets, plan.flavors.pod_sets, strict=True)
-        counted = tuple(replace(quota, counted=part.counted) for quota, part in parts)
-        admission = replace(admission, quota=replace(admission.quota, pod_sets=counted))
         victims = tuple(self._evict(g, why, gang, attempt.now) for g, why in plan.victims.items())
         if any(queue_order(victim.gang) < queue_order(gang) for victim in victims):
             state.cooldowns.overtook(gang.key)

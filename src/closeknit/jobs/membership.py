@@ -18,12 +18,12 @@ from closeknit.apis.workload import PodSet
 from closeknit.jobs import parent_of, pod_owners
 from closeknit.jobs.adapter import GATE, is_gated, number
 from closeknit.jobs.batch import INDEX
-from closeknit.jobs.injection import further_tolerations
+from closeknit.jobs.injection import further_tolerations, without
 from closeknit.jobs.kubeflow import REPLICA_INDEX
 from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (keys.POD_INDEX, INDEX, pod_owners.POD_INDEX, REPLICA_INDEX)
-_RELEASE_ANNOTATIONS = (keys.NODE, keys.ROLE, keys.RELEASED_UNDER)
+_RELEASE_ANNOTATIONS = (keys.NODE, keys.ROLE, keys.RELEASED_UNDER, keys.ADDED_SELECTOR)
 PLUGIN = "scheduler-plugins|coschedul"
 """A pattern for the names that guides give to the scheduler that runs Coscheduling."""
 
@@ -132,6 +132,15 @@ def enrolled(pod: Pod, gang: PodGang, pod_set: str, queue: str, flavors: Sequenc
     return replace(pod, metadata=meta, spec=replace(spec, tolerations=tolerations))
 
 
+def selecting(pod: Pod, flavors: Sequence[Flavor]) -> Pod:
+    """The pod with its flavors' node labels, noted so that they are not taken for its user's."""
+    meta, own = pod.metadata, pod.spec.node_selector
+    added = {k: v for flavor in flavors for k, v in flavor.node_labels.items() if k not in own}
+    noted = {keys.ADDED_SELECTOR: ",".join(added)} if added else {}
+    meta = replace(meta, annotations=meta.annotations | noted)
+    return replace(pod, metadata=meta, spec=replace(pod.spec, node_selector=own | added))
+
+
 def gang_of(pod: Pod) -> str | None:
     """The UID of the gang that it was released in."""
     return None if is_gated(pod) else pod.metadata.labels.get(keys.GANG)
@@ -216,7 +225,8 @@ def _unpinned(pod: Pod) -> PodSpec:
         kept = tuple(term for term in terms if term.match_expressions)
         nodes = replace(affinity.node_affinity, required=NodeSelector(kept) if kept else None)
         affinity = replace(affinity, node_affinity=nodes)
-    selector = {key: value for key, value in spec.node_selector.items() if key != HOSTNAME}
+    added = (HOSTNAME, *pod.metadata.annotations.get(keys.ADDED_SELECTOR, "").split(","))
+    selector = without(spec.node_selector, added)
     return replace(spec, node_selector=selector, affinity=affinity)
 
 

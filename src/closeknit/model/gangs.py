@@ -172,6 +172,8 @@ class PodSetQuota(Struct, frozen=True):
     """The flavor for each resource that is charged."""
     counted: Resources | None = None
     """What quota counts for one pod, where that is not its requests."""
+    quota_only: bool = False
+    """Its pods are promised no nodes, and are left to kube-scheduler."""
 
     @property
     def charged(self) -> Resources:
@@ -213,8 +215,8 @@ class Admission(Struct, frozen=True):
     def of(cls, queue: str, parts: Sequence[Placed], at: float) -> Self:
         """The admission whose `placed` would be these parts."""
         quota = QuotaReservation(queue, tuple(each for each, _ in parts), at)
-        places = tuple(each for _, each in parts)
-        return cls(quota, places if any(each.nodes for each in places) else ())
+        placed = any(place.nodes or share.quota_only for share, place in parts)
+        return cls(quota, tuple(each for _, each in parts) if placed else ())
 
     @property
     def placed(self) -> list[Placed]:
@@ -228,5 +230,10 @@ class Admission(Struct, frozen=True):
 
     @property
     def is_whole(self) -> bool:
-        """Whether every rank has a node."""
-        return len(self.nodes) >= self.quota.pods
+        """Whether every rank that needs a node has one."""
+        return len(self.nodes) >= self.quota.pods - self.unplaced
+
+    @property
+    def unplaced(self) -> int:
+        """How many of its pods are on quota-only flavors."""
+        return sum(each.count for each in self.quota.pod_sets if each.quota_only)

@@ -18,6 +18,8 @@ class Flavor(Struct, frozen=True):
     taints: tuple[Taint, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     topology: str | None = None
+    quota_only: bool = False
+    """Its nodes may not exist yet, so its pods are left to kube-scheduler."""
 
 
 class Quota(Struct, frozen=True):

@@ -173,7 +173,8 @@ class OfflineCluster:
             gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
         elif found and isinstance(gang.blocked, Misconfigured):
             self._warn(objects.subject, f"running, but {gang.blocked.message()}")
-        if admission and not names_its_nodes(workload) and len(pods) < admission.quota.pods:
+        needed = admission.quota.pods - admission.unplaced if admission else 0
+        if admission and not names_its_nodes(workload) and len(pods) < needed:
             guessed = len(admission.nodes) > len(pods)
             outcome = "its nodes are guessed" if guessed else "only its quota is counted"
             self._warn(workload, f"it names no nodes and lacks bound pods, so {outcome}")

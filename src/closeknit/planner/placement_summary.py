@@ -31,6 +31,7 @@ def layout(admission: Admission, engine: Engine) -> dict[str, Any]:
     return {
         "pods": tuple(pods),
         "flavors": tuple(sorted(flavors)),
+        "quota_only_pods": admission.unplaced,
         "placement": tuple(
             Share(pod_set, domain, len(nodes), tuple(dict.fromkeys(nodes)))
             for (pod_set, domain), nodes in shares.items()
@@ -42,6 +43,13 @@ def layout(admission: Admission, engine: Engine) -> dict[str, Any]:
 
 def whereabouts(fields: dict[str, Any]) -> str:
     """`4 nodes in rack b0/r1`, from what `layout` returned."""
+    if not (unplaced := fields["quota_only_pods"]):
+        return _named_nodes(fields)
+    where = _named_nodes(fields) if fields["pods"] else "quota alone"
+    return f"{where}, with {plural(unplaced, 'pod')} left to kube-scheduler"
+
+
+def _named_nodes(fields: dict[str, Any]) -> str:
     *levels, (_, nodes) = fields["spans"].items()
     domains = list(dict.fromkeys(share.domain for share in fields["placement"] if share.domain))
     if not nodes:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from closeknit.apis import kinds
 from closeknit.convert.objects.resource_slices import GPU
 from closeknit.convert.state.engine_sync import EngineSync
@@ -28,7 +30,7 @@ from closeknit.model import (
     Toleration,
     Topology,
 )
-from closeknit.model.text import plural
+from closeknit.model.text import listing, plural
 from closeknit.model.values import count_gpus, is_gpu
 from closeknit.planner.matching import match
 
@@ -168,6 +170,12 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
             sync.put_pod(pod, None, 0.0)
     facts = [fact for fact in recorder.facts if not _is_transient(fact)]
     notes = [f"{error} (refused)" for error in inventory.refused]
+    if growing := [fact.name for fact in facts if isinstance(fact, Flavor) and fact.quota_only]:
+        facts = [replace(f, quota_only=False) if isinstance(f, Flavor) else f for f in facts]
+        notes.append(
+            f"No autoscaler is simulated, so jobs on {listing(growing)} are placed on the "
+            "nodes that are given, as if no flavor were quota-only."
+        )
     if jobs:
         notes.append(
             f"The cluster's files hold {plural(len(jobs), 'job')}, left out with their pods: "

@@ -50,7 +50,9 @@ def placement_table(entries: Sequence[Entry]) -> list[str]:
             pods = f"{share.pods} {share.pod_set}" if several else str(share.pods)
             rows.append([*lead, share.domain or "-", pods, node_ranges(share.nodes)])
             lead = [""] * len(lead)
-        if not entry.placement:
+        if entry.quota_only_pods:
+            rows.append([*lead, "-", str(entry.quota_only_pods), "left to kube-scheduler"])
+        elif not entry.placement:
             rows.append([*lead, "-", "-", "unknown"])
     return table([["JOB", "QUEUE", "GPUS", "DOMAIN", "PODS", "NODES"], *rows]) if rows else []
 

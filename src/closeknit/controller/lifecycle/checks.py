@@ -48,6 +48,7 @@ class PodWork:
     """What to do to a gang's pods, once its status has been written."""
 
     pins: list[tuple[Pod, str]] = field(default_factory=list)
+    """The pods to release, each with its node. On a quota-only flavor that is empty."""
     evictions: tuple[str, ...] = ()
     """Verification pods."""
     strays: list[Pod] = field(default_factory=list)
@@ -359,7 +360,9 @@ class LifecycleChecks:
         recovery = None if reason == "WaitForStart" else policy.pods_ready.recovery_timeout
         # A rollout to a bad image must not stop the old replicas.
         serves = running and reason != "WaitForStart" and pod_groups.serves_in_part(record)
-        if serves or recovery == 0:
+        # Nor is a job stopped that was found running on quota alone, with some pods still pending.
+        found = running and not suspend.gates_its_pods(record.job)
+        if serves or recovery == 0 or (found and any(each.quota.quota_only for each in ranks)):
             record.since, record.progress = now, None
             return
         completed = record.job and adapter_for(record.job).completed(record.job)

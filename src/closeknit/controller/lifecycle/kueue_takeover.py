@@ -36,7 +36,10 @@ def take_over(
     """Record in its status which node each rank is on, and whether its pods were released."""
     record.update_own_status(queue=workload.spec.queue_name, requests=write_requests(admission))
     if not names_its_nodes(workload):
-        nodes = (wire.RankNodes(each.pod_set, at.nodes) for each, at in admission.placed)
+        nodes = (
+            wire.RankNodes(each.pod_set, at.nodes, quota_only=each.quota_only)
+            for each, at in admission.placed
+        )
         record.update_own_status(pod_sets=tuple(nodes))
     job, pods = record.job, record.pods.values()
     ungated = not record.suspended and not suspend.gates_its_pods(job)

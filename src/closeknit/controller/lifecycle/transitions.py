@@ -378,11 +378,14 @@ class Transitions:
         nodes = list(dict.fromkeys(admission.nodes))
         queue = admission.quota.cluster_queue
         text = f"Admitted by ClusterQueue {queue}: " if queue else "Admitted without quota: "
-        text += f"{plural(admission.quota.pods, 'pod')} on {listing(nodes, most=4)}."
+        placed, unplaced = admission.quota.pods - admission.unplaced, admission.unplaced
+        parts = [f"{plural(placed, 'pod')} on {listing(nodes, most=4)}"] if placed else []
+        parts += [f"{plural(unplaced, 'pod')} left to kube-scheduler"] if unplaced else []
+        text += f"{', and '.join(parts)}."
         if victims:
             refs = [self.records[each.workload].gang.ref for each in victims]
             text += f" It displaces {listing(refs)}."
-        return f"{text} {self.engine.bandwidth(admission).message()}"
+        return f"{text} {self.engine.bandwidth(admission).message()}" if nodes else text
 
 
 def _enter(record: GangRecord, phase: Phase) -> None:

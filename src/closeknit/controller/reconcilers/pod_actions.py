@@ -26,18 +26,20 @@ from closeknit.model.selectors import untolerated
 log = logging.getLogger(__name__)
 
 
-def pin_patch(pod: Pod, node: Node, edited: Pod) -> dict[str, Any]:
-    """One update makes the pod as `edited`, narrows it to its node and removes our gate."""
-    spec, hostname = edited.spec, node.labels.get(HOSTNAME)
-    pinned = replace(
-        spec,
-        scheduling_gates=tuple(gate for gate in spec.scheduling_gates if gate != GATE),
-        node_selector=spec.node_selector | ({HOSTNAME: hostname} if hostname else {}),
-        # Only a node's name is sure to be unique.
-        affinity=spec.affinity if hostname == node.name else _by_name(spec.affinity, node.name),
-    )
+def pin_patch(pod: Pod, node: Node | None, edited: Pod) -> dict[str, Any]:
+    """One update makes the pod as `edited`, narrows it to any node and removes our gate."""
+    spec = edited.spec
+    pinned = replace(spec, scheduling_gates=tuple(g for g in spec.scheduling_gates if g != GATE))
+    if node:
+        hostname = node.labels.get(HOSTNAME)
+        pinned = replace(
+            pinned,
+            node_selector=spec.node_selector | ({HOSTNAME: hostname} if hostname else {}),
+            # Only a node's name is sure to be unique.
+            affinity=spec.affinity if hostname == node.name else _by_name(spec.affinity, node.name),
+        )
     meta = {} if edited is pod else merge_patch(pod.metadata, edited.metadata)
-    meta["annotations"] = meta.get("annotations", {}) | {keys.NODE: node.name}
+    meta["annotations"] = meta.get("annotations", {}) | {keys.NODE: node.name if node else ""}
     return {"metadata": meta, "spec": merge_patch(pod.spec, pinned)}
 
 

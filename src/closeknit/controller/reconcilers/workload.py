@@ -301,16 +301,18 @@ class WorkloadReconciler:
     async def _pin(self, record: GangRecord, admission: Admission, pod: Pod, node: str) -> None:
         async with self._pod_writes:
             target = self._transitions.engine.node(node)
-            if record.admission is admission and target and (job := record.job):
+            if record.admission is admission and (target or not node) and (job := record.job):
                 edited = pod
                 if isinstance(job, PodGang):
                     pod_set, _ = adapter_for(job).slot(job, pod)
                     if (flavors := self._flavors(admission).get(pod_set)) is None:
                         return  # It has left the gang since its pin was chosen.
                     edited = membership.enrolled(pod, job, pod_set, record.gang.queue, flavors)
+                    if not node:
+                        edited = membership.selecting(edited, flavors)
                 name, _ = adapter_for(job).slot(job, pod)
                 for asked in record.gang.pod_sets:
-                    if asked.name == name:
+                    if target and asked.name == name:
                         edited = tolerating(edited, target, asked.nodes.implied)
                 answer = await self._patch(pod, pin_patch(pod, target, edited))
                 if pod.metadata.key in record.pods:

@@ -131,6 +131,25 @@ class Ranks:
         return vacant
 
 
+class UnplacedRanks(Ranks):
+    """The ranks of a pod set on a quota-only flavor, which have no nodes and are only counted."""
+
+    def pins(self) -> list[tuple[Pod, str]]:
+        """The gated pods that its quota has room for, each with no node."""
+        gated = [pod for _, pod in self.pods if is_gated(pod)]
+        released = len(self.pods) - len(gated)
+        if released == self._first and not self.complete:
+            return []
+        return [(pod, "") for pod in gated[: max(0, self.quota.count - released)]]
+
+    def give_back(self) -> None:
+        needed = max(self._reserved, sum(not is_gated(pod) for _, pod in self.pods))
+        self.quota = replace(self.quota, count=min(self.quota.count, needed))
+
+    def strays(self) -> list[Pod]:
+        return []
+
+
 def ranks_of(
     job: Object,
     pods: Iterable[Pod],
@@ -145,7 +164,7 @@ def ranks_of(
         pods = [pod for pod in pods if pod not in early]
     live, first, singly = live_pods(job, pods), adapter.pods_at_first(job), adapter.one_by_one(job)
     return [
-        Ranks(
+        (UnplacedRanks if each[0].quota_only else Ranks)(
             each,
             noted.get(name),
             live.get(name, []),

@@ -31,7 +31,19 @@ def to_flavor(obj: wire.ResourceFlavor) -> model.Flavor:
         taints=to_taints(obj.spec.node_taints),
         tolerations=to_tolerations(obj.spec.tolerations),
         topology=obj.spec.topology_name or None,
+        quota_only=_is_quota_only(obj),
     )
+
+
+def _is_quota_only(obj: wire.ResourceFlavor) -> bool:
+    value = obj.metadata.annotations.get(keys.PLACEMENT)
+    field = f"metadata.annotations[{keys.PLACEMENT}]"
+    if value not in (None, keys.QUOTA_ONLY):
+        raise FieldError(field, f"{shown(value)} is not {keys.QUOTA_ONLY}")
+    if value and obj.spec.topology_name:
+        problem = "a flavor with a spec.topologyName is always placed; remove one of the two"
+        raise FieldError(field, problem)
+    return value is not None
 
 
 def to_local_queue(obj: wire.LocalQueue) -> model.LocalQueue:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
+from msgspec.structs import replace
+
 from closeknit.apis import kinds
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
@@ -83,6 +85,8 @@ def _adopt_pod_set(
         )
         flavors |= {name: best for name in group.resources if name in charged or name == PODS}
     quota = PodSetQuota(pod_set.name, count, FrozenMap(requests), FrozenMap(flavors), counted)
+    if sync.is_quota_only(flavors.values()):
+        return replace(quota, quota_only=True), PodSetPlacement(())
     return quota, PodSetPlacement(nodes, sync.topology_of(flavors.values()))
 
 

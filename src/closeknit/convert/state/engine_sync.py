@@ -1,7 +1,7 @@
 """Keeps an engine current with configuration, nodes and pods, for `plan` and `serve` alike."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -165,6 +165,11 @@ class EngineSync:
         """The topology of the first of these flavors that has one."""
         found = filter(None, map(self.engine.flavor, flavors))
         return next((flavor.topology for flavor in found if flavor.topology), None)
+
+    def is_quota_only(self, flavors: Collection[str]) -> bool:
+        """Whether pods with these flavors are left to kube-scheduler."""
+        found = filter(None, map(self.engine.flavor, flavors))
+        return any(flavor.quota_only for flavor in found) and not self.topology_of(flavors)
 
     def warnings(self) -> list[str]:
         """About the objects themselves. The engine has its own, about how they fit together."""

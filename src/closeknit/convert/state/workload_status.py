@@ -59,7 +59,7 @@ def write_admission(
         )
         by_name = place and levels == (HOSTNAME,) and domains == [(n,) for n in place.nodes]
         if place and (place.levels or not by_name):
-            exact.append(wire.RankNodes(each.pod_set, place.nodes, place.levels))
+            exact.append(wire.RankNodes(each.pod_set, place.nodes, place.levels, each.quota_only))
     return wire.Admission(admission.quota.cluster_queue, tuple(written)), tuple(exact)
 
 
@@ -176,6 +176,10 @@ def _read_assignment(
     requests, counted = _amounts(written, status, gang, granted, sync.engine.policy.quota_rules)
     topology = written.topology_assignment
     exact = next((each for each in status.closeknit.pod_sets if each.name == name), None)
+    quota = PodSetQuota(name, count, requests, FrozenMap(written.flavors), counted)
+    alone = exact.quota_only if exact else sync.is_quota_only(written.flavors.values())
+    if alone and not topology:
+        return replace(quota, quota_only=True), PodSetPlacement(())
     nodes: Sequence[str] | None = exact.nodes if exact else None
     if nodes is None and topology and _by_hostname(written):
         nodes = [sync.node_named(domain[-1]) for domain in expand(topology)]
@@ -187,7 +191,6 @@ def _read_assignment(
         )
         nodes = locate(written, requests, count, ranks)
     levels, fabric = exact.levels if exact else (), sync.topology_of(written.flavors.values())
-    quota = PodSetQuota(name, count, requests, FrozenMap(written.flavors), counted)
     return quota, PodSetPlacement(tuple(nodes), fabric, levels)
 
 

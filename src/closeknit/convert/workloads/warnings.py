@@ -31,9 +31,10 @@ _PLACES = {
     "an annotation of the job": keys.JOB_ANNOTATIONS,
     "an annotation of the pod template": (*keys.TEMPLATE_ANNOTATIONS, keys.SANDBOX_RUN_SECONDS),
     "an annotation of a ClusterQueue": (keys.PREEMPTION_CONFIG, keys.QUEUEING_STRATEGY),
+    "an annotation of a ResourceFlavor": (keys.PLACEMENT,),
 }
 _PLACE_OF = {key: place for place, keys in _PLACES.items() for key in keys}
-_JOB_LABEL, _JOB_ANNOTATION, _TEMPLATE_ANNOTATION, _QUEUE_ANNOTATION = _PLACES
+_JOB_LABEL, _JOB_ANNOTATION, _TEMPLATE_ANNOTATION, _QUEUE_ANNOTATION, _FLAVOR_ANNOTATION = _PLACES
 
 _BOOKKEEPING = {
     keys.JOB_UID,
@@ -43,6 +44,7 @@ _BOOKKEEPING = {
     keys.INJECTED,
     keys.ARRIVAL,
     keys.NODE,
+    keys.ADDED_SELECTOR,
     keys.GANG,
     keys.RELEASED_UNDER,
     keys.ROLE,
@@ -70,6 +72,9 @@ def configuration_warnings(obj: Object) -> list[str]:
         case kueue.ClusterQueue():
             warnings += _stray_keys(obj.metadata.annotations, _QUEUE_ANNOTATION, {})
             warnings += queue_warnings(obj)
+        case kueue.ResourceFlavor():
+            warnings += _stray_keys(obj.metadata.labels, "a label of a ResourceFlavor", {})
+            warnings += _stray_keys(obj.metadata.annotations, _FLAVOR_ANNOTATION, {})
         case kueue.Cohort():
             warnings += queue_warnings(obj)
         case kueue.PreemptionConfig():

@@ -3,6 +3,7 @@
 from functools import cached_property, partial
 
 from closeknit.engine.cache.state import State
+from closeknit.engine.cache.unplaced import is_quota_only
 from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.placement.affinity import Rules
@@ -171,6 +172,8 @@ class AdmissionEvaluator:
         for part in plan.flavors.pod_sets:
             request = part.request
             nodes = attempt.node_set.rank_nodes(request, plan.placed.get(request.name, {}))
-            quota = PodSetQuota(request.name, len(nodes), request.pod.requests, part.flavors)
+            asked = request.name, request.shape.count, request.pod.requests
+            alone = is_quota_only(self.state.config, part)
+            quota = PodSetQuota(*asked, part.flavors, part.counted, alone)
             parts.append((quota, PodSetPlacement(nodes, part.topology, part.levels)))
         return Admission.of(attempt.queue.name, parts, attempt.now)

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from closeknit.engine.cache.preemption_cooldown import PreemptionCooldowns
+from closeknit.engine.cache.unplaced import without_quota_only
 from closeknit.engine.nodes.health import NodeHealthTracker
 from closeknit.engine.nodes.ledger import Ints, Ledger, Vector, accumulate
 from closeknit.engine.nodes.node_fit import FitCache
@@ -54,9 +55,9 @@ class State:
         self.priorities: Counter[int] = Counter()
         """How many admitted gangs have each priority."""
         self.evictable_count = 0
+        """How many admitted gangs agreed to be evicted from held nodes."""
         self.blocking: set[str] = set()
         """The admitted gangs that keep every other from being admitted."""
-        """How many admitted gangs agreed to be evicted from held nodes."""
         self.pods_on: dict[str, dict[str, BoundPod]] = {}
         self.evictions: list[tuple[float, float]] = []
         """The time and lost GPU-seconds of recent defragmentation evictions."""
@@ -97,6 +98,8 @@ class State:
             rule = rule_for(self.config.policy, queue.name, gang)
             if rule and isinstance(options, list):
                 options = [ruled(flavors, rule, gang) for flavors in options]
+            if isinstance(options, list):
+                options = [without_quota_only(self.config, flavors) for flavors in options]
             if len(self.flavor_cache) > _MAX_OPTION_LISTS:
                 self.flavor_cache.clear()
             self.flavor_cache[key] = options

@@ -8,7 +8,7 @@ from closeknit.engine.nodes.ledger import Load
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.best_domain import in_service
 from closeknit.engine.quota.accounts import Account
-from closeknit.model import ClusterQueue, Node, Policy
+from closeknit.model import ClusterQueue, Flavor, Node, Policy
 from closeknit.model.values import Amounts
 
 
@@ -49,6 +49,11 @@ class WhatIf:
     def with_policy(self, policy: Policy) -> None:
         self._assign(self._state.config, "policy", policy)
         self._assign(self._state, "flavor_cache", {})  # Its entries depend on the size rules.
+
+    def with_flavors(self, flavors: Collection[Flavor]) -> None:
+        config = self._state.config
+        self._assign(config, "flavors", config.flavors | {each.name: each for each in flavors})
+        self._assign(self._state, "flavor_cache", {})
 
     def with_quotas(self, queue: ClusterQueue) -> None:
         """Suppose that the ClusterQueue of this name had these quotas."""

@@ -21,7 +21,7 @@ from closeknit.engine.placement.request import PodSetRequest, most_pods
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.queueing.order import buckets_by_queue
 from closeknit.engine.queueing.pending import PendingQueue
-from closeknit.engine.quota.flavor_assigner import MAX_OPTIONS, FlavorAssignment
+from closeknit.engine.quota.flavor_assigner import MAX_OPTIONS, FlavorAssignment, PodSetFlavors
 from closeknit.engine.quota.size_rules import is_ruled
 from closeknit.model import (
     AwaitingCheckpoints,
@@ -40,6 +40,21 @@ from closeknit.model import (
 )
 from closeknit.model.pod_constraints import exclusive
 from closeknit.model.text import clock, listing, plural
+
+QUOTA_ONLY = "closeknit.dev/placement: quota-only"
+
+
+def lacks_nodes(state: State, part: PodSetFlavors) -> bool:
+    """Whether a pod set's flavors could be quota-only, and no node of theirs is of its kind."""
+    flavors = [state.config.flavors[name] for name in part.flavors.values()]
+    if not flavors or part.request.pod.levels or any(each.quota_only for each in flavors):
+        return False
+    wanted = [name for name, n in part.request.pod.requests.items() if n and not exclusive(name)]
+    return not any(
+        all(each.node_labels.items() <= node.labels.items() for each in flavors)
+        and all(map(node.allocatable.get, wanted))
+        for node in filter(None, state.ledger.nodes)
+    )
 
 
 def not_queued(gang: Gang, now: float) -> Refusal | None:
@@ -148,6 +163,10 @@ def _no_domain(
         notes.insert(0, "That shape is set by sizeRules in the SchedulerPolicy.")
     notes += inside_nodes(evaluator.state, request, View.EMPTY if never else View.CURRENT)
     part = next(each for each in flavors.pod_sets if each.request.name == request.name)
+    has_quota = not attempt.quota_shortfall(flavors.usage)
+    # With quota to spare, the annotation is tried, and offered as a remedy.
+    if never and not has_quota and lacks_nodes(evaluator.state, part):
+        notes.append(f"If an autoscaler adds its nodes, annotate the flavor with {QUOTA_ONLY}.")
     return NoDomainFits(
         flavor=listing(sorted(set(part.flavors.values()))),
         pod_set=request.name if len(flavors.requests) > 1 else None,
@@ -159,7 +178,7 @@ def _no_domain(
         nearest=nearest,
         most=most if never else None,
         notes=tuple(notes),
-        has_quota=not attempt.quota_shortfall(flavors.usage),
+        has_quota=has_quota,
     )
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.what_if import what_if
+from closeknit.engine.explain.diagnose import QUOTA_ONLY, lacks_nodes
 from closeknit.engine.nodes.node_fit import selects
 from closeknit.engine.placement.best_domain import in_service
 from closeknit.engine.preemption.cost import lost_work
@@ -57,6 +58,7 @@ class Remedies:
             return [Remedy("strategy", text)]
         return [
             *self._toleration(),
+            *self._quota_only(),
             *self._smaller_slices(),
             *self._looser_level(),
             *self._defragmentation(),
@@ -195,6 +197,20 @@ class Remedies:
                 )
                 change = f"With a toleration for {taint.key}, on the job or its flavor,"
                 yield from self._remedy("toleration", change, self._plan(pod_sets=pod_sets))
+
+    def _quota_only(self) -> Iterator[Remedy]:
+        state = self._state
+        bare = (part for part in self._flavors.pod_sets if lacks_nodes(state, part))
+        if names := sorted({name for part in bare for name in part.flavors.values()}):
+            with what_if(state) as scenario:
+                flavors = (state.config.flavors[name] for name in names)
+                scenario.with_flavors([replace(each, quota_only=True) for each in flavors])
+                plan = self._plan()
+            change = (
+                f"If an autoscaler adds the nodes of ResourceFlavor {listing(names)}, "
+                f"then with the annotation {QUOTA_ONLY} on it"
+            )
+            yield from self._remedy("quota-only", change, plan)
 
     def _no_spares(self) -> Iterator[Remedy]:
         if self._attempt.policy.spares:

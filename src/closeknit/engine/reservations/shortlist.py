@@ -52,11 +52,12 @@ def shortlist(
     state: State, node_set: NodeSet, flavors: FlavorAssignment, held: Collection[int]
 ) -> list[int] | None:
     """None where the cluster is small, or the gang's shape too involved to estimate."""
+    if len(flavors.requests) != 1:
+        return None
     request = flavors.requests[0]
     tree, shape = node_set.tree(request), request.shape
     layers = [layer for layer in shape.layers if layer[1] > 1]
-    too_complex = len(flavors.requests) > 1 or len(layers) > 1
-    if len(state.admitted) < MANY_GANGS or too_complex or not tree.size:
+    if len(state.admitted) < MANY_GANGS or len(layers) > 1 or not tree.size:
         return None
     most = node_set.seen(View.UNMANAGED_ONLY).fit(request)
     room = capacities(tree, most, shape)

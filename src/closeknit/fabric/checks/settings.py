@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from closeknit.apis import kinds
+from closeknit.engine.explain.diagnose import QUOTA_ONLY
 from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
 from closeknit.model import Flavor, Node, Quota, is_gpu
 from closeknit.model.health import Verdict
@@ -49,12 +50,13 @@ def _flavors(context: CheckContext) -> Iterator[Problem]:
         if flavor.topology and not context.engine.topology(flavor.topology):
             text = f"Topology {flavor.topology}, which ResourceFlavor {name} names, does not exist."
             yield error("dangling-reference", text, _CREATE)
-        if context.nodes and not context.selected[name]:
+        if context.nodes and not context.selected[name] and not flavor.quota_only:
             wanted = ", ".join(f"{key}={value}" for key, value in flavor.node_labels.items())
             text = f"ResourceFlavor {name} selects no Node: none has {wanted}."
-            yield warning(
-                "dangling-reference", text, "Correct spec.nodeLabels, or label the Nodes."
-            )
+            fix = "Correct spec.nodeLabels, or label the Nodes."
+            if not flavor.topology:
+                fix += f" If an autoscaler adds them, annotate the flavor with {QUOTA_ONLY}."
+            yield warning("dangling-reference", text, fix)
 
 
 def _quotas(context: CheckContext) -> Iterator[tuple[str, Quota]]:
@@ -83,7 +85,8 @@ def _excess_quota(context: CheckContext, quotas: list[tuple[str, Quota]]) -> Ite
     owners: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
     for owner, quota in quotas:
         described = any(node.allocatable for node in context.selected.get(quota.flavor, ()))
-        if is_gpu(quota.resource) and quota.nominal and described:
+        grows = described and context.flavors[quota.flavor].quota_only
+        if is_gpu(quota.resource) and quota.nominal and described and not grows:
             owners[quota.flavor, quota.resource][owner] += quota.nominal
     for (name, resource), shares in sorted(owners.items()):
         nodes = [
