@@ -9,7 +9,6 @@ from functools import partial
 from http.client import HTTPSConnection
 
 import pytest
-from barrier import catch_up
 from kueue_double import Kueue
 from stagehand import FILLER, GATE, QUEUE, job, pod, uids
 from tripwire import refusing
@@ -138,7 +137,6 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
     sandbox.wait_until(lambda: sandbox.get("Pod", "ordinary")["status"]["phase"] == "Running")
     user.patch("Pod", "ordinary", meta(labels={"note": "mine"}))
     refused([("still waits", user.patch, "Pod", "ordinary", meta(labels={QUEUE: "team"}))])
-    catch_up(sandbox)
     assert uids(sandbox.wait_running("running", 1)) == uids(running)
 
     stage.serve.restart()
