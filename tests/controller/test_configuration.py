@@ -93,6 +93,27 @@ def test_devices_count_as_the_resource_that_their_class_is_mapped_to():
     ]
 
 
+@pytest.mark.parametrize(("shared", "running"), [(False, 2), (True, 3)])
+def test_another_drivers_devices_are_placed_by_its_slices(shared, running):
+    dra, driver, resource = "resource.k8s.io/v1", "fpga.example.com", "example.com/fpga"
+    devices = [{"name": name, "allowMultipleAllocations": shared} for name in "xy"]
+    pool = {"name": "p", "generation": 1, "resourceSliceCount": 1}
+    request = {"name": "r", "exactly": {"deviceClassName": driver}}
+    cluster = Rehearsal(
+        covering(**{resource: 8}),
+        manifest(
+            dra, "ResourceSlice", "s", nodeName="r02-n03", driver=driver, pool=pool, devices=devices
+        ),
+        manifest(dra, "ResourceClaimTemplate", "one", spec={"devices": {"requests": [request]}}),
+    )
+    cluster.apply(pod("a", {}, resourceClaims=[{"name": "c", "resourceClaimTemplateName": "one"}]))
+    assert usage(cluster, "a") == {resource: "0"}
+    cluster.apply(manifest(dra, "DeviceClass", driver, extendedResourceName=resource))
+    cluster.restart()
+    cluster.apply(*(pod(name, {resource: 1}) for name in "bc"))
+    assert [node for node, _ in cluster.running().values()] == ["r02-n03"] * running
+
+
 def test_an_output_can_be_multiplied_and_reduced_but_a_request_cannot():
     memory = Transformation(FrozenMap({"total": Fraction(1)}), retain=False, multiply_by=GPU)
     allowance = Transformation(FrozenMap({"total": Fraction(-10), "cpu": Fraction(-1)}))

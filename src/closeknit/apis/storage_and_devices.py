@@ -60,6 +60,7 @@ class BasicDevice(Wire, frozen=True):
     """A device's attributes and taints."""
 
     attributes: Attributes = Attributes()
+    allow_multiple_allocations: bool = False
     taints: tuple[DeviceTaint, ...] = ()
 
 

@@ -73,6 +73,8 @@ class ClassDevices(Struct, frozen=True):
     count: int
     resource: str = ""
     """The request that includes them, if any does."""
+    free: bool = False
+    """Whether quota leaves them out, unless the policy maps their class."""
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):

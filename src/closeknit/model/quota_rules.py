@@ -31,12 +31,12 @@ class QuotaRules(Struct, frozen=True):
 
     def counted(self, requests: Resources, devices: tuple[ClassDevices, ...]) -> Resources | None:
         """What quota counts for one pod. None where that is just its requests."""
-        if not (self.excluded_prefixes or self.transformations or self.device_classes):
+        if not (self.excluded_prefixes or self.transformations or devices):
             return None
         mapped = [each for each in devices if each.device_class in self.device_classes]
         kept = {n: v for n, v in requests.items() if not n.startswith(self.excluded_prefixes)}
-        for each in mapped:
-            if each.resource in kept:
+        for each in devices:
+            if each.resource in kept and (each.free or each in mapped):
                 kept[each.resource] -= each.count
         total = self._transformed({name: Fraction(v, _unit(name)) for name, v in kept.items() if v})
         for each in mapped:

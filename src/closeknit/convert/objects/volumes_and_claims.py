@@ -65,8 +65,6 @@ class Attachments:
         """The allocated claims that each pod is charged for."""
         self._domains: dict[str, str] = {}
         """The claim template that each ComputeDomain makes."""
-        self._extended: dict[str, str] = {}
-        """The extended resource that each device class serves."""
 
     def set(self, kind: type[Object], key: str, obj: Object | None) -> bool:
         """Store an object, or delete it if `obj` is None.
@@ -93,9 +91,9 @@ class Attachments:
             self._holders[holder].add(key)
         asked = (kind, key) in self._asked or len(self._asked) >= _MAX_REMEMBERED
         if kind is wire.DeviceClass:
-            asked |= bool(self._extended.pop(key, ""))
+            asked |= bool(self.slices.extended.pop(key, ""))
             if isinstance(obj, wire.DeviceClass) and obj.spec.extended_resource_name:
-                self._extended[key], asked = obj.spec.extended_resource_name, True
+                self.slices.extended[key], asked = obj.spec.extended_resource_name, True
         if changed := asked and before != obj:
             self._asked.clear()  # Every job is read again, and asks again for what it needs.
         return changed
@@ -124,7 +122,7 @@ class Attachments:
                 self._shared(found, f"{namespace}/{claim.resource_claim_name}", count)
             else:
                 self._template(found, f"{namespace}/{claim.resource_claim_template_name}")
-        if found.requests[GPU]:
+        if found.classes[GPU_DRIVER]:
             found.needs.append(NEEDS_SLICES)
         if gpus and self.slices.publishes(GPU_DRIVER):
             served = self._get(wire.DeviceClass, GPU_DRIVER)
@@ -134,10 +132,13 @@ class Attachments:
 
     def devices(self, requests: Mapping[str, int], found: Attached) -> tuple[ClassDevices, ...]:
         """The devices that a pod asks for through its claims, and as extended resources."""
-        served = {resource: name for name, resource in sorted(self._extended.items())}
+        served = {resource: name for name, resource in sorted(self.slices.extended.items())}
         asked = [ClassDevices(served[r], n, r) for r, n in requests.items() if r in served]
         for name, count in sorted(found.classes.items()):
-            asked.append(ClassDevices(name, count, GPU if name == GPU_DRIVER else ""))
+            if resource := self.slices.resource_of(name):
+                asked.append(ClassDevices(name, count, resource, free=True))
+            else:
+                asked.append(ClassDevices(name, count, GPU if name == GPU_DRIVER else ""))
         return tuple(asked)
 
     def of_pod(self, pod: Pod, requests: Counter[str]) -> Counter[str]:
@@ -153,10 +154,14 @@ class Attachments:
             claim = self._objects[wire.ResourceClaim, key]
             if isinstance(claim, wire.ResourceClaim) and claim.status.allocation:
                 results = (r for r in claim.status.allocation.devices.results if not r.admin_access)
-                devices = (_RESOURCES.get((r.driver, device_kind(r.device))) for r in results)
+                devices = (self._resource_of(each) for each in results)
                 own = any(each.kind == "Pod" for each in claim.metadata.owner_references)
                 (owned if own else shared).update(filter(None, devices))
         return (asked.requests | owned) + shared
+
+    def _resource_of(self, device: wire.AllocatedDevice) -> str | None:
+        known = _RESOURCES.get((device.driver, device_kind(device.device)))
+        return known or self.slices.resource_of(device.driver)
 
     def holds_claims(self, pod: Pod) -> bool:
         return bool(pod.spec.resource_claims) or pod.metadata.key in self._holders
@@ -233,6 +238,9 @@ class Attachments:
             found.classes[exact.device_class_name] += -(-count // sharers)
             if exact.device_class_name == _CHANNEL_CLASS:
                 devices[CHANNEL] += 1
+            # Selectors are not evaluated: a class stands for the driver of the same name.
+            elif resource := self.slices.resource_of(exact.device_class_name):
+                devices[resource] += count
             elif exact.device_class_name != GPU_DRIVER:
                 found.unmodelled.append(f"device class {exact.device_class_name}")
             else:

@@ -20,7 +20,6 @@ from closeknit.apis.storage_and_devices import ResourceSlice
 from closeknit.convert.objects import queues
 from closeknit.convert.objects.numa_zones import to_zones
 from closeknit.convert.objects.preemption_configs import to_preemption_config
-from closeknit.convert.objects.resource_slices import CHANNEL_DRIVER, GPU_DRIVER
 from closeknit.convert.objects.scheduler_policy import to_policy
 from closeknit.convert.workloads import nodes_and_pods
 from closeknit.convert.workloads.catalog import Catalog
@@ -192,19 +191,22 @@ class EngineSync:
     ) -> Iterator[None]:
         """Put again the nodes and pods whose devices a change bears on."""
         attachments = self.catalog.attachments
-        holder = attachments.holder(key)
+        holder, served = attachments.holder(key), attachments.slices.extended.get(key)
         yield
         if kind == kinds.CLAIM:
             for pod in {holder, attachments.holder(key)} & self._claimants.keys():
                 self.put_pod(*self._claimants[pod or ""])
         elif kind == kinds.SLICE:
             self._set_slice(key, obj if isinstance(obj, ResourceSlice) else None)
+        elif served != attachments.slices.extended.get(key):
+            for name, node in list(self._bare_nodes.items()):
+                self._set((kinds.NODE, name), node)
 
     def _set_slice(self, name: str, obj: ResourceSlice | None) -> None:
         slices = self.catalog.attachments.slices
-        before = slices.publishes(GPU_DRIVER), slices.publishes(CHANNEL_DRIVER)
+        before = slices.drivers()
         nodes = slices.set(name, obj) & self._bare_nodes.keys()
-        if before != (slices.publishes(GPU_DRIVER), slices.publishes(CHANNEL_DRIVER)):
+        if before != slices.drivers():
             self.catalog.version += 1
             nodes = set(self._bare_nodes)
         for node in nodes:
