@@ -32,3 +32,6 @@ tolerations: []
 
 # The controller's, such as system-cluster-critical.
 priorityClassName: ''
+
+# The spec of a JobKind for each in-house kind of job.
+jobKinds: []

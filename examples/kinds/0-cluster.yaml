@@ -39,11 +39,13 @@ spec:
   namespaceSelector: {}
   preemption: {withinClusterQueue: LowerPriority}
   resourceGroups:
-  - coveredResources: [nvidia.com/gpu]
+  - coveredResources: [nvidia.com/gpu, cpu, memory]
     flavors:
     - name: kinds
       resources:
       - {name: nvidia.com/gpu, nominalQuota: 64}
+      - {name: cpu, nominalQuota: 1152}
+      - {name: memory, nominalQuota: 7680Gi}
 ---
 apiVersion: kueue.x-k8s.io/v1beta2
 kind: LocalQueue

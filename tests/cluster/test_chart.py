@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextvars import copy_context
 from pathlib import Path
 
 import pytest
@@ -135,3 +136,20 @@ def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, run
         assert "Nothing of closeknit's" in run("uninstall", "--kubeconfig", bare.kubeconfig)[1]
         helm("uninstall", "closeknit", "--wait=hookOnly", *where)
         assert bare.find("CustomResourceDefinition", "clusterqueues.kueue.x-k8s.io")
+
+
+def test_helm_gives_in_house_kinds_the_rights_and_guards_that_the_command_does(
+    helm, run, saved, tmp_path
+):
+    sweep = next(
+        yaml.safe_load_all((CHART.parents[1] / "examples/kinds/in-house.yaml").read_text())
+    )
+    pod_sets = [{"template": "spec.lead.pod", "name": "lead"}, {"template": "spec.by_role.*.a.pod"}]
+    trial = {"kind": "Trial", "plural": "trials", "suspend": "spec.held", "podSets": pod_sets}
+    specs = [sweep["spec"], sweep["spec"] | trial]
+    described = saved([sweep | {"metadata": {"name": s["plural"]}, "spec": s} for s in specs])
+    (values := tmp_path / "values.json").write_text(json.dumps({"jobKinds": specs}))
+    rendered = helm("template", "any", CHART, "-n", "home", "-f", values)
+    printed = copy_context().run(run, "manifests", "-n", "home", "--job-kinds", described)[1]
+    assert by_name(rendered, "home") == by_name(printed, "home")
+    assert "dyn(object).?spec.?by_role.value()[key].?a.?pod.orValue({})" in printed

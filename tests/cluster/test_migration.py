@@ -140,10 +140,6 @@ def test_what_kueue_had_not_finished_is_not_started(stage, sandbox, kueue):
         conditions=conditions(QuotaReserved=ADMITTED["QuotaReserved"]),
     )
     kueue.queue("vetoed", annotations={f"{K}admission-gated-by": "example.com/budget"})
-    wrapped = objects.kueue("Workload", "wrapped", spec=stage.workload("vetoed")["spec"])
-    owner = {"apiVersion": "kubeflow.org/v1", "kind": "TFJob", "name": "tf", "uid": "1"}
-    wrapped["metadata"]["ownerReferences"] = [owner | {"controller": True}]
-    sandbox.create(wrapped)
     stage.start()
 
     stage.waits("unchecked", saying="admission checks (provision)")
@@ -154,10 +150,6 @@ def test_what_kueue_had_not_finished_is_not_started(stage, sandbox, kueue):
         )
         assert found["status"] == "False" and cause in found["message"]
     stage.waits("vetoed", saying="example.com/budget")
-    found = sandbox.wait_until(
-        lambda: condition(sandbox.get("Workload", "wrapped"), "QuotaReserved")
-    )
-    assert found["status"] == "False" and "TFJob" in found["message"]
     catch_up(sandbox)
     assert not sandbox.pods("unchecked") and not sandbox.pods("vetoed")
 

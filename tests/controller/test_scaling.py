@@ -239,6 +239,28 @@ def test_a_set_that_is_deleted_without_its_pods_takes_them_back(policy, restarts
     assert cluster.gpus_charged() == 16
 
 
+@policies
+@pytest.mark.parametrize(
+    ("start", "grown", "restarts"),
+    [(0, False, False), (1, True, True), (3, False, True), (4, True, False), (9, False, False)],
+)
+def test_moving_the_first_ordinal_stops_no_pod_that_the_set_keeps(policy, restarts, grown, start):
+    cluster, _ = started(stateful_set(3, policy, ordinals={"start": 2}))
+    replicas = 3 + grown
+    cluster.edit(SET, "db", replicas=replicas)
+    wanted = {f"db-{ordinal}" for ordinal in range(start, start + replicas)}
+    kept = {name: pod for name, pod in cluster.running().items() if name in wanted}
+    cluster.operates = not restarts
+    cluster.edit(SET, "db", ordinals={"start": start})
+    cluster.operates = True
+    if restarts:
+        cluster.restart()
+    cluster.rest(3600)
+    assert undisturbed(cluster, kept)
+    assert cluster.running().keys() == wanted
+    assert cluster.gpus_charged() == 4 * replicas
+
+
 def test_a_replica_that_waits_does_not_start_while_its_set_is_being_deleted():
     cluster, _ = started(stateful_set(4, pod=template(**IN_A_RACK)))
     cluster.edit(SET, "db", replicas=5)

@@ -3,13 +3,13 @@ import re
 
 import pytest
 from confined import Confined
-from hall import CLUSTER, FOREIGN, Hall, crd
+from hall import CLUSTER, EXAMPLES, FOREIGN, ONLY_STAND_INS, SWEEP, Hall, crd
 from real_operators import RealOperators, is_isolated
 
 from closeknit.apis import kinds
 from closeknit.sandbox import objects
 
-pytest.register_assert_rewrite("late_pods", "lifecycles", "operator_quirks")
+pytest.register_assert_rewrite("late_pods", "lifecycles", "more_kinds", "operator_quirks")
 
 OPERATORS = os.environ.get("CLOSEKNIT_OPERATORS")
 
@@ -18,7 +18,14 @@ def furnish(sandbox):
     sandbox.install_crds()
     urgent = objects.kueue("WorkloadPriorityClass", "urgent", value=100)
     sandbox.apply(CLUSTER.read_text(), urgent)
-    return sandbox.serve()
+    kinds.use_in_house([SWEEP.description])  # For the installation's rights and guards.
+    return sandbox.serve(f"--job-kinds={EXAMPLES / 'in-house.yaml'}")
+
+
+@pytest.fixture(autouse=True)
+def no_in_house_kinds_afterwards():
+    yield
+    kinds.use_in_house([])
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +34,7 @@ def with_real_operators(binaries):
         pytest.fail("real operators need a network namespace; run `make operators`")
     with Confined() as sandbox:
         serve = furnish(sandbox)
-        sandbox.apply(crd(kinds.POD_GROUP))
+        sandbox.apply(map(crd, (kinds.POD_GROUP, *ONLY_STAND_INS)))
         yield Hall(sandbox, serve, RealOperators(sandbox, OPERATORS))
 
 

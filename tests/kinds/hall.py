@@ -2,14 +2,16 @@
 
 import gzip
 import json
+import os
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 import yaml
-from operators import operate
+from operators import REPLICA_SPECS, operate
 
 from closeknit.apis import kinds
+from closeknit.apis.codec import decode
 from closeknit.sandbox import objects
 from closeknit.sandbox.cluster import is_running
 
@@ -20,7 +22,11 @@ RACKS = [[f"k{rack}-n{slot}" for slot in (1, 2, 3, 4)] for rack in (1, 2)]
 QUEUE = "kueue.x-k8s.io/queue-name"
 REQUIRED = "kueue.x-k8s.io/podset-required-topology"
 GATE = {"name": "kueue.x-k8s.io/topology"}
-FOREIGN = [*kinds.JOBS[1:], kinds.CLUSTER_RUNTIME, kinds.LEADER_WORKER_SET, kinds.POD_GROUP]
+
+
+def on_real_operators(*cases):
+    """Those cases, only under `make operators`. On stand-ins they would repeat another kind's."""
+    return cases if os.environ.get("CLOSEKNIT_OPERATORS") else ()
 
 
 def load(text):
@@ -31,6 +37,11 @@ def load(text):
 
 def example(name):
     return load((EXAMPLES / f"{name}.yaml").read_text())
+
+
+SWEEP = kinds.described(decode(kinds.JOB_KIND, example("in-house")[0]).spec)
+FOREIGN = [*kinds.JOBS[1:], SWEEP, kinds.CLUSTER_RUNTIME, kinds.LEADER_WORKER_SET, kinds.POD_GROUP]
+ONLY_STAND_INS = [kinds.APP_WRAPPER, kinds.SPARK_APPLICATION, SWEEP]
 
 
 def members(count, group="group", first=0, **more_labels):
@@ -80,11 +91,12 @@ def crd(kind):
 
 def schemaless_crd(kind):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    unapproved = {"api-approved.kubernetes.io": "unapproved"}  # Spark's group ends in k8s.io.
     version = {"name": kind.versions[0], "served": True, "storage": True, "schema": schema}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{kind.plural}.{kind.group}"},
+        "metadata": {"name": f"{kind.plural}.{kind.group}", "annotations": unapproved},
         "spec": {
             "group": kind.group,
             "names": {"kind": kind.name, "plural": kind.plural},
@@ -139,8 +151,9 @@ class Hall:
         """The stand-in operators work while a test waits."""
 
         def step():
-            for kind in () if self.real_operators else self.kinds:
-                operate(self.sandbox, kind)
+            for kind in self.kinds:
+                if not self.real_operators or kind in (each.name for each in ONLY_STAND_INS):
+                    operate(self.sandbox, kind)
             return probe()
 
         return self.sandbox.wait_until(step, what, 45)
@@ -155,7 +168,7 @@ class Hall:
                     status.get("jobDeploymentStatus", status.get("state", "")).lower()
                     == "suspended"
                 )
-            if kind == "PyTorchJob":
+            if kind == "RayService" or kind in REPLICA_SPECS:
                 return status or not self.real_operators
             made = self.sandbox.list("Pod" if kind == "LeaderWorkerSet" else "Job")
             return any(each["metadata"]["name"].startswith(name) for each in made)

@@ -7,7 +7,7 @@ from copy import deepcopy
 
 import pytest
 from barrier import catch_up
-from hall import RACKS, condition, example, nodes_of, uids
+from hall import RACKS, condition, example, nodes_of, on_real_operators, uids
 
 from closeknit.sandbox import ApiError, objects
 
@@ -69,8 +69,9 @@ def assert_never_evicted(hall, name):
     return [each["status"]["admission"] for each in workloads]
 
 
-@pytest.mark.parametrize(("file", "name"), NAMES.items(), ids=list(NAMES))
-def test_a_job_waits_is_edited_starts_restarts_and_is_deleted(hall, file, name):
+@pytest.mark.parametrize("file", [*NAMES, *on_real_operators("tfjob", "jaxjob", "rayservice")])
+def test_a_job_waits_is_edited_starts_restarts_and_is_deleted(hall, file):
+    name = NAMES.get(file, file)
     sandbox, manifests = hall.sandbox, example(file)
     job, kind = manifests[-1], manifests[-1]["kind"]
     if kind in ("JobSet", "TrainJob"):

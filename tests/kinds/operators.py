@@ -15,6 +15,7 @@ from closeknit.sandbox.cluster import is_running
 KUBEFLOW, JOBSET = "training.kubeflow.org/", "jobset.sigs.k8s.io/"
 LWS = "leaderworkerset.sigs.k8s.io/"
 REDIS_FINALIZER = "ray.io/gcs-ft-redis-cleanup-finalizer"
+REPLICA_SPECS = ("PyTorchJob", "TFJob", "PaddleJob", "XGBoostJob", "JAXJob")
 
 _snapshots = {}
 """Each TrainJob's runtime as it was when Trainer first saw the job, by UID."""
@@ -87,8 +88,9 @@ def job_set(name, spec, job, sandbox):
             yield child("batch/v1", "Job", f"{name}-{role['name']}-{index}", made)
 
 
-def pytorch_job(name, spec, job, sandbox):
-    for role, replicas in () if is_suspended(job) else spec["pytorchReplicaSpecs"].items():
+def training_job(name, spec, job, sandbox):
+    (roles,) = (value for key, value in spec.items() if key.endswith("ReplicaSpecs"))
+    for role, replicas in () if is_suspended(job) else roles.items():
         for index in range(replicas["replicas"]):
             labels = {"job-name": name, "replica-type": role.lower(), "replica-index": str(index)}
             labels = {KUBEFLOW + key: value for key, value in labels.items()}
@@ -207,6 +209,71 @@ def ray_cluster(name, spec, job, sandbox):
                 yield pod(f"{name}-worker-{replica * hosts + host}", group["template"], place)
 
 
+def ray_service(name, spec, job, sandbox):
+    cluster = "" if is_suspended(job) else f"{name}-cluster"
+    if job.get("status", {}).get("activeServiceStatus", {}).get("rayClusterName", "") != cluster:
+        set_status(sandbox, job, activeServiceStatus={"rayClusterName": cluster})
+    if cluster:
+        inherited = {part: job["metadata"][part] for part in ("labels", "annotations")}
+        made = {"metadata": inherited, "spec": spec["rayClusterConfig"]}
+        yield child("ray.io/v1", "RayCluster", cluster, made)
+
+
+def app_wrapper(name, spec, job, sandbox):
+    """Only for the Deployments among its components."""
+    phase = "Suspended" if is_suspended(job) else "Running"
+    if job.get("status", {}).get("phase") != phase:
+        set_status(sandbox, job, phase=phase)
+    for component in () if is_suspended(job) else deepcopy(spec["components"]):
+        if (made := component["template"])["kind"] == "Deployment":
+            (info,) = component.get("podSetInfos", [{}])
+            labels = info.pop("labels", {}) | {"workload.codeflare.dev/appwrapper": name}
+            made["spec"]["template"] = template = labelled(made["spec"]["template"], labels)
+            template["metadata"]["annotations"] |= info.pop("annotations", {})
+            template["spec"] |= info
+            yield made
+
+
+def spark_application(name, spec, job, sandbox):
+    """It plays the driver too, which asks for two executors at a time, once the others run."""
+
+    def made(role, own):
+        settings, container = spec[role], {"name": f"spark-kubernetes-{role}", "image": "spark"}
+        gpu = settings.get("gpu")
+        container["resources"] = {"limits": {gpu["name"]: gpu["quantity"]} if gpu else {}}
+        template = deepcopy(settings.get("template", {"spec": {}}))
+        template["spec"]["containers"] = [container]
+        return pod(own, template, {"sparkoperator.k8s.io/app-name": name, "spark-role": role})
+
+    driver = sandbox.find("Pod", f"{name}-driver")
+    up = driver and is_running(driver)
+    state = "SUSPENDED" if is_suspended(job) else "RUNNING" if up else "SUBMITTED"
+    if job.get("status", {}).get("applicationState", {}).get("state") != state:
+        set_status(sandbox, job, applicationState={"state": state})
+    own = f"sparkoperator.k8s.io/app-name={name},spark-role=executor"
+    executors = sandbox.list("Pod", labels=own)
+    if is_suspended(job):
+        for each in executors:
+            with suppress(ApiError):
+                sandbox.delete("Pod", each["metadata"]["name"])
+        return
+    yield made("driver", f"{name}-driver")
+    if up and all(map(is_running, executors)):
+        for index in range(len(executors), spec["executor"]["instances"])[:2]:
+            executor = made("executor", f"{name}-exec-{index}")
+            app = owner_reference(job, "SparkApplication")
+            del app["controller"]
+            parent = owner_reference(driver | {"apiVersion": "v1"}, "Pod")
+            executor["metadata"]["ownerReferences"] = [parent, app]
+            sandbox.spark_driver.create(executor)
+
+
+def sweep(name, spec, job, sandbox):
+    for role in () if is_suspended(job) else spec["roles"]:
+        for rank in range(role["size"]):
+            yield pod(f"{name}-{rank}", role["template"], {"example.com/rank": str(rank)})
+
+
 def leader_worker_set(name, spec, job, sandbox):
     """The real one puts StatefulSets between itself and these."""
     templates = spec["leaderWorkerTemplate"]
@@ -224,7 +291,11 @@ def leader_worker_set(name, spec, job, sandbox):
 OPERATORS = {
     "TrainJob": train_job,
     "JobSet": job_set,
-    "PyTorchJob": pytorch_job,
+    **dict.fromkeys(REPLICA_SPECS, training_job),
+    "RayService": ray_service,
+    "AppWrapper": app_wrapper,
+    "SparkApplication": spark_application,
+    "Sweep": sweep,
     "MPIJob": mpi_job,
     "RayJob": ray_job,
     "RayCluster": ray_cluster,
@@ -236,11 +307,14 @@ MADE = {
     "MPIJob": ["Pod", "Job"],
     "RayJob": ["RayCluster", "Job"],
     "RayCluster": ["Pod", "Job"],
+    "RayService": ["RayCluster"],
+    "AppWrapper": ["Deployment"],
 }
 
 
 def is_suspended(job):
-    return job["spec"].get("runPolicy", job["spec"]).get("suspend", False)
+    spec = job["spec"]
+    return spec.get("runPolicy", spec).get("suspend", spec.get("control", {}).get("paused", False))
 
 
 def follow_suspension(sandbox, parent_kind, stored, wanted):

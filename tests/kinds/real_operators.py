@@ -15,6 +15,7 @@ from pathlib import Path
 
 import yaml
 from hall import undescribed
+from operators import REPLICA_SPECS
 
 from closeknit.sandbox import free_port
 from closeknit.sandbox.processes import LOOPBACK
@@ -153,7 +154,8 @@ class _Operator:
             return [no_probes, "--metrics-addr=0", "--enable-leader-election=false"]
         if self.name == "training-operator":
             port = f"--webhook-server-port={self._port}"
-            return [no_probes, "--metrics-bind-address=0", port, "--enable-scheme=pytorchjob"]
+            schemes = (f"--enable-scheme={kind}" for kind in REPLICA_SPECS)
+            return [no_probes, "--metrics-bind-address=0", port, *schemes]
         maps = (each["data"] for each in self._rest if each["kind"] == "ConfigMap")
         text = next(filter(None, (each.get("controller_manager_config.yaml") for each in maps)))
         config = yaml.safe_load(text)

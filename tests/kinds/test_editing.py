@@ -15,8 +15,10 @@ from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.versions import OLDEST, why_unsupported
 from closeknit.model import Flavor, FrozenMap, Repair, Toleration
 
+KINDS = "jobset pytorchjob mpijob trainjob rayjob raycluster rayservice tfjob appwrapper"
 
-@pytest.fixture(params=["jobset", "pytorchjob", "mpijob", "trainjob", "rayjob", "raycluster"])
+
+@pytest.fixture(params=KINDS.split())
 def job(request):
     return read(*example(request.param))
 
@@ -29,7 +31,8 @@ def test_an_admitted_job_gates_its_pods_so_that_a_rank_can_move(job):
 def test_the_gate_comes_out_with_no_other_object_at_hand_as_in_an_uninstall(job):
     def stored(edited):
         tree = to_tree(edited)
-        tree.pop("jobSet", None)  # Worked out from a TrainJob's runtime, and not in the API.
+        for derived in ("jobSet", "wrapped"):  # Filled in by the adapter, and not in the API.
+            tree.pop(derived, None)
         return decode(kinds.kind_of(job), tree)
 
     stopped = stored(suspend.queued(suspend.resumed(job, "workload", {})))

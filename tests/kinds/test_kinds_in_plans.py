@@ -14,6 +14,15 @@ GANGS = {
     "trainjob": [("TrainJob", "trainjob")],
     "rayjob": [("RayJob", "rayjob")],
     "raycluster": [("RayCluster", "raycluster")],
+    "rayservice": [("RayService", "rayservice")],
+    "tfjob": [("TFJob", "tfjob")],
+    "paddlejob": [("PaddleJob", "paddlejob")],
+    "xgboostjob": [("XGBoostJob", "xgboostjob")],
+    "jaxjob": [("JAXJob", "jaxjob")],
+    "appwrapper": [("AppWrapper", "appwrapper")],
+    "sparkapplication": [("SparkApplication", "spark")],
+    "cronjob": [("Job", "cronjob")],
+    "in-house": [("Sweep", "sweep")],
     "leaderworkerset": [("LeaderWorkerSet", "lws-0"), ("LeaderWorkerSet", "lws-1")],
     "statefulset": [("StatefulSet", "statefulset")],
     "deployment": [("Pod", f"deployment-{index}") for index in range(4)],
@@ -36,7 +45,7 @@ def plan(ask, saved):
 
 
 def nodes(entry):
-    return [pod["node"] for pod in entry["pods"] if pod["podSet"] != "head"]
+    return [pod["node"] for pod in entry["pods"] if pod["podSet"] not in ("head", "driver")]
 
 
 def racks(entry):

@@ -13,12 +13,14 @@ from hall import (
     is_gated,
     members,
     nodes_of,
+    on_real_operators,
     pod_group,
     renamed,
     uids,
 )
 from late_pods import *  # noqa: F403
 from lifecycles import *  # noqa: F403
+from more_kinds import *  # noqa: F403
 from operator_quirks import *  # noqa: F403
 from operators import is_suspended
 
@@ -28,6 +30,7 @@ from closeknit.sandbox import ApiError, objects
 from closeknit.sandbox.cluster import is_running
 
 SUSPENDABLE = ("jobset", "pytorchjob", "mpijob", "trainjob", "rayjob", "raycluster")
+KUBEFLOW = ("tfjob", "paddlejob", "xgboostjob", "jaxjob")
 ENDINGS = {
     "jobset": "Completed",
     "pytorchjob": "Succeeded",
@@ -65,7 +68,7 @@ def finish(hall, kind, name):
     sandbox.patch(kind, name, {"status": status}, subresource="status")
 
 
-@pytest.mark.parametrize("file", SUSPENDABLE)
+@pytest.mark.parametrize("file", [*SUSPENDABLE, *on_real_operators(*KUBEFLOW, "rayservice")])
 def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall, run, file):
     sandbox = hall.sandbox
     submitted = hall.submit(example(file))[-1]
@@ -90,7 +93,7 @@ def test_a_job_is_admitted_in_rank_order_preempted_whole_and_admitted_again(hall
 
     sandbox.delete("Job", "urgent")
     assert nodes_of(hall.running(name, 4, without=first)) in RACKS
-    if file != "raycluster":
+    if file not in ("raycluster", "rayservice"):
         finish(hall, kind, name)
         hall.reaches(name, "Finished", saying="Succeeded")
 
@@ -188,6 +191,7 @@ def test_a_pod_group_that_cannot_be_released_within_its_timeout_gives_its_room_b
         ("coscheduling", "coschedul", 3),
         ("leaderworkerset", "lws", 2),
         ("mpijob", "mpi", 0),
+        *on_real_operators(*((each, each, 3) for each in KUBEFLOW)),
     ],
 )
 def test_a_lost_node_moves_one_rank_where_the_kind_allows_it(hall, file, prefix, kept):

@@ -122,6 +122,10 @@ rules:
   resources:
   - pytorchjobs
   - mpijobs
+  - tfjobs
+  - paddlejobs
+  - xgboostjobs
+  - jaxjobs
   verbs:
   - list
   - watch
@@ -130,6 +134,21 @@ rules:
   resources:
   - rayjobs
   - rayclusters
+  - rayservices
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
   verbs:
   - list
   - watch
@@ -154,6 +173,15 @@ rules:
   verbs:
   - list
   - watch
+{{- range .Values.jobKinds }}
+- apiGroups:
+  - {{ splitList "/" .apiVersion | first }}
+  resources:
+  - {{ .plural }}
+  verbs:
+  - list
+  - watch
+{{- end }}
 - apiGroups:
   - batch
   resources:
@@ -171,6 +199,10 @@ rules:
   resources:
   - pytorchjobs
   - mpijobs
+  - tfjobs
+  - paddlejobs
+  - xgboostjobs
+  - jaxjobs
   verbs:
   - patch
 - apiGroups:
@@ -184,8 +216,29 @@ rules:
   resources:
   - rayjobs
   - rayclusters
+  - rayservices
   verbs:
   - patch
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
+  verbs:
+  - patch
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - patch
+{{- range .Values.jobKinds }}
+- apiGroups:
+  - {{ splitList "/" .apiVersion | first }}
+  resources:
+  - {{ .plural }}
+  verbs:
+  - patch
+{{- end }}
 - apiGroups:
   - ''
   resources:
@@ -209,6 +262,10 @@ rules:
   resources:
   - pytorchjobs
   - mpijobs
+  - tfjobs
+  - paddlejobs
+  - xgboostjobs
+  - jaxjobs
   verbs:
   - get
 - apiGroups:
@@ -222,8 +279,29 @@ rules:
   resources:
   - rayjobs
   - rayclusters
+  - rayservices
   verbs:
   - get
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
+  verbs:
+  - get
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - get
+{{- range .Values.jobKinds }}
+- apiGroups:
+  - {{ splitList "/" .apiVersion | first }}
+  resources:
+  - {{ .plural }}
+  verbs:
+  - get
+{{- end }}
 - apiGroups:
   - ''
   resources:
@@ -291,6 +369,15 @@ rules:
   - mpijobs.kubeflow.org
   - rayjobs.ray.io
   - rayclusters.ray.io
+  - rayservices.ray.io
+  - tfjobs.kubeflow.org
+  - paddlejobs.kubeflow.org
+  - xgboostjobs.kubeflow.org
+  - appwrappers.workload.codeflare.dev
+  - sparkapplications.sparkoperator.k8s.io
+{{- range .Values.jobKinds }}
+  - {{ .plural }}.{{ splitList "/" .apiVersion | first }}
+{{- end }}
 - apiGroups:
   - kueue.x-k8s.io
   resources:
@@ -368,6 +455,7 @@ rules:
   - closeknit-jobs
   - closeknit-pods
   - closeknit-pod-makers
+  - closeknit-unqueued
   - closeknit-queued-only
   - closeknit-kueue-lease
   - closeknit-probe

@@ -90,6 +90,8 @@ spec:
           valueFrom:
             fieldRef:
               fieldPath: metadata.namespace
+        - name: CLOSEKNIT_JOB_KINDS
+          value: {{ toJson .Values.jobKinds | quote }}
         ports:
         - name: webhook
           containerPort: 9443

@@ -72,6 +72,80 @@ spec:
       operations:
       - CREATE
       - UPDATE
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      resources:
+      - rayservices
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - tfjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - paddlejobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - xgboostjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - jaxjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - workload.codeflare.dev
+      apiVersions:
+      - v1beta2
+      resources:
+      - appwrappers
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - v1beta2
+      resources:
+      - sparkapplications
+      operations:
+      - CREATE
+      - UPDATE
+{{- range .Values.jobKinds }}
+    - apiGroups:
+      - {{ splitList "/" .apiVersion | first }}
+      apiVersions:
+      - {{ splitList "/" .apiVersion | last }}
+      resources:
+      - {{ .plural }}
+      operations:
+      - CREATE
+      - UPDATE
+{{- end }}
   validations:
   - expression: variables.parents == variables.oldParents || variables.byOperator
     message: only a job's operator may make that job an owner, or end its ownership; leave metadata.ownerReferences
@@ -83,17 +157,20 @@ spec:
     message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
       without
     reason: Forbidden
-  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || !variables.queued
-      || !(oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
-      || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
+  - expression: 'oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || !variables.queued
+      || !({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(oldObject).?{{ replace "." ".?" .suspend }}.orValue(false) :
+      {{ end }}oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
+      || ({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false)
+      || object.spec.?runPolicy.?suspend.orValue(false))'
     message: it is queued, and only its admission may resume it
     reason: Forbidden
-  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || ["closeknit.dev/injected"].all(key,
-      object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]) && (object.metadata.?annotations[?'closeknit.dev/state'].orValue('')
-      == oldObject.metadata.?annotations[?'closeknit.dev/state'].orValue('') || ((oldObject.spec.?suspend.orValue(false)
-      || oldObject.spec.?runPolicy.?suspend.orValue(false)) && (object.spec.?suspend.orValue(false) ||
-      object.spec.?runPolicy.?suspend.orValue(false)) && object.metadata.?annotations[?'closeknit.dev/state'].orValue('')
-      == 'Queued'))
+  - expression: 'oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || ["closeknit.dev/injected"].all(key,
+      object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]) && (object.metadata.?annotations[?''closeknit.dev/state''].orValue('''')
+      == oldObject.metadata.?annotations[?''closeknit.dev/state''].orValue('''') || (({{ range .Values.jobKinds }}request.kind.kind
+      == ''{{ .kind }}'' ? dyn(oldObject).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}oldObject.spec.?suspend.orValue(false)
+      || oldObject.spec.?runPolicy.?suspend.orValue(false)) && ({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}''
+      ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
+      && object.metadata.?annotations[?''closeknit.dev/state''].orValue('''') == ''Queued''))'
     message: the annotations closeknit.dev/state and closeknit.dev/injected are closeknit's; leave them
       alone
     reason: Forbidden
@@ -103,9 +180,10 @@ spec:
     message: the annotation scheduling.k8s.io/topology-policy cannot be removed from a job that has no
       queue
     reason: Forbidden
-  - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || (object.spec.?suspend.orValue(false)
-      || object.spec.?runPolicy.?suspend.orValue(false)) || variables.queued || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
-      != '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == ''
+  - expression: 'oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || ({{ range .Values.jobKinds }}request.kind.kind
+      == ''{{ .kind }}'' ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false)
+      || object.spec.?runPolicy.?suspend.orValue(false)) || variables.queued || oldObject.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' || object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''''
     message: a running job cannot join a queue; suspend it first
     reason: Forbidden
   - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || !variables.admitted
@@ -119,16 +197,23 @@ spec:
     message: an admitted job's pod templates cannot change; suspend it, and wait for it to stop
     reason: Forbidden
   - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || request.kind.kind
-      != 'Job' || !variables.queued || variables.admitted || (object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
-      || dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism
+      != 'RayService' || !variables.admitted || dyn(object).spec.rayClusterConfig == dyn(oldObject).spec.rayClusterConfig
+      || ['update', 'patch'].exists(verb, authorizer.group(request.resource.group).resource(request.resource.resource).subresource('status').namespace(request.namespace).check(verb).allowed())
+    message: KubeRay would start a second cluster, which has no quota; suspend the service first
+    reason: Forbidden
+  - expression: 'oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || request.kind.kind
+      != ''Job'' || !variables.queued || variables.admitted || ({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}''
+      ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
+      || dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism'
     message: it was admitted as it ran, so its new pods would not wait; suspend it before it grows
     reason: Forbidden
   matchConditions:
   - name: concerned
     expression: '!(request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:closeknit" && request.options.?fieldManager.orValue('''')
       == ''closeknit'') && (oldObject == null ? size(object.metadata.?ownerReferences.orValue([]).filter(owner,
-      owner.kind in ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet",
-      "DaemonSet"])) > 0 && ((has(object.metadata.labels) && ["kueue.x-k8s.io/queue-name"].exists(key,
+      owner.kind in ["DaemonSet", "StatefulSet", "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob",
+      "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }},
+      "{{ .kind }}"{{ end }}])) > 0 && ((has(object.metadata.labels) && ["kueue.x-k8s.io/queue-name"].exists(key,
       key in object.metadata.labels)) || (has(object.metadata.annotations) && ["closeknit.dev/state",
       "closeknit.dev/injected", "scheduling.k8s.io/topology-policy"].exists(key, key in object.metadata.annotations)))
       : ((has(object.metadata.labels) && ["kueue.x-k8s.io/queue-name"].exists(key, key in object.metadata.labels))
@@ -136,49 +221,74 @@ spec:
       key in object.metadata.annotations)) || (has(oldObject.metadata.labels) && ["kueue.x-k8s.io/queue-name"].exists(key,
       key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations) && ["closeknit.dev/state",
       "closeknit.dev/injected", "scheduling.k8s.io/topology-policy"].exists(key, key in oldObject.metadata.annotations))
-      || size(oldObject.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
-      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])) > 0))
-      && !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'') && [''update'', ''patch''].exists(verb,
+      || size(oldObject.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["DaemonSet",
+      "StatefulSet", "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService",
+      "TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])) > 0)) &&
+      !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'') && [''update'', ''patch''].exists(verb,
       authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace('''').check(verb).allowed()))'
   variables:
   - name: parents
-    expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
-      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])
+    expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["DaemonSet",
+      "StatefulSet", "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService",
+      "TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])
   - name: oldParents
     expression: 'oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([]).filter(owner,
-      owner.kind in ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet",
-      "DaemonSet"])'
+      owner.kind in ["DaemonSet", "StatefulSet", "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob",
+      "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }},
+      "{{ .kind }}"{{ end }}])'
   - name: byOperator
     expression: '(variables.parents + variables.oldParents).all(owner, [''update'', ''patch''].exists(verb,
-      authorizer.group(owner.apiVersion.split(''/'')[0]).resource({"Job": "jobs", "JobSet": "jobsets",
-      "PyTorchJob": "pytorchjobs", "MPIJob": "mpijobs", "TrainJob": "trainjobs", "RayJob": "rayjobs",
-      "RayCluster": "rayclusters", "StatefulSet": "statefulsets", "DaemonSet": "daemonsets"}[owner.kind]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+      authorizer.group(owner.apiVersion.split(''/'')[0]).resource({"DaemonSet": "daemonsets", "StatefulSet":
+      "statefulsets", "Job": "jobs", "JobSet": "jobsets", "PyTorchJob": "pytorchjobs", "MPIJob": "mpijobs",
+      "TrainJob": "trainjobs", "RayJob": "rayjobs", "RayCluster": "rayclusters", "RayService": "rayservices",
+      "TFJob": "tfjobs", "PaddleJob": "paddlejobs", "XGBoostJob": "xgboostjobs", "JAXJob": "jaxjobs",
+      "AppWrapper": "appwrappers"{{ range .Values.jobKinds }}, "{{ .kind }}": "{{ .plural }}"{{ end }}}[owner.kind]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
   - name: queued
     expression: oldObject.metadata.?annotations[?'closeknit.dev/state'].orValue('') != ''
   - name: templates
-    expression: 'request.kind.kind == ''Job'' ? [dyn(object).spec.template] : request.kind.kind == ''JobSet''
-      ? dyn(object).spec.?replicatedJobs.orValue([]).map(role, role.template.spec.template) : request.kind.kind
-      == ''PyTorchJob'' ? dyn(object).spec.pytorchReplicaSpecs.map(role, dyn(object).spec.pytorchReplicaSpecs[role].template)
-      : request.kind.kind == ''MPIJob'' ? dyn(object).spec.mpiReplicaSpecs.map(role, dyn(object).spec.mpiReplicaSpecs[role].template)
-      : request.kind.kind == ''TrainJob'' ? dyn(object).spec.?runtimePatches.orValue([]).filter(patch,
+    expression: 'request.kind.kind == ''Job'' ? dyn([dyn(object).spec.template]) : request.kind.kind ==
+      ''JobSet'' ? dyn(dyn(object).spec.?replicatedJobs.orValue([]).map(role, role.template.spec.template))
+      : request.kind.kind == ''PyTorchJob'' ? dyn(dyn(object).spec.pytorchReplicaSpecs.map(role, dyn(object).spec.pytorchReplicaSpecs[role].template))
+      : request.kind.kind == ''MPIJob'' ? dyn(dyn(object).spec.mpiReplicaSpecs.map(role, dyn(object).spec.mpiReplicaSpecs[role].template))
+      : request.kind.kind == ''TrainJob'' ? dyn(dyn(object).spec.?runtimePatches.orValue([]).filter(patch,
       patch.manager == ''closeknit.dev/admission'')[?0].?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).map(role,
-      role.template.spec.template) : request.kind.kind == ''RayJob'' ? (has(dyn(object).spec.rayClusterSpec)
+      role.template.spec.template)) : request.kind.kind == ''RayJob'' ? dyn((has(dyn(object).spec.rayClusterSpec)
       ? [dyn(object).spec.rayClusterSpec.headGroupSpec.template] + dyn(object).spec.rayClusterSpec.?workerGroupSpecs.orValue([]).map(group,
       group.template) : []) + (has(dyn(object).spec.submitterPodTemplate) ? [dyn(object).spec.submitterPodTemplate]
-      : []) : request.kind.kind == ''RayCluster'' ? [dyn(object).spec.headGroupSpec.template] + dyn(object).spec.?workerGroupSpecs.orValue([]).map(group,
-      group.template) : []'
+      : [])) : request.kind.kind == ''RayCluster'' ? dyn([dyn(object).spec.headGroupSpec.template] + dyn(object).spec.?workerGroupSpecs.orValue([]).map(group,
+      group.template)) : request.kind.kind == ''RayService'' ? dyn([dyn(object).spec.rayClusterConfig.headGroupSpec.template]
+      + dyn(object).spec.rayClusterConfig.?workerGroupSpecs.orValue([]).map(group, group.template)) :
+      request.kind.kind == ''TFJob'' ? dyn(dyn(object).?spec.?tfReplicaSpecs.orValue({}).map(key,dyn(object).?spec.?tfReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''PaddleJob'' ? dyn(dyn(object).?spec.?paddleReplicaSpecs.orValue({}).map(key,dyn(object).?spec.?paddleReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''XGBoostJob'' ? dyn(dyn(object).?spec.?xgbReplicaSpecs.orValue({}).map(key,dyn(object).?spec.?xgbReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''JAXJob'' ? dyn(dyn(object).?spec.?jaxReplicaSpecs.orValue({}).map(key,dyn(object).?spec.?jaxReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''AppWrapper'' ? dyn(dyn(object).spec.components.filter(each, size(each.?podSetInfos.orValue([]))
+      > 0).map(each, dyn({''spec'': each.podSetInfos[0], ''whole'': each}))) : request.kind.kind == ''SparkApplication''
+      ? dyn([dyn(object).spec.driver, dyn(object).spec.executor].map(each, dyn({''spec'': each.?template.?spec.orValue({}),
+      ''whole'': each}))) : {{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn({{ range .podSets }}{{ replace "@" "dyn(object)" (regexReplaceAll `\.\?(\w+\()` (regexReplaceAll `\.(\w+)\b` (regexReplaceAll `^(\w[\w.]*)\.\*([\w.]*)$` (regexReplaceAll `^(\w[\w.]*)\[\*\]([\w.]*)$` (regexReplaceAll `^(\w[\w.]*)$` .template `@.${1}.optMap(each,[each]).orValue([])`) `@.${1}.orValue([]).map(each,each${2}.orValue({}))`) `@.${1}.orValue({}).map(key,@.${1}.value()[key]${2}.orValue({}))`) `.?${1}`) `.${1}`) }}+{{ end }}[])
+      : {{ end }}[]'
   - name: oldTemplates
-    expression: 'request.kind.kind == ''Job'' ? [dyn(oldObject).spec.template] : request.kind.kind ==
-      ''JobSet'' ? dyn(oldObject).spec.?replicatedJobs.orValue([]).map(role, role.template.spec.template)
-      : request.kind.kind == ''PyTorchJob'' ? dyn(oldObject).spec.pytorchReplicaSpecs.map(role, dyn(oldObject).spec.pytorchReplicaSpecs[role].template)
-      : request.kind.kind == ''MPIJob'' ? dyn(oldObject).spec.mpiReplicaSpecs.map(role, dyn(oldObject).spec.mpiReplicaSpecs[role].template)
-      : request.kind.kind == ''TrainJob'' ? dyn(oldObject).spec.?runtimePatches.orValue([]).filter(patch,
+    expression: 'request.kind.kind == ''Job'' ? dyn([dyn(oldObject).spec.template]) : request.kind.kind
+      == ''JobSet'' ? dyn(dyn(oldObject).spec.?replicatedJobs.orValue([]).map(role, role.template.spec.template))
+      : request.kind.kind == ''PyTorchJob'' ? dyn(dyn(oldObject).spec.pytorchReplicaSpecs.map(role, dyn(oldObject).spec.pytorchReplicaSpecs[role].template))
+      : request.kind.kind == ''MPIJob'' ? dyn(dyn(oldObject).spec.mpiReplicaSpecs.map(role, dyn(oldObject).spec.mpiReplicaSpecs[role].template))
+      : request.kind.kind == ''TrainJob'' ? dyn(dyn(oldObject).spec.?runtimePatches.orValue([]).filter(patch,
       patch.manager == ''closeknit.dev/admission'')[?0].?trainingRuntimeSpec.?template.?spec.?replicatedJobs.orValue([]).map(role,
-      role.template.spec.template) : request.kind.kind == ''RayJob'' ? (has(dyn(oldObject).spec.rayClusterSpec)
+      role.template.spec.template)) : request.kind.kind == ''RayJob'' ? dyn((has(dyn(oldObject).spec.rayClusterSpec)
       ? [dyn(oldObject).spec.rayClusterSpec.headGroupSpec.template] + dyn(oldObject).spec.rayClusterSpec.?workerGroupSpecs.orValue([]).map(group,
       group.template) : []) + (has(dyn(oldObject).spec.submitterPodTemplate) ? [dyn(oldObject).spec.submitterPodTemplate]
-      : []) : request.kind.kind == ''RayCluster'' ? [dyn(oldObject).spec.headGroupSpec.template] + dyn(oldObject).spec.?workerGroupSpecs.orValue([]).map(group,
-      group.template) : []'
+      : [])) : request.kind.kind == ''RayCluster'' ? dyn([dyn(oldObject).spec.headGroupSpec.template]
+      + dyn(oldObject).spec.?workerGroupSpecs.orValue([]).map(group, group.template)) : request.kind.kind
+      == ''RayService'' ? dyn([dyn(oldObject).spec.rayClusterConfig.headGroupSpec.template] + dyn(oldObject).spec.rayClusterConfig.?workerGroupSpecs.orValue([]).map(group,
+      group.template)) : request.kind.kind == ''TFJob'' ? dyn(dyn(oldObject).?spec.?tfReplicaSpecs.orValue({}).map(key,dyn(oldObject).?spec.?tfReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''PaddleJob'' ? dyn(dyn(oldObject).?spec.?paddleReplicaSpecs.orValue({}).map(key,dyn(oldObject).?spec.?paddleReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''XGBoostJob'' ? dyn(dyn(oldObject).?spec.?xgbReplicaSpecs.orValue({}).map(key,dyn(oldObject).?spec.?xgbReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''JAXJob'' ? dyn(dyn(oldObject).?spec.?jaxReplicaSpecs.orValue({}).map(key,dyn(oldObject).?spec.?jaxReplicaSpecs.value()[key].?template.orValue({}))+[])
+      : request.kind.kind == ''AppWrapper'' ? dyn(dyn(oldObject).spec.components.filter(each, size(each.?podSetInfos.orValue([]))
+      > 0).map(each, dyn({''spec'': each.podSetInfos[0], ''whole'': each}))) : request.kind.kind == ''SparkApplication''
+      ? dyn([dyn(oldObject).spec.driver, dyn(oldObject).spec.executor].map(each, dyn({''spec'': each.?template.?spec.orValue({}),
+      ''whole'': each}))) : {{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn({{ range .podSets }}{{ replace "@" "dyn(oldObject)" (regexReplaceAll `\.\?(\w+\()` (regexReplaceAll `\.(\w+)\b` (regexReplaceAll `^(\w[\w.]*)\.\*([\w.]*)$` (regexReplaceAll `^(\w[\w.]*)\[\*\]([\w.]*)$` (regexReplaceAll `^(\w[\w.]*)$` .template `@.${1}.optMap(each,[each]).orValue([])`) `@.${1}.orValue([]).map(each,each${2}.orValue({}))`) `@.${1}.orValue({}).map(key,@.${1}.value()[key]${2}.orValue({}))`) `.?${1}`) `.${1}`) }}+{{ end }}[])
+      : {{ end }}[]'
   - name: admitted
     expression: oldObject.metadata.?annotations[?'closeknit.dev/injected'].orValue('') != '' || (size(variables.oldParents)
       > 0 && variables.oldTemplates.exists(each, each.?spec.?schedulingGates.orValue([]).exists(gate,
@@ -236,7 +346,11 @@ spec:
       "closeknit.dev/node"].exists(key, key in object.metadata.annotations)) || (has(object.metadata.labels)
       && ["closeknit.dev/gang"].exists(key, key in object.metadata.labels))) || object.?spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'') || variables.parents.exists(owner, owner.kind in ["Job",
-      "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster"])'
+      "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob",
+      "XGBoostJob", "JAXJob", "AppWrapper", "SparkApplication"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}]) || ((has(object.metadata.labels)
+      && ["workload.codeflare.dev/appwrapper", "sparkoperator.k8s.io/app-name"].exists(key, key in object.metadata.labels))
+      && object.metadata.?annotations[?''closeknit.dev/node''].orValue('''') == '''' && object.metadata.?labels[?''closeknit.dev/gang''].orValue('''')
+      == '''')'
     message: a new pod cannot name a Workload or an admission; remove kueue.x-k8s.io/workload, closeknit.dev/node
       and closeknit.dev/gang
     reason: Forbidden
@@ -292,17 +406,21 @@ spec:
       authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace('''').check(verb).allowed()))'
   variables:
   - name: parents
-    expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["Job", "JobSet",
-      "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet", "DaemonSet"])
+    expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["DaemonSet",
+      "StatefulSet", "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService",
+      "TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])
   - name: oldParents
     expression: 'oldObject == null ? [] : oldObject.metadata.?ownerReferences.orValue([]).filter(owner,
-      owner.kind in ["Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "StatefulSet",
-      "DaemonSet"])'
+      owner.kind in ["DaemonSet", "StatefulSet", "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob",
+      "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }},
+      "{{ .kind }}"{{ end }}])'
   - name: byOperator
     expression: '(variables.parents + variables.oldParents).all(owner, [''update'', ''patch''].exists(verb,
-      authorizer.group(owner.apiVersion.split(''/'')[0]).resource({"Job": "jobs", "JobSet": "jobsets",
-      "PyTorchJob": "pytorchjobs", "MPIJob": "mpijobs", "TrainJob": "trainjobs", "RayJob": "rayjobs",
-      "RayCluster": "rayclusters", "StatefulSet": "statefulsets", "DaemonSet": "daemonsets"}[owner.kind]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
+      authorizer.group(owner.apiVersion.split(''/'')[0]).resource({"DaemonSet": "daemonsets", "StatefulSet":
+      "statefulsets", "Job": "jobs", "JobSet": "jobsets", "PyTorchJob": "pytorchjobs", "MPIJob": "mpijobs",
+      "TrainJob": "trainjobs", "RayJob": "rayjobs", "RayCluster": "rayclusters", "RayService": "rayservices",
+      "TFJob": "tfjobs", "PaddleJob": "paddlejobs", "XGBoostJob": "xgboostjobs", "JAXJob": "jaxjobs",
+      "AppWrapper": "appwrappers"{{ range .Values.jobKinds }}, "{{ .kind }}": "{{ .plural }}"{{ end }}}[owner.kind]).subresource(''status'').namespace(request.namespace).check(verb).allowed()))'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -359,14 +477,15 @@ spec:
     message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
       without
     reason: Forbidden
-  - expression: '!(request.kind.kind == ''Deployment'' ? [dyn(oldObject).spec.template] : request.kind.kind
-      == ''StatefulSet'' ? [dyn(oldObject).spec.template] : request.kind.kind == ''LeaderWorkerSet'' ?
-      [''leaderTemplate'', ''workerTemplate''].filter(key, key in dyn(oldObject).spec.leaderWorkerTemplate).map(key,
-      dyn(oldObject).spec.leaderWorkerTemplate[key]) : []).all(each, each.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
-      != '''') || (request.kind.kind == ''Deployment'' ? [dyn(object).spec.template] : request.kind.kind
-      == ''StatefulSet'' ? [dyn(object).spec.template] : request.kind.kind == ''LeaderWorkerSet'' ? [''leaderTemplate'',
-      ''workerTemplate''].filter(key, key in dyn(object).spec.leaderWorkerTemplate).map(key, dyn(object).spec.leaderWorkerTemplate[key])
-      : []).all(each, each.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') != '''')'
+  - expression: '!(request.kind.kind == ''Deployment'' ? dyn([dyn(oldObject).spec.template]) : request.kind.kind
+      == ''StatefulSet'' ? dyn([dyn(oldObject).spec.template]) : request.kind.kind == ''LeaderWorkerSet''
+      ? dyn([''leaderTemplate'', ''workerTemplate''].filter(key, key in dyn(oldObject).spec.leaderWorkerTemplate).map(key,
+      dyn(oldObject).spec.leaderWorkerTemplate[key])) : []).all(each, each.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''') || (request.kind.kind == ''Deployment'' ? dyn([dyn(object).spec.template]) : request.kind.kind
+      == ''StatefulSet'' ? dyn([dyn(object).spec.template]) : request.kind.kind == ''LeaderWorkerSet''
+      ? dyn([''leaderTemplate'', ''workerTemplate''].filter(key, key in dyn(object).spec.leaderWorkerTemplate).map(key,
+      dyn(object).spec.leaderWorkerTemplate[key])) : []).all(each, each.?metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''')'
     message: the label kueue.x-k8s.io/queue-name must stay on its pod templates
     reason: Forbidden
 ---
@@ -378,6 +497,101 @@ metadata:
     app.kubernetes.io/name: closeknit-pod-makers
 spec:
   policyName: closeknit-pod-makers
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: closeknit-unqueued
+  labels:
+    app.kubernetes.io/name: closeknit-unqueued
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - cronjobs
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - replicasets
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - replicationcontrollers
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - daemonsets
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      operations:
+      - CREATE
+      resources:
+      - mpijobs
+    objectSelector:
+      matchExpressions:
+      - key: kueue.x-k8s.io/queue-name
+        operator: Exists
+    matchPolicy: Exact
+  validations:
+  - expression: request.kind.kind != 'CronJob' || 'kueue.x-k8s.io/queue-name' in dyn(object).spec.jobTemplate.?metadata.?labels.orValue({})
+      || ["kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key, key in dyn(object).spec.jobTemplate.spec.template.?metadata.?labels.orValue({}))
+    message: this CronJob has the queue label, but would run with no queue; put the label on spec.jobTemplate.metadata
+    reason: Forbidden
+  - expression: request.kind.kind != 'ReplicaSet' || ["kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/pod-group-name",
+      "scheduling.x-k8s.io/pod-group"].exists(key, key in dyn(object).spec.?template.?metadata.?labels.orValue({}))
+    message: this ReplicaSet has the queue label, but would run with no queue; put the label on spec.template.metadata
+    reason: Forbidden
+  - expression: request.kind.kind != 'ReplicationController' || ["kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/pod-group-name",
+      "scheduling.x-k8s.io/pod-group"].exists(key, key in dyn(object).spec.?template.?metadata.?labels.orValue({}))
+    message: this ReplicationController has the queue label, but would run with no queue; put the label
+      on spec.template.metadata
+    reason: Forbidden
+  - expression: request.kind.kind != 'DaemonSet' || false
+    message: this DaemonSet has the queue label, but would run with no queue; a DaemonSet's pods are never
+      queued, so remove the label
+    reason: Forbidden
+  - expression: request.kind.kind != 'MPIJob' || false
+    message: this MPIJob has the queue label, but would run with no queue; use mpi-operator's MPIJob,
+      of kubeflow.org/v2beta1
+    reason: Forbidden
+  matchConditions:
+  - name: concerned
+    expression: '!has(object.metadata.ownerReferences) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && !(has(object.metadata.labels) && ["kueue.x-k8s.io/prebuilt-workload-name"].exists(key,
+      key in object.metadata.labels)) && !(has(object.metadata.annotations) && ["kueue.x-k8s.io/prebuilt-workload-name"].exists(key,
+      key in object.metadata.annotations))'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-unqueued
+  labels:
+    app.kubernetes.io/name: closeknit-unqueued
+spec:
+  policyName: closeknit-unqueued
   validationActions:
   - Deny
 ---

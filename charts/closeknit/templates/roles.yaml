@@ -60,6 +60,10 @@ rules:
   resources:
   - pytorchjobs
   - mpijobs
+  - tfjobs
+  - paddlejobs
+  - xgboostjobs
+  - jaxjobs
   verbs:
   - get
   - list
@@ -87,6 +91,7 @@ rules:
   resources:
   - rayjobs
   - rayclusters
+  - rayservices
   verbs:
   - get
   - list
@@ -96,6 +101,47 @@ rules:
   - patch
   - delete
   - deletecollection
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+{{- range .Values.jobKinds }}
+- apiGroups:
+  - {{ splitList "/" .apiVersion | first }}
+  resources:
+  - {{ .plural }}
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -255,6 +301,10 @@ rules:
   resources:
   - pytorchjobs
   - mpijobs
+  - tfjobs
+  - paddlejobs
+  - xgboostjobs
+  - jaxjobs
   verbs:
   - list
   - watch
@@ -263,6 +313,21 @@ rules:
   resources:
   - rayjobs
   - rayclusters
+  - rayservices
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - workload.codeflare.dev
+  resources:
+  - appwrappers
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - sparkoperator.k8s.io
+  resources:
+  - sparkapplications
   verbs:
   - list
   - watch
@@ -287,6 +352,23 @@ rules:
   verbs:
   - list
   - watch
+{{- range .Values.jobKinds }}
+- apiGroups:
+  - {{ splitList "/" .apiVersion | first }}
+  resources:
+  - {{ .plural }}
+  verbs:
+  - list
+  - watch
+{{- end }}
+- apiGroups:
+  - admissionregistration.k8s.io
+  resources:
+  - mutatingwebhookconfigurations
+  verbs:
+  - get
+  resourceNames:
+  - closeknit
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

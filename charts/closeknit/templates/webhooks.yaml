@@ -3,6 +3,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: closeknit
+  annotations:
+    closeknit.dev/job-kinds: {{ toJson .Values.jobKinds | quote }}
 webhooks:
 - name: jobs.closeknit.dev
   admissionReviewVersions:
@@ -77,16 +79,93 @@ webhooks:
     operations:
     - CREATE
     - UPDATE
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - v1
+    resources:
+    - rayservices
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - tfjobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - paddlejobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - xgboostjobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - jaxjobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - workload.codeflare.dev
+    apiVersions:
+    - v1beta2
+    resources:
+    - appwrappers
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - v1beta2
+    resources:
+    - sparkapplications
+    operations:
+    - CREATE
+    - UPDATE
+{{- range .Values.jobKinds }}
+  - apiGroups:
+    - {{ splitList "/" .apiVersion | first }}
+    apiVersions:
+    - {{ splitList "/" .apiVersion | last }}
+    resources:
+    - {{ .plural }}
+    operations:
+    - CREATE
+    - UPDATE
+{{- end }}
   matchConditions:
   - name: condition-1
     expression: '!(request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:closeknit" && request.options.?fieldManager.orValue('''')
       == ''closeknit'')'
   - name: condition-2
-    expression: oldObject == null || ((oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
-      && !(object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false)))
+    expression: 'oldObject == null || (({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(oldObject).?{{ replace "." ".?" .suspend }}.orValue(false)
+      : {{ end }}oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
+      && !({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false)
+      || object.spec.?runPolicy.?suspend.orValue(false)))'
   - name: condition-3
     expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ["Job", "JobSet", "PyTorchJob",
-      "MPIJob", "TrainJob", "RayJob", "RayCluster"])'
+      "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob",
+      "JAXJob", "AppWrapper", "SparkApplication"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])'
   failurePolicy: Fail
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
@@ -175,6 +254,80 @@ webhooks:
     operations:
     - CREATE
     - UPDATE
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - v1
+    resources:
+    - rayservices
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - tfjobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - paddlejobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - xgboostjobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - jaxjobs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - workload.codeflare.dev
+    apiVersions:
+    - v1beta2
+    resources:
+    - appwrappers
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - v1beta2
+    resources:
+    - sparkapplications
+    operations:
+    - CREATE
+    - UPDATE
+{{- range .Values.jobKinds }}
+  - apiGroups:
+    - {{ splitList "/" .apiVersion | first }}
+    apiVersions:
+    - {{ splitList "/" .apiVersion | last }}
+    resources:
+    - {{ .plural }}
+    operations:
+    - CREATE
+    - UPDATE
+{{- end }}
   matchConditions:
   - name: condition-1
     expression: object.metadata.?annotations[?'scheduling.k8s.io/topology-policy'].orValue('') != ''
@@ -182,11 +335,14 @@ webhooks:
     expression: '!(request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:closeknit" && request.options.?fieldManager.orValue('''')
       == ''closeknit'')'
   - name: condition-3
-    expression: oldObject == null || ((oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
-      && !(object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false)))
+    expression: 'oldObject == null || (({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(oldObject).?{{ replace "." ".?" .suspend }}.orValue(false)
+      : {{ end }}oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
+      && !({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false)
+      || object.spec.?runPolicy.?suspend.orValue(false)))'
   - name: condition-4
     expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ["Job", "JobSet", "PyTorchJob",
-      "MPIJob", "TrainJob", "RayJob", "RayCluster"])'
+      "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob",
+      "JAXJob", "AppWrapper", "SparkApplication"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])'
   failurePolicy: Fail
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
@@ -268,6 +424,72 @@ webhooks:
     - rayclusters
     operations:
     - UPDATE
+  - apiGroups:
+    - ray.io
+    apiVersions:
+    - v1
+    resources:
+    - rayservices
+    operations:
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - tfjobs
+    operations:
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - paddlejobs
+    operations:
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - xgboostjobs
+    operations:
+    - UPDATE
+  - apiGroups:
+    - kubeflow.org
+    apiVersions:
+    - v1
+    resources:
+    - jaxjobs
+    operations:
+    - UPDATE
+  - apiGroups:
+    - workload.codeflare.dev
+    apiVersions:
+    - v1beta2
+    resources:
+    - appwrappers
+    operations:
+    - UPDATE
+  - apiGroups:
+    - sparkoperator.k8s.io
+    apiVersions:
+    - v1beta2
+    resources:
+    - sparkapplications
+    operations:
+    - UPDATE
+{{- range .Values.jobKinds }}
+  - apiGroups:
+    - {{ splitList "/" .apiVersion | first }}
+    apiVersions:
+    - {{ splitList "/" .apiVersion | last }}
+    resources:
+    - {{ .plural }}
+    operations:
+    - UPDATE
+{{- end }}
   matchConditions:
   - name: condition-1
     expression: '!(request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:closeknit" && request.options.?fieldManager.orValue('''')

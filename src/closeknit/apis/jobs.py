@@ -11,7 +11,7 @@ from closeknit.model import Repair
 
 
 class JobTemplate(Wire, frozen=True):
-    """The template of a JobSet's Jobs."""
+    """The template of a JobSet's or a CronJob's Jobs."""
 
     spec: JobSpec
     metadata: Meta = Meta()
@@ -330,6 +330,47 @@ class RayJob(Object, frozen=True, kw_only=True):
 
     spec: RayJobSpec
     status: RayJobStatus = RayJobStatus()
+
+
+class RayServiceSpec(Wire, frozen=True):
+    """The `spec` of a RayService."""
+
+    ray_cluster_config: RayClusterSpec
+    suspend: bool = False
+
+
+class RayServiceCluster(Wire, frozen=True):
+    """The part of a RayService's status that is about one of its clusters."""
+
+    ray_cluster_name: str = ""
+
+
+class RayServiceStatus(Wire, frozen=True):
+    """The `status` of a RayService."""
+
+    active_service_status: RayServiceCluster = RayServiceCluster()
+    pending_service_status: RayServiceCluster = RayServiceCluster()
+    conditions: tuple[Flag, ...] = ()
+
+
+class RayService(Object, frozen=True, kw_only=True):
+    """KubeRay's RayService."""
+
+    spec: RayServiceSpec
+    status: RayServiceStatus = RayServiceStatus()
+
+
+class CronJobSpec(Wire, frozen=True):
+    """The `spec` of a CronJob."""
+
+    job_template: JobTemplate
+    suspend: bool = False
+
+
+class CronJob(Object, frozen=True, kw_only=True):
+    """A Kubernetes CronJob."""
+
+    spec: CronJobSpec
 
 
 class DeploymentSpec(Wire, frozen=True):

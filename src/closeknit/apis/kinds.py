@@ -1,12 +1,18 @@
 """The table of API kinds, which drives file reading, live reads, watches, RBAC and the CRDs."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 from closeknit.apis import core, jobs, kueue
 from closeknit.apis import storage_and_devices as extras
+from closeknit.apis.appwrapper import AppWrapper
+from closeknit.apis.job_kinds import JobKind, JobKindSpec, kubeflow_kind, struct_for
 from closeknit.apis.meta import Object, OwnerReference
 from closeknit.apis.policy import SchedulerPolicy, TopologyPolicy
+from closeknit.apis.spark import SparkApplication
 from closeknit.apis.workload import Workload
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
@@ -29,6 +35,8 @@ class Kind(Generic[T_co]):
     """Its name in the API, where that is not its struct's."""
     optional: bool = False
     """Whether a cluster may lack it, as it does until the kind's operator is installed."""
+    description: JobKindSpec | None = field(default=None, compare=False, repr=False)
+    """For a job kind that is described as data, and so has no adapter of its own."""
 
     @property
     def name(self) -> str:
@@ -67,6 +75,16 @@ def _operator_kind(
 ) -> Kind[T_co]:
     group, version = api_version.split("/")
     return Kind(struct, group, plural, (version,), not plural.startswith("cluster"), called, True)
+
+
+_BY_STRUCT: dict[type[Object], Kind[Any]] = {}
+
+
+@cache
+def described(spec: JobKindSpec) -> Kind[Object]:
+    """The kind that a description stands for."""
+    kind = replace(_operator_kind(struct_for(spec), spec.api_version, spec.plural), namespaced=True)
+    return _BY_STRUCT.setdefault(kind.struct, replace(kind, description=spec))
 
 
 _BETA = ("v1beta2", "v1beta1")
@@ -129,6 +147,17 @@ TRAINING_RUNTIME = _operator_kind(jobs.TrainingRuntime, _TRAINER, "trainingrunti
 CLUSTER_RUNTIME = _operator_kind(jobs.ClusterTrainingRuntime, _TRAINER, "clustertrainingruntimes")
 RAY_JOB = _operator_kind(jobs.RayJob, "ray.io/v1", "rayjobs")
 RAY_CLUSTER = _operator_kind(jobs.RayCluster, "ray.io/v1", "rayclusters")
+RAY_SERVICE = _operator_kind(jobs.RayService, "ray.io/v1", "rayservices")
+TF_JOB = described(kubeflow_kind("TFJob", "tf", "Chief Master PS Worker Evaluator"))
+PADDLE_JOB = described(kubeflow_kind("PaddleJob", "paddle", "Master Worker", restarts=True))
+XGBOOST_JOB = described(kubeflow_kind("XGBoostJob", "xgb", "Master Worker"))
+JAX_JOB = described(kubeflow_kind("JAXJob", "jax", "Worker"))
+APP_WRAPPER = _operator_kind(AppWrapper, "workload.codeflare.dev/v1beta2", "appwrappers")
+SPARK_APPLICATION = _operator_kind(
+    SparkApplication, "sparkoperator.k8s.io/v1beta2", "sparkapplications"
+)
+CRON_JOB = Kind(jobs.CronJob, "batch", "cronjobs", namespaced=True)
+JOB_KIND = Kind(JobKind, OUR_GROUP, "", ("v1alpha1",))
 POD_GROUP = _operator_kind(jobs.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgroups")
 NATIVE_POD_GROUP = _operator_kind(
     jobs.NativePodGroup, "scheduling.k8s.io/v1alpha2", "podgroups", "PodGroup"
@@ -157,7 +186,7 @@ CONFIGURATION: tuple[Kind[Object], ...] = (
     NODE,
 )
 """The kinds that `EngineSync.put` takes."""
-JOBS: tuple[Kind[Object], ...] = (
+QUEUED_WHOLE: tuple[Kind[Object], ...] = (
     JOB,
     JOB_SET,
     PYTORCH_JOB,
@@ -166,6 +195,18 @@ JOBS: tuple[Kind[Object], ...] = (
     RAY_JOB,
     RAY_CLUSTER,
 )
+"""The job kinds whose pods are never queued singly, even if they have the queue label."""
+JOBS: tuple[Kind[Object], ...] = (
+    *QUEUED_WHOLE,
+    RAY_SERVICE,
+    TF_JOB,
+    PADDLE_JOB,
+    XGBOOST_JOB,
+    JAX_JOB,
+    APP_WRAPPER,
+    SPARK_APPLICATION,
+)
+"""The built-in kinds that can be suspended. `job_kinds` adds the in-house ones."""
 GROUP_OWNERS: tuple[Kind[Object], ...] = (
     STATEFUL_SET,
     LEADER_WORKER_SET,
@@ -177,12 +218,29 @@ POD_OWNERS: tuple[Kind[Object], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_
 """The kinds that create pods and cannot be suspended, so their queue label goes on their pods."""
 KINDS: tuple[Kind[Object], ...] = (*CONFIGURATION, *JOBS, *GROUP_OWNERS, WORKLOAD, POD)
 """The kinds read from a cluster, where Deployments and ReplicaSets are seen only as pods."""
-READABLE: tuple[Kind[Object], ...] = (*KINDS, DEPLOYMENT, REPLICA_SET)
+READABLE: tuple[Kind[Object], ...] = (JOB_KIND, *KINDS, DEPLOYMENT, REPLICA_SET, CRON_JOB)
 
-_BY_STRUCT = {kind.struct: kind for kind in (*READABLE, POD_GANG)}
+_BY_STRUCT |= {kind.struct: kind for kind in (*READABLE, POD_GANG)}
 _BY_NAME = {(kind.group, kind.name): kind for kind in READABLE}
 # As published guides spell it, though Kubernetes has no such kind.
 _BY_NAME["scheduling.k8s.io", TOPOLOGY_POLICY.name] = TOPOLOGY_POLICY
+
+
+_in_house: ContextVar[tuple[Kind[Object], ...]] = ContextVar("in_house", default=())
+
+
+def use_in_house(specs: Iterable[JobKindSpec]) -> None:
+    """Make these the in-house kinds, for this thread and for the tasks that it starts from now."""
+    _in_house.set(tuple(map(described, specs)))
+
+
+def in_house() -> tuple[Kind[Object], ...]:
+    return _in_house.get()
+
+
+def job_kinds() -> tuple[Kind[Object], ...]:
+    """Every kind that can be suspended. The watches, webhooks, guards and rights follow from it."""
+    return (*JOBS, *in_house())
 
 
 def kind_of(obj: Object) -> Kind[Any]:
@@ -191,7 +249,9 @@ def kind_of(obj: Object) -> Kind[Any]:
 
 def find_kind(api_version: str, name: str) -> Kind[Object] | None:
     """The kind of that name in the version's group."""
-    return _BY_NAME.get((api_version.rpartition("/")[0], name))
+    wanted = api_version.rpartition("/")[0], name
+    added = (kind for kind in in_house() if (kind.group, kind.name) == wanted)
+    return _BY_NAME.get(wanted) or next(added, None)
 
 
 def may_be_absent(kind: Kind[Object]) -> bool:

@@ -19,20 +19,23 @@ from closeknit.apis.scalars import FieldError, parse_quantity
 T = TypeVar("T", bound=Object)
 W = TypeVar("W", bound=Wire)
 
-SALVAGED = (kinds.NODE, kinds.POD, kinds.WORKLOAD, *kinds.JOBS, *kinds.GROUP_OWNERS)
-"""The kinds that have room or take it. An unreadable setting is refused whole."""
 _AMOUNTS = (
     *("requests", "limits", "overhead", "allocatedResources"),
     *("allocatable", "capacity", "resourceUsage"),
 )
 
 
+def is_salvaged(kind: kinds.Kind[Object]) -> bool:
+    """Whether the kind has room or takes it. An unreadable setting is refused whole."""
+    return kind in (kinds.NODE, kinds.POD, kinds.WORKLOAD, *kinds.job_kinds(), *kinds.GROUP_OWNERS)
+
+
 def decode_leniently(kind: kinds.Kind[T], data: bytes | msgspec.Raw) -> T:
-    """Like `decode`, but `metadata.unreadable` stands for the bad fields of a `SALVAGED` kind."""
+    """Like `decode`, but `metadata.unreadable` stands for the bad fields of a salvaged kind."""
     try:
         return decode(kind, data)
     except ObjectError as error:
-        if kind not in SALVAGED or not error.name:
+        if not is_salvaged(kind) or not error.name:
             raise
         lost: list[str] = []
         obj = decode(kind, _pruned(msgspec.json.decode(data), kind.struct, "", lost))

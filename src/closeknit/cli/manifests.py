@@ -1,6 +1,7 @@
 """The `closeknit manifests` command."""
 
 import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -32,6 +33,10 @@ Home = Annotated[
         callback=_dns_label,
     ),
 ]
+JobKinds = Annotated[
+    list[Path] | None,
+    option("FILE", "JobKinds that describe in-house kinds of job. Repeatable.", "--job-kinds"),
+]
 
 
 def manifests(
@@ -54,17 +59,20 @@ def manifests(
             callback=_dns_name,
         ),
     ] = None,
+    job_kinds: JobKinds = None,
 ) -> None:
     """Print everything to install, for `kubectl apply -f -`."""
+    from closeknit.files.loader import read_job_kinds
     from closeknit.install.bundle import installation, to_yaml
     from closeknit.install.controller import Choices
 
-    if crds and (image or namespace or no_agent or agent_runtime_class):
+    if crds and (image or namespace or no_agent or agent_runtime_class or job_kinds):
         raise typer.BadParameter("it goes only with --no-kueue-crds", param_hint="--crds")
     if no_agent and agent_runtime_class:
         raise typer.BadParameter(
             "it does not go with --no-agent", param_hint="--agent-runtime-class"
         )
+    read_job_kinds(job_kinds or ())
     usual = Choices()
     choices = Choices(
         namespace=namespace or usual.namespace,

@@ -1,10 +1,12 @@
 """The `closeknit serve` command."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from closeknit.cli.manifests import JobKinds
 from closeknit.cli.options import option
 
 
@@ -42,10 +44,14 @@ def serve(
             help="Beside Kueue: write nothing, and log where closeknit would decide otherwise.",
         ),
     ] = False,
+    job_kinds: JobKinds = None,
 ) -> None:
     """Run the controller: queue Jobs, place their pods, and release each gang whole."""
     from closeknit.controller.runtime.addresses import listen_address, webhook_address
+    from closeknit.files.loader import read_job_kinds
+    from closeknit.install.webhooks import JOB_KINDS_VARIABLE
 
+    read_job_kinds(job_kinds or (), JOB_KINDS_VARIABLE, os.environ.get(JOB_KINDS_VARIABLE, "[]"))
     if shadow:
         from closeknit.controller.migration.shadow import run as run_shadow
 

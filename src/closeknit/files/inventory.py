@@ -31,6 +31,17 @@ class Source(Struct, frozen=True):
 CLUSTER = Source("the cluster", live=True)
 
 
+class Mislabelled(Struct, frozen=True):
+    """An object whose queue label closeknit does not act on, and whose templates lack it."""
+
+    kind: str
+    namespace: str
+    name: str
+    fix: str
+    has_pods: bool
+    """Whether its manifest shows that it runs pods."""
+
+
 class Inventory:
     """The API objects that a command has read, and the warnings that reading them gave."""
 
@@ -42,6 +53,9 @@ class Inventory:
         self.refused: list[ObjectError] = []
         """Objects on a cluster that could not be used."""
         self.notes: list[str] = []
+        self.unknown: list[tuple[dict[str, Any], str, Source]] = []
+        """The documents whose kind is not known so far, each with its place in its source."""
+        self.mislabelled: list[Mislabelled] = []
         self._objects: dict[Kind[Object], dict[str, tuple[Object, Source]]] = defaultdict(dict)
         self._positions: dict[tuple[type[Object], str], int] = {}
         self._skipped: dict[str, set[str]] = defaultdict(set)

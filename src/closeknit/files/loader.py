@@ -8,10 +8,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from closeknit.apis.codec import decode, with_misspellings
+from closeknit.apis.job_kinds import JobKind
 from closeknit.apis.kinds import (
     CLUSTER_RUNTIME,
+    CRON_JOB,
     DEPLOYMENT,
     GROUP_OWNERS,
+    JOB_KIND,
     REPLICA_SET,
     TRAINING_RUNTIME,
     Kind,
@@ -21,10 +24,14 @@ from closeknit.apis.meta import Object
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory, Source
+from closeknit.files.job_kinds import add_job_kind, take_job_kinds, use_job_kinds
 from closeknit.files.snapshots import is_snapshot, read_header
 from closeknit.files.text import STANDARD_INPUT, files_under, read_documents
+from closeknit.files.unqueued import OLD_MPI_JOB, note_label
 from closeknit.jobs import is_job
 from closeknit.model.text import listing
+
+_MAKE_PODS = (*GROUP_OWNERS, DEPLOYMENT, REPLICA_SET, CRON_JOB, TRAINING_RUNTIME, CLUSTER_RUNTIME)
 
 
 class _NotAnObject(InputError):
@@ -33,6 +40,7 @@ class _NotAnObject(InputError):
 
 def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) -> None:
     """Read files, folders and `-`. Raises InputError, which names the file, object and field."""
+    use_job_kinds(inventory)
     for path in (os.fspath(each) for each in paths):
         folder = path not in (STANDARD_INPUT, "") and os.path.isdir(path)  # noqa: PTH112 (never raises)
         for file in files_under(Path(path)) if folder else [path]:
@@ -44,6 +52,21 @@ def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) ->
                 if not (folder and isinstance(error, _NotAnObject)):
                     raise InputError(f"{source.name}: {error}") from None
                 inventory.notes.append(f"{file}: skipped: {error}")
+    _take_unknown(inventory)
+
+
+def read_job_kinds(paths: Iterable[Path], origin: str = "", listed: str = "[]") -> None:
+    """Use the JobKinds in those files, and in a JSON list of specs. Raises InputError."""
+    inventory = Inventory()
+    take_job_kinds(listed, Source(origin), inventory)
+    for path in paths:
+        alone = Inventory()
+        read_files([path], alone)
+        if not alone.count(JOB_KIND):
+            raise InputError(f"{path}: it holds no {JOB_KIND.name} of {JOB_KIND.api_version}")
+        for each in alone.of(JOB_KIND):
+            inventory.add(each, Source(str(path)))
+    use_job_kinds(inventory)
 
 
 def take_documents(documents: Iterable[Any], source: Source, inventory: Inventory) -> None:
@@ -90,6 +113,31 @@ def _take(
         _take(item, f"{where}, items[{index}]", typed if typed["kind"] else {}, source, inventory)
 
 
+def _take_unknown(inventory: Inventory) -> None:
+    """Come back to the objects of unknown kinds, since a JobKind may follow its jobs."""
+    while inventory.unknown:
+        document, where, source = inventory.unknown.pop(0)
+        api_version, name, meta = document["apiVersion"], document["kind"], _metadata(document)
+        if not _kind_of(document):
+            parts = (meta.get("namespace"), meta.get("name") or where)
+            inventory.skip(f"{name} ({api_version})", "/".join(str(part) for part in parts if part))
+            note_label(document, inventory)
+            continue
+        try:
+            _take_object(document, where, source, inventory)
+        except InputError as error:
+            raise InputError(f"{source.name}: {error}") from None
+
+
+def _kind_of(document: dict[str, Any]) -> Kind[Object] | None:
+    name = document["apiVersion"], document["kind"]
+    return None if name == OLD_MPI_JOB else find_kind(*name)
+
+
+def _metadata(document: dict[str, Any]) -> dict[str, Any]:
+    return document["metadata"] if isinstance(document.get("metadata"), dict) else {}
+
+
 def _take_object(
     document: dict[str, Any], where: str, source: Source, inventory: Inventory
 ) -> None:
@@ -97,11 +145,9 @@ def _take_object(
         if not document.get(field) or not isinstance(document[field], str):
             raise InputError(f"{where}: {field} is missing")
     api_version, name = document["apiVersion"], document["kind"]
-    meta = document["metadata"] if isinstance(document.get("metadata"), dict) else {}
-    kind = find_kind(api_version, name)
+    meta, kind = _metadata(document), _kind_of(document)
     if kind is None:
-        parts = (meta.get("namespace"), meta.get("name") or where)
-        inventory.skip(f"{name} ({api_version})", "/".join(str(part) for part in parts if part))
+        inventory.unknown.append((document, where, source))
         return
     if api_version.rpartition("/")[2] not in kind.versions:
         known = listing(kind.versions)
@@ -110,8 +156,12 @@ def _take_object(
     if meta.get("name") in (None, "") and not meta.get("generateName"):
         raise InputError(f"{where}: {name}: metadata.name is missing")
     obj = decode(kind, document)
-    makes_pods = kind in (*GROUP_OWNERS, DEPLOYMENT, REPLICA_SET, TRAINING_RUNTIME, CLUSTER_RUNTIME)
-    if (is_job(obj) or makes_pods) and not obj.metadata.uid:
+    if isinstance(obj, JobKind):
+        add_job_kind(obj, source, inventory)
+        return
+    if kind in (CRON_JOB, REPLICA_SET):
+        note_label(document, inventory)
+    if (is_job(obj) or kind in _MAKE_PODS) and not obj.metadata.uid:
         obj = with_misspellings(obj, document)
     obj = _named(obj, kind, inventory)
     inventory.add(obj, source)

@@ -54,7 +54,8 @@ def write_snapshot(inventory: Inventory, now: float, live: bool) -> bytes:
     )
     header = Header(FORMAT_VERSION, to_time(now), live, tuple(inventory.warnings()), refused)
     head = {"apiVersion": API_VERSION, "kind": KIND, **msgspec.to_builtins(header)}
-    items = (_scrubbed(encode(obj)) for kind in kinds.READABLE for obj in inventory.of(kind))
+    readable = (*kinds.READABLE, *kinds.in_house())
+    items = (_scrubbed(encode(obj)) for kind in readable for obj in inventory.of(kind))
     lines = b",\n".join(map(msgspec.json.encode, items))
     return msgspec.json.encode(head)[:-1] + b',"items":[\n' + lines + b"\n]}\n"
 
@@ -81,6 +82,9 @@ def read_header(document: dict[str, Any], inventory: Inventory) -> bool:
     for each in header.refused:
         if kind := kinds.find_kind(each.api_version, each.kind):
             inventory.refused.append(ObjectError(kind, each.namespace, each.name, each.problem))
+        else:  # Its JobKind is among the items.
+            who = f"{each.kind} {each.namespace}/{each.name}"
+            inventory.notes.append(f"{who}: {each.problem} (refused)")
     return header.live
 
 
@@ -90,14 +94,15 @@ def _scrubbed(tree: Any) -> Any:
         return [_scrubbed(item) for item in tree]
     if not isinstance(tree, dict):
         return tree
-    meta = tree.get("metadata")
-    if isinstance(meta, dict):
+    if isinstance(meta := tree.get("metadata"), dict):
         meta.pop("resourceVersion", None)
+    # Spark's roles and an AppWrapper's components have annotations outside any metadata.
+    if isinstance(tree.get("annotations"), dict):
         kept = {
             key: value if key in _KEPT or is_known(key) else ""
-            for key, value in meta.pop("annotations", {}).items()
+            for key, value in tree.pop("annotations").items()
             if key in _KEPT or is_known(key) or meant_for_us(key) or key.endswith(_EXCLUSIVE)
         }
         if kept:
-            meta["annotations"] = kept
+            tree["annotations"] = kept
     return {key: _scrubbed(value) for key, value in tree.items()}

@@ -6,6 +6,7 @@ The API server itself evaluates them, after the webhooks, so they hold while the
 import json
 
 from closeknit.apis import keys, kinds
+from closeknit.files.unqueued import FIXES, UNQUEUED
 from closeknit.install.builders import admission_policy
 from closeknit.install.cel import (
     annotation,
@@ -15,11 +16,13 @@ from closeknit.install.cel import (
     operates,
     operates_all,
     parents,
+    suspended,
     templates,
     unchanged,
 )
 from closeknit.install.crds import Manifest
-from closeknit.install.webhooks import NAME, SUSPENDED, admission_rules, label_selector, not_ours
+from closeknit.install.webhooks import NAME, admission_rules, label_selector, not_ours
+from closeknit.jobs import adapters
 from closeknit.jobs.batch import UID_LABELS
 from closeknit.model.values import ACCELERATOR_SUFFIXES
 
@@ -40,11 +43,6 @@ _BY_KUEUE = (
 
 Anyone can choose the account's name, but not its rights.
 """
-_PARENTS = {
-    "parents": parents(_NEW),
-    "oldParents": f"{_CREATED} ? [] : {parents(_OLD)}",
-    "byOperator": operates_all("(variables.parents + variables.oldParents)"),
-}
 _TRUE_PARENTS = {
     "only a job's operator may make that job an owner, or end its ownership; "
     "leave metadata.ownerReferences alone": (
@@ -62,22 +60,31 @@ def admission_policies(user: str) -> list[Manifest]:
     """Every admission policy, with its binding. `user` is who the controller signs in as."""
     rules = admission_rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
     probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
-    return [*_jobs(user), *_pods(user), *_pod_owners(), *_queued_only(), *_kueues_lease(), *probe]
+    guards = (_jobs(user), _pods(user), _pod_owners(), _unqueued(), _queued_only(), _kueues_lease())
+    return [each for guard in (*guards, probe) for each in guard]
 
 
 def probe_refusal(user: str) -> str:
     return f"the guards are in force for {user}"
 
 
+def _parents() -> dict[str, str]:
+    return {
+        "parents": parents(_NEW),
+        "oldParents": f"{_CREATED} ? [] : {parents(_OLD)}",
+        "byOperator": operates_all("(variables.parents + variables.oldParents)"),
+    }
+
+
 def _jobs(user: str) -> list[Manifest]:
     state, old_state = annotation(_NEW, keys.STATE), annotation(_OLD, keys.STATE)
     # Whether the job is suspended now, and whether it was.
-    is_off, was_off = SUSPENDED.format(_NEW), SUSPENDED.format(_OLD)
+    is_off, was_off = suspended(_NEW), suspended(_OLD)
     policy, old_policy = (annotation(obj, keys.TOPOLOGY_POLICY) for obj in (_NEW, _OLD))
-    variables = _PARENTS | {
+    variables = _parents() | {
         "queued": f"{old_state} != ''",
-        "templates": templates(_NEW, kinds.JOBS),
-        "oldTemplates": templates(_OLD, kinds.JOBS),
+        "templates": templates(_NEW, kinds.job_kinds()),
+        "oldTemplates": templates(_OLD, kinds.job_kinds()),
         "admitted": (
             f"{annotation(_OLD, keys.INJECTED)} != '' || (size(variables.oldParents) > 0 && "
             f"variables.oldTemplates.exists(each, {gated('each')}))"
@@ -109,6 +116,11 @@ def _jobs(user: str) -> list[Manifest]:
             "!variables.admitted || variables.templates == variables.oldTemplates || "
             + operates("request.resource.group", "request.resource.resource")
         ),
+        "KubeRay would start a second cluster, which has no quota; suspend the service first": (
+            "request.kind.kind != 'RayService' || !variables.admitted || "
+            "dyn(object).spec.rayClusterConfig == dyn(oldObject).spec.rayClusterConfig || "
+            + operates("request.resource.group", "request.resource.resource")
+        ),
         "it was admitted as it ran, so its new pods would not wait; suspend it before it grows": (
             f"request.kind.kind != 'Job' || !variables.queued || variables.admitted || {is_off} || "
             "dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism"
@@ -129,7 +141,7 @@ def _jobs(user: str) -> list[Manifest]:
     )
     return admission_policy(
         f"{NAME}-jobs",
-        admission_rules(kinds.JOBS, "CREATE UPDATE"),
+        admission_rules(kinds.job_kinds(), "CREATE UPDATE"),
         _TRUE_PARENTS | checks,
         f"{not_ours(user)} && ({applies}) && !({_BY_KUEUE})",
         variables,
@@ -171,12 +183,18 @@ def _pods(user: str) -> list[Manifest]:
         f"{has_any(_NEW, 'annotations', (keys.WORKLOAD, keys.NODE))} || "
         f"{has_any(_NEW, 'labels', [keys.GANG])}"
     )
-    job_kinds = json.dumps([kind.name for kind in kinds.JOBS])
+    job_kinds = json.dumps([kind.name for kind in kinds.job_kinds()])
+    # Other controllers make these jobs' pods. Such a pod may name a Workload, but no admission.
+    by_label = [each.name_label or "" for each in adapters() if each.owns_by_label]
+    indirect = (
+        f"{has_any(_NEW, 'labels', by_label)} && {annotation(_NEW, keys.NODE)} == '' && "
+        f"{label(_NEW, keys.GANG)} == ''"
+    )
     forged = {
         f"a new pod cannot name a Workload or an admission; remove {keys.WORKLOAD}, "
         f"{keys.NODE} and {keys.GANG}": (
             f"!({_CREATED}) || !({marked}) || {gated(_NEW, keys.ADMISSION_GATE)} || "
-            f"variables.parents.exists(owner, owner.kind in {job_kinds})"
+            f"variables.parents.exists(owner, owner.kind in {job_kinds}) || ({indirect})"
         ),
         f"the annotation {keys.POD_GROUP} needs a label of the same name": (
             f"!({_CREATED}) || {annotation(_NEW, keys.WORKLOAD)} != '' || {gated(_NEW)} || "
@@ -195,7 +213,7 @@ def _pods(user: str) -> list[Manifest]:
         + admission_rules([kinds.POD], "UPDATE", "/resize"),
         _KEEPS_QUEUE | _TRUE_PARENTS | forged | checks,
         f"{not_ours(user)} && ({applies}) && !({_BY_KUEUE})",
-        _PARENTS,
+        _parents(),
     )
 
 
@@ -208,6 +226,38 @@ def _pod_owners() -> list[Manifest]:
     labelled = label_selector(keys.QUEUE, "Exists")
     rules = admission_rules(kinds.POD_OWNERS, "UPDATE")
     return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
+
+
+def _unqueued() -> list[Manifest]:
+    """Refuse a new object whose kind is known not to pass its queue label on to its pods."""
+    joins = json.dumps([keys.QUEUE, *_GROUPING])
+    pods = "dyn(object).spec.?template.?metadata.?labels.orValue({})"
+    cron = "dyn(object).spec.jobTemplate"
+    queued = {
+        "CronJob": f"'{keys.QUEUE}' in {cron}.?metadata.?labels.orValue({{}}) || "
+        f"{json.dumps(_GROUPING)}.exists(key, key in "
+        f"{cron}.spec.template.?metadata.?labels.orValue({{}}))",
+        **dict.fromkeys(
+            ("ReplicaSet", "ReplicationController"), f"{joins}.exists(key, key in {pods})"
+        ),
+    }
+    rules, checks = [], {}
+    for (api_version, name), fix in FIXES.items():
+        group, _, version = api_version.rpartition("/")
+        where = {"apiGroups": [group], "apiVersions": [version], "operations": ["CREATE"]}
+        rules.append(where | {"resources": [f"{name.lower()}s"]})
+        check = f"request.kind.kind != '{name}' || {queued.get(name, 'false')}"
+        checks[f"this {name} {UNQUEUED}; {fix}"] = check
+    # An object that has an owner may have inherited the label.
+    applies = (
+        f"!has(object.metadata.ownerReferences) && {label(_NEW, keys.QUEUE)} != '' && "
+        f"!{has_any(_NEW, 'labels', [keys.PREBUILT])} && "
+        f"!{has_any(_NEW, 'annotations', [keys.PREBUILT])}"
+    )
+    labelled = label_selector(keys.QUEUE, "Exists")
+    return admission_policy(
+        f"{NAME}-unqueued", rules, checks, applies, objectSelector=labelled, matchPolicy="Exact"
+    )
 
 
 def _queued_only() -> list[Manifest]:

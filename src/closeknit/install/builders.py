@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from closeknit.apis.kinds import Kind
+from closeknit.apis.kinds import Kind, in_house
 from closeknit.apis.meta import Object
 from closeknit.install.crds import Manifest
 from closeknit.install.webhooks import NAME, NAMESPACE
@@ -83,8 +83,9 @@ def rule(group: str, resources: list[str], verbs: str, names: str = "") -> Manif
 def rules_for(covered: Iterable[Kind[Object]], verbs: str, suffix: str = "") -> list[Manifest]:
     by_group = defaultdict(list)
     for kind in covered:
-        by_group[kind.group].append(kind.plural + suffix)
-    return [rule(group, resources, verbs) for group, resources in by_group.items()]
+        # The chart gives each in-house kind a rule of its own.
+        by_group[kind.group, kind in in_house() and kind].append(kind.plural + suffix)
+    return [rule(group, resources, verbs) for (group, _), resources in by_group.items()]
 
 
 def admission_policy(
@@ -93,7 +94,7 @@ def admission_policy(
     checks: Mapping[str, str],
     condition: str = "",
     variables: Mapping[str, str] | None = None,
-    **selectors: Manifest,
+    **selectors: Manifest | str,
 ) -> list[Manifest]:
     """A policy and its binding. `checks` maps each refusal to the CEL that must hold."""
     spec: Manifest = {

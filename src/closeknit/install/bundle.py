@@ -16,8 +16,7 @@ from closeknit.install.crds import WITH_STATUS, Manifest, definitions
 from closeknit.install.roles import user_roles
 from closeknit.install.verification import VERIFICATION, verification_installation
 from closeknit.install.webhooks import NAME, SECRET, service_target, webhook_configuration
-from closeknit.jobs import ADAPTERS
-from closeknit.jobs.versions import OLDEST, crd_name
+from closeknit.jobs.versions import checked_kinds, crd_name
 
 SWITCHES = {"kueue-crds": "kueue_crds", "agent": "agent"}
 """The parts that may be left out, each with the field of `Choices` that says so."""
@@ -75,15 +74,15 @@ def parts(choices: Choices) -> dict[str, list[Manifest]]:
 
 
 def _cluster_rules() -> list[Manifest]:
-    jobs = [adapter.kind for adapter in ADAPTERS]
-    crds = " ".join(map(crd_name, OLDEST))
+    jobs = kinds.job_kinds()
+    crds = " ".join(map(crd_name, checked_kinds()))
     webhooks = ["mutatingwebhookconfigurations"]
     policies = ["validatingadmissionpolicies", "validatingadmissionpolicybindings"]
     policy_names = " ".join(
         dict.fromkeys(each["metadata"]["name"] for each in admission_policies(NAME))
     )
     return [
-        *rules_for(kinds.KINDS, "list watch"),
+        *rules_for((*kinds.KINDS, *kinds.in_house()), "list watch"),
         *rules_for([*jobs, kinds.POD], "patch"),
         *rules_for(jobs, "get"),
         *rules_for([kinds.POD], "delete"),

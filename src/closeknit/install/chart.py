@@ -11,6 +11,7 @@ from importlib.metadata import metadata
 from pathlib import Path
 from typing import Any
 
+from closeknit.install import chart_kinds
 from closeknit.install.bundle import SWITCHES, parts, to_yaml
 from closeknit.install.controller import Choices
 from closeknit.install.crds import Manifest
@@ -58,11 +59,14 @@ def chart() -> dict[str, str]:
         "appVersion": package["Version"],
         "kubeVersion": ">=1.30.0-0",
     }
-    values, types = [], {}
+    values: list[str] = []
+    types: dict[str, Manifest] = {}
     for name, (key, meaning) in _VALUES.items():
         default = getattr(defaults, name)
         values.append(f"# {meaning}\n{to_yaml([{key: default}])}")
         types[key] = {"type": _TYPES[type(default)]}
+    values.append(f"# {chart_kinds.MEANING}\n{to_yaml([{chart_kinds.VALUE: []}])}")
+    types[chart_kinds.VALUE] = chart_kinds.SCHEMA
     # A misspelt value is an error. A parent chart hands down `global`.
     schema = {"properties": types | {"global": {}}, "additionalProperties": False}
     markers: dict[str, Any] = {name: f"__{name}__" for name in ("namespace", *_VALUES)}
@@ -73,7 +77,7 @@ def chart() -> dict[str, str]:
         "templates/NOTES.txt": _NOTES,
         **{
             f"templates/{name}.yaml": _template(name, manifests)
-            for name, manifests in parts(Choices(**markers)).items()
+            for name, manifests in chart_kinds.marked(parts, Choices(**markers)).items()
         },
     }
 
@@ -91,6 +95,7 @@ def _template(part: str, manifests: list[Manifest]) -> str:
             guarded = f"{{{{- if .Values.{key} }}}}\n\\g<0>\n{{{{- end }}}}"
             text = re.sub(f"(?m)^.* __{name}__$", guarded, text)
         text = text.replace(f"__{name}__", f"{{{{ toJson .Values.{key} }}}}")
+    text = chart_kinds.as_loops(text)
     if switch := SWITCHES.get(part):
         text = f"{{{{- if .Values.{_VALUES[switch][0]} }}}}\n{text}{{{{- end }}}}\n"
     return f"{{{{/* {_MADE} */}}}}\n{text}"

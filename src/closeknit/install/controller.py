@@ -6,7 +6,14 @@ import msgspec
 
 from closeknit.install.builders import labels, locked_down, manifest
 from closeknit.install.crds import Manifest
-from closeknit.install.webhooks import NAME, NAMESPACE, NAMESPACE_VARIABLE, WEBHOOK_PORT
+from closeknit.install.webhooks import (
+    JOB_KINDS_VARIABLE,
+    NAME,
+    NAMESPACE,
+    NAMESPACE_VARIABLE,
+    WEBHOOK_PORT,
+    in_house_json,
+)
 
 _USER_ID = 65532
 """As in the Dockerfile."""
@@ -81,11 +88,13 @@ def _deployment(choices: Choices) -> Manifest:
 
 def _container(choices: Choices) -> Manifest:
     own_namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
+    # As a part of the pod's template, a change to them restarts the replicas.
+    job_kinds = {"name": JOB_KINDS_VARIABLE, "value": in_house_json()}
     return {
         "name": NAME,
         "image": choices.image,
         "command": [NAME, "serve", f"--listen=:{_PROBE_PORT}"],
-        "env": [{"name": NAMESPACE_VARIABLE, "valueFrom": own_namespace}],
+        "env": [{"name": NAMESPACE_VARIABLE, "valueFrom": own_namespace}, job_kinds],
         "ports": [
             {"name": "webhook", "containerPort": WEBHOOK_PORT},
             {"name": "http", "containerPort": _PROBE_PORT},

@@ -84,7 +84,7 @@ def definitions() -> list[Manifest]:
 
 
 def _definition(kind: Kind[Object]) -> Manifest:
-    schema = _schema(inspect.type_info(kind.struct))
+    schema = schema_of(kind.struct)
     schema["properties"] |= {"kind": {"type": "string"}, "metadata": {"type": "object"}}
     version = {
         "name": kind.versions[0],
@@ -111,6 +111,10 @@ def _definition(kind: Kind[Object]) -> Manifest:
             "versions": [version],
         },
     }
+
+
+def schema_of(struct: type) -> Manifest:
+    return _schema(inspect.type_info(struct))
 
 
 def _schema(info: inspect.Type) -> Manifest:

@@ -7,6 +7,8 @@ creating a job or a pod that opts in, and resuming a job.
 import json
 from collections.abc import Collection, Iterable, Sequence
 
+import msgspec
+
 from closeknit.apis import keys, kinds
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
@@ -20,20 +22,19 @@ NAME = "closeknit"
 """The name of the configuration, the Service, the account and the field manager."""
 NAMESPACE = keys.HOME
 NAMESPACE_VARIABLE = "CLOSEKNIT_NAMESPACE"
+JOB_KINDS_VARIABLE = "CLOSEKNIT_JOB_KINDS"
 SECRET = "closeknit-webhook"
 WEBHOOK_PORT = 9443
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 PROBE = f"{keys.OURS}probe"
 
 DEFAULT_HOOK, MANAGED_HOOK = "default", "unqueued-jobs"
+JOB_KINDS = f"{keys.OURS}job-kinds"
+"""The configuration's annotation that tells `plan` and `uninstall` of the in-house kinds."""
 
 _CHECKED = tuple(kind for kind in kinds.CONFIGURATION if kind.custom)
 
 _NOT_DELETED = "!has(object.metadata.deletionTimestamp)"
-SUSPENDED = "({0}.spec.?suspend.orValue(false) || {0}.spec.?runPolicy.?suspend.orValue(false))"
-_NEW_OR_RESUMED = (
-    f"oldObject == null || ({SUSPENDED.format('oldObject')} && !{SUSPENDED.format('object')})"
-)
 _NAMES_A_POLICY = f"{cel.annotation('object', keys.TOPOLOGY_POLICY)} != ''"
 _EDITED = (
     f"oldObject != null && {_NOT_DELETED} && "
@@ -45,14 +46,12 @@ _EDITED = (
     + ")"
 )
 
-_JOB_KINDS = json.dumps([kind.name for kind in kinds.JOBS])
-_OUTSIDE_A_JOB = f"!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in {_JOB_KINDS})"
 _NOT_ADMITTED = f"!object.metadata.?annotations[?'{keys.WORKLOAD}'].hasValue()"
 _QUEUE = cel.label("{0}", keys.QUEUE)
 _NEW_OR_MOVED = f"oldObject == null || {_QUEUE.format('oldObject')} != {_QUEUE.format('object')}"
 
 POD_HOOKS = {
-    "pods": (keys.QUEUE, _OUTSIDE_A_JOB),
+    "pods": (keys.QUEUE, f"!{cel.owned_by(kinds.QUEUED_WHOLE)}"),
     "coscheduled-pods": (keys.COSCHEDULING, "true"),
     "kueue-group-pods": (keys.POD_GROUP, "true"),
     "kueue-set-pods": (
@@ -63,6 +62,12 @@ POD_HOOKS = {
     "native-group-pods": (None, "has(object.spec.schedulingGroup)"),
 }
 """The ways in which a pod opts in: a label, and a further condition."""
+
+
+def in_house_json() -> str:
+    """The in-house kinds' descriptions, as the installation hands them to the controller."""
+    specs = [kind.description for kind in kinds.in_house()]
+    return msgspec.json.encode(specs, order="sorted").decode()
 
 
 def service_target(namespace: str) -> Manifest:
@@ -102,12 +107,13 @@ def webhook_configuration(
     `spared` are the PriorityClasses whose Jobs a `default` queue does not take.
     `managed` selects the namespaces in which a job must name a queue.
     """
-    jobs = admission_rules(kinds.JOBS)
+    jobs = admission_rules(kinds.job_kinds())
     theirs = not_ours(user)
     labelled = label_selector(keys.QUEUE, "Exists")
     unlabelled = label_selector(keys.QUEUE, "DoesNotExist")
-    edits = admission_rules(kinds.JOBS, "UPDATE")
-    started = [theirs, _NEW_OR_RESUMED, _OUTSIDE_A_JOB]
+    edits = admission_rules(kinds.job_kinds(), "UPDATE")
+    resumed = f"{cel.suspended('oldObject')} && !{cel.suspended('object')}"
+    started = [theirs, f"oldObject == null || ({resumed})", f"!{cel.owned_by(kinds.job_kinds())}"]
     webhooks = [
         _webhook(target, "jobs", jobs, started, "Fail", labelled),
         _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail", unlabelled),
@@ -139,7 +145,7 @@ def webhook_configuration(
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",
         "kind": "MutatingWebhookConfiguration",
-        "metadata": {"name": NAME},
+        "metadata": {"name": NAME, "annotations": {JOB_KINDS: in_house_json()}},
         "webhooks": webhooks,
     }
 

@@ -31,6 +31,10 @@ class Adapter(ABC, Generic[J]):
     kind: Kind[J]
     name_label: str | None = None
     """The label in which its operator gives every pod the job's name."""
+    owns_by_label: bool = False
+    """Whether that label ties a pod to the job, as its pods' controllers are of other kinds."""
+    serves_in_part: bool = False
+    """Whether a job that has started is still of use while some of its pods are missing."""
     tracking_finalizer: str | None = None
     """The finalizer that its operator keeps on a pod until it has counted the pod's end."""
 
@@ -112,6 +116,10 @@ class Adapter(ABC, Generic[J]):
     def started_at(self, job: J) -> float | None:
         return None
 
+    def has_begun(self, job: J) -> bool:
+        """Whether its operator has started it, though its pods may be in gangs of their own."""
+        return False
+
     def priority_class(self, job: J) -> str:
         """The PriorityClass that the job names for itself, which counts before its templates'."""
         return ""
@@ -122,7 +130,7 @@ class Adapter(ABC, Generic[J]):
 
     def owner_of(self, pod: Pod) -> tuple[str, str] | None:
         """The name and uid of the pod's job, if it is of this kind. The uid may be empty."""
-        if owner := pod.metadata.owner:
+        if (owner := pod.metadata.owner) and not self.owns_by_label:
             return (owner.name, owner.uid) if self.kind.is_named_by(owner) else None
         name = pod.metadata.labels.get(self.name_label or "")
         return (name, "") if name else None
@@ -138,6 +146,10 @@ class Adapter(ABC, Generic[J]):
     def index_done(self, job: J) -> Callable[[int], bool]:
         """A test of whether a completion index is done, so its vacant rank may serve another."""
         return lambda index: True
+
+    def renumbers(self, job: J) -> bool:
+        """Whether an edit of the job can change the indexes of pods that run."""
+        return False
 
     def stopped(self, job: J) -> bool:
         """Whether its operator has acted on its suspension."""

@@ -15,7 +15,7 @@ from closeknit.apis.jobs import NativePodGroup, PodGang, PodGroup
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Meta, Object
 from closeknit.apis.workload import PodSet
-from closeknit.jobs import parent_of, pod_owners
+from closeknit.jobs import pod_owners
 from closeknit.jobs.adapter import GATE, is_gated, number
 from closeknit.jobs.batch import INDEX
 from closeknit.jobs.injection import further_tolerations, without
@@ -79,7 +79,9 @@ def group_of(pod: Pod) -> Group | None:
         return None
     if named := named_group(pod):
         return Group(named[0], meta.namespace, named[1])
-    if keys.QUEUE not in meta.labels or parent_of(pod):
+    if keys.QUEUE not in meta.labels or (
+        owner and any(kind.is_named_by(owner) for kind in kinds.QUEUED_WHOLE)
+    ):
         # A gate is ours to remove, whatever has become of the label that brought it.
         return alone(pod) if is_gated(pod) else None
     if (name := meta.labels.get(pod_owners.SET_NAME)) and pod_owners.GROUP_INDEX in meta.labels:

@@ -69,6 +69,10 @@ class PodGangs(Adapter[PodGang]):
     def index_done(self, job: PodGang) -> Callable[[int], bool]:
         return lambda index: index not in (job.ordinals or ())
 
+    def renumbers(self, job: PodGang) -> bool:
+        """A StatefulSet's indexes count from its `ordinals.start`."""
+        return job.ordinals is not None
+
     def suspended(self, job: PodGang) -> bool:
         return not job.released
 

@@ -1,4 +1,4 @@
-"""The adapters for KubeRay's RayCluster and RayJob."""
+"""The adapters for KubeRay's RayCluster, RayJob and RayService."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,15 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Container, Pod, PodTemplate, Requirements
-from closeknit.apis.jobs import HeadGroup, RayCluster, RayClusterSpec, RayJob, WorkerGroup
+from closeknit.apis.jobs import (
+    HeadGroup,
+    RayCluster,
+    RayClusterSpec,
+    RayJob,
+    RayService,
+    WorkerGroup,
+)
+from closeknit.apis.meta import is_condition_true
 from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSet
 from closeknit.jobs.adapter import Adapter, Outcome, number
@@ -128,6 +136,51 @@ class RayJobs(Adapter[RayJob]):
             and templates.get(_SUBMITTER, spec.submitter_pod_template),
         )
         return replace(job, spec=spec)
+
+
+class RayServices(Adapter[RayService]):
+    """The adapter for a RayService, whose pod sets are those of its one cluster.
+
+    Kueue suspends it by `rayClusterConfig.suspend`, which KubeRay reads only for a new cluster.
+    """
+
+    kind = kinds.RAY_SERVICE
+    serves_in_part = True
+
+    def pod_sets(self, job: RayService) -> tuple[PodSet, ...]:
+        return _pod_sets(job.spec.ray_cluster_config)
+
+    def problem(self, job: RayService) -> str | None:
+        return _problem(job.spec.ray_cluster_config, "spec.rayClusterConfig")
+
+    def template_field(self, job: RayService, pod_set: str) -> str:
+        return _field("spec.rayClusterConfig", pod_set)
+
+    def slot(self, job: RayService, pod: Pod) -> tuple[str, int | None]:
+        return _slot(job.spec.ray_cluster_config, pod)
+
+    def suspended(self, job: RayService) -> bool:
+        return job.spec.suspend
+
+    def stopped(self, job: RayService) -> bool:
+        suspending = is_condition_true(job.status.conditions, "Suspending")
+        return not suspending and not _has_cluster(job)
+
+    def has_begun(self, job: RayService) -> bool:
+        return _has_cluster(job) and not (job.spec.suspend or job.spec.ray_cluster_config.suspend)
+
+    def edited(
+        self, job: RayService, suspend: bool, templates: Mapping[str, PodTemplate]
+    ) -> RayService:
+        cluster = _edited(job.spec.ray_cluster_config, templates)
+        if cluster.suspend and job.spec.suspend and not suspend:
+            cluster = replace(cluster, suspend=False)
+        return replace(job, spec=replace(job.spec, suspend=suspend, ray_cluster_config=cluster))
+
+
+def _has_cluster(job: RayService) -> bool:
+    clusters = job.status.active_service_status, job.status.pending_service_status
+    return any(each.ray_cluster_name for each in clusters)
 
 
 def _own_pod_sets(job: RayJob) -> tuple[PodSet, ...]:

@@ -145,7 +145,10 @@ class Replicas:
         taken = {*self._others, *booked}
         if self._step == 1:  # A pod cannot leave its slice.
             taken.update(_ordinal(pod) for pod in waiting if self._outgrows(pod))
-        size = self._first_size()
+        # Under OrderedReady, a pod that is no longer wanted keeps its rank until the new ones run.
+        size = self._first_size() - sum(
+            each >= 0 and each not in self._wanted for each in self._own
+        )
         if size >= len(self._wanted) and not taken:
             return self._wanted
         own = [each for each in self._own if each in self._wanted]

@@ -26,6 +26,13 @@ OLDEST: dict[Kind[Object], _Oldest] = {
     kinds.MPI_JOB: _Oldest("mpi-operator 0.5", "spec.runLauncherAsWorker"),
     kinds.RAY_JOB: _Oldest("KubeRay 1.1", "spec.submissionMode"),
     kinds.RAY_CLUSTER: _Oldest("KubeRay 1.1", "spec.suspend"),
+    kinds.RAY_SERVICE: _Oldest("KubeRay 1.7", "spec.suspend"),
+    **dict.fromkeys(
+        (kinds.TF_JOB, kinds.PADDLE_JOB, kinds.XGBOOST_JOB),
+        _Oldest("the training operator 1.7", "spec.runPolicy.suspend"),
+    ),
+    kinds.APP_WRAPPER: _Oldest("AppWrapper 1.0.1", "spec.components.podSetInfos.schedulingGates"),
+    kinds.SPARK_APPLICATION: _Oldest("the Spark operator 2.4", "spec.suspend"),
 }
 
 
@@ -48,17 +55,25 @@ class _Definition(msgspec.Struct):
     spec: _Spec
 
 
+def checked_kinds() -> list[Kind[Object]]:
+    """The kinds whose CRDs are read."""
+    return [*OLDEST, *kinds.in_house()]
+
+
 def crd_name(kind: Kind[Object]) -> str:
     return f"{kind.plural}.{kind.group}"
 
 
 def why_unsupported(kind: Kind[Object], crd: bytes | msgspec.Raw) -> str | None:
     """Why no job of the kind can be queued under this CRD, with the fix, or None."""
-    release, field = OLDEST[kind]
+    own = kind.description.suspend if kind.description else ""
+    release, field = OLDEST.get(kind, ("", own))
     for version in msgspec.json.decode(crd, type=_Definition).spec.versions:
         if version.name == kind.versions[0] and not _keeps(
             version.schema["openAPIV3Schema"], field
         ):
+            if not release:
+                return f"the CRD {crd_name(kind)} has no {field}; correct its JobKind's suspend"
             return (
                 f"its operator is too old, as the CRD {crd_name(kind)} has no {field}; "
                 f"install {release} or later, with its CRDs"

@@ -14,6 +14,7 @@ from closeknit.files.inventory import Inventory, Witness
 from closeknit.files.loader import read_files
 from closeknit.files.placeholder_nodes import suppose_nodes
 from closeknit.files.snapshots import write_snapshot
+from closeknit.files.unqueued import report_labels
 from closeknit.planner.job_lookup import Wanted
 from closeknit.planner.offline_cluster import OfflineCluster
 from closeknit.planner.planning import Planning
@@ -80,14 +81,22 @@ def gather(
     kubeconfig: Path | None,
     context: str | None,
     witness: Witness | None = None,
+    *,
+    every_kind: bool = False,
 ) -> tuple[Inventory, str | None]:
-    """The objects; and the context's namespace, if a cluster was read."""
+    """The objects; and the context's namespace, if a cluster was read.
+
+    With `every_kind`, a cluster's other kinds are searched for the queue label.
+    """
     inventory, home = Inventory(witness), None
     if kubeconfig or context or not files:
-        from closeknit.planner.cluster_reader import read_cluster
+        from closeknit.planner.cluster_reader import read_cluster, read_labelled
 
         home = read_cluster(inventory, kubeconfig, context)
+        if every_kind:
+            read_labelled(inventory, kubeconfig, context)
     read_files(files, inventory)
+    report_labels(inventory)
     suppose_nodes(inventory)
     if home is None and not inventory and inventory.captured_at is None:
         hint = next(iter(inventory.warnings()), "the list is empty")

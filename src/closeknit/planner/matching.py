@@ -6,7 +6,8 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
-from closeknit.apis.core import Pod
+from closeknit.apis.core import Job, Pod
+from closeknit.apis.jobs import CronJob
 from closeknit.apis.meta import Object
 from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import Workload
@@ -15,7 +16,8 @@ from closeknit.convert.state.workload_status import as_intended
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_admitted, is_finished, opts_in
 from closeknit.files.inventory import Inventory
-from closeknit.jobs import ADAPTERS, adapter_for, parent_of
+from closeknit.jobs import adapter_for, adapters, on_its_own, parent_of
+from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.membership import group_of, named_group
 from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.planner.synthetic_pods import PodGangs
@@ -33,7 +35,7 @@ class JobObjects:
     workload: Workload | None = None
     pods: list[Pod] = field(default_factory=list)
     source: Object | None = None
-    """For a gang that is made of pods: the object of the input that it comes from."""
+    """For a gang of pods or a CronJob's Job: the object of the input that it comes from."""
 
     @property
     def job(self) -> Object | None:
@@ -53,7 +55,14 @@ class JobObjects:
             return True
         meta = self.subject.metadata
         predates = meta.generation and self.pods and keys.QUEUE not in meta.labels
-        return not predates and opts_in(self.subject, catalog)
+        return not (predates or self.runs_apart) and opts_in(self.subject, catalog)
+
+    @property
+    def runs_apart(self) -> bool:
+        """Whether it began before it was queued, and has no pod that is not in another gang."""
+        job, meta = self.job, self.subject.metadata
+        new = not (self.workload or self.pods or keys.STATE in meta.annotations)
+        return bool(job and new and meta.generation and adapter_for(job).has_begun(job))
 
     def current_workload(self, catalog: Catalog) -> Workload:
         """An admitted Workload is the record of what runs. Any other follows its job."""
@@ -74,6 +83,8 @@ def match(
     strays: list[Pod] = []
     for pod in inventory.of(kinds.POD):
         objects = index.job_of(pod)
+        if objects and objects.job and _is_queued_singly(pod, objects.job):
+            objects = None
         if objects in grouped:
             grouped[objects], objects = True, None
         if objects is None:
@@ -88,7 +99,7 @@ def match(
         workload = index.of_pod_gangs.pop(gang.metadata.uid, None)
         jobs.append(JobObjects(gang, workload, [pod for pod in pods if pod.holds_room], source))
     jobs += (JobObjects(each, each) for each in index.of_pod_gangs.values())
-    return jobs, strays + rest, pod_gangs.left_out
+    return jobs, strays + rest, index.left_out | pod_gangs.left_out
 
 
 def _is_grouped(objects: JobObjects, catalog: Catalog) -> bool:
@@ -98,6 +109,24 @@ def _is_grouped(objects: JobObjects, catalog: Catalog) -> bool:
     templates = adapter_for(objects.subject).pod_sets(objects.subject)
     named = any(named_group(each.template) for each in templates)
     return named and not opts_in(objects.subject, catalog)
+
+
+def _is_queued_singly(pod: Pod, job: Object) -> bool:
+    """Whether it is in a gang by its own labels, although its job is of a kind that is queued."""
+    labelled = keys.GANG in pod.metadata.labels or is_gated(pod)
+    return labelled and kinds.kind_of(job) not in kinds.QUEUED_WHOLE and group_of(pod) is not None
+
+
+def _next_job(cron: CronJob) -> Job:
+    """The Job that a CronJob would create. It has the CronJob's own name."""
+    template, own = cron.spec.job_template, cron.metadata
+    meta = replace(
+        template.metadata,
+        name=own.name,
+        namespace=own.namespace,
+        unknown_fields=own.unknown_fields,
+    )
+    return Job(metadata=meta, spec=template.spec)
 
 
 def _same(first: str, second: str) -> bool:
@@ -118,7 +147,7 @@ class _Index:
         """By the gang's UID."""
         self._owners: dict[_Owner, tuple[str, JobObjects]] = {}
         self._workloads: dict[str, JobObjects] = {}
-        for adapter in ADAPTERS:
+        for adapter in adapters():
             for job in inventory.of(adapter.kind):
                 meta = job.metadata
                 self.jobs.append(JobObjects(job))
@@ -129,12 +158,26 @@ class _Index:
         ):
             self._add(workload)
         self._fold_children(catalog)
+        self.left_out: dict[str, str] = {}
+        for cron in inventory.of(kinds.CRON_JOB):
+            self._add_cron_job(cron)
+
+    def _add_cron_job(self, cron: CronJob) -> None:
+        """One from a cluster is no submission: the Jobs that it has made speak for it."""
+        meta = cron.metadata
+        if meta.uid or cron.spec.suspend:
+            self.left_out[meta.key] = "is a CronJob that is suspended, or already on the cluster"
+            return
+        job = _next_job(cron)
+        if (meta.namespace, kinds.JOB.name, meta.name) in self._owners:
+            job = replace(job, metadata=replace(job.metadata, name=f"{meta.name}-cronjob"))
+        self.jobs.append(JobObjects(job, source=cron))
 
     def job_of(self, pod: Pod) -> JobObjects | None:
         meta = pod.metadata
         owners = [(kinds.POD.name, meta.name, meta.uid)]
         owners += [(each.kind, each.name, each.uid) for each in meta.owner_references]
-        for adapter in ADAPTERS:
+        for adapter in adapters():
             if found := adapter.owner_of(pod):
                 owners.append((adapter.kind.name, *found))
         for owner in owners:
@@ -172,7 +215,9 @@ class _Index:
         owner_tree = OwnerTree[JobObjects]()
         for objects in self.jobs:
             meta = objects.subject.metadata
-            if meta.owner and objects.workload is None:
+            if objects.job and objects.workload:
+                objects.subject = on_its_own(objects.subject)
+            elif meta.owner and objects.workload is None:
                 parent = self._find(
                     meta.namespace, meta.owner.kind, meta.owner.name, meta.owner.uid
                 )

@@ -29,6 +29,8 @@ from closeknit.convert.workloads.warnings import job_warnings
 from closeknit.convert.workloads.workloads import is_admitted, to_gang, why_exempt
 from closeknit.engine import Engine
 from closeknit.files.inventory import Inventory
+from closeknit.files.job_kinds import use_job_kinds
+from closeknit.files.unqueued import UNQUEUED
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import (
     FrozenMap,
@@ -46,6 +48,8 @@ class OfflineCluster:
 
     def __init__(self, inventory: Inventory, now: float) -> None:
         """Raises InputError for an unusable object in a file."""
+        if inventory.count(kinds.JOB_KIND):  # It may have been read in another thread.
+            use_job_kinds(inventory)
         self.now = now
         self.engine = Engine()
         self.jobs: dict[str, JobObjects] = {}
@@ -149,9 +153,14 @@ class OfflineCluster:
                 self._warn(subject, text)
         if queued:
             return workload
-        if job and (cause := why_exempt(job)):
+        if objects.runs_apart:
+            self.left_out[ref] = "began before it was queued, and is left alone"
+        elif job and (cause := why_exempt(job)):
             self.left_out[ref] = f"is not queued: {cause}"
-            if keys.QUEUE in subject.metadata.labels:
+            system = subject.metadata.namespace in keys.SYSTEM_NAMESPACES
+            if keys.QUEUE in subject.metadata.labels and system and not subject.metadata.owner:
+                self._warn(subject, f"it {UNQUEUED}; nothing in a system namespace is queued")
+            elif keys.QUEUE in subject.metadata.labels:
                 self._warn(subject, f"not queued, and so not planned: {cause}")
         else:
             self.left_out[ref] = f"is not queued: it has no label {keys.QUEUE}"

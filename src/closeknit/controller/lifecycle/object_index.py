@@ -25,10 +25,11 @@ from closeknit.convert.state.kueue_jobs import with_annotations
 from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.convert.workloads.workloads import draft_workload, is_finished, job_identity, opts_in
 from closeknit.jobs import (
-    ADAPTERS,
     adapter_for,
     is_cleanup_pod,
     job_uid,
+    labelled_jobs,
+    on_its_own,
     parent_of,
     suspend,
     together,
@@ -39,8 +40,6 @@ from closeknit.jobs.pod_group_index import PodGroupIndex
 from closeknit.model import Gang
 
 log = logging.getLogger(__name__)
-
-_JOB_KINDS = {(adapter.kind.api_version, adapter.kind.name) for adapter in ADAPTERS}
 
 
 class ObjectIndex:
@@ -64,6 +63,8 @@ class ObjectIndex:
         self._by_job: dict[str, GangRecord] = {}
         self._left_alone: set[str] = set()
         """Jobs that were running before closeknit could have suspended them."""
+        self._own_jobs: set[str] = set()
+        """Jobs that have a parent, and yet a Workload of their own."""
         self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
         """By their job's UID."""
         self._owners: dict[str, str] = {}
@@ -74,6 +75,7 @@ class ObjectIndex:
         self.orphans = OrphanPods(transitions, self._owners, self.jobs)
 
     def put_job(self, job: Object, manifest: msgspec.Raw | None = None) -> None:
+        job = on_its_own(job) if job.metadata.uid in self._own_jobs else job
         meta = job.metadata
         name = (kinds.kind_of(job).name, meta.namespace, meta.name)
         if meta.deletion_timestamp or self._uids.get(name, meta.uid) != meta.uid:
@@ -85,15 +87,18 @@ class ObjectIndex:
             for pod in list(self._pods.get(meta.uid, {}).values()) if first else ():
                 if not together(pod, job):
                     self._file(pod)
-            parent = owner.uid if (owner := parent_of(job)) else None
-            if parent != self._owner_tree.parent(meta.uid):
-                top = self._owner_tree.top(meta.uid)
-                self._owner_tree.link(meta.uid, parent)
-                for pod in list(self._pods.get(top, {}).values()):
-                    self._file(pod)
+            self._link(job)
             self._refresh(self._owner_tree.top(meta.uid))
             if manifest and (record := self._by_job.get(meta.uid)) and record.workload is None:
                 record.manifest = bytes(manifest)
+
+    def _link(self, job: Object) -> None:
+        uid, parent = job.metadata.uid, owner.uid if (owner := parent_of(job)) else None
+        if parent != self._owner_tree.parent(uid):
+            top = self._owner_tree.top(uid)
+            self._owner_tree.link(uid, parent)
+            for pod in list(self._pods.get(top, {}).values()):
+                self._file(pod)
 
     def delete_job(self, kind: str, namespace: str, name: str) -> None:
         uid = self._uids.pop((kind, namespace, name), "")
@@ -138,6 +143,11 @@ class ObjectIndex:
         """Make their records. Which gangs a StatefulSet has depends on all of its Workloads."""
         for workload in self._listed.values():
             self._bookings.put(workload)
+            job = self.jobs.get(owner.uid) if (owner := workload.metadata.owner) else None
+            if job and parent_of(job) and together(job, workload) and suspend.state_of(job):
+                self._own_jobs.add(job.metadata.uid)
+                self.jobs[job.metadata.uid] = job = on_its_own(job)
+                self._link(job)
         self.settle()
         for workload in self._listed.values():
             self._load(workload)
@@ -232,6 +242,7 @@ class ObjectIndex:
     def _job_of(self, pod: Pod) -> str:
         """A pod stays with its JobSet, say, after the Job between them has gone."""
         uid, key = job_uid(pod), pod.metadata.key
+        uid = uid or next(filter(None, map(self._uids.get, labelled_jobs(pod))), "")
         if is_cleanup_pod(pod, self.jobs):
             return uid
         if uid and uid not in self.jobs and (last := self._owners.get(key)):
@@ -255,6 +266,7 @@ class ObjectIndex:
     def _forget(self, uid: str) -> None:
         self.jobs.pop(uid, None)
         self._left_alone.discard(uid)
+        self._own_jobs.discard(uid)
         if record := self._by_job.get(uid):
             self._transitions.withdraw(record)
 
@@ -288,7 +300,8 @@ class ObjectIndex:
             return False
         bound = any(pod.spec.node_name for pod in self._pods.get(uid, {}).values())
         paused = adapter.suspended(job) and adapter.started_at(job) is not None
-        if uid not in self._left_alone and (bound or paused or adapter.completed(job)):
+        begun = bound or paused or adapter.completed(job) or adapter.has_begun(job)
+        if uid not in self._left_alone and begun:
             log.info("%s began before it was queued, and is left alone", kinds.describe(job))
             self._left_alone.add(uid)
         return uid in self._left_alone
@@ -296,7 +309,9 @@ class ObjectIndex:
     def _load(self, workload: Workload) -> GangRecord:
         """A record for a Workload that was there before this process, or that stands alone."""
         meta, owner = workload.metadata, workload.metadata.owner
-        owned = owner is not None and (owner.api_version, owner.kind) in _JOB_KINDS
+        owned = owner is not None and (owner.api_version, owner.kind) in (
+            (kind.api_version, kind.name) for kind in kinds.job_kinds()
+        )
         job = self.jobs.get(owner.uid) if owner and owned else None
         if keys.GANG in meta.annotations:
             self.settle()

@@ -6,7 +6,12 @@ from closeknit.controller.lifecycle.kueue_takeover import take_over, unfinished_
 from closeknit.controller.lifecycle.object_index import ObjectIndex
 from closeknit.controller.lifecycle.transitions import HOUR, Transitions
 from closeknit.controller.state.record import GangRecord, Phase
-from closeknit.convert.state.kueue_jobs import inherited_annotations, is_foreign, with_annotations
+from closeknit.convert.state.kueue_jobs import (
+    inherited_annotations,
+    is_foreign,
+    is_unmet,
+    with_annotations,
+)
 from closeknit.convert.state.workload_status import as_intended, names_its_nodes, read_hold
 from closeknit.convert.workloads.workloads import is_admitted
 from closeknit.model import Admission, Cause
@@ -48,6 +53,8 @@ def _restore_record(
     workload: Workload,
     now: float,
 ) -> None:
+    # An earlier release kept the status of Kueue's Workload, but never read this kind of job.
+    unmet = record.job is not None and is_unmet(record.job, workload)
     if record.job:
         record.inherited = inherited_annotations(record.job, workload)
         record.job = with_annotations(record.job, record.inherited)
@@ -64,7 +71,7 @@ def _restore_record(
     elif cause and recorded:
         transitions.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
     elif admission and recorded:
-        if foreign:
+        if foreign or unmet:
             take_over(record, workload, admission, transitions.sync)
         transitions.charge(record, admission)
         record.update_own_status(queue=record.status.closeknit.queue or record.gang.queue)

@@ -16,7 +16,7 @@ from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, on_version, patch_for
 from closeknit.controller.state.kueue_pods import as_ours
-from closeknit.jobs import adapter_for, membership, parent_of, suspend
+from closeknit.jobs import adapter_for, job_uid, labelled_jobs, membership, parent_of, suspend
 from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.kube import ApiError, Client, KubeError
@@ -59,7 +59,12 @@ class GateRemover:
         removal, owner_tree = self._removal, OwnerTree[str]()
         removal.waiting_jobs, removal.waiting_pods, removal.still_gating = [], [], []
         self._bodies, self._edits, self._problems = {}, [], []
-        jobs = {job.metadata.uid: job for kind in kinds.JOBS async for job in self._list(kind)}
+        every = kinds.job_kinds()
+        jobs = {job.metadata.uid: job for kind in every async for job in self._list(kind)}
+        named = {
+            (kinds.kind_name(job), job.metadata.namespace, job.metadata.name): uid
+            for uid, job in jobs.items()
+        }
         for uid, job in jobs.items():
             owner_tree.link(uid, parent.uid if (parent := parent_of(job)) else None)
         # KubeRay copies a RayJob's annotations to its RayCluster, which is no job of its own.
@@ -67,7 +72,8 @@ class GateRemover:
         pods: dict[str | None, list[Pod]] = defaultdict(list)
         async for listed in self._list(kinds.POD):
             pod = as_ours(listed)
-            top = owner_tree.top(pod.metadata.owner.uid) if pod.metadata.owner else None
+            owners = (job_uid(pod), *map(named.get, labelled_jobs(pod)))
+            top = owner_tree.top(next(filter(None, owners), ""))
             pods[top if top in ours else None].append(pod)
         for uid in ours:
             self._step(jobs[uid], pods[uid])

@@ -99,7 +99,7 @@ class Shadow:
 
     async def _list(self, client: Client) -> list[Reflector]:
         reflectors = []
-        for kind in kinds.KINDS:
+        for kind in (*kinds.KINDS, *kinds.in_house()):
             reflector = reflector_for(client, kind, self)
             try:
                 await reflector.sync()

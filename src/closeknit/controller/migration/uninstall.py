@@ -10,12 +10,14 @@ from closeknit.controller.runtime.leader_election import host_of, own_namespace
 from closeknit.controller.runtime.observed_lease import ObservedLease
 from closeknit.controller.webhook.admission_policies import read_manifest
 from closeknit.errors import InputError
+from closeknit.files.inventory import Inventory
 from closeknit.install.builders import RBAC, manifest, path_of, selecting
 from closeknit.install.bundle import installation
 from closeknit.install.controller import Choices
 from closeknit.install.crds import Manifest
 from closeknit.install.webhooks import NAME, SECRET
 from closeknit.kube import Client, KubeError, connect
+from closeknit.planner.cluster_reader import read_installed_kinds
 from closeknit.views.uninstall import Removal
 
 _TIMEOUT = 120.0
@@ -34,6 +36,7 @@ async def remove(
     removal = Removal(apply)
     async with connect(kubeconfig, context=context) as client:
         home = await _find_namespace(client, namespace)
+        await read_installed_kinds(client, Inventory())
         deployment = manifest("apps/v1", "Deployment", namespace=home)
         lease = manifest("coordination.k8s.io/v1", "Lease", namespace=home)
         # The controller goes first, since it would put back whatever else was removed.

@@ -7,7 +7,7 @@ import msgspec
 
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
-from closeknit.jobs.versions import OLDEST, crd_name, why_unsupported
+from closeknit.jobs.versions import checked_kinds, crd_name, why_unsupported
 from closeknit.kube import Client, Reflector
 
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -25,7 +25,7 @@ def crd_reflectors(client: Client, listener: Listener) -> list[Reflector]:
             _Handler(kind, listener),
             {"fieldSelector": f"metadata.name={crd_name(kind)}"},
         )
-        for kind in OLDEST
+        for kind in checked_kinds()
     ]
 
 

@@ -45,8 +45,6 @@ _WORKERS = 32
 _ADMISSIONS_AT_ONCE = 16
 _SHORTEST_REST = 0.002
 _TICK = 10.0
-_WATCHED = (*kinds.CONFIGURATION, *kinds.JOBS, *kinds.GROUP_OWNERS, kinds.POD, kinds.WORKLOAD)
-"""Each kind is listed after those that are needed to read it."""
 
 
 class Controller:
@@ -72,13 +70,16 @@ class Controller:
         )
         self._statuses = QueueStatuses(client, self.sync)
         self._finalizers = Finalizers(client)
-        self._reflectors = [reflector_for(client, kind, self) for kind in _WATCHED]
+        # Each kind is listed after those that are needed to read it.
+        owners = (*kinds.CONFIGURATION, *kinds.job_kinds(), *kinds.GROUP_OWNERS)
+        watched = (*owners, kinds.POD, kinds.WORKLOAD)
+        self._reflectors = [reflector_for(client, kind, self) for kind in watched]
         self._reflectors += crd_reflectors(client, self._set_unsupported)
 
     async def check_api(self) -> None:
         """Fail early, and in plain words, where the CRDs are missing."""
         missing = []
-        for kind in kinds.KINDS:
+        for kind in (*kinds.KINDS, *kinds.in_house()):
             try:
                 await self._client.request("GET", kind.path(), params={"limit": "1"}, retries=6)
             except ApiError as error:
@@ -147,7 +148,7 @@ class Controller:
                 self._index.delete_pod(f"{namespace}/{name}")
             elif kind == kinds.WORKLOAD:
                 self._index.delete_workload(f"{namespace}/{name}")
-            elif kind in kinds.JOBS:
+            elif kind in kinds.job_kinds():
                 self._index.delete_job(kind.name, namespace, name)
             elif kind in kinds.GROUP_OWNERS:
                 self._index.pod_groups.delete_owner(Group(kind, namespace, name))

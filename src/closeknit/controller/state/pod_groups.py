@@ -71,7 +71,9 @@ def _node_choices(pod_sets: Iterable[PodSet]) -> set[object]:
 
 def serves_in_part(record: GangRecord) -> bool:
     """Whether its pods are of use without each other once it has started, as replicas are."""
-    return isinstance(record.job, PodGang) and record.job.kind == kinds.STATEFUL_SET.name
+    if isinstance(job := record.job, PodGang):
+        return job.kind == kinds.STATEFUL_SET.name
+    return job is not None and adapter_for(job).serves_in_part
 
 
 def schedule_timeout(record: GangRecord) -> float | None:

@@ -1,6 +1,6 @@
 """Assigns a gang's pods to its ranks, and finds the ranks that it no longer needs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
@@ -57,6 +57,23 @@ class Ranks:
         indexes = sorted({index for index, _ in self.pods if index is not None})
         if indexes and self.due == self.expected:
             self.completion_indexes = (indexes + [NO_INDEX] * len(self.nodes))[: len(self.nodes)]
+
+    def renumber(self) -> None:
+        """Give each released pod's index to a rank on its node, unless a rank has moved."""
+        released = [(index, node_of(pod)) for index, pod in self.pods if not is_gated(pod)]
+        if Counter(node for _, node in released) - Counter(self.nodes):
+            return
+        ranks = list(zip(self.completion_indexes, self.nodes, strict=True))
+        served, listed = set(released), set(ranks)
+        indexes = {index for index, _ in released}
+        free = defaultdict(list)
+        for rank, (index, node) in enumerate(ranks):
+            if (index, node) not in served:
+                free[node].append(rank)
+                self.completion_indexes[rank] = NO_INDEX if index in indexes else index
+        for own, node in released:
+            if (own, node) not in listed and free[node]:
+                self.completion_indexes[free[node].pop(0)] = NO_INDEX if own is None else own
 
     def pins(self) -> list[tuple[Pod, str]]:
         """A node for each gated pod that a free slot can be found for."""
@@ -163,7 +180,7 @@ def ranks_of(
     if early := adapter.premature(job, pods):
         pods = [pod for pod in pods if pod not in early]
     live, first, singly = live_pods(job, pods), adapter.pods_at_first(job), adapter.one_by_one(job)
-    return [
+    ranks = [
         (UnplacedRanks if each[0].quota_only else Ranks)(
             each,
             noted.get(name),
@@ -177,6 +194,9 @@ def ranks_of(
         for each in admission.placed
         for name in [each[0].pod_set]
     ]
+    for pod_set in ranks if adapter.renumbers(job) else ():
+        pod_set.renumber()
+    return ranks
 
 
 def written_indexes(ranks: Iterable[Ranks]) -> tuple[RankIndexes, ...]:

@@ -24,8 +24,10 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.install.webhooks import (
     CONFIGURATIONS,
     DEFAULT_HOOK,
+    JOB_KINDS,
     NAME,
     PROBE,
+    in_house_json,
     service_target,
     webhook_configuration,
 )
@@ -232,7 +234,8 @@ class Registration:
 
 async def _write(client: Client, stored: _Stored, webhooks: list[dict[str, Any]]) -> str | None:
     """Write the configuration. Returns its new version, or None if `stored` was out of date."""
-    body = {"metadata": {"name": NAME, "resourceVersion": stored.version}, "webhooks": webhooks}
+    meta = {"name": NAME, "resourceVersion": stored.version}
+    body = {"metadata": meta | {"annotations": {JOB_KINDS: in_house_json()}}, "webhooks": webhooks}
     try:
         if stored.version:
             return _Stored(await client.patch(f"{CONFIGURATIONS}/{NAME}", body)).version

@@ -16,6 +16,13 @@ def is_foreign(workload: Workload) -> bool:
     return workload.status.closeknit == Extras() and not is_finished(workload)
 
 
+def is_unmet(job: Object, workload: Workload) -> bool:
+    """Whether it runs under an admission that closeknit has so far seen without the job."""
+    if isinstance(job, PodGang) or suspend.state_of(job):
+        return False
+    return is_admitted(workload) and not adapter_for(job).suspended(job)
+
+
 def inherited_annotations(job: Object, workload: Workload) -> dict[str, str | None]:
     """The annotations to set on the job, or with None to remove, to record what Kueue did to it."""
     if is_finished(workload) or isinstance(job, PodGang):

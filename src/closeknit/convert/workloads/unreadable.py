@@ -8,7 +8,7 @@ from closeknit import model
 from closeknit.apis import core as wire
 from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError
-from closeknit.apis.salvage import SALVAGED, has_lost, without_bad_amounts
+from closeknit.apis.salvage import has_lost, is_salvaged, without_bad_amounts
 from closeknit.apis.scalars import FieldError
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.nodes_and_pods import to_bound_pod, to_node
@@ -18,7 +18,7 @@ _REQUESTS = ("spec.containers", "spec.initContainers", "spec.resources", "spec.o
 
 def refusal_warning(error: ObjectError) -> str:
     """The warning for an object that cannot be used, with what becomes of it."""
-    outcome = "; whatever of it runs is left alone" if error.kind in SALVAGED else ""
+    outcome = "; whatever of it runs is left alone" if is_salvaged(error.kind) else ""
     if error.kind == kinds.POD:
         outcome = "; any room that it may take on its node is counted as taken"
     elif error.kind == kinds.NODE:

@@ -88,7 +88,8 @@ def _follow(tree: Any, field: str) -> Any:
 
 def _add_hints(pod_set: _Tree, job: Object) -> None:
     """Add the labels that Kueue orders ranks by, and the least count that it would admit."""
-    if label := _INDEX_LABELS.get(kinds.kind_name(job)):
+    described = kinds.kind_of(job).description
+    if label := described.rank_label if described else _INDEX_LABELS.get(kinds.kind_name(job)):
         request = pod_set.setdefault("topologyRequest", {})
         request["podIndexLabel"] = label
         for each in job.spec.replicated_jobs if isinstance(job, JobSet) else ():

@@ -51,13 +51,6 @@ T = TypeVar("T")
 
 
 _MAX_POD_SETS = 18
-_ONLY_KUEUE_STARTS = frozenset(
-    ("TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "RayService", "AppWrapper", "SparkApplication")
-)
-"""The job kinds that Kueue supports and closeknit does not.
-
-Admitting a Workload that Kueue left for one of these would only waste the room.
-"""
 
 
 class Invalid(Misconfigured, frozen=True):
@@ -335,8 +328,6 @@ class _Reader:
             return Suspended("It is deactivated: its Workload has spec.active set to false.")
         if gates := self._meta.annotations.get(keys.GATED_BY):
             return Suspended(f"It waits until {gates} removes its annotation {keys.GATED_BY}.")
-        if (owner := self._workload.metadata.owner) and owner.kind in _ONLY_KUEUE_STARTS:
-            return Misconfigured(f"It belongs to a {owner.kind}, which closeknit cannot start.")
         if ref := self._missing_class:
             return Misconfigured(f"{ref.kind} {ref.name} does not exist.")
         if self._missing:

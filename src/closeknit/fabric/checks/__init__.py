@@ -20,7 +20,7 @@ def find_problems(
 ) -> Report:
     """Run every check. With a namespace, only its jobs are checked. Raises InputError."""
     nccl = network.Settings()
-    inventory, _ = gather(files, kubeconfig, context, nccl.note)
+    inventory, _ = gather(files, kubeconfig, context, nccl.note, every_kind=True)
     subject = CheckContext(inventory, OfflineCluster(inventory, clock(now, inventory)), namespace)
     problems = [
         *levels.problems(subject),

@@ -8,6 +8,7 @@ from itertools import combinations
 from closeknit.apis import kinds
 from closeknit.engine.explain.diagnose import QUOTA_ONLY
 from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
+from closeknit.files.unqueued import UNQUEUED
 from closeknit.model import Flavor, Node, Quota, is_gpu
 from closeknit.model.health import Verdict
 
@@ -16,6 +17,7 @@ _REAL_NODES = "Add the output of `kubectl get nodes -o yaml`, or import with --g
 _CREATE = "Create it, or correct the name."
 _ADVICE = (
     (r"\(refused\)$", error, "invalid-object", "Correct that field."),
+    (UNQUEUED, error, "runs-unqueued", "Do that, or its pods take GPUs outside every quota."),
     (r"does not exist\.$|which no Topology has", error, "dangling-reference", _CREATE),
     (r"selects no node", warning, "dangling-reference", "Correct its nodeLabels."),
     (r"is a cycle", error, "dangling-reference", "Remove one cohort's spec.parentName."),

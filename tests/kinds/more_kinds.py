@@ -1,0 +1,86 @@
+"""The kinds whose operators have only a stand-in here, and a described one, in one story.
+
+test_kinds_on_a_cluster.py runs these.
+"""
+
+import json
+
+import pytest
+from barrier import catch_up
+from hall import QUEUE, RACKS, example, nodes_of, uids
+from lifecycles import assert_never_evicted, pod_specs
+from operators import is_suspended
+
+from closeknit.sandbox import ApiError, objects
+
+FILES = ("tfjob", "rayservice", "appwrapper", "sparkapplication", "in-house")
+PODS = 4 * len(FILES)
+
+
+def small(file):
+    """Its job, with two GPUs for each pod."""
+    job = example(file)[-1]
+    for spec in pod_specs(job):
+        if resources := spec["containers"][0].get("resources"):
+            resources["limits"][objects.GPU] = 2
+    if file == "sparkapplication":
+        job["spec"]["executor"]["gpu"]["quantity"] = 2
+    return job
+
+
+def test_each_is_admitted_guarded_kept_over_a_restart_preempted_and_admitted_again(hall, run):
+    sandbox = hall.sandbox
+    sandbox.spark_driver = sandbox.user("spark", "edit")
+    submitted = hall.submit(list(map(small, FILES)))
+    assert all(map(is_suspended, submitted))
+    first = hall.running("", PODS)
+    admitted = assert_never_evicted(hall, "")
+    assert len(admitted) == len(FILES)
+    for job in submitted:
+        kind, name = job["kind"], job["metadata"]["name"]
+        assert any({*nodes_of(hall.pods(name))} <= {*rack} for rack in RACKS)
+        ungated = json.dumps(sandbox.get(kind, name)["spec"]).replace('x-k8s.io/topology"', 'x/y"')
+        with pytest.raises(ApiError, match="must stay on every"):
+            hall.user.patch(kind, name, {"spec": json.loads(ungated)})
+    with pytest.raises(ApiError, match="second cluster"):
+        upgrade = {"spec": {"rayClusterConfig": {"rayVersion": "9"}}}
+        hall.user.patch("RayService", "rayservice", upgrade)
+    _, uninstall, _ = run("uninstall", "--kubeconfig", sandbox.kubeconfig)
+    assert "Sweep default/sweep" in uninstall and "Would suspend" not in uninstall
+
+    hall.serve.restart()
+    catch_up(sandbox)
+    assert uids(hall.running("", PODS)) == uids(first)
+    assert assert_never_evicted(hall, "") == admitted
+
+    hall.occupy()
+    for job in submitted:
+        hall.reaches(job["metadata"]["name"], "QuotaReserved", "False", "WaitingForQuota")
+        assert "x-k8s.io/topology" not in json.dumps(
+            sandbox.get(job["kind"], job["metadata"]["name"])["spec"]
+        )
+    assert is_suspended(hall.user.patch("Sweep", "sweep", {"spec": {"control": {"paused": False}}}))
+    sandbox.delete("Job", "urgent")
+    hall.until(lambda: not hall.pods("urgent"), "the urgent job to go")
+    hall.running("", PODS, without=first)
+    sandbox.patch("Sweep", "sweep", {"status": {"phase": "Done"}}, subresource="status")
+    hall.reaches("sweep", "Finished", saying="Succeeded")
+
+
+def test_a_queue_label_that_would_reach_no_pod_is_refused_or_found_by_check(hall, run):
+    sandbox, (cron,), (deployment,) = hall.sandbox, example("cronjob"), example("deployment")
+    cron["spec"]["suspend"] = True
+    hall.submit([cron])
+    cron["metadata"] = {"name": "astray", **cron["spec"]["jobTemplate"].pop("metadata")}
+    with pytest.raises(ApiError, match=r"no queue; put the label on spec\.jobTemplate"):
+        sandbox.create(cron)
+    with pytest.raises(ApiError, match=r"no queue; put the label on spec\.template"):
+        sandbox.create(deployment | {"kind": "ReplicaSet"})
+
+    del cron["metadata"]["labels"]
+    hall.submit([cron])
+    sandbox.patch("CronJob", "astray", {"metadata": {"labels": {QUEUE: "kinds"}}})
+    status, out, _ = run("check", "--kubeconfig", sandbox.kubeconfig, "-o", "json")
+    (found,) = (each for each in json.loads(out)["problems"] if each["severity"] == "error")
+    assert (status, found["code"]) == (1, "runs-unqueued")
+    assert found["message"].startswith("CronJob default/astray")
