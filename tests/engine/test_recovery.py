@@ -2,10 +2,11 @@ import random
 
 import pytest
 from msgspec.structs import replace
-from world import GPU, LOWER, World, pods, rack, racks
+from world import GPU, LOWER, World, pods, rack, racks, resources
 
 from closeknit.model import (
     HOSTNAME,
+    BoundPod,
     Cause,
     ConditionRule,
     FrozenMap,
@@ -58,6 +59,16 @@ def test_a_deleted_node_is_replaced_beside_the_rest_of_its_slice():
     world.engine.remove(world.engine.node(before[2]))
     world.step()
     assert world.nodes("job")[2] == f"{rack(before[2])}-n2"
+
+
+def test_a_deleted_node_with_a_slice_and_a_half_is_replaced_beside_the_other_half():
+    world = World([[6, 2, 0], [0, 0, 0]])
+    assert world.submit("job", pods(4, 2, slices=[("rack", 2)])) == [*["r0-n0"] * 3, "r0-n1"]
+    for name in ("r0-n2", "r1-n0"):
+        world.engine.remove(BoundPod(f"other/{name}", name, resources(8)))
+    world.engine.remove(world.engine.node("r0-n0"))
+    world.step()
+    assert world.nodes("job") == [*["r0-n2"] * 3, "r0-n1"]
 
 
 def test_a_gang_waits_for_a_node_and_is_then_requeued_on_its_former_nodes():

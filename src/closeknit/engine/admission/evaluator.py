@@ -96,30 +96,46 @@ class AdmissionEvaluator:
         backfilled = holding and self.state.evictable_count
         outranks = outranks_anyone(self.state, gang, attempt.queue, attempt.defragments)
         may_evict = not paused and (outranks or backfilled)
-        borrowed: AdmissionPlan | None = None
+        found: list[AdmissionPlan] = []
         crowded: list[FlavorAssignment] = []
         for flavors in attempt.options:
-            borrows = attempt.account.would_borrow(flavors.usage)
             placed = self._place(attempt, flavors) if self.has_quota(attempt, flavors) else None
-            if placed is not None:
-                if not borrows or (rules.stop_when_borrowing and not rules.prefer_preemption):
-                    return AdmissionPlan(flavors, placed)
-                borrowed = borrowed or AdmissionPlan(flavors, placed)
-                if rules.stop_when_borrowing:
-                    break
-            elif may_evict and rules.stop_when_preempting and borrowed is None:
-                if plan := self._preempt(attempt, [flavors]):
-                    return plan
-            elif may_evict:
-                crowded.append(flavors)
-        if borrowed and not rules.prefer_preemption:
-            return borrowed
-        plan = self._preempt(attempt, crowded) if crowded else None
-        return plan if plan and not (borrowed and self._borrows_after(attempt, plan)) else borrowed
+            plan = None if placed is None else AdmissionPlan(flavors, placed)
+            if plan is None and may_evict:
+                if rules.stop_when_preempting:
+                    plan = self._preempt(attempt, [flavors])
+                else:
+                    crowded.append(flavors)
+            if plan is None:
+                continue
+            if not self._distance(attempt, plan):
+                return plan
+            found.append(plan)
+            if rules.stop_when_borrowing:
+                break
+        if crowded and (rules.prefer_preemption or not found):
+            found += filter(None, [self._preempt(attempt, crowded)])
+        return self._preferred(attempt, found)
 
-    def _borrows_after(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
+    def _preferred(
+        self, attempt: SchedulingAttempt, plans: list[AdmissionPlan]
+    ) -> AdmissionPlan | None:
+        """The queue's `preference` says which counts more: whom it evicts, or where it borrows."""
+
+        def rank(plan: AdmissionPlan) -> tuple[object, ...]:
+            harm = bool(plan.victims), not plan.only_reclaims
+            distance = self._distance(attempt, plan)
+            if attempt.queue.fungibility.prefer_preemption:
+                return distance, harm, plan.cost
+            return harm, distance, plan.cost
+
+        return min(plans, key=rank) if len(plans) > 1 else next(iter(plans), None)
+
+    def _distance(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> int:
+        if attempt.account.parent is None:
+            return 0
         with what_if(self.state, plan.victims):
-            return attempt.account.would_borrow(plan.flavors.usage)
+            return attempt.account.distance(plan.flavors.usage)
 
     def _place(self, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> Placed | None:
         nodes, suspect = attempt.node_set, self.state.node_health.suspect
@@ -165,7 +181,7 @@ class AdmissionEvaluator:
         for flavors in options:
             has_quota = partial(self.has_quota, attempt, flavors)
             plans.append(Preemptor(self.state, attempt, flavors, held, has_quota).plan())
-        return min(filter(None, plans), key=lambda plan: plan.cost, default=None)
+        return self._preferred(attempt, list(filter(None, plans)))
 
     def admission(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admission:
         parts = []

@@ -1,8 +1,9 @@
 """The rules on which gangs a waiting gang may evict, and for what cause."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
+from itertools import groupby
 from math import inf
 from typing import NamedTuple, TypeAlias
 
@@ -10,6 +11,7 @@ from closeknit.engine.cache.state import State
 from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work
+from closeknit.engine.preemption.fair_sharing import Strategies
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.quota.accounts import NO_SHARE, Account, Branches, Share
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
@@ -22,10 +24,12 @@ from closeknit.model import (
     Preempt,
     Preemption,
 )
+from closeknit.model.policy import PreemptionStrategy
 from closeknit.model.preemption_rules import PreemptionScope
 from closeknit.model.text import clock
 
 HOUR = 3600.0
+FROM_BORROWERS = (Cause.RECLAIM, Cause.RECLAIM_WHILE_BORROWING, Cause.FAIR_SHARING)
 
 
 class Newcomer(NamedTuple):
@@ -87,8 +91,26 @@ class PreemptionEligibility:
             return False
         if self._fair and self._rules.reclaim is not Preempt.NEVER:
             return False
-        owners = self._account.path[:-1] or self._account.path
-        return any(all(self._usage[i] > a.subtree[i] for a in owners) for i in self._short)
+        return any(self._usage[item] > self._account.most_owned(item) for item in self._short)
+
+    @cached_property
+    def owner(self) -> Account | None:
+        """The lowest of its queue and cohorts that would not borrow, even if nobody left."""
+        account, usage = self._account, self._usage
+        if self._fair:
+            # A queue reclaims the quota that is contested, whatever else it borrows.
+            contested = {item: usage[item] for item in self._contested}
+            return None if account.would_borrow(contested) else account
+        return next((a for a in account.path[:-1] if not account.would_overdraw(a, usage)), None)
+
+    def has_better_claim(self, victim: AdmittedGang) -> bool:
+        """Whether the victim's side borrows from the waiting gang's, as things stand."""
+        branches = self._branches(victim)
+        return branches is not None and self.owner in branches[0]
+
+    def competes(self, victim: AdmittedGang) -> bool:
+        """Whether it uses quota that the gang lacks, or any of its quota if it lacks only room."""
+        return not victim.usage.keys().isdisjoint(self._contested)
 
     def grounds(self, victim: Victim, within: Account | None) -> list[Cause]:
         """Every cause for which the victim may be evicted, the preferred one first.
@@ -190,8 +212,7 @@ class PreemptionEligibility:
         if isinstance(victim, Newcomer):
             borrows = not any(a.subtree.get(i) for a in branches[1] for i in self._usage)
         else:
-            competes = not victim.usage.keys().isdisjoint(self._contested)
-            borrows = competes and all(a.borrows(self._contested) for a in branches[1])
+            borrows = self.competes(victim) and all(a.borrows(self._contested) for a in branches[1])
         return branches if borrows else None
 
     def _branches(self, victim: Victim) -> Branches | None:
@@ -250,50 +271,80 @@ class PreemptionEligibility:
         return [budget for budget in budgets if budget.selector.matches(gang.pod_labels)]
 
     def fairness(self, victim: AdmittedGang) -> Share:
-        """The share of its side of the cohort, where the highest is preempted first."""
+        """The share of its side of the cohort, with the waiting gang. The highest pays first."""
         branches = self._branches(victim) if self._fair else None
-        return branches[1][-1].share() if branches and branches[1] else NO_SHARE
+        if branches is None:
+            return NO_SHARE
+        with self._account.charged(self._usage):
+            return (branches[1][-1] if branches[1] else self._account).share()
 
     def causes(
-        self, victims: Collection[AdmittedGang], within: Account | None
+        self, victims: Collection[AdmittedGang], within: Account | None, strategies: Strategies
     ) -> dict[AdmittedGang, Cause | None]:
         """The cause for each, if they go together. None for those that then may not go."""
         grounds = {victim: self.grounds(victim, within) for victim in victims}
-        with self._account.charged(self._usage):
-            shares = {a: a.share() for a in self._account.path} if self._fair else {}
         allowance = _Allowance(self._state, self._attempt)
+
+        def order(victim: AdmittedGang) -> tuple[object, ...]:
+            # Near victims lower the gang's own share, so they go first. The largest is last: a
+            # queue can be reclaimed from as long as it borrows anything.
+            size = [victim.usage.get(item, 0) for item in self._contested]
+            return self._remoteness(victim) if self._fair else 0, size, victim.gang.key
+
+        def stands(cause: Cause, victim: AdmittedGang) -> bool:
+            if cause is Cause.DEFRAGMENTATION:
+                return allowance.spend(victim, self._budgets(victim.gang))
+            return self.still_applies(cause, victim, strategies)
+
         causes: dict[AdmittedGang, Cause | None] = {}
-        # The largest is last: a queue can be reclaimed from as long as it borrows anything.
-        order = sorted(
-            victims, key=lambda v: ([v.usage.get(i, 0) for i in self._contested], v.gang.key)
-        )
         with what_if(self._state) as scenario:
-            for victim in order:
-                valid = (c for c in grounds[victim] if self._stands(c, victim, shares, allowance))
-                causes[victim] = next(valid, None)
+            for victim in sorted(victims, key=order):
+                causes[victim] = next((c for c in grounds[victim] if stands(c, victim)), None)
                 account = self._state.config.accounts.queues.get(victim.queue)
-                if causes[victim] and account and account is not self._account:
+                if causes[victim] and account:
                     scenario.charge(account, victim.usage, -1)
         return causes
 
-    def _stands(
-        self, cause: Cause, victim: AdmittedGang, shares: dict[Account, Share], left: "_Allowance"
-    ) -> bool:
-        if cause is Cause.DEFRAGMENTATION:
-            return left.spend(victim, self._budgets(victim.gang))
-        if cause in (Cause.IN_QUEUE, Cause.BACKFILL, Cause.SPARE):
+    def out_of_reach(
+        self, grounds: Mapping[AdmittedGang, list[Cause]], strategies: Strategies
+    ) -> set[AdmittedGang]:
+        """Those that fair sharing would protect even if every nearer gang were evicted first."""
+        found: set[AdmittedGang] = set()
+        with what_if(self._state) as scenario:
+            for _, group in groupby(sorted(grounds, key=self._remoteness), self._remoteness):
+                alike = list(group)
+                for victim in alike:
+                    if not any(self.still_applies(c, victim, strategies) for c in grounds[victim]):
+                        found.add(victim)
+                for victim in alike:
+                    if victim not in found and (branches := self._branches(victim)):
+                        scenario.charge((branches[1] or [self._account])[0], victim.usage, -1)
+        return found
+
+    def _remoteness(self, victim: AdmittedGang) -> int:
+        """How many steps lead up to the cohort that it shares with the gang."""
+        branches = self._branches(victim)
+        return len(branches[0]) if branches else 0
+
+    def still_applies(self, cause: Cause, victim: AdmittedGang, strategies: Strategies) -> bool:
+        """Whether one of its `grounds` holds with the quota as earlier victims have left it."""
+        if cause not in FROM_BORROWERS:
             return True
         branches = self._borrower_branches(victim)
         if branches is None or cause is not Cause.FAIR_SHARING:
             return branches is not None
-        # Strictly lower, so that the victim's queue can never preempt back.
-        return shares[branches[0][-1]] < branches[1][-1].share()
+        with self._account.charged(self._usage):
+            mine, theirs = branches[0][-1].share(), branches[1][-1]
+        if PreemptionStrategy.INITIAL_SHARE in strategies and mine < theirs.share():
+            return True
+        with branches[1][0].charged(victim.usage, -1):
+            return PreemptionStrategy.FINAL_SHARE in strategies and mine <= theirs.share()
 
     def protection(self, victim: AdmittedGang) -> str | None:
         """The policy that keeps a gang from being evicted. None where nothing does."""
         attempt, rules = self._attempt, self._rules
-        within = next((a for a in self._account.path[:-1] if not a.would_borrow(self._usage)), None)
-        if not self.oversized and self.causes([victim], within)[victim]:
+        strategies = attempt.policy.preemption_strategies
+        if not self.oversized and self.causes([victim], self.owner, strategies)[victim]:
             return None
         if immunity := self._immunity(victim.gang):
             return immunity
@@ -322,6 +373,8 @@ class PreemptionEligibility:
             mine = self._attempt.gang.priority
             return f"its priority, {victim.gang.priority}, is not below this job's {mine}"
         if self._fair and not self.oversized:
+            if PreemptionStrategy.INITIAL_SHARE not in self._attempt.policy.preemption_strategies:
+                return f"this job's queue would have a higher share than {victim.queue} without it"
             return f"this job's queue would have a share no lower than that of {victim.queue}"
         return "this job would have to borrow, and borrowWithinCohort does not cover it"
 

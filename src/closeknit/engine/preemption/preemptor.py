@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.what_if import what_if
@@ -11,7 +12,8 @@ from closeknit.engine.placement.multi_set import Placed, place_gang
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import PodSetRequest
 from closeknit.engine.preemption.cost import DISTURBANCE, STRANDING, eviction_price
-from closeknit.engine.preemption.eligibility import PreemptionEligibility
+from closeknit.engine.preemption.eligibility import FROM_BORROWERS, PreemptionEligibility
+from closeknit.engine.preemption.fair_sharing import FairTurns, Strategies
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.quota.accounts import Account
@@ -21,6 +23,23 @@ from closeknit.model import Cause, count_gpus
 _TIER_BITS = 48
 """Each tier's prices outweigh any sum of the prices of the tiers below."""
 _MAX_MOVES_TRIED = 16
+_ON_LOAN = (Cause.BACKFILL, Cause.SPARE)
+_LAST_RESORTS = (Cause.IN_QUEUE, Cause.DEFRAGMENTATION)
+
+_Grounds: TypeAlias = dict[AdmittedGang, list[Cause]]
+
+
+class Cost(NamedTuple):
+    """How bad a set of victims is. Less is better."""
+
+    rank: tuple[int, ...]
+    """That of the victim that should go last."""
+    last_resorts: int
+    """The price of the victims that borrow nothing from the gang."""
+    price: int
+
+
+_FREE = Cost((), 0, 0)
 
 
 @dataclass
@@ -30,8 +49,12 @@ class AdmissionPlan:
     flavors: FlavorAssignment
     placed: Placed
     victims: dict[AdmittedGang, Cause] = field(default_factory=dict)
-    cost: tuple[int, int] = (0, 0)
-    """The highest priority among the victims, and their total price."""
+    cost: Cost = _FREE
+
+    @property
+    def only_reclaims(self) -> bool:
+        """Whether every victim runs on something borrowed: quota, a held node or a spare."""
+        return not any(cause in _LAST_RESORTS for cause in self.victims.values())
 
 
 def relevant_gangs(
@@ -73,50 +96,121 @@ class Preemptor:
         account = self._attempt.account
         if self._eligibility.oversized or not account.covers(self._flavors.usage, idle=True):
             return None
-        # Reclaiming is open only to a gang that ends up within the quota of its side of the cohort.
-        plans = [plan for within in (*account.path[:-1], None) if (plan := self._plan(within))]
-        best = min(plans, key=lambda plan: plan.cost, default=None)
+        if self._attempt.policy.fair_sharing:
+            best = self._fair_plan()
+        else:
+            # Only a gang that ends up within the quota of its side of the cohort may reclaim.
+            plans = (self._plan(within) for within in (*account.path[:-1], None))
+            best = min(filter(None, plans), key=lambda plan: plan.cost, default=None)
         return best if best and best.victims else None
 
     def _plan(self, within: Account | None) -> AdmissionPlan | None:
-        eligibility, usage = self._eligibility, self._flavors.usage
+        account, usage = self._attempt.account, self._flavors.usage
+
+        def has_quota() -> bool:
+            return self._has_quota() and not (within and account.would_overdraw(within, usage))
+
+        grounds = self._grounds(within, has_quota)
+        if within and not any(causes[0] is Cause.RECLAIM for causes in grounds.values()):
+            return None
+        return self._cheapest(grounds, within, has_quota, ()) if grounds else None
+
+    def _fair_plan(self) -> AdmissionPlan | None:
+        """Victims go in turn, unless the search by price finds a set that is as fair.
+
+        Turns alone know nothing of racks, and the search alone holds the shares fixed.
+        """
+        within, strategies = self._eligibility.owner, self._attempt.policy.preemption_strategies
+        if not (grounds := self._grounds(within, self._has_quota)):
+            return None
+        turns = self._turns(grounds)
+        by_share = any(Cause.FAIR_SHARING in causes for causes in grounds.values())
+        # A strategy is used only where those before it do not suffice.
+        for count in range(1, len(strategies) + 1 if by_share else 2):
+            tried = strategies[:count]
+            taken, frees_quota = turns.take(tried)
+            plans = [self._plan_for({v: grounds[v][0] for v in taken})] if taken else []
+            safe = self._eligibility.out_of_reach(grounds, tried) if by_share else ()
+            open_ = {victim: causes for victim, causes in grounds.items() if victim not in safe}
+            cheapest = self._cheapest(open_, within, self._has_quota, tried, exact=frees_quota)
+            if cheapest and self._is_rival(list(cheapest.victims), turns, tried, frees_quota):
+                plans.insert(0, cheapest)
+            if len(plans) > 1 and plans[0].victims != plans[1].victims:
+                return min(plans, key=lambda p: (turns.out_of_turn(p.victims, tried), p.cost))
+            if plans:
+                return plans[0]
+        return None
+
+    @staticmethod
+    def _is_rival(
+        victims: list[AdmittedGang], turns: FairTurns, strategies: Strategies, frees_quota: bool
+    ) -> bool:
+        """Gangs go out of turn only for their nodes, and none goes just to lower a share."""
+        if not frees_quota and turns.out_of_turn(victims, strategies):
+            return False
+        return turns.needed(victims) == victims
+
+    def _turns(self, grounds: _Grounds) -> FairTurns:
+        eligibility, by_quota = self._eligibility, (Cause.IN_QUEUE, *FROM_BORROWERS)
+        causes = {v: c for v in grounds for c in grounds[v] if c in by_quota}
+        ranks = {v: self._rank(v, c) for v, c in causes.items() if eligibility.competes(v)}
+        order = sorted(ranks, key=lambda v: (ranks[v], self._price(v), -v.at, v.gang.key))
+        return FairTurns(
+            self._state,
+            self._attempt.account,
+            Goal(self._node_set, self._flavors, self._has_quota),
+            {victim: ranks[victim] for victim in order},
+            lambda victim, tried: eligibility.still_applies(causes[victim], victim, tried),
+        )
+
+    def _grounds(self, within: Account | None, has_quota: Callable[[], bool]) -> _Grounds:
+        """The gangs that may be evicted and are in the way. Empty where they cannot suffice."""
         grounds = {
             victim: causes
             for victim in self._state.admitted.values()
-            if (causes := eligibility.grounds(victim, within))
+            if (causes := self._eligibility.grounds(victim, within))
         }
-        if within and not any(causes[0] is Cause.RECLAIM for causes in grounds.values()):
-            return None
         if not grounds or not self._enough_gpus(grounds):
-            return None
-
-        def has_quota() -> bool:
-            return self._has_quota() and not (within and within.would_borrow(usage))
-
-        def excess(victims: Collection[AdmittedGang]) -> list[AdmittedGang]:
-            return [v for v, cause in eligibility.causes(victims, within).items() if cause is None]
-
+            return {}
         relevant = relevant_gangs(
             self._state, self._node_set, self._flavors, for_quota=not has_quota()
         )
-        candidates = self._priced({v: grounds[v] for v in relevant if v in grounds})
+        return {victim: grounds[victim] for victim in relevant if victim in grounds}
+
+    def _cheapest(
+        self,
+        grounds: _Grounds,
+        within: Account | None,
+        has_quota: Callable[[], bool],
+        strategies: Strategies,
+        *,
+        exact: bool = True,
+    ) -> AdmissionPlan | None:
+        def excess(victims: Collection[AdmittedGang]) -> list[AdmittedGang]:
+            causes = self._eligibility.causes(victims, within, strategies)
+            return [victim for victim, cause in causes.items() if cause is None]
+
+        def plan_for(gangs: list[AdmittedGang]) -> AdmissionPlan:
+            causes = self._eligibility.causes(gangs, within, strategies)
+            return self._plan_for({victim: cause for victim in gangs if (cause := causes[victim])})
+
         goal = Goal(self._node_set, self._flavors, has_quota, excess)
-        sets = cheapest_sets(self._state, goal, candidates)
+        sets = cheapest_sets(self._state, goal, self._priced(grounds), exact=exact)
         if not sets:
             return None
-        best = self._plan_for(sets[0], within)
+        best = plan_for(sets[0])
         if Cause.DEFRAGMENTATION not in best.victims.values():
             return best
 
         priorities = {victim.gang.priority for victim in sets[0]}
         rivals = [
-            self._plan_for(gangs, within)
+            plan_for(gangs)
             for gangs in sets[1:]
             if len(gangs) <= _MAX_MOVES_TRIED and {v.gang.priority for v in gangs} <= priorities
         ]
         if not rivals or len(sets[0]) > _MAX_MOVES_TRIED:
             return best
-        return min([best, *rivals], key=lambda plan: plan.cost[1] + self._requeue_price(plan))
+        return min([best, *rivals], key=lambda plan: plan.cost.price + self._requeue_price(plan))
 
     def _enough_gpus(self, candidates: Collection[AdmittedGang]) -> bool:
         ledger = self._state.ledger
@@ -124,38 +218,41 @@ class Preemptor:
         need = sum(r.shape.count * count_gpus(r.pod.requests) for r in self._flavors.requests)
         return spare + sum(victim.gpus for victim in candidates) >= need
 
-    def _priced(self, grounds: dict[AdmittedGang, list[Cause]]) -> dict[AdmittedGang, Candidate]:
+    def _rank(self, victim: AdmittedGang, cause: Cause) -> tuple[int, ...]:
+        """Lower ranks go first. What was lent comes back before a queue turns on its own."""
+        if cause in _ON_LOAN:
+            kind = 0
+        elif cause in _LAST_RESORTS:
+            kind = 3
+        else:
+            kind = 1 if self._eligibility.has_better_claim(victim) else 2
+        return kind, victim.gang.priority
+
+    def _price(self, victim: AdmittedGang) -> int:
+        return eviction_price(victim, self._attempt.policy.checkpoints, self._attempt.now)
+
+    def _priced(self, grounds: _Grounds) -> dict[AdmittedGang, Candidate]:
         by_queue = {victim.queue: victim for victim in grounds}
         shares = {queue: self._eligibility.fairness(victim) for queue, victim in by_queue.items()}
         order = sorted(set(shares.values()), reverse=True)
+        places = {queue: order.index(share) for queue, share in shares.items()}
         tiers = {
-            victim: (
-                causes[0] not in (Cause.BACKFILL, Cause.SPARE),
-                order.index(shares[victim.queue]),
-                victim.gang.priority,
-                # What was lent comes back before the queue turns on its own.
-                causes[0] is not Cause.RECLAIM,
-            )
-            for victim, causes in grounds.items()
+            victim: (cause not in _ON_LOAN, places[victim.queue], *self._rank(victim, cause))
+            for victim, (cause, *_) in grounds.items()
         }
         shifts = {tier: _TIER_BITS * i for i, tier in enumerate(sorted(set(tiers.values())))}
-        checkpoints, now = self._attempt.policy.checkpoints, self._attempt.now
-        return {
-            victim: Candidate(tier, eviction_price(victim, checkpoints, now) << shifts[tier])
-            for victim, tier in tiers.items()
-        }
+        return {v: Candidate(tier, self._price(v) << shifts[tier]) for v, tier in tiers.items()}
 
-    def _plan_for(self, gangs: list[AdmittedGang], within: Account | None) -> AdmissionPlan:
-        causes = self._eligibility.causes(gangs, within)
-        with what_if(self._state, gangs):
+    def _plan_for(self, victims: dict[AdmittedGang, Cause]) -> AdmissionPlan:
+        with what_if(self._state, victims):
             placed = place_gang(self._node_set, self._flavors.requests)
         assert placed is not None
-        checkpoints, now = self._attempt.policy.checkpoints, self._attempt.now
-        cost = (
-            max((victim.gang.priority for victim in gangs), default=-(2**63)),
-            sum(eviction_price(victim, checkpoints, now) for victim in gangs),
+        prices = {victim: self._price(victim) for victim in victims}
+        cost = Cost(
+            max((self._rank(victim, cause) for victim, cause in victims.items()), default=()),
+            sum(prices[victim] for victim, cause in victims.items() if cause in _LAST_RESORTS),
+            sum(prices.values()),
         )
-        victims = {victim: cause for victim in gangs if (cause := causes[victim])}
         return AdmissionPlan(self._flavors, placed, victims, cost)
 
     def _requeue_price(self, plan: AdmissionPlan) -> int:

@@ -169,14 +169,19 @@ class _Search:
     ) -> list[AdmittedGang] | None:
         gangs = sorted(few, key=self._rank.__getitem__, reverse=True)
         best: list[AdmittedGang] | None = None
+        forbidden: list[set[AdmittedGang]] = []
 
         def explore(index: int, taken: list[AdmittedGang], price: int) -> None:
             """`taken` and all from `index` on would work together."""
             nonlocal best, bound
             if self._checks < 0 or (bound is not None and price >= bound):
                 return
+            if any(each.issubset(taken) for each in forbidden):
+                return  # It would have gangs to spare.
             if index == len(gangs):
-                if not self._excess(taken):
+                if self._excess(taken):
+                    forbidden.append(set(taken))
+                else:
                     best, bound = taken[::-1], price
                 return
             if self.works([*taken, *gangs[index + 1 :]]):

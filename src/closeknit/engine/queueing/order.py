@@ -48,9 +48,10 @@ class QueueCursor:
     def usage(self) -> Amounts:
         """What its head would most likely take: the first flavors that have quota."""
         usages = [flavors.usage for flavors in self._state.flavor_options(self.bucket.head)]
-        owned = (usage for usage in usages if not self.account.would_borrow(usage))
-        if not self.queue.fungibility.stop_when_borrowing and (usage := next(owned, None)):
-            return usage
+        if not self.queue.fungibility.stop_when_borrowing:
+            usages.sort(key=self.account.distance)
+            if usages and not self.account.would_borrow(usages[0]):
+                return usages[0]
         return next(filter(self.account.covers, usages), usages[0] if usages else {})
 
 
@@ -67,16 +68,20 @@ def first(cursors: list[QueueCursor], *, fair: bool) -> QueueCursor:
     """The queue whose gang is tried next."""
     if len(cursors) == 1:
         return cursors[0]
-    return _fairest(cursors, 0) if fair else min(cursors, key=_borrowers_last)
+    return _fairest(cursors, 0) if fair else min(cursors, key=_nearest_first)
 
 
-def _borrowers_last(cursor: QueueCursor) -> tuple[object, ...]:
-    borrows = cursor.account.parent is not None and cursor.account.would_borrow(cursor.usage())
-    return borrows, cursor.bucket.queue_order
+def _nearest_first(cursor: QueueCursor) -> tuple[object, ...]:
+    """Whoever borrows from a lower cohort, or not at all, has the better claim to the quota."""
+    distance = cursor.account.distance(cursor.usage()) if cursor.account.parent else 0
+    return distance, cursor.bucket.queue_order
 
 
 def _fairest(cursors: list[QueueCursor], depth: int) -> QueueCursor:
-    """A tournament down the cohort tree: the side whose share would be lowest wins each match."""
+    """A tournament down the cohort tree, in which the side whose share would be lowest wins.
+
+    But a side that owns the quota that it asks for beats one that would borrow it.
+    """
     sides: dict[Account, list[QueueCursor]] = {}
     for cursor in cursors:
         sides.setdefault(cursor.account.path[-1 - depth], []).append(cursor)
@@ -85,9 +90,10 @@ def _fairest(cursors: list[QueueCursor], depth: int) -> QueueCursor:
         for side, members in sides.items()
     }
 
-    def standing(side: Account) -> tuple[Share, object]:
+    def standing(side: Account) -> tuple[bool, Share, object]:
         cursor = winners[side]
-        with cursor.account.charged(cursor.usage()):
-            return side.share(), cursor.bucket.queue_order
+        usage = cursor.usage()
+        with cursor.account.charged(usage):
+            return side.borrows(usage), side.share(), cursor.bucket.queue_order
 
     return winners[min(winners, key=standing)]

@@ -28,6 +28,8 @@ class Account:
         self.parent: Account | None = None
         self.path: list[Account] = [self]
         """Itself and its ancestors."""
+        self.height = 0
+        """How many steps lead down to its furthest descendant."""
         self.subtree: Amounts = defaultdict(int, {i: q.nominal for i, q in self.quotas.items()})
         self.kept: Amounts = defaultdict(int)
         self.used: Amounts = defaultdict(int)
@@ -73,6 +75,37 @@ class Account:
             self.used[item] + amount > self.subtree[item] for item, amount in amounts.items()
         )
 
+    def would_overdraw(self, side: "Account", amounts: Amounts) -> bool:
+        """Whether `side`, which is itself or a cohort above it, would borrow if it took these.
+
+        A cohort does not see what is taken from quota that lending limits keep below it.
+        """
+        for account in self.path[: self.path.index(side)]:
+            amounts = {item: account._passed_up(item, n) for item, n in amounts.items()}
+        return side.would_borrow(amounts)
+
+    def distance(self, amounts: Amounts) -> int:
+        """How far away it would borrow: the height of the lowest subtree that has the quota."""
+        furthest = 0
+        for item, amount in amounts.items():
+            for account in self.path:
+                if account.used[item] + amount <= account.subtree[item]:
+                    break
+                amount = account._passed_up(item, amount)
+            furthest = max(furthest, account.height)
+        return furthest
+
+    def most_owned(self, item: Item) -> int:
+        """The most that it could take with itself, or a cohort below the root, not borrowing."""
+        kept = most = 0
+        for account in self.path[:-1] or self.path:
+            most = max(most, kept + account.subtree[item])
+            kept += account.kept[item]
+        return most
+
+    def _passed_up(self, item: Item, amount: int) -> int:
+        return max(0, amount - max(0, self.kept[item] - self.used[item]))
+
     def share(self) -> Share:
         """Its largest borrowed fraction of anything that its cohort can lend, over its weight."""
         if self.parent is None:
@@ -114,6 +147,7 @@ class Accounts:
         everyone = [*self.queues.values(), *self.cohorts.values()]
         for account in sorted(everyone, key=lambda account: -len(account.path)):
             if account.parent:
+                account.parent.height = max(account.parent.height, account.height + 1)
                 for item, total in account.subtree.items():
                     quota = account.quotas.get(item)
                     if quota and quota.lending_limit is not None:

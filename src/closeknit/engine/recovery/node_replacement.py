@@ -127,8 +127,9 @@ class NodeReplacer:
         """From the old rack outward, as far as the layer that the ranks must stay inside."""
         tree, (limit, size) = node_set.tree(request), layer
         columns, nodes, first = self._state.ledger.columns, self._place.nodes, ranks[0]
-        # A deleted node has no labels, so the nearest rank of its slice shows where it was.
-        peers = range(first // size * size, min(len(nodes), first // size * size + size))
+        # A deleted node has no labels, so the nearest rank of any of its slices shows where it was.
+        slices = {rank // size for rank in ranks}
+        peers = [rank for rank in range(len(nodes)) if rank // size in slices]
         names = [nodes[rank] for rank in sorted(peers, key=lambda rank: abs(rank - first))]
         if size == len(nodes):
             names += self._admitted.admission.nodes
