@@ -379,6 +379,21 @@ rules:
   - {{ .plural }}.{{ splitList "/" .apiVersion | first }}
 {{- end }}
 - apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  resourceNames:
+  - clusterqueues.kueue.x-k8s.io
+  - cohorts.kueue.x-k8s.io
+  - localqueues.kueue.x-k8s.io
+  - multikueueclusters.kueue.x-k8s.io
+  - workloads.kueue.x-k8s.io
+- apiGroups:
   - kueue.x-k8s.io
   resources:
   - clusterqueues

@@ -9,8 +9,11 @@ from closeknit.apis.kinds import KUEUE_GROUP, PRIORITY_CLASS, WORKLOAD_CLASS
 from closeknit.apis.topology_assignment import expand
 from closeknit.apis.workload import TopologyAssignment
 
-CONVERTED = ("clusterqueues", "cohorts", "localqueues", "multikueueclusters", "workloads")
-"""The resources whose CRDs Kueue gives a conversion webhook."""
+CONVERTED = tuple(
+    f"{plural}.{KUEUE_GROUP}"
+    for plural in ("clusterqueues", "cohorts", "localqueues", "multikueueclusters", "workloads")
+)
+"""The CRDs that Kueue gives a conversion webhook."""
 
 _RENAMED = {
     "ClusterQueue": ("spec", "cohort", "cohortName"),

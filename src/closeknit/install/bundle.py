@@ -7,6 +7,7 @@ import yaml
 
 from closeknit.apis import kinds
 from closeknit.apis.keys import KUEUE_LEASE
+from closeknit.apis.version_upgrade import CONVERTED
 from closeknit.files.yaml_text import needs_quotes
 from closeknit.install.admission_policies import admission_policies
 from closeknit.install.agent import agent_installation
@@ -92,6 +93,13 @@ def _cluster_rules() -> list[Manifest]:
         *rules_for([kinds.RAY_JOB], "patch", "/status"),
         # To tell whether an operator is too old.
         rule("apiextensions.k8s.io", ["customresourcedefinitions"], "list watch", crds),
+        # To convert v1beta1 in Kueue's place.
+        rule(
+            "apiextensions.k8s.io",
+            ["customresourcedefinitions"],
+            "get list watch patch",
+            " ".join(CONVERTED),
+        ),
         # To remove Kueue's finalizers, and to stand aside while it runs.
         *rules_for([kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.TOPOLOGY], "patch"),
         rule("coordination.k8s.io", ["leases"], "list watch", KUEUE_LEASE),

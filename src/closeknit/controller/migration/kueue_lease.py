@@ -16,6 +16,7 @@ from closeknit.controller.webhook.admission_policies import (
     read_manifest,
     withdraw_admission_policies,
 )
+from closeknit.controller.webhook.conversion import give_back_conversion
 from closeknit.install.builders import path_of
 from closeknit.install.webhooks import NAME
 from closeknit.kube import Client, KubeError, Reflector
@@ -63,9 +64,13 @@ class KueueLeaseWatcher:
         advice = "closeknit does nothing until it has stopped; `serve --shadow` can run beside it."
         log.warning("%s %s", self.why_blocked(), advice)
         async with listening(probe_app(self.why_blocked), probes):
+            converts = True
             while self.why_blocked():
                 with suppress(KubeError):
                     await self._withdraw()
+                    if converts:
+                        await give_back_conversion(self._client)
+                        converts = False
                 await asyncio.sleep(_RETRY_PERIOD)
         log.info("Kueue has stopped")
 

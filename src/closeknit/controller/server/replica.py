@@ -140,6 +140,7 @@ class ReplicaServices:
         handler = _CatalogHandler(catalog)
         reflectors = [reflector_for(client, kind, handler) for kind in _CATALOG_KINDS]
         reflectors += crd_reflectors(client, catalog.set_unsupported)
+        reflectors += registration.conversions.reflectors
         await asyncio.gather(*(retry_until_reachable(reflector.sync) for reflector in reflectors))
         await self._attempted.wait()
         await retry_until_reachable(registration.start)

@@ -62,7 +62,7 @@ class AdmissionPolicies:
                 if not (stored := await read_manifest(self._client, policy)):
                     owned = policy | {"metadata": policy["metadata"] | {"ownerReferences": owners}}
                     await self._lease.as_leader.create(collection_of(policy), owned)
-                elif not _covers(stored["spec"], policy["spec"]):
+                elif not covers(stored["spec"], policy["spec"]):
                     edited = stored | {"spec": policy["spec"]}
                     await self._lease.as_leader.request("PUT", path_of(policy), edited)
         except ApiError as error:
@@ -93,10 +93,10 @@ async def read_manifest(client: Client, obj: Manifest) -> Manifest:
     return dict(msgspec.json.decode(await client.get(path_of(obj)) or b"{}"))
 
 
-def _covers(stored: Any, wanted: Any) -> bool:
+def covers(stored: Any, wanted: Any) -> bool:
     """Whether the two are equal, apart from the defaults that the API server adds."""
     if isinstance(stored, dict) and isinstance(wanted, dict):
-        return all(_covers(stored.get(key), value) for key, value in wanted.items())
+        return all(covers(stored.get(key), value) for key, value in wanted.items())
     if isinstance(stored, list) and isinstance(wanted, list):
-        return len(stored) == len(wanted) and all(map(_covers, stored, wanted))
+        return len(stored) == len(wanted) and all(map(covers, stored, wanted))
     return bool(stored == wanted)

@@ -15,6 +15,7 @@ from closeknit.apis.core import Job, Pod
 from closeknit.apis.meta import Object, Wire
 from closeknit.apis.patches import json_patch, patch_for
 from closeknit.controller.state.kueue_pods import with_its_sets_queue
+from closeknit.controller.webhook import conversion
 from closeknit.controller.webhook.registration import Registration
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.catalog import Catalog
@@ -117,6 +118,7 @@ class Webhook:
         }
         for path, check in checks.items():
             app.router.add_post(path, partial(_handle, check))
+        app.router.add_post(f"/{conversion.PATH}", conversion.convert)
         return app
 
     async def _once_known(self, selected: Callable[[str], bool], request: _Request) -> _Answer:

@@ -19,6 +19,7 @@ from closeknit.apis import kinds
 from closeknit.controller.runtime.addresses import Address
 from closeknit.controller.runtime.leader_election import Lease
 from closeknit.controller.webhook.certificate import Authority, store_authority, stored_authority
+from closeknit.controller.webhook.conversion import Conversions
 from closeknit.controller.webhook.dry_run import create_probe
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.install.webhooks import (
@@ -77,6 +78,7 @@ class Registration:
         self, client: Client, lease: Lease, address: Address | None, catalog: Catalog
     ) -> None:
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.conversions = Conversions(client)
         self._client = client
         self._lease = lease
         self._catalog = catalog
@@ -92,6 +94,7 @@ class Registration:
         """The namespaces that the configuration selects for their `default` LocalQueue."""
         self._managed = catalog.policy.managed_namespaces
         self._sent: list[dict[str, Any]] = []
+        self._bundle = b""
         self._version = ""
         self._probe = f"probe-{secrets.token_hex(8)}"
         self._reached = False
@@ -116,6 +119,9 @@ class Registration:
                     await self._refresh()
                 elif term and self._authority and self._is_outdated():
                     await self._register(self._authority)
+                if term and self._bundle:
+                    target = self._target(self._bundle)
+                    await self.conversions.take_over(self._lease.as_leader, target)
             except KubeError as error:
                 log.warning("Cannot keep the webhook's registration current: %s", error)
                 await asyncio.sleep(_AFTER_REFUSAL if error.refused else _DRIFT_CHECK)
@@ -205,6 +211,7 @@ class Registration:
                 return
             if version := await _write(self._lease.as_leader, stored, webhooks):
                 self._registered, self._sent, self._version = namespaces, webhooks, version
+                self._bundle = bundle
                 return
 
     def _is_outdated(self) -> bool:
@@ -220,11 +227,14 @@ class Registration:
         }
         return {*self._default_queues, *self._expected}
 
-    def _webhooks(self, bundle: bytes, namespaces: Collection[str] = ()) -> list[dict[str, Any]]:
+    def _target(self, bundle: bytes) -> dict[str, Any]:
         target = {"url": self._url} if self._url else service_target(self._lease.namespace)
+        return target | {"caBundle": bundle}
+
+    def _webhooks(self, bundle: bytes, namespaces: Collection[str] = ()) -> list[dict[str, Any]]:
         spared, managed = self._catalog.negative_classes(), self._catalog.policy.managed_namespaces
         made = webhook_configuration(
-            target | {"caBundle": bundle}, self.user, namespaces, self._native, spared, managed
+            self._target(bundle), self.user, namespaces, self._native, spared, managed
         )
         return list(made["webhooks"])
 
