@@ -14,7 +14,7 @@ from harness.site import Site, objections
 from closeknit.sandbox import SandboxError, Unavailable
 
 RELEASED = "6ed6f3b"
-ORDER = {"test_upgrade.py": -1, "test_uninstall.py": 1, "test_suite.py": 2}
+ORDER = {"test_upgrade.py": -1, "test_uninstall.py": 1, "test_migrate.py": 2, "test_suite.py": 3}
 """Tests that need a cluster without closeknit go at the ends, so that it is seldom installed."""
 
 
@@ -23,6 +23,8 @@ def pytest_addoption(parser):
     add("--kubeconfig", type=Path, help="A disposable cluster to use, in place of a local one.")
     add("--image", help="With --kubeconfig: this checkout's image, as the cluster knows it.")
     add("--old-image", help=f"With --kubeconfig: the image of commit {RELEASED}, to upgrade from.")
+    add("--kueue-program", type=Path, help="Kueue's statically linked manager, to move from.")
+    add("--kueue-manifests", type=Path, help="The manifests that install that Kueue.")
 
 
 def pytest_configure(config):
@@ -30,8 +32,11 @@ def pytest_configure(config):
     options = config.option
     if bool(options.kubeconfig) != bool(options.image) or (options.old_image and not options.image):
         raise pytest.UsageError("a cluster of your own takes both --kubeconfig and --image")
-    if options.kubeconfig and not options.kubeconfig.is_file():
-        raise pytest.UsageError(f"--kubeconfig: there is no file {options.kubeconfig}")
+    if bool(options.kueue_program) != bool(options.kueue_manifests):
+        raise pytest.UsageError("the real Kueue takes both --kueue-program and --kueue-manifests")
+    for path in (options.kubeconfig, options.kueue_program, options.kueue_manifests):
+        if path and not path.is_file():
+            raise pytest.UsageError(f"there is no file {path}")
 
 
 def pytest_collection_modifyitems(items):
@@ -80,6 +85,8 @@ def session_site(request):
             if any("old_release" in item.fixturenames for item in request.session.items):
                 with suppress(Unavailable):  # That test then skips.
                     built.append(images.build(images.source_at(RELEASED), RELEASED))
+            if options.kueue_program:
+                built.append(images.kueue_image(options.kueue_program))
             site = Site(cleanup.enter_context(local_cluster(built)), current.name)
         site.mend_nodes()
         yield site

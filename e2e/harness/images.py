@@ -12,6 +12,7 @@ from closeknit.sandbox.binaries import ensure_bundle
 from harness.programs import BUILDAH, CHECKOUT, WORK, run, unpack_debian_packages
 
 PAUSE = "localhost/pause:1"
+KUEUE = "localhost/kueue:1"
 
 _FOLDER = WORK / "images"
 _BASE = "localhost/base:1"
@@ -51,6 +52,18 @@ def pause_image() -> Image:
         _buildah("config", '--entrypoint=["sleep", "infinity"]', container)
         _buildah("commit", "--rm", container, image.name)
         _save(image)
+    return image
+
+
+def kueue_image(program: Path) -> Image:
+    """An image that holds only the given program, where Kueue's manifests expect it."""
+    image = Image(KUEUE, _FOLDER / "kueue.tar")
+    container = _buildah("from", "scratch")
+    _buildah("copy", "--chmod=755", container, program.absolute(), "/manager")
+    _buildah("config", "--user=65532:65532", container)
+    _buildah("commit", "--rm", container, image.name)
+    _save(image)
+    _buildah("rmi", image.name)
     return image
 
 

@@ -15,6 +15,7 @@ from closeknit.cli.demo import demo
 from closeknit.cli.health import health
 from closeknit.cli.manifests import manifests
 from closeknit.cli.map import map_
+from closeknit.cli.migrate import migrate
 from closeknit.cli.plan import plan
 from closeknit.cli.serve import serve
 from closeknit.cli.simulate import simulate
@@ -34,7 +35,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _FOR_USERS = (demo, plan, why, map_, dashboard, check, snapshot, simulate)
-for _command in (*_FOR_USERS, serve, agent, manifests, uninstall):
+for _command in (*_FOR_USERS, serve, agent, manifests, migrate, uninstall):
     app.command(_command.__name__.removesuffix("_"))(_command)
 app.add_typer(topology, name="topology")
 app.add_typer(health, name="health")

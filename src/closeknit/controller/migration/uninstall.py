@@ -9,6 +9,7 @@ from closeknit.controller.migration.remove_gates import GateRemover
 from closeknit.controller.runtime.leader_election import host_of, own_namespace
 from closeknit.controller.runtime.observed_lease import ObservedLease
 from closeknit.controller.webhook.admission_policies import read_manifest
+from closeknit.controller.webhook.conversion import give_back_conversion
 from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory
 from closeknit.install.builders import RBAC, manifest, path_of, selecting
@@ -35,21 +36,9 @@ async def remove(
     """Delete the installation and clear its scheduling gates. Without `apply`, only report."""
     removal = Removal(apply)
     async with connect(kubeconfig, context=context) as client:
-        home = await _find_namespace(client, namespace)
+        home = await find_home(client, namespace)
         await read_installed_kinds(client, Inventory())
-        deployment = manifest("apps/v1", "Deployment", namespace=home)
-        lease = manifest("coordination.k8s.io/v1", "Lease", namespace=home)
-        # The controller goes first, since it would put back whatever else was removed.
-        await _delete(client, deployment, removal)
-        if apply:
-            await _wait_until_stopped(client, lease, stopping=bool(removal.deleted))
-        made_by_serve = (manifest("v1", "Secret", SECRET, home), lease)
-        for each in (*reversed(installation(Choices(home))), *made_by_serve):
-            kind, name = each["kind"], each["metadata"]["name"]
-            # A CRD would take every queue with it, and the namespace may hold Helm's records.
-            kept = kind == "CustomResourceDefinition" or (kind, name) == ("Namespace", home)
-            if not kept and kind != deployment["kind"]:
-                await _delete(client, each, removal)
+        await delete_installation(client, home, removal)
         kueue_lease = KueueLeaseWatcher(client)
         await kueue_lease.reflector.sync()
         removal.kueue = kueue_lease.why_blocked()
@@ -58,7 +47,25 @@ async def remove(
     return removal
 
 
-async def _find_namespace(client: Client, named: str | None) -> str:
+async def delete_installation(client: Client, home: str, removal: Removal) -> None:
+    """Delete closeknit's own objects. No job or pod is touched."""
+    deployment = manifest("apps/v1", "Deployment", namespace=home)
+    lease = manifest("coordination.k8s.io/v1", "Lease", namespace=home)
+    # The controller goes first, since it would put back whatever else was removed.
+    await _delete(client, deployment, removal)
+    if removal.applied:
+        await wait_until_stopped(client, lease, stopping=bool(removal.deleted))
+        await give_back_conversion(client)
+    made_by_serve = (manifest("v1", "Secret", SECRET, home), lease)
+    for each in (*reversed(installation(Choices(home))), *made_by_serve):
+        kind, name = each["kind"], each["metadata"]["name"]
+        # A CRD would take every queue with it, and the namespace may hold Helm's records.
+        kept = kind == "CustomResourceDefinition" or (kind, name) == ("Namespace", home)
+        if not kept and kind != deployment["kind"]:
+            await _delete(client, each, removal)
+
+
+async def find_home(client: Client, named: str | None) -> str:
     """The controller's namespace. A wrong one would leave it running, but without its rights."""
     binding = await read_manifest(client, manifest(f"{RBAC}/v1", "ClusterRoleBinding"))
     found: str | None = binding.get("subjects", [{}])[0].get("namespace")
@@ -67,7 +74,7 @@ async def _find_namespace(client: Client, named: str | None) -> str:
     return named or found or own_namespace()
 
 
-async def _wait_until_stopped(client: Client, lease: Manifest, stopping: bool) -> None:
+async def wait_until_stopped(client: Client, lease: Manifest, stopping: bool) -> None:
     """Wait for the pods to go and the lease to expire. `stopping` says that they were told to."""
     home, deadline = lease["metadata"]["namespace"], time.monotonic() + _TIMEOUT
     seen = ObservedLease(trust_renew_time=True)

@@ -1,0 +1,1 @@
+"""`closeknit migrate`: the move from Kueue to closeknit, and back."""

@@ -1,0 +1,142 @@
+"""Finds what blocks a move in either direction, and what its administrator should know."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from closeknit.apis import keys, kinds
+from closeknit.controller.migration.move.cluster import Cluster, describe, list_manifests
+from closeknit.convert.objects.kueue_configuration import Translation
+from closeknit.convert.workloads.workloads import is_admitted, is_finished, job_identity
+from closeknit.files.inventory import Inventory
+from closeknit.install.crds import Manifest
+from closeknit.model import Cause
+from closeknit.model.text import listing
+from closeknit.planner.offline_cluster import OfflineCluster
+from closeknit.planner.planning import Planning
+from closeknit.views.migrate import Migration
+
+_MULTIKUEUE = f"{keys.KUEUE}multikueue"
+_OWNERS = {
+    "Helm": ("meta.helm.sh/release-name",),
+    "Argo CD": (
+        "argocd.argoproj.io/tracking-id",
+        "argocd.argoproj.io/instance",
+        "argocd-controller",
+    ),
+    "Flux": ("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"),
+}
+"""The annotations, labels and field managers by which each marks its objects."""
+_PRUNES = (
+    "Turn its automatic sync off first, or it will start Kueue again. Do not let it prune: "
+    "that deletes Kueue's CRDs, with every queue and Workload."
+)
+_ADVICE = {
+    "Helm": "`helm upgrade` would start Kueue again, and `helm uninstall` would delete its CRDs, "
+    "with every queue and Workload. Run neither.",
+    "Argo CD": _PRUNES,
+    "Flux": _PRUNES,
+}
+
+
+def owned(objects: Iterable[Manifest]) -> dict[str, list[str]]:
+    """The objects that each deployment tool manages."""
+    found = defaultdict(list)
+    for obj in filter(None, objects):
+        meta = obj["metadata"]
+        marks = {*meta.get("labels", ()), *meta.get("annotations", ())}
+        marks.update(each.get("manager") for each in meta.get("managedFields", ()))
+        for tool, signs in _OWNERS.items():
+            if marks.intersection(signs):
+                found[tool].append(describe(obj))
+    return found
+
+
+def ownership_warnings(cluster: Cluster, flavors: list[Manifest]) -> Iterator[str]:
+    for tool, names in owned([cluster.kueue, *cluster.webhooks, *cluster.crds]).items():
+        yield f"{tool} manages {listing(names, 2)}. {_ADVICE[tool]}"
+    for owner in cluster.kueue.get("metadata", {}).get("ownerReferences", ()):
+        yield f"{owner['kind']} {owner['name']} owns Kueue, and may start it again. Pause it first."
+    for tool, names in owned(flavors).items():
+        yield f"{tool} manages {listing(names)}. Add the annotation {keys.PLACEMENT} there too."
+
+
+async def check_kinds(cluster: Cluster, config: Translation, report: Migration) -> None:
+    """Find what Kueue queues and closeknit would not."""
+    client = cluster.client
+    known = {
+        f"{kind.group}/{kind.name.lower()}" for kind in (*kinds.job_kinds(), *kinds.POD_OWNERS)
+    }
+    for name in config.frameworks:
+        group, _, kind = name.rpartition("/")
+        if group and name not in known and await client.get(f"/apis/{group}"):
+            report.blockers.append(f"Kueue queues the kind {kind}, which would run with no queue.")
+    if any(crd["spec"]["names"]["kind"] == "AdmissionCheck" for crd in cluster.crds):
+        version = kinds.WORKLOAD.api_version
+        checks = await list_manifests(
+            client, version, "AdmissionCheck", f"/apis/{version}/admissionchecks"
+        )
+        report.blockers += (
+            f"{describe(each)} is MultiKueue's, and closeknit schedules only one cluster."
+            for each in checks
+            if each["spec"].get("controllerName") == _MULTIKUEUE
+        )
+
+
+def check_outcome(inventory: Inventory, config: Translation, report: Migration) -> None:
+    """Let the engine decide on the cluster as the move would leave it."""
+    cluster = OfflineCluster(inventory, time.time())
+    idle = [queue for queue in cluster.engine.cluster_queues() if queue.problem]
+    report.blockers += (f"ClusterQueue {q.name} would admit nothing: {q.problem}." for q in idle)
+    plan = Planning(cluster).plan()
+    for each in plan.workloads:
+        job = f"{each.kind} {each.namespace}/{each.name}"
+        if each.state == "invalid":
+            report.warnings.append(f"{job} would never start. {each.message}")
+        elif each.reason in ("Preempted", *Cause):
+            report.blockers.append(f"{job} runs, and would be evicted. {each.message}")
+    report.warnings += (
+        text for text in plan.warnings if not any(str(q.problem) in text for q in idle)
+    )
+    defaults = [each for each in inventory.of(kinds.LOCAL_QUEUE) if each.metadata.name == "default"]
+    if defaults and config.queues_pods:
+        report.warnings.append(
+            f"In {listing([each.metadata.namespace for each in defaults])}, the default LocalQueue "
+            f"will take jobs, but no plain pod, Deployment or StatefulSet without {keys.QUEUE}."
+        )
+
+
+def check_return(inventory: Inventory, report: Migration) -> None:
+    """Find the jobs that Kueue cannot take back as they are."""
+    restarted, uncounted, unknown = [], [], []
+    for workload in inventory.of(kinds.WORKLOAD):
+        if is_finished(workload) or keys.ARRIVAL not in workload.metadata.annotations:
+            continue  # Kueue made it.
+        kind, name = job_identity(workload)
+        job = f"{kind} {workload.metadata.namespace}/{name}"
+        if keys.GANG in workload.metadata.annotations:
+            uncounted.append(job)
+        elif not workload.spec.queue_name and is_admitted(workload):
+            unknown.append(job)
+        elif is_admitted(workload) and (
+            kind == kinds.TRAIN_JOB.name or job in _bare_ray(inventory)
+        ):
+            restarted.append(job)
+    if restarted:
+        report.blockers.append(f"Kueue would restart {listing(restarted, 10)}. Let them finish.")
+    if uncounted:
+        report.warnings.append(
+            f"Kueue will not know the pods of {listing(uncounted, 10)}. Running ones run on, "
+            "uncounted, and gated ones wait until they are created again."
+        )
+    if unknown:
+        report.warnings.append(f"Kueue will not count {listing(unknown, 10)}, which have no queue.")
+
+
+def _bare_ray(inventory: Inventory) -> set[str]:
+    """The RayJobs for whose submitter Kueue works out a pod set that closeknit does not."""
+    return {
+        kinds.describe(job)
+        for job in inventory.of(kinds.RAY_JOB)
+        if job.spec.submitter_pod_template is None and job.spec.submission_mode == "K8sJobMode"
+    }
