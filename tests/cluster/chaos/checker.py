@@ -64,7 +64,8 @@ class Checker:
 
     def _see_job(self, old, job, gone):
         name, kind = f.name_of(job), job["kind"]
-        if gone or f.has_ended(job) or (f.is_paused(job) and f.is_suspended(job)):
+        deleted = gone or f.annotation(job, f.DELETED_BY_USER)
+        if deleted or f.has_ended(job) or (f.is_paused(job) and f.is_suspended(job)):
             self._doom(self.history.pods(name))
             return
         if old:

@@ -20,6 +20,8 @@ DO_NOT_EVICT, EVICTABLE = "closeknit.dev/do-not-evict", "closeknit.dev/evictable
 PODS, GPUS, ONE_RACK = "example.com/pods", "example.com/gpus", "example.com/one-rack"
 """How many pods with GPUs a job asks for, the GPUs of each, and whether they must share a rack."""
 SUSPENDED_BY_USER = "example.com/suspended"
+DELETED_BY_USER = "example.com/deleted"
+"""A bare pod is its own job, so nothing else would show who has deleted it."""
 
 SUSPENDABLE = ("Job", "JobSet", "TrainJob", "PyTorchJob", "MPIJob", "RayJob", "RayCluster")
 REPLICATED = ("Deployment", "StatefulSet", "LeaderWorkerSet")

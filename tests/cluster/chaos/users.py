@@ -89,6 +89,9 @@ class Users:
 
     def delete(self, job):
         with suppress(ApiError):
+            if job["kind"] == "Pod":
+                mark = {"metadata": {"annotations": {f.DELETED_BY_USER: "true"}}}
+                self._api.patch("Pod", f.name_of(job), mark)
             self._api.delete(job["kind"], f.name_of(job))
             if job["kind"] == "PodGroup":
                 self._api.delete("Job", f"{f.name_of(job)}-pods")
