@@ -1,10 +1,15 @@
 """Partitions, drains and dead nodes, with the real Job controller and the real `kubectl drain`."""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 
 from barrier import catch_up
-from stagehand import by_index, nodes_of, racks_of, uids
+from stagehand import by_index, nodes_of, pod, racks_of, uids
 
+from closeknit.apis import kinds
+from closeknit.apis.codec import decode
+from closeknit.controller.reconcilers.pod_actions import disrupt
+from closeknit.kube import connect
 from closeknit.sandbox import objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
 from closeknit.sandbox.objects import RACK
@@ -60,3 +65,16 @@ def test_a_dead_node_is_not_waited_for_once_the_other_rank_has_failed(stage, san
         sandbox.wait_until(lambda: not uids([pods[0]]) & uids(sandbox.pods("train")))
     assert nodes_of(sandbox.wait_running("train", 2)) == ["r01-n02", "r01-n03"]
     assert stage.evictions() == []
+
+
+def test_a_pod_that_has_succeeded_since_it_was_last_seen_is_not_removed(sandbox):
+    seen = [sandbox.create(pod(name)) for name in ("done", "unfinished")]
+    sandbox.kubelet.finish(seen[0])
+
+    async def remove():
+        async with connect(sandbox.kubeconfig) as client:
+            for each in seen:
+                await disrupt(client, decode(kinds.POD, each), None)
+
+    asyncio.run(remove())
+    assert uids(sandbox.list("Pod")) == uids(seen[:1])

@@ -1,5 +1,6 @@
 """What closeknit does to a pod: pin and release it, or remove it in one of three ways."""
 
+import json
 import logging
 import time
 from collections import Counter
@@ -114,7 +115,10 @@ async def disrupt(
     since = {"lastTransitionTime": to_time(time.time())}
     condition = {"type": "DisruptionTarget", "status": "True", **reason, **since}
     with _unless_gone():
-        await _patch(client, pod, "/status", status={"conditions": [condition]})
+        marked = await _patch(client, pod, "/status", status={"conditions": [condition]})
+        # Our watch may be behind, and a pod that has succeeded is its group's record of that.
+        if json.loads(marked)["status"]["phase"] == "Succeeded":
+            return
         await stop_counting(client, pod, finalizer)
         await client.delete(kinds.path_of(pod), pod.metadata.uid)
 
@@ -135,10 +139,10 @@ async def force_delete(client: Client, pod: Pod) -> None:
 
 async def _patch(
     client: Client, pod: Pod, part: str, metadata: dict[str, Any] | None = None, **fields: object
-) -> None:
+) -> bytes:
     body = {"metadata": {"uid": pod.metadata.uid, **(metadata or {})}, **fields}
     strategic = "application/strategic-merge-patch+json"
-    await client.request("PATCH", kinds.path_of(pod) + part, body, content_type=strategic)
+    return await client.request("PATCH", kinds.path_of(pod) + part, body, content_type=strategic)
 
 
 @contextmanager
