@@ -18,6 +18,7 @@ from closeknit.apis.salvage import decode_leniently
 from closeknit.controller.lifecycle.restore import restore
 from closeknit.controller.state.pod_groups import released_pods
 from closeknit.controller.state.record import Phase
+from closeknit.convert.workloads.prebuilt import is_awaited
 from closeknit.files.inventory import CLUSTER, Inventory
 from closeknit.jobs import adapter_for, is_job, membership, pod_owners, suspend
 from closeknit.planner.offline_cluster import OfflineCluster
@@ -177,7 +178,9 @@ class Rehearsal:
             controller.index.drop(record)
             return
         workload, known = replace(record.desired_workload, status=record.status), record.workload
-        if not known or (known.spec, known.status) != (workload.spec, workload.status):
+        if is_awaited(workload):
+            return
+        if not known or _written(known) != _written(workload):
             self.put(workload)
         job, grouped = record.job, isinstance(record.job, PodGang)
         if record.admission and job and not grouped and record.suspended:
@@ -281,6 +284,10 @@ class Rehearsal:
             if leader not in pods or len(pods.keys() & up.keys()) < size:
                 break
         return None
+
+
+def _written(workload):
+    return workload.metadata.labels, workload.spec, workload.status
 
 
 def _reference(owner):

@@ -1,4 +1,4 @@
-"""The kinds whose operators have only a stand-in here, and a described one, in one story.
+"""Described kinds, RayService, AppWrapper and Spark in one story; labels; prebuilt Workloads.
 
 test_kinds_on_a_cluster.py runs these.
 """
@@ -11,6 +11,7 @@ from hall import QUEUE, RACKS, example, nodes_of, uids
 from lifecycles import assert_never_evicted, pod_specs
 from operators import is_suspended
 
+from closeknit.apis import keys
 from closeknit.sandbox import ApiError, objects
 
 FILES = ("tfjob", "rayservice", "appwrapper", "sparkapplication", "in-house")
@@ -84,3 +85,24 @@ def test_a_queue_label_that_would_reach_no_pod_is_refused_or_found_by_check(hall
     (found,) = (each for each in json.loads(out)["problems"] if each["severity"] == "error")
     assert (status, found["code"]) == (1, "runs-unqueued")
     assert found["message"].startswith("CronJob default/astray")
+
+
+def test_a_job_takes_its_prebuilt_workload_and_a_fast_group_starts_with_one_pod(hall):
+    sandbox, (pod,) = hall.sandbox, example("pod")
+    job = objects.job("prebuilt", 2, queue="kinds", gpus=8)
+    job["metadata"]["labels"][keys.PREBUILT] = "own-prebuilt"
+    pod["metadata"]["labels"][keys.POD_GROUP] = "fast"
+    pod["metadata"]["annotations"] = {keys.GROUP_SIZE: "3", keys.FAST_ADMISSION: "true"}
+    hall.submit([job, pod])
+    hall.running("pod", 1)
+    (fast,) = hall.reaches("fast", "Admitted")
+    assert fast["status"]["admission"]["podSetAssignments"][0]["count"] == 3
+    catch_up(sandbox)
+    assert is_suspended(sandbox.get("Job", "prebuilt")) and not hall.workloads("prebuilt")
+
+    pods = {"name": "main", "count": 2, "template": job["spec"]["template"]}
+    spec = {"queueName": "kinds", "podSets": [pods]}
+    sandbox.create(objects.kueue("Workload", "own-prebuilt", spec=spec))
+    hall.running("prebuilt", 2)
+    (workload,) = hall.reaches("prebuilt", "PodsReady")
+    assert workload["metadata"]["ownerReferences"][0]["name"] == "prebuilt"

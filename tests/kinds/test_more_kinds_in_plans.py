@@ -168,6 +168,7 @@ def wrapper(*files, **more):
 
 def test_an_app_wrapper_has_its_components_pod_sets_and_never_changes_them():
     tree = wrapper("pytorchjob", "jobset", "raycluster", "pod", "statefulset")
+    assert "queued twice" in adapter_for(read(tree)).problem(read(tree))
     assert [count for _, count in counts(read(tree))] == [1, 3, 4, 1, 4, 1, 4]
     running = admitted(tree)["spec"]["components"]
     assert [len(each["podSetInfos"]) for each in running] == [2, 1, 2, 1, 1]
@@ -176,6 +177,17 @@ def test_an_app_wrapper_has_its_components_pod_sets_and_never_changes_them():
         each["template"] for each in tree["spec"]["components"]
     ]
     assert evicted(admitted(tree))["spec"]["components"] == tree["spec"]["components"]
+
+
+def test_an_app_wrapper_expects_no_pod_that_its_job_has_finished_with():
+    child = objects.job("inner", 4)
+    (tree,) = example("appwrapper")
+    tree["spec"]["components"] = [{"template": child}]
+    job = read(tree)
+    adapter = adapter_for(job)
+    job = adapter.resolved(job, [decode(kinds.JOB, child | {"status": {"succeeded": 3}})], {})
+    assert adapter.expected_pods(job) == {"appwrapper-0": 1}
+    assert adapter.reserved_pods(job) == {"appwrapper-0": 4}
 
 
 def test_an_app_wrapper_must_declare_what_its_operator_cannot_infer(entry, ask, saved, tmp_path):

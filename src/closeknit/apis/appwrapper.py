@@ -107,6 +107,8 @@ class WrappedPodSet(Wire, frozen=True):
     job: Object | None = None
     role: str = ""
     """The wrapped object and its own name for the pod set, where closeknit knows its kind."""
+    done: int = 0
+    """How many of its pods have finished, and will not be made again in this run."""
 
 
 class AppWrapper(Object, frozen=True, kw_only=True):

@@ -513,6 +513,8 @@ class PodGang(Object, frozen=True, kw_only=True):
     one_by_one: bool = False
     bare: bool = False
     """Whether it has a pod with no owner, which nothing would recreate."""
+    serving: bool = False
+    """Whether its pods serve without each other, and are replaced however they end."""
     repair: Repair = Repair.NONE
     released: bool = False
     """Whether any member that is alive has lost its gate."""

@@ -47,7 +47,16 @@ class AppWrappers(Adapter[AppWrapper]):
     def resolved(
         self, job: AppWrapper, descendants: Sequence[Object], runtimes: Runtimes
     ) -> AppWrapper:
-        return replace(job, wrapped=_wrapped(job))
+        made = {(type(each), each.metadata.name): each for each in descendants}
+        wrapped = []
+        for each in _wrapped(replace(job, wrapped=())):
+            child = made.get((type(each.job), each.job.metadata.name)) if each.job else None
+            done = _done(child, each.role) if child and not job.spec.suspend else 0
+            wrapped.append(replace(each, done=done))
+        return replace(job, wrapped=tuple(wrapped))
+
+    def completed(self, job: AppWrapper) -> int:
+        return sum(each.done for each in _wrapped(job))
 
     def pod_sets(self, job: AppWrapper) -> tuple[PodSet, ...]:
         return tuple(replace(each.pods, template=_merged(job, each)) for each in _wrapped(job))
@@ -55,7 +64,10 @@ class AppWrappers(Adapter[AppWrapper]):
     def expected_pods(self, job: AppWrapper) -> Mapping[str, int]:
         """One that Kueue admitted runs on with the counts that it declared."""
         ours = self.suspended(job) or self.gates_pods(job)
-        return {e.pods.name: e.pods.count if ours else e.declared for e in _wrapped(job)}
+        return {
+            each.pods.name: max(0, (each.pods.count if ours else each.declared) - each.done)
+            for each in _wrapped(job)
+        }
 
     def reserved_pods(self, job: AppWrapper) -> Mapping[str, int]:
         return {each.pods.name: each.pods.count for each in _wrapped(job)}
@@ -70,6 +82,8 @@ class AppWrappers(Adapter[AppWrapper]):
             known = kinds.find_kind(*name) in (*kinds.job_kinds(), *kinds.POD_OWNERS)
             if known and not any(each.component == index for each in _wrapped(job)):
                 return f"{field}.podSets is missing, so the pods of its {name[1]} would not wait"
+            if isinstance(inner, pod_owners.GangOwner) and keys.QUEUE in inner.metadata.labels:
+                return f"{field}.template would be queued twice; remove its label {keys.QUEUE}"
             if isinstance(inner, JobSet | RayCluster) and (
                 problem := _JOBS[type(inner)].problem(inner)
             ):
@@ -186,6 +200,12 @@ def _inferred_count(inner: Object | None, pods: PodSet) -> int:
     cluster = inner.spec.ray_cluster_spec if isinstance(inner, RayJob) else cluster
     groups = cluster.worker_group_specs if cluster else ()
     return next((g.replicas for g in groups if g.group_name.lower() == pods.name), pods.count)
+
+
+def _done(child: Object, role: str) -> int:
+    adapter = _JOBS[type(child)]
+    full = sum(each.count for each in adapter.pod_sets(child) if each.name == role)
+    return full - adapter.expected_pods(child).get(role, 0)
 
 
 def _inner_slot(each: WrappedPodSet, pod: Pod) -> tuple[str, int | None]:

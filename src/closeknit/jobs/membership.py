@@ -96,6 +96,13 @@ def group_of(pod: Pod) -> Group | None:
     return alone(pod)
 
 
+def is_marked(pod: Pod, key: str, value: str = "true") -> bool:
+    """Whether it is in one of Kueue's pod groups, and has that annotation."""
+    meta = pod.metadata
+    grouped = keys.POD_GROUP in meta.labels or keys.POD_GROUP in meta.annotations
+    return grouped and meta.annotations.get(key) == value
+
+
 def is_alive(pod: Pod) -> bool:
     return not pod.ended and not pod.metadata.deletion_timestamp
 
@@ -167,7 +174,7 @@ def shape_of(pods: Sequence[Pod], lone: bool) -> tuple[tuple[PodSet, ...], Slots
     """A pod set for each kind of pod among them, and each pod's place."""
     roles: dict[str, list[Pod]] = defaultdict(list)
     for pod in in_order(pods):
-        roles[keys.MAIN if lone else _role(pod)].append(pod)
+        roles[keys.MAIN if lone else role_of(pod)].append(pod)
     slots: Slots = {}
     for role, members in roles.items():
         indexes = list(map(index_of, members))
@@ -179,7 +186,7 @@ def shape_of(pods: Sequence[Pod], lone: bool) -> tuple[tuple[PodSet, ...], Slots
     return tuple(pod_sets), slots
 
 
-def _role(pod: Pod) -> str:
+def role_of(pod: Pod) -> str:
     """The name of a pod's pod set, which is a hash of its spec.
 
     Pinning changes the spec, so the name is written on the pod at the same time.

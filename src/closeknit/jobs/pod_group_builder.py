@@ -15,6 +15,7 @@ from closeknit.apis.scalars import FieldError, parse_count, to_seconds
 from closeknit.apis.workload import PodSet
 from closeknit.jobs import membership, pod_owners, scaling
 from closeknit.jobs.adapter import is_gated, number
+from closeknit.jobs.injection import without
 from closeknit.jobs.membership import Group, is_alive
 from closeknit.model import Repair
 from closeknit.model.text import plural
@@ -36,6 +37,12 @@ class _GroupSpec(NamedTuple):
     """How many pods go together."""
     lacks: str | None = None
     problem: str | None = None
+    fast: bool = False
+    """Whether its first pod stands for all, so that it is admitted before the rest exist."""
+    serving: bool = False
+    """Whether it never finishes."""
+    final: bool = False
+    """Whether a pod that fails is not replaced."""
 
 
 def form(
@@ -142,8 +149,9 @@ def _single(pod: Pod, owner: Object | None, joins: str | None) -> PodGang:
     kept = {k: v for k, v in meta.annotations.items() if k not in keys.TEMPLATE_ANNOTATIONS}
     meta = replace(
         meta,
-        labels=meta.labels | membership.only(own.labels, keys.JOB_LABELS),
-        annotations=kept | membership.only(own.annotations, keys.JOB_ANNOTATIONS),
+        labels=without(meta.labels, [keys.PREBUILT]) | membership.only(own.labels, keys.JOB_LABELS),
+        annotations=without(kept, [keys.PREBUILT])
+        | membership.only(own.annotations, keys.JOB_ANNOTATIONS),
     )
     return lone(replace(pod, metadata=meta, spec=spec))
 
@@ -164,7 +172,13 @@ def declared(owner: Object) -> list[Group]:
 
 def has_succeeded(pod: Pod) -> bool:
     """Whether a pod finished its work. An evicted pod may exit with 0 too, and does not count."""
-    return pod.status.phase == "Succeeded" and not pod.metadata.deletion_timestamp
+    ended = pod.status.phase == "Succeeded" and not pod.metadata.deletion_timestamp
+    return ended and not membership.is_marked(pod, keys.SERVING)
+
+
+def _counts(pod: Pod, spec: _GroupSpec) -> bool:
+    """Whether a pod fills a place in its group, so that no replacement is awaited."""
+    return is_alive(pod) or has_succeeded(pod) or (spec.final and pod.ended)
 
 
 def _group_spec(group: Group, owner: Object | None, pods: Sequence[Pod]) -> _GroupSpec:
@@ -182,7 +196,13 @@ def _group_spec(group: Group, owner: Object | None, pods: Sequence[Pod]) -> _Gro
     if len(sizes) > 1:
         both = f"{sizes[0]} on one pod and {sizes[-1]} on another"
         return _GroupSpec(sizes[-1], problem=f"{keys.GROUP_SIZE} is {both}; make them agree")
-    return _GroupSpec(sizes[0] if sizes else min(map(_stated_count, pods), default=1))
+    serving = any(membership.is_marked(pod, keys.SERVING) for pod in pods)
+    return _GroupSpec(
+        sizes[0] if sizes else min(map(_stated_count, pods), default=1),
+        fast=any(membership.is_marked(pod, keys.FAST_ADMISSION) for pod in pods),
+        serving=serving,
+        final=not serving and any(membership.is_marked(p, keys.RETRIABLE, "false") for p in pods),
+    )
 
 
 def total_count(pod: Pod) -> int:
@@ -215,10 +235,18 @@ def _counted(
     )
     if _is_second_run(members + apart + waiting, owner, asked.size):
         members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
-    begun, others = ([p for p in ps if is_alive(p) or has_succeeded(p)] for ps in (members, apart))
-    size = max(asked.size - len(others), 1)
+    if asked.final and queue and len(members) >= asked.size and all(p.ended for p in members):
+        members, apart = [], []  # It has finished, and its name is used again.
+    begun = [pod for pod in members if _counts(pod, asked)]
+    others = [pod for pod in apart if is_alive(pod) or has_succeeded(pod)]
+    size = asked.size if asked.fast else max(asked.size - len(others), 1)
     vacancies = max(size - len(begun), 0)
     chosen, surplus = queue[:vacancies], queue[vacancies:]
+    if asked.fast and queue:  # Its ranks were booked for pods like its first.
+        role = membership.role_of((begun or queue)[0])
+        chosen = [pod for pod in queue if membership.role_of(pod) == role][:vacancies]
+        names = {pod.metadata.name for pod in chosen}
+        surplus = [pod for pod in queue if pod.metadata.name not in names]
     leaving = {pod.metadata.name for pod in surplus}
     pods = members + [pod for pod in waiting if pod.metadata.name not in leaving]
     if not pods:
@@ -258,7 +286,7 @@ def _of_pods(
     counted: Sequence[Pod],
     pods: Sequence[Pod],
 ) -> PodGang:
-    counted = [pod for pod in counted if is_alive(pod) or has_succeeded(pod)]
+    counted = [pod for pod in counted if _counts(pod, asked)]
     pod_sets, slots = membership.shape_of(counted or pods[:1], group.kind == kinds.POD)
     problem = asked.problem
     if owner:
@@ -266,10 +294,16 @@ def _of_pods(
     done = [pod for pod in counted if pod.ended]
     lacks = asked.lacks
     kept = [pod for pod in pods if not pod.metadata.deletion_timestamp]
-    if not lacks and not problem and len(counted) < asked.size:
+    at_first = {}
+    if asked.fast and len(pod_sets) == 1 and any(map(is_alive, counted)):
+        pod_sets = (replace(pod_sets[0], count=asked.size),)
+        at_first = {pod_sets[0].name: 1}
+    elif not lacks and not problem and len(counted) < asked.size:
         short = f"It has {len(counted)} of its {plural(asked.size, 'pod')}."
         lacks = short if kept else "Its pods are being deleted."
-    over = bool(kept) and all(pod.ended for pod in pods)
+    awaits = asked.fast and len(done) < asked.size and all(map(has_succeeded, pods))
+    over = bool(kept) and all(pod.ended for pod in pods) and not (asked.serving or awaits)
+    succeeded = sum(map(has_succeeded, done)) >= asked.size
     bare = not all(pod.metadata.owner for pod in pods)
     return _gang(
         group,
@@ -278,11 +312,14 @@ def _of_pods(
         pod_sets=pod_sets,
         slots=slots,
         succeeded=Counter(slots[pod.metadata.name][0] for pod in done),
+        at_first=at_first,
+        one_by_one=bool(at_first),
+        serving=asked.serving,
         bare=bare,
         repair=Repair.NONE if bare or group.kind == kinds.POD else Repair.NODES,
         lacks=lacks,
         problem=problem,
-        outcome=("Succeeded" if len(done) >= asked.size else "Failed") if over else None,
+        outcome=("Succeeded" if succeeded else "Failed") if over else None,
         schedule_timeout=owner.spec.schedule_timeout_seconds
         if isinstance(owner, PodGroup)
         else None,
@@ -367,9 +404,10 @@ def _gang(group: Group, owner: Object | None, pods: Sequence[Pod], **fields: Any
     own = owner.metadata if owner else Meta()
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    prebuilt = [keys.PREBUILT] if group.kind in (kinds.POD, kinds.WORKLOAD) else []
     for pod in sorted(pods, key=is_alive):
-        labels |= membership.only(pod.metadata.labels, keys.JOB_LABELS)
-        annotations |= membership.only(pod.metadata.annotations, keys.JOB_ANNOTATIONS)
+        labels |= membership.only(pod.metadata.labels, (*keys.JOB_LABELS, *prebuilt))
+        annotations |= membership.only(pod.metadata.annotations, (*keys.JOB_ANNOTATIONS, *prebuilt))
     annotations |= {key: value for key, value in own.annotations.items() if key != keys.STATE}
     born = (pod.metadata.creation_timestamp for pod in pods)
     damaged = (pod.metadata.unreadable for pod in pods if is_gated(pod) and is_alive(pod))

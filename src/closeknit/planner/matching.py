@@ -13,6 +13,7 @@ from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import Workload
 from closeknit.convert.state.gangs import desired_workload
 from closeknit.convert.state.workload_status import as_intended
+from closeknit.convert.workloads import prebuilt
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_admitted, is_finished, opts_in
 from closeknit.files.inventory import Inventory
@@ -36,6 +37,9 @@ class JobObjects:
     pods: list[Pod] = field(default_factory=list)
     source: Object | None = None
     """For a gang of pods or a CronJob's Job: the object of the input that it comes from."""
+
+    awaits: str | None = None
+    """Why it cannot yet take the prebuilt Workload that it names."""
 
     @property
     def job(self) -> Object | None:
@@ -71,7 +75,8 @@ class JobObjects:
             return known
         desired = desired_workload(self.subject, known, catalog)
         queue = desired.spec.queue_name or (known.spec.queue_name if known else "")
-        return replace(desired, spec=replace(desired.spec, queue_name=queue))
+        desired = replace(desired, spec=replace(desired.spec, queue_name=queue))
+        return prebuilt.awaiting(desired, self.awaits) if self.awaits else desired
 
 
 def match(
@@ -99,7 +104,23 @@ def match(
         workload = index.of_pod_gangs.pop(gang.metadata.uid, None)
         jobs.append(JobObjects(gang, workload, [pod for pod in pods if pod.holds_room], source))
     jobs += (JobObjects(each, each) for each in index.of_pod_gangs.values())
-    return jobs, strays + rest, index.left_out | pod_gangs.left_out
+    return _with_prebuilt(jobs, catalog), strays + rest, index.left_out | pod_gangs.left_out
+
+
+def _with_prebuilt(jobs: list[JobObjects], catalog: Catalog) -> list[JobObjects]:
+    """Give each new job the Workload that it names, which then no longer stands alone."""
+    named = {each.workload.metadata.key: each for each in jobs if each.workload}
+    taken = set()
+    for objects in (each for each in jobs if not (each.workload or each.pods or each.finished)):
+        job = objects.subject
+        if (name := prebuilt.prebuilt_name(job)) and opts_in(job, catalog):
+            host = named.get(key := f"{job.metadata.namespace}/{name}")
+            objects.awaits = prebuilt.why_unusable(host.workload if host else None, job, catalog)
+            if host and host.workload and not objects.awaits:
+                objects.workload = prebuilt.taken_by(job, host.workload, catalog)
+                named[key] = objects
+                taken.add(host)
+    return [each for each in jobs if each not in taken]
 
 
 def _is_grouped(objects: JobObjects, catalog: Catalog) -> bool:

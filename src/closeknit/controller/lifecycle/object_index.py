@@ -23,6 +23,7 @@ from closeknit.controller.state.pod_groups import with_pods_to_come
 from closeknit.controller.state.record import CONDITIONS, GangRecord, Phase, is_newer
 from closeknit.convert.state.kueue_jobs import with_annotations
 from closeknit.convert.state.pods import is_stuck, node_of
+from closeknit.convert.workloads import prebuilt
 from closeknit.convert.workloads.workloads import draft_workload, is_finished, job_identity, opts_in
 from closeknit.jobs import (
     adapter_for,
@@ -65,6 +66,8 @@ class ObjectIndex:
         """Jobs that were running before closeknit could have suspended them."""
         self._own_jobs: set[str] = set()
         """Jobs that have a parent, and yet a Workload of their own."""
+        self._awaiting: set[str] = set()
+        """Jobs that wait for their prebuilt Workloads."""
         self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
         """By their job's UID."""
         self._owners: dict[str, str] = {}
@@ -127,7 +130,10 @@ class ObjectIndex:
     def take_in(self, job: Object) -> None:
         """Bring its record up to date, making one if the job has opted in."""
         now, uid, job = time.time(), job.metadata.uid, self._resolved(job)
+        awaited = self._take_prebuilt(job)
         record = self._by_job.get(uid) or self._enrol(job, now)
+        if record and awaited:
+            record.desired_workload = prebuilt.awaiting(record.desired_workload, awaited)
         if record and record.phase is not Phase.DELETED:
             record.job = with_annotations(job, record.inherited)
             self._checks.review(record, now)
@@ -168,6 +174,8 @@ class ObjectIndex:
             return
         self._checks.review(record, time.time())
         self._transitions.wake(record.key)
+        for uid in sorted(self._awaiting) if record.job is None else ():
+            self._refresh(uid)
 
     def delete_workload(self, key: str) -> None:
         """A job's Workload is only its record here, so it is made again and the job runs on."""
@@ -180,12 +188,8 @@ class ObjectIndex:
 
     def drop(self, record: GangRecord) -> None:
         """Once its Workload has gone."""
-        del self._transitions.records[record.key]
-        self._bookings.forget(record)
-        uid = record.job.metadata.uid if record.job else ""
-        if self._by_job.pop(uid, None):
-            self._charge_pods(uid)
-        if uid in self.jobs:
+        self._unregister(record)
+        if (uid := record.job.metadata.uid if record.job else "") in self.jobs:
             self.take_in(self.jobs[uid])
 
     def put_pod(self, pod: Pod) -> None:
@@ -267,8 +271,36 @@ class ObjectIndex:
         self.jobs.pop(uid, None)
         self._left_alone.discard(uid)
         self._own_jobs.discard(uid)
+        self._awaiting.discard(uid)
         if record := self._by_job.get(uid):
             self._transitions.withdraw(record)
+
+    def _take_prebuilt(self, job: Object) -> str | None:
+        """Give a new job the record of the Workload that it names. Returns why it must wait."""
+        meta, catalog = job.metadata, self._transitions.sync.catalog
+        name, waiting = prebuilt.prebuilt_name(job), self._by_job.get(meta.uid)
+        if waiting and meta.uid not in self._awaiting:
+            return None
+        self._awaiting.discard(meta.uid)
+        adapter = adapter_for(job)
+        held = adapter.suspended(job) and (suspend.state_of(job) or isinstance(job, PodGang))
+        host, why = self._transitions.records.get(f"{meta.namespace}/{name}"), None
+        if wanted := name and held and opts_in(job, catalog) and not adapter.outcome(job):
+            stored = None
+            if host and host.phase is not Phase.DELETED:
+                stored = replace(host.desired_workload, status=host.status)
+            why = prebuilt.why_unusable(stored, job, catalog)
+        if why:
+            self._awaiting.add(meta.uid)
+            return why
+        if waiting:
+            self._transitions.withdraw(waiting)
+            self._unregister(waiting)
+        if wanted and host:
+            taken = prebuilt.taken_by(job, host.desired_workload, catalog)
+            host.job, host.desired_workload = job, _to_create(taken.metadata, taken)
+            self._register(host)
+        return None
 
     def _enrol(self, job: Object, now: float) -> GangRecord | None:
         adapter, catalog = adapter_for(job), self._transitions.sync.catalog
@@ -328,11 +360,7 @@ class ObjectIndex:
         record = _blank(workload, job)
         record.workload, record.status = workload, workload.status
         if job:
-            kept = Meta(meta.name, namespace=meta.namespace, labels=meta.labels)
-            kept = replace(
-                kept, annotations=meta.annotations, owner_references=meta.owner_references
-            )
-            record.desired_workload = Workload(metadata=kept, spec=workload.spec)
+            record.desired_workload = _to_create(meta, workload)
         self._register(record)
         # Deleting a job but not what it owns takes the owner away, and leaves the label.
         orphaned = job is None and (owned or (owner is None and keys.JOB_UID in meta.labels))
@@ -371,6 +399,12 @@ class ObjectIndex:
             record.pods = self._pods[uid]
             self._charge_pods(uid)
 
+    def _unregister(self, record: GangRecord) -> None:
+        del self._transitions.records[record.key]
+        self._bookings.forget(record)
+        if record.job and self._by_job.pop(record.job.metadata.uid, None):
+            self._charge_pods(record.job.metadata.uid)
+
     def _charge_pods(self, uid: str) -> None:
         for pod in self._pods[uid].values():
             self._charge(pod, uid)
@@ -399,6 +433,13 @@ class ObjectIndex:
         for neighbour in self._transitions.on_node(node or ""):
             if neighbour.since is not None:
                 self._checks.pods_changed(neighbour)
+
+
+def _to_create(meta: Meta, workload: Workload) -> Workload:
+    """The Workload without what the API server adds, so that it can be created again."""
+    kept = Meta(meta.name, namespace=meta.namespace, labels=meta.labels)
+    kept = replace(kept, annotations=meta.annotations, owner_references=meta.owner_references)
+    return Workload(metadata=kept, spec=workload.spec)
 
 
 def _blank(draft: Workload, job: Object | None) -> GangRecord:

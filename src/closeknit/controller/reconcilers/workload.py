@@ -33,6 +33,7 @@ from closeknit.controller.reconcilers.workload_client import WorkloadClient
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
 from closeknit.controller.state.record import GangRecord, Phase, is_newer, with_condition
+from closeknit.convert.workloads.prebuilt import is_awaited, is_prebuilt
 from closeknit.install.webhooks import NAME
 from closeknit.jobs import adapter_for, membership, suspend
 from closeknit.kube import ApiError, Client
@@ -126,8 +127,15 @@ class WorkloadReconciler:
 
     async def _write_workload(self, record: GangRecord) -> bool:
         """False where its status must wait for other gangs' writes, or has changed meanwhile."""
-        if record.workload is None and record.phase is not Phase.FINISHED:
+        wanted, stored = record.desired_workload, record.workload
+        if stored is None and record.phase is not Phase.FINISHED and not is_awaited(wanted):
             await self._create(record)
+        elif (
+            stored
+            and is_prebuilt(stored, record.job)
+            and keys.JOB_UID not in stored.metadata.labels
+        ):
+            await self._keep(record, self._store.write_owner(stored, wanted))
         await self._write_spec(record)
         key, status = record.key, record.status
         if not self._write_order.may_evict(key) or not self._write_order.may_take(key):

@@ -43,6 +43,10 @@ class WorkloadClient:
         record.manifest = b""
         return decode_leniently(kinds.WORKLOAD, made)
 
+    async def write_owner(self, workload: Workload, wanted: Workload) -> Workload:
+        """Make a prebuilt Workload its job's."""
+        return await self._patch(workload, "", {"metadata": to_tree(wanted.metadata)})
+
     async def write_spec(
         self, record: GangRecord, workload: Workload, spec: WorkloadSpec
     ) -> Workload:

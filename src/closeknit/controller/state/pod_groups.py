@@ -29,12 +29,17 @@ def keep_ranks(record: GangRecord) -> None:
     if not isinstance(job, PodGang):
         return
     held = []
-    if job.lacks and status.admission and status.closeknit.released_at:
+    fast = job.one_by_one and job.kind == kinds.POD_GROUP.name
+    if (job.lacks or fast) and status.admission and status.closeknit.released_at:
         # A pod that succeeded has given up its rank, and may have been deleted since.
         ranks = {each.name: each.count or 0 for each in status.admission.pod_set_assignments}
         for each in record.desired_workload.spec.pod_sets:
             most = ranks.get(each.name, 0) + job.succeeded.get(each.name, 0)
             held.append(replace(each, count=min(each.count, most)))
+        if fast:  # It asks for its whole size, however many of its pods exist.
+            counts = {each.name: each.count for each in held}
+            kept = (replace(s, count=counts.get(s.name, s.count)) for s in job.pod_sets)
+            job = replace(job, pod_sets=tuple(kept))
     record.job = replace(job, held=tuple(held))
 
 
@@ -72,7 +77,7 @@ def _node_choices(pod_sets: Iterable[PodSet]) -> set[object]:
 def serves_in_part(record: GangRecord) -> bool:
     """Whether its pods are of use without each other once it has started, as replicas are."""
     if isinstance(job := record.job, PodGang):
-        return job.kind == kinds.STATEFUL_SET.name
+        return job.serving or job.kind == kinds.STATEFUL_SET.name
     return job is not None and adapter_for(job).serves_in_part
 
 

@@ -22,6 +22,7 @@ from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.pods import destination, is_stuck, live_pods, node_of
 from closeknit.convert.state.workload_status import as_intended, read_admission
 from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.prebuilt import is_prebuilt, overridden
 from closeknit.convert.workloads.workloads import Forbidden, draft_workload, is_admitted, to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import Admission, FrozenMap, Gang, Repair, Resources, Stopping, Suspended
@@ -35,6 +36,8 @@ def desired_workload(job: Object, known: Workload | None, catalog: Catalog) -> W
     if known is None:
         return draft
     asked, had = draft.spec, known.spec
+    if is_prebuilt(known, job):
+        asked = overridden(asked, had)
     kept = asked.priority_class_ref == had.priority_class_ref and had.priority is not None
     priority = had.priority if kept else asked.priority
     return replace(known, spec=replace(asked, active=had.active, priority=priority))

@@ -27,7 +27,7 @@ from closeknit.jobs.membership import names_the_plugin, only
 from closeknit.model.text import listing
 
 _PLACES = {
-    "a label of the job": keys.JOB_LABELS,
+    "a label of the job": (*keys.JOB_LABELS, keys.PREBUILT),
     "an annotation of the job": keys.JOB_ANNOTATIONS,
     "an annotation of the pod template": (*keys.TEMPLATE_ANNOTATIONS, keys.SANDBOX_RUN_SECONDS),
     "an annotation of a ClusterQueue": (keys.PREEMPTION_CONFIG, keys.QUEUEING_STRATEGY),
@@ -56,7 +56,15 @@ _BOOKKEEPING = {
     *(keys.KUEUE + name for name in ("job-owner-gvk", "job-owner-name", "is-group-workload")),
 }
 """The keys that closeknit or Kueue writes, and users do not."""
-_OF_POD_GROUPS = {keys.POD_GROUP, keys.GROUP_SIZE, keys.POD_INDEX, keys.POD_INDEX_LABEL}
+_OF_POD_GROUPS = {
+    keys.FAST_ADMISSION,
+    keys.SERVING,
+    keys.RETRIABLE,
+    keys.POD_GROUP,
+    keys.GROUP_SIZE,
+    keys.POD_INDEX,
+    keys.POD_INDEX_LABEL,
+}
 
 
 def configuration_warnings(obj: Object) -> list[str]:
@@ -87,6 +95,7 @@ def job_warnings(job: Object, catalog: Catalog) -> list[str]:
     meta = job.metadata
     pod_sets = job.spec.pod_sets if isinstance(job, Workload) else adapter_for(job).pod_sets(job)
     in_force = only(meta.labels, keys.JOB_LABELS) | only(meta.annotations, keys.JOB_ANNOTATIONS)
+    in_force |= only(meta.annotations, [keys.PREBUILT]) | only(meta.labels, [keys.PREBUILT])
     warnings = list(_unknown_fields(meta))
     of_pod_set: dict[str | None, dict[str, str]] = {}
     for pod_set in pod_sets:

@@ -194,7 +194,7 @@ def job_identity(workload: wire.Workload) -> tuple[str, str]:
     if name:
         return kind, name
     owner = workload.metadata.owner
-    if owner is None or len(workload.metadata.owner_references) > 1:
+    if owner is None or (len(workload.metadata.owner_references) > 1 and not owner.controller):
         return WORKLOAD.name, workload.metadata.name
     return owner.kind, owner.name
 
@@ -324,6 +324,8 @@ class _Reader:
             return Incomplete(lacks)
         if self._invalid:
             return Invalid(" ".join(f"{problem}." for problem in self._invalid))
+        if awaited := self._workload.metadata.annotations.get(keys.AWAITS):
+            return Incomplete(awaited)
         if not self._workload.spec.active:
             return Suspended("It is deactivated: its Workload has spec.active set to false.")
         if gates := self._meta.annotations.get(keys.GATED_BY):
