@@ -126,8 +126,8 @@ def test_running_jobs_are_taken_over_in_place_once_kueue_has_stopped(stage, sand
 def test_what_kueue_had_not_finished_is_not_started(stage, sandbox, kueue):
     checks = {"admissionChecks": [{"name": "provision"}]}
     checked = objects.queue("checked", 4, admissionChecksStrategy=checks)
-    fair = {"admissionMode": "UsageBasedAdmissionFairSharing"}
-    stage.build(checked, objects.queue("fair", 4, admissionScope=fair), nodes=3, start=False)
+    racing = objects.queue("racing", 4, concurrentAdmissionPolicy={})
+    stage.build(checked, racing, nodes=3, start=False)
     evicted = kueue.run("evicted", [N1])
     kueue.status("evicted", "kueue-reclaimer", reclaimablePods=[{"name": "main", "count": 0}])
     told = conditions(**ADMITTED, Evicted=("True", "Preempted"))
@@ -144,7 +144,7 @@ def test_what_kueue_had_not_finished_is_not_started(stage, sandbox, kueue):
 
     stage.waits("unchecked", saying="admission checks (provision)")
     assert "admission" not in stage.workload("unchecked")["status"]
-    for queue, cause in (("checked", "provision"), ("fair", "admissionScope")):
+    for queue, cause in (("checked", "provision"), ("racing", "concurrentAdmissionPolicy")):
         found = sandbox.wait_until(
             lambda q=queue: condition(sandbox.get("ClusterQueue", q), "Active")
         )

@@ -18,6 +18,35 @@ def fill(stage, racks, **options):
     return {name: stage.sandbox.wait_running(name, 1) for name in names}
 
 
+def test_past_usage_is_kept_in_the_status_and_still_orders_jobs_after_a_restart(stage, sandbox):
+    settings = {"usageHalfLifeTime": "1h", "usageSamplingInterval": "1s"}
+    stage.build(
+        objects.policy(admissionFairSharing=settings),
+        objects.kueue("LocalQueue", "light", spec={"clusterQueue": "team"}),
+        nodes=1,
+        admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"},
+    )
+
+    def used(queue):
+        sharing = sandbox.get("LocalQueue", queue).get("status", {}).get("fairSharing", {})
+        consumed = sharing.get("admissionFairSharingStatus", {}).get("consumedResources", {})
+        return float(consumed.get(GPU, 0))
+
+    stage.run("first")
+    early = sandbox.wait_until(lambda: used("team"))
+    sandbox.wait_until(lambda: used("team") > early, "a later sample")
+    stage.submit("older")
+    stage.submit("newer", queue="light")
+    stage.waits("older")
+    stage.waits("newer")
+    stage.serve.kill()
+    sandbox.delete("Job", "first")
+    stage.serve.restart()
+    sandbox.wait_running("newer", 1)
+    stage.waits("older")
+    assert sandbox.wait_until(lambda: used("light")) and used("team") > early
+
+
 def test_a_lender_reclaims_exactly_one_borrowed_job(stage, sandbox):
     hall = objects.kueue("Cohort", "hall", spec={})
     stage.build(

@@ -17,6 +17,21 @@ NVL72 = [{"preset": "gb200-nvl72"}]
 INTERRUPTED = [row("low", 0, 7200, 2), row("high", 2400, 600, 2, priority=9)]
 
 
+def test_local_queues_take_turns_by_what_they_have_used_in_the_replay(desk):
+    stored = {"consumedResources": {GPU: "500"}, "lastUpdate": "2026-01-01T00:00:00Z"}
+    status = {"fairSharing": {"admissionFairSharingStatus": stored}}
+    cluster = [
+        *hall(nodes=1, admissionScope={"admissionMode": "UsageBasedAdmissionFairSharing"}),
+        objects.kueue("LocalQueue", "other", spec={"clusterQueue": "q"}, status=status),
+        policy(admissionFairSharing={"usageHalfLifeTime": "24h"}),
+    ]
+    rows = [row("long", 0, 9000, queue="q"), row("next", 1, 600, queue="q")]
+    rows += [row(f"short{n}", 2 + n, 3600, queue="other") for n in range(4)]
+    _, events = desk.replay(cluster, rows)
+    started = [name for name, _ in times(events, "start")]
+    assert started == ["long", "short0", "short1", "short2", "next", "short3"]
+
+
 def test_a_job_starts_when_the_one_before_it_finishes(desk):
     figures, events = desk.replay(hall(), [row("a", 0, 3600, 2), row("b", 0, 3600, 1)])
     happened = [(e["event"], e["job"], e["time"]) for e in events if e["event"] != "submit"]

@@ -802,14 +802,20 @@ spec:
                 - HoldAndDrain
                 - None
                 default: None
+              fairSharing:
+                type: object
+                properties:
+                  weight:
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - clusterQueue
             x-kubernetes-preserve-unknown-fields: true
-          kind:
-            type: string
           status:
             type: object
             x-kubernetes-preserve-unknown-fields: true
+          kind:
+            type: string
         required:
         - spec
         x-kubernetes-preserve-unknown-fields: true

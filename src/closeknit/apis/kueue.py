@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import field
 
-from closeknit.apis.meta import Int32, LabelSelector, Name, Object, Taint, Toleration, Wire
+from closeknit.apis.meta import Int32, LabelSelector, Name, Object, Taint, Time, Toleration, Wire
 from closeknit.apis.scalars import Quantity
 
 StopPolicy: TypeAlias = Literal["None", "Hold", "HoldAndDrain"]
@@ -92,7 +92,7 @@ class FlavorFungibility(Wire, frozen=True):
 
 
 class FairSharing(Wire, frozen=True):
-    """The `fairSharing` of a ClusterQueue or Cohort."""
+    """The `fairSharing` of a ClusterQueue, Cohort or LocalQueue."""
 
     weight: Quantity = 1
 
@@ -157,12 +157,33 @@ class LocalQueueSpec(Wire, frozen=True):
 
     cluster_queue: Name
     stop_policy: StopPolicy = "None"
+    fair_sharing: FairSharing = FairSharing()
+
+
+class ConsumedResources(Wire, frozen=True):
+    """The `admissionFairSharingStatus` of a LocalQueue: its decayed usage."""
+
+    consumed_resources: dict[str, Quantity] | None = None
+    last_update: Time | None = None
+
+
+class LocalQueueSharing(Wire, frozen=True):
+    """The `status.fairSharing` of a LocalQueue."""
+
+    admission_fair_sharing_status: ConsumedResources | None = None
+
+
+class LocalQueueStatus(Wire, frozen=True):
+    """The part of a LocalQueue's `status` that cannot be worked out again."""
+
+    fair_sharing: LocalQueueSharing = LocalQueueSharing()
 
 
 class LocalQueue(Object, frozen=True, kw_only=True):
     """A LocalQueue: the queue in a namespace through which jobs reach a ClusterQueue."""
 
     spec: LocalQueueSpec
+    status: LocalQueueStatus = LocalQueueStatus()
 
 
 class WorkloadPriorityClass(Object, frozen=True, kw_only=True):

@@ -37,9 +37,10 @@ from closeknit.model import (
 from closeknit.model.bandwidth import Bandwidth
 from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.pod_constraints import NodeZones
+from closeknit.model.queues import StoredUsage
 from closeknit.model.values import count_gpus
 
-Fact: TypeAlias = Node | BoundPod | NodeZones | Setting
+Fact: TypeAlias = Node | BoundPod | NodeZones | StoredUsage | Setting
 
 
 class Engine:
@@ -69,6 +70,9 @@ class Engine:
         state = self._unsettled
         if isinstance(fact, BoundPod):
             state.set_pod(fact.key, fact if present else None)
+        elif isinstance(fact, StoredUsage):
+            if present and state.past_usage.restore((fact.namespace, fact.name), fact.usage):
+                state.changed(may_unblock=True)
         elif isinstance(fact, NodeZones):
             state.set_zones(fact.name, fact.alignment if present else None)
         elif (

@@ -13,7 +13,7 @@ from closeknit.engine.preemption.checkpoint_delay import best_moment
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.eligibility import HOUR, outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
+from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
@@ -141,6 +141,8 @@ class Scheduler:
         self._next_window = min((time for time in edges if time > now), default=inf)
         timers = [self._next_window, state.node_health.next_change, self.recovery.next_deadline]
         timers += self.pending.timers()
+        if state.admitted:  # Otherwise all usage fades alike, and the next sample can wait.
+            timers.append(state.past_usage.next_sample)
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
@@ -192,7 +194,7 @@ class Scheduler:
         heads = {}
         for name, each in buckets.items():
             strict = self.state.config.queues[name].strategy is Strategy.STRICT
-            for bucket in [min(each, key=lambda bucket: bucket.queue_order)] if strict else each:
+            for bucket in [min(each, key=lambda b: turn(self.state, b.head))] if strict else each:
                 heads[bucket.head.key] = bucket.head
         for key in [*holds.active, *holds.restored]:
             gang = self.pending.gangs.get(key)
@@ -242,8 +244,8 @@ class Scheduler:
         reservation = self.state.config.policy.reservation
         if not reservation.enabled or now < gang.queued_at + reservation.after:
             return False
-        place, holds = queue_order(gang), self.holds.active.values()
-        if any(hold.queue == queue and hold.queue_order < place for hold in holds):
+        holds = self.holds.active.values()
+        if any(hold.queue == queue and hold.is_ahead_of(gang, queue) for hold in holds):
             return False
         # A one-GPU gang gets the next GPU that comes free, unless it lacks something else too.
         return gang.gpus != 1 or gpu_idle or gang.key in self.holds.active
@@ -298,7 +300,9 @@ class Scheduler:
         self.put(gang.key, gang, admission)
         # Its queue may now be open to reclaim, or to fair sharing.
         borrows = any(account.borrows(plan.flavors.usage) for account in attempt.account.path)
-        state.changed(may_unblock=borrows)
+        # And the entry penalty may have put a hold's owner behind those that it kept out.
+        reordered = state.past_usage.charge_entry(state.admitted[gang.key]) and self.holds.active
+        state.changed(may_unblock=borrows or bool(reordered))
         state.settle()
         evict = release_blockers(state, gang.key).evict if state.ledger.verified else ()
         return Admit(gang, admission, victims, evict)

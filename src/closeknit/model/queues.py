@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from msgspec import Struct
 
+from closeknit.model.decay import DecayedUsage
 from closeknit.model.preemption_rules import PreemptionRule
 from closeknit.model.selectors import Selector, Taint, Toleration
 from closeknit.model.values import NO_LABELS, Labels
@@ -101,6 +102,8 @@ class ClusterQueue(Struct, frozen=True):
     problem: str | None = None
     """Why the queue cannot be honoured as written. It then admits nothing and evicts nothing."""
     labels: Labels = NO_LABELS
+    by_usage: bool = False
+    """Whether its LocalQueues take turns by their past usage, where the policy measures that."""
 
 
 class Cohort(Struct, frozen=True):
@@ -119,6 +122,15 @@ class LocalQueue(Struct, frozen=True):
     name: str
     cluster_queue: str
     stop: StopPolicy = StopPolicy.NONE
+    weight: Fraction = Fraction(1)
+
+
+class StoredUsage(Struct, frozen=True):
+    """A LocalQueue's past usage, as its status has kept it."""
+
+    namespace: str
+    name: str
+    usage: DecayedUsage
 
 
 class PreemptionConfig(Struct, frozen=True):
@@ -151,3 +163,6 @@ class QueueStatus(Struct, frozen=True):
     usage: tuple[Usage, ...]
     share: Fraction | None = Fraction(0)
     """The weighted share. None stands for infinity: a borrower of weight zero."""
+    past_usage: DecayedUsage | None = None
+    """For a LocalQueue, once admission fair sharing has measured it."""
+    weighted_usage: float = 0.0

@@ -16,10 +16,12 @@ from closeknit.apis.codec import to_tree
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Condition, Object
 from closeknit.apis.patches import merge_patch
+from closeknit.apis.scalars import to_time
 from closeknit.controller.state.record import with_condition
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.kube import Client, KubeError
 from closeknit.model import QueueStatus, format_amount
+from closeknit.model.decay import DecayedUsage
 
 log = logging.getLogger(__name__)
 
@@ -114,7 +116,9 @@ class QueueStatuses:
             problem = f"{error.problem}." if error else ""
             return {"conditions": _conditions(stored, "Active", False, "Invalid", problem)}
         if kind == kinds.LOCAL_QUEUE:
-            return _queue(stored, self._engine.local_queue_status(namespace, name), borrows=False)
+            local = self._engine.local_queue_status(namespace, name)
+            past = {"fairSharing": _past_usage(local.past_usage)} if local.past_usage else {}
+            return _queue(stored, local, borrows=False) | past
         queue = self._engine.queue_status(name)
         fair = {"fairSharing": _share(queue.share)} if self._engine.policy.fair_sharing else {}
         return _queue(stored, queue, borrows=True) | fair
@@ -145,6 +149,13 @@ def _queue(stored: _Stored, status: QueueStatus, borrows: bool) -> _Tree:
         "flavorsReservation": usage,
         "flavorsUsage": usage,
     }
+
+
+def _past_usage(usage: DecayedUsage) -> _Tree:
+    """Kueue's schema requires a share too, which means nothing for a LocalQueue."""
+    consumed = {name: f"{n:.9f}".rstrip("0").rstrip(".") for name, n in usage.amounts.items()}
+    status = {"consumedResources": consumed, "lastUpdate": to_time(usage.at)}
+    return {"weightedShare": 0, "admissionFairSharingStatus": status}
 
 
 def _share(share: Fraction | None) -> _Tree:

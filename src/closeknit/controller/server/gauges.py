@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.metrics import ROLE
-from closeknit.model import CPU, ClusterQueue, Gang
+from closeknit.model import CPU, ClusterQueue, Gang, LocalQueue
 from closeknit.model.cluster_map import NodeState, TopologyMap
 
 _HELP = {
@@ -27,6 +27,7 @@ _HELP = {
     "cohort_weighted_share": "Its fair share, in thousandths.",
     "resource_usage": "Quota in use.",
     "resource_reservation": "Quota reserved.",
+    "admission_fair_sharing_usage": "Its decayed usage, over its weight.",
     "free_slots": "Jobs of a size that could start now, each inside one domain of a level.",
     "stranded_gpus": "Free GPUs outside any such slot, because of the jobs around them.",
     "gpus": "GPUs by what they are doing.",
@@ -62,7 +63,7 @@ class _Gauges:
             self._gangs(queue.name, by_queue[queue.name])
         for local in engine.local_queues():
             gangs = by_local_queue[local.namespace, local.name]
-            self._local_queue(local.namespace, local.name, gangs)
+            self._local_queue(local, gangs)
         if engine.policy.fair_sharing:
             self._shares(engine.cluster_queues())
         maps = engine.cluster_map(self._now)
@@ -86,10 +87,15 @@ class _Gauges:
         for metric in ("admitted_active_workloads", "reserving_active_workloads"):
             self._set(prefix, metric, len(gangs) - len(waiting), **owner)
 
-    def _local_queue(self, namespace: str, name: str, gangs: Sequence[Gang]) -> None:
+    def _local_queue(self, local: LocalQueue, gangs: Sequence[Gang]) -> None:
+        namespace, name = local.namespace, local.name
         prefix, owner = "kueue_local_queue_", {"name": name, "namespace": namespace}
         self._count(prefix, gangs, **owner)
-        for each in self._engine.local_queue_status(namespace, name).usage:
+        status = self._engine.local_queue_status(namespace, name)
+        if self._engine.policy.admission_fair_sharing:
+            owners = {**owner, "cluster_queue": local.cluster_queue}
+            self._set(prefix, "admission_fair_sharing_usage", status.weighted_usage, **owners)
+        for each in status.usage:
             amount = _in_units(each.resource, each.total)
             labels = {**owner, "flavor": each.flavor, "resource": each.resource}
             for metric in ("resource_usage", "resource_reservation"):

@@ -9,6 +9,8 @@ from closeknit.apis import kueue as wire
 from closeknit.apis.scalars import FieldError, Quantity, in_units, parse_quantity, shown
 from closeknit.convert.objects.selectors import to_selector, to_taints, to_tolerations
 from closeknit.convert.objects.topology_requests import check_label_key
+from closeknit.model.decay import DecayedUsage
+from closeknit.model.queues import StoredUsage
 from closeknit.model.text import listing
 
 
@@ -47,8 +49,26 @@ def _is_quota_only(obj: wire.ResourceFlavor) -> bool:
 
 
 def to_local_queue(obj: wire.LocalQueue) -> model.LocalQueue:
-    stop = model.StopPolicy(obj.spec.stop_policy)
-    return model.LocalQueue(obj.metadata.namespace, obj.metadata.name, obj.spec.cluster_queue, stop)
+    return model.LocalQueue(
+        namespace=obj.metadata.namespace,
+        name=obj.metadata.name,
+        cluster_queue=obj.spec.cluster_queue,
+        stop=model.StopPolicy(obj.spec.stop_policy),
+        weight=_weight(obj.spec.fair_sharing),
+    )
+
+
+def to_stored_usage(obj: wire.LocalQueue) -> StoredUsage | None:
+    stored = obj.status.fair_sharing.admission_fair_sharing_status
+    if stored is None or stored.last_update is None:
+        return None
+    field = "status.fairSharing.admissionFairSharingStatus.consumedResources"
+    amounts = {
+        name: float(parse_quantity(amount, f"{field}[{name}]"))
+        for name, amount in (stored.consumed_resources or {}).items()
+    }
+    usage = DecayedUsage(stored.last_update.timestamp(), model.FrozenMap(amounts))
+    return StoredUsage(obj.metadata.namespace, obj.metadata.name, usage)
 
 
 def to_cohort(obj: wire.Cohort) -> model.Cohort:
@@ -62,6 +82,7 @@ def to_cohort(obj: wire.Cohort) -> model.Cohort:
 
 def to_cluster_queue(obj: wire.ClusterQueue) -> model.ClusterQueue:
     spec, selector = obj.spec, obj.spec.namespace_selector
+    mode = spec.admission_scope and spec.admission_scope.admission_mode
     return model.ClusterQueue(
         name=obj.metadata.name,
         resource_groups=_resource_groups(spec.resource_groups, lends_own_only=True),
@@ -79,6 +100,7 @@ def to_cluster_queue(obj: wire.ClusterQueue) -> model.ClusterQueue:
         preemption_config=obj.metadata.annotations.get(keys.PREEMPTION_CONFIG) or None,
         problem=_unsupported(spec),
         labels=model.FrozenMap(obj.metadata.labels),
+        by_usage=mode == "UsageBasedAdmissionFairSharing",
     )
 
 
@@ -100,10 +122,8 @@ def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
 
 def _unsupported(spec: wire.ClusterQueueSpec) -> str | None:
     checks = [check.name for check in spec.admission_checks_strategy.admission_checks]
-    mode = spec.admission_scope and spec.admission_scope.admission_mode
     relied_on = {
         f"admission checks ({listing(checks)})": bool(checks),
-        f"spec.admissionScope's {mode}": mode == "UsageBasedAdmissionFairSharing",
         "spec.concurrentAdmissionPolicy": spec.concurrent_admission_policy is not None,
     }
     parts = [name for name, present in relied_on.items() if present]

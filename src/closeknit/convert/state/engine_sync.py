@@ -12,7 +12,7 @@ from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, naming
 from closeknit.apis.core import Node, Pod
 from closeknit.apis.kinds import Kind, kind_of
-from closeknit.apis.kueue import Cohort
+from closeknit.apis.kueue import Cohort, LocalQueue
 from closeknit.apis.meta import Meta, Object
 from closeknit.apis.salvage import check_whole
 from closeknit.apis.scalars import FieldError
@@ -80,6 +80,8 @@ class EngineSync:
                     if isinstance(obj, Cohort):
                         self._check_cycle(obj)
                     self._set(key, value)
+                if isinstance(obj, LocalQueue) and (stored := queues.to_stored_usage(obj)):
+                    self.engine.put(stored)
         except ObjectError as error:
             self.refuse(error, obj)
             raise

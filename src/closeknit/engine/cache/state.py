@@ -22,6 +22,7 @@ from closeknit.engine.nodes.pod_index import PodIndex
 from closeknit.engine.quota.accounts import Accounts
 from closeknit.engine.quota.config import Config, Setting
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment, options_for
+from closeknit.engine.quota.past_usage import PastUsage
 from closeknit.engine.quota.size_rules import rule_for, ruled
 from closeknit.model import (
     Admission,
@@ -30,6 +31,7 @@ from closeknit.model import (
     Cohort,
     DisruptionBudget,
     Gang,
+    LocalQueue,
     Misconfigured,
     Node,
     PodState,
@@ -45,6 +47,7 @@ class State:
 
     def __init__(self) -> None:
         self.config = Config()
+        self.past_usage = PastUsage(self.config)
         self.ledger = Ledger()
         self.fit_cache = FitCache(self.ledger, Numa(self))
         self.node_health = NodeHealthTracker(self.ledger)
@@ -122,6 +125,8 @@ class State:
             return False
         self._accounts_stale |= isinstance(setting, ClusterQueue | Cohort)
         self.flavor_cache.clear()
+        if isinstance(setting, LocalQueue) and not present:
+            self.past_usage.by_queue.pop((setting.namespace, setting.name), None)
         if not isinstance(setting, DisruptionBudget):  # Evictions themselves change those.
             self.cooldowns.note_change()
         self.cluster_changed(may_unblock=True)
@@ -236,8 +241,10 @@ class State:
                 self._departed.remove(name)
 
     def examine(self, now: float) -> None:
-        """Settle, and bring the nodes' verdicts up to this time."""
+        """Settle, and bring the nodes' verdicts and the past usage up to this time."""
         self.settle()
+        if self.past_usage.sample(self.admitted.values(), now):
+            self.changed(may_unblock=any(queue.by_usage for queue in self.config.queues.values()))
         if self.pod_index.may_unblock:
             self.pod_index.may_unblock = False
             self.changed(may_unblock=True)

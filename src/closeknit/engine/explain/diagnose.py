@@ -18,7 +18,7 @@ from closeknit.engine.placement.best_domain import (
 )
 from closeknit.engine.placement.multi_set import MultiSetPlacer
 from closeknit.engine.placement.request import PodSetRequest, most_pods
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
+from closeknit.engine.queueing.attempt import SchedulingAttempt, turn
 from closeknit.engine.queueing.order import buckets_by_queue
 from closeknit.engine.queueing.pending import PendingQueue
 from closeknit.engine.quota.flavor_assigner import MAX_OPTIONS, FlavorAssignment, PodSetFlavors
@@ -68,9 +68,9 @@ def behind(state: State, pending: PendingQueue, attempt: SchedulingAttempt) -> B
     if attempt.queue.strategy is Strategy.BEST_EFFORT:
         return None
     buckets = buckets_by_queue(state, pending).get(attempt.queue.name, [])
-    ahead = (bucket for bucket in buckets if bucket.queue_order < queue_order(attempt.gang))
+    ahead = (bucket for bucket in buckets if turn(state, bucket.head) < turn(state, attempt.gang))
     closed: set[str] = set()
-    for bucket in sorted(ahead, key=lambda bucket: bucket.queue_order):
+    for bucket in sorted(ahead, key=lambda bucket: turn(state, bucket.head)):
         closed.update(*(flavors.names for flavors in state.flavor_options(bucket.head)))
         strict = attempt.queue.strategy is Strategy.STRICT
         if strict or not any(closed.isdisjoint(flavors.names) for flavors in attempt.options):

@@ -8,8 +8,8 @@ from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.explain.blockers import Blockers
 from closeknit.engine.explain.diagnose import behind, diagnose, not_queued
 from closeknit.engine.explain.remedies import Remedies
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
-from closeknit.engine.queueing.order import buckets_by_queue
+from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.queueing.order import buckets_by_queue, position
 from closeknit.engine.queueing.pending import PendingQueue, equivalence_key
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.backfill import drain
@@ -50,11 +50,11 @@ class Explainer:
             return Explanation(attempt, attempt.message())
         key, flavors, refusal = self._diagnose(attempt)
         buckets = buckets_by_queue(self._state, self._pending).get(attempt.queue.name, [])
-        position = 1 + sum(bucket.ahead_of(queue_order(gang)) for bucket in buckets)
-        key = key, position == 1
+        place = position(self._state, buckets, gang)
+        key = key, place == 1
         if key not in self._explanations:
-            self._explanations[key] = self._explain(attempt, flavors, refusal, position == 1)
-        return replace(self._explanations[key], position=position)
+            self._explanations[key] = self._explain(attempt, flavors, refusal, place == 1)
+        return replace(self._explanations[key], position=place)
 
     def _diagnose(self, attempt: SchedulingAttempt) -> tuple[Hashable, FlavorAssignment, Refusal]:
         evaluator, gang, now = self._evaluator, attempt.gang, attempt.now

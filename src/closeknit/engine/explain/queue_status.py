@@ -68,7 +68,11 @@ def local_queue_status(state: State, namespace: str, name: str) -> QueueStatus:
     elif fault := config.fault(queue):
         reason, message = "ClusterQueueIsInactive", fault[1]
     usage = tuple(Usage(*item, amount, 0) for item, amount in used.items())
-    return QueueStatus(reason, message, len(keys) - len(started), len(started), usage)
+    return QueueStatus(
+        *(reason, message, len(keys) - len(started), len(started), usage),
+        past_usage=state.past_usage.by_queue.get((namespace, name)),
+        weighted_usage=state.past_usage.weighted(namespace, name),
+    )
 
 
 def warnings(state: State, windows: list[Window]) -> list[str]:
@@ -118,6 +122,18 @@ def _idle_rules(state: State) -> Iterator[str]:
         yield (
             f"The fairSharing.weight of {listing(weighted)} has no effect without "
             "spec.fairSharing.enabled in the SchedulerPolicy."
+        )
+    by_usage = sorted(each.name for each in queues if each.by_usage)
+    if by_usage and not config.policy.admission_fair_sharing:
+        yield (
+            f"The admissionScope of {listing(by_usage)} has no effect without "
+            "spec.admissionFairSharing in the SchedulerPolicy."
+        )
+    locals_ = (q for q in config.local_queues.values() if q.cluster_queue not in by_usage)
+    if weighted := sorted(f"{each.namespace}/{each.name}" for each in locals_ if each.weight != 1):
+        yield (
+            f"The fairSharing.weight of LocalQueue {listing(weighted)} has no effect without "
+            "UsageBasedAdmissionFairSharing in its ClusterQueue's spec.admissionScope."
         )
     tuned = config.policy.defragmentation != Defragmentation()
     if tuned and queues and not any(map(config.defragments, queues)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from closeknit.engine.cache.state import State
@@ -226,7 +227,14 @@ class Preemptor:
             kind = 3
         else:
             kind = 1 if self._eligibility.has_better_claim(victim) else 2
-        return kind, victim.gang.priority
+        by_quota = cause is Cause.IN_QUEUE or cause in FROM_BORROWERS
+        gang = victim.gang
+        lighter = self._usage_ranks.get((gang.namespace, gang.queue), 0) if by_quota else 0
+        return kind, lighter, gang.priority
+
+    @cached_property
+    def _usage_ranks(self) -> dict[tuple[str, str], int]:
+        return self._state.past_usage.ranks()
 
     def _price(self, victim: AdmittedGang) -> int:
         return eviction_price(victim, self._attempt.policy.checkpoints, self._attempt.now)

@@ -4,6 +4,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
+from closeknit.engine.cache.state import State
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.quota.accounts import Account
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
@@ -16,6 +17,11 @@ QueueOrder: TypeAlias = tuple[int, float, int, str]
 def queue_order(gang: Gang) -> QueueOrder:
     """One order over all gangs. A hold binds only those behind it, so holds cannot deadlock."""
     return -gang.priority, gang.queued_at, gang.order, gang.key
+
+
+def turn(state: State, gang: Gang) -> tuple[float, QueueOrder]:
+    """The order within one ClusterQueue, in which admission fair sharing comes before all else."""
+    return state.past_usage.handicap(gang.namespace, gang.queue), queue_order(gang)
 
 
 class SchedulingAttempt(Struct):

@@ -3,9 +3,10 @@
 from heapq import heapify, heappop, heappush
 
 from closeknit.engine.cache.state import State
+from closeknit.engine.queueing.attempt import turn
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.accounts import Account, Share
-from closeknit.model import ClusterQueue, Strategy
+from closeknit.model import ClusterQueue, Gang, Strategy
 from closeknit.model.values import Amounts
 
 
@@ -21,7 +22,10 @@ class QueueCursor:
         """Flavors that a refused gang keeps to itself."""
         self.bucket = buckets[0]
         """The bucket whose turn it is, once `seek` has found one."""
-        self._heap = [(bucket.queue_order, bucket) for bucket in buckets]
+        self._line_up(buckets)
+
+    def _line_up(self, buckets: list[EquivalenceClass]) -> None:
+        self._heap = [(turn(self._state, bucket.head), bucket) for bucket in buckets]
         heapify(self._heap)
 
     def seek(self) -> bool:
@@ -43,7 +47,9 @@ class QueueCursor:
         """The head of the first bucket has been admitted."""
         _, bucket = heappop(self._heap)
         if bucket.members:
-            heappush(self._heap, (bucket.queue_order, bucket))
+            heappush(self._heap, (turn(self._state, bucket.head), bucket))
+        if self.queue.by_usage:  # Its LocalQueue has just been charged.
+            self._line_up([bucket for _, bucket in self._heap])
 
     def usage(self) -> Amounts:
         """What its head would most likely take: the first flavors that have quota."""
@@ -62,6 +68,17 @@ def buckets_by_queue(state: State, pending: PendingQueue) -> dict[str, list[Equi
         if isinstance(queue, ClusterQueue):
             buckets.setdefault(queue.name, []).append(bucket)
     return buckets
+
+
+def position(state: State, buckets: list[EquivalenceClass], gang: Gang) -> int:
+    """A gang's place among the buckets of its ClusterQueue, from 1, as the usage stands."""
+    handicap, place = turn(state, gang)
+    ahead = 0
+    for bucket in buckets:
+        theirs = state.past_usage.handicap(bucket.namespace, bucket.queue)
+        if theirs <= handicap:
+            ahead += len(bucket.members) if theirs < handicap else bucket.ahead_of(place)
+    return ahead + 1
 
 
 def first(cursors: list[QueueCursor], *, fair: bool) -> QueueCursor:

@@ -15,7 +15,7 @@ from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.preemption.eligibility import PreemptionEligibility
 from closeknit.engine.preemption.preemptor import relevant_gangs
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
+from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.restriction import RepairAccess
 from closeknit.engine.reservations.shortlist import MOVING, STAYING, shortlist
@@ -37,7 +37,7 @@ class ActiveHold:
 
     def __init__(self, state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> None:
         self.gang, self.queue, self.flavors = attempt.gang, attempt.queue.name, flavors
-        self.queue_order = queue_order(self.gang)
+        self._state, self.queue_order = state, queue_order(self.gang)
         self.name, self.purpose = self.gang.ref, f"for {self.gang.ref}"
         self.eligibility = PreemptionEligibility(state, attempt, flavors, held=())
         self.generation = state.cluster_generation
@@ -51,6 +51,12 @@ class ActiveHold:
         self.freed = 0
         """How many gangs have ended elsewhere since a better place was last looked for."""
         self.pause: Pause | None = None
+
+    def is_ahead_of(self, gang: Gang, queue: str) -> bool:
+        """A ClusterQueue has one hold, so its own order cannot make holds wait for each other."""
+        if queue == self.queue:
+            return turn(self._state, self.gang) < turn(self._state, gang)
+        return self.queue_order < queue_order(gang)
 
     def ignores(self, gang: Gang, queue: str, *, for_quota: bool = False) -> bool:
         """Gangs that the owner can evict are let in: keeping them out would only idle GPUs."""
@@ -80,7 +86,7 @@ class ActiveHold:
 
     def excludes(self, gang: Gang, queue: str, now: float, *, for_quota: bool = False) -> bool:
         in_time = gang.time_limit is not None and now + gang.time_limit <= self.horizon
-        if in_time or queue_order(gang) <= self.queue_order:
+        if in_time or not self.is_ahead_of(gang, queue):
             return False
         lent = self.eligibility.lends_to(gang, queue, for_quota=for_quota)
         return not (lent or self.ignores(gang, queue, for_quota=for_quota))

@@ -12,7 +12,7 @@ from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
 from closeknit.engine.preemption.preemptor import AdmissionPlan
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
+from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.reservations.backfill import (
     ActiveHold,
     Pause,
@@ -88,7 +88,7 @@ class Holds:
             on_its_nodes = any(column in admitted.load for column in hold.columns)
             if on_its_nodes:
                 hold.awaited.add(admitted)
-            ahead = queue_order(admitted.gang) < hold.queue_order
+            ahead = not hold.is_ahead_of(admitted.gang, admitted.queue)
             overrides = on_its_nodes and ahead
             owner, other = accounts.get(hold.queue), accounts.get(admitted.queue)
             if owner and other and owner.branches(other) and not owner.covers(hold.flavors.usage):
@@ -119,7 +119,7 @@ class Holds:
             known = state.ledger.columns
             columns = [known[name] for name in restored.nodes if name in known]
         # It may be let onto nodes that are held for others, but may not hold them too.
-        ahead = (h for h in self.active.values() if h.queue_order < queue_order(attempt.gang))
+        ahead = (h for h in self.active.values() if h.is_ahead_of(attempt.gang, attempt.queue.name))
         node_set = attempt.node_set.without([column for hold in ahead for column in hold.columns])
         # A hold that stands is kept, or what has drained for it would be wasted.
         timed_only = not (restored or (old and not old.pause)) and needs_time_limits(attempt)

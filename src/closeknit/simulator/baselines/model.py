@@ -39,6 +39,7 @@ from closeknit.model import (
     Strategy,
 )
 from closeknit.model.pod_constraints import NodeZones
+from closeknit.model.queues import StoredUsage
 from closeknit.simulator.baselines.fitting import Ints
 from closeknit.simulator.baselines.free_capacity import FreeCapacity, NodesBySet
 from closeknit.simulator.baselines.running_gangs import RunningGang, RunningGangs
@@ -87,7 +88,7 @@ class Baseline:
     def __init__(self, cluster: Cluster, setup: Setup) -> None:
         self._config, self._blind = Config(), setup.blind
         for fact in cluster.facts:
-            if not isinstance(fact, Node | NodeZones | BoundPod):
+            if not isinstance(fact, Node | NodeZones | BoundPod | StoredUsage):
                 self._config.set(fact, present=True)
         queues = list(self._config.queues.values())
         self._merged = _merge(cluster, *setup.one_queue) if setup.one_queue else None
