@@ -243,5 +243,11 @@ def test_a_rebuild_that_acts_differently_is_caught():
     assert not differences(live, published(story.checker.history))
     story.preempt("high")
     assert not story.checker.violations
-    (found,) = differences(live, published(story.checker.history))
-    assert found.startswith("state drifted: Workload job-train")
+    found = differences(live, published(story.checker.history))
+    assert found[0].startswith("state drifted: Workload job-train")
+
+
+def test_only_a_hold_that_has_moved_excuses_a_lost_one():
+    live = {"the hold of a": ["n1"], "the hold of b": ["n2"]}
+    assert differences(live, {"the hold of a": ["n1"]})
+    assert not differences(live, {"the hold of a": ["n2"]})

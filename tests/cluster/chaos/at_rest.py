@@ -7,6 +7,7 @@ from stagehand import condition
 from chaos import fields as f
 
 _NO_REASON = "waits without a reason"
+_HOLD, WAIT = "the hold of", "the wait of"
 
 
 def unsettled(history):
@@ -126,6 +127,11 @@ def published(history):
         status = workload["status"]
         conditions = [(c["type"], c["status"], c["reason"]) for c in status["conditions"]]
         found[f"Workload {name}"] = (workload["spec"], status.get("admission"), conditions)
+        if "hold" in (notes := f.notes_of(workload)):
+            found[f"{_HOLD} {name}"] = notes["hold"].get("nodes")
+        if not f.is_admitted(workload):
+            found[f"Workload {name}"] = (workload["spec"], [each[:2] for each in conditions])
+            found[f"{WAIT} Workload {name}"] = conditions
     for name, queue in history.now["ClusterQueue"].items():
         found[f"ClusterQueue {name}"] = queue["status"] | {"conditions": None}
     pods = history.now["Pod"].items()
@@ -133,8 +139,14 @@ def published(history):
 
 
 def differences(live, rebuilt):
+    """A new leader looks for a better place for each hold. The old one waited for a job to end.
+
+    So a hold may move. If one does, that changes which holds fit behind it, and why others wait.
+    """
+    changed = sorted(key for key in {*live, *rebuilt} if live.get(key) != rebuilt.get(key))
+    if any(key.startswith(_HOLD) and key in live and key in rebuilt for key in changed):
+        changed = [key for key in changed if not key.startswith((_HOLD, WAIT))]
     return [
         f"state drifted: {key} was {live.get(key)}, and after a rebuild is {rebuilt.get(key)}"
-        for key in sorted({*live, *rebuilt})
-        if live.get(key) != rebuilt.get(key)
+        for key in changed
     ]

@@ -23,6 +23,8 @@ class Checker:
         """Each gang's last Workload that had a status. Deleting it takes no admission away."""
         self._intended = {}
         """When each victim's eviction was decided, which may have been by an earlier leader."""
+        self._swaps = defaultdict(list)
+        """Those that a gang's assignment may not show yet, as they come with its intent."""
         self._met = {}
         """The ranks that have had a pod, for each gang that is admitted and not yet released."""
         self._succeeded = defaultdict(set)
@@ -138,6 +140,9 @@ class Checker:
         for victim in notes.get("intent", {}).get("victims", ()):
             name, at = victim["workload"].partition("/")[2], f.seconds(victim["eviction"]["at"])
             self._intended[name] = at
+        known = f.notes_of(old or {}).get("swaps", ())
+        self._swaps[gang] += (each for each in notes.get("swaps", ()) if each not in known)
+        swaps = self._swaps[gang] if "intent" in notes else self._swaps.pop(gang)
         before, after = f.ranks_of(old), f.ranks_of(workload)
         remade = old is not None and f.uid_of(old) != f.uid_of(workload)
         if remade and before and after and f.admitted_at(old) != f.admitted_at(workload):
@@ -145,7 +150,7 @@ class Checker:
         if after and after != before:
             self._see_booking(workload, new=not before, remade=remade)
         if before and after and after != before:
-            self._see_move(old, workload)
+            self._see_move(old, workload, swaps)
         if before and not after and not f.holds(workload, "Finished"):
             eviction = notes.get("lastEviction", {})
             if not remade or eviction not in ({}, f.notes_of(old).get("lastEviction")):
@@ -172,10 +177,9 @@ class Checker:
         elif new and not remade and history.left_in_cohort(queue, usage, deleted) < 0:
             self._fail("quota exceeded", f"the cohort of {queue} uses {dict(usage)}")
 
-    def _see_move(self, old, workload):
+    def _see_move(self, old, workload, swaps):
         """Ranks that are given back move nothing, but may be written together with a swap."""
-        known, before = f.notes_of(old).get("swaps", ()), f.ranks_of(old)
-        swaps = [each for each in f.notes_of(workload).get("swaps", ()) if each not in known]
+        before = f.ranks_of(old)
         at = min((f.seconds(each["at"]) for each in swaps), default=None)
         for pod_set, ranks in f.ranks_of(workload).items():
             was, are = ([node for node, _ in each] for each in (before.get(pod_set, ()), ranks))

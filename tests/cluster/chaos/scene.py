@@ -7,6 +7,7 @@ from http.client import HTTPException
 
 from hall import FOREIGN, schemaless_crd
 
+from chaos.at_rest import WAIT
 from chaos.causes import UNREADY_AFTER
 from chaos.controllers import Controllers
 from chaos.fields import PRIORITIES, name_of
@@ -93,16 +94,16 @@ class Scene:
         return next((each for each in self.ports if str(each.process.pid) == pid), None)
 
     def memory(self):
-        """The leader's own picture of each node and job. None while nobody can give it.
-
-        It leaves out which nodes are held, as a new leader looks for a better place for each hold.
-        """
+        """The leader's own picture of each node and job. None while nobody can give it."""
         with suppress(OSError, HTTPException):
             if (leader := self.leader()) and (reply := leader.get("/api/overview"))[0] == 200:
                 overview = json.loads(reply[1])
-                fields = ("queue", "gpus", "priority", "running", "reason", "held")
-                found = {job["ref"]: [job.get(f) for f in fields] for job in overview["jobs"]}
-                found |= {queue["name"]: queue["allowances"] for queue in overview["queues"]}
+                found = {queue["name"]: queue["allowances"] for queue in overview["queues"]}
+                for job in overview["jobs"]:
+                    found[job["ref"]] = [
+                        job.get(f) for f in ("queue", "gpus", "priority", "running")
+                    ]
+                    found[f"{WAIT} {job['ref']}"] = job.get("reason"), job.get("held")
                 return found | dict(_berths(overview["halls"]))
         return None
 
