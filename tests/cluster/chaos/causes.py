@@ -58,7 +58,9 @@ class Causes:
             drained = {f.node_of(p) for p in self._pod_views(workload, at) if f.is_drained(p)}
             return any(self.must_leave(workload, node, at) for node in nodes & drained)
         if cause == "JobSuspended":
-            return any(map(f.is_paused, views))
+            # Its user may have queued it again before any leader lived to write the eviction.
+            since = history.job_views(f.job_name(workload), f.admitted_at(workload))
+            return any(map(f.is_paused, since)) and any(map(f.is_suspended, views))
         if cause == "QueueChanged":
             return any(f.queue_of(job) != f.admitting_queue(workload) for job in views)
         if cause == "Resized":
