@@ -69,7 +69,7 @@ def assert_never_evicted(hall, name):
     return [each["status"]["admission"] for each in workloads]
 
 
-@pytest.mark.parametrize("file", [*NAMES, *on_real_operators("tfjob", "jaxjob", "rayservice")])
+@pytest.mark.parametrize("file", [*NAMES, *on_real_operators("paddlejob", "jaxjob", "rayservice")])
 def test_a_job_waits_is_edited_starts_restarts_and_is_deleted(hall, file):
     name = NAMES.get(file, file)
     sandbox, manifests = hall.sandbox, example(file)

@@ -107,7 +107,7 @@ def test_a_topology_request_anywhere_above_a_pod_is_honoured_or_named(plan, kind
         place = list(mappings(documents))[index]
         if "apiVersion" not in place and '"containers"' not in json.dumps(list(place.values())):
             continue
-        if place.keys() & {"Master", "Launcher"}:
+        if place.keys() & {"Master", "Launcher", "plural"} or place.get("kind") == "JobKind":
             continue
         meta = place.setdefault("metadata", {})
         meta["annotations"] = meta.get("annotations", {}) | ASKED["annotations"]

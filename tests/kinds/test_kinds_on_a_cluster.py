@@ -191,7 +191,7 @@ def test_a_pod_group_that_cannot_be_released_within_its_timeout_gives_its_room_b
         ("coscheduling", "coschedul", 3),
         ("leaderworkerset", "lws", 2),
         ("mpijob", "mpi", 0),
-        *on_real_operators(*((each, each, 3) for each in KUBEFLOW)),
+        *on_real_operators(("paddlejob", "paddlejob", 3), ("jaxjob", "jaxjob", 3)),
     ],
 )
 def test_a_lost_node_moves_one_rank_where_the_kind_allows_it(hall, file, prefix, kept):
@@ -212,6 +212,17 @@ def test_a_lost_node_moves_one_rank_where_the_kind_allows_it(hall, file, prefix,
     after = hall.running(prefix, 4, without=before[:1])
     assert len(uids(after) & uids(before)) == kept
     assert nodes_of(after) == (["k1-n4", *nodes_of(before)[1:]] if kept else RACKS[0])
+
+
+@pytest.mark.parametrize("file", ["tfjob", *on_real_operators("xgboostjob")])
+def test_a_job_that_outlives_no_pod_is_placed_again_whole_when_a_node_fails(hall, file):
+    hall.submit(example(file))
+    before = hall.running(file, 4)
+    hall.reaches(file, "PodsReady")
+    lost = nodes_of(before)[:1]
+    taint = {"key": "example.com/broken", "effect": "NoExecute"}
+    with hall.changed("Node", lost, {"spec": {"taints": [taint]}}, {"spec": {"taints": None}}):
+        assert not {*lost} & {*nodes_of(hall.running(file, 4, without=before))}
 
 
 def test_an_ordered_stateful_set_starts_in_turn_and_may_be_resized(hall):

@@ -9,12 +9,17 @@ from test_editing import read
 
 import closeknit
 from closeknit.apis import keys, kinds
-from closeknit.apis.codec import decode
+from closeknit.apis.codec import decode, encode
 from closeknit.apis.patches import patch_for
+from closeknit.controller.migration.move import preflight
+from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.workloads import draft_workload
+from closeknit.files.inventory import Inventory, Source
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.versions import why_unsupported
 from closeknit.model import Flavor, FrozenMap, Repair, Toleration
 from closeknit.sandbox import objects
+from closeknit.views.migrate import Migration
 
 FLAVOR = Flavor("f", FrozenMap({"pool": "a"}), tolerations=(Toleration("gpu", "Exists"),))
 
@@ -60,10 +65,11 @@ def test_a_tf_job_has_kueues_order_and_no_replica_type_is_left_ungated(entry):
 @pytest.mark.parametrize(
     ("file", "policy", "repair"),
     [
-        ("tfjob", "OnFailure", Repair.NODES),
-        ("tfjob", "ExitCode", Repair.NONE),
+        ("tfjob", "OnFailure", Repair.NONE),
+        ("jaxjob", "OnFailure", Repair.NODES),
+        ("jaxjob", "ExitCode", Repair.NONE),
         ("jaxjob", None, Repair.NONE),
-        ("xgboostjob", None, Repair.NONE),
+        ("xgboostjob", "OnFailure", Repair.NONE),
         ("paddlejob", None, Repair.NODES),
     ],
 )
@@ -228,3 +234,17 @@ def test_check_fails_on_a_queue_label_that_reaches_no_pod(run, saved):
     cron["metadata"] |= cron["spec"]["jobTemplate"].pop("metadata")
     old = example("mpijob")[0] | {"apiVersion": "kubeflow.org/v1"}
     assert errors(cron, old) == ["CronJob default/cronjob", "MPIJob default/mpi"]
+
+
+def test_kueue_is_not_handed_a_job_that_it_would_restart_or_never_start():
+    inventory, report = Inventory(), Migration("kueue")
+    for file in ("appwrapper", "sparkapplication", "tfjob"):
+        draft = encode(draft_workload(read(*example(file)), Catalog()))
+        draft["metadata"]["annotations"] = {keys.ARRIVAL: "1"}
+        draft["status"] = {"admission": {"clusterQueue": "kinds", "podSetAssignments": []}}
+        inventory.add(decode(kinds.WORKLOAD, draft), Source("test"))
+    inventory.add(suspend.queued(read(*example("rayservice"))), Source("test"))
+    preflight.check_return(inventory, report)
+    (blocker,), (warning,) = report.blockers, report.warnings
+    assert "AppWrapper" in blocker and "SparkApplication" in blocker and "TFJob" not in blocker
+    assert "spec.suspend on RayService default/rayservice" in warning

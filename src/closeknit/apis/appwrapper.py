@@ -12,7 +12,7 @@ from closeknit.apis.core import Job, Named, Pod, PodTemplate
 from closeknit.apis.meta import Count, Flag, Object, Toleration, Wire
 from closeknit.apis.workload import PodSet
 
-WRAPPED: dict[str, type[Object]] = {
+_WRAPPED: dict[str, type[Object]] = {
     "v1 Pod": Pod,
     "apps/v1 Deployment": jobs.Deployment,
     "apps/v1 StatefulSet": jobs.StatefulSet,
@@ -24,6 +24,10 @@ WRAPPED: dict[str, type[Object]] = {
     "leaderworkerset.x-k8s.io/v1 LeaderWorkerSet": jobs.LeaderWorkerSet,
 }
 """The kinds whose pods closeknit can count. The operator infers pod sets for all but the last."""
+
+
+def struct_of(manifest: dict[str, Any]) -> type[Object] | None:
+    return _WRAPPED.get(f"{manifest.get('apiVersion')} {manifest.get('kind')}")
 
 
 class DeclaredPodSet(Wire, frozen=True):
@@ -54,7 +58,7 @@ class Component(Wire, frozen=True):
     def __post_init__(self) -> None:
         whole = self.template
         try:
-            kept = msgspec.to_builtins(self.wrapped()) or {}
+            kept = msgspec.to_builtins(self.wrapped() or msgspec.convert(whole, Object))
             for each in self.pod_sets:
                 if (template := self.template_at(each.path)) is not None:
                     kept = _grafted(kept, _steps(each.path), msgspec.to_builtins(template))
@@ -64,8 +68,8 @@ class Component(Wire, frozen=True):
         force_setattr(self, "template", kept | names)
 
     def wrapped(self) -> Object | None:
-        """The wrapped object, if it is of a kind in `WRAPPED`."""
-        struct = WRAPPED.get(f"{self.template.get('apiVersion')} {self.template.get('kind')}")
+        """The wrapped object, if closeknit can count its kind's pods."""
+        struct = struct_of(self.template)
         return msgspec.convert(self.template, struct) if struct else None
 
     def template_at(self, path: str) -> PodTemplate | None:

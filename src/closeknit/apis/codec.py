@@ -11,7 +11,7 @@ import msgspec
 from msgspec import inspect
 from msgspec.structs import replace
 
-from closeknit.apis import core
+from closeknit.apis import appwrapper, core
 from closeknit.apis.keys import DEFAULT, TEMPLATE_ANNOTATIONS
 from closeknit.apis.kinds import KUEUE_GROUP, WORKLOAD, Kind, kind_of, real
 from closeknit.apis.meta import Meta, Object
@@ -195,6 +195,8 @@ def _unknown_fields(tree: Any, info: inspect.Type, path: str, complete: bool) ->
             if key in known:
                 if info.cls is core.PodSpec and key == "resources":
                     yield from _pod_level_devices(value, here)
+                elif info.cls is appwrapper.Component and isinstance(value, dict):
+                    known[key] = _type_info(appwrapper.struct_of(value) or Object)
                 yield from _unknown_fields(value, known[key], here, complete and key != "template")
             elif info.cls in _NESTED and (key in _OFTEN_MISPLACED or "/" in key):
                 yield f"{here} {_INDENT_HINT}"

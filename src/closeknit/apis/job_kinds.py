@@ -188,13 +188,16 @@ def _struct(name: str, layout: dict[str, Any], base: type[Wire] = Wire) -> Any:
     return msgspec.defstruct(name, fields, bases=(base,), rename=names, frozen=True)
 
 
-def kubeflow_kind(kind: str, field: str, roles: str, restarts: bool = False) -> JobKindSpec:
-    """A kind of the training operator. `restarts` says that its default restartPolicy does.
+def kubeflow_kind(kind: str, field: str, roles: str, *fatal: str) -> JobKindSpec:
+    """A kind of the training operator. `fatal` are the restartPolicies that outlive no lost pod.
 
-    The first rank to notice a loss exits with status 1, and ExitCode retries only from 128 on.
+    With none given, no policy does: the operator fails the job for any pod that has failed.
     """
     role, prefix = f"spec.{field}ReplicaSpecs.*", "training.kubeflow.org/"
-    fatal = ("Never", "ExitCode") if restarts else ("Never", "ExitCode", "")
+    unless = (
+        Match(field=f"{role}.restartPolicy", values=fatal),
+        Match(field="spec.runPolicy.backoffLimit", values=(0,)),
+    )
     pods = PodSetSource(
         template=f"{role}.template",
         entries=tuple(roles.split()),
@@ -215,9 +218,6 @@ def kubeflow_kind(kind: str, field: str, roles: str, restarts: bool = False) -> 
         start_time="status.startTime",
         priority_class="spec.runPolicy.schedulingPolicy.priorityClass",
         deadline="spec.runPolicy.activeDeadlineSeconds",
-        replaces_pods=True,
-        unless=(
-            Match(field=f"{role}.restartPolicy", values=fatal),
-            Match(field="spec.runPolicy.backoffLimit", values=(0,)),
-        ),
+        replaces_pods=bool(fatal),
+        unless=unless if fatal else (),
     )

@@ -149,9 +149,10 @@ RAY_JOB = _operator_kind(jobs.RayJob, "ray.io/v1", "rayjobs")
 RAY_CLUSTER = _operator_kind(jobs.RayCluster, "ray.io/v1", "rayclusters")
 RAY_SERVICE = _operator_kind(jobs.RayService, "ray.io/v1", "rayservices")
 TF_JOB = described(kubeflow_kind("TFJob", "tf", "Chief Master PS Worker Evaluator"))
-PADDLE_JOB = described(kubeflow_kind("PaddleJob", "paddle", "Master Worker", restarts=True))
 XGBOOST_JOB = described(kubeflow_kind("XGBoostJob", "xgb", "Master Worker"))
-JAX_JOB = described(kubeflow_kind("JAXJob", "jax", "Worker"))
+# The first rank to notice a loss exits with status 1, and ExitCode retries only from 128 on.
+PADDLE_JOB = described(kubeflow_kind("PaddleJob", "paddle", "Master Worker", "Never", "ExitCode"))
+JAX_JOB = described(kubeflow_kind("JAXJob", "jax", "Worker", "Never", "ExitCode", ""))
 APP_WRAPPER = _operator_kind(AppWrapper, "workload.codeflare.dev/v1beta2", "appwrappers")
 SPARK_APPLICATION = _operator_kind(
     SparkApplication, "sparkoperator.k8s.io/v1beta2", "sparkapplications"

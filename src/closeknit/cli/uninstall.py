@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from closeknit.cli.manifests import Home
+from closeknit.cli.manifests import Home, JobKinds
 from closeknit.cli.options import option
 from closeknit.errors import InputError
 
@@ -21,14 +21,17 @@ def uninstall(
     namespace: Home = None,
     kubeconfig: Annotated[Path | None, option("FILE", "The cluster to remove it from.")] = None,
     context: Annotated[str | None, option("NAME", "The kubeconfig's context to use.")] = None,
+    job_kinds: JobKinds = None,
 ) -> None:
     """Remove closeknit and its gates. Running jobs go on, and waiting jobs stay suspended."""
     import asyncio
 
     from closeknit.controller.migration.uninstall import remove
+    from closeknit.files.loader import read_job_kinds
     from closeknit.kube import KubeError
     from closeknit.views.uninstall import removal_text
 
+    read_job_kinds(job_kinds or ())
     work = remove(kubeconfig, context, namespace, apply=apply, release_waiting=release_waiting_pods)
     try:
         removal = asyncio.run(work)

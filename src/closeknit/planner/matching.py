@@ -15,6 +15,7 @@ from closeknit.convert.state.gangs import desired_workload
 from closeknit.convert.state.workload_status import as_intended
 from closeknit.convert.workloads import prebuilt
 from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.warnings import misplaced_requests
 from closeknit.convert.workloads.workloads import is_admitted, is_finished, opts_in
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import adapter_for, adapters, on_its_own, parent_of
@@ -141,12 +142,7 @@ def _is_queued_singly(pod: Pod, job: Object) -> bool:
 def _next_job(cron: CronJob) -> Job:
     """The Job that a CronJob would create. It has the CronJob's own name."""
     template, own = cron.spec.job_template, cron.metadata
-    meta = replace(
-        template.metadata,
-        name=own.name,
-        namespace=own.namespace,
-        unknown_fields=own.unknown_fields,
-    )
+    meta = replace(template.metadata, name=own.name, namespace=own.namespace)
     return Job(metadata=meta, spec=template.spec)
 
 
@@ -182,6 +178,8 @@ class _Index:
         self.left_out: dict[str, str] = {}
         for cron in inventory.of(kinds.CRON_JOB):
             self._add_cron_job(cron)
+            for text in misplaced_requests(cron, [cron.spec.job_template.spec.template]):
+                inventory.notes.append(f"{kinds.describe(cron)}: {text}")
 
     def _add_cron_job(self, cron: CronJob) -> None:
         """One from a cluster is no submission: the Jobs that it has made speak for it."""

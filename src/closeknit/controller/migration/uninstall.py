@@ -4,6 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
+from closeknit.apis import kinds
 from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
 from closeknit.controller.migration.remove_gates import GateRemover
 from closeknit.controller.runtime.leader_election import host_of, own_namespace
@@ -37,7 +38,8 @@ async def remove(
     removal = Removal(apply)
     async with connect(kubeconfig, context=context) as client:
         home = await find_home(client, namespace)
-        await read_installed_kinds(client, Inventory())
+        if not kinds.in_house():
+            await read_installed_kinds(client, Inventory())
         await delete_installation(client, home, removal)
         kueue_lease = KueueLeaseWatcher(client)
         await kueue_lease.reflector.sync()

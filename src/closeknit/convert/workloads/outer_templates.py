@@ -3,6 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import msgspec
+
+from closeknit.apis.appwrapper import AppWrapper
+from closeknit.apis.core import Pod
 from closeknit.apis.jobs import JobSet, JobSetSpec, TrainJob
 from closeknit.apis.meta import Meta, Object
 
@@ -19,6 +23,14 @@ class OuterTemplate(NamedTuple):
 def outer_templates(job: Object) -> Iterator[OuterTemplate]:
     if isinstance(job, JobSet):
         yield from _job_templates(job.spec, "spec.")
+    elif isinstance(job, AppWrapper):
+        for index, component in enumerate(job.spec.components):
+            field, wrapped = f"spec.components[{index}].template", component.wrapped()
+            if not isinstance(wrapped, Pod):
+                meta = msgspec.convert(component.template.get("metadata", {}), Meta)
+                yield OuterTemplate(field, meta)
+            if isinstance(wrapped, JobSet):
+                yield from _job_templates(wrapped.spec, f"{field}.spec.")
     elif isinstance(job, TrainJob):
         for patch in job.spec.runtime_patches:
             field = f"spec.runtimePatches[{patch.manager}].trainingRuntimeSpec.template"

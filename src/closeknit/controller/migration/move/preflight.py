@@ -17,6 +17,8 @@ from closeknit.planner.planning import Planning
 from closeknit.views.migrate import Migration
 
 _MULTIKUEUE = f"{keys.KUEUE}multikueue"
+_DERIVED = (kinds.TRAIN_JOB.name, kinds.APP_WRAPPER.name, kinds.SPARK_APPLICATION.name)
+"""The kinds for which Kueue works out other pod templates than closeknit does."""
 _OWNERS = {
     "Helm": ("meta.helm.sh/release-name",),
     "Argo CD": (
@@ -118,9 +120,7 @@ def check_return(inventory: Inventory, report: Migration) -> None:
             uncounted.append(job)
         elif not workload.spec.queue_name and is_admitted(workload):
             unknown.append(job)
-        elif is_admitted(workload) and (
-            kind == kinds.TRAIN_JOB.name or job in _bare_ray(inventory)
-        ):
+        elif is_admitted(workload) and (kind in _DERIVED or job in _bare_ray(inventory)):
             restarted.append(job)
     if restarted:
         report.blockers.append(f"Kueue would restart {listing(restarted, 10)}. Let them finish.")
@@ -131,6 +131,13 @@ def check_return(inventory: Inventory, report: Migration) -> None:
         )
     if unknown:
         report.warnings.append(f"Kueue will not count {listing(unknown, 10)}, which have no queue.")
+    services = (each for each in inventory.of(kinds.RAY_SERVICE) if each.spec.suspend)
+    if stuck := [
+        kinds.describe(each) for each in services if keys.STATE in each.metadata.annotations
+    ]:
+        report.warnings.append(
+            f"Kueue will not clear spec.suspend on {listing(stuck, 10)}. Do so once it runs."
+        )
 
 
 def _bare_ray(inventory: Inventory) -> set[str]:
