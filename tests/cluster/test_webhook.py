@@ -17,9 +17,9 @@ def test_mistakes_are_refused_with_their_fix_and_running_jobs_go_on(stage, sandb
     over_lent["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0]["lendingLimit"] = 9
     for manifest, cause in (
         (job("both", 2, required=RACK, preferred=RACK), "podset-preferred-topology"),
-        (job("uneven", 3, slices=(RACK, 2)), "podset-slice-size"),
+        (job("oversized", 3, slices=(RACK, 4)), "podset-slice-size"),
         (
-            job("train", 2, slices=(RACK, 2), spec={"parallelism": 3, "completions": 4}),
+            job("train", 2, slices=(RACK, 2), spec={"parallelism": 1, "completions": 4}),
             "slice-size",
         ),
         (objects.policy(reservation={"after": "soon"}), r"spec\.reservation\.after: 'soon'"),

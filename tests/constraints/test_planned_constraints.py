@@ -250,6 +250,56 @@ def test_a_node_has_one_compute_domain_channel(plan):
     assert "the ComputeDomain channel" in found.waits("b")
 
 
+def shuns(*terms, weight=100):
+    wishes = [{"weight": weight, "podAffinityTerm": each} for each in terms]
+    preferred = {"preferredDuringSchedulingIgnoredDuringExecution": wishes}
+    return {"affinity": {"podAntiAffinity": preferred}}
+
+
+def test_replicas_that_prefer_to_be_apart_share_a_node_only_when_they_must(plan):
+    replicas = [job(f"web{n}", app="web", spec=shuns(term("web"))) for n in range(6)]
+    found = plan(hall(), *replicas)
+    nodes = [found.nodes(f"web{n}")[0] for n in range(6)]
+    assert len(set(nodes[:4])) == 4 and sorted(Counter(nodes).values()) == [1, 1, 2, 2]
+    assert not found.warnings
+
+
+def test_one_jobs_own_pods_keep_apart_by_node_and_by_rack(plan):
+    found = plan(hall(), job("a", 5, spec=shuns(term("a"))))
+    assert sorted(Counter(found.nodes("a")).values()) == [1, 1, 1, 2]
+    assert len(plan(hall(3), job("a", 3, spec=shuns(term("a", RACK)))).racks("a")) == 3
+
+
+def test_a_preference_to_be_apart_never_widens_a_job_that_asks_to_be_close(plan):
+    found = plan(hall(), job("a", 4, preferred=RACK, spec=shuns(term("a"))))
+    assert len(found.racks("a")) == 1 and list(Counter(found.nodes("a")).values()) == [2, 2]
+    db = pod("db", "r01-n01")
+    found = plan(hall(), db, job("a", 2, gpus=4, required=RACK, spec=shuns(term("db"))))
+    assert found.racks("a") == {"r02": 2}
+
+
+def test_a_prefer_no_schedule_taint_is_avoided_unless_tolerated_or_needed(plan):
+    cluster = hall(1)
+    cluster[0]["spec"] = {"taints": [{"key": "worn", "effect": "PreferNoSchedule"}]}
+    tolerant = {"tolerations": [{"key": "worn", "operator": "Exists"}]}
+    assert plan(cluster, job("a", gpus=4, spec=tolerant)).nodes("a") == ["r01-n01"]
+    found = plan(cluster, job("a", gpus=4), job("b", gpus=4))
+    assert (found.nodes("a"), found.nodes("b")) == (["r01-n02"], ["r01-n01"])
+
+
+def test_a_preference_with_no_weight_makes_the_job_invalid(plan):
+    entry = plan(hall(), job("a", spec=shuns(term("a"), weight=0))).entries["a"]
+    assert entry["state"] == "invalid" and "[0].weight" in entry["message"]
+
+
+def test_a_short_last_slice_has_the_last_ranks_and_counts_as_a_slice(plan):
+    taken = pod("other", "r01-n01", container={"resources": {"limits": {GPU: 4}}})
+    found = plan(hall(), taken, job("a", 3, gpus=4, slices=(RACK, 2)))
+    assert [each["node"][:3] for each in found.entries["a"]["pods"]] == ["r02", "r02", "r01"]
+    waiting = plan(hall(), job("a", 5, gpus=4, slices=(RACK, 2))).waits("a")
+    assert "2 of its 3 slices" in waiting
+
+
 def test_what_is_not_modelled_is_named(plan):
     wish = {"weight": 1, "podAffinityTerm": term("x")}
     spec = {

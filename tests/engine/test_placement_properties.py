@@ -6,9 +6,10 @@ from collections import Counter
 from itertools import groupby, product
 
 import pytest
-from world import World, layout, pods, resources
+from msgspec.structs import replace
+from world import LOWER, World, layout, pods, resources
 
-from closeknit.model import HOSTNAME, BoundPod, FrozenMap, Mode
+from closeknit.model import HOSTNAME, BoundPod, FrozenMap, Mode, Repair
 
 
 def domain(name, level, levels):
@@ -118,6 +119,83 @@ def test_one_pod_set_gets_the_fewest_domains_and_the_most_even_split(depth, widt
             assert score(counts, levels) == best, seed
             spanning += best[0][-1] > 1
     assert spanning > 10
+
+
+def keeps_slices(nodes, pod_set, levels):
+    """Whether each run of ranks that makes a slice, short or not, is in one domain."""
+    request = pod_set.topology
+    layers = [(s.level, s.size) for s in request.slices]
+    layers += [(request.level, len(nodes))] * (request.mode is Mode.REQUIRED)
+    return all(
+        len({domain(name, level, levels) for name in nodes[start : start + size]}) == 1
+        for level, size in layers
+        for start in range(0, len(nodes), size)
+    )
+
+
+def with_short_slice(rng, levels):
+    while True:
+        pod_set = random_pods(rng, levels, 6)
+        if pod_set.topology.slices:
+            more = rng.randrange(1, pod_set.topology.slices[0].size)
+            return replace(pod_set, count=pod_set.count + more)
+
+
+def ends_in_a_short_slice(counts, pod_set, levels):
+    """Whether one node could hold the last rank, so that only its domains have a remainder."""
+    request = pod_set.topology
+    if request.mode is Mode.REQUIRED and len(shares(counts, request.level, levels)) > 1:
+        return False
+    uneven = []
+    for layer in request.slices:
+        total = Counter()
+        for name, count in counts.items():
+            total[domain(name, layer.level, levels)] += count
+        uneven += [(layer.level, where) for where, count in total.items() if count % layer.size]
+    return any(all(domain(n, level, levels) == where for level, where in uneven) for n in counts)
+
+
+def test_a_short_last_slice_is_placed_whenever_any_way_exists_and_has_the_last_ranks():
+    outcomes = Counter()
+    for seed in range(180):
+        rng = random.Random(seed)
+        tree = [[random_tree(rng, 0, (3,)) for _ in range(2)] for _ in range(2)]
+        world = World(tree)
+        levels, pod_set = world.levels, with_short_slice(rng, world.levels)
+        gpus = pod_set.gpus // pod_set.count
+        room = {name: n // gpus for name, _, n in layout(tree, levels) if n >= gpus}
+        ways = distributions(list(room.items()), pod_set.count)
+        scores = [score(c, levels)[0] for c in ways if ends_in_a_short_slice(c, pod_set, levels)]
+        nodes = world.submit("job", pod_set)
+        assert (nodes is not None) == bool(scores), seed
+        outcomes[bool(scores)] += 1
+        if nodes is None:
+            assert world.explain("job").message, seed
+            continue
+        assert len(nodes) == pod_set.count and Counter(nodes) <= Counter(room), seed
+        assert keeps_slices(nodes, pod_set, levels) and contiguous(nodes, levels), seed
+        if pod_set.topology.mode is not Mode.UNCONSTRAINED:
+            assert score(Counter(nodes), levels)[0] == min(scores), seed
+    assert min(outcomes.values()) > 40
+
+
+def test_a_short_last_slice_stays_together_through_preemption_and_repair():
+    outcomes = Counter()
+    for seed in range(120):
+        rng = random.Random(seed)
+        world = World([[[8] * rng.randint(1, 3) for _ in range(2)] for _ in range(2)])
+        world.queue("q", preemption=LOWER)
+        for node in rng.sample(world.engine.nodes(), 3):
+            world.run(node.name, [node.name])
+        pod_set = with_short_slice(rng, world.levels)
+        if before := world.submit("job", pod_set, priority=1, repair=Repair.SLICES):
+            assert keeps_slices(before, pod_set, world.levels), seed
+            outcomes["evicted"] += bool(world.evicted)
+            world.engine.remove(world.engine.node(before[rng.choice([-1, -1, 0])]))
+            world.step()
+            assert keeps_slices(world.nodes("job"), pod_set, world.levels), seed
+            outcomes["moved"] += world.nodes("job") != before
+    assert min(outcomes.values()) > 15
 
 
 def test_several_pod_sets_are_placed_whenever_any_way_exists():

@@ -236,7 +236,7 @@ def test_disruption_budgets_count_with_or_without_a_status(plan, spec, status, v
         (job("j", queue="q", required="example.com/row"), "pending", "example.com/row"),
         (job("j", 0, queue="q"), "pending", "no pods"),
         (workload("j", spec__active=False), "pending", "spec.active"),
-        (job("j", 3, queue="q", slices=(RACK, 2)), "invalid", "does not divide 3 pods"),
+        (job("j", 3, queue="q", slices=(RACK, 4)), "invalid", "more than its 3 pods"),
         (job("j", queue="q", required=RACK, preferred=RACK), "invalid", "keep only one"),
     ],
 )

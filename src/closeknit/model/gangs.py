@@ -45,7 +45,7 @@ class TopologyRequest(Struct, frozen=True):
     """None where the job says nothing, or names slices alone."""
     level: str | None = None
     slices: tuple[Slice, ...] = ()
-    """Widest first. The first size divides the pod count, and each later one the one before."""
+    """Widest first. Each size divides the one before. The last slice of a layer may be short."""
     group: str | None = None
     """Pod sets of one group share their flavors and their domain."""
     levels: tuple[str, ...] = ()

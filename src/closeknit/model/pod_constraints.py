@@ -1,6 +1,6 @@
 """Placement constraints beyond room and node labels: pod affinity, spread and NUMA alignment."""
 
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct
 
@@ -46,12 +46,19 @@ class PodQuery(Struct, frozen=True, cache_hash=True):
 
 
 class PodTerm(Struct, frozen=True):
-    """One term of a required pod affinity or anti-affinity."""
+    """One term of a pod affinity or anti-affinity."""
 
     key: str
     pods: PodQuery
     meaning: str = ""
     """What a term that closeknit added itself stands for, in the user's words."""
+
+
+class WeightedTerm(NamedTuple):
+    """One term of a preferred pod anti-affinity."""
+
+    weight: int
+    term: PodTerm
 
 
 class Spread(Struct, frozen=True):
@@ -67,11 +74,18 @@ class Spread(Struct, frozen=True):
 
 
 class PodRules(Struct, frozen=True, cache_hash=True):
-    """A pod's required affinity and anti-affinity to other pods, and its spread constraints."""
+    """A pod's affinity and anti-affinity to other pods, and its spread constraints."""
 
     affinity: tuple[PodTerm, ...] = ()
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
+    shuns: tuple[WeightedTerm, ...] = ()
+    """Its preferred anti-affinity, which only breaks ties."""
+
+    @property
+    def constrain(self) -> bool:
+        """Whether there is more than `shuns`."""
+        return bool(self.affinity or self.anti_affinity or self.spread)
 
 
 class Zone(Struct, frozen=True):

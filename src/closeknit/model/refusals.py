@@ -211,7 +211,7 @@ class NoDomainFits(Refusal, frozen=True):
         size = self.slices[0][1]
         if self.need == size:
             return "no slice"
-        return f"{pods // size or 'none'} of its {self.need // size} slices"
+        return f"{-(-pods // size) or 'none'} of its {-(-self.need // size)} slices"
 
 
 class NoJointFit(Refusal, frozen=True):

@@ -8,21 +8,31 @@ from closeknit.apis.core import (
     PodAffinityTerm,
     PodSpec,
     SpreadConstraint,
+    WeightedPodAffinityTerm,
 )
 from closeknit.apis.meta import LabelSelector
 from closeknit.apis.scalars import FieldError, shown
 from closeknit.convert.objects.selectors import to_selector
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.model import Operator, Requirement, Selector
-from closeknit.model.pod_constraints import NOTHING, PodQuery, PodRules, PodTerm, Spread, host_port
+from closeknit.model.pod_constraints import (
+    NOTHING,
+    PodQuery,
+    PodRules,
+    PodTerm,
+    Spread,
+    WeightedTerm,
+    host_port,
+)
 
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _WHEN = ("DoNotSchedule", "ScheduleAnyway")
 
 
 def to_rules(
     spec: PodSpec, namespace: str, labels: Mapping[str, str], field: str
 ) -> PodRules | None:
-    """A pod's required affinity, anti-affinity and spread, if it has any.
+    """A pod's required affinity, its anti-affinity and its spread, if it has any.
 
     `labels` are the pod's own. Raises FieldError for what the API server would refuse.
     """
@@ -34,12 +44,27 @@ def to_rules(
         for index, term in enumerate(each.required):
             where = f"{field}.affinity.{name}.{REQUIRED_AFFINITY}[{index}].topologyKey"
             check_label_key(term.topology_key, where)
+    for index, wish in enumerate(affinity.pod_anti_affinity.preferred):
+        where = f"{field}.affinity.podAntiAffinity.{_PREFERRED}[{index}]"
+        if not 1 <= wish.weight <= 100:
+            raise FieldError(f"{where}.weight", f"it is {wish.weight}; make it 1 to 100")
+        key = wish.pod_affinity_term.topology_key if wish.pod_affinity_term else ""
+        check_label_key(key, f"{where}.podAffinityTerm.topologyKey")
     near, apart = (to_terms(each.required, namespace, labels) for each in both.values())
     spread = tuple(
         _spread(each, namespace, labels, f"{field}.topologySpreadConstraints[{index}]")
         for index, each in enumerate(spec.topology_spread_constraints)
     )
-    return PodRules(near, apart, spread) if near or apart or spread else None
+    shuns = tuple(_weighted(affinity.pod_anti_affinity.preferred, namespace, labels))
+    return PodRules(near, apart, spread, shuns) if near or apart or spread or shuns else None
+
+
+def _weighted(
+    terms: Iterable[WeightedPodAffinityTerm], namespace: str, labels: Mapping[str, str]
+) -> Iterator[WeightedTerm]:
+    for each in terms:
+        [term] = to_terms([each.pod_affinity_term or PodAffinityTerm()], namespace, labels)
+        yield WeightedTerm(each.weight, term)
 
 
 def to_terms(

@@ -146,10 +146,6 @@ def _layers(layers: Sequence[wire.SliceLayer], count: int) -> tuple[Slice, ...]:
 def _check_size(size: int, count: int, field: str) -> None:
     if size < 1:
         raise FieldError(field, f"the size is {size}; make it 1 or more")
-    if count % size:
-        smaller = next(each for each in range(min(size, count, 4096), 0, -1) if count % each == 0)
-        raise FieldError(
-            field,
-            f"slice size {size} does not divide {plural(count, 'pod')}; "
-            f"use a size that does, such as {smaller}, or run {count - count % size + size} pods",
-        )
+    if size > count > 0:
+        problem = f"slice size {size} is more than its {plural(count, 'pod')}"
+        raise FieldError(field, f"{problem}; make it {count} or less")

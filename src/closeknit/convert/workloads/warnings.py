@@ -162,7 +162,6 @@ def _template_warnings(pod_set: PodSet, namespace: str, catalog: Catalog) -> Ite
     affinity = spec.affinity or core.Affinity()
     present = {
         "preferred podAffinity": affinity.pod_affinity.preferred,
-        "preferred podAntiAffinity": affinity.pod_anti_affinity.preferred,
         "preferred nodeAffinity": affinity.node_affinity.preferred,
         **dict.fromkeys(found.unmodelled, True),
         "Gt and Lt tolerations": any(each.operator in ("Gt", "Lt") for each in spec.tolerations),

@@ -7,6 +7,7 @@ from closeknit.engine.cache.unplaced import is_quota_only
 from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.placement.affinity import Rules
+from closeknit.engine.placement.aversion import Aversion
 from closeknit.engine.placement.headroom import with_room_for
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
@@ -70,7 +71,8 @@ class AdmissionEvaluator:
     def node_set(self, gang: Gang, now: float, *, repairing: bool = False) -> NodeSet:
         """The nodes open to a gang. One that is being repaired may take held nodes and spares."""
         state = self.state
-        node_set = NodeSet(state.fit_cache, View.CURRENT, rules=Rules.of(state.pod_index, gang))
+        rules, aversion = Rules.of(state.pod_index, gang), Aversion.of(state.pod_index, gang)
+        node_set = NodeSet(state.fit_cache, View.CURRENT, rules=rules, aversion=aversion)
         node_set = node_set.without(state.node_health.faulty)
         if gang.bad_nodes:
             known = state.ledger.columns

@@ -9,7 +9,7 @@ from msgspec import Struct
 from closeknit.engine.nodes.ledger import Ints, Ledger, Mask, View
 from closeknit.engine.nodes.numa import Numa
 from closeknit.engine.nodes.topology_tree import Tree, path_of
-from closeknit.model import Node, NodeFilter, Resources, untolerated
+from closeknit.model import Node, NodeFilter, Resources, Taint, untolerated
 from closeknit.model.pod_constraints import Aligned
 
 K = TypeVar("K", bound=Hashable)
@@ -80,12 +80,21 @@ class FitCache:
         self.ledger, self.numa = ledger, numa
         self._trees: dict[tuple[str, ...], Tree] = {}
         self._usable: dict[tuple[tuple[str, ...], NodeFilter], Mask] = {}
+        self._discouraging: dict[int, list[Taint]] = {}
+        """The PreferNoSchedule taints of each column that has any."""
+        self._welcoming: dict[tuple[tuple[str, ...], NodeFilter], Mask] = {}
         self._fits: dict[tuple[PodFitKey, View, bool], _Room] = {}
 
     def set_node(self, name: str, node: Node | None) -> None:
         old = self.ledger.node(name)
         self.ledger.set_node(name, node)
         self.numa.set_node(self.ledger.columns[name], node)
+        self._welcoming.clear()
+        self._discouraging.pop(self.ledger.columns[name], None)
+        if node and (
+            soft := [taint for taint in node.taints if taint.effect == "PreferNoSchedule"]
+        ):
+            self._discouraging[self.ledger.columns[name]] = soft
         if any(path_of(old, levels) != path_of(node, levels) for levels in self._trees):
             self._trees.clear()
             self._usable.clear()
@@ -107,6 +116,23 @@ class FitCache:
             return np.array([n is not None and not objection(pod.nodes, n) for n in nodes], bool)
 
         return _recall(self._usable, (pod.levels, pod.nodes), compute)
+
+    def welcoming(self, pod: PodFitKey) -> Mask | None:
+        """The nodes with no PreferNoSchedule taint that the pod minds. None if there are none."""
+
+        def compute() -> Mask:
+            minded = [
+                column
+                for column, taints in self._discouraging.items()
+                if not all(
+                    any(t.tolerates(taint) for t in pod.nodes.tolerations) for taint in taints
+                )
+            ]
+            return ~np.isin(self.tree(pod.levels).columns, minded)
+
+        if not self._discouraging:
+            return None
+        return _recall(self._welcoming, (pod.levels, pod.nodes), compute)
 
     def fit(self, pod: PodFitKey, view: View, close: bool = False) -> Ints:
         """Pods that fit each node, in tree order. The array is shared: read it, and only now.

@@ -108,7 +108,7 @@ class PodIndex:
         self.may_unblock |= bool(self._watchers)
 
     def gang_changed(self, key: str, gang: Gang | None, *, admitted: bool, anew: bool) -> None:
-        rules = [each.rules for each in gang.pod_sets if each.rules] if gang else []
+        rules = [s.rules for s in gang.pod_sets if s.rules and s.rules.constrain] if gang else []
         (self._watchers.add if rules and not admitted else self._watchers.discard)(key)
         self.may_unblock |= admitted and bool(self._watchers)
         if not (rules or self._indexed or self._gang_terms.keys or self._sensitive):

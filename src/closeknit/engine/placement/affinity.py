@@ -52,7 +52,7 @@ class Rules:
 
     @staticmethod
     def of(pod_index: PodIndex, gang: Gang) -> "Rules | None":
-        own = {each.name: each.rules for each in gang.pod_sets if each.rules}
+        own = {s.name: s.rules for s in gang.pod_sets if s.rules and s.rules.constrain}
         opposing = pod_index.terms_against(gang)
         return Rules(pod_index, gang, own, opposing) if own or opposing else None
 

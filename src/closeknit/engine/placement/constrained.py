@@ -15,8 +15,8 @@ import numpy as np
 from closeknit.engine.nodes.ledger import Ints
 from closeknit.engine.placement.domain_limits import ANY, Bounds, Limit, Tally
 from closeknit.engine.placement.request import Counts, Shape, capacities
-from closeknit.engine.placement.single_set import PlacementInput
-from closeknit.engine.placement.weighted import narrowed, pack
+from closeknit.engine.placement.single_set import PlacementInput, narrowed
+from closeknit.engine.placement.weighted import pack
 
 _GROUPS_COMPARED = 6
 _FLOORS_TRIED = 16
@@ -182,8 +182,8 @@ class ConstrainedPlacer:
         while need and homes:
             home = max(homes, key=lambda domain: any(map(allocation.is_wanted, homes[domain])))
             mark = len(allocation.log)
-            if self._allocate(allocation, homes[home], size, layers[1:]):
-                need -= size
+            if self._allocate(allocation, homes[home], min(size, need), layers[1:]):
+                need -= min(size, need)
             else:
                 allocation.undo(mark)
                 del homes[home]

@@ -14,6 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from closeknit.engine.nodes.ledger import Vector, accumulate
+from closeknit.engine.placement.keep_apart import keep_apart
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import Counts, PodSetRequest, capacities
 
@@ -32,6 +33,13 @@ class _OutOfStepsError(Exception):
 
 
 def place_gang(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> Placed | None:
+    placed = _tightest(node_set, requests)
+    if placed and node_set.aversion:
+        return keep_apart(node_set, requests, placed, lambda nodes: _tightest(nodes, requests))
+    return placed
+
+
+def _tightest(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> Placed | None:
     if len(requests) == 1:
         counts = node_set.place(requests[0]) if node_set.fits(requests[0]) else None
         return None if counts is None else {requests[0].name: counts}
@@ -41,7 +49,7 @@ def place_gang(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> Placed |
 def gang_fits(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> bool:
     if len(requests) == 1:
         return node_set.fits(requests[0])
-    return place_gang(node_set, requests) is not None
+    return _tightest(node_set, requests) is not None
 
 
 class MultiSetPlacer:
@@ -102,6 +110,12 @@ class MultiSetPlacer:
         first = self._requests[0]
         alike = {replace(r, shape=replace(r.shape, count=0), name="") for r in self._requests}
         if self._node_set.rules or first.shape.layers or len(alike) > 1:
+            return None
+        caps = self._node_set.caps
+        if caps and not all(
+            r.name in caps and np.array_equal(caps[first.name], caps[r.name])
+            for r in self._requests
+        ):
             return None
         large = sum(request.shape.count > 1 for request in self._requests)
         if not first.group and (first.shape.required or (first.shape.preferred and large > 1)):
@@ -210,6 +224,10 @@ class MultiSetPlacer:
         self, node_set: NodeSet, request: PodSetRequest, _: Placed
     ) -> Iterator[Counts]:
         tree, shape = node_set.tree(request), request.shape
+        if shape.short_slice:
+            self.cut_short = True
+            yield from self._each_domain(node_set, request, {})
+            return
         room = [level.tolist() for level in capacities(tree, node_set.fit(request), shape)]
 
         def ways(depth: int, domains: list[int], need: int) -> Iterator[Counts]:

@@ -1,6 +1,6 @@
 """The nodes that one gang may use, as one view of the ledger shows them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -11,10 +11,13 @@ from closeknit.engine.nodes.ledger import GPUS, Ints, Load, Mask, View
 from closeknit.engine.nodes.node_fit import FitCache
 from closeknit.engine.nodes.topology_tree import Tree
 from closeknit.engine.placement.affinity import Rules
+from closeknit.engine.placement.aversion import Aversion
 from closeknit.engine.placement.constrained import ConstrainedPlacer
 from closeknit.engine.placement.request import Counts, PodSetRequest, most_pods
-from closeknit.engine.placement.single_set import PlacementInput
+from closeknit.engine.placement.short_slice import short_slice_last
+from closeknit.engine.placement.single_set import PlacementInput, harm_by_node
 from closeknit.engine.placement.weighted import pack
+from closeknit.model import FrozenMap
 
 
 class NodeSet(Struct, frozen=True):
@@ -28,6 +31,10 @@ class NodeSet(Struct, frozen=True):
     """Among placements of equal shape, the one with the most pods on these wins."""
     rules: Rules | None = None
     """None where no pod affinity or spread bears on the gang."""
+    aversion: Aversion | None = None
+    """None where the gang has no preferred anti-affinity."""
+    caps: Mapping[str, Ints] = FrozenMap()
+    """For some pod sets, the most pods that each column may take."""
 
     def tree(self, request: PodSetRequest) -> Tree:
         return self.fit_cache.tree(request.pod.levels)
@@ -51,6 +58,9 @@ class NodeSet(Struct, frozen=True):
         mask[columns] = False
         return mask
 
+    def capped(self, caps: Mapping[str, Ints]) -> "NodeSet":
+        return replace(self, caps=caps)
+
     def seen(self, view: View) -> "NodeSet":
         return replace(self, view=view)
 
@@ -71,6 +81,8 @@ class NodeSet(Struct, frozen=True):
         if self.rules:
             caps = self.rules.bounds(request, self.view).caps
             fit = np.minimum(fit, caps[self.tree(request).columns])
+        if request.name in self.caps:
+            fit = np.minimum(fit, self.caps[request.name][self.tree(request).columns])
         return fit if self.allowed is None else fit * self.allowed[self.tree(request).columns]
 
     def fits(self, request: PodSetRequest) -> bool:
@@ -87,6 +99,11 @@ class NodeSet(Struct, frozen=True):
         if self.rules:
             return self._constrained(self.rules, request).best()
         return pack(self._inputs(request), request.shape)
+
+    def harm(self, request: PodSetRequest) -> Ints:
+        """A key for each node of the tree: the lowest is the least harmful place for one pod."""
+        inputs = self._inputs(request)
+        return harm_by_node(inputs, inputs.fit)
 
     def _constrained(self, rules: Rules, request: PodSetRequest) -> ConstrainedPlacer:
         def binds(pods: Ints) -> bool:
@@ -105,6 +122,8 @@ class NodeSet(Struct, frozen=True):
             clean = np.minimum(fit if clean is None else clean, close)
         if self.favoured is not None:
             clean = (fit if clean is None else clean) * self.favoured[tree.columns]
+        if (welcome := self.fit_cache.welcoming(request.pod)) is not None:
+            clean = (fit if clean is None else clean) * welcome
         # Nodes that this pod set cannot use are no part of any free domain for it.
         free = np.maximum(ledger.free[GPUS][tree.columns], 0) * self.fit_cache.usable(request.pod)
         if self.allowed is not None:
@@ -131,6 +150,8 @@ class NodeSet(Struct, frozen=True):
     def rank_nodes(self, request: PodSetRequest, counts: Counts) -> tuple[str, ...]:
         """The name of each rank's node."""
         names = self.tree(request).names
+        if request.shape.short_slice:
+            counts = short_slice_last(self.tree(request), request.shape, counts)
         return tuple(names[position] for position, count in counts.items() for _ in range(count))
 
     def around(self, request: PodSetRequest, depth: int, position: int) -> "NodeSet":

@@ -26,8 +26,13 @@ class Shape(Struct, frozen=True):
     weights: tuple[int, ...] = ()
     """What a domain of each level costs. Without, the widest level counts first."""
 
+    @property
+    def short_slice(self) -> int:
+        """The pods of the last slice, where the size does not divide the count. Otherwise zero."""
+        return self.count % self.layers[0][1] if self.layers else 0
+
     def granule(self, depth: int) -> int:
-        """Every domain of this depth holds a multiple of this many pods."""
+        """Every domain of this depth holds a multiple of this many pods, a short slice aside."""
         return next((size for at, size in self.layers if at >= depth), 1)
 
 
@@ -41,15 +46,22 @@ class PodSetRequest(Struct, frozen=True):
 
 
 def capacities(tree: Tree, fit: Ints, shape: Shape) -> list[Ints]:
-    """For each depth, the pods that each domain could hold in whole slices."""
+    """For each depth, the pods that each domain could hold in whole slices and one short one."""
     sizes = dict(shape.layers)
+    short = np.zeros_like(fit) if shape.short_slice else None
     result = []
     for depth in range(tree.node_depth, -1, -1):
         if depth < tree.node_depth:
             fit = np.add.reduceat(fit, tree.children[depth][:-1])
+            if short is not None:
+                short = np.maximum.reduceat(short, tree.children[depth][:-1])
         if depth in sizes:
-            fit = fit // sizes[depth] * sizes[depth]
-        result.append(fit)
+            whole = fit // sizes[depth] * sizes[depth]
+            if short is not None:
+                rest = shape.count % sizes[depth]
+                short = rest * (fit + short - whole >= rest)
+            fit = whole
+        result.append(fit if short is None else fit + short)
     return result[::-1]
 
 

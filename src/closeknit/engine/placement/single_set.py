@@ -5,7 +5,7 @@ whole neighbours in its rack, so large free domains are broken last.
 """
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,8 +44,14 @@ class PlacementInput:
         ]
 
 
+def narrowed(inputs: PlacementInput, fit: Ints) -> PlacementInput:
+    return replace(
+        inputs, fit=fit, clean=None if inputs.clean is None else np.minimum(inputs.clean, fit)
+    )
+
+
 def place(inputs: PlacementInput, shape: Shape) -> Counts | None:
-    """None only where no valid placement exists."""
+    """For whole slices. None only where no valid placement exists."""
     tree = inputs.tree
     if not tree.size:
         return None
@@ -136,7 +142,7 @@ def _fewest_nodes(nodes: list[int], sizes: list[int], need: int) -> list[int]:
 
 def _scatter(inputs: PlacementInput, shape: Shape, room: list[Ints]) -> Counts:
     tree = inputs.tree
-    harm = _harm_by_node(inputs, room[-1])
+    harm = harm_by_node(inputs, room[-1])
     counts: Counts = {}
 
     def fill(span: slice, need: int, layers: tuple[tuple[int, int], ...]) -> None:
@@ -163,7 +169,7 @@ def _scatter(inputs: PlacementInput, shape: Shape, room: list[Ints]) -> Counts:
     return dict(sorted(counts.items()))
 
 
-def _harm_by_node(inputs: PlacementInput, room: Ints) -> Ints:
+def harm_by_node(inputs: PlacementInput, room: Ints) -> Ints:
     """A distinct key for each node: the lowest is the least harmful place for a pod."""
     tree = inputs.tree
     racks = np.arange(len(inputs.whole_by_rack))

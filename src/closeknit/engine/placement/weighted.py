@@ -1,26 +1,19 @@
 """Placement for a pod set that gives each level a weight: the lightest set of domains wins."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from closeknit.engine.nodes.ledger import Ints, Mask
 from closeknit.engine.nodes.topology_tree import Tree
 from closeknit.engine.placement.multi_rack import Costs
 from closeknit.engine.placement.request import Counts, Shape, capacities
-from closeknit.engine.placement.single_set import PlacementInput, place
+from closeknit.engine.placement.short_slice import place_with_short_slice
+from closeknit.engine.placement.single_set import PlacementInput, narrowed
 
 
 def pack(inputs: PlacementInput, shape: Shape) -> Counts | None:
     if shape.weights and (chosen := _lightest(inputs.tree, inputs.fit, shape)) is not None:
         inputs = narrowed(inputs, inputs.fit * chosen)
-    return place(inputs, shape)
-
-
-def narrowed(inputs: PlacementInput, fit: Ints) -> PlacementInput:
-    return replace(
-        inputs, fit=fit, clean=None if inputs.clean is None else np.minimum(inputs.clean, fit)
-    )
+    return place_with_short_slice(inputs, shape)
 
 
 def _lightest(tree: Tree, fit: Ints, shape: Shape) -> Mask | None:

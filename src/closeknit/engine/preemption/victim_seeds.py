@@ -66,10 +66,12 @@ class VictimSeeder:
             self._shares = shares
             for depth in sorted({shape.required, max(shape.required, shape.preferred)})[::-1]:
                 layers = tuple(layer for layer in shape.layers if layer[0] >= depth)
+                # The search adds whoever must go for a short last slice.
+                need = shape.count - (shape.count % layers[0][1] if layers else 0)
                 for domain in np.flatnonzero(self._room[depth] >= shape.count).tolist():
                     seeds = self._seeds(tree.span(depth, domain), layers)
-                    bundle = next(self._bundles(seeds, shape.count))
-                    yield [self._gangs[index] for index in bundle.victims]
+                    victims = next(self._bundles(seeds, need)).victims if need else ()
+                    yield [self._gangs[index] for index in victims]
 
     def _seeds(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[VictimSeed]:
         if not layers:

@@ -87,7 +87,9 @@ class NodeReplacer:
                 ranks = [rank for rank in range(len(nodes)) if rank // size in slices]
                 if not self._may_move(ranks, failures):
                     return None
-            kept = tuple(layer for layer in layers[cut:] if layer[0] and len(ranks) % layer[1] == 0)
+            # The ranks that move are whole slices of a layer, and perhaps its short last one.
+            last = len(nodes) if ranks[-1] == len(nodes) - 1 else 0
+            kept = tuple((at, n) for at, n in layers[cut:] if at and len(ranks) % n == last % n)
             smaller = Shape(len(ranks), layers=tuple(dict(kept[::-1]).items())[::-1])
             scopes = self._scopes(self._without(node_set, ranks), request, ranks, layers[cut - 1])
             if replacement := self._find(scopes, replace(request, shape=smaller), ranks):

@@ -57,7 +57,7 @@ def shortlist(
     request = flavors.requests[0]
     tree, shape = node_set.tree(request), request.shape
     layers = [layer for layer in shape.layers if layer[1] > 1]
-    if len(state.admitted) < MANY_GANGS or len(layers) > 1 or not tree.size:
+    if len(state.admitted) < MANY_GANGS or len(layers) > 1 or shape.short_slice or not tree.size:
         return None
     most = node_set.seen(View.UNMANAGED_ONLY).fit(request)
     room = capacities(tree, most, shape)
