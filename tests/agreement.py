@@ -62,7 +62,8 @@ def _admissions(sandbox):
     for workload in sandbox.list("Workload"):
         meta, status = workload["metadata"], workload.get("status", {})
         true = {each["type"] for each in status.get("conditions", ()) if each["status"] == "True"}
-        if "admission" in status and not true & {"Evicted", "Finished"}:
+        reserved = status.get("admissionChecks") and "Admitted" not in true
+        if "admission" in status and not true & {"Evicted", "Finished"} and not reserved:
             kind, name = _job_of(meta)
             notes = decode(kinds.WORKLOAD, workload).status.closeknit
             named = {each.name: each.nodes for each in notes.pod_sets}

@@ -142,7 +142,7 @@ def test_what_kueue_had_not_finished_is_not_started(stage, sandbox, kueue):
     kueue.queue("vetoed", annotations={f"{K}admission-gated-by": "example.com/budget"})
     stage.start()
 
-    stage.waits("unchecked", saying="admission checks (provision)")
+    stage.waits("unchecked", saying="AdmissionCheck provision")
     assert "admission" not in stage.workload("unchecked")["status"]
     for queue, cause in (("checked", "provision"), ("racing", "concurrentAdmissionPolicy")):
         found = sandbox.wait_until(

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from autoscalers import HOSTNAME, NO_SCALE_DOWN
 from kueue_double import Kueue
 from stagehand import GATE, QUEUE, pod, uids
 from tripwire import refusing
@@ -17,12 +18,20 @@ def gates(obj):
 
 
 def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandbox, run):
+    def kept():
+        notes = (
+            (n["metadata"]["name"], n["metadata"].get("annotations")) for n in sandbox.list("Node")
+        )
+        return {name: each for name, each in notes if each}
+
     stage.build(nodes=6, quota=16)
-    running = stage.run("running")
+    sandbox.patch("Node", "r01-n01", {"metadata": {"annotations": {NO_SCALE_DOWN: "true"}}})
+    running = stage.run("running", node_selector={HOSTNAME: "r01-n01"})
     stage.run("indexed", spec={"completions": 3})
     with refusing(sandbox, "pods", "request.operation == 'UPDATE'"):
         stage.submit("unreleased", 2)
         stage.gated("unreleased", 2)
+        sandbox.wait_until(lambda: len(kept()) == 4, "the promised nodes to be protected")
         stage.submit("waiting")
         sandbox.create(pod("plain", labels={QUEUE: "team"}))
         status, _, error = run("uninstall", "--apply", "--kubeconfig", sandbox.kubeconfig)
@@ -56,6 +65,8 @@ def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandb
     assert under(told, "will keep the gate") == ["indexed", "running"]
     assert under(told, "will stay suspended") == ["unreleased", "waiting"]
     assert under(told, "will stay gated") == ["plain"]
+    assert len(under(told, "ban on scaling down")) == 3
+    assert kept() == {"r01-n01": {NO_SCALE_DOWN: "true"}}
     for kind in (
         "MutatingWebhookConfiguration",
         "ValidatingAdmissionPolicyBinding",

@@ -15,6 +15,7 @@ from closeknit.apis import keys, kinds
 from closeknit.apis.codec import ObjectError, encode
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.salvage import decode_leniently
+from closeknit.apis.workload import PodSetUpdate
 from closeknit.controller.lifecycle.restore import restore
 from closeknit.controller.state.pod_groups import released_pods
 from closeknit.controller.state.record import Phase
@@ -148,7 +149,7 @@ class Rehearsal:
         else:
             raise AssertionError("it never came to rest")
         records = self.controller.transitions.records.values()
-        served = {r.gang.name: r.admission.nodes for r in records if r.admission}
+        served = {r.gang.name: r.admission.nodes for r in records if r.is_admitted}
         entries = [each for each in self.plan().workloads if each.state in ("running", "admitted")]
         assert {each.name: [pod.node for pod in each.pods] for each in entries} == served
 
@@ -183,8 +184,8 @@ class Rehearsal:
         if not known or _written(known) != _written(workload):
             self.put(workload)
         job, grouped = record.job, isinstance(record.job, PodGang)
-        if record.admission and job and not grouped and record.suspended:
-            self.put(suspend.resumed(job, name, {}))
+        if record.is_admitted and job and not grouped and record.suspended:
+            self.put(suspend.resumed(job, name, {}, record.status.closeknit.pod_set_updates))
         for pod, node in work.pins:
             self._start(pod, node, job)
         for pod in released_pods(record) if record.phase is Phase.PENDING else work.strays:
@@ -195,7 +196,7 @@ class Rehearsal:
         if isinstance(job, PodGang):
             pod = membership.enrolled(pod, job, adapter_for(job).slot(job, pod)[0], "q", [])
             flavors = [] if node else [self.controller.engine.flavor(objects.FLAVOR)]
-            pod = membership.selecting(pod, flavors)
+            pod = membership.updated(pod, flavors, PodSetUpdate(""))
         pod = encode(membership.ungated(pod))
         pod["metadata"].setdefault("annotations", {})[keys.NODE] = node
         pod["spec"]["nodeName"] = node

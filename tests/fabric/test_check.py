@@ -162,10 +162,9 @@ def test_nccl_must_select_an_adapter(check, nodes, variable, value, host_network
 
 
 def test_kueue_fields_that_are_not_honoured(check, nodes):
-    checks = {"admissionChecks": [{"name": "provisioning"}]}
-    found = check(nodes, settings(admissionChecksStrategy=checks))
+    found = check(nodes, settings(concurrentAdmissionPolicy={}))
     assert found["not-honoured"]["severity"] == "error"
-    assert "admission checks" in found["not-honoured"]["message"]
+    assert "concurrentAdmissionPolicy" in found["not-honoured"]["message"]
     assert "novelty" in check(nodes, settings(novelty=1))["not-honoured"]["message"]
 
 

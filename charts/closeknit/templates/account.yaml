@@ -65,6 +65,8 @@ rules:
   - topologies
   - resourceflavors
   - preemptionconfigs
+  - provisioningrequestconfigs
+  - admissionchecks
   - cohorts
   - clusterqueues
   - localqueues
@@ -313,6 +315,24 @@ rules:
   resources:
   - workloads
   verbs:
+  - get
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - autoscaling.x-k8s.io
+  resources:
+  - provisioningrequests
+  verbs:
+  - list
+  - watch
+  - create
+  - delete
+- apiGroups:
+  - ''
+  resources:
+  - podtemplates
+  verbs:
   - create
   - patch
   - delete
@@ -340,6 +360,7 @@ rules:
   - cohorts/status
   - clusterqueues/status
   - localqueues/status
+  - admissionchecks/status
   - workloads/status
   verbs:
   - patch
@@ -399,6 +420,12 @@ rules:
   - clusterqueues
   - resourceflavors
   - topologies
+  verbs:
+  - patch
+- apiGroups:
+  - kueue.x-k8s.io
+  resources:
+  - admissionchecks
   verbs:
   - patch
 - apiGroups:

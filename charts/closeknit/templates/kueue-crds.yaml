@@ -412,6 +412,166 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: provisioningrequestconfigs.kueue.x-k8s.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: ProvisioningRequestConfig
+    plural: provisioningrequestconfigs
+    singular: provisioningrequestconfig
+    shortNames:
+    - prc
+  scope: Cluster
+  versions:
+  - name: v1beta2
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Class
+      type: string
+      jsonPath: .spec.provisioningClassName
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              provisioningClassName:
+                type: string
+              parameters:
+                type: object
+                additionalProperties:
+                  type: string
+              managedResources:
+                type: array
+                items:
+                  type: string
+              retryStrategy:
+                type: object
+                properties:
+                  backoffLimitCount:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  backoffBaseSeconds:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                  backoffMaxSeconds:
+                    type: integer
+                    minimum: 0
+                    maximum: 2147483647
+                x-kubernetes-preserve-unknown-fields: true
+              podSetUpdates:
+                type: object
+                properties:
+                  nodeSelector:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        key:
+                          type: string
+                        valueFromProvisioningClassDetail:
+                          type: string
+                      required:
+                      - key
+                      - valueFromProvisioningClassDetail
+                      x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
+              podSetMergePolicy:
+                type: string
+                enum:
+                - IdenticalPodTemplates
+                - IdenticalWorkloadSchedulingRequirements
+            required:
+            - provisioningClassName
+            x-kubernetes-preserve-unknown-fields: true
+          kind:
+            type: string
+        required:
+        - spec
+        x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: admissionchecks.kueue.x-k8s.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: kueue.x-k8s.io
+  names:
+    kind: AdmissionCheck
+    plural: admissionchecks
+    singular: admissioncheck
+    shortNames:
+    - ac
+  scope: Cluster
+  versions:
+  - name: v1beta2
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: Controller
+      type: string
+      jsonPath: .spec.controllerName
+    - name: Active
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Active')].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              controllerName:
+                type: string
+              parameters:
+                type: object
+                properties:
+                  apiGroup:
+                    type: string
+                  kind:
+                    type: string
+                  name:
+                    type: string
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - controllerName
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          kind:
+            type: string
+        required:
+        - spec
+        x-kubernetes-preserve-unknown-fields: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: cohorts.kueue.x-k8s.io
   annotations:
     helm.sh/resource-policy: keep
@@ -971,6 +1131,84 @@ spec:
           status:
             type: object
             x-kubernetes-preserve-unknown-fields: true
+            properties:
+              admissionChecks:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                    state:
+                      type: string
+                    lastTransitionTime:
+                      type: string
+                      format: date-time
+                    message:
+                      type: string
+                    requeueAfterSeconds:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    retryCount:
+                      type: integer
+                      minimum: 0
+                      maximum: 2147483647
+                    podSetUpdates:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                          labels:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          annotations:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          nodeSelector:
+                            type: object
+                            additionalProperties:
+                              type: string
+                          tolerations:
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                key:
+                                  type: string
+                                operator:
+                                  type: string
+                                  enum:
+                                  - ''
+                                  - Equal
+                                  - Exists
+                                  - Gt
+                                  - Lt
+                                value:
+                                  type: string
+                                effect:
+                                  type: string
+                                  enum:
+                                  - ''
+                                  - NoExecute
+                                  - NoSchedule
+                                  - PreferNoSchedule
+                                tolerationSeconds:
+                                  type: integer
+                              x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - name
+                        x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - name
+                  x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
           kind:
             type: string
         required:

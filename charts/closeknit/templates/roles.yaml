@@ -172,6 +172,8 @@ rules:
   - topologies
   - resourceflavors
   - preemptionconfigs
+  - provisioningrequestconfigs
+  - admissionchecks
   - cohorts
   - clusterqueues
   - localqueues
@@ -244,6 +246,8 @@ rules:
   - topologies
   - resourceflavors
   - preemptionconfigs
+  - provisioningrequestconfigs
+  - admissionchecks
   - cohorts
   - clusterqueues
   - localqueues

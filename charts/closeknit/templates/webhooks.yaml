@@ -880,6 +880,24 @@ webhooks:
     apiVersions:
     - v1beta2
     resources:
+    - provisioningrequestconfigs
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kueue.x-k8s.io
+    apiVersions:
+    - v1beta2
+    resources:
+    - admissionchecks
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - kueue.x-k8s.io
+    apiVersions:
+    - v1beta2
+    resources:
     - cohorts
     operations:
     - CREATE

@@ -107,6 +107,10 @@ WORKLOAD_CLASS = Kind(kueue.WorkloadPriorityClass, KUEUE_GROUP, "workloadpriorit
 PREEMPTION_CONFIG = Kind(
     kueue.PreemptionConfig, KUEUE_GROUP, "preemptionconfigs", ("v1alpha1",), optional=True
 )
+ADMISSION_CHECK = Kind(kueue.AdmissionCheck, KUEUE_GROUP, "admissionchecks", _BETA, optional=True)
+PROVISIONING_CONFIG = Kind(
+    kueue.ProvisioningRequestConfig, KUEUE_GROUP, "provisioningrequestconfigs", _BETA, optional=True
+)
 WORKLOAD = Kind(Workload, KUEUE_GROUP, "workloads", _BETA, namespaced=True)
 POLICY = Kind(SchedulerPolicy, OUR_GROUP, "schedulerpolicies", ("v1alpha1",), optional=True)
 TOPOLOGY_POLICY = Kind(TopologyPolicy, OUR_GROUP, "topologypolicies", ("v1alpha1",), optional=True)
@@ -178,6 +182,8 @@ CONFIGURATION: tuple[Kind[Object], ...] = (
     TOPOLOGY,
     FLAVOR,
     PREEMPTION_CONFIG,
+    PROVISIONING_CONFIG,
+    ADMISSION_CHECK,
     COHORT,
     CLUSTER_QUEUE,
     LOCAL_QUEUE,

@@ -5,7 +5,18 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec import field
 
-from closeknit.apis.meta import Int32, LabelSelector, Name, Object, Taint, Time, Toleration, Wire
+from closeknit.apis.meta import (
+    Condition,
+    Count,
+    Int32,
+    LabelSelector,
+    Name,
+    Object,
+    Taint,
+    Time,
+    Toleration,
+    Wire,
+)
 from closeknit.apis.scalars import Quantity
 
 StopPolicy: TypeAlias = Literal["None", "Hold", "HoldAndDrain"]
@@ -184,6 +195,75 @@ class LocalQueue(Object, frozen=True, kw_only=True):
 
     spec: LocalQueueSpec
     status: LocalQueueStatus = LocalQueueStatus()
+
+
+class ParametersRef(Wire, frozen=True):
+    """A reference to the object that configures an AdmissionCheck."""
+
+    api_group: str = ""
+    kind: str = ""
+    name: str = ""
+
+
+class AdmissionCheckSpec(Wire, frozen=True):
+    """The `spec` of an AdmissionCheck."""
+
+    controller_name: Name
+    parameters: ParametersRef | None = None
+
+
+class AdmissionCheckStatus(Wire, frozen=True):
+    """The `status` of an AdmissionCheck."""
+
+    conditions: tuple[Condition, ...] = ()
+
+
+class AdmissionCheck(Object, frozen=True, kw_only=True):
+    """An AdmissionCheck: a condition that some controller sets on Workloads that hold quota."""
+
+    spec: AdmissionCheckSpec
+    status: AdmissionCheckStatus = AdmissionCheckStatus()
+
+
+class RetryStrategy(Wire, frozen=True):
+    """How often, and after what pauses, a failed ProvisioningRequest is made again."""
+
+    backoff_limit_count: Count = 3
+    backoff_base_seconds: Count = 60
+    backoff_max_seconds: Count = 1800
+
+
+class DetailSelector(Wire, frozen=True):
+    """A node selector whose value comes from a ProvisioningRequest's status."""
+
+    key: Name
+    value_from_provisioning_class_detail: Name
+
+
+class ProvisionedUpdates(Wire, frozen=True):
+    """The `podSetUpdates` of a ProvisioningRequestConfig."""
+
+    node_selector: tuple[DetailSelector, ...] = ()
+
+
+MergePolicy: TypeAlias = Literal["IdenticalPodTemplates", "IdenticalWorkloadSchedulingRequirements"]
+
+
+class ProvisioningRequestConfigSpec(Wire, frozen=True):
+    """The `spec` of a ProvisioningRequestConfig."""
+
+    provisioning_class_name: Name
+    parameters: dict[str, str] = field(default_factory=dict)
+    managed_resources: tuple[str, ...] = ()
+    retry_strategy: RetryStrategy = RetryStrategy()
+    pod_set_updates: ProvisionedUpdates = ProvisionedUpdates()
+    pod_set_merge_policy: MergePolicy | None = None
+
+
+class ProvisioningRequestConfig(Object, frozen=True, kw_only=True):
+    """A ProvisioningRequestConfig: how an AdmissionCheck asks an autoscaler for nodes."""
+
+    spec: ProvisioningRequestConfigSpec
 
 
 class WorkloadPriorityClass(Object, frozen=True, kw_only=True):

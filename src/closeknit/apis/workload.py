@@ -1,11 +1,9 @@
 """Wire structs for Kueue's Workload, with closeknit's own state under `status.closeknit`."""
 
-from typing import Any
-
 from msgspec import field
 
 from closeknit.apis.core import PodTemplate, Quantities
-from closeknit.apis.meta import Condition, Count, Int32, Object, Time, Wire
+from closeknit.apis.meta import Condition, Count, Int32, Object, Time, Toleration, Wire
 
 
 class SliceLayer(Wire, frozen=True):
@@ -104,6 +102,8 @@ class PodSetAssignment(Wire, frozen=True, omit_defaults=False):
     resource_usage: Quantities = field(default_factory=dict)
     count: Count | None = None
     topology_assignment: TopologyAssignment | None = None
+    delayed_topology_request: str | None = None
+    """`Pending` while it is still to be placed by its flavor's topology."""
 
 
 class Admission(Wire, frozen=True):
@@ -119,6 +119,29 @@ class ReclaimablePods(Wire, frozen=True):
 
     name: str
     count: Count
+
+
+class PodSetUpdate(Wire, frozen=True):
+    """What an admission check adds to the pods of one pod set."""
+
+    name: str
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class CheckState(Wire, frozen=True, omit_defaults=False):
+    """An entry of `status.admissionChecks`: one check's verdict, which its controller writes."""
+
+    name: str
+    state: str = "Pending"
+    """Or `Ready`, `Retry` or `Rejected`."""
+    last_transition_time: Time | None = None
+    message: str = ""
+    requeue_after_seconds: Count | None = None
+    retry_count: Count | None = None
+    pod_set_updates: tuple[PodSetUpdate, ...] | None = None
 
 
 class RequeueState(Wire, frozen=True):
@@ -203,6 +226,8 @@ class Intent(Wire, frozen=True):
     admission: Admission
     at: Time
     victims: tuple[Victim, ...]
+    reserved: bool = False
+    """It is only a reservation of quota, for admission checks to follow."""
 
 
 class RankIndexes(Wire, frozen=True):
@@ -282,6 +307,8 @@ class Extras(Wire, frozen=True):
     """Only for pod sets in which some rank serves another index than its own."""
     requests: tuple[PodRequests, ...] = ()
     """Only for pod sets whose `resourceUsage` counts something else."""
+    pod_set_updates: tuple[PodSetUpdate, ...] = ()
+    """What its admission checks had added to its pods when it was admitted."""
 
 
 class WorkloadStatus(Wire, frozen=True):
@@ -293,8 +320,7 @@ class WorkloadStatus(Wire, frozen=True):
     requeue_state: RequeueState | None = None
     accumulated_past_execution_time_seconds: Count = 0
     unhealthy_nodes: tuple[UnhealthyNode, ...] = ()
-    admission_checks: tuple[dict[str, Any], ...] = ()
-    """Kueue's admission check states, kept in case the cluster goes back to Kueue."""
+    admission_checks: tuple[CheckState, ...] = ()
     closeknit: Extras = Extras()
 
 

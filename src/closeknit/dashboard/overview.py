@@ -98,7 +98,11 @@ def overview(source: Source) -> Overview:
         [name for name, _ in offered.most_common()],
         source.warnings(),
         list(source.recent())[-_MAX_RECENT:],
-        [_running(engine, gang, admission) for gang, admission in admitted if admission],
+        [
+            _running(engine, gang, admission)
+            for gang, admission in admitted
+            if admission and not admission.reserved
+        ],
     )
     return replace(picture, jobs=[*picture.jobs, *_waiting(source, now)])
 
@@ -128,14 +132,14 @@ def _waiting(source: Source, now: float) -> Iterator[Job]:
 
     The engine decides first, since a job that only awaits a decision has no refusal.
     """
-    engine, waiting = source.engine, source.engine.waiting()
+    engine, waiting = source.engine, [*source.engine.reserved(), *source.engine.waiting()]
     places: Counter[str] = Counter()
     Planning(source)
     for gang in waiting:
         queue = engine.cluster_queue_of(gang)
         job = Job(gang.key, gang.ref, queue, gang.gpus, gang.priority, gang.queued_at)
         places[queue] += 1
-        if engine.admission(gang.key):
+        if (admission := engine.admission(gang.key)) and not admission.reserved:
             job = replace(job, reason="CanStart", message="It can start now.")
         elif places[queue] <= _EXPLAINED_IN_EACH_QUEUE:
             why = engine.refusal(gang.key, now)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from typing import TypeAlias
 
+from closeknit.engine.admission.phases import checks_for
 from closeknit.engine.cache.bandwidth import BandwidthEstimator
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
@@ -34,6 +35,7 @@ from closeknit.model import (
     Resources,
     Topology,
 )
+from closeknit.model.admission_checks import ProvisioningConfig
 from closeknit.model.bandwidth import Bandwidth
 from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.pod_constraints import NodeZones
@@ -134,6 +136,22 @@ class Engine:
     def waiting(self) -> list[Gang]:
         return sorted(self._pending.gangs.values(), key=queue_order)
 
+    def reserved(self) -> list[Gang]:
+        """The gangs that hold quota, and wait for their admission checks or then for room."""
+        return sorted((held.gang for held in self._unsettled.reserved.values()), key=queue_order)
+
+    def checks_for(self, gang: Gang, admission: Admission) -> list[str]:
+        """The admission checks that must pass before a gang with that quota is placed."""
+        quota = admission.quota
+        return checks_for(self._config, quota.cluster_queue, quota.flavors, gang)
+
+    def check_problem(self, name: str) -> str | None:
+        """Why an AdmissionCheck that exists is not active."""
+        return self._config.check_problem(name)
+
+    def provisioning_for(self, check: str) -> ProvisioningConfig | None:
+        return self._config.provisioning_for(check)
+
     @property
     def backlog(self) -> int:
         """How many gangs wait."""
@@ -222,6 +240,14 @@ class Engine:
 
         usable = (node for node in self.nodes() if not objection(among, node))
         return [node for node in usable if count_gpus(node.allocatable) and is_idle(node)]
+
+    def promised_nodes(self) -> set[str]:
+        """The nodes that an admitted gang has ranks on, or that are held for a waiting one."""
+        state = self._state
+        columns = [column for column, gangs in state.gangs_on.items() if gangs]
+        nodes = (state.ledger.nodes[c] for c in (*columns, *self._scheduler.holds.columns()))
+        restored = (name for hold in self._scheduler.holds.restored.values() for name in hold.nodes)
+        return {*(node.name for node in nodes if node), *restored}
 
     def has_room(self, name: str, requests: Resources) -> bool:
         """Whether so much of that node is neither promised nor in use."""

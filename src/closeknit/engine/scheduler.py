@@ -6,6 +6,7 @@ from math import inf
 from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.admission.phases import awaited_checks, is_provisioned
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.occupancy import AdmittedGang
@@ -16,6 +17,7 @@ from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
+from closeknit.engine.queueing.reserved import ReservedGangs
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.recovery.stalls import FailureRecovery
 from closeknit.engine.reservations.backfill import Pause, has_idle_gpu
@@ -67,6 +69,7 @@ class Scheduler:
         self.evaluator = AdmissionEvaluator(state)
         self.holds = self.evaluator.holds
         self.pending = PendingQueue()
+        self._reserved = ReservedGangs(state)
         self.recovery = FailureRecovery(self.evaluator, self.put, self._evict)
         self._announced: dict[str, Hold] = {}
         self._quiet_at = -1
@@ -79,6 +82,7 @@ class Scheduler:
     def put(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
         state, holds = self.state, self.holds
         old = state.admitted.get(key)
+        self._reserved.forget(key)
         terms = _terms(gang, admission) if gang and admission else None
         if old and terms and terms != _terms(old.gang, old.admission):
             # Holds and maintenance evictions were worked out from the old terms.
@@ -87,7 +91,8 @@ class Scheduler:
             # Nothing that is derived from it has changed. A new checkpoint wakes nobody.
             may_unblock = replace(gang, last_checkpoint=old.gang.last_checkpoint) != old.gang
             old.gang = state.gangs[key] = gang
-            (state.blocking.add if gang.blocks_admission else state.blocking.discard)(key)
+            blocks = gang.blocks_admission and key not in state.reserved
+            (state.blocking.add if blocks else state.blocking.discard)(key)
             state.changed(may_unblock=may_unblock)
             return
         was_queued = self.pending.remove(key)
@@ -100,7 +105,7 @@ class Scheduler:
             self.pending.add(gang)
             if any(queue_order(gang) < c.queue_order for c in holds.active.values()):
                 state.changed(may_unblock=True)
-        if admission or gang is None:
+        if gang is None or (admission and not (admission.reserved and old)):
             self._announced.pop(key, None)
         if admission or gang is None or (gang.blocked and not isinstance(gang.blocked, Stopping)):
             holds.drop(key)
@@ -143,6 +148,7 @@ class Scheduler:
         timers += self.pending.timers()
         if state.admitted:  # Otherwise all usage fades alike, and the next sample can wait.
             timers.append(state.past_usage.next_sample)
+        timers += self._reserved.timers()
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
@@ -162,6 +168,13 @@ class Scheduler:
                 due[admitted] = Cause.CLUSTER_QUEUE_STOPPED, f"ClusterQueue {queue} is stopped."
             elif (gang.namespace, gang.queue) in locals_:
                 due[admitted] = Cause.LOCAL_QUEUE_STOPPED, f"LocalQueue {gang.queue} is stopped."
+        for held in state.reserved.values():  # Any stopPolicy cancels a mere reservation.
+            gang, owner = held.gang, config.queues.get(held.queue)
+            local = config.local_queues.get((gang.namespace, gang.queue))
+            if owner and owner.stop is not StopPolicy.NONE:
+                due[held] = Cause.CLUSTER_QUEUE_STOPPED, f"ClusterQueue {held.queue} is stopped."
+            elif local and local.stop is not StopPolicy.NONE:
+                due[held] = Cause.LOCAL_QUEUE_STOPPED, f"LocalQueue {gang.queue} is stopped."
         order = sorted(due, key=lambda admitted: admitted.gang.key)
         return [self._evict(admitted, *due[admitted], now) for admitted in order]
 
@@ -175,6 +188,11 @@ class Scheduler:
                 buckets = buckets_by_queue(state, self.pending)
                 self._review_holds(buckets, now)
                 requeue_generation = state.requeue_generation
+                admit = self._place_reserved(now)
+                if admit:
+                    yield admit
+                if requeue_generation != state.requeue_generation:
+                    continue
                 cursors = [QueueCursor(state, name, each, now) for name, each in buckets.items()]
             cursors = [cursor for cursor in cursors if cursor.seek()]
             if not cursors:
@@ -186,12 +204,36 @@ class Scheduler:
             else:
                 cursor.bucket.refused_in = state.requeue_generation
 
+    def _place_reserved(self, now: float) -> Admit | None:
+        """Admit the first gang that has passed its checks and finds room.
+
+        They are in no line: the head of a strict queue may be waiting for the quota that they hold.
+        """
+        for gang in self._reserved.due(now):
+            attempt = self.evaluator.attempt(gang, now)
+            if isinstance(attempt, Refusal):
+                self.holds.drop(gang.key)
+                self._reserved.bar(gang.key)
+            elif plan := self._plan(attempt):
+                return self._admit(attempt, plan)
+            else:
+                self._reserved.crowd_out(gang.key, self._retry_at(attempt))
+        return None
+
+    def _plan(self, attempt: SchedulingAttempt) -> AdmissionPlan | None:
+        """How the gang can start now. If it cannot, its hold is brought up to date."""
+        plan = self.evaluator.plan(attempt)
+        if plan is None and self._reserve(attempt):
+            plan = self.evaluator.plan(attempt)
+        return None if plan is None or self._delay_for_checkpoint(attempt, plan) else plan
+
     def _review_holds(self, buckets: dict[str, list[EquivalenceClass]], now: float) -> None:
         """Drop the holds of gangs that are not queued, and rebuild those from before a restart."""
         holds, policy = self.holds, self.state.config.policy
         if not (holds.active or holds.restored):
             return
-        heads = {}
+        owners = filter(None, map(self.state.reserved.get, (*holds.active, *holds.restored)))
+        heads = {h.gang.key: h.gang for h in owners if not awaited_checks(self.state, h)}
         for name, each in buckets.items():
             strict = self.state.config.queues[name].strategy is Strategy.STRICT
             for bucket in [min(each, key=lambda b: turn(self.state, b.head))] if strict else each:
@@ -218,10 +260,7 @@ class Scheduler:
             bucket.gpus = min(map(_gpus_to_place, attempt.options), default=bucket.gpus)
             if cursor.closed:
                 attempt.options = [f for f in attempt.options if cursor.closed.isdisjoint(f.names)]
-            plan = self.evaluator.plan(attempt)
-            if plan is None and self._reserve(attempt):
-                plan = self.evaluator.plan(attempt)
-            if plan is not None and not self._delay_for_checkpoint(attempt, plan):
+            if plan := self._plan(attempt):
                 return self._admit(attempt, plan)
             bucket.retry_at = self._retry_at(attempt)
             # Pod rules select by label, in which the members of a bucket may differ.
@@ -243,6 +282,8 @@ class Scheduler:
     def _may_hold(self, gang: Gang, queue: str, now: float, *, gpu_idle: bool = False) -> bool:
         reservation = self.state.config.policy.reservation
         if not reservation.enabled or now < gang.queued_at + reservation.after:
+            return False
+        if is_provisioned(self.state, gang.key):
             return False
         holds = self.holds.active.values()
         if any(hold.queue == queue and hold.is_ahead_of(gang, queue) for hold in holds):
@@ -291,7 +332,7 @@ class Scheduler:
 
     def _admit(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admit:
         state, gang = self.state, attempt.gang
-        admission = self.evaluator.admission(attempt, plan)
+        admission, had_quota = self.evaluator.admission(attempt, plan), gang.key in state.reserved
         victims = tuple(self._evict(g, why, gang, attempt.now) for g, why in plan.victims.items())
         if any(queue_order(victim.gang) < queue_order(gang) for victim in victims):
             state.cooldowns.overtook(gang.key)
@@ -301,8 +342,10 @@ class Scheduler:
         # Its queue may now be open to reclaim, or to fair sharing.
         borrows = any(account.borrows(plan.flavors.usage) for account in attempt.account.path)
         # And the entry penalty may have put a hold's owner behind those that it kept out.
-        reordered = state.past_usage.charge_entry(state.admitted[gang.key]) and self.holds.active
-        state.changed(may_unblock=borrows or bool(reordered))
+        entered = not had_quota and state.past_usage.charge_entry(state.admitted[gang.key])
+        # And its checks may have passed already, so that it is placed in this same round.
+        passed = admission.reserved and not awaited_checks(state, state.reserved[gang.key])
+        state.changed(may_unblock=borrows or bool(entered and self.holds.active) or passed)
         state.settle()
         evict = release_blockers(state, gang.key).evict if state.ledger.verified else ()
         return Admit(gang, admission, victims, evict)
@@ -310,7 +353,7 @@ class Scheduler:
     def _evict(self, admitted: AdmittedGang, cause: Cause, by: Gang | str, now: float) -> Evict:
         """Evict a gang. `by` is the gang that displaces it, or else the whole message."""
         message = by if isinstance(by, str) else f"Displaced by {by.ref}, {_REASONS[cause]}."
-        state, gang = self.state, admitted.gang
+        state, gang = self.state, replace(admitted.gang, checks=())
         lost = lost_work(admitted, state.config.policy.checkpoints, now)
         if cause is Cause.DEFRAGMENTATION:
             self.record_eviction(now, lost)

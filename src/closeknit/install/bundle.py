@@ -5,7 +5,7 @@ from itertools import chain
 
 import yaml
 
-from closeknit.apis import kinds
+from closeknit.apis import autoscaling, kinds
 from closeknit.apis.keys import KUEUE_LEASE
 from closeknit.apis.version_upgrade import CONVERTED
 from closeknit.files.yaml_text import needs_quotes
@@ -87,7 +87,9 @@ def _cluster_rules() -> list[Manifest]:
         *rules_for([*jobs, kinds.POD], "patch"),
         *rules_for(jobs, "get"),
         *rules_for([kinds.POD], "delete"),
-        *rules_for([kinds.WORKLOAD], "create patch delete"),
+        *rules_for([kinds.WORKLOAD], "get create patch delete"),
+        *rules_for([autoscaling.REQUEST], "list watch create delete"),
+        *rules_for([autoscaling.POD_TEMPLATE], "create patch delete"),
         *rules_for([kinds.JOB, kinds.POD, kinds.POD_GROUP, *WITH_STATUS], "patch", "/status"),
         # To suspend one that waits for its user, which KubeRay would not.
         *rules_for([kinds.RAY_JOB], "patch", "/status"),
@@ -102,6 +104,7 @@ def _cluster_rules() -> list[Manifest]:
         ),
         # To remove Kueue's finalizers, and to stand aside while it runs.
         *rules_for([kinds.CLUSTER_QUEUE, kinds.FLAVOR, kinds.TOPOLOGY], "patch"),
+        *rules_for([kinds.ADMISSION_CHECK], "patch"),
         rule("coordination.k8s.io", ["leases"], "list watch", KUEUE_LEASE),
         rule("", ["nodes", "namespaces"], "get"),
         rule("", ["nodes/status"], "patch"),

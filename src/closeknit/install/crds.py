@@ -12,6 +12,7 @@ from closeknit.apis import kinds
 from closeknit.apis.core import PodTemplate
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
+from closeknit.apis.workload import CheckState
 
 Manifest: TypeAlias = dict[str, Any]
 
@@ -30,6 +31,8 @@ _SHORT_NAMES: dict[Kind[Object], tuple[str, ...]] = {
     kinds.CLUSTER_QUEUE: ("cq",),
     kinds.LOCAL_QUEUE: ("queue", "queues", "lq"),
     kinds.WORKLOAD_CLASS: ("wpc",),
+    kinds.ADMISSION_CHECK: ("ac",),
+    kinds.PROVISIONING_CONFIG: ("prc",),
     kinds.WORKLOAD: ("wl", "kwl", "kueueworkload", "kueueworkloads"),
 }
 
@@ -37,9 +40,11 @@ WITH_STATUS: tuple[Kind[Object], ...] = (
     kinds.COHORT,
     kinds.CLUSTER_QUEUE,
     kinds.LOCAL_QUEUE,
+    kinds.ADMISSION_CHECK,
     kinds.POLICY,
     kinds.WORKLOAD,
 )
+_BY_NAME = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
 
 
 def _column(name: str, path: str, type_: str = "string", wide: bool = False) -> Manifest:
@@ -65,6 +70,11 @@ _COLUMNS: dict[Kind[Object], tuple[Manifest, ...]] = {
     ),
     kinds.LOCAL_QUEUE: (_column("ClusterQueue", ".spec.clusterQueue"), *_QUEUE_COLUMNS),
     kinds.WORKLOAD_CLASS: (_column("Value", ".value", "integer"),),
+    kinds.ADMISSION_CHECK: (
+        _column("Controller", ".spec.controllerName"),
+        _column("Active", _condition("Active")),
+    ),
+    kinds.PROVISIONING_CONFIG: (_column("Class", ".spec.provisioningClassName"),),
     kinds.POLICY: (_column("Valid", _condition("Valid")),),
     kinds.WORKLOAD: (
         _column("Queue", ".spec.queueName"),
@@ -94,9 +104,13 @@ def _definition(kind: Kind[Object]) -> Manifest:
         "schema": {"openAPIV3Schema": schema},
     }
     if kind in WITH_STATUS:
-        # closeknit alone writes it, and checking it would slow every admission.
+        # Only controllers write it, and checking it would slow every admission.
         schema["properties"]["status"] = {"type": "object", **_KEEP}
         version["subresources"] = {"status": {}}
+    if kind == kinds.WORKLOAD:
+        # Others write these. Unless the list is keyed, one's apply would erase another's entry.
+        checks = _schema(inspect.type_info(tuple[CheckState, ...])) | _BY_NAME
+        schema["properties"]["status"]["properties"] = {"admissionChecks": checks}
     names: Manifest = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()}
     if kind in _SHORT_NAMES:
         names["shortNames"] = _SHORT_NAMES[kind]

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from closeknit.apis import keys
 from closeknit.apis.core import PodSpec, PodTemplate
 from closeknit.apis.meta import Object, Toleration, Wire
+from closeknit.apis.workload import PodSetUpdate
 from closeknit.jobs.adapter import GATE
 from closeknit.model import Flavor
 
@@ -40,24 +41,38 @@ def further_tolerations(spec: PodSpec, flavors: Sequence[Flavor]) -> tuple[Toler
 
 
 def inject(
-    template: PodTemplate, pod_set: str, workload: str, flavors: Sequence[Flavor]
+    template: PodTemplate, workload: str, flavors: Sequence[Flavor], update: PodSetUpdate
 ) -> tuple[PodTemplate, Added]:
+    """`update` names the pod set, and has whatever its admission checks add."""
+    template, added = supplemented(template, flavors, update)
     meta, spec = template.metadata, template.spec
-    wanted = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
-    selector = without(wanted, list(spec.node_selector))
-    tolerations = further_tolerations(spec, flavors)
     meta = replace(
         meta,
-        labels={**meta.labels, keys.POD_SET: pod_set},
+        labels={**meta.labels, keys.POD_SET: update.name},
         annotations={**meta.annotations, keys.WORKLOAD: workload},
     )
+    spec = replace(spec, scheduling_gates=tuple(dict.fromkeys((*spec.scheduling_gates, GATE))))
+    return PodTemplate(meta, spec), added
+
+
+def supplemented(
+    template: PodTemplate, flavors: Sequence[Flavor], update: PodSetUpdate
+) -> tuple[PodTemplate, Added]:
+    """The template with what its flavors and its checks add. Its own values stay."""
+    meta, spec = template.metadata, template.spec
+    wanted = {key: value for flavor in flavors for key, value in flavor.node_labels.items()}
+    selector = without(wanted | update.node_selector, list(spec.node_selector))
+    offered = dict.fromkeys(further_tolerations(spec, flavors) + update.tolerations)
+    tolerations = tuple(each for each in offered if each not in spec.tolerations)
+    labels = without(update.labels, list(meta.labels))
+    notes = without(update.annotations, list(meta.annotations))
+    meta = replace(meta, labels=meta.labels | labels, annotations=meta.annotations | notes)
     spec = replace(
         spec,
         node_selector=spec.node_selector | selector,
         tolerations=spec.tolerations + tolerations,
-        scheduling_gates=tuple(dict.fromkeys((*spec.scheduling_gates, GATE))),
     )
-    return PodTemplate(meta, spec), Added(tuple(selector), tolerations)
+    return PodTemplate(meta, spec), Added(tuple(selector), tolerations, tuple(labels), tuple(notes))
 
 
 def strip(template: PodTemplate, added: Added) -> PodTemplate:

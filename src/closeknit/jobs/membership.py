@@ -14,11 +14,11 @@ from closeknit.apis.core import NodeSelector, Pod, PodSpec, PodTemplate
 from closeknit.apis.jobs import NativePodGroup, PodGang, PodGroup
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Meta, Object
-from closeknit.apis.workload import PodSet
+from closeknit.apis.workload import PodSet, PodSetUpdate
 from closeknit.jobs import pod_owners
 from closeknit.jobs.adapter import GATE, is_gated, number
 from closeknit.jobs.batch import INDEX
-from closeknit.jobs.injection import further_tolerations, without
+from closeknit.jobs.injection import further_tolerations, supplemented, without
 from closeknit.jobs.kubeflow import REPLICA_INDEX
 from closeknit.model import HOSTNAME, Flavor
 
@@ -141,13 +141,12 @@ def enrolled(pod: Pod, gang: PodGang, pod_set: str, queue: str, flavors: Sequenc
     return replace(pod, metadata=meta, spec=replace(spec, tolerations=tolerations))
 
 
-def selecting(pod: Pod, flavors: Sequence[Flavor]) -> Pod:
-    """The pod with its flavors' node labels, noted so that they are not taken for its user's."""
-    meta, own = pod.metadata, pod.spec.node_selector
-    added = {k: v for flavor in flavors for k, v in flavor.node_labels.items() if k not in own}
-    noted = {keys.ADDED_SELECTOR: ",".join(added)} if added else {}
-    meta = replace(meta, annotations=meta.annotations | noted)
-    return replace(pod, metadata=meta, spec=replace(pod.spec, node_selector=own | added))
+def updated(pod: Pod, flavors: Sequence[Flavor], update: PodSetUpdate) -> Pod:
+    """The pod with what these add. New selectors are noted, so as not to pass for its user's."""
+    edited, added = supplemented(PodTemplate(pod.metadata, pod.spec), flavors, update)
+    noted = {keys.ADDED_SELECTOR: ",".join(added.node_selector)} if added.node_selector else {}
+    meta = replace(edited.metadata, annotations=edited.metadata.annotations | noted)
+    return replace(pod, metadata=meta, spec=edited.spec)
 
 
 def gang_of(pod: Pod) -> str | None:

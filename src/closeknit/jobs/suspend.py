@@ -11,15 +11,18 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from closeknit.apis import keys
+from closeknit.apis import autoscaling, keys
 from closeknit.apis.core import PodTemplate
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
+from closeknit.apis.workload import PodSetUpdate
 from closeknit.jobs import adapter_for
 from closeknit.jobs.injection import Added, added_to, inject, strip, without
 from closeknit.model import Flavor
 
 J = TypeVar("J", bound=Object)
+
+_KUEUE_ADDS = (keys.KUEUE, autoscaling.CONSUMES, autoscaling.CLASS_NAME)
 
 
 def state_of(job: Object) -> str | None:
@@ -60,12 +63,18 @@ def queued(job: J) -> J:
     return annotated(_edited(job, True, {}), keys.STATE, keys.QUEUED)
 
 
-def resumed(job: J, workload: str, flavors: Mapping[str, Sequence[Flavor]]) -> J:
-    """The job resumed, with its pods gated and given their flavors' node labels and tolerations."""
+def resumed(
+    job: J,
+    workload: str,
+    flavors: Mapping[str, Sequence[Flavor]],
+    updates: Sequence[PodSetUpdate] = (),
+) -> J:
+    """The job resumed, with its pods gated and given what their flavors and checks add."""
     job = as_submitted(job)
     templates, added = {}, {}
     for name, template in adapter_for(job).templates(job).items():
-        templates[name], added[name] = inject(template, name, workload, flavors.get(name, ()))
+        update = next((each for each in updates if each.name == name), PodSetUpdate(name))
+        templates[name], added[name] = inject(template, workload, flavors.get(name, ()), update)
     job = annotated(job, keys.INJECTED, msgspec.json.encode(added).decode())
     return annotated(_edited(job, False, templates), keys.STATE, keys.ADMITTED)
 
@@ -101,7 +110,7 @@ def _new_keys(now: Mapping[str, str], was: Mapping[str, str]) -> tuple[str, ...]
 
     Others do not count, since it leaves the Job controller's labels out of a Workload.
     """
-    return tuple(key for key in now if key not in was and key.startswith(keys.KUEUE))
+    return tuple(key for key in now if key not in was and key.startswith(_KUEUE_ADDS))
 
 
 def _edited(job: J, suspend: bool, templates: Mapping[str, PodTemplate]) -> J:

@@ -37,7 +37,10 @@ class Evict(Struct, frozen=True):
 
 
 class Admit(Struct, frozen=True):
-    """A decision to start a gang. The room is its own at once, even while its victims terminate."""
+    """A decision to start a gang. The room is its own at once, even while its victims terminate.
+
+    A gang with admission checks gets two: one that only reserves its quota, and then its placement.
+    """
 
     gang: Gang
     admission: Admission
@@ -117,7 +120,7 @@ class Blocker(Struct, frozen=True):
     """One thing in a waiting gang's way."""
 
     kind: str
-    """`job`, `pod`, `node`, `hold`, `spare`, `maintenance` or `quota`."""
+    """`job`, `pod`, `node`, `hold`, `spare`, `maintenance`, `quota` or `check`."""
     name: str
     message: str
     domain: str | None = None

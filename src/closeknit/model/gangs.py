@@ -6,6 +6,7 @@ from typing import Self, TypeAlias
 
 from msgspec import Struct
 
+from closeknit.model.admission_checks import CheckState
 from closeknit.model.pod_constraints import Aligned, PodRules
 from closeknit.model.refusals import Refusal
 from closeknit.model.selectors import NodeNeed, NodeTerm, Toleration
@@ -150,6 +151,8 @@ class Gang(Struct, frozen=True):
     """For such a pod while it waits: the value of the label that marks that gang's pods."""
     blocks_admission: bool = False
     """Whether no other gang is admitted while it is. The driver clears it once its pods run."""
+    checks: tuple[CheckState, ...] = ()
+    """What its admission checks have said, until it is admitted."""
 
     def labels_of(self, pod_set: str) -> Labels:
         return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels
@@ -193,6 +196,10 @@ class QuotaReservation(Struct, frozen=True):
     def pods(self) -> int:
         return sum(each.count for each in self.pod_sets)
 
+    @property
+    def flavors(self) -> set[str]:
+        return {name for each in self.pod_sets for name in each.flavors.values()}
+
 
 class PodSetPlacement(Struct, frozen=True):
     """The node promised to each rank of one pod set. An adopted job's last ranks may have none."""
@@ -212,6 +219,8 @@ class Admission(Struct, frozen=True):
     quota: QuotaReservation
     placement: tuple[PodSetPlacement, ...] = ()
     """One for each of `quota.pod_sets`, in the same order, or none while it has no nodes."""
+    reserved: bool = False
+    """It has only quota, and must not start: it waits for admission checks, and then for room."""
 
     @classmethod
     def of(cls, queue: str, parts: Sequence[Placed], at: float) -> Self:

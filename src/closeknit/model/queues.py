@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from msgspec import Struct
 
+from closeknit.model.admission_checks import CheckRule
 from closeknit.model.decay import DecayedUsage
 from closeknit.model.preemption_rules import PreemptionRule
 from closeknit.model.selectors import Selector, Taint, Toleration
@@ -104,6 +105,7 @@ class ClusterQueue(Struct, frozen=True):
     labels: Labels = NO_LABELS
     by_usage: bool = False
     """Whether its LocalQueues take turns by their past usage, where the policy measures that."""
+    checks: tuple[CheckRule, ...] = ()
 
 
 class Cohort(Struct, frozen=True):
@@ -150,6 +152,14 @@ class Usage(Struct, frozen=True):
     resource: str
     total: int
     borrowed: int
+    reserved: int = 0
+    """The part of `total` that gangs hold which are not admitted yet."""
+
+    @property
+    def admitted(self) -> "Usage":
+        """The same, without what is only reserved."""
+        borrowed = max(0, self.borrowed - self.reserved)
+        return Usage(self.flavor, self.resource, self.total - self.reserved, borrowed)
 
 
 class QueueStatus(Struct, frozen=True):
@@ -166,3 +176,5 @@ class QueueStatus(Struct, frozen=True):
     past_usage: DecayedUsage | None = None
     """For a LocalQueue, once admission fair sharing has measured it."""
     weighted_usage: float = 0.0
+    reserved: int = 0
+    """How many gangs hold quota and are not admitted yet. They count in neither other number."""

@@ -45,12 +45,13 @@ class Comparison:
         self._placed: dict[str, dict[str, Any]] = {}
         for key in admitted:
             gang, admission = cluster.engine.gang(key), cluster.engine.admission(key)
-            if gang and admission:
+            if gang and admission and not admission.reserved:
                 self._placed[key] = layout(admission, cluster.engine)
                 cluster.stop_pods(key)
                 cluster.engine.remove_gang(key)  # Or it would be drawn back to the same nodes.
                 cluster.engine.put_gang(gang)
         self._running = {key for key in cluster.jobs if cluster.engine.admission(key)}
+        self._running -= {gang.key for gang in cluster.engine.reserved()}
         planning = Planning(cluster)
         plan = planning.plan()
         keys = {(gang.ref, gang.kind): key for key, gang in planning.gangs.items()}
@@ -92,7 +93,8 @@ class Comparison:
         reserved = workload.condition("QuotaReserved")
         if reserved is None:
             return "it has not been judged"
-        return None if reserved.reason == "WaitingForPreemptedWorkloads" else reserved.message
+        imminent = reserved.status == "True" or reserved.reason == "WaitingForPreemptedWorkloads"
+        return None if imminent else reserved.message
 
 
 def _unlike(theirs: dict[str, Any], ours: Entry) -> str:

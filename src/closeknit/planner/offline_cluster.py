@@ -14,6 +14,7 @@ from closeknit.apis.kinds import describe
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import Workload
 from closeknit.convert.state.adoption import started_at
+from closeknit.convert.state.check_states import is_reserved, with_checks
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.gangs import read_gang, refreshed
 from closeknit.convert.state.kueue_jobs import inherited_annotations, is_foreign, with_annotations
@@ -183,17 +184,22 @@ class OfflineCluster:
         elif found and isinstance(gang.blocked, Misconfigured):
             self._warn(objects.subject, f"running, but {gang.blocked.message()}")
         needed = admission.quota.pods - admission.unplaced if admission else 0
-        if admission and not names_its_nodes(workload) and len(pods) < needed:
+        admitted = admission is not None and not admission.reserved
+        if admission and admitted and not names_its_nodes(workload) and len(pods) < needed:
             guessed = len(admission.nodes) > len(pods)
             outcome = "its nodes are guessed" if guessed else "only its quota is counted"
             self._warn(workload, f"it names no nodes and lacks bound pods, so {outcome}")
+        # A victim's passes are for the reservation that it has lost.
+        judged = admission is not None or workload.status.admission is None
+        gang = with_checks(gang, workload.status, admitted=admitted) if judged else gang
         self.engine.put_gang(gang, admission)
         self.jobs[gang.key] = objects
 
     def _restore(self) -> None:
         for key, objects in sorted(self.jobs.items()):
             hold = objects.workload and read_hold(objects.workload)
-            if hold and self.engine.admission(key) is None:
+            admission = self.engine.admission(key)
+            if hold and (admission is None or admission.reserved):
                 self.engine.restore_hold(hold)
         for workload in self._inventory.of(kinds.WORKLOAD):
             for each in workload.status.closeknit.defragmented:
@@ -248,6 +254,7 @@ def _as_serve_would_find(objects: JobObjects) -> Object | None:
         theirs = begun and adapter_for(job).suspended(job) and not suspend.state_of(job)
         return suspend.annotated(job, keys.STATE, keys.ADMITTED) if theirs else job
     by_hand = not (job.metadata.generation or suspend.state_of(job))
-    if by_hand and is_admitted(workload) and is_foreign(workload):
+    begun = is_admitted(workload) and not is_reserved(workload.status)
+    if by_hand and begun and is_foreign(workload):
         return suspend.resumed(job, workload.metadata.name, {})
     return with_annotations(job, inherited_annotations(job, workload))

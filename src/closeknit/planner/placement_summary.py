@@ -27,10 +27,9 @@ def layout(admission: Admission, engine: Engine) -> dict[str, Any]:
             for depth, level in enumerate(levels, 1):
                 touched[level].add(path[:depth])
     spans = {level: len(paths) for level, paths in touched.items()}
-    flavors = {flavor for each in admission.quota.pod_sets for flavor in each.flavors.values()}
     return {
         "pods": tuple(pods),
-        "flavors": tuple(sorted(flavors)),
+        "flavors": tuple(sorted(admission.quota.flavors)),
         "quota_only_pods": admission.unplaced,
         "placement": tuple(
             Share(pod_set, domain, len(nodes), tuple(dict.fromkeys(nodes)))

@@ -28,7 +28,8 @@ class Planning:
     def __init__(self, cluster: ClusterSource) -> None:
         self._cluster, self._engine, self._now = cluster, cluster.engine, cluster.now
         self.gangs = {gang.key: gang for gang in cluster.engine.gangs()}
-        self._running = {key for key in self.gangs if self._engine.admission(key)}
+        self._holding = {key for key in self.gangs if self._engine.admission(key)}
+        self._running = self._holding - {gang.key for gang in self._engine.reserved()}
         self._admitted: dict[str, Admit] = {}
         self._swaps: dict[str, Swap] = {}
         self._stalls: dict[str, Stall] = {}
@@ -37,7 +38,8 @@ class Planning:
         self._decide()
 
     def plan(self) -> Plan:
-        front = {gang.key for gang in self._engine.waiting()[:_FULLY_EXPLAINED]}
+        waiting = (*self._engine.reserved(), *self._engine.waiting())
+        front = {gang.key for gang in waiting[:_FULLY_EXPLAINED]}
         entries = {key: self._entry(key, key in front) for key in self.gangs}
         warnings = (*self._cluster.warnings(), *self._unpriced())
         prospects = self._prospects()
@@ -73,14 +75,15 @@ class Planning:
                     self._note_placement(decision)
                     for victim in decision.victims:
                         self._note_eviction(victim, decision.gang.key)
-            for key in self._admitted.keys() - self._running:
+            for key in self._admitted.keys() - self._holding:
                 if self._engine.admission(key) is None:
-                    self._engine.put_gang(self._admitted.pop(key).gang)
+                    self._engine.put_gang(replace(self._admitted.pop(key).gang, checks=()))
             self._queue_followers()
 
     def _queue_followers(self) -> None:
         """Play the release that the pods beyond a group's size wait for."""
-        leaders = [each.gang for each in self._admitted.values() if each.gang.followers]
+        started = (each.gang for each in self._admitted.values() if not each.admission.reserved)
+        leaders = [gang for gang in started if gang.followers]
         begun = {gang.pod_labels[keys.GANG] for gang in leaders}
         for gang in self._engine.waiting() if begun else ():
             if gang.follows in begun and isinstance(gang.blocked, Incomplete):
@@ -89,7 +92,8 @@ class Planning:
     def _note_placement(self, decision: Admit | Swap) -> None:
         key = decision.gang.key
         if isinstance(decision, Admit):
-            self._admitted[key] = decision
+            for_quota = self._admitted[key].victims if key in self._admitted else ()
+            self._admitted[key] = replace(decision, victims=for_quota + decision.victims)
             return
         if earlier := self._swaps.get(key):
             decision = replace(
@@ -112,13 +116,14 @@ class Planning:
 
     def _note_eviction(self, eviction: Evict, preemptor: str | None) -> None:
         key = eviction.gang.key
-        if key in self._running:
+        if key in self._holding:
             self._evicted[key] = eviction
             if preemptor:
                 self._displaced_by[key] = preemptor
 
     def _unpriced(self) -> Iterator[str]:
-        unknown = [key for key in self._evicted if not self._cluster.knows_start(key)]
+        ran = self._running.intersection(self._evicted)
+        unknown = [key for key in ran if not self._cluster.knows_start(key)]
         if unknown:
             jobs = listing(sorted(self.gangs[key].ref for key in unknown))
             yield f"{jobs}: the input gives no start time, so the work lost is counted from now"
@@ -134,7 +139,12 @@ class Planning:
             priority=gang.priority,
             gpus=gang.gpus,
         )
-        if admission := self._engine.admission(key):
+        admission = self._engine.admission(key)
+        if admission and admission.reserved:
+            entry = replace(
+                entry, flavors=tuple(sorted(admission.quota.flavors)), quota_reserved=True
+            )
+        elif admission:
             fields = layout(admission, self._engine)
             if key in self._running:
                 entry = replace(entry, **fields, state="running", message=_on("It runs", fields))
@@ -176,7 +186,7 @@ class Planning:
         for key in self._evicted:
             if not self.gangs[key].recreated:
                 prospects[key] = (False, "Its pods are deleted, and nothing makes them again.")
-            elif admission := engine.admission(key):
+            elif (admission := engine.admission(key)) and not admission.reserved:
                 text = _on(
                     "Once its pods have stopped, it can start again", layout(admission, engine)
                 )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from closeknit.apis.codec import naming
 from closeknit.apis.topology_assignment import expand
 from closeknit.apis.workload import Explanation, Workload
+from closeknit.convert.state.check_states import is_reserved
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_admitted, to_gang
 from closeknit.model import HOSTNAME
@@ -28,7 +29,8 @@ def published_answer(workload: Workload) -> Answer:
         gpus=gang.gpus,
         warnings=(_NOTE,),
     )
-    if is_admitted(workload):
+    reserved = is_reserved(workload.status)
+    if is_admitted(workload) and not reserved:
         with naming(workload):
             pods = tuple(_pods(workload))
         nodes = listing(list(dict.fromkeys(pod.node for pod in pods)))
@@ -40,6 +42,7 @@ def published_answer(workload: Workload) -> Answer:
     found, hold = extras.explanation or _from_condition(workload), extras.hold
     return replace(
         answer,
+        quota_reserved=reserved,
         reason=found.reason,
         message=found.message,
         never_fits=found.never_fits,
@@ -52,7 +55,7 @@ def published_answer(workload: Workload) -> Answer:
 
 
 def _from_condition(workload: Workload) -> Explanation:
-    condition = workload.condition("QuotaReserved")
+    condition = workload.condition("Admitted" if is_reserved(workload.status) else "QuotaReserved")
     if condition is None:
         return Explanation("PendingEvaluation", "The controller has not judged it yet.")
     return Explanation(condition.reason, condition.message)

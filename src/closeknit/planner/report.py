@@ -88,6 +88,8 @@ class Entry(_Report, frozen=True):
     swaps: tuple[Moved, ...] = ()
     unhealthy_nodes: tuple[str, ...] = ()
     """Failed nodes whose ranks have nowhere to go yet."""
+    quota_reserved: bool = False
+    """It is pending, but holds its quota: it waits for admission checks, or then for room."""
     quota_only_pods: int = 0
     """How many of its pods are left to kube-scheduler, and so are not in `pods`."""
 

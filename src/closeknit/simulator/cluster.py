@@ -177,6 +177,9 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
             f"No autoscaler is simulated, so jobs on {listing(growing)} are placed on the "
             "nodes that are given, as if no flavor were quota-only."
         )
+    if checked := [fact.name for fact in facts if isinstance(fact, ClusterQueue) and fact.checks]:
+        facts = [replace(f, checks=()) if isinstance(f, ClusterQueue) else f for f in facts]
+        notes.append(f"The admission checks of {listing(checked)} are taken to pass at once.")
     if jobs:
         notes.append(
             f"The cluster's files hold {plural(len(jobs), 'job')}, left out with their pods: "

@@ -14,7 +14,7 @@ def plan_text(plan: Plan) -> str:
     }
     admitted = by_state["admitted"]
     repaired = [entry for entry in by_state["running"] if entry.swaps or entry.unhealthy_nodes]
-    evicting = admitted + repaired
+    evicting = admitted + repaired + [entry for entry in by_state["pending"] if entry.victims]
     evicted = {victim.job for entry in evicting for victim in entry.victims}
     waiting = [entry for entry in by_state["pending"] if entry.ref not in evicted]
     sections = {

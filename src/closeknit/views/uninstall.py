@@ -15,6 +15,7 @@ class Removal:
     deleted: list[str] = field(default_factory=list)
     suspended: set[str] = field(default_factory=set)
     ungated: set[str] = field(default_factory=set)
+    unprotected: list[str] = field(default_factory=list)
     waiting_jobs: list[str] = field(default_factory=list)
     waiting_pods: list[str] = field(default_factory=list)
     still_gating: list[str] = field(default_factory=list)
@@ -31,6 +32,7 @@ def removal_text(removal: Removal) -> str:
         (did("Deleted", "delete") + " {}:", "object", removal.deleted),
         (did("Suspended", "suspend") + " {} that had not started:", "job", removal.suspended),
         (did("Removed", "remove") + " the gate from {}:", "pod", removal.ungated),
+        (did("Lifted", "lift") + " the ban on scaling down {}:", "node", removal.unprotected),
         (
             "{} will stay suspended. Start each by setting its `suspend` to false:",
             "waiting job",

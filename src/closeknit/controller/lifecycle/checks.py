@@ -23,17 +23,18 @@ from closeknit.controller.lifecycle.transitions import (
     Transitions,
     recovery_reason,
 )
+from closeknit.controller.lifecycle.verdicts import Verdicts
 from closeknit.controller.state import drains, node_failures, pod_groups
 from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.convert.state.adoption import adopt
-from closeknit.convert.state.gangs import desired_workload, read_gang
+from closeknit.convert.state.gangs import PAUSED, desired_workload, read_gang
 from closeknit.convert.state.pods import node_of
 from closeknit.convert.state.unreadable_gangs import as_unreadable, salvage_gang
 from closeknit.convert.workloads.workloads import opts_in, requeued_at, to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.adapter import is_gated
-from closeknit.model import Admission, Cause, ReleaseBlockers, Verdict
+from closeknit.model import Admission, Cause, ReleaseBlockers, Stopping, Verdict
 from closeknit.model.text import listing, plural
 
 _PAUSE_A_POD = 0.0002
@@ -63,6 +64,7 @@ class LifecycleChecks:
         self._transitions = transitions
         self._engine = transitions.engine
         self._wake_at = wake_at
+        self.verdicts = Verdicts(transitions, wake_at)
 
     def review(self, record: GangRecord, now: float) -> None:
         """Follow its job and its Workload. Quick enough for every event."""
@@ -86,6 +88,8 @@ class LifecycleChecks:
             self._check_time_limit(record, record.admission, now)
         if record.admission and (grounds := self._grounds(record, record.admission)):
             self._transitions.evict(record, *grounds, now)
+        self.verdicts.review(record, now)
+        self.derive(record, now)  # A check may have deactivated it.
         opted_out = not (record.desired_workload.spec.queue_name or record.gang.quota_free)
         catalog = self._transitions.sync.catalog
         if job and opted_out and not (suspend.is_injected(job) or opts_in(job, catalog)):
@@ -185,7 +189,7 @@ class LifecycleChecks:
 
     def _follow_pods(self, record: GangRecord, drained: list[Pod], now: float) -> PodWork:
         job, admission = record.job, record.admission
-        if job is None or admission is None or record.is_unreadable:
+        if job is None or admission is None or admission.reserved or record.is_unreadable:
             return PodWork()
         if record.phase is Phase.QUOTA_RESERVED:
             self._follow_bindings(record, job, admission, now)
@@ -222,7 +226,7 @@ class LifecycleChecks:
 
     def _check_time_limit(self, record: GangRecord, admission: Admission, now: float) -> None:
         limit = record.desired_workload.spec.maximum_execution_time_seconds
-        if not limit:
+        if not limit or admission.reserved:
             return
         end = admission.quota.at + limit - record.status.accumulated_past_execution_time_seconds
         if now < end:
@@ -238,7 +242,8 @@ class LifecycleChecks:
         gang, job = record.gang, record.job
         if not record.desired_workload.spec.active:
             return DEACTIVATED, "Its Workload has spec.active set to false."
-        begun = record.phase is not Phase.ADMITTED and not pod_groups.is_pod_group(record)
+        waits = record.phase is Phase.ADMITTED or admission.reserved
+        begun = not waits and not pod_groups.is_pod_group(record)
         if job and (suspend.is_paused(job) or (begun and record.suspended)):
             return JOB_SUSPENDED, "Its user suspended it."
         if record.desired_workload.spec.queue_name != record.status.closeknit.queue:
@@ -248,11 +253,13 @@ class LifecycleChecks:
             return (
                 None if runs else ("OutOfSync", "Its job cannot be read, and has no pod running.")
             )
+        if admission.reserved and gang.blocked and gang.blocked not in (PAUSED, Stopping()):
+            return "OutOfSync", gang.blocked.message()
         slots = {each.pod_set: each.count for each in admission.quota.pod_sets}
         needed = adapter_for(job).expected_pods(job) if job else {}
         grown = any(count > slots.get(name, 0) for name, count in needed.items())
         grown = grown or pod_groups.has_outgrown(record, admission)
-        unreleased = record.phase in (Phase.ADMITTED, Phase.RESUMED)
+        unreleased = waits or record.phase is Phase.RESUMED
         reshaped = unreleased and gang.pod_sets != record.decided
         # An adopted job runs before it is released.
         staying = (pod for pod in record.pods.values() if not pod.metadata.deletion_timestamp)

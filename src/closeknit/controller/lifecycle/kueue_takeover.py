@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from closeknit.apis import workload as wire
-from closeknit.apis.meta import is_condition_true
 from closeknit.apis.scalars import to_time
 from closeknit.controller.state.ranks import NO_INDEX
 from closeknit.controller.state.record import GangRecord
+from closeknit.convert.state.check_states import final_updates, is_reserved
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.pods import destination, live_pods
 from closeknit.convert.state.workload_status import names_its_nodes, write_requests
@@ -20,13 +20,15 @@ from closeknit.jobs import suspend
 from closeknit.model import Admission
 
 
-def unfinished_eviction(workload: wire.Workload) -> tuple[str, str] | None:
+def unfinished_eviction(workload: wire.Workload, sync: EngineSync) -> tuple[str, str] | None:
     """The reason and message with which to give back quota that Kueue left it holding."""
     status, evicted = workload.status, workload.condition("Evicted")
     if not is_admitted(workload):
         return (evicted.reason, evicted.message) if status.admission and evicted else None
-    if status.admission_checks and not is_condition_true(status.conditions, "Admitted"):
-        return "OutOfSync", "Its admission checks had not passed."
+    if status.admission and is_reserved(status):
+        queue = sync.engine.queue_status(status.admission.cluster_queue)
+        if queue.reason != "Ready":
+            return "OutOfSync", f"Its admission checks had not passed. {queue.message}"
     return None
 
 
@@ -35,6 +37,7 @@ def take_over(
 ) -> None:
     """Record in its status which node each rank is on, and whether its pods were released."""
     record.update_own_status(queue=workload.spec.queue_name, requests=write_requests(admission))
+    record.update_own_status(pod_set_updates=final_updates(workload.status))
     if not names_its_nodes(workload):
         nodes = (
             wire.RankNodes(each.pod_set, at.nodes, quota_only=each.quota_only)

@@ -15,7 +15,7 @@ from closeknit.apis.workload import Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.orphan_pods import OrphanPods
 from closeknit.controller.lifecycle.transitions import Transitions
-from closeknit.controller.state import kueue_pods
+from closeknit.controller.state import check_list, kueue_pods
 from closeknit.controller.state.bookings import RecordBookings
 from closeknit.controller.state.drains import note_eviction
 from closeknit.controller.state.node_failures import note_end
@@ -382,6 +382,8 @@ class ObjectIndex:
         theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
         ours = [each for each in record.status.conditions if each.type in CONDITIONS]
         record.update(conditions=(*ours, *theirs))
+        evicting = record.admission is None and workload.status.admission is not None
+        check_list.take_verdicts(record, workload, evicting=evicting, now=time.time())
         record.workload, record.create_error = workload, None
         if record.job is None:
             spec = replace(after, active=record.desired_workload.spec.active)

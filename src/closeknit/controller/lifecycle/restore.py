@@ -6,6 +6,7 @@ from closeknit.controller.lifecycle.kueue_takeover import take_over, unfinished_
 from closeknit.controller.lifecycle.object_index import ObjectIndex
 from closeknit.controller.lifecycle.transitions import HOUR, Transitions
 from closeknit.controller.state.record import GangRecord, Phase
+from closeknit.convert.state.check_states import is_reserved
 from closeknit.convert.state.kueue_jobs import (
     inherited_annotations,
     is_foreign,
@@ -39,7 +40,7 @@ def restore(
             _finish_preemption(transitions, record, admission, intent, now)
     for record, workload in loaded:
         checks.review(record, now)
-        if (hold := read_hold(workload)) and record.phase is Phase.PENDING:
+        if (hold := read_hold(workload)) and (record.phase is Phase.PENDING or record.is_reserved):
             transitions.engine.restore_hold(hold)
         transitions.wake(record.key)
     index.loading = False
@@ -60,18 +61,22 @@ def _restore_record(
         record.job = with_annotations(record.job, record.inherited)
     recorded, foreign, cause = is_admitted(as_intended(workload)), is_foreign(workload), None
     admission = checks.read(record, now)
+    reserved = is_reserved(as_intended(workload).status)
+    if admission and reserved and not admission.reserved:
+        recorded = False  # It was resumed by hand, and is adopted where it runs.
     # Kueue may have admitted more than there are nodes for. What runs is not stopped for that.
-    if admission and not admission.is_whole and record.job and not _has_bound_pods(record):
+    partial = admission and not (admission.is_whole or reserved)
+    if partial and record.job and not _has_bound_pods(record):
         cause = "it does not name a node for every pod"
     if record.phase is not Phase.PENDING:
         if admission and recorded:  # Its room is given out only once its Workload has gone.
             transitions.write_order.free(record.key, admission)
-    elif foreign and (eviction := unfinished_eviction(workload)):
+    elif foreign and (eviction := unfinished_eviction(workload, transitions.sync)):
         transitions.evict(record, *eviction, now)
     elif cause and recorded:
         transitions.evict(record, "OutOfSync", f"Its admission cannot be read: {cause}.", now)
     elif admission and recorded:
-        if foreign or unmet:
+        if (foreign or unmet) and not reserved:
             take_over(record, workload, admission, transitions.sync)
         transitions.charge(record, admission)
         record.update_own_status(queue=record.status.closeknit.queue or record.gang.queue)
@@ -96,7 +101,7 @@ def _finish_preemption(
             transitions.evict(victim, eviction.cause, eviction.message, at, lost)
             if eviction.cause == Cause.DEFRAGMENTATION:
                 transitions.engine.record_eviction(at, lost)
-    if record.status.admission:
+    if record.status.admission and not is_reserved(record.status):
         transitions.take(record, admission, victims, None)  # It runs already, so this is a swap.
     else:
         transitions.publish_admission(record, admission, victims, now)

@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
 from closeknit.apis.scalars import to_seconds, to_time
+from closeknit.controller.state import check_list
 from closeknit.controller.state.decision_log import DecisionLog
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.controller.state.write_order import WriteOrder, nodes_of
 from closeknit.convert.objects.link_rates import write_bandwidth
+from closeknit.convert.state.check_states import RETRY, final_updates, is_reserved, with_checks
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.gangs import refreshed
 from closeknit.convert.state.pods import is_stuck
@@ -35,6 +37,7 @@ from closeknit.model import (
     Stopping,
     Swap,
 )
+from closeknit.model.admission_checks import AwaitingChecks
 from closeknit.model.health import DRAINED
 from closeknit.model.text import listing, plural
 
@@ -43,6 +46,7 @@ DEACTIVATED = "Deactivated"
 JOB_SUSPENDED = "JobSuspended"
 NOT_RUNNING = "Not all of its pods run."
 TIMEOUT = "PodsReadyTimeout"
+CHECK_RETRY = "AdmissionCheck"
 
 _SWAPS_KEPT = 10
 _OWN_REASON = (
@@ -55,6 +59,7 @@ _OWN_REASON = (
 _PREEMPTIONS = frozenset(Cause) - set(_OWN_REASON)
 _RETURNS: dict[str, str] = {
     TIMEOUT: "BackoffFinished",
+    CHECK_RETRY: "BackoffFinished",
     DEACTIVATED: "Reactivated",
     JOB_SUSPENDED: "JobResumed",
     Cause.CLUSTER_QUEUE_STOPPED: "ClusterQueueRestarted",
@@ -115,7 +120,7 @@ class Transitions:
     def admit(
         self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim], now: float
     ) -> None:
-        """Give a pending gang its admission, and say so in its status."""
+        """Give a gang its quota, its nodes or both, and say so in its status."""
         self.charge(record, admission)
         self.publish_admission(record, admission, victims, now)
 
@@ -123,34 +128,51 @@ class Transitions:
         self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim], now: float
     ) -> None:
         queue, at = admission.quota.cluster_queue, admission.quota.at
-        self.take(record, admission, victims, queue)
+        had_quota = is_reserved(record.status) and not admission.reserved
+        self.take(record, admission, victims, None if had_quota else queue)
         record.update_own_status(hold=None, explanation=None, queue=record.gang.queue)
+        if not had_quota:
+            self._note_reservation(record, admission, now)
+        check_list.follow_queue(record, self.sync, now)
+        if admission.reserved:
+            message = self._reserved_message(record, admission, victims)
+            record.set_condition("Admitted", False, AwaitingChecks.reason, message, now)
+            record.queue_event("QuotaReserved", message)
+            self.decision_log.tell(record, "QuotaReserved", message)
+        else:
+            record.update_own_status(pod_set_updates=final_updates(record.status))
+            message = self._admitted_message(admission, victims)
+            record.set_condition("Admitted", True, "Admitted", message, at)
+            if record.job:
+                record.set_condition("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
+            record.queue_event("Admitted", message)
+            self.decision_log.admitted(record, admission, message)
+        self.sync_to_engine(record, now)
+        self.wake(record.key)
+
+    def _note_reservation(self, record: GangRecord, admission: Admission, now: float) -> None:
+        queue, at = admission.quota.cluster_queue, admission.quota.at
+        check_list.reset(record, now, only=RETRY)
         self.requeue(record, now)
         reserved = f"Quota reserved in ClusterQueue {queue}." if queue else "It runs without quota."
         # Its time is the admission's, so it must be new even if no eviction was written between.
         record.set_condition("QuotaReserved", False, "Pending", "", now)
         record.set_condition("QuotaReserved", True, "QuotaReserved", reserved, at)
-        message = self._admitted_message(admission, victims)
-        record.set_condition("Admitted", True, "Admitted", message, at)
         for past in filter(record.is_condition_true, ("Evicted", "Preempted")):
             was = record.condition(past)
             text = f"Previously: {was and was.message}"
             record.set_condition(past, False, "QuotaReserved", text, now)
-        if record.job:
-            record.set_condition("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
-        record.queue_event("Admitted", message)
-        self.decision_log.admitted(record, admission, message)
-        self.sync_to_engine(record, now)
-        self.wake(record.key)
+        self.decision_log.reserved(record, admission)
 
     def charge(self, record: GangRecord, admission: Admission) -> None:
         """Give it an admission, newly decided or found in the API, without touching its status."""
         # closeknit finds nodes only for a job that it is still to start, or whose pods it gates.
         steered = record.job and (record.suspended or suspend.gates_its_pods(record.job))
-        _enter(record, Phase.ADMITTED if admission.is_whole or steered else Phase.QUOTA_RESERVED)
+        starts = (admission.is_whole or steered) and not admission.reserved
+        _enter(record, Phase.ADMITTED if starts else Phase.QUOTA_RESERVED)
         self._move(record, admission)
         record.decided = record.gang.pod_sets
-        record.since, record.progress = admission.quota.at, None
+        record.since, record.progress = None if admission.reserved else admission.quota.at, None
         record.most_pods, record.resume_error = 0, ""
         self.follow_job(record)
 
@@ -180,7 +202,9 @@ class Transitions:
     ) -> None:
         """Put it in the status, to be written once its room is free. A swap takes no quota."""
         written = self._write(record, admission)
-        intent = wire.Intent(written, to_time(admission.quota.at), tuple(victims))
+        intent = wire.Intent(
+            written, to_time(admission.quota.at), tuple(victims), admission.reserved
+        )
         record.update_own_status(intent=intent if victims else None)
         self.write_order.take(record.key, nodes_of(admission), queue, [v.workload for v in victims])
 
@@ -204,11 +228,14 @@ class Transitions:
         self.decision_log.evicted(record, shown, str(reason), message, lost)
         self._count_run_time(record, now)
         self._back_off_if_repeated(record, now)
+        if record.is_reserved:
+            record.update_own_status(explanation=None)
         self._free(record, Phase.PENDING)
         eviction = wire.Eviction(to_time(now), str(reason), message, lost)
         recent = [e for e in record.status.closeknit.defragmented if now - e.at.timestamp() < HOUR]
         recent += [eviction] if reason == Cause.DEFRAGMENTATION else []
         self._erase_admission(record)
+        check_list.reset(record, now)
         record.update_own_status(last_eviction=eviction, defragmented=tuple(recent))
         record.set_condition("QuotaReserved", False, Stopping.reason, message, now)
         record.set_condition("Admitted", False, "NoReservation", "It holds no quota.", now)
@@ -273,6 +300,7 @@ class Transitions:
         )
         blocked = None if admitted else gang.blocked or self._unwritten(record, now)
         gang = replace(gang, blocked=blocked, bad_nodes=FrozenMap(gang.bad_nodes | record.closed))
+        gang = with_checks(gang, record.status, admitted=record.is_admitted)
         if record.last_synced != (gang, record.admission):
             record.last_synced = (gang, record.admission)
             self.undecided.add(record.key)
@@ -350,6 +378,7 @@ class Transitions:
         bad = tuple(each for each in record.status.closeknit.bad_nodes if each.evidence != DRAINED)
         record.update_own_status(stalled_since=None, bandwidth=None, bad_nodes=bad, requests=())
         record.update_own_status(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
+        record.update_own_status(pod_set_updates=())
 
     def _back_off_if_repeated(self, record: GangRecord, now: float) -> None:
         """Whatever the cause, a gang that cannot stay admitted must not be evicted in a tight loop.
@@ -371,8 +400,19 @@ class Transitions:
         spec = record.desired_workload.spec
         if record.admission and spec.maximum_execution_time_seconds:
             spent = record.status.accumulated_past_execution_time_seconds
-            spent += max(0, round(now - record.admission.quota.at))
+            spent += max(0, round(now - record.admission.quota.at)) if record.is_admitted else 0
             record.update(accumulated_past_execution_time_seconds=spent if spec.active else 0)
+
+    def _reserved_message(
+        self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim]
+    ) -> str:
+        checks = listing(self.engine.checks_for(record.gang, admission))
+        text = f"Quota reserved in ClusterQueue {admission.quota.cluster_queue}."
+        return f"{text} It waits for AdmissionCheck {checks}.{self._displacing(victims)}"
+
+    def _displacing(self, victims: Sequence[wire.Victim]) -> str:
+        refs = [self.records[each.workload].gang.ref for each in victims]
+        return f" It displaces {listing(refs)}." if refs else ""
 
     def _admitted_message(self, admission: Admission, victims: Sequence[wire.Victim]) -> str:
         nodes = list(dict.fromkeys(admission.nodes))
@@ -381,10 +421,7 @@ class Transitions:
         placed, unplaced = admission.quota.pods - admission.unplaced, admission.unplaced
         parts = [f"{plural(placed, 'pod')} on {listing(nodes, most=4)}"] if placed else []
         parts += [f"{plural(unplaced, 'pod')} left to kube-scheduler"] if unplaced else []
-        text += f"{', and '.join(parts)}."
-        if victims:
-            refs = [self.records[each.workload].gang.ref for each in victims]
-            text += f" It displaces {listing(refs)}."
+        text += f"{', and '.join(parts)}.{self._displacing(victims)}"
         return f"{text} {self.engine.bandwidth(admission).message()}" if nodes else text
 
 

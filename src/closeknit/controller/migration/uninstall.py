@@ -4,9 +4,14 @@ import asyncio
 import time
 from pathlib import Path
 
+import msgspec
+
 from closeknit.apis import kinds
+from closeknit.apis.autoscaling import PROMISED
+from closeknit.apis.meta import Object
 from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
 from closeknit.controller.migration.remove_gates import GateRemover
+from closeknit.controller.reconcilers.scale_down import UNPROTECTED
 from closeknit.controller.runtime.leader_election import host_of, own_namespace
 from closeknit.controller.runtime.observed_lease import ObservedLease
 from closeknit.controller.webhook.admission_policies import read_manifest
@@ -65,6 +70,21 @@ async def delete_installation(client: Client, home: str, removal: Removal) -> No
         kept = kind == "CustomResourceDefinition" or (kind, name) == ("Namespace", home)
         if not kept and kind != deployment["kind"]:
             await _delete(client, each, removal)
+    await _unprotect_nodes(client, removal)
+
+
+async def _unprotect_nodes(client: Client, removal: Removal) -> None:
+    """Let Cluster Autoscaler have the nodes that closeknit kept from it."""
+    for item in await client.items(kinds.NODE.path()):
+        meta = msgspec.json.decode(item, type=Object).metadata
+        if PROMISED in meta.annotations:
+            try:
+                if removal.applied:
+                    patch = {"metadata": {"annotations": UNPROTECTED}}
+                    await client.patch(kinds.NODE.path("", meta.name), patch)
+                removal.unprotected.append(meta.name)
+            except KubeError as error:
+                removal.failures.append(f"Node {meta.name}: {error}")
 
 
 async def find_home(client: Client, named: str | None) -> str:

@@ -12,6 +12,7 @@ from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.workload_status import write_explanation
 from closeknit.model import BackingOff, Explanation, Stopping, Suspended
+from closeknit.model.admission_checks import AwaitingChecks, AwaitingNodes
 
 log = logging.getLogger(__name__)
 
@@ -44,13 +45,14 @@ class PendingReasonPublisher:
             await asyncio.sleep(_PASS_GAP)
 
     async def _explain_all(self) -> None:
-        records = [self._transitions.records[gang.key] for gang in self._engine.waiting()]
+        gangs = (*self._engine.reserved(), *self._engine.waiting())
+        records = [self._transitions.records[gang.key] for gang in gangs]
         records.sort(key=lambda record: record.status.closeknit.explanation is not None)
         worked = 0.0
         for record in records:
             began = time.monotonic()
             changed = (
-                record.last_synced is not None and not record.admission and self._explain(record)
+                record.last_synced is not None and not record.is_admitted and self._explain(record)
             )
             worked += time.monotonic() - began
             if changed or worked > _SLICE:
@@ -89,7 +91,11 @@ class PendingReasonPublisher:
             self._transitions.decision_log.tell(record, "Pending", new.message, reason=new.reason)
         record.explained_at = now
         record.update_own_status(explanation=new)
-        record.set_condition("QuotaReserved", False, new.reason, new.message, now)
+        if record.is_reserved:
+            reason = new.reason if new.reason == AwaitingChecks.reason else AwaitingNodes.reason
+            record.set_condition("Admitted", False, reason, new.message, now)
+        else:
+            record.set_condition("QuotaReserved", False, new.reason, new.message, now)
         if not isinstance(explanation.refusal, BackingOff | Stopping | Suspended):
             self._transitions.requeue(record, now)
         self._transitions.wake(record.key)

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any, TypeAlias
@@ -18,9 +19,10 @@ from closeknit.apis.meta import Condition, Object
 from closeknit.apis.patches import merge_patch
 from closeknit.apis.scalars import to_time
 from closeknit.controller.state.record import with_condition
+from closeknit.convert.objects.admission_checks import PROVISIONING
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.kube import Client, KubeError
-from closeknit.model import QueueStatus, format_amount
+from closeknit.model import QueueStatus, Usage, format_amount
 from closeknit.model.decay import DecayedUsage
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,7 @@ class _Generation(msgspec.Struct):
 
 class _Stored(msgspec.Struct):
     metadata: _Generation
+    spec: _Tree = {}
     status: _Tree = {}
 
 
@@ -102,9 +105,20 @@ class QueueStatuses:
                 await self._client.patch(f"{kind.path(namespace, name)}/status", {"status": patch})
                 stored.status = status
 
+    def _check_status(self, name: str, stored: _Stored) -> _Tree:
+        """Nothing for an AdmissionCheck that is another controller's."""
+        if stored.spec.get("controllerName") != PROVISIONING:
+            return {}
+        known = self._sync.value(kinds.ADMISSION_CHECK, name)
+        problem = self._engine.check_problem(name) if known else "cannot be read"
+        verdict = ("BadParametersRef", f"It {problem}.") if problem else ("Active", "It is active.")
+        return {"conditions": _conditions(stored, "Active", not problem, *verdict)}
+
     def _status(self, key: _Key, stored: _Stored) -> _Tree:
         kind, namespace, name = key
         error = self._sync.error(kind, f"{namespace}/{name}".lstrip("/"))
+        if kind == kinds.ADMISSION_CHECK:
+            return stored.status | self._check_status(name, stored)
         if kind in (kinds.COHORT, kinds.POLICY):
             problem = error and f"{error.problem}. Its last valid version, if any, stays in force."
             verdict = ("Invalid", problem) if problem else ("Valid", "It is in force.")
@@ -133,21 +147,24 @@ def _conditions(stored: _Stored, type_: str, true: bool, reason: str, message: s
     return [each | judged if each["type"] == type_ else each for each in new]
 
 
-def _queue(stored: _Stored, status: QueueStatus, borrows: bool) -> _Tree:
+def _by_flavor(usage: Iterable[Usage], borrows: bool) -> list[_Tree]:
     by_flavor = defaultdict(list)
-    for each in status.usage:
+    for each in usage:
         amounts = {"total": each.total, **({"borrowed": each.borrowed} if borrows else {})}
         spelt = {field: format_amount(each.resource, amount) for field, amount in amounts.items()}
         by_flavor[each.flavor].append({"name": each.resource, **spelt})
-    usage = [{"name": name, "resources": resources} for name, resources in by_flavor.items()]
+    return [{"name": name, "resources": resources} for name, resources in by_flavor.items()]
+
+
+def _queue(stored: _Stored, status: QueueStatus, borrows: bool) -> _Tree:
     active = status.reason == "Ready"
     return {
         "conditions": _conditions(stored, "Active", active, status.reason, status.message),
         "pendingWorkloads": status.pending,
-        "reservingWorkloads": status.admitted,
+        "reservingWorkloads": status.admitted + status.reserved,
         "admittedWorkloads": status.admitted,
-        "flavorsReservation": usage,
-        "flavorsUsage": usage,
+        "flavorsReservation": _by_flavor(status.usage, borrows),
+        "flavorsUsage": _by_flavor((each.admitted for each in status.usage), borrows),
     }
 
 

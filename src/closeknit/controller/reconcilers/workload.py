@@ -29,10 +29,12 @@ from closeknit.controller.reconcilers.pod_actions import (
     stop_counting,
     tolerating,
 )
+from closeknit.controller.reconcilers.provisioning_requests import RequestReconciler
 from closeknit.controller.reconcilers.workload_client import WorkloadClient
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
 from closeknit.controller.state.record import GangRecord, Phase, is_newer, with_condition
+from closeknit.convert.state.check_states import merged
 from closeknit.convert.workloads.prebuilt import is_awaited, is_prebuilt
 from closeknit.install.webhooks import NAME
 from closeknit.jobs import adapter_for, membership, suspend
@@ -65,6 +67,7 @@ class WorkloadReconciler:
         self._checks = checks
         self._events = events
         self._store = WorkloadClient(client)
+        self.requests = RequestReconciler(client, transitions, checks.verdicts.provisioning)
         self._pod_writes = asyncio.Semaphore(_POD_WRITES_AT_ONCE)
 
     def is_urgent(self, key: str) -> bool:
@@ -94,12 +97,14 @@ class WorkloadReconciler:
             return
         if record.phase is Phase.FINISHED:
             self._write_order.release_written(key)
-        elif admission is None:
+        elif admission is None or admission.reserved:
             await self._stop(record)
         else:
             await self._start(record, work)
         stranded = self._checks.stranded(record, time.time())
         await _all(force_delete(self._client, pod) for pod in stranded)
+        if record.admission is admission:
+            await self.requests.reconcile(record)
 
     async def _annotate(self, record: GangRecord, job: Object) -> None:
         patch = {"metadata": {"annotations": record.inherited}}
@@ -200,6 +205,7 @@ class WorkloadReconciler:
         if workload.status.admission and not status.admission:
             record.spec_sent = None  # Kueue's schema fixes some fields while it holds quota.
         unsure, record.status_write_unconfirmed = record.status_write_unconfirmed, True
+        record.checks_sent = status.admission_checks
         await self._keep(record, self._store.write_status(workload, status, force=unsure))
         record.status_write_unconfirmed = False
 
@@ -275,9 +281,8 @@ class WorkloadReconciler:
         if record.suspended:
             if not self._checks.may_resume(record, job, time.time()):
                 return
-            resumed = suspend.resumed(
-                job, record.desired_workload.metadata.name, self._flavors(admission)
-            )
+            name, own = record.desired_workload.metadata.name, record.status.closeknit
+            resumed = suspend.resumed(job, name, self._flavors(admission), own.pod_set_updates)
             try:
                 await self._edit_children(resumed)
                 await self._edit_job(job, suspend.in_queue(resumed, record.gang.queue))
@@ -316,8 +321,8 @@ class WorkloadReconciler:
                     if (flavors := self._flavors(admission).get(pod_set)) is None:
                         return  # It has left the gang since its pin was chosen.
                     edited = membership.enrolled(pod, job, pod_set, record.gang.queue, flavors)
-                    if not node:
-                        edited = membership.selecting(edited, flavors)
+                    update = merged(record.status.closeknit.pod_set_updates, pod_set)
+                    edited = membership.updated(edited, () if node else flavors, update)
                 name, _ = adapter_for(job).slot(job, pod)
                 for asked in record.gang.pod_sets:
                     if target and asked.name == name:

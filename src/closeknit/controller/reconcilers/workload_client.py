@@ -70,9 +70,7 @@ class WorkloadClient:
                 if not self._prunes:
                     log.info("The Workload CRD is Kueue's, so notes are kept in conditions")
                 self._prunes = True
-        # Checks that were passed belong to the admission that they were passed for.
-        checks = workload.status.admission_checks if status.admission else ()
-        status = packed_status.without_packing(replace(status, admission_checks=checks))
+        status = packed_status.without_packing(status)
         if force or packed_status.without_packing(workload.status) != status:
             workload = await self._apply(workload, status)
         return workload

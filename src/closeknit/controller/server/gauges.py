@@ -84,8 +84,11 @@ class _Gauges:
         fresh = sum(gang.key in self._transitions.undecided for gang in waiting)
         for status, count in (("active", fresh), ("inadmissible", len(waiting) - fresh)):
             self._set(prefix, "pending_workloads", count, **owner, status=status)
-        for metric in ("admitted_active_workloads", "reserving_active_workloads"):
-            self._set(prefix, metric, len(gangs) - len(waiting), **owner)
+        holding = list(filter(None, (self._engine.admission(gang.key) for gang in gangs)))
+        self._set(prefix, "reserving_active_workloads", len(holding), **owner)
+        self._set(
+            prefix, "admitted_active_workloads", sum(not e.reserved for e in holding), **owner
+        )
 
     def _local_queue(self, local: LocalQueue, gangs: Sequence[Gang]) -> None:
         namespace, name = local.namespace, local.name
@@ -96,10 +99,12 @@ class _Gauges:
             owners = {**owner, "cluster_queue": local.cluster_queue}
             self._set(prefix, "admission_fair_sharing_usage", status.weighted_usage, **owners)
         for each in status.usage:
-            amount = _in_units(each.resource, each.total)
             labels = {**owner, "flavor": each.flavor, "resource": each.resource}
-            for metric in ("resource_usage", "resource_reservation"):
-                self._set(prefix, metric, amount, **labels)
+            for metric, usage in (
+                ("resource_usage", each.admitted),
+                ("resource_reservation", each),
+            ):
+                self._set(prefix, metric, _in_units(each.resource, usage.total), **labels)
 
     def _quota(self, queue: ClusterQueue) -> None:
         status = self._engine.queue_status(queue.name)
@@ -108,15 +113,15 @@ class _Gauges:
             labels = {"cluster_queue": queue.name, "status": each}
             self._set("kueue_", "cluster_queue_status", each == current, **labels)
         owner = {"cohort": queue.cohort or "", "cluster_queue": queue.name}
-        used = {(each.flavor, each.resource): each.total for each in status.usage}
+        used = {(each.flavor, each.resource): each for each in status.usage}
         for quota in (quota for group in queue.resource_groups for quota in group.quotas):
             labels = {**owner, "flavor": quota.flavor, "resource": quota.resource}
             for metric, amount in (
                 ("nominal_quota", quota.nominal),
                 ("borrowing_limit", quota.borrowing_limit),
                 ("lending_limit", quota.lending_limit),
-                ("resource_usage", used[quota.flavor, quota.resource]),
-                ("resource_reservation", used[quota.flavor, quota.resource]),
+                ("resource_usage", used[quota.flavor, quota.resource].admitted.total),
+                ("resource_reservation", used[quota.flavor, quota.resource].total),
             ):
                 if amount is not None:
                     value = _in_units(quota.resource, amount)

@@ -9,7 +9,7 @@ import msgspec
 
 from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, naming
-from closeknit.apis.core import Pod
+from closeknit.apis.core import Node, Pod
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
 from closeknit.apis.salvage import check_whole, decode_leniently
@@ -24,6 +24,7 @@ from closeknit.controller.reconcilers.orphan_pods import OrphanPodCollector
 from closeknit.controller.reconcilers.pending_reasons import PendingReasonPublisher
 from closeknit.controller.reconcilers.pod_group_status import PodGroupReconciler
 from closeknit.controller.reconcilers.queue_status import QueueStatuses
+from closeknit.controller.reconcilers.scale_down import ScaleDownGuard
 from closeknit.controller.reconcilers.workload import WorkloadReconciler
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.runtime.heap import keep_trimmed
@@ -70,10 +71,12 @@ class Controller:
         )
         self._statuses = QueueStatuses(client, self.sync)
         self._finalizers = Finalizers(client)
+        self._scale_down = ScaleDownGuard(client, self.engine)
         # Each kind is listed after those that are needed to read it.
         owners = (*kinds.CONFIGURATION, *kinds.job_kinds(), *kinds.GROUP_OWNERS)
         watched = (*owners, kinds.POD, kinds.WORKLOAD)
         self._reflectors = [reflector_for(client, kind, self) for kind in watched]
+        self._reflectors.append(self._reconciler.requests.reflector)
         self._reflectors += crd_reflectors(client, self._set_unsupported)
 
     async def check_api(self) -> None:
@@ -108,6 +111,7 @@ class Controller:
             explainer.run(),
             self._statuses.run(),
             self._finalizers.run(),
+            self._scale_down.run(),
             Verifier(self._client, self.engine).run(),
             OrphanPodCollector(self._client, self._index).run(),
             PodGroupReconciler(self._client, self._index, self._events).run(),
@@ -126,6 +130,8 @@ class Controller:
                     self.sync.refuse(error)
                 raise
             self._finalizers.notice(obj)
+            if isinstance(obj, Node):
+                self._scale_down.notice(obj)
             if isinstance(obj, Pod):
                 self._index.put_pod(obj)
             elif isinstance(obj, Workload):
@@ -155,6 +161,8 @@ class Controller:
             else:
                 self._statuses.delete(kind, namespace, name)
                 self.sync.delete(kind, namespace, name)
+                if kind == kinds.NODE:
+                    self._scale_down.forget(name)
 
     def _set_unsupported(self, kind: Kind[Object], why: str | None) -> None:
         with self._noticing(kind, "", ""):
@@ -175,10 +183,16 @@ class Controller:
             if not self._index.loading:
                 if changed and kind == kinds.NODE:
                     self._wake(self.transitions.on_node(name))
-                if everything:
+                if everything or (changed and self._bears_on_checks(kind, key, value)):
                     self._wake(self.transitions.records.values())
                 if everything or (changed and kind == kinds.LOCAL_QUEUE):
                     self._index.reconsider()
+
+    def _bears_on_checks(self, kind: Kind[Object], key: str, old: object) -> bool:
+        """Whether a changed object may alter which admission checks a gang has."""
+        if kind == kinds.CLUSTER_QUEUE:
+            return any(getattr(each, "checks", ()) for each in (old, self.sync.value(kind, key)))
+        return kind in (kinds.ADMISSION_CHECK, kinds.PROVISIONING_CONFIG)
 
     def _wake(self, records: Iterable[GangRecord]) -> None:
         for record in records:

@@ -42,6 +42,10 @@ class DecisionLog:
                 for victim in each.victims:
                     self.metrics.preempted(each.admission.quota.cluster_queue, victim.cause)
 
+    def reserved(self, record: GangRecord, admission: Admission) -> None:
+        waited = max(0.0, admission.quota.at - _in_line_since(record))
+        self.metrics.reserved(self._subject(record), waited)
+
     def admitted(self, record: GangRecord, admission: Admission, message: str) -> None:
         waited = max(0.0, admission.quota.at - _in_line_since(record))
         bandwidth = self._engine.bandwidth(admission)

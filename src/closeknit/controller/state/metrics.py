@@ -70,15 +70,14 @@ class Metrics:
         def twins(name: str, text: str, *more: str) -> _Twins:
             return _Twins(self.registry, name, text, *more)
 
-        # With no admission checks, reserving quota and being admitted are one event.
-        self._admissions = [
-            twins(f"{name}_workloads_total", "Workloads admitted.")
-            for name in ("admitted", "quota_reserved")
-        ]
-        self._waits = [
-            twins(f"{name}_wait_time_seconds", "From creation or requeueing to admission.")
-            for name in ("admission", "quota_reserved")
-        ]
+        self._reserved = twins("quota_reserved_workloads_total", "Workloads given quota.")
+        self._quota_wait = twins(
+            "quota_reserved_wait_time_seconds", "From creation or requeueing to having quota."
+        )
+        self._admitted = twins("admitted_workloads_total", "Workloads admitted.")
+        self._wait = twins(
+            "admission_wait_time_seconds", "From creation or requeueing to admission."
+        )
         self._ready = twins("ready_wait_time_seconds", "From creation or requeueing to running.")
         self._until_ready = twins(
             "admitted_until_ready_wait_time_seconds", "From admission until every pod runs."
@@ -154,12 +153,16 @@ class Metrics:
             self._attempts.labels(result, ROLE).inc()
             self._attempt_time.labels(result, ROLE).observe(seconds)
 
+    def reserved(self, subject: Subject, waited: float) -> None:
+        self._reserved.add(subject)
+        self._quota_wait.add(subject, waited)
+
     def admitted(self, subject: Subject, waited: float, bandwidth: Bandwidth) -> None:
-        for count, wait in zip(self._admissions, self._waits, strict=True):
-            count.add(subject)
-            wait.add(subject, waited)
+        self._admitted.add(subject)
+        self._wait.add(subject, waited)
         for level, domains in bandwidth.span:
-            self._span.labels(subject.cluster_queue, level).observe(domains)
+            if domains:  # A gang on a quota-only flavor has none.
+                self._span.labels(subject.cluster_queue, level).observe(domains)
         if bandwidth.estimate:
             self._penalty.labels(subject.cluster_queue).observe(bandwidth.estimate.penalty)
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from closeknit.apis.core import Pod
 from closeknit.apis.meta import Condition, Object, is_condition_true
 from closeknit.apis.scalars import to_time
-from closeknit.apis.workload import Workload, WorkloadSpec, WorkloadStatus
+from closeknit.apis.workload import CheckState, Workload, WorkloadSpec, WorkloadStatus
 from closeknit.convert.state.unreadable_gangs import Unreadable
 from closeknit.dashboard.source import HistoryEntry
 from closeknit.jobs import adapter_for
@@ -38,7 +38,10 @@ class Phase(Enum):
     PENDING = auto()
     """It holds nothing. It is in line, or is kept out of it while it stops or backs off."""
     QUOTA_RESERVED = auto()
-    """It holds quota, but not every rank has a node. closeknit leaves its pods alone."""
+    """It holds quota, but not every rank has a node. closeknit leaves its pods alone.
+
+    Either it waits, suspended, for its admission checks and then for room, or it was found running.
+    """
     ADMITTED = auto()
     """It holds quota and nodes, and its job is still suspended."""
     RESUMED = auto()
@@ -111,8 +114,12 @@ class GangRecord:
     """Why it is out of line while the API server refuses its Workload."""
     resume_error: str = ""
     """Why the API server refused the last attempt to resume its job."""
+    request_error: str = ""
+    """Why its ProvisioningRequest could not be created."""
     status_write_unconfirmed: bool = False
     """A write of its status may or may not have landed."""
+    checks_sent: tuple[CheckState, ...] = ()
+    """The states of its admission checks in the last such write."""
     spec_sent: tuple[WorkloadSpec, int] | None = None
     """With the generation that it made, since the server may add defaults to what was sent."""
     explained_at: float = 0.0
@@ -122,6 +129,15 @@ class GangRecord:
     @property
     def suspended(self) -> bool:
         return self.job is None or adapter_for(self.job).suspended(self.job)
+
+    @property
+    def is_reserved(self) -> bool:
+        """Whether it has only quota, and waits for its admission checks or then for room."""
+        return self.admission is not None and self.admission.reserved
+
+    @property
+    def is_admitted(self) -> bool:
+        return self.admission is not None and not self.admission.reserved
 
     @property
     def is_unreadable(self) -> bool:

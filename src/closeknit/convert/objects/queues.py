@@ -9,6 +9,7 @@ from closeknit.apis import kueue as wire
 from closeknit.apis.scalars import FieldError, Quantity, in_units, parse_quantity, shown
 from closeknit.convert.objects.selectors import to_selector, to_taints, to_tolerations
 from closeknit.convert.objects.topology_requests import check_label_key
+from closeknit.model.admission_checks import CheckRule
 from closeknit.model.decay import DecayedUsage
 from closeknit.model.queues import StoredUsage
 from closeknit.model.text import listing
@@ -101,6 +102,10 @@ def to_cluster_queue(obj: wire.ClusterQueue) -> model.ClusterQueue:
         problem=_unsupported(spec),
         labels=model.FrozenMap(obj.metadata.labels),
         by_usage=mode == "UsageBasedAdmissionFairSharing",
+        checks=tuple(
+            CheckRule(each.name, each.on_flavors)
+            for each in spec.admission_checks_strategy.admission_checks
+        ),
     )
 
 
@@ -115,19 +120,20 @@ def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
         parent, field = obj.spec.cohort_name, "spec.cohortName"
         if obj.spec.namespace_selector is None:
             warnings.append("it has no spec.namespaceSelector, so it admits nobody; {} admits all")
+        own = {flavor.name for group in obj.spec.resource_groups for flavor in group.flavors}
+        for rule in obj.spec.admission_checks_strategy.admission_checks:
+            if others := sorted(set(rule.on_flavors) - own):
+                what = f"the onFlavors of admission check {rule.name}"
+                warnings.append(f"{what} name {listing(others)}, which it has no quota for")
     if limited and not parent:
         warnings.append(f"borrowing and lending limits have no effect without {field}")
     return warnings
 
 
 def _unsupported(spec: wire.ClusterQueueSpec) -> str | None:
-    checks = [check.name for check in spec.admission_checks_strategy.admission_checks]
-    relied_on = {
-        f"admission checks ({listing(checks)})": bool(checks),
-        "spec.concurrentAdmissionPolicy": spec.concurrent_admission_policy is not None,
-    }
-    parts = [name for name, present in relied_on.items() if present]
-    return f"it relies on {listing(parts)}, which closeknit does not run" if parts else None
+    if spec.concurrent_admission_policy is None:
+        return None
+    return "it relies on spec.concurrentAdmissionPolicy, which closeknit does not run"
 
 
 def _weight(sharing: wire.FairSharing) -> Fraction:

@@ -8,6 +8,7 @@ from closeknit.apis import keys, kinds
 from closeknit.apis.core import PodSpec
 from closeknit.apis.scalars import FieldError, thousandths, to_resources
 from closeknit.apis.workload import PodSet, Workload
+from closeknit.convert.state.check_states import is_reserved
 from closeknit.convert.state.workload_status import as_intended
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_admitted, job_identity
@@ -45,7 +46,7 @@ class BookingIndex:
 
     def _read(self, workload: Workload) -> Booking:
         pod_sets, admission, ranks = workload.spec.pod_sets, workload.status.admission, None
-        if admission and is_admitted(workload):
+        if admission and is_admitted(workload) and not is_reserved(workload.status):
             ranks = sum(each.count or 0 for each in admission.pod_set_assignments)
         evicted = workload.condition("Evicted") is not None
         size = _slice_size(pod_sets[0]) if pod_sets else 1

@@ -17,7 +17,7 @@ from closeknit.apis.meta import Meta, Object
 from closeknit.apis.salvage import check_whole
 from closeknit.apis.scalars import FieldError
 from closeknit.apis.storage_and_devices import ResourceSlice
-from closeknit.convert.objects import queues
+from closeknit.convert.objects import admission_checks, queues
 from closeknit.convert.objects.numa_zones import to_zones
 from closeknit.convert.objects.preemption_configs import to_preemption_config
 from closeknit.convert.objects.scheduler_policy import to_policy
@@ -40,6 +40,8 @@ _CONVERTERS: dict[Kind[Object], Callable[[Any], Any]] = {
     kinds.CLUSTER_QUEUE: queues.to_cluster_queue,
     kinds.LOCAL_QUEUE: queues.to_local_queue,
     kinds.PREEMPTION_CONFIG: to_preemption_config,
+    kinds.ADMISSION_CHECK: admission_checks.to_admission_check,
+    kinds.PROVISIONING_CONFIG: admission_checks.to_provisioning_config,
     kinds.POLICY: to_policy,
     kinds.ZONES: to_zones,
 }

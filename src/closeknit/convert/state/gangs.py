@@ -18,6 +18,7 @@ from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSetAssignment, Workload, WorkloadStatus
 from closeknit.convert.state.adoption import adopt, started_at
 from closeknit.convert.state.assumed_nodes import AssumedNodes
+from closeknit.convert.state.check_states import is_reserved
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.state.pods import destination, is_stuck, live_pods, node_of
 from closeknit.convert.state.workload_status import as_intended, read_admission
@@ -54,9 +55,11 @@ def read_gang(
     workload, admission = as_intended(workload), None
     gang = to_gang(workload, sync.catalog, now, job and suspend.as_submitted(job))
     began = started_at(job or workload, job, pods) or now
-    if is_admitted(workload):
+    runs = job is not None and runs_unadmitted(job, workload.status, pods)
+    # While closeknit is uninstalled, a job that has only quota can be resumed by hand.
+    if is_admitted(workload) and not (runs and is_reserved(workload.status)):
         admission = recorded_admission(gang, job, workload, pods, sync, began)
-    elif job and runs_unadmitted(job, workload.status, pods):
+    elif job and runs:
         queue = _adopting_queue(gang, job, sync)
         gang = replace(gang, unmanaged=queue is None)
         # Counted from its start, a time limit of ours could end it at once.
@@ -94,7 +97,7 @@ def refreshed(
         not_before=to_seconds(status.requeue_state.requeue_at) if status.requeue_state else None,
         blocks_admission=sync.engine.policy.pods_ready.blocks_admission
         and not (job is None or gang.unmanaged)
-        and (not admitted or _awaits_pods(status)),
+        and (not admitted or is_reserved(status) or _awaits_pods(status)),
     )
 
 

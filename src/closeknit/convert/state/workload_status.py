@@ -10,6 +10,7 @@ from closeknit.apis.codec import naming
 from closeknit.apis.meta import Condition
 from closeknit.apis.scalars import thousandths, to_resources, to_seconds, to_time
 from closeknit.apis.topology_assignment import Domain, compress, expand
+from closeknit.convert.state.check_states import is_reserved
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.engine import Engine
 from closeknit.model import (
@@ -27,6 +28,7 @@ from closeknit.model import (
     Resources,
     format_amount,
 )
+from closeknit.model.admission_checks import AwaitingChecks
 from closeknit.model.gangs import Placed
 from closeknit.model.quota_rules import QuotaRules
 
@@ -48,6 +50,8 @@ def write_admission(
         levels, domains = _domains(place, engine) if place and whole else ((), [])
         used = each.flavors or each.charged
         usage = {name: each.count * each.charged.get(name, name == PODS) for name in used}
+        flavors = filter(None, map(engine.flavor, each.flavors.values()))
+        delayed = admission.reserved and any(flavor.topology for flavor in flavors)
         written.append(
             wire.PodSetAssignment(
                 name=each.pod_set,
@@ -55,6 +59,7 @@ def write_admission(
                 resource_usage={name: format_amount(name, total) for name, total in usage.items()},
                 count=each.count,
                 topology_assignment=compress(levels, domains) if domains else None,
+                delayed_topology_request="Pending" if delayed else None,
             )
         )
         by_name = place and levels == (HOSTNAME,) and domains == [(n,) for n in place.nodes]
@@ -82,18 +87,22 @@ def read_admission(
     written = workload.status.admission
     if written is None:
         return None
+    reserved = is_reserved(workload.status)
     with naming(workload):
         assignments = tuple(
-            _read_assignment(each, workload, gang, sync, locate)
+            _read_assignment(each, workload, gang, sync, (lambda *_: ()) if reserved else locate)
             for each in written.pod_set_assignments
         )
     at = admitted_at(workload)
-    return Admission.of(written.cluster_queue, assignments, now if at is None else at)
+    admission = Admission.of(written.cluster_queue, assignments, now if at is None else at)
+    return Admission(admission.quota, reserved=True) if reserved else admission
 
 
 def admitted_at(workload: wire.Workload) -> float | None:
-    reserved = workload.condition("QuotaReserved") or workload.condition("Admitted")
-    return to_seconds(reserved.last_transition_time) if reserved else None
+    """When it was admitted, or until then, when its quota was reserved."""
+    found = map(workload.condition, ("Admitted", "QuotaReserved"))
+    times = (each.last_transition_time for each in found if each and each.status == "True")
+    return to_seconds(next(filter(None, times), None))
 
 
 def as_intended(workload: wire.Workload) -> wire.Workload:
@@ -101,9 +110,12 @@ def as_intended(workload: wire.Workload) -> wire.Workload:
     status, intent = workload.status, workload.status.closeknit.intent
     if intent is None:
         return workload
-    kept = (each for each in status.conditions if each.type not in ("QuotaReserved", "Evicted"))
+    outdated = ("QuotaReserved", "Admitted", "Evicted")
+    kept = (each for each in status.conditions if each.type not in outdated)
     reserved = Condition("QuotaReserved", "True", "QuotaReserved", "", intent.at)
-    status = replace(status, admission=intent.admission, conditions=(*kept, reserved))
+    reason = AwaitingChecks.reason if intent.reserved else "Admitted"
+    admitted = Condition("Admitted", str(not intent.reserved), reason, "", intent.at)
+    status = replace(status, admission=intent.admission, conditions=(*kept, reserved, admitted))
     return replace(workload, status=status)
 
 

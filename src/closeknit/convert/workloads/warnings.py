@@ -146,6 +146,10 @@ def _stray_keys(given: Mapping[str, str], place: str, in_force: Mapping[str, str
     for key in sorted(filter(meant_for_us, given)):
         if key in _BOOKKEEPING or _PLACE_OF.get(key) == place or in_force.get(key) == given[key]:
             continue
+        if key.startswith(keys.PROVISIONING_PARAMETER):
+            if place != _JOB_ANNOTATION:
+                yield f"{key} has no effect as {place}; make it {_JOB_ANNOTATION}"
+            continue
         if key in _OF_POD_GROUPS and "pod template" in place:
             continue
         if key in _PLACE_OF:

@@ -2,6 +2,7 @@
 
 from functools import cached_property, partial
 
+from closeknit.engine.admission.phases import checks_for, in_its_phase, is_provisioned
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.unplaced import is_quota_only
 from closeknit.engine.cache.what_if import what_if
@@ -66,7 +67,7 @@ class AdmissionEvaluator:
             attempt.options = [at_its_best(flavors, drained) for flavors in options]
             if attempt.options != options:
                 attempt.insists_until = gang.queued_at + rule.wait_for_preferred
-        return attempt
+        return in_its_phase(state, attempt)
 
     def node_set(self, gang: Gang, now: float, *, repairing: bool = False) -> NodeSet:
         """The nodes open to a gang. One that is being repaired may take held nodes and spares."""
@@ -89,6 +90,8 @@ class AdmissionEvaluator:
 
     def has_quota(self, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> bool:
         usage = flavors.usage
+        if attempt.gang.key in self.state.reserved:
+            return True
         return attempt.account.covers(usage) and not self.holds.quota_holder(attempt, usage)
 
     def plan(self, attempt: SchedulingAttempt) -> AdmissionPlan | None:
@@ -98,6 +101,7 @@ class AdmissionEvaluator:
         backfilled = holding and self.state.evictable_count
         outranks = outranks_anyone(self.state, gang, attempt.queue, attempt.defragments)
         may_evict = not paused and (outranks or backfilled)
+        may_evict = may_evict and not is_provisioned(self.state, gang.key)
         found: list[AdmissionPlan] = []
         crowded: list[FlavorAssignment] = []
         for flavors in attempt.options:
@@ -194,4 +198,8 @@ class AdmissionEvaluator:
             alone = is_quota_only(self.state.config, part)
             quota = PodSetQuota(*asked, part.flavors, part.counted, alone)
             parts.append((quota, PodSetPlacement(nodes, part.topology, part.levels)))
-        return Admission.of(attempt.queue.name, parts, attempt.now)
+        admission, state = Admission.of(attempt.queue.name, parts, attempt.now), self.state
+        checked = checks_for(state.config, attempt.queue.name, plan.flavors.names, attempt.gang)
+        if checked and attempt.gang.key not in state.reserved:
+            return Admission(admission.quota, reserved=True)
+        return admission

@@ -53,6 +53,8 @@ class State:
         self.node_health = NodeHealthTracker(self.ledger)
         self.gangs: dict[str, Gang] = {}
         self.admitted: dict[str, AdmittedGang] = {}
+        self.reserved: dict[str, AdmittedGang] = {}
+        """Those of `admitted` that have only quota so far."""
         self.gangs_on: dict[int, dict[str, AdmittedGang]] = defaultdict(dict)
         """The gangs promised each column."""
         self.priorities: Counter[int] = Counter()
@@ -189,9 +191,12 @@ class State:
         self.charge(admitted, sign)
         gang = admitted.gang
         self.evictable_count += sign * gang.evictable
-        (self.blocking.add if sign > 0 and gang.blocks_admission else self.blocking.discard)(
-            gang.key
-        )
+        self.reserved.pop(gang.key, None)
+        self.blocking.discard(gang.key)
+        if sign > 0 and admitted.admission.reserved:
+            self.reserved[gang.key] = admitted
+        elif sign > 0 and gang.blocks_admission:
+            self.blocking.add(gang.key)
         self.priorities[gang.priority] += sign
         if not self.priorities[gang.priority]:
             del self.priorities[gang.priority]

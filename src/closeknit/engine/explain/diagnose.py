@@ -65,7 +65,7 @@ def not_queued(gang: Gang, now: float) -> Refusal | None:
 
 def behind(state: State, pending: PendingQueue, attempt: SchedulingAttempt) -> Behind | None:
     """The gang that a strict queue makes it wait for."""
-    if attempt.queue.strategy is Strategy.BEST_EFFORT:
+    if attempt.queue.strategy is Strategy.BEST_EFFORT or attempt.gang.key in state.reserved:
         return None
     buckets = buckets_by_queue(state, pending).get(attempt.queue.name, [])
     ahead = (bucket for bucket in buckets if turn(state, bucket.head) < turn(state, attempt.gang))

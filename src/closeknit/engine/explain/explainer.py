@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.admission.phases import is_provisioned
 from closeknit.engine.explain.blockers import Blockers
 from closeknit.engine.explain.diagnose import behind, diagnose, not_queued
 from closeknit.engine.explain.remedies import Remedies
@@ -27,6 +28,7 @@ from closeknit.model import (
     QuotaShort,
     Refusal,
 )
+from closeknit.model.admission_checks import AwaitingChecks, AwaitingNodes
 from closeknit.model.refusals import AwaitingPodsReady, RuleUnmet
 from closeknit.model.text import clock, listing, plural
 
@@ -46,9 +48,20 @@ class Explainer:
 
     def explain(self, gang: Gang, now: float) -> Explanation:
         attempt = not_queued(gang, now) or self._evaluator.attempt(gang, now)
+        if isinstance(attempt, AwaitingChecks):
+            checks = tuple(
+                Blocker("check", each.name, f"AdmissionCheck {each.name} has not passed.")
+                for each in attempt.checks
+            )
+            return Explanation(attempt, attempt.message(), checks)
         if isinstance(attempt, Refusal):
             return Explanation(attempt, attempt.message())
         key, flavors, refusal = self._diagnose(attempt)
+        if isinstance(refusal, AwaitingNodes):
+            return Explanation(refusal, refusal.message())
+        if gang.key in self._state.reserved:
+            found = self._explain(attempt, flavors, refusal, is_first=True)
+            return replace(found, message=f"Its admission checks have passed. {found.message}")
         buckets = buckets_by_queue(self._state, self._pending).get(attempt.queue.name, [])
         place = position(self._state, buckets, gang)
         key = key, place == 1
@@ -70,7 +83,7 @@ class Explainer:
         )
         age_matters = too_young or attempt.queue.preemption.within_queue is Preempt.LOWER_OR_NEWER
         key = (
-            equivalence_key(gang),
+            gang.key if gang.key in self._state.reserved else equivalence_key(gang),
             attempt.node_set.rules and (gang.pod_labels, gang.set_labels),
             ahead,
             attempt.insists_until,
@@ -81,6 +94,10 @@ class Explainer:
         )
         if key not in self._refusals:
             flavors, refusal = diagnose(evaluator, attempt)
+            if is_provisioned(self._state, gang.key):
+                # Neither "never" nor a remedy would be true of nodes that are still coming.
+                lack = replace(refusal, most=None) if isinstance(refusal, NoDomainFits) else refusal
+                refusal = AwaitingNodes(lack)
             self._refusals[key] = flavors, ahead if ahead and not refusal.never else refusal
         return key, *self._refusals[key]
 

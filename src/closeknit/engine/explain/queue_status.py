@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from closeknit.engine.cache.state import State
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.nodes.topology_tree import missing_levels
 from closeknit.engine.reservations.maintenance import Window
 from closeknit.model import (
@@ -37,15 +38,22 @@ def queue_status(state: State, name: str) -> QueueStatus:
         (gang.namespace, gang.queue) in feeders and key not in state.admitted
         for key, gang in state.gangs.items()
     )
-    admitted = sum(each.queue == name for each in state.admitted.values())
-    used = account.used
+    held = [each for each in state.reserved.values() if each.queue == name]
+    admitted = sum(each.queue == name for each in state.admitted.values()) - len(held)
+    used, reserved = account.used, _total(held)
+    borrowed = {i: used[i] - q.nominal for i, q in account.quotas.items() if account.parent}
     usage = tuple(
-        Usage(*item, used[item], max(0, used[item] - quota.nominal) if account.parent else 0)
-        for item, quota in account.quotas.items()
+        Usage(*item, used[item], max(0, borrowed.get(item, 0)), reserved[item])
+        for item in account.quotas
     )
     infinite, share = account.share()
     reason, message = config.fault(queue) or _READY
-    return QueueStatus(reason, message, pending, admitted, usage, None if infinite else share)
+    weighted = None if infinite else share
+    return QueueStatus(reason, message, pending, admitted, usage, weighted, reserved=len(held))
+
+
+def _total(gangs: list[AdmittedGang]) -> Counter[tuple[str, str]]:
+    return sum((Counter(each.usage) for each in gangs), Counter())
 
 
 def local_queue_status(state: State, namespace: str, name: str) -> QueueStatus:
@@ -67,9 +75,12 @@ def local_queue_status(state: State, namespace: str, name: str) -> QueueStatus:
         message = f"ClusterQueue {local.cluster_queue} does not exist."
     elif fault := config.fault(queue):
         reason, message = "ClusterQueueIsInactive", fault[1]
-    usage = tuple(Usage(*item, amount, 0) for item, amount in used.items())
+    held = [each for each in started if each.admission.reserved]
+    pending, running, reserved = len(keys) - len(started), len(started) - len(held), _total(held)
+    usage = tuple(Usage(*item, amount, 0, reserved[item]) for item, amount in used.items())
     return QueueStatus(
-        *(reason, message, len(keys) - len(started), len(started), usage),
+        *(reason, message, pending, running, usage),
+        reserved=len(held),
         past_usage=state.past_usage.by_queue.get((namespace, name)),
         weighted_usage=state.past_usage.weighted(namespace, name),
     )

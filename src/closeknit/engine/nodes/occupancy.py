@@ -28,13 +28,14 @@ class AdmittedGang:
             for node in nodes:
                 accumulate(self.load.setdefault(ledger.column(node), {}), vector)
             add_usage(self.usage, share.count, share.charged, share.flavors)
-            self.gpus += vector.get(GPUS, 0) * max(share.count, len(nodes))
+            if not admission.reserved:  # Nothing runs yet, so an eviction would lose no work.
+                self.gpus += vector.get(GPUS, 0) * max(share.count, len(nodes))
 
     @property
     def end(self) -> float:
-        """When its time limit runs out. Infinite where it has none."""
+        """When its time limit runs out. Infinite where it has none, or has not begun."""
         limit = self.gang.time_limit
-        return inf if limit is None else self.at + limit
+        return inf if limit is None or self.admission.reserved else self.at + limit
 
 
 class Occupancy(Protocol):

@@ -18,6 +18,7 @@ from closeknit.model import (
     Suspended,
     Topology,
 )
+from closeknit.model.admission_checks import AdmissionCheck, ProvisioningConfig
 from closeknit.model.preemption_rules import PreemptionRule
 from closeknit.model.text import dangling
 
@@ -29,6 +30,8 @@ Setting: TypeAlias = (
     | LocalQueue
     | Namespace
     | PreemptionConfig
+    | AdmissionCheck
+    | ProvisioningConfig
     | DisruptionBudget
     | Policy
 )
@@ -49,6 +52,8 @@ class Config:
         self.local_queues: dict[tuple[str, str], LocalQueue] = {}
         self.namespaces: dict[str, Namespace] = {}
         self.preemption_configs: dict[str, PreemptionConfig] = {}
+        self.checks: dict[str, AdmissionCheck] = {}
+        self.provisioning: dict[str, ProvisioningConfig] = {}
         self.budgets: dict[tuple[str, str], DisruptionBudget] = {}
         self.accounts = Accounts([NO_QUEUE], {})
         self._routes: dict[tuple[str, str], ClusterQueue | Refusal] = {}
@@ -66,6 +71,8 @@ class Config:
             LocalQueue: self.local_queues,
             Namespace: self.namespaces,
             PreemptionConfig: self.preemption_configs,
+            AdmissionCheck: self.checks,
+            ProvisioningConfig: self.provisioning,
             DisruptionBudget: self.budgets,
         }
         table = tables[type(setting)]
@@ -133,7 +140,25 @@ class Config:
                 return "FlavorNotFound", dangling(what, who)
             if flavor.topology and flavor.topology not in self.topologies:
                 return "TopologyNotFound", dangling(f"Topology {flavor.topology}", what)
+        for name in (rule.check for rule in queue.checks):
+            if name not in self.checks:
+                return "AdmissionCheckNotFound", dangling(f"AdmissionCheck {name}", who)
+            if problem := self.check_problem(name):
+                text = f"{who} admits nothing: AdmissionCheck {name} {problem}."
+                return "AdmissionCheckInactive", text
         return None
+
+    def check_problem(self, name: str) -> str | None:
+        """Why an AdmissionCheck that exists is not active."""
+        check = self.checks[name]
+        if check.config and check.config not in self.provisioning:
+            return f"lacks its ProvisioningRequestConfig, {check.config}"
+        return check.problem
+
+    def provisioning_for(self, name: str) -> ProvisioningConfig | None:
+        """The config of an AdmissionCheck that asks an autoscaler for nodes."""
+        check = self.checks.get(name)
+        return self.provisioning.get(check.config or "") if check else None
 
     def defragments(self, queue: ClusterQueue) -> bool:
         config = self.preemption_configs.get(queue.preemption_config or "")

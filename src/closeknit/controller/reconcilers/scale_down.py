@@ -1,0 +1,81 @@
+"""Keeps Cluster Autoscaler from removing the nodes that are promised to gangs, or held for them.
+
+Such a node may be empty for minutes, while victims leave, pods gather or a hold fills.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from closeknit.apis import kinds
+from closeknit.apis.autoscaling import NO_SCALE_DOWN, PROMISED
+from closeknit.apis.core import Node
+from closeknit.engine import Engine
+from closeknit.install.webhooks import NAME
+from closeknit.kube import Client, KubeError
+
+log = logging.getLogger(__name__)
+
+UNPROTECTED = dict.fromkeys((NO_SCALE_DOWN, PROMISED))
+"""The patch of a node's annotations that ends its protection."""
+_PROTECTED = dict.fromkeys(UNPROTECTED, "true")
+_GAP = 1.0
+_AT_ONCE = 4
+
+
+class _Seen(NamedTuple):
+    version: str
+    protected: bool
+    ours: bool
+
+
+class ScaleDownGuard:
+    """The loop that annotates those nodes. It leaves alone an annotation that others have set."""
+
+    def __init__(self, client: Client, engine: Engine) -> None:
+        self._client, self._engine = client, engine
+        self._nodes: dict[str, _Seen] = {}
+        self._stale = True
+        self._refused = False
+
+    def notice(self, node: Node) -> None:
+        meta = node.metadata
+        marks = meta.annotations.get(NO_SCALE_DOWN) == "true", PROMISED in meta.annotations
+        self._stale |= self._nodes.get(meta.name, ())[1:] != marks
+        self._nodes[meta.name] = _Seen(meta.resource_version, *marks)
+
+    def forget(self, name: str) -> None:
+        self._nodes.pop(name, None)
+
+    async def run(self) -> None:
+        version = -1
+        while True:
+            if self._stale or version != self._engine.version:
+                self._stale, version = False, self._engine.version
+                promised = self._engine.promised_nodes()
+                gained = [
+                    n for n, seen in self._nodes.items() if n in promised and not seen.protected
+                ]
+                lost = [n for n, seen in self._nodes.items() if seen.ours and n not in promised]
+                due = iter([(n, True) for n in gained] + [(n, False) for n in lost])
+                await asyncio.gather(*(self._write(due) for _ in range(_AT_ONCE)))
+            await asyncio.sleep(_GAP)
+
+    async def _write(self, due: Iterator[tuple[str, bool]]) -> None:
+        for name, protect in due:
+            seen = self._nodes.get(name)
+            if seen is None or (seen.protected if protect else not seen.ours):
+                continue
+            meta = {
+                "annotations": _PROTECTED if protect else UNPROTECTED,
+                "resourceVersion": seen.version,
+            }
+            # Through the status, as a kubelet does: the right to patch a Node would include taints.
+            path = f"{kinds.NODE.path('', name)}/status?fieldManager={NAME}"
+            try:
+                await self._client.patch(path, {"metadata": meta})
+            except KubeError as error:
+                level = logging.WARNING if error.refused and not self._refused else logging.DEBUG
+                log.log(level, "Node %s was not annotated for the autoscaler: %s", name, error)
+                self._stale, self._refused = True, self._refused or error.refused
