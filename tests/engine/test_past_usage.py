@@ -115,3 +115,20 @@ def test_the_echo_of_a_written_status_undoes_no_penalty_and_a_deleted_queue_is_f
     world.put(LocalQueue("ns", "a", "q"))
     world.step()
     assert usage(world, "a") == 0
+
+
+@pytest.mark.parametrize("strategy", list(Strategy))
+def test_every_job_runs_in_the_end_though_holds_change_hands(strategy):
+    for seed in range(5):
+        rng, holds = random.Random(seed), Reservation(after=0)
+        world = shared([[8, 8], [8, 8]], reservation=holds, strategy=strategy, preemption=LOWER)
+        world.queue("apart")
+        for index in range(16):
+            shape = pods(rng.randint(1, 2), rng.choice([2, 8]), required="rack")
+            fields = {"queue": rng.choice(["a", "b", "apart"]), "priority": rng.randrange(2)}
+            world.submit(f"j{index}", shape, **fields)
+        while gangs := world.engine.gangs():
+            world.step(400)
+            running = [gang.key for gang in gangs if world.nodes(gang.key)]
+            assert running, seed
+            world.finish(rng.choice(running))
