@@ -291,6 +291,8 @@ class Extras(Wire, frozen=True):
     last_eviction: Eviction | None = None
     quick_evictions: int = 0
     """How many times in a row it has been evicted soon after being admitted."""
+    cooldown_until: Time | None = None
+    """Until then it may evict no job that is ahead of it in line."""
     defragmented: tuple[Eviction, ...] = ()
     """Its evictions that count towards defragmentation's hourly budget."""
     swaps: tuple[Swap, ...] = ()

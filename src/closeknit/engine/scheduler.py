@@ -83,6 +83,8 @@ class Scheduler:
         state, holds = self.state, self.holds
         old = state.admitted.get(key)
         self._reserved.forget(key)
+        if gang and gang.cooldown_until:
+            state.cooldowns.restore(key, gang.cooldown_until)
         terms = _terms(gang, admission) if gang and admission else None
         if old and terms and terms != _terms(old.gang, old.admission):
             # Holds and maintenance evictions were worked out from the old terms.
@@ -336,8 +338,10 @@ class Scheduler:
         victims = tuple(self._evict(g, why, gang, attempt.now) for g, why in plan.victims.items())
         if any(queue_order(victim.gang) < queue_order(gang) for victim in victims):
             state.cooldowns.overtook(gang.key)
-        for victim in victims:
-            state.cooldowns.displaced(victim.gang.key, attempt.now)
+        victims = tuple(
+            replace(each, cooldown_until=state.cooldowns.displaced(each.gang.key, attempt.now))
+            for each in victims
+        )
         self.put(gang.key, gang, admission)
         # Its queue may now be open to reclaim, or to fair sharing.
         borrows = any(account.borrows(plan.flavors.usage) for account in attempt.account.path)

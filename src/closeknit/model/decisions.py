@@ -34,6 +34,8 @@ class Evict(Struct, frozen=True):
     message: str
     lost_gpu_seconds: float
     """Work since its last checkpoint."""
+    cooldown_until: float | None = None
+    """For the driver to keep and put back on the gang, so that it outlives this engine."""
 
 
 class Admit(Struct, frozen=True):

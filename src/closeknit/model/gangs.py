@@ -115,6 +115,8 @@ class Gang(Struct, frozen=True):
     """A reason outside the engine to keep it waiting: inactive, still stopping, invalid."""
     not_before: float | None = None
     """The end of its backoff."""
+    cooldown_until: float | None = None
+    """Until then it may evict no gang that is ahead of it, as an earlier `Evict` has said."""
     time_limit: float | None = None
     """How long it may run from its admission."""
     checkpoint_interval: float | None = None

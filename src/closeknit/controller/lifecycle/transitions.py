@@ -346,6 +346,8 @@ class Transitions:
     def _displace(self, decision: Evict, now: float) -> wire.Victim:
         record = self.records[decision.gang.key]
         lost = decision.lost_gpu_seconds
+        if decision.cooldown_until:
+            record.update_own_status(cooldown_until=to_time(decision.cooldown_until))
         return wire.Victim(
             record.key, self.evict(record, decision.cause, decision.message, now, lost)
         )

@@ -25,10 +25,17 @@ class PreemptionCooldowns:
     def overtook(self, key: str) -> None:
         self._overtakers.add(key)
 
-    def displaced(self, key: str, now: float) -> None:
-        if key in self._overtakers:
-            self._overtakers.remove(key)
-            self._cooldowns[key] = now + _SHORTEST, self._changes
+    def displaced(self, key: str, now: float) -> float | None:
+        """Returns the earliest end of the cooldown that this begins, if it begins one."""
+        if key not in self._overtakers:
+            return None
+        self._overtakers.remove(key)
+        self._cooldowns[key] = now + _SHORTEST, self._changes
+        return now + _SHORTEST
+
+    def restore(self, key: str, until: float) -> None:
+        """Take over one that an earlier engine began. The restart counts as a change."""
+        self._cooldowns.setdefault(key, (until, -1))
 
     def forget(self, key: str) -> None:
         self._overtakers.discard(key)
