@@ -93,6 +93,29 @@ def test_a_pass_for_a_reservation_that_was_just_lost_does_not_count(vetting):
     assert (vetting.state(), vetting.record().is_admitted) == (("Pending", None, True), False)
 
 
+def test_a_verdict_that_comes_after_the_jobs_end_is_left_as_it_is(vetting):
+    controller = vetting.controller
+    controller.transitions.finish(vetting.record(), "Failed", controller.now)
+    vetting.say("Ready")
+    assert vetting.state()[0] == "Ready"
+
+
+def test_a_reservation_that_evicts_is_finished_by_the_next_process():
+    high = kueue("WorkloadPriorityClass", "high", value=1)
+    preempts = {"withinClusterQueue": "LowerPriority"}
+    vetting = Vetting(VET, high, quota=8, preemption=preempts, **CHECKED)
+    vetting.submit("low")
+    before = {key: vetting.get(*key) for key in vetting.store if key[0] == kinds.WORKLOAD}
+    vetting.submit(priority_class="high")
+    workload = vetting.get(kinds.WORKLOAD, vetting.record().desired_workload.metadata.name)
+    # Only the intent had been written when the process died.
+    workload["status"] = {"closeknit": workload["status"]["closeknit"]}
+    vetting.store |= before | {(kinds.WORKLOAD, workload["metadata"]["name"]): workload}
+    vetting.restart()
+    assert (vetting.record().is_reserved, vetting.record("low").admission) == (True, None)
+    assert (vetting.state(), vetting.record().suspended) == (("Pending", None, True), True)
+
+
 def test_a_job_that_passed_for_nodes_that_do_not_exist_gives_its_quota_back(vetting):
     vetting.say("Ready", podSetUpdates=[{"name": "main", "nodeSelector": {RACK: "r09"}}])
     vetting.rest(590)

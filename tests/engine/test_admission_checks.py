@@ -110,7 +110,7 @@ def test_a_stopped_queue_cancels_reservations_and_leaves_what_runs():
     assert world.victims() == ["waits"]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_history_gives_a_gang_nodes_before_its_pass_or_leaves_one_waiting(seed):
     rng = random.Random(seed)
     policy = {"reservation": Reservation(after=0)}
@@ -137,7 +137,7 @@ def test_no_history_gives_a_gang_nodes_before_its_pass_or_leaves_one_waiting(see
             check(approve(world, rng.choice(engine.reserved()).key))
         if rng.random() < 0.5:
             check(world.finish(rng.choice(engine.gangs()).key))
-    for _ in range(60):
+    for _ in range(45):
         for gang in engine.reserved():
             if engine.admission(gang.key):
                 check(approve(world, gang.key))

@@ -382,7 +382,7 @@ class ObjectIndex:
         theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
         ours = [each for each in record.status.conditions if each.type in CONDITIONS]
         record.update(conditions=(*ours, *theirs))
-        evicting = record.admission is None and workload.status.admission is not None
+        evicting = record.phase is Phase.PENDING and workload.status.admission is not None
         check_list.take_verdicts(record, workload, evicting=evicting, now=time.time())
         record.workload, record.create_error = workload, None
         if record.job is None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from closeknit.apis import workload as wire
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.record import GangRecord
+from closeknit.convert.state.check_states import READY
 from closeknit.convert.state.workload_status import write_explanation
 from closeknit.model import BackingOff, Explanation, Stopping, Suspended
 from closeknit.model.admission_checks import AwaitingChecks, AwaitingNodes
@@ -92,7 +93,8 @@ class PendingReasonPublisher:
         record.explained_at = now
         record.update_own_status(explanation=new)
         if record.is_reserved:
-            reason = new.reason if new.reason == AwaitingChecks.reason else AwaitingNodes.reason
+            passed = all(each.state == READY for each in record.status.admission_checks)
+            reason = AwaitingNodes.reason if passed else AwaitingChecks.reason
             record.set_condition("Admitted", False, reason, new.message, now)
         else:
             record.set_condition("QuotaReserved", False, new.reason, new.message, now)
