@@ -114,7 +114,7 @@ class AdmissionEvaluator:
                     crowded.append(flavors)
             if plan is None:
                 continue
-            if not self._distance(attempt, plan):
+            if len(attempt.options) == 1 or not self._distance(attempt, plan):
                 return plan
             found.append(plan)
             if rules.stop_when_borrowing:

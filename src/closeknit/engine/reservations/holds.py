@@ -61,16 +61,24 @@ class Holds:
                 continue
             if not hold.excludes(attempt.gang, attempt.queue.name, attempt.now, for_quota=True):
                 continue
-            with what_if(self._state) as scenario:
-                scenario.charge(attempt.account, usage)
-                if theirs.covers(hold.flavors.usage):
-                    continue
-                for admitted in hold.awaited:
-                    if admitted.queue in accounts and not admitted.gone:
-                        scenario.charge(accounts[admitted.queue], admitted.usage, -1)
-                if not theirs.covers(hold.flavors.usage):
+            with attempt.account.charged(usage):
+                if not (theirs.covers(hold.flavors.usage) or self._frees_enough(hold)):
                     return hold
         return None
+
+    def _frees_enough(self, hold: ActiveHold) -> bool:
+        """Whether its owner will have its quota once the gangs that it awaits have ended."""
+        accounts = self._state.config.accounts.queues
+        freed: dict[str, Amounts] = {}
+        for admitted in hold.awaited:
+            if admitted.queue in accounts and not admitted.gone:
+                total = freed.setdefault(admitted.queue, {})
+                for item, amount in admitted.usage.items():
+                    total[item] = total.get(item, 0) + amount
+        with what_if(self._state) as scenario:
+            for queue, total in freed.items():
+                scenario.charge(accounts[queue], total, -1)
+            return accounts[hold.queue].covers(hold.flavors.usage)
 
     def on_released(self, admitted: AdmittedGang) -> None:
         for hold in self.active.values():
