@@ -281,7 +281,9 @@ class Scheduler:
             return False
         return not outranks_anyone(state, gang, queue, state.config.defragments(queue))
 
-    def _may_hold(self, gang: Gang, queue: str, now: float, *, gpu_idle: bool = False) -> bool:
+    def _may_hold(
+        self, gang: Gang, queue: str, now: float, attempt: SchedulingAttempt | None = None
+    ) -> bool:
         reservation = self.state.config.policy.reservation
         if not reservation.enabled or now < gang.queued_at + reservation.after:
             return False
@@ -290,8 +292,10 @@ class Scheduler:
         holds = self.holds.active.values()
         if any(hold.queue == queue and hold.is_ahead_of(gang, queue) for hold in holds):
             return False
+        if gang.gpus != 1 or gang.key in self.holds.active:
+            return True
         # A one-GPU gang gets the next GPU that comes free, unless it lacks something else too.
-        return gang.gpus != 1 or gpu_idle or gang.key in self.holds.active
+        return attempt is not None and has_idle_gpu(self.state, attempt)
 
     def _delay_for_checkpoint(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
         """Hold a plan's room and carry it out later, where its victims then lose less."""
@@ -307,8 +311,7 @@ class Scheduler:
     def _reserve(self, attempt: SchedulingAttempt) -> bool:
         """Make or update the gang's hold. Returns whether it now covers `evictable` gangs."""
         holds, gang = self.holds, attempt.gang
-        gpu_idle = gang.gpus == 1 and has_idle_gpu(self.state, attempt)
-        if not self._may_hold(gang, attempt.queue.name, attempt.now, gpu_idle=gpu_idle):
+        if not self._may_hold(gang, attempt.queue.name, attempt.now, attempt):
             holds.drop(gang.key)
             return False
         before = holds.active.get(gang.key)

@@ -58,7 +58,8 @@ def place(inputs: PlacementInput, shape: Shape) -> Counts | None:
     room = capacities(tree, inputs.fit, shape)
     if room[shape.required].max() < shape.count:
         return None
-    if tree.node_depth in (shape.required, shape.preferred) and room[-1].max() >= shape.count:
+    by_node = shape.count > 1 and tree.node_depth in (shape.required, shape.preferred)
+    if by_node and room[-1].max() >= shape.count:
         inputs.fit = inputs.fit * (inputs.fit >= shape.count)
         if inputs.clean is not None:
             inputs.clean = inputs.clean * (inputs.clean >= shape.count)
@@ -86,7 +87,7 @@ def place(inputs: PlacementInput, shape: Shape) -> Counts | None:
 
 def _best_rack(inputs: PlacementInput, need: int, room: list[Ints], clean: Ints | None) -> int:
     tree = inputs.tree
-    racks = np.flatnonzero(room[-2] >= need)
+    racks = (room[-2] >= need).nonzero()[0]
     if len(racks) == 1:
         return int(racks[0])
     starts = tree.bounds[tree.rack_depth][:-1]
