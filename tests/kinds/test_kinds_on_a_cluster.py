@@ -214,15 +214,20 @@ def test_a_lost_node_moves_one_rank_where_the_kind_allows_it(hall, file, prefix,
     assert nodes_of(after) == (["k1-n4", *nodes_of(before)[1:]] if kept else RACKS[0])
 
 
-@pytest.mark.parametrize("file", ["tfjob", *on_real_operators("xgboostjob")])
+@pytest.mark.parametrize("file", on_real_operators("tfjob", "xgboostjob"))
 def test_a_job_that_outlives_no_pod_is_placed_again_whole_when_a_node_fails(hall, file):
+    sandbox, doomed = hall.sandbox, f"k1-n0-{file}"
+    sandbox.create(objects.node(doomed, {"example.com/pool": "kinds", objects.RACK: "k1"}, gpus=8))
+    hall.occupy(4, node_selector={objects.RACK: "k2"})
     hall.submit(example(file))
     before = hall.running(file, 4)
     hall.reaches(file, "PodsReady")
-    lost = nodes_of(before)[:1]
-    taint = {"key": "example.com/broken", "effect": "NoExecute"}
-    with hall.changed("Node", lost, {"spec": {"taints": [taint]}}, {"spec": {"taints": None}}):
-        assert not {*lost} & {*nodes_of(hall.running(file, 4, without=before))}
+    assert nodes_of(before)[0] == doomed
+
+    faulty = {"status": {"conditions": [{"type": "GpuMemWatch", "status": "True"}]}}
+    merged = "application/strategic-merge-patch+json"
+    sandbox.patch("Node", doomed, faulty, subresource="status", content_type=merged)
+    assert nodes_of(hall.running(file, 4, without=before)) == RACKS[0]
 
 
 def test_an_ordered_stateful_set_starts_in_turn_and_may_be_resized(hall):
