@@ -41,14 +41,18 @@ def _strict(schema):
     texts = {"status": _TEXT, "reason": _TEXT, "lastTransitionTime": _TEXT}
     texts["message"] = {"type": "string", "maxLength": 32768}
     parts = dict.fromkeys(("flavors", "resourceUsage", "topologyAssignment"), _ANYTHING)
+    parts["delayedTopologyRequest"] = _TEXT
     admission = {
         "clusterQueue": {"type": "string", "minLength": 1},
         "podSetAssignments": _list("name", 18, count={"type": "integer"}, **parts),
     }
+    verdict = dict.fromkeys(("state", "message", "lastTransitionTime"), _TEXT)
+    verdict |= {name: {"type": "integer"} for name in ("requeueAfterSeconds", "retryCount")}
+    verdict["podSetUpdates"] = {"type": "array", "items": _ANYTHING}
     status = {
         "conditions": _list("type", 16, texts, observedGeneration={"type": "integer"}, **texts),
         "admission": {"type": "object", "properties": admission},
-        "admissionChecks": _list("name", 8, state=_TEXT),
+        "admissionChecks": _list("name", 8, **verdict),
         "reclaimablePods": _list("name", 18, count={"type": "integer"}),
         "unhealthyNodes": _list("name", 8),
         "requeueState": _ANYTHING,
