@@ -300,3 +300,13 @@ def test_a_pod_is_pinned_by_name_where_hostname_labels_cannot_be_trusted(stage, 
     stage.waits("next", "TopologyPlacementFailed")
     assert nodes_of(pods) == ["short.example.com"]
     assert uids(sandbox.pods("train")) == uids(pods)
+
+
+def test_a_waiting_job_that_has_no_work_left_completes(stage, sandbox):
+    stage.build(nodes=2)
+    sandbox.kubelet.finish(by_index(stage.run("train", 2))[0])
+    sandbox.wait_until(lambda: sandbox.get("Job", "train")["status"].get("succeeded"))
+    sandbox.patch("ClusterQueue", "team", {"spec": {"stopPolicy": "HoldAndDrain"}})
+    sandbox.wait_until(lambda: "startTime" not in sandbox.get("Job", "train")["status"])
+    sandbox.patch("Job", "train", {"spec": {"parallelism": 1, "completions": 1}})
+    stage.until("train", "Finished", reason="Succeeded")

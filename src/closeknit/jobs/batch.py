@@ -98,9 +98,15 @@ class BatchJob(Adapter[Job]):
 
     def stopped(self, job: Job) -> bool:
         status = job.status
-        return not status.active and (
+        return not (status.active or _is_ending(job)) and (
             not status.start_time or is_condition_true(status.conditions, "Suspended")
         )
+
+    def interrupted(self, job: Job) -> Job:
+        """Kubernetes cannot mark a Job as ended without the start time that `unlocked` removes."""
+        if job.status.start_time or not _is_ending(job):
+            return job
+        return replace(job, status=replace(job.status, start_time=job.metadata.creation_timestamp))
 
     def edited(self, job: Job, suspend: bool, templates: Mapping[str, PodTemplate]) -> Job:
         template = templates.get(MAIN, job.spec.template)
@@ -108,6 +114,11 @@ class BatchJob(Adapter[Job]):
 
     def unlocked(self, job: Job) -> Job:
         return replace(job, status=replace(job.status, start_time=None))
+
+
+def _is_ending(job: Job) -> bool:
+    conditions = job.status.conditions
+    return any(is_condition_true(conditions, c) for c in ("SuccessCriteriaMet", "FailureTarget"))
 
 
 def _spans(ranges: str) -> list[tuple[int, int]]:
