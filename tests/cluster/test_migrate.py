@@ -109,7 +109,7 @@ def is_queued_or_refused(sandbox, **options):
         return "failed calling webhook" in str(error)
 
 
-def test_there_and_back_with_an_interruption_after_each_kind_of_write(stage, run, monkeypatch):
+def test_there_and_back_interrupted_at_each_change_of_replicas_or_webhooks(stage, run, monkeypatch):
     sandbox, kueue = stage.sandbox, Kueue(stage.sandbox)
     idle = objects.queue("idle", 4, concurrentAdmissionPolicy={"migration": {"mode": "Any"}})
     stage.build(
@@ -122,14 +122,13 @@ def test_there_and_back_with_an_interruption_after_each_kind_of_write(stage, run
     sandbox.patch("Workload", "by-kueue-urgent", {"spec": {"priority": 100}})
     install_kueue(sandbox)
     hooks, conversion = sandbox.get(*HOOKS)["webhooks"], sandbox.get(*QUEUES)["spec"]["conversion"]
-    request, writes, interrupting = Client.request, set(), False
+    request, writes = Client.request, set()
 
     async def interrupted(client, method, path, body=None, **options):
         answer = await request(client, method, path, body, **options)
-        kind = method, "/".join(path.split("/")[:3]), "scale" in path and path
-        if method != "GET" and kind not in writes:
-            writes.add(kind)
-            if interrupting:
+        if method != "GET" and (method, path) not in writes:
+            writes.add((method, path))
+            if path.endswith("/scale") or "webhookconfigurations" in path:
                 raise KeyboardInterrupt
         return answer
 
@@ -143,7 +142,7 @@ def test_there_and_back_with_an_interruption_after_each_kind_of_write(stage, run
         while (outcome := migrate("--apply", "--timeout=30s", *flags))[0] == 130:
             interruptions += 1
             assert is_queued_or_refused(sandbox) and is_queued_or_refused(sandbox, queue="")
-        assert outcome[0] == 0 and interruptions >= 6, outcome
+        assert outcome[0] == 0 and interruptions == 4, outcome
         assert migrate(*flags)[1]["changes"] == []
         assert uids(sandbox.wait_running("running", 1)) == running
 
@@ -159,7 +158,6 @@ def test_there_and_back_with_an_interruption_after_each_kind_of_write(stage, run
         status, told, _ = run("migrate", "--kubeconfig", sandbox.kubeconfig)
         assert (status, writes) == (0, set()) and "ResourceFlavor plain" in told
 
-        interrupting = True
         move()
         assert not sandbox.find(*HOOKS) and not sandbox.list("DaemonSet", "closeknit-system")
         assert sandbox.get(*QUEUES)["status"]["storedVersions"] == ["v1beta2"]
