@@ -6,11 +6,12 @@ import signal
 import subprocess
 import threading
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import pytest
 import yaml
 from harness import images
-from harness.cluster import condition, is_true, wait_until
+from harness.cluster import is_true, wait_until
 from harness.site import HOME, JOBS, lives
 
 from closeknit.sandbox import ApiError, objects
@@ -128,7 +129,7 @@ def test_there_and_back_under_running_and_waiting_jobs(site, tmp_path):
     site.run(job(site, "short"))
     for name, queue in (("second", "team"), ("third", "team"), ("flat-second", "flat")):
         cluster.create(job(site, name, queue))
-        wait_until(lambda n=name: condition(site.workload(n), "QuotaReserved"), "a reason to wait")
+        wait_until(partial(site.workload, name), "its Workload")
 
     def assert_undisturbed(*waiting):
         for name, pods in running.items():

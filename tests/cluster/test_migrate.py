@@ -142,6 +142,8 @@ def test_there_and_back_interrupted_at_each_change_of_replicas_or_webhooks(stage
         while (outcome := migrate("--apply", "--timeout=30s", *flags))[0] == 130:
             interruptions += 1
             assert is_queued_or_refused(sandbox) and is_queued_or_refused(sandbox, queue="")
+            if flags and interruptions == 1:
+                assert "install" in [each["step"] for each in migrate()[1]["changes"]]
         assert outcome[0] == 0 and interruptions == 4, outcome
         assert migrate(*flags)[1]["changes"] == []
         assert uids(sandbox.wait_running("running", 1)) == running

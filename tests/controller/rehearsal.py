@@ -194,7 +194,8 @@ class Rehearsal:
 
     def _start(self, pod, node, job):
         if isinstance(job, PodGang):
-            pod = membership.enrolled(pod, job, adapter_for(job).slot(job, pod)[0], "q", [])
+            queue = "q" if keys.QUEUE in job.metadata.labels else ""
+            pod = membership.enrolled(pod, job, adapter_for(job).slot(job, pod)[0], queue, [])
             flavors = [] if node else [self.controller.engine.flavor(objects.FLAVOR)]
             pod = membership.updated(pod, flavors, PodSetUpdate(""))
         pod = encode(membership.ungated(pod))

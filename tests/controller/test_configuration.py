@@ -231,6 +231,17 @@ def test_a_job_with_no_queue_waits_for_one_unless_it_has_started():
     assert record.phase is Phase.ADMITTED
 
 
+def test_a_gang_that_ran_with_no_queue_runs_on_and_the_next_one_waits():
+    cluster = Rehearsal()
+    first, second = (pod(name, {GPU: 4}) for name in "ab")
+    first["metadata"]["labels"] = second["metadata"]["labels"] = {}
+    cluster.apply(first)
+    cluster.apply(policy(manageJobsWithoutQueueName=True), second)
+    cluster.restart()
+    assert (list(cluster.running()), cluster.stopped) == (["a"], [])
+    assert "names no LocalQueue" in cluster.why("b").message
+
+
 @pytest.mark.parametrize(
     ("spec", "field"),
     [

@@ -336,7 +336,9 @@ class _Reader:
             return Misconfigured(f"{self._missing[0]} does not exist.")
         if self._refused:
             return Forbidden(f"Its pods cannot be created: {self._refused}.")
-        if not (self._workload.spec.queue_name or needs_no_queue(self._job or self._workload)):
+        managed = self._catalog.manages_all_jobs(self._meta.namespace)
+        free = needs_no_queue(self._job or self._workload) and not managed
+        if not (self._workload.spec.queue_name or free):
             fix = f"give it the label {keys.QUEUE}" if self._job else "set spec.queueName"
             return Misconfigured(f"It names no LocalQueue: {fix}.")
         if not pod_sets:

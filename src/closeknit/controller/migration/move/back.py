@@ -6,6 +6,8 @@ are back. Nothing here needs closeknit to be running.
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from closeknit.controller.migration.move import preflight, steps
 from closeknit.controller.migration.move.cluster import Cluster, Journal, describe, journal_map
 from closeknit.controller.migration.move.forward import POLICY
@@ -38,7 +40,7 @@ async def chart_course(course: Course, inventory: Inventory) -> None:
         course.report.warnings.append(f"{tool} manages closeknit. Remove it there afterwards.")
 
     text = "Stop closeknit. Until Kueue runs, queued jobs are refused."
-    course.add("stop-closeknit", text, partial(_stop_closeknit, cluster))
+    course.add("stop-closeknit", text, partial(_stop_closeknit, cluster, journal))
     text = "Restore Kueue's webhooks, its conversion of v1beta1 and its visibility API."
     restore = partial(_restore, cluster, journal)
     course.add("restore-webhooks", text, restore, map(describe, journal.removed))
@@ -63,7 +65,11 @@ async def chart_course(course: Course, inventory: Inventory) -> None:
     course.add("uninstall", text, partial(_uninstall, cluster))
 
 
-async def _stop_closeknit(cluster: Cluster) -> None:
+async def _stop_closeknit(cluster: Cluster, journal: Journal) -> None:
+    """The journal is written first, so that a change of mind from here on installs it again."""
+    containers = cluster.ours["spec"]["template"]["spec"]["containers"] if cluster.ours else ()
+    image = next((each["image"] for each in containers), journal.image)
+    await steps.write_journal(cluster, replace(journal, finished=False, image=image))
     if cluster.ours:
         await steps.scale(cluster.client, cluster.ours, 0)
     lease = manifest("coordination.k8s.io/v1", "Lease", namespace=cluster.home)
