@@ -121,8 +121,8 @@ def sparing(configuration: Manifest, namespace: str, *, spared: bool) -> Manifes
 
 async def spare(cluster: Cluster, *, spared: bool) -> None:
     for each in cluster.webhooks:
-        if stored := await read_manifest(cluster.client, each):
-            changed = sparing(stored, cluster.home, spared=spared)
+        stored = await read_manifest(cluster.client, each)
+        if (changed := sparing(stored, cluster.home, spared=spared)) != stored:
             await cluster.client.request("PUT", path_of(each), changed)
 
 
