@@ -185,7 +185,8 @@ class Rehearsal:
             self.put(workload)
         job, grouped = record.job, isinstance(record.job, PodGang)
         if record.is_admitted and job and not grouped and record.suspended:
-            self.put(suspend.resumed(job, name, {}, record.status.closeknit.pod_set_updates))
+            updates = record.status.closeknit.pod_set_updates
+            self.put(suspend.resumed(job, name, {}, updates, record.admission))
         for pod, node in work.pins:
             self._start(pod, node, job)
         for pod in released_pods(record) if record.phase is Phase.PENDING else work.strays:

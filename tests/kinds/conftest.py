@@ -9,7 +9,9 @@ from real_operators import RealOperators, is_isolated
 from closeknit.apis import kinds
 from closeknit.sandbox import objects
 
-pytest.register_assert_rewrite("late_pods", "lifecycles", "more_kinds", "operator_quirks")
+pytest.register_assert_rewrite(
+    "late_pods", "lifecycles", "more_kinds", "operator_quirks", "resizing"
+)
 
 OPERATORS = os.environ.get("CLOSEKNIT_OPERATORS")
 

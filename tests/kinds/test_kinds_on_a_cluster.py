@@ -23,6 +23,7 @@ from lifecycles import *  # noqa: F403
 from more_kinds import *  # noqa: F403
 from operator_quirks import *  # noqa: F403
 from operators import is_suspended
+from resizing import *  # noqa: F403
 
 import closeknit
 from closeknit.install.webhooks import webhook_configuration

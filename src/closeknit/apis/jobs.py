@@ -289,12 +289,19 @@ class WorkerGroup(Wire, frozen=True):
     suspend: bool = False
 
 
+class AutoscalerOptions(Wire, frozen=True):
+    """The `autoscalerOptions` of a RayCluster."""
+
+    resources: Requirements | None = None
+
+
 class RayClusterSpec(Wire, frozen=True):
     """The `spec` of a RayCluster."""
 
     head_group_spec: HeadGroup
     worker_group_specs: tuple[WorkerGroup, ...] = ()
     enable_in_tree_autoscaling: bool = False
+    autoscaler_options: AutoscalerOptions | None = None
     suspend: bool | None = None
     """KubeRay resumes a suspended cluster only if this is false, and not if it is absent."""
 

@@ -26,6 +26,10 @@ MANAGED = f"{KUEUE}managed"
 GATED_FOR = f"{KUEUE}pod-suspending-parent"
 """What Kueue puts on a StatefulSet's template, in place of the queue label."""
 GATED_BY = f"{KUEUE}admission-gated-by"
+MIN_PARALLELISM = f"{KUEUE}job-min-parallelism"
+EQUAL_COMPLETIONS = f"{KUEUE}job-completions-equal-parallelism"
+ELASTIC = f"{KUEUE}elastic-job"
+"""An annotation of a job, and the gate that Kueue puts on such a job's templates."""
 PROVISIONING_PARAMETER = f"provreq.{KUEUE}"
 """The prefix of a job's annotations that become parameters of its ProvisioningRequests."""
 RESERVED_AT = f"{OURS}reserved-at"
@@ -96,6 +100,9 @@ JOB_ANNOTATIONS = (
     EVICTABLE,
     TOPOLOGY_POLICY,
     GATED_BY,
+    MIN_PARALLELISM,
+    EQUAL_COMPLETIONS,
+    ELASTIC,
 )
 TEMPLATE_ANNOTATIONS = (
     REQUIRED,

@@ -13,6 +13,7 @@ from closeknit.engine.explain.cluster_map import cluster_map
 from closeknit.engine.explain.explainer import Explainer
 from closeknit.engine.nodes.node_fit import objection
 from closeknit.engine.queueing.attempt import queue_order
+from closeknit.engine.queueing.growing import wants_more
 from closeknit.engine.quota.config import Setting
 from closeknit.engine.scheduler import Scheduler
 from closeknit.model import (
@@ -139,6 +140,13 @@ class Engine:
     def reserved(self) -> list[Gang]:
         """The gangs that hold quota, and wait for their admission checks or then for room."""
         return sorted((held.gang for held in self._unsettled.reserved.values()), key=queue_order)
+
+    def growing(self) -> list[Gang]:
+        """The admitted elastic gangs that wait for more pods. `explain` says why."""
+        return [each.gang for each in self._unsettled.elastic.values() if wants_more(each)]
+
+    def is_growing(self, key: str) -> bool:
+        return key in self._unsettled.elastic and wants_more(self._unsettled.elastic[key])
 
     def checks_for(self, gang: Gang, admission: Admission) -> list[str]:
         """The admission checks that must pass before a gang with that quota is placed."""

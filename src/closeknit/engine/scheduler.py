@@ -6,6 +6,8 @@ from math import inf
 from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.admission.growth import Growth
+from closeknit.engine.admission.partial import enlarged
 from closeknit.engine.admission.phases import awaited_checks, is_provisioned
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
@@ -14,7 +16,9 @@ from closeknit.engine.preemption.checkpoint_delay import best_moment
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.eligibility import HOUR, outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan
+from closeknit.engine.preemption.shrinking import Tail, shrunk
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
+from closeknit.engine.queueing.growing import GrowingGangs
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.queueing.reserved import ReservedGangs
@@ -36,6 +40,9 @@ from closeknit.model import (
     Strategy,
     count_gpus,
 )
+from closeknit.model.decisions import Resize
+from closeknit.model.sizes import is_partial, missing_pods
+from closeknit.model.text import listing, plural
 
 _SAFETY_NET = 600.0
 """Everything is evaluated again this often, in case a wake-up was missed."""
@@ -70,6 +77,9 @@ class Scheduler:
         self.holds = self.evaluator.holds
         self.pending = PendingQueue()
         self._reserved = ReservedGangs(state)
+        self._growing = GrowingGangs(state)
+        self._shrunk: list[Resize] = []
+        """Those that the admission being made has shrunk. They are announced before it."""
         self.recovery = FailureRecovery(self.evaluator, self.put, self._evict)
         self._announced: dict[str, Hold] = {}
         self._quiet_at = -1
@@ -89,7 +99,7 @@ class Scheduler:
         if old and terms and terms != _terms(old.gang, old.admission):
             # Holds and maintenance evictions were worked out from the old terms.
             state.cluster_changed(may_unblock=True)
-        elif old and gang and admission == old.admission:
+        elif old and gang and admission == old.admission and gang.elastic == old.gang.elastic:
             # Nothing that is derived from it has changed. A new checkpoint wakes nobody.
             may_unblock = replace(gang, last_checkpoint=old.gang.last_checkpoint) != old.gang
             old.gang = state.gangs[key] = gang
@@ -139,7 +149,8 @@ class Scheduler:
             decisions += self._forced_evictions(now)
         decisions += self.recovery.decide(now)
         for count, admit in enumerate(self._admissions(now), 1):
-            decisions.append(admit)
+            decisions += (*self._shrunk, admit)
+            self._shrunk.clear()
             if count == limit:
                 break
         else:
@@ -180,7 +191,7 @@ class Scheduler:
         order = sorted(due, key=lambda admitted: admitted.gang.key)
         return [self._evict(admitted, *due[admitted], now) for admitted in order]
 
-    def _admissions(self, now: float) -> Iterator[Admit]:
+    def _admissions(self, now: float) -> Iterator[Admit | Resize]:
         state, requeue_generation = self.state, None
         cursors: list[QueueCursor] = []
         while not state.blocking:
@@ -197,6 +208,9 @@ class Scheduler:
                     continue
                 cursors = [QueueCursor(state, name, each, now) for name, each in buckets.items()]
             cursors = [cursor for cursor in cursors if cursor.seek()]
+            if state.elastic and (growing := self._growing.next(cursors)):
+                yield from self._grow(growing, now)
+                continue
             if not cursors:
                 return
             cursor = first(cursors, fair=state.config.policy.fair_sharing)
@@ -205,6 +219,36 @@ class Scheduler:
                 yield admit
             else:
                 cursor.bucket.refused_in = state.requeue_generation
+
+    def _grow(self, admitted: AdmittedGang, now: float) -> Iterator[Resize]:
+        """Add ranks to the first of its pod sets that has room for some."""
+        gang, before = admitted.gang, admitted.admission
+        for name in missing_pods(gang, before):
+            if grown := Growth(self.evaluator, admitted, name, now).find(self.pending):
+                victims, after = self._make_room(grown.plan, gang, now), grown.admission
+                self.put(gang.key, gang, after)
+                added, total = after.quota.pods - before.quota.pods, after.quota.pods
+                where = f" on {listing(sorted(set(grown.nodes)), most=4)}" if grown.nodes else ""
+                text = f"Grown by {plural(added, 'pod')}{where}, to {total}."
+                yield Resize(gang, after, text, victims)
+                return
+
+    def _make_room(self, plan: AdmissionPlan, gang: Gang, now: float) -> tuple[Evict, ...]:
+        """Shrink and evict a plan's victims. Returns the evictions."""
+        evictions = []
+        for victim, cause in plan.victims.items():
+            if not isinstance(victim, Tail):
+                evictions.append(self._evict(victim, cause, gang, now))
+                continue
+            if cause is Cause.DEFRAGMENTATION:
+                lost = lost_work(victim, self.state.config.policy.checkpoints, now)
+                self.record_eviction(now, lost)
+            key, pods = victim.gang.key, plural(victim.admission.quota.pods, "pod")
+            left = shrunk(self.state.admitted[key].admission, {victim.pod_set: victim.keeps})
+            self.put(key, victim.gang, left)
+            text = f"Shrunk by {pods}, to {left.quota.pods}, for {gang.ref}, {_REASONS[cause]}."
+            self._shrunk.append(Resize(victim.gang, left, text, shrunk_for=gang.key))
+        return tuple(evictions)
 
     def _place_reserved(self, now: float) -> Admit | None:
         """Admit the first gang that has passed its checks and finds room.
@@ -227,6 +271,8 @@ class Scheduler:
         plan = self.evaluator.plan(attempt)
         if plan is None and self._reserve(attempt):
             plan = self.evaluator.plan(attempt)
+        if plan and is_partial(attempt.gang):
+            plan = enlarged(self.evaluator, attempt, plan)
         return None if plan is None or self._delay_for_checkpoint(attempt, plan) else plan
 
     def _review_holds(self, buckets: dict[str, list[EquivalenceClass]], now: float) -> None:
@@ -338,7 +384,7 @@ class Scheduler:
     def _admit(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admit:
         state, gang = self.state, attempt.gang
         admission, had_quota = self.evaluator.admission(attempt, plan), gang.key in state.reserved
-        victims = tuple(self._evict(g, why, gang, attempt.now) for g, why in plan.victims.items())
+        victims = self._make_room(plan, gang, attempt.now)
         if any(queue_order(victim.gang) < queue_order(gang) for victim in victims):
             state.cooldowns.overtook(gang.key)
         victims = tuple(

@@ -12,6 +12,7 @@ from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Flag, Object, is_condition_true
 from closeknit.apis.workload import PodSet
 from closeknit.model import Repair
+from closeknit.model.gangs import Scaling
 
 J = TypeVar("J", bound=Object)
 
@@ -88,6 +89,10 @@ class Adapter(ABC, Generic[J]):
     def expected_pods(self, job: J) -> Mapping[str, int]:
         """How many pods each pod set would have if the job ran now."""
         return {each.name: each.count for each in self.pod_sets(job)}
+
+    def scaling(self, job: J) -> Mapping[str, Scaling]:
+        """How each pod set that can changes size as it runs. Empty unless the job is elastic."""
+        return {}
 
     def reserved_pods(self, job: J) -> Mapping[str, int]:
         """How many ranks each pod set keeps: those expected, and those that a restart needs."""

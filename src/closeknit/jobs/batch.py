@@ -12,8 +12,10 @@ from closeknit.apis.keys import MAIN
 from closeknit.apis.meta import is_condition_true
 from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSet
+from closeknit.jobs import sizing
 from closeknit.jobs.adapter import Adapter, Outcome, ending, number
 from closeknit.model import Repair
+from closeknit.model.gangs import Scaling
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 _DISRUPTED = PodConditionPattern("DisruptionTarget")
@@ -30,7 +32,14 @@ class BatchJob(Adapter[Job]):
     def pod_sets(self, job: Job) -> tuple[PodSet, ...]:
         spec = job.spec
         most = spec.parallelism if spec.completions is None else spec.completions
-        return (PodSet(spec.template, MAIN, min(spec.parallelism, most)),)
+        count, least = min(spec.parallelism, most), sizing.min_parallelism(job)
+        return (PodSet(spec.template, MAIN, count, least if least and least <= count else None),)
+
+    def problem(self, job: Job) -> str | None:
+        return sizing.problem(job)
+
+    def scaling(self, job: Job) -> Mapping[str, Scaling]:
+        return {MAIN: Scaling(sizing.min_parallelism(job) or 1)} if sizing.is_elastic(job) else {}
 
     def template_field(self, job: Job, pod_set: str) -> str:
         return "spec.template"

@@ -10,6 +10,7 @@ from closeknit.apis.core import PodSpec, PodTemplate
 from closeknit.apis.meta import Object, Toleration, Wire
 from closeknit.apis.workload import PodSetUpdate
 from closeknit.jobs.adapter import GATE
+from closeknit.jobs.sizing import Reduced
 from closeknit.model import Flavor
 
 
@@ -20,6 +21,8 @@ class Added(Wire, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     labels: tuple[str, ...] = ()
     annotations: tuple[str, ...] = ()
+    reduced: Reduced | None = None
+    """For a Job that was admitted in part."""
 
 
 def added_to(job: Object) -> dict[str, Added]:
@@ -51,7 +54,9 @@ def inject(
         labels={**meta.labels, keys.POD_SET: update.name},
         annotations={**meta.annotations, keys.WORKLOAD: workload},
     )
-    spec = replace(spec, scheduling_gates=tuple(dict.fromkeys((*spec.scheduling_gates, GATE))))
+    # Nothing would remove the gate that Kueue gives an elastic job. Ours does its work.
+    gates = (each for each in spec.scheduling_gates if each.name != keys.ELASTIC)
+    spec = replace(spec, scheduling_gates=tuple(dict.fromkeys((*gates, GATE))))
     return PodTemplate(meta, spec), added
 
 

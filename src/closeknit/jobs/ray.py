@@ -1,6 +1,6 @@
 """The adapters for KubeRay's RayCluster, RayJob and RayService."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -14,15 +14,19 @@ from closeknit.apis.jobs import (
     RayService,
     WorkerGroup,
 )
-from closeknit.apis.meta import is_condition_true
+from closeknit.apis.meta import Object, is_condition_true
 from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSet
-from closeknit.jobs.adapter import Adapter, Outcome, number
+from closeknit.jobs.adapter import Adapter, Outcome, Runtimes, number
+from closeknit.jobs.sizing import is_elastic
+from closeknit.model.gangs import Scaling
 
 _HEAD = "head"
 _SUBMITTER = "submitter"
 _SIDECAR = Container("ray-job-submitter", Requirements({"cpu": "500m", "memory": "200Mi"}))
 """What KubeRay adds to the head in SidecarMode."""
+_AUTOSCALER = Requirements({"cpu": "500m", "memory": "512Mi"}, {"cpu": "500m", "memory": "512Mi"})
+"""What KubeRay gives the autoscaler's container, unless `autoscalerOptions` says otherwise."""
 
 
 class RayClusters(Adapter[RayCluster]):
@@ -32,10 +36,16 @@ class RayClusters(Adapter[RayCluster]):
     name_label = "ray.io/cluster"
 
     def pod_sets(self, job: RayCluster) -> tuple[PodSet, ...]:
-        return _pod_sets(job.spec)
+        return _with_autoscaler(job.spec, _pod_sets(job.spec))
+
+    def templates(self, job: RayCluster) -> Mapping[str, PodTemplate]:
+        return {each.name: each.template for each in _pod_sets(job.spec)}
+
+    def scaling(self, job: RayCluster) -> Mapping[str, Scaling]:
+        return _scaling(job, job.spec)
 
     def problem(self, job: RayCluster) -> str | None:
-        return _problem(job.spec, "spec")
+        return _problem(job, job.spec, "spec")
 
     def template_field(self, job: RayCluster, pod_set: str) -> str:
         return _field("spec", pod_set)
@@ -65,12 +75,19 @@ class RayJobs(Adapter[RayJob]):
         return "it runs on a RayCluster that exists" if job.spec.cluster_selector else None
 
     def pod_sets(self, job: RayJob) -> tuple[PodSet, ...]:
-        pod_sets = _own_pod_sets(job)
-        if not pod_sets or job.spec.submission_mode != "SidecarMode":
-            return pod_sets
-        head = pod_sets[0].template
-        spec = replace(head.spec, containers=(*head.spec.containers, _SIDECAR))
-        return (PodSet(replace(head, spec=spec), _HEAD), *pod_sets[1:])
+        pod_sets, cluster = _own_pod_sets(job), job.spec.ray_cluster_spec
+        if cluster and job.spec.submission_mode == "SidecarMode":
+            pod_sets = _with_sidecar(pod_sets, _SIDECAR)
+        return _with_autoscaler(cluster, pod_sets) if cluster else pod_sets
+
+    def scaling(self, job: RayJob) -> Mapping[str, Scaling]:
+        return _scaling(job, job.spec.ray_cluster_spec) if job.spec.ray_cluster_spec else {}
+
+    def resolved(self, job: RayJob, descendants: Sequence[Object], runtimes: Runtimes) -> RayJob:
+        if job.spec.suspend or job.spec.ray_cluster_spec is None:
+            return job
+        cluster = _as_scaled(job, job.spec.ray_cluster_spec, descendants)
+        return replace(job, spec=replace(job.spec, ray_cluster_spec=cluster))
 
     def templates(self, job: RayJob) -> Mapping[str, PodTemplate]:
         return {each.name: each.template for each in _own_pod_sets(job)}
@@ -80,7 +97,7 @@ class RayJobs(Adapter[RayJob]):
             return "spec.rayClusterSpec is missing"
         if not job.spec.shutdown_after_job_finishes:
             return "set spec.shutdownAfterJobFinishes to true, or KubeRay cannot suspend it"
-        return _problem(job.spec.ray_cluster_spec, "spec.rayClusterSpec")
+        return _problem(job, job.spec.ray_cluster_spec, "spec.rayClusterSpec")
 
     def template_field(self, job: RayJob, pod_set: str) -> str:
         own = pod_set == _SUBMITTER
@@ -148,10 +165,24 @@ class RayServices(Adapter[RayService]):
     serves_in_part = True
 
     def pod_sets(self, job: RayService) -> tuple[PodSet, ...]:
-        return _pod_sets(job.spec.ray_cluster_config)
+        return _with_autoscaler(job.spec.ray_cluster_config, _pod_sets(job.spec.ray_cluster_config))
+
+    def templates(self, job: RayService) -> Mapping[str, PodTemplate]:
+        return {each.name: each.template for each in _pod_sets(job.spec.ray_cluster_config)}
+
+    def scaling(self, job: RayService) -> Mapping[str, Scaling]:
+        return _scaling(job, job.spec.ray_cluster_config)
+
+    def resolved(
+        self, job: RayService, descendants: Sequence[Object], runtimes: Runtimes
+    ) -> RayService:
+        if job.spec.suspend:
+            return job
+        cluster = _as_scaled(job, job.spec.ray_cluster_config, descendants)
+        return replace(job, spec=replace(job.spec, ray_cluster_config=cluster))
 
     def problem(self, job: RayService) -> str | None:
-        return _problem(job.spec.ray_cluster_config, "spec.rayClusterConfig")
+        return _problem(job, job.spec.ray_cluster_config, "spec.rayClusterConfig")
 
     def template_field(self, job: RayService, pod_set: str) -> str:
         return _field("spec.rayClusterConfig", pod_set)
@@ -201,9 +232,43 @@ def _count(group: WorkerGroup) -> int:
     return 0 if group.suspend else replicas * max(group.num_of_hosts, 1)
 
 
-def _problem(spec: RayClusterSpec, field: str) -> str | None:
-    if spec.enable_in_tree_autoscaling:
-        return f"{field}.enableInTreeAutoscaling would restart the gang as it grows; turn it off"
+def _with_sidecar(pod_sets: tuple[PodSet, ...], sidecar: Container) -> tuple[PodSet, ...]:
+    head = pod_sets[0].template
+    spec = replace(head.spec, containers=(*head.spec.containers, sidecar))
+    return (PodSet(replace(head, spec=spec), _HEAD), *pod_sets[1:])
+
+
+def _with_autoscaler(spec: RayClusterSpec, pod_sets: tuple[PodSet, ...]) -> tuple[PodSet, ...]:
+    if not spec.enable_in_tree_autoscaling:
+        return pod_sets
+    own = spec.autoscaler_options.resources if spec.autoscaler_options else None
+    return _with_sidecar(pod_sets, Container("autoscaler", _AUTOSCALER if own is None else own))
+
+
+def _scaling(job: Object, spec: RayClusterSpec) -> Mapping[str, Scaling]:
+    if not is_elastic(job):
+        return {}
+    hosts = ((group, max(group.num_of_hosts, 1)) for group in spec.worker_group_specs)
+    workers = {g.group_name.lower(): Scaling(g.min_replicas * n, n) for g, n in hosts}
+    return {_HEAD: Scaling(1)} | workers
+
+
+def _as_scaled(job: Object, spec: RayClusterSpec, below: Sequence[Object]) -> RayClusterSpec:
+    """With the sizes of the cluster that was made from it, which is what the autoscaler edits."""
+    clusters = [each for each in below if isinstance(each, RayCluster)]
+    if len(clusters) != 1 or not is_elastic(job):
+        return spec
+    live = {each.group_name: each for each in clusters[0].spec.worker_group_specs}
+    groups = (
+        replace(live.get(g.group_name, g), template=g.template) for g in spec.worker_group_specs
+    )
+    return replace(spec, worker_group_specs=tuple(groups))
+
+
+def _problem(job: Object, spec: RayClusterSpec, field: str) -> str | None:
+    if spec.enable_in_tree_autoscaling and not is_elastic(job):
+        fix = f'annotate it with {keys.ELASTIC}: "true"'
+        return f"{field}.enableInTreeAutoscaling would restart the gang as it grows; {fix}"
     return None
 
 

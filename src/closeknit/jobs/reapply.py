@@ -10,7 +10,8 @@ from closeknit.apis import keys
 from closeknit.apis.codec import ObjectError, decode
 from closeknit.apis.kinds import kind_of
 from closeknit.apis.meta import Object
-from closeknit.jobs import adapter_for, suspend
+from closeknit.jobs import adapter_for, sizing, suspend
+from closeknit.jobs.injection import Added, added_to
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _APPLIERS = ("kubectl-client-side-apply", "argocd-controller")
@@ -28,7 +29,7 @@ def as_admitted(before: Object, after: Object, field_manager: str) -> Object:
     templates = admitted if old == new and admitted != adapter.templates(after) else {}
     suspended = adapter.suspended(after) and not _was_applied_suspended(before)
     edited: Object = adapter.edited(after, suspended, templates)
-    return edited
+    return sizing.reduced(edited, added_to(before).get(keys.MAIN, Added()).reduced)
 
 
 def _was_applied_suspended(job: Object) -> bool:

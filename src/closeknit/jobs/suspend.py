@@ -16,9 +16,9 @@ from closeknit.apis.core import PodTemplate
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import PodSetUpdate
-from closeknit.jobs import adapter_for
+from closeknit.jobs import adapter_for, sizing
 from closeknit.jobs.injection import Added, added_to, inject, strip, without
-from closeknit.model import Flavor
+from closeknit.model import Admission, Flavor
 
 J = TypeVar("J", bound=Object)
 
@@ -68,19 +68,29 @@ def resumed(
     workload: str,
     flavors: Mapping[str, Sequence[Flavor]],
     updates: Sequence[PodSetUpdate] = (),
+    admission: Admission | None = None,
 ) -> J:
-    """The job resumed, with its pods gated and given what their flavors and checks add."""
+    """The job resumed, with its pods gated and given what their flavors and checks add.
+
+    A Job that its `admission` has only some of the pods for is made that small.
+    """
     job = as_submitted(job)
     templates, added = {}, {}
     for name, template in adapter_for(job).templates(job).items():
         update = next((each for each in updates if each.name == name), PodSetUpdate(name))
         templates[name], added[name] = inject(template, workload, flavors.get(name, ()), update)
+    counts = {each.pod_set: each.count for each in admission.quota.pod_sets} if admission else {}
+    if change := sizing.reduction(job, counts, adapter_for(job).expected_pods(job)):
+        job, added[keys.MAIN] = (
+            sizing.reduced(job, change),
+            replace(added[keys.MAIN], reduced=change),
+        )
     job = annotated(job, keys.INJECTED, msgspec.json.encode(added).decode())
     return annotated(_edited(job, False, templates), keys.STATE, keys.ADMITTED)
 
 
 def as_submitted(job: J) -> J:
-    """The job with its templates as its user wrote them."""
+    """The job with its templates and its size as its user wrote them."""
     if not is_injected(job):
         return job
     adapter, added = adapter_for(job), added_to(job)
@@ -88,10 +98,13 @@ def as_submitted(job: J) -> J:
         name: strip(template, added.get(name, Added()))
         for name, template in adapter.templates(job).items()
     }
+    job = sizing.restored(job, added.get(keys.MAIN, Added()).reduced)
     return annotated(_edited(job, adapter.suspended(job), templates), keys.INJECTED, None)
 
 
-def added_since(job: Object, submitted: Mapping[str, PodTemplate]) -> str:
+def added_since(
+    job: Object, submitted: Mapping[str, PodTemplate], counts: Mapping[str, int]
+) -> str:
     """What another controller's admission added to those templates, as `resumed` would note it."""
     added = {}
     for name, now in adapter_for(job).templates(job).items():
@@ -101,6 +114,7 @@ def added_since(job: Object, submitted: Mapping[str, PodTemplate]) -> str:
             tuple(each for each in now.spec.tolerations if each not in was.spec.tolerations),
             _new_keys(now.metadata.labels, was.metadata.labels),
             _new_keys(now.metadata.annotations, was.metadata.annotations),
+            sizing.reduced_by_kueue(job, counts.get(name, 0)),
         )
     return msgspec.json.encode(added).decode()
 

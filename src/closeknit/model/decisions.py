@@ -87,6 +87,17 @@ class Swap(Struct, frozen=True):
     victims: tuple[Evict, ...] = ()
 
 
+class Resize(Struct, frozen=True):
+    """A change in the size of an admitted elastic gang. Its other ranks stay where they are."""
+
+    gang: Gang
+    admission: Admission
+    message: str
+    victims: tuple[Evict, ...] = ()
+    shrunk_for: str | None = None
+    """The key of the gang that takes its last ranks. None where it grows."""
+
+
 class Stall(Struct, frozen=True):
     """A notice that a running gang has ranks on failed nodes, and no room for them yet."""
 
@@ -98,7 +109,7 @@ class Stall(Struct, frozen=True):
     message: str
 
 
-Decision: TypeAlias = Admit | Evict | Hold | DropHold | Swap | Stall
+Decision: TypeAlias = Admit | Evict | Hold | DropHold | Swap | Resize | Stall
 
 
 class ReleaseBlockers(Struct, frozen=True):

@@ -90,10 +90,21 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     rules: PodRules | None = None
     aligned: Aligned = ()
     devices: tuple[ClassDevices, ...] = ()
+    min_count: int | None = None
+    """The fewest pods that it may be admitted with, where that is not all of them."""
 
     @property
     def gpus(self) -> int:
         return self.count * count_gpus(self.requests)
+
+
+class Scaling(Struct, frozen=True):
+    """How one pod set of an elastic gang changes size."""
+
+    least: int
+    """The fewest pods that preemption leaves it, short of evicting the gang."""
+    step: int = 1
+    """How many pods come and go together."""
 
 
 class Gang(Struct, frozen=True):
@@ -155,6 +166,8 @@ class Gang(Struct, frozen=True):
     """Whether no other gang is admitted while it is. The driver clears it once its pods run."""
     checks: tuple[CheckState, ...] = ()
     """What its admission checks have said, until it is admitted."""
+    elastic: FrozenMap[Scaling] | None = None
+    """By pod set, for a gang that grows and shrinks while it runs."""
 
     def labels_of(self, pod_set: str) -> Labels:
         return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels

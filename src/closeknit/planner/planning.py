@@ -9,7 +9,9 @@ from closeknit.apis import keys
 from closeknit.apis.scalars import to_time
 from closeknit.convert.state.workload_status import write_explanation
 from closeknit.convert.workloads.workloads import Invalid
-from closeknit.model import Admit, Evict, Explanation, Hold, Incomplete, Stall, Swap
+from closeknit.model import Admission, Admit, Evict, Explanation, Hold, Incomplete, Stall, Swap
+from closeknit.model.decisions import Resize
+from closeknit.model.sizes import in_part, missing_pods
 from closeknit.model.text import listing, plural
 from closeknit.planner.cluster_source import ClusterSource
 from closeknit.planner.placement_summary import layout, whereabouts
@@ -32,6 +34,7 @@ class Planning:
         self._running = self._holding - {gang.key for gang in self._engine.reserved()}
         self._admitted: dict[str, Admit] = {}
         self._swaps: dict[str, Swap] = {}
+        self._resizes: list[Resize] = []
         self._stalls: dict[str, Stall] = {}
         self._evicted: dict[str, Evict] = {}
         self._displaced_by: dict[str, str] = {}
@@ -49,7 +52,7 @@ class Planning:
     def why(self, key: str) -> Answer:
         entry = self._entry(key, True)
         answer = Answer(**asdict(entry), warnings=tuple(self._cluster.warnings_of(key)))
-        if entry.state == "pending" and key not in self._evicted:
+        if (entry.state == "pending" and key not in self._evicted) or entry.waiting_pods:
             found = write_explanation(self._engine.explain(key, self._now))
             answer = replace(
                 answer,
@@ -71,7 +74,7 @@ class Planning:
                     self._note_eviction(decision, None)
                 elif isinstance(decision, Stall):
                     self._stalls[decision.gang] = decision
-                elif isinstance(decision, Admit | Swap):
+                elif isinstance(decision, Admit | Swap | Resize):
                     self._note_placement(decision)
                     for victim in decision.victims:
                         self._note_eviction(victim, decision.gang.key)
@@ -89,8 +92,11 @@ class Planning:
             if gang.follows in begun and isinstance(gang.blocked, Incomplete):
                 self._engine.put_gang(replace(gang, blocked=None))
 
-    def _note_placement(self, decision: Admit | Swap) -> None:
+    def _note_placement(self, decision: Admit | Swap | Resize) -> None:
         key = decision.gang.key
+        if isinstance(decision, Resize):
+            self._resizes.append(decision)
+            return
         if isinstance(decision, Admit):
             for_quota = self._admitted[key].victims if key in self._admitted else ()
             self._admitted[key] = replace(decision, victims=for_quota + decision.victims)
@@ -113,6 +119,18 @@ class Planning:
             swaps=tuple(Moved(**asdict(move)) for move in swap.moves) if swap else (),
             unhealthy_nodes=stall.nodes if stall else (),
         )
+
+    def _with_size(self, key: str, entry: Entry, admission: Admission) -> Entry:
+        gang, resizes = self.gangs[key], self._resizes
+        shrinks = tuple(sorted({each.gang.ref for each in resizes if each.shrunk_for == key}))
+        told = [entry.message + in_part(gang, admission)]
+        told += (each.message for each in resizes if each.gang.key == key)
+        told += [f"It shrinks {listing(shrinks)}."] if shrinks else []
+        if self._engine.is_growing(key):
+            found, count = self._engine.explain(key, self._now), missing_pods(gang, admission)
+            entry = replace(entry, reason=found.refusal.reason, waiting_pods=sum(count.values()))
+            told.append(found.message)
+        return replace(entry, message=" ".join(told), shrinks=shrinks)
 
     def _note_eviction(self, eviction: Evict, preemptor: str | None) -> None:
         key = eviction.gang.key
@@ -148,8 +166,9 @@ class Planning:
             fields = layout(admission, self._engine)
             if key in self._running:
                 entry = replace(entry, **fields, state="running", message=_on("It runs", fields))
-                return self._with_repairs(key, entry)
-            return replace(entry, **fields, state="admitted", message=_on("It starts", fields))
+                return self._with_size(key, self._with_repairs(key, entry), admission)
+            entry = replace(entry, **fields, state="admitted", message=_on("It starts", fields))
+            return self._with_size(key, entry, admission)
         if isinstance(gang.blocked, Invalid):
             cause = gang.blocked
             return replace(entry, state="invalid", reason=cause.reason, message=cause.message())
@@ -212,9 +231,11 @@ class Planning:
                 message=f"{cause} {loss} {prospects[key][1]}",
             )
         admit = self._admitted.get(key) or self._swaps.get(key)
-        if admit is None:
+        evicted = [v for each in self._resizes if each.gang.key == key for v in each.victims]
+        if admit is None and not evicted:
             return entry
-        victims = tuple(sorted(self._victims(admit, prospects), key=lambda victim: victim.job))
+        evicted += admit.victims if admit else ()
+        victims = tuple(sorted(self._victims(evicted, prospects), key=lambda victim: victim.job))
         pods = sorted(admit.verification_pods) if isinstance(admit, Admit) else []
         message = entry.message
         if victims:
@@ -227,9 +248,9 @@ class Planning:
         return replace(entry, victims=victims, evicts=evicts, message=message)
 
     def _victims(
-        self, admit: Admit | Swap, prospects: dict[str, tuple[bool, str]]
+        self, evicted: list[Evict], prospects: dict[str, tuple[bool, str]]
     ) -> Iterator[Victim]:
-        for each in admit.victims:
+        for each in evicted:
             gang = each.gang
             if gang.key in self._evicted:
                 restarts = prospects[gang.key][0]

@@ -17,7 +17,6 @@ from closeknit.model import (
     Gang,
     Hold,
     Refusal,
-    Stall,
     Swap,
 )
 from closeknit.simulator.hardware import SimulatedHardware
@@ -153,7 +152,7 @@ class Replay:
             return evicted
         if isinstance(decision, Evict):
             return [self._evict(decision, now)]
-        if not isinstance(decision, Stall):
+        if isinstance(decision, Hold | DropHold):
             self._note_hold(decision, now)
         return []
 

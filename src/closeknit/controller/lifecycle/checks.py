@@ -28,13 +28,14 @@ from closeknit.controller.state import drains, node_failures, pod_groups
 from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.convert.state.adoption import adopt
-from closeknit.convert.state.gangs import PAUSED, desired_workload, read_gang
+from closeknit.convert.state.gangs import PAUSED, desired_workload, read_gang, scaling_of
 from closeknit.convert.state.pods import node_of
 from closeknit.convert.state.unreadable_gangs import as_unreadable, salvage_gang
 from closeknit.convert.workloads.workloads import opts_in, requeued_at, to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.adapter import is_gated
 from closeknit.model import Admission, Cause, ReleaseBlockers, Stopping, Verdict
+from closeknit.model.sizes import is_partial
 from closeknit.model.text import listing, plural
 
 _PAUSE_A_POD = 0.0002
@@ -142,7 +143,8 @@ class LifecycleChecks:
         spent = record.status.accumulated_past_execution_time_seconds
         catalog = self._transitions.sync.catalog
         requeued = requeued_at(record.status, catalog)
-        return record.job, record.desired_workload, catalog.version, spent, requeued
+        evicted = record.status.closeknit.last_eviction is not None
+        return record.job, record.desired_workload, catalog.version, spent, requeued, evicted
 
     def _redraft(self, record: GangRecord) -> None:
         if record.job is None:
@@ -257,7 +259,9 @@ class LifecycleChecks:
             return "OutOfSync", gang.blocked.message()
         slots = {each.pod_set: each.count for each in admission.quota.pod_sets}
         needed = adapter_for(job).expected_pods(job) if job else {}
-        grown = any(count > slots.get(name, 0) for name, count in needed.items())
+        # One that is admitted in part is made to fit as it is resumed.
+        flexible = scaling_of(job, admitted=True) or (waits and is_partial(gang))
+        grown = not flexible and any(n > slots.get(name, 0) for name, n in needed.items())
         grown = grown or pod_groups.has_outgrown(record, admission)
         unreleased = waits or record.phase is Phase.RESUMED
         reshaped = unreleased and gang.pod_sets != record.decided
@@ -366,7 +370,8 @@ class LifecycleChecks:
         policy = self._engine.policy
         recovery = None if reason == "WaitForStart" else policy.pods_ready.recovery_timeout
         # A rollout to a bad image must not stop the old replicas.
-        serves = running and reason != "WaitForStart" and pod_groups.serves_in_part(record)
+        in_part = pod_groups.serves_in_part(record) or scaling_of(record.job, admitted=True)
+        serves = running and reason != "WaitForStart" and in_part
         # Nor is a job stopped that was found running on quota alone, with some pods still pending.
         found = running and not suspend.gates_its_pods(record.job)
         if serves or recovery == 0 or (found and any(each.quota.quota_only for each in ranks)):

@@ -38,7 +38,9 @@ from closeknit.model import (
     Swap,
 )
 from closeknit.model.admission_checks import AwaitingChecks
+from closeknit.model.decisions import Resize
 from closeknit.model.health import DRAINED
+from closeknit.model.sizes import in_part
 from closeknit.model.text import listing, plural
 
 HOUR = 3600.0
@@ -109,6 +111,8 @@ class Transitions:
             self._displace(decision, now)
         elif isinstance(decision, Swap):
             self._swap(decision, now)
+        elif isinstance(decision, Resize):
+            self._resize(decision, now)
         elif isinstance(decision, Stall):
             self._stall(decision, now)
         else:
@@ -141,7 +145,7 @@ class Transitions:
             self.decision_log.tell(record, "QuotaReserved", message)
         else:
             record.update_own_status(pod_set_updates=final_updates(record.status))
-            message = self._admitted_message(admission, victims)
+            message = self._admitted_message(admission, victims) + in_part(record.gang, admission)
             record.set_condition("Admitted", True, "Admitted", message, at)
             if record.job:
                 record.set_condition("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
@@ -305,6 +309,9 @@ class Transitions:
             record.last_synced = (gang, record.admission)
             self.undecided.add(record.key)
             self.engine.put_gang(gang, record.admission)
+        explained = record.is_admitted and record.status.closeknit.explanation
+        if explained and not self.engine.is_growing(record.key):
+            record.update_own_status(explanation=None)
 
     def _unwritten(self, record: GangRecord, now: float) -> Refusal | None:
         """What keeps it out of line until the reconciler has caught up."""
@@ -323,6 +330,21 @@ class Transitions:
         record.queue_event("Swapped", swap.message, warning=True)
         self.decision_log.swapped(record, swap)
         self.sync_to_engine(record, now)
+        self.wake(record.key)
+
+    def _resize(self, resize: Resize, now: float) -> None:
+        """Pods whose ranks are taken away are removed as strays, once that is written."""
+        record, admission = self.records[resize.gang.key], resize.admission
+        if resize.shrunk_for:
+            self.amend(record, admission, now)
+        else:
+            victims = [self._displace(each, now) for each in resize.victims]
+            self._move(record, admission)
+            self.take(record, admission, victims, admission.quota.cluster_queue)
+            self.sync_to_engine(record, now)
+        reason = "Shrunk" if resize.shrunk_for else "Grown"
+        record.queue_event(reason, resize.message, warning=bool(resize.shrunk_for))
+        self.decision_log.tell(record, reason, resize.message)
         self.wake(record.key)
 
     def _stall(self, stall: Stall, now: float) -> None:

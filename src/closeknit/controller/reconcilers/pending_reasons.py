@@ -46,15 +46,14 @@ class PendingReasonPublisher:
             await asyncio.sleep(_PASS_GAP)
 
     async def _explain_all(self) -> None:
-        gangs = (*self._engine.reserved(), *self._engine.waiting())
+        gangs = (*self._engine.reserved(), *self._engine.waiting(), *self._engine.growing())
         records = [self._transitions.records[gang.key] for gang in gangs]
         records.sort(key=lambda record: record.status.closeknit.explanation is not None)
         worked = 0.0
         for record in records:
             began = time.monotonic()
-            changed = (
-                record.last_synced is not None and not record.is_admitted and self._explain(record)
-            )
+            waits = not record.is_admitted or self._engine.is_growing(record.key)
+            changed = record.last_synced is not None and waits and self._explain(record)
             worked += time.monotonic() - began
             if changed or worked > _SLICE:
                 await asyncio.sleep(max(worked * _REST, _PASS_GAP if self._busy() else _WRITE_GAP))
@@ -96,7 +95,7 @@ class PendingReasonPublisher:
             passed = all(each.state == READY for each in record.status.admission_checks)
             reason = AwaitingNodes.reason if passed else AwaitingChecks.reason
             record.set_condition("Admitted", False, reason, new.message, now)
-        else:
+        elif not record.is_admitted:
             record.set_condition("QuotaReserved", False, new.reason, new.message, now)
         if not isinstance(explanation.refusal, BackingOff | Stopping | Suspended):
             self._transitions.requeue(record, now)

@@ -15,7 +15,7 @@ from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, patch_for
 from closeknit.apis.salvage import decode_leniently
-from closeknit.apis.workload import Workload, WorkloadStatus
+from closeknit.apis.workload import PodSetUpdate, Workload, WorkloadStatus
 from closeknit.controller.lifecycle.checks import LifecycleChecks, PodWork
 from closeknit.controller.lifecycle.object_index import ObjectIndex
 from closeknit.controller.lifecycle.transitions import Transitions, has_stopped
@@ -282,7 +282,8 @@ class WorkloadReconciler:
             if not self._checks.may_resume(record, job, time.time()):
                 return
             name, own = record.desired_workload.metadata.name, record.status.closeknit
-            resumed = suspend.resumed(job, name, self._flavors(admission), own.pod_set_updates)
+            added = self._flavors(admission)
+            resumed = suspend.resumed(job, name, added, own.pod_set_updates, admission)
             try:
                 await self._edit_children(resumed)
                 await self._edit_job(job, suspend.in_queue(resumed, record.gang.queue))
@@ -324,6 +325,9 @@ class WorkloadReconciler:
                     update = merged(record.status.closeknit.pod_set_updates, pod_set)
                     edited = membership.updated(edited, () if node else flavors, update)
                 name, _ = adapter_for(job).slot(job, pod)
+                if adapter_for(job).scaling(job):  # A pod set that began empty had no flavors.
+                    own = self._flavors(admission).get(name, ())
+                    edited = membership.updated(edited, own, PodSetUpdate(name))
                 for asked in record.gang.pod_sets:
                     if target and asked.name == name:
                         edited = tolerating(edited, target, asked.nodes.implied)

@@ -11,6 +11,7 @@ from closeknit.daemon import FIELDS
 from closeknit.dashboard.source import HistoryEntry
 from closeknit.engine import Engine
 from closeknit.model import Admission, Admit, Decision, DropHold, Hold, Swap
+from closeknit.model.decisions import Resize
 from closeknit.model.text import listing, plural
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class DecisionLog:
             admitted = any(isinstance(each, Admit) for each in decisions)
             self.metrics.decided(seconds, admitted=admitted, waiting=self._engine.backlog > 0)
         for each in decisions:
-            if isinstance(each, Admit | Swap):
+            if isinstance(each, Admit | Swap | Resize):
                 for victim in each.victims:
                     self.metrics.preempted(each.admission.quota.cluster_queue, victim.cause)
 

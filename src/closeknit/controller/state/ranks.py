@@ -37,6 +37,9 @@ class Ranks:
         self.completion_indexes = list(
             range(len(self.nodes)) if completion_indexes is None else completion_indexes
         )
+        # An elastic gang may have gained or lost ranks since they were noted.
+        self.completion_indexes += [NO_INDEX] * (len(self.nodes) - len(self.completion_indexes))
+        del self.completion_indexes[len(self.nodes) :]
         self.pods = pods
         self.expected = expected
         self._reserved = max(reserved, expected)
@@ -114,10 +117,10 @@ class Ranks:
         self.placement = replace(self.placement, nodes=tuple(self.nodes))
 
     def strays(self) -> list[Pod]:
-        """Released pods whose ranks have moved to other nodes."""
+        """Released pods whose ranks have moved to other nodes, or have been taken away."""
         node_for = dict(zip(self.completion_indexes, self.nodes, strict=True))
         room, strays = Counter(self.nodes), []
-        for index, pod in self.pods:
+        for index, pod in sorted(self.pods, key=lambda each: each[0] not in node_for):
             if node := node_of(pod):
                 moved = index is not None and node_for.get(index, node) != node
                 if moved or not room[node]:
@@ -175,6 +178,9 @@ def ranks_of(
 ) -> list[Ranks]:
     adapter = adapter_for(job)
     expected, done = adapter.expected_pods(job), adapter.index_done(job)
+    if adapter.scaling(job):  # Its further pods are not due until they have ranks.
+        given = {each.pod_set: each.count for each in admission.quota.pod_sets}
+        expected = {name: min(count, given.get(name, 0)) for name, count in expected.items()}
     noted = {each.name: each.indexes for each in completion_indexes}
     pods, reserved = list(pods), adapter.reserved_pods(job)
     if early := adapter.premature(job, pods):

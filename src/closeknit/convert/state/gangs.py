@@ -4,7 +4,7 @@
 An object with no `metadata.generation` was written by hand, and has not met the webhook.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -27,6 +27,7 @@ from closeknit.convert.workloads.prebuilt import is_prebuilt, overridden
 from closeknit.convert.workloads.workloads import Forbidden, draft_workload, is_admitted, to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import Admission, FrozenMap, Gang, Repair, Resources, Stopping, Suspended
+from closeknit.model.gangs import Scaling
 
 PAUSED = Suspended("Its user suspended it. Set spec.suspend to false to queue it again.")
 
@@ -86,12 +87,14 @@ def refreshed(
         blocked = PAUSED
     elif not admitted and any(node_of(pod) and not is_stuck(pod, now) for pod in pods):
         blocked = blocked or Stopping()
+    scaling = scaling_of(job, admitted=admitted)
     noted = (each for each in status.closeknit.bad_nodes if now < each.until.timestamp())
     return replace(
         gang,
         blocked=blocked,
         # Without our gate, a replacement pod could not be sent to a new node.
         repair=adapter_for(job).repair(job) if job and _will_gate(job, admitted) else Repair.NONE,
+        elastic=FrozenMap(scaling) if scaling else None,
         bad_nodes=FrozenMap({each.name: each.evidence for each in noted}),
         stalled_since=to_seconds(status.closeknit.stalled_since),
         cooldown_until=to_seconds(status.closeknit.cooldown_until),
@@ -100,6 +103,12 @@ def refreshed(
         and not (job is None or gang.unmanaged)
         and (not admitted or is_reserved(status) or _awaits_pods(status)),
     )
+
+
+def scaling_of(job: Object | None, *, admitted: bool) -> Mapping[str, Scaling]:
+    """Empty unless the job is elastic, and the pods that it adds would wait for their ranks."""
+    scaling = adapter_for(job).scaling(job) if job else {}
+    return scaling if job and scaling and _will_gate(job, admitted) else {}
 
 
 def _awaits_pods(status: WorkloadStatus) -> bool:

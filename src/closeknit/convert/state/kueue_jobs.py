@@ -33,7 +33,8 @@ def inherited_annotations(job: Object, workload: Workload) -> dict[str, str | No
     if (runs and foreign) or _shows_an_admission(job):
         if foreign or not suspend.is_injected(job) or (runs and state != keys.ADMITTED):
             submitted = {each.name: each.template for each in workload.spec.pod_sets}
-            wanted[keys.INJECTED] = suspend.added_since(job, submitted)
+            counts = {each.name: each.count for each in workload.spec.pod_sets}
+            wanted[keys.INJECTED] = suspend.added_since(job, submitted, counts)
     elif foreign:
         wanted[keys.INJECTED] = None
     if foreign and (runs or state):

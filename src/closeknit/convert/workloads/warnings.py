@@ -110,8 +110,11 @@ def job_warnings(job: Object, catalog: Catalog) -> list[str]:
         warnings += _template_warnings(pod_set, meta.namespace, catalog)
         labels = labels_of(pod_set, None if isinstance(job, Workload) else job)
         warnings += rule_warnings(pod_set, job, labels)
-        if pod_set.min_count is not None:
-            warnings.append("minCount has no effect: a gang is admitted whole")
+        if any(gate.name == keys.ELASTIC for gate in pod_set.template.spec.scheduling_gates):
+            warnings.append(
+                f"new pods wait behind Kueue's gate {keys.ELASTIC} until it is requeued"
+            )
+    warnings += _idle_size_keys(job)
     in_force = {key: value for own in of_pod_set.values() for key, value in own.items()} | in_force
     for field, outer, name in outer_templates(job):
         own = of_pod_set.get(name, in_force)
@@ -121,6 +124,16 @@ def job_warnings(job: Object, catalog: Catalog) -> list[str]:
     warnings += _stray_keys(meta.labels, _JOB_LABEL, in_force)
     warnings += _stray_keys(meta.annotations, _JOB_ANNOTATION, in_force)
     return list(dict.fromkeys(warnings))
+
+
+def _idle_size_keys(job: Object) -> Iterator[str]:
+    notes = job.metadata.annotations
+    for key in (keys.MIN_PARALLELISM, keys.EQUAL_COMPLETIONS):
+        if key in notes and not isinstance(job, core.Job):
+            yield f"{key} has an effect only on a batch Job"
+    scales = not isinstance(job, Workload) and adapter_for(job).scaling(job)
+    if notes.get(keys.ELASTIC, "false") != "false" and not scales:
+        yield f'{keys.ELASTIC} has an effect only as "true", on a batch Job or a Ray kind'
 
 
 def misplaced_requests(owner: Object, templates: Iterable[core.PodTemplate]) -> list[str]:

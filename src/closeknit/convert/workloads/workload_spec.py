@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from msgspec.structs import replace
 
-from closeknit.apis import keys, kinds
+from closeknit.apis import kinds
 from closeknit.apis.codec import to_tree
 from closeknit.apis.jobs import JobSet
 from closeknit.apis.meta import Object
@@ -20,7 +20,6 @@ from closeknit.jobs.kubeflow import REPLICA_INDEX
 
 _Tree: TypeAlias = dict[str, Any]
 
-_MIN_PARALLELISM = f"{keys.KUEUE}job-min-parallelism"
 _CHANGED_BY_ADMISSION = ("nodeSelector", "tolerations", "schedulingGates")
 _INDEX_LABELS = {
     kinds.JOB.name: INDEX,
@@ -64,7 +63,13 @@ def whole_pod_sets(spec: WorkloadSpec, job: Object | None, manifest: _Tree) -> l
 
 def _pods(spec: WorkloadSpec) -> list[object]:
     return [
-        (each.name, each.count, each.template.spec, each.template.metadata.annotations)
+        (
+            each.name,
+            each.count,
+            each.min_count,
+            each.template.spec,
+            each.template.metadata.annotations,
+        )
         for each in spec.pod_sets
     ]
 
@@ -87,7 +92,7 @@ def _follow(tree: Any, field: str) -> Any:
 
 
 def _add_hints(pod_set: _Tree, job: Object) -> None:
-    """Add the labels that Kueue orders ranks by, and the least count that it would admit."""
+    """Add the labels that Kueue orders ranks by."""
     described = kinds.kind_of(job).description
     if label := described.rank_label if described else _INDEX_LABELS.get(kinds.kind_name(job)):
         request = pod_set.setdefault("topologyRequest", {})
@@ -96,7 +101,3 @@ def _add_hints(pod_set: _Tree, job: Object) -> None:
             if each.name == pod_set["name"]:
                 request["subGroupIndexLabel"] = "jobset.sigs.k8s.io/job-index"
                 request["subGroupCount"] = each.replicas
-    least = job.metadata.annotations.get(_MIN_PARALLELISM, "")
-    is_job = kinds.kind_of(job) == kinds.JOB
-    if is_job and re.fullmatch(r"[1-9][0-9]{0,8}", least) and int(least) <= pod_set["count"]:
-        pod_set["minCount"] = int(least)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from closeknit.apis import keys
 from closeknit.apis import workload as wire
 from closeknit.apis.codec import naming
+from closeknit.apis.core import Job
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.kinds import WORKLOAD, kind_name, kind_of
 from closeknit.apis.meta import Meta, Object, OwnerReference, is_condition_true
@@ -276,6 +277,7 @@ class _Reader:
         self._missing_class: wire.PriorityClassRef | None = None
         self._missing: list[str] = []
         self._refused: str | None = None
+        self._scaling = adapter_for(job).scaling(job) if job else {}
         self.labels = {each.name: labels_of(each, job) for each in workload.spec.pod_sets}
 
     def pod_sets(self) -> tuple[PodSet, ...]:
@@ -285,7 +287,8 @@ class _Reader:
         full = [self._pod_set(each) for each in asked]
         self._attempt(lambda: check_groups(full))
         needed = self._needed()
-        remaining = (_shrunk(each, needed.get(each.name, each.count)) for each in full)
+        exact = bool(self._scaling)  # Or it would grow back into ranks that it has given up.
+        remaining = (_shrunk(each, needed.get(each.name, each.count), exact) for each in full)
         return tuple(each for each in remaining if each.count)
 
     def priority(self) -> int | None:
@@ -364,9 +367,23 @@ class _Reader:
         rules = self._attempt(lambda: to_rules(spec, namespace, labels, f"{field}.spec"))
         aligned = catalog.aligned(namespace, spec, f"{field}.spec")
         pod_set = PodSet(asked.name, asked.count, requests, request, nodes, rules, aligned)
+        if (least := self._min_count(asked)) is not None:
+            pod_set = replace(pod_set, min_count=least)
         pod_set, missing = attach(pod_set, spec, namespace, labels, catalog)
         self._missing += missing if catalog.complete else ()
         return pod_set
+
+    def _min_count(self, asked: wire.PodSet) -> int | None:
+        least, status = asked.min_count, self._workload.status
+        if least is not None and least > asked.count:
+            self._invalid.append(f"Pod set {asked.name}: minCount must be at most its count")
+        elif least is not None:  # A gang needs a pod.
+            return max(least, int(asked is self._workload.spec.pod_sets[0]))
+        elif asked.name in self._scaling and status.closeknit.last_eviction:
+            # It may have been scaled beyond what can ever start, by an autoscaler now stopped.
+            autoscaled = not isinstance(self._job, Job)
+            return self._scaling[asked.name].least if autoscaled else None
+        return None
 
     def _with_policy(self, request: TopologyRequest) -> TopologyRequest:
         name = self._meta.annotations.get(keys.TOPOLOGY_POLICY, "")
@@ -389,8 +406,8 @@ class _Reader:
             return None
 
 
-def _shrunk(pod_set: PodSet, needed: int) -> PodSet:
+def _shrunk(pod_set: PodSet, needed: int, exact: bool) -> PodSet:
     """A job that is partly done asks for what is left, in whole slices."""
-    size = pod_set.topology.slices[0].size if pod_set.topology.slices else 1
+    size = pod_set.topology.slices[0].size if pod_set.topology.slices and not exact else 1
     count = min(pod_set.count, -(-needed // size) * size)
     return pod_set if count == pod_set.count else replace(pod_set, count=count)

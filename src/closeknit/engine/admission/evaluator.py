@@ -14,6 +14,7 @@ from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.preemption.eligibility import outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
+from closeknit.engine.preemption.shrinking import Shrinker
 from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.quota.size_rules import at_its_best, rule_for
@@ -187,6 +188,8 @@ class AdmissionEvaluator:
         for flavors in options:
             has_quota = partial(self.has_quota, attempt, flavors)
             plans.append(Preemptor(self.state, attempt, flavors, held, has_quota).plan())
+            if self.state.elastic:
+                plans.append(Shrinker(self.state, attempt, flavors, held, has_quota).plan())
         return self._preferred(attempt, list(filter(None, plans)))
 
     def admission(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admission:

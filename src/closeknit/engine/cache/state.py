@@ -36,8 +36,10 @@ from closeknit.model import (
     Node,
     PodState,
     Refusal,
+    count_gpus,
 )
 from closeknit.model.pod_constraints import Alignment
+from closeknit.model.sizes import smallest
 
 _MAX_OPTION_LISTS = 10_000
 
@@ -55,6 +57,8 @@ class State:
         self.admitted: dict[str, AdmittedGang] = {}
         self.reserved: dict[str, AdmittedGang] = {}
         """Those of `admitted` that have only quota so far."""
+        self.elastic: dict[str, AdmittedGang] = {}
+        """Those of `admitted` that may grow and shrink."""
         self.gangs_on: dict[int, dict[str, AdmittedGang]] = defaultdict(dict)
         """The gangs promised each column."""
         self.priorities: Counter[int] = Counter()
@@ -90,7 +94,7 @@ class State:
         return [] if isinstance(found, Refusal) else found
 
     def assign_flavors(self, gang: Gang) -> list[FlavorAssignment] | Refusal:
-        """The flavors that a gang could take, with the size rules applied."""
+        """The flavors that a gang could take, at its smallest and with the size rules applied."""
         queue = self.config.route(gang.namespace, gang.queue)
         if isinstance(queue, Refusal):
             return queue
@@ -99,6 +103,7 @@ class State:
         key = queue.name, gang.pod_sets
         options = self.flavor_cache.get(key)
         if options is None:
+            gang = smallest(gang)
             options = options_for(self.config, queue, gang.pod_sets)
             rule = rule_for(self.config.policy, queue.name, gang)
             if rule and isinstance(options, list):
@@ -192,6 +197,9 @@ class State:
         gang = admitted.gang
         self.evictable_count += sign * gang.evictable
         self.reserved.pop(gang.key, None)
+        if gang.elastic:
+            self.elastic.pop(gang.key, None)
+            self.elastic.update({gang.key: admitted} if sign > 0 else {})
         self.blocking.discard(gang.key)
         if sign > 0 and admitted.admission.reserved:
             self.reserved[gang.key] = admitted
@@ -273,7 +281,18 @@ class State:
         """An evicted gang's pods are as good as gone even before they are deleted."""
         if pod.state is not PodState.RUNNING:
             return pod.state is PodState.LEAVING
+        if pod.gang in self.elastic:
+            return self._has_no_rank(pod, self.elastic[pod.gang])
         return pod.gang in self.gangs and pod.gang not in self.admitted
+
+    def _has_no_rank(self, pod: BoundPod, admitted: AdmittedGang) -> bool:
+        """Whether its gang has been shrunk to fewer ranks on its node than it has pods there."""
+        here = self.pods_on.get(pod.node, {}).values()
+        own = [each for each in here if each.gang == pod.gang and each.state is PodState.RUNNING]
+        ranks = sum(place.nodes.count(pod.node) for place in admitted.admission.placement)
+        if len(own) <= ranks or admitted.admission.unplaced or not admitted.admission.is_whole:
+            return False
+        return pod in sorted(own, key=lambda each: (count_gpus(each.requests), each.key))[ranks:]
 
     def uncovered(self, name: str) -> tuple[Vector, Vector, Vector]:
         """What a node's pods take beyond admissions: for good, while leaving, for verification."""

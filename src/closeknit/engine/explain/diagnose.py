@@ -18,15 +18,12 @@ from closeknit.engine.placement.best_domain import (
 )
 from closeknit.engine.placement.multi_set import MultiSetPlacer
 from closeknit.engine.placement.request import PodSetRequest, most_pods
-from closeknit.engine.queueing.attempt import SchedulingAttempt, turn
-from closeknit.engine.queueing.order import buckets_by_queue
-from closeknit.engine.queueing.pending import PendingQueue
+from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.quota.flavor_assigner import MAX_OPTIONS, FlavorAssignment, PodSetFlavors
 from closeknit.engine.quota.size_rules import is_ruled
 from closeknit.model import (
     AwaitingCheckpoints,
     BackingOff,
-    Behind,
     Gang,
     NoDomainFits,
     NoJointFit,
@@ -35,7 +32,6 @@ from closeknit.model import (
     QuotaShort,
     Refusal,
     Spares,
-    Strategy,
     format_amount,
 )
 from closeknit.model.pod_constraints import exclusive
@@ -61,21 +57,6 @@ def not_queued(gang: Gang, now: float) -> Refusal | None:
     if gang.blocked is None and gang.not_before is not None and now < gang.not_before:
         return BackingOff(gang.not_before)
     return gang.blocked
-
-
-def behind(state: State, pending: PendingQueue, attempt: SchedulingAttempt) -> Behind | None:
-    """The gang that a strict queue makes it wait for."""
-    if attempt.queue.strategy is Strategy.BEST_EFFORT or attempt.gang.key in state.reserved:
-        return None
-    buckets = buckets_by_queue(state, pending).get(attempt.queue.name, [])
-    ahead = (bucket for bucket in buckets if turn(state, bucket.head) < turn(state, attempt.gang))
-    closed: set[str] = set()
-    for bucket in sorted(ahead, key=lambda bucket: turn(state, bucket.head)):
-        closed.update(*(flavors.names for flavors in state.flavor_options(bucket.head)))
-        strict = attempt.queue.strategy is Strategy.STRICT
-        if strict or not any(closed.isdisjoint(flavors.names) for flavors in attempt.options):
-            return Behind(bucket.head.ref, attempt.queue.name, attempt.queue.strategy.value)
-    return None
 
 
 def diagnose(

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.admission.phases import is_provisioned
 from closeknit.engine.explain.blockers import Blockers
-from closeknit.engine.explain.diagnose import behind, diagnose, not_queued
+from closeknit.engine.explain.diagnose import diagnose, not_queued
+from closeknit.engine.explain.growth import why_not_grown
 from closeknit.engine.explain.remedies import Remedies
 from closeknit.engine.queueing.attempt import SchedulingAttempt
-from closeknit.engine.queueing.order import buckets_by_queue, position
+from closeknit.engine.queueing.growing import wants_more
+from closeknit.engine.queueing.order import behind, buckets_by_queue, position
 from closeknit.engine.queueing.pending import PendingQueue, equivalence_key
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.backfill import drain
@@ -47,6 +49,11 @@ class Explainer:
         return attempt if isinstance(attempt, Refusal) else self._diagnose(attempt)[2]
 
     def explain(self, gang: Gang, now: float) -> Explanation:
+        if (runs := self._state.elastic.get(gang.key)) and wants_more(runs):
+            refusal, message, tried = why_not_grown(self._evaluator, self._pending, runs, now)
+            found_in_way = self._blockers(*tried, refusal) if tried else []
+            others = [each for each in found_in_way if each.name != gang.ref]
+            return Explanation(refusal, " ".join([message, *_summary(others)]), tuple(others))
         attempt = not_queued(gang, now) or self._evaluator.attempt(gang, now)
         if isinstance(attempt, AwaitingChecks):
             checks = tuple(

@@ -3,10 +3,10 @@
 from heapq import heapify, heappop, heappush
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.queueing.attempt import turn
+from closeknit.engine.queueing.attempt import SchedulingAttempt, turn
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.accounts import Account, Share
-from closeknit.model import ClusterQueue, Gang, Strategy
+from closeknit.model import Behind, ClusterQueue, Gang, Strategy
 from closeknit.model.values import Amounts
 
 
@@ -79,6 +79,21 @@ def position(state: State, buckets: list[EquivalenceClass], gang: Gang) -> int:
         if theirs <= handicap:
             ahead += len(bucket.members) if theirs < handicap else bucket.ahead_of(place)
     return ahead + 1
+
+
+def behind(state: State, pending: PendingQueue, attempt: SchedulingAttempt) -> Behind | None:
+    """The gang that a strict queue makes it wait for."""
+    if attempt.queue.strategy is Strategy.BEST_EFFORT or attempt.gang.key in state.reserved:
+        return None
+    buckets = buckets_by_queue(state, pending).get(attempt.queue.name, [])
+    ahead = (bucket for bucket in buckets if turn(state, bucket.head) < turn(state, attempt.gang))
+    closed: set[str] = set()
+    for bucket in sorted(ahead, key=lambda bucket: turn(state, bucket.head)):
+        closed.update(*(flavors.names for flavors in state.flavor_options(bucket.head)))
+        strict = attempt.queue.strategy is Strategy.STRICT
+        if strict or not any(closed.isdisjoint(flavors.names) for flavors in attempt.options):
+            return Behind(bucket.head.ref, attempt.queue.name, attempt.queue.strategy.value)
+    return None
 
 
 def first(cursors: list[QueueCursor], *, fair: bool) -> QueueCursor:

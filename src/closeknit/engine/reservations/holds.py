@@ -157,7 +157,8 @@ class Holds:
         """Keep the room of a plan that is put off: a newcomer would not reach a checkpoint."""
         hold = ActiveHold(self._state, attempt, plan.flavors)
         hold.columns, hold.domains = footprint(attempt.node_set, plan.flavors, plan.placed)
-        hold.awaited, hold.pause, hold.strict = set(plan.victims), pause, True
+        hold.awaited = {self._state.admitted[victim.gang.key] for victim in plan.victims}
+        hold.pause, hold.strict = pause, True
         self._install(hold)
 
     def keep(self, attempt: SchedulingAttempt, stopped: AdmittedGang) -> None:
