@@ -20,6 +20,7 @@ ELASTIC = {keys.ELASTIC: "true"}
 URGENT = objects.kueue("WorkloadPriorityClass", "urgent", value=100)
 PREEMPTS = {"preemption": {"withinClusterQueue": "LowerPriority"}}
 RACK = objects.RACK
+RAY_INDEXES = ("ray.io/worker-group-replica-index", "ray.io/replica-host-index")
 
 
 def job(name, pods, annotations=None, least=None, queue="q", **options):
@@ -69,8 +70,10 @@ class Sized(Rehearsal):
             yield f"{name}-head", (spec["headGroupSpec"]["template"], {"ray.io/node-type": "head"})
         for group in spec.get("workerGroupSpecs", ()):
             labels = {"ray.io/node-type": "worker", "ray.io/group": group["groupName"]}
-            for index in range(group.get("replicas", 0) * group.get("numOfHosts", 1)):
-                yield f"{name}-{index}", (group["template"], labels)
+            hosts = group.get("numOfHosts", 1)
+            for index in range(group.get("replicas", 0) * hosts):
+                place = dict(zip(RAY_INDEXES, map(str, divmod(index, hosts)), strict=True))
+                yield f"{name}-{index}", (group["template"], labels | place)
 
     def _reconcile(self, record):
         if record.job and record.phase is Phase.PENDING:
@@ -357,6 +360,16 @@ def test_a_ray_cluster_grows_from_no_workers_by_whole_replicas():
     cluster.apply(job("urgent", 2, priority_class="urgent"))
     assert len(cluster.pods("ray")) == 1 + 4
     assert head.items() <= cluster.running().items()
+
+
+def test_ray_workers_that_had_to_wait_start_when_room_comes():
+    cluster = Sized()
+    cluster.apply(job("other", 4), ray("ray", 1))
+    cluster.scale("ray", 6)
+    assert len(cluster.pods("ray")) == 1 + 4
+    cluster.remove("other")
+    assert len(cluster.pods("ray")) == 1 + 6
+    assert cluster.stopped == []
 
 
 def test_an_evicted_ray_cluster_does_not_wait_for_all_that_its_autoscaler_asked():

@@ -139,6 +139,8 @@ class Scheduler:
         if window_due or doubtful or now >= self._next_sweep:
             self._next_sweep = now + _SAFETY_NET
             state.changed(may_unblock=True)
+        if self._growing.cooling and self._growing.end_cooldowns(now):
+            state.changed(may_unblock=True)
         if self.pending.end_backoffs(now):
             state.changed(may_unblock=False)
         if self._quiet_at == state.version and (self.next_wake is None or now < self.next_wake):
@@ -161,7 +163,7 @@ class Scheduler:
         timers += self.pending.timers()
         if state.admitted:  # Otherwise all usage fades alike, and the next sample can wait.
             timers.append(state.past_usage.next_sample)
-        timers += self._reserved.timers()
+        timers += (*self._reserved.timers(), *self._growing.cooling.values())
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
@@ -224,7 +226,8 @@ class Scheduler:
         """Add ranks to the first of its pod sets that has room for some."""
         gang, before = admitted.gang, admitted.admission
         for name in missing_pods(gang, before):
-            if grown := Growth(self.evaluator, admitted, name, now).find(self.pending):
+            growth = Growth(self.evaluator, admitted, name, now)
+            if grown := growth.find(self.pending, preempts=gang.key not in self._growing.cooling):
                 victims, after = self._make_room(grown.plan, gang, now), grown.admission
                 self.put(gang.key, gang, after)
                 added, total = after.quota.pods - before.quota.pods, after.quota.pods
@@ -246,6 +249,7 @@ class Scheduler:
             key, pods = victim.gang.key, plural(victim.admission.quota.pods, "pod")
             left = shrunk(self.state.admitted[key].admission, {victim.pod_set: victim.keeps})
             self.put(key, victim.gang, left)
+            self._growing.note_shrunk(key, now)
             text = f"Shrunk by {pods}, to {left.quota.pods}, for {gang.ref}, {_REASONS[cause]}."
             self._shrunk.append(Resize(victim.gang, left, text, shrunk_for=gang.key))
         return tuple(evictions)

@@ -85,7 +85,7 @@ class Ranks:
             return []
         vacant = dict.fromkeys(self._vacant())
         rank_of = {index: rank for rank, index in enumerate(self.completion_indexes)}
-        spare = iter([rank for rank in vacant if self._is_spare(rank)])
+        spare = (rank for rank in list(vacant) if rank in vacant and self._is_spare(rank))
         pins = []
         for index, pod in self.pods:
             if not is_gated(pod):

@@ -25,7 +25,14 @@ from closeknit.engine.queueing.order import behind
 from closeknit.engine.queueing.pending import PendingQueue
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.quota.size_rules import rule_for, ruled_request
-from closeknit.model import Admission, Misconfigured, PodSetPlacement, PodSetQuota, Refusal
+from closeknit.model import (
+    Admission,
+    Misconfigured,
+    PodSetPlacement,
+    PodSetQuota,
+    Preemption,
+    Refusal,
+)
 from closeknit.model.sizes import step_of
 from closeknit.model.text import listing
 from closeknit.model.values import Amounts, add_usage
@@ -62,10 +69,12 @@ class Growth:
         self._wholes: dict[frozenset[str], tuple[FlavorAssignment, list[NodeSet]]] = {}
         """By the flavors of each attempt: the whole pod set's request, and its `_scopes`."""
 
-    def find(self, pending: PendingQueue) -> Grown | None:
+    def find(self, pending: PendingQueue, *, preempts: bool) -> Grown | None:
         """As many of the missing pods as can start, in whole slices."""
         attempts = self.attempts()
         for attempt in () if isinstance(attempts, Refusal) else attempts:
+            if not preempts:
+                attempt.queue = replace(attempt.queue, preemption=Preemption())
             if not behind(self._state, pending, attempt) and (grown := self._most(attempt)):
                 return grown
         return None

@@ -12,6 +12,9 @@ from closeknit.engine.queueing.attempt import queue_order
 from closeknit.engine.queueing.order import QueueCursor
 from closeknit.model.sizes import missing_pods
 
+_COOLDOWN = 300.0
+"""How long a gang that was shrunk may not preempt to grow, lest two take ranks from each other."""
+
 
 def wants_more(admitted: AdmittedGang) -> bool:
     gang, admission = admitted.gang, admitted.admission
@@ -27,6 +30,18 @@ class GrowingGangs:
         self._state = state
         self._tried: set[str] = set()
         self._generation = -1
+        self.cooling: dict[str, float] = {}
+        """When each gang that was shrunk may preempt again."""
+
+    def note_shrunk(self, key: str, now: float) -> None:
+        self.cooling[key] = now + _COOLDOWN
+
+    def end_cooldowns(self, now: float) -> bool:
+        """Returns whether any has ended."""
+        ended = [key for key, until in self.cooling.items() if until <= now]
+        for key in ended:
+            del self.cooling[key]
+        return bool(ended)
 
     def next(self, cursors: list[QueueCursor]) -> AdmittedGang | None:
         """The first that is worth a try, of those that outrank the gangs whose turn it is."""
