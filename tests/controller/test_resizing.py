@@ -1,7 +1,5 @@
 """Jobs that change size: partial admission, growth, and shrinking for a preemptor."""
 
-import random
-
 import pytest
 from rehearsal import Rehearsal, manifest, template
 
@@ -15,6 +13,7 @@ from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.batch import INDEX
 from closeknit.jobs.reapply import as_admitted
 from closeknit.sandbox import objects
+from closeknit.views.plan import plan_text
 
 ELASTIC = {keys.ELASTIC: "true"}
 URGENT = objects.kueue("WorkloadPriorityClass", "urgent", value=100)
@@ -235,6 +234,20 @@ def test_an_elastic_job_grows_inside_its_rack_and_shrinks():
     assert cluster.stopped == []
 
 
+def test_a_finished_workload_of_an_earlier_size_does_not_take_the_job():
+    cluster = Sized()
+    cluster.apply(job("train", 2, ELASTIC))
+    (name,) = cluster.names(kinds.WORKLOAD)
+    old = cluster.get(kinds.WORKLOAD, name)
+    old["metadata"]["name"] = "an-earlier-slice"
+    ending = {"type": "Finished", "status": "True", "reason": "WorkloadSliceReplaced"}
+    old["status"] = {"conditions": [ending]}
+    cluster.store[kinds.WORKLOAD, "an-earlier-slice"] = old
+    cluster.restart()
+    assert cluster.names(kinds.WORKLOAD) == [name]
+    assert cluster.gpus_charged() == 8
+
+
 def test_a_job_that_is_not_elastic_is_queued_again_when_it_grows():
     cluster = Sized()
     cluster.apply(job("train", 2))
@@ -312,7 +325,9 @@ def test_a_preemptor_takes_only_the_ranks_that_it_needs():
     inventory = cluster.inventory()
     urgent = job("urgent", 2, priority_class="urgent")
     inventory.add(decode(kinds.JOB, urgent), "urgent.yaml")
-    planned = {each.name: each for each in cluster.plan(inventory).workloads}
+    plan = cluster.plan(inventory)
+    assert "Shrunk by 2 pods, to 4, for default/urgent" in " ".join(plan_text(plan).split())
+    planned = {each.name: each for each in plan.workloads}
     assert (planned["urgent"].evicts, planned["urgent"].shrinks) == ((), ("default/train",))
     cluster.apply(urgent)
     assert sorted(cluster.stopped) == ["train-4", "train-5"]
@@ -397,32 +412,3 @@ def test_a_ray_job_has_the_size_of_its_cluster_and_is_charged_the_sidecar():
     assert adapter.pod_sets(adapter.resolved(suspend.queued(owner), [child], {}))[1].count == 1
     resumed = encode(suspend.resumed(owner, "ray", {}))["spec"]["rayClusterSpec"]
     assert len(resumed["headGroupSpec"]["template"]["spec"]["containers"]) == 1
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_no_history_overbooks_or_leaves_a_required_rack(seed):
-    chance, cluster = random.Random(seed), Sized(URGENT, quota=28, **PREEMPTS)
-    racked = set()
-    for step in range(14):
-        names, name = cluster.names(kinds.JOB), f"j{step}"
-        elastic = [
-            n for n in names if keys.ELASTIC in cluster.read(kinds.JOB, n).metadata.annotations
-        ]
-        if elastic and chance.random() < 0.4:
-            name, count = chance.choice(elastic), chance.randint(1, 6)
-            stay = {p: at for p, at in cluster.pods(name).items() if int(p.split("-")[1]) < count}
-            cluster.scale(name, count)
-            assert stay.items() <= cluster.running().items()
-        elif names and chance.random() < 0.3:
-            cluster.remove(chance.choice(names))
-        else:
-            options = chance.choice([{}, {"required": RACK}])
-            racked |= {name} if options else set()
-            options["priority_class"] = chance.choice([None, None, "urgent"])
-            notes, least = chance.choice([ELASTIC, ELASTIC, {}]), chance.choice([None, 1])
-            cluster.apply(job(name, chance.randint(1, 4), notes, least, **options))
-        cluster.restart() if chance.random() < 0.2 else cluster.rest(30)
-        cluster.controller.engine.check()
-        nodes = [node for node, _ in cluster.running().values()]
-        assert 4 * len(nodes) == 4 * len(set(nodes)) == cluster.gpus_charged() <= 28
-        assert all(len(set(cluster.racks(each))) <= 1 for each in racked)

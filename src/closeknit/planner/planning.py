@@ -123,14 +123,16 @@ class Planning:
     def _with_size(self, key: str, entry: Entry, admission: Admission) -> Entry:
         gang, resizes = self.gangs[key], self._resizes
         shrinks = tuple(sorted({each.gang.ref for each in resizes if each.shrunk_for == key}))
-        told = [entry.message + in_part(gang, admission)]
-        told += (each.message for each in resizes if each.gang.key == key)
+        changes = [each.message for each in resizes if each.gang.key == key]
+        part = in_part(gang, admission)
+        resized = bool(changes or (part and entry.state == "admitted"))
+        told = [entry.message + part, *changes]
         told += [f"It shrinks {listing(shrinks)}."] if shrinks else []
         if self._engine.is_growing(key):
             found, count = self._engine.explain(key, self._now), missing_pods(gang, admission)
             entry = replace(entry, reason=found.refusal.reason, waiting_pods=sum(count.values()))
             told.append(found.message)
-        return replace(entry, message=" ".join(told), shrinks=shrinks)
+        return replace(entry, message=" ".join(told), shrinks=shrinks, resized=resized)
 
     def _note_eviction(self, eviction: Evict, preemptor: str | None) -> None:
         key = eviction.gang.key

@@ -92,6 +92,8 @@ class Entry(_Report, frozen=True):
     """It is pending, but holds its quota: it waits for admission checks, or then for room."""
     quota_only_pods: int = 0
     """How many of its pods are left to kube-scheduler, and so are not in `pods`."""
+    resized: bool = False
+    """It starts in part, or it runs and would grow or be shrunk. `message` says how."""
     shrinks: tuple[str, ...] = ()
     """The elastic jobs that give up some of their pods for it."""
     waiting_pods: int = 0

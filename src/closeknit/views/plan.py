@@ -14,13 +14,15 @@ def plan_text(plan: Plan) -> str:
     }
     admitted = by_state["admitted"]
     repaired = [entry for entry in by_state["running"] if entry.swaps or entry.unhealthy_nodes]
-    evicting = admitted + repaired + [entry for entry in by_state["pending"] if entry.victims]
+    sized = [entry for entry in plan.workloads if entry.resized or entry.waiting_pods]
+    evicting = admitted + [e for e in (*by_state["running"], *by_state["pending"]) if e.victims]
     evicted = {victim.job for entry in evicting for victim in entry.victims}
     waiting = [entry for entry in by_state["pending"] if entry.ref not in evicted]
     sections = {
         "Admitted": placement_table(admitted),
         "Bandwidth, estimated": _bandwidth_table([*admitted, *by_state["running"]]),
         "Repairs": bullets([f"{entry.ref}: {entry.message}" for entry in repaired]),
+        "Sizes": bullets([f"{entry.ref}: {entry.message}" for entry in sized]),
         "Evicted": eviction_table(evicting),
         "Pending": list(_refusals(waiting)),
         "Invalid": list(_refusals(by_state["invalid"])),

@@ -24,7 +24,13 @@ from closeknit.controller.state.record import CONDITIONS, GangRecord, Phase, is_
 from closeknit.convert.state.kueue_jobs import with_annotations
 from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.convert.workloads import prebuilt
-from closeknit.convert.workloads.workloads import draft_workload, is_finished, job_identity, opts_in
+from closeknit.convert.workloads.workloads import (
+    draft_workload,
+    is_admitted,
+    is_finished,
+    job_identity,
+    opts_in,
+)
 from closeknit.jobs import (
     adapter_for,
     is_cleanup_pod,
@@ -155,7 +161,9 @@ class ObjectIndex:
                 self.jobs[job.metadata.uid] = job = on_its_own(job)
                 self._link(job)
         self.settle()
-        for workload in self._listed.values():
+        # Kueue leaves an elastic job a Workload for each size. The first to load gets the job.
+        listed = self._listed.values()
+        for workload in sorted(listed, key=lambda each: (not is_admitted(each), is_finished(each))):
             self._load(workload)
         self._listed.clear()
 
