@@ -280,6 +280,18 @@ def test_growth_fills_a_short_slice_and_then_adds_whole_ones():
     assert racks[::2] == racks[1::2]
 
 
+def test_on_a_quota_only_flavor_growth_needs_only_quota():
+    flavor = objects.kueue("ResourceFlavor", objects.FLAVOR, spec={"nodeLabels": objects.POOL})
+    flavor["metadata"]["annotations"] = {keys.PLACEMENT: keys.QUOTA_ONLY}
+    cluster = Sized(flavor, nodes=0, quota=12)
+    cluster.apply(job("train", 1, ELASTIC))
+    first = cluster.running()
+    cluster.scale("train", 5)
+    cluster.restart()
+    assert (len(cluster.running()), cluster.gpus_charged()) == (3, 12)
+    assert first.items() <= cluster.running().items()
+
+
 def test_growth_whose_pods_never_run_stops_nothing():
     cluster = Sized()
     cluster.apply(job("train", 2, ELASTIC))

@@ -4,15 +4,16 @@ import random
 
 import pytest
 from msgspec.structs import replace
-from world import LOWER, World, pods, racks
+from world import LOWER, World, node, pods, racks
 
-from closeknit.model import Admit, Flavor, Reservation, StopPolicy, Strategy
+from closeknit.model import Admit, Flavor, FrozenMap, Reservation, StopPolicy, Strategy
 from closeknit.model.admission_checks import (
     AdmissionCheck,
     CheckRule,
     CheckState,
     ProvisioningConfig,
 )
+from closeknit.model.gangs import Scaling
 
 VET = (CheckRule("vet"),)
 FREE = [[8, 8], [8, 8]]
@@ -49,8 +50,8 @@ def test_quota_is_reserved_first_and_nodes_are_found_after_the_pass():
 
 def test_before_the_pass_it_evicts_for_quota_and_only_after_it_for_room():
     world = checked(preemption=LOWER)
-    for index, node in enumerate(("r0-n0", "r1-n0")):
-        world.run(f"low{index}", [node])
+    for index, name in enumerate(("r0-n0", "r1-n0")):
+        world.run(f"low{index}", [name])
     world.submit("wide", pods(2, required="rack"), priority=1)
     assert (world.nodes("wide"), world.victims()) == ([], [])
     approve(world, "wide")
@@ -144,3 +145,27 @@ def test_no_history_gives_a_gang_nodes_before_its_pass_or_leaves_one_waiting(see
         ended = (each.key for each in engine.gangs() if each not in engine.reserved())
         check(world.finish(*(key for key in list(ended) if engine.admission(key))))
     assert engine.gangs() == []
+
+
+@pytest.mark.parametrize(("provisions", "starts_with"), [(False, 2), (True, 0)])
+def test_a_partial_gang_waits_for_all_the_nodes_that_it_has_ordered(provisions, starts_with):
+    world = checked(gpus=24, provisions=provisions, free=[[8, 8]])
+    world.submit("a", replace(pods(5), min_count=1))
+    approve(world, "a")
+    assert len(world.nodes("a")) == starts_with
+    if provisions:
+        assert world.explain("a").message
+        world.put(*(node(name, labels={"rack": "r0"}) for name in ("new1", "new2")))
+        world.step()
+        assert len(world.nodes("a")) == 3
+
+
+def test_growth_does_not_bypass_a_check():
+    world = checked()
+    world.submit("a", pods(1), elastic=FrozenMap({"main": Scaling(1)}))
+    approve(world, "a")
+    engine = world.engine
+    engine.put_gang(replace(engine.gang("a"), pod_sets=(pods(2),)), engine.admission("a"))
+    world.step()
+    assert len(world.nodes("a")) == 1
+    assert "AdmissionCheck vet" in world.explain("a").message

@@ -277,6 +277,10 @@ class Scheduler:
             plan = self.evaluator.plan(attempt)
         if plan and is_partial(attempt.gang):
             plan = enlarged(self.evaluator, attempt, plan)
+            if is_provisioned(self.state, attempt.gang.key):  # The rest of its nodes are coming.
+                pods = sum(each.request.shape.count for each in plan.flavors.pod_sets)
+                if pods < self.state.reserved[attempt.gang.key].admission.quota.pods:
+                    return None
         return None if plan is None or self._delay_for_checkpoint(attempt, plan) else plan
 
     def _review_holds(self, buckets: dict[str, list[EquivalenceClass]], now: float) -> None:
