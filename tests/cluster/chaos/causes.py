@@ -53,7 +53,10 @@ class Causes:
         history, cause = self._history, eviction.get("cause")
         nodes, views = set(f.nodes_in(workload)), history.job_views(f.job_name(workload), at)
         if cause == "NodeFailures":
-            return any(self.must_leave(workload, node, at) for node in nodes)
+            # Whoever removed a Ray head is judged by the check of stopped pods.
+            pods = self._pod_views(workload, at)
+            headless = any(f.name_of(pod).endswith("-head") and f.is_leaving(pod) for pod in pods)
+            return headless or any(self.must_leave(workload, node, at) for node in nodes)
         if cause == "NodeDrained":
             drained = {f.node_of(p) for p in self._pod_views(workload, at) if f.is_drained(p)}
             return any(self.must_leave(workload, node, at) for node in nodes & drained)
@@ -65,7 +68,9 @@ class Causes:
             return any(f.queue_of(job) != f.admitting_queue(workload) for job in views)
         if cause == "Resized":
             return self._was_resized(workload, at)
-        return self._allows_preemption(workload, views, eviction, at)
+        # The pods of a deleted job keep its standing until they have gone.
+        victims = views or [history.last["job"][f.job_name(workload)]]
+        return self._allows_preemption(workload, victims, eviction, at)
 
     def must_leave(self, workload, node, at):
         """Whether the node has failed, or cannot take a pod that the gang still lacks there."""
@@ -125,7 +130,7 @@ class Causes:
         history, name, queue = self._history, f.displacer(eviction), f.admitting_queue(workload)
         claimants = history.job_views(name.partition("-")[0], at)
         waiting = [each for each in claimants if not f.has_ended(each)]
-        if not (waiting and victims and self._needs_room(name, at)):
+        if not (waiting and self._needs_room(name, at)):
             return False
         lead = max(map(f.priority_of, waiting)) - min(map(f.priority_of, victims))
         queues = set(map(f.queue_of, waiting))
@@ -134,7 +139,7 @@ class Causes:
                 return lead > 0 and queue in queues
             case "InCohortReclamation":
                 lenders = {history.cohort_of(each) for each in queues - {queue}}
-                return history.cohort_of(queue) in lenders and self._was_borrowing(queue, at)
+                return history.cohort_of(queue) in lenders and self._was_borrowing(workload, at)
             case "Defragmentation":
                 shielded = all(f.annotation(each, f.DO_NOT_EVICT) for each in victims)
                 shielded = shielded or victims[0]["kind"] in f.BARE
@@ -152,13 +157,13 @@ class Causes:
         policies = filter(None, self._history.views("SchedulerPolicy", "default", at))
         return any(each["spec"].get(feature, {}).get("enabled") for each in policies)
 
-    def _was_borrowing(self, queue, at):
-        """Whether its admissions were above its nominal quota.
+    def _was_borrowing(self, victim, at):
+        """Whether its queue's admissions were above its nominal quota.
 
         The Workloads alone cannot show that: an admission counts from its decision, and one that
         is soon undone is never written. So those in the controller's log count too.
         """
-        history, used = self._history, Counter()
+        history, queue, used = self._history, f.admitting_queue(victim), Counter()
         nominal, _ = f.quota_of(history.last["ClusterQueue"][queue])
         for workload in (w for each in history.all_views("Workload", at) for w in each if w):
             if f.admitting_queue(workload) == queue:
@@ -166,10 +171,12 @@ class Causes:
         if used.total() > nominal:
             return True
         self._tally["reclaims that rest on an unwritten admission"] += 1
+        # An eviction's time is that of its round of decisions, rounded down to the second.
+        own = self._logged.get(f.name_of(victim), {}).items()
+        end = min((t for t, line in own if t >= at and line["event"] == "Evicted"), default=at + 1)
         for name, lines in self._logged.items():
-            # An eviction's time is rounded down to the second.
             first = max((time for time in lines if time < at), default=0)
-            for line in (line for time, line in lines.items() if first <= time < at + 1):
+            for line in (line for time, line in lines.items() if first <= time <= end):
                 job = line["job"].partition("/")[2].partition("-")[0]
                 admitted = (line["event"], line["clusterQueue"]) == ("Admitted", queue)
                 if admitted and history.job_views(job, at):
