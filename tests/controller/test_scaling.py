@@ -261,6 +261,20 @@ def test_moving_the_first_ordinal_stops_no_pod_that_the_set_keeps(policy, restar
     assert cluster.gpus_charged() == 4 * replicas
 
 
+def test_a_set_that_is_deleted_without_its_pods_keeps_its_priority():
+    owner, rival = stateful_set(1), stateful_set(1, name="rival")
+    for each in (owner, rival):
+        each["metadata"]["labels"] = each["metadata"]["labels"] | {keys.PRIORITY_CLASS: "high"}
+    high = objects.kueue("WorkloadPriorityClass", "high", value=100)
+    preemption = {"withinClusterQueue": "LowerPriority"}
+    cluster, before = started(owner, high, quota=4, preemption=preemption)
+    cluster.apply(rival)
+    cluster.delete(SET, "db")
+    cluster.rest()
+    cluster.restart()
+    assert cluster.running() == before
+
+
 def test_a_replica_that_waits_does_not_start_while_its_set_is_being_deleted():
     cluster, _ = started(stateful_set(4, pod=template(**IN_A_RACK)))
     cluster.edit(SET, "db", replicas=5)

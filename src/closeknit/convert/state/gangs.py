@@ -40,9 +40,19 @@ def desired_workload(job: Object, known: Workload | None, catalog: Catalog) -> W
     asked, had = draft.spec, known.spec
     if is_prebuilt(known, job):
         asked = overridden(asked, had)
+    if _has_lost_its_class(job):
+        asked = replace(asked, priority_class_ref=had.priority_class_ref)
     kept = asked.priority_class_ref == had.priority_class_ref and had.priority is not None
     priority = had.priority if kept else asked.priority
     return replace(known, spec=replace(asked, active=had.active, priority=priority))
+
+
+def _has_lost_its_class(job: Object) -> bool:
+    """Whether its pods run on with no owner, such as a StatefulSet, to name their priority."""
+    if not isinstance(job, PodGang) or job.kind == kinds.POD.name:
+        return False
+    ownerless = job.released and isinstance(job.origin, Pod)
+    return ownerless and keys.PRIORITY_CLASS not in job.metadata.labels
 
 
 def read_gang(
