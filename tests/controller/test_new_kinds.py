@@ -120,3 +120,18 @@ def test_pods_that_were_queued_by_their_own_label_stay_so():
     assert runs_on(cluster, {"job-0": cluster.running()["job-0"]})
     assert cluster.controller.record("job") is None
     assert cluster.gpus_charged() == 4
+
+
+def test_one_whose_operator_put_its_pods_in_a_pod_group_is_left_alone():
+    cluster, (spec, status, _, own) = Rehearsal(), CASES[kinds.JAX_JOB]
+    cluster.controller = None
+    cluster.put(stored(kinds.JAX_JOB, "job", spec, status))
+    cluster.put(stored(kinds.POD_GROUP, "group", {"minMember": 2}))
+    for name in ("job-0", "job-1"):
+        labels = own | {keys.COSCHEDULING: "group"}
+        cluster.make_pod(name, PLAIN, labels, owner=cluster.get(kinds.JAX_JOB, "job"))
+    cluster.restart()
+    assert len(cluster.running()) == 2 and runs_on(cluster, cluster.running())
+    assert cluster.controller.record("job") is None
+    assert [each.name for each in cluster.plan().workloads] == ["group"]
+    assert cluster.gpus_charged() == 8

@@ -103,8 +103,10 @@ class DescribedJobs(Adapter[Object]):
         return None if self.suspended(job) else to_seconds(_get(job, self._spec.start_time))
 
     def has_begun(self, job: Object) -> bool:
-        labelled = (keys.QUEUE in each.metadata.labels for each in self.templates(job).values())
-        return self.started_at(job) is not None and any(labelled)
+        """Its templates may not show where its pods are queued: an operator can add a PodGroup."""
+        if not self._spec.start_time:
+            return not self.suspended(job)
+        return self.started_at(job) is not None
 
     def priority_class(self, job: Object) -> str:
         return str(_get(job, self._spec.priority_class, default=""))
