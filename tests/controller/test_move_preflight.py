@@ -1,5 +1,8 @@
 """What `closeknit migrate` finds out before it writes, with no control plane."""
 
+import asyncio
+import json
+
 import pytest
 
 from closeknit.apis import keys, kinds
@@ -31,6 +34,22 @@ def test_only_jobs_that_kueue_would_restart_block_the_way_back():
     preflight.check_return(inventory, report)
     assert report.blockers == ["Kueue would restart TrainJob default/ours. Let them finish."]
     assert ["Pod default/solo." in text for text in report.warnings] == [True]
+
+
+class OldKubeRay:
+    async def get(self, path):
+        schema = {"properties": {"spec": {"properties": {"rayClusterConfig": {}}}}}
+        crd = {"spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}}
+        return json.dumps(crd).encode() if path.endswith("/rayservices.ray.io") else None
+
+
+@pytest.mark.parametrize(("kind", "blocks"), [("RayService", True), ("Job", False)])
+def test_an_operator_that_is_too_old_blocks_the_move_if_its_kind_is_in_use(kind, blocks):
+    inventory, report = Inventory(), Migration("closeknit")
+    inventory.add(workload("serve", kind), CLUSTER)
+    asyncio.run(preflight.check_operators(OldKubeRay(), inventory, report))
+    (text,) = report.blockers + report.warnings
+    assert "install KubeRay 1.7" in text and bool(report.blockers) == blocks
 
 
 @pytest.mark.parametrize(

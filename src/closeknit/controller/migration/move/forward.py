@@ -71,6 +71,7 @@ async def chart_course(course: Course, inventory: Inventory, wishes: Wishes) -> 
     journal.flavors = sorted({*journal.flavors, *names})
     report.warnings += preflight.ownership_warnings(cluster, flavors)
     await preflight.check_kinds(cluster, config, report)
+    await preflight.check_operators(cluster.client, inventory, report)
     preflight.check_outcome(inventory, config, report)
 
     client, write = cluster.client, partial(steps.write_journal, cluster)

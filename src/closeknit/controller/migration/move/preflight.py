@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 
 from closeknit.apis import keys, kinds
 from closeknit.controller.migration.move.cluster import Cluster, describe, list_manifests
+from closeknit.controller.webhook.conversion import CRDS
 from closeknit.convert.objects.kueue_configuration import Translation
 from closeknit.convert.workloads.workloads import is_admitted, is_finished, job_identity
 from closeknit.files.inventory import Inventory
 from closeknit.install.crds import Manifest
+from closeknit.jobs.versions import checked_kinds, crd_name, why_unsupported
+from closeknit.kube import Client
 from closeknit.model import Cause
 from closeknit.model.text import listing
 from closeknit.planner.offline_cluster import OfflineCluster
@@ -83,6 +86,17 @@ async def check_kinds(cluster: Cluster, config: Translation, report: Migration) 
             for each in checks
             if each["spec"].get("controllerName") == _MULTIKUEUE
         )
+
+
+async def check_operators(client: Client, inventory: Inventory, report: Migration) -> None:
+    """Find the operators that are too old for closeknit, which Kueue may work with."""
+    queued = (each for each in inventory.of(kinds.WORKLOAD) if not is_finished(each))
+    in_use = {job_identity(each)[0] for each in queued}
+    for kind in checked_kinds():
+        crd = await client.get(f"{CRDS}/{crd_name(kind)}")
+        if crd and (why := why_unsupported(kind, crd)):
+            found = report.blockers if kind.name in in_use else report.warnings
+            found.append(f"No {kind.name} could be queued: {why}.")
 
 
 def check_outcome(inventory: Inventory, config: Translation, report: Migration) -> None:
