@@ -12,6 +12,7 @@ from stagehand import GATE, PREEMPTS, assigned_nodes, by_index, condition, nodes
 from test_hot_swap import swapped, unhealthy
 
 import closeknit
+from closeknit.install.bundle import installation
 from closeknit.sandbox import objects
 from closeknit.sandbox.cluster import is_running
 from closeknit.sandbox.objects import RACK
@@ -127,6 +128,7 @@ def test_a_live_cluster_is_upgraded_with_no_pod_restarted(stage, sandbox, tmp_pa
     pods, before = running(sandbox), admissions(sandbox.list("Workload"))
 
     assert stage.serve.process.terminate() == 0
+    released.install_policies(sandbox, installation())
     stage.start()
     catch_up(sandbox)
     assert admissions(sandbox.list("Workload")) == before

@@ -10,6 +10,8 @@ from http.client import HTTPConnection
 from pathlib import Path
 from unittest import mock
 
+import yaml
+
 from closeknit.sandbox.processes import LOOPBACK
 
 COMMIT = "6ed6f3b"
@@ -32,8 +34,16 @@ def unpack(folder):
 
 
 def serve(stage, command):
+    """Start it under its own admission policies, as it would try to restore those."""
+    stage.sandbox.install()
+    printed = subprocess.run([*command, "manifests"], capture_output=True, check=True).stdout
+    install_policies(stage.sandbox, yaml.load_all(printed, yaml.CSafeLoader))
     with mock.patch("closeknit.sandbox.serve.CLOSEKNIT", command):
         stage.start()
+
+
+def install_policies(sandbox, installation):
+    sandbox.apply(each for each in installation if "AdmissionPolicy" in each["kind"])
 
 
 def restore(sandbox, name):
