@@ -64,21 +64,7 @@ def test_a_train_job_keeps_the_runtime_that_it_was_submitted_with(hall):
     assert assert_never_evicted(hall, "trainjob") == admitted
 
 
-@pytest.fixture
-def cpu_quota(hall):
-    """KubeRay's sidecar asks for CPU and memory."""
-    (before,) = hall.sandbox.get("ClusterQueue", "kinds")["spec"]["resourceGroups"]
-    group = deepcopy(before)
-    group["coveredResources"] += ["cpu", "memory"]
-    group["flavors"][0]["resources"] += [
-        {"name": n, "nominalQuota": "1Gi"} for n in ("cpu", "memory")
-    ]
-    patches = ({"spec": {"resourceGroups": [each]}} for each in (group, before))
-    with hall.changed("ClusterQueue", ["kinds"], *patches):
-        yield
-
-
-def test_a_gpu_fault_spares_a_ray_head_and_a_lost_head_requeues_its_job(hall, cpu_quota):
+def test_a_gpu_fault_spares_a_ray_head_and_a_lost_head_requeues_its_job(hall):
     sandbox, (job,) = hall.sandbox, example("rayjob")
     job["spec"]["submissionMode"] = "SidecarMode"
     cluster = job["spec"]["rayClusterSpec"]
