@@ -5,7 +5,8 @@ Such a node may be empty for minutes, while victims leave, pods gather or a hold
 
 import asyncio
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from closeknit.apis import kinds
@@ -22,6 +23,9 @@ UNPROTECTED = dict.fromkeys((NO_SCALE_DOWN, PROMISED))
 _PROTECTED = dict.fromkeys(UNPROTECTED, "true")
 _GAP = 1.0
 _AT_ONCE = 4
+_PAUSE = 0.25
+_MAX_WAIT = 15.0
+"""For so long a pass gives way to the writes that schedule, of which a burst has about as many."""
 
 
 class _Seen(NamedTuple):
@@ -33,8 +37,8 @@ class _Seen(NamedTuple):
 class ScaleDownGuard:
     """The loop that annotates those nodes. It leaves alone an annotation that others have set."""
 
-    def __init__(self, client: Client, engine: Engine) -> None:
-        self._client, self._engine = client, engine
+    def __init__(self, client: Client, engine: Engine, busy: Callable[[], bool]) -> None:
+        self._client, self._engine, self._busy = client, engine, busy
         self._nodes: dict[str, _Seen] = {}
         self._stale = True
         self._refused = False
@@ -63,7 +67,10 @@ class ScaleDownGuard:
             await asyncio.sleep(_GAP)
 
     async def _write(self, due: Iterator[tuple[str, bool]]) -> None:
+        deadline = time.monotonic() + _MAX_WAIT
         for name, protect in due:
+            if self._busy() and time.monotonic() < deadline:
+                await asyncio.sleep(_PAUSE)
             seen = self._nodes.get(name)
             if seen is None or (seen.protected if protect else not seen.ours):
                 continue

@@ -71,7 +71,7 @@ class Controller:
         )
         self._statuses = QueueStatuses(client, self.sync)
         self._finalizers = Finalizers(client)
-        self._scale_down = ScaleDownGuard(client, self.engine)
+        self._scale_down = ScaleDownGuard(client, self.engine, lambda: self._queue.working)
         # Each kind is listed after those that are needed to read it.
         owners = (*kinds.CONFIGURATION, *kinds.job_kinds(), *kinds.GROUP_OWNERS)
         watched = (*owners, kinds.POD, kinds.WORKLOAD)
