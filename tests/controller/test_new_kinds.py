@@ -45,17 +45,27 @@ def reference(cluster, kind, name):
     return {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
 
 
-def before_the_upgrade(kind, **labels):
+OLDER = {
+    kinds.PYTORCH_JOB: (
+        {"pytorchReplicaSpecs": {"Worker": {"replicas": 2, "template": PLAIN}}},
+        *CASES[kinds.JAX_JOB][1:],
+    ),
+    kinds.JOB: ({"parallelism": 2, "template": PLAIN}, CASES[kinds.JAX_JOB][1], "main", {}),
+}
+
+
+def before_the_upgrade(kind, *pod_labels):
     """The job and its pods are on the cluster, where no controller has read them."""
-    cluster, (spec, status, _, own) = Rehearsal(), CASES[kind]
+    cluster, (spec, status, _, own) = Rehearsal(), (CASES | OLDER)[kind]
     cluster.controller = None
-    cluster.put(stored(kind, "job", spec, status, **labels))
+    cluster.put(stored(kind, "job", spec, status))
     owner = reference(cluster, kind, "job")
     if kind == kinds.APP_WRAPPER:
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "job", "uid": "x"}
     for index, node in enumerate(NODES):
         bound = PLAIN["spec"] | {"nodeName": node}
-        cluster.put(stored(kinds.POD, f"job-{index}", bound, {"phase": "Running"}, owner, own))
+        labels = own | (pod_labels[index] if pod_labels else {})
+        cluster.put(stored(kinds.POD, f"job-{index}", bound, {"phase": "Running"}, owner, labels))
     return cluster
 
 
@@ -75,19 +85,47 @@ def test_one_that_ran_with_no_queue_is_charged_where_it_runs(kind):
     assert cluster.gpus_charged() == 8
 
 
-@each_kind
-def test_one_that_kueue_admitted_keeps_its_workload(kind):
-    cluster, pod_set = before_the_upgrade(kind), CASES[kind][2]
+def admitted_by_kueue(kind, labels):
+    cluster, pod_set = before_the_upgrade(kind, labels, labels), (CASES | OLDER)[kind][2]
     pods = {"name": pod_set, "count": 2, "template": PLAIN}
     usage = {"flavors": {objects.GPU: FLAVOR}, "resourceUsage": {objects.GPU: "8"}}
     admission = {"clusterQueue": "q", "podSetAssignments": [{"name": pod_set, "count": 2, **usage}]}
     status = {"admission": admission, "closeknit": {"queue": "q"}}
     spec = {"queueName": "q", "podSets": [pods]}
     cluster.put(stored(kinds.WORKLOAD, "kueues", spec, status, reference(cluster, kind, "job"), {}))
+    return cluster
+
+
+@pytest.mark.parametrize("labels", [{}, {keys.QUEUE: "q"}], ids=["plain", "labelled"])
+@pytest.mark.parametrize("kind", CASES | OLDER, ids=lambda kind: kind.name)
+def test_one_that_kueue_admitted_keeps_its_workload(kind, labels):
+    cluster = admitted_by_kueue(kind, labels)
     assert runs_on(cluster, cluster.running())
     assert cluster.names(kinds.WORKLOAD) == ["kueues"]
     assert cluster.controller.record("job").status.closeknit.released_at
     assert cluster.gpus_charged() == 8
+
+
+@each_kind
+def test_a_labelled_replacement_takes_its_rank_under_kueues_workload(kind):
+    cluster = admitted_by_kueue(kind, {keys.QUEUE: "q"})
+    cluster.restart()
+    lost = cluster.get(kinds.POD, "job-1")
+    cluster.delete(kinds.POD, "job-1")
+    gated = PLAIN["spec"] | {"schedulingGates": [{"name": keys.TOPOLOGY_GATE}]}
+    lost["metadata"]["name"] = "job-2"
+    cluster.apply(lost | {"spec": gated, "status": {}})
+    assert len(cluster.running()) == 2 and runs_on(cluster, cluster.running())
+    assert cluster.names(kinds.WORKLOAD) == ["kueues"]
+    assert cluster.gpus_charged() == 8
+
+
+@each_kind
+def test_one_with_only_some_pods_in_gangs_of_their_own_is_left_alone(kind):
+    cluster = before_the_upgrade(kind, {keys.QUEUE: "q"}, {})
+    assert runs_on(cluster, cluster.running())
+    assert cluster.controller.record("job") is None
+    assert cluster.gpus_charged() == 4
 
 
 def test_a_ray_services_cluster_that_was_queued_by_itself_stays_so():

@@ -96,6 +96,14 @@ def group_of(pod: Pod) -> Group | None:
     return alone(pod)
 
 
+def follows_its_job(pod: Pod) -> bool:
+    """Whether it is its job's pod, if that job is queued, whatever its own queue label says.
+
+    Kueue names the Workload on a job's pods only with topology-aware scheduling.
+    """
+    return keys.GANG not in pod.metadata.labels and not named_group(pod)
+
+
 def is_marked(pod: Pod, key: str, value: str = "true") -> bool:
     """Whether it is in one of Kueue's pod groups, and has that annotation."""
     meta = pod.metadata

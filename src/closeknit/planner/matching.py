@@ -18,9 +18,9 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.warnings import misplaced_requests
 from closeknit.convert.workloads.workloads import is_admitted, is_finished, opts_in
 from closeknit.files.inventory import Inventory
-from closeknit.jobs import adapter_for, adapters, on_its_own, parent_of
+from closeknit.jobs import adapter_for, adapters, on_its_own, parent_of, suspend
 from closeknit.jobs.adapter import is_gated
-from closeknit.jobs.membership import group_of, named_group
+from closeknit.jobs.membership import follows_its_job, group_of, named_group
 from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.planner.synthetic_pods import PodGangs
 
@@ -41,6 +41,8 @@ class JobObjects:
 
     awaits: str | None = None
     """Why it cannot yet take the prebuilt Workload that it names."""
+    split: bool = False
+    """Whether any of its pods runs in a gang of its own."""
 
     @property
     def job(self) -> Object | None:
@@ -64,10 +66,11 @@ class JobObjects:
 
     @property
     def runs_apart(self) -> bool:
-        """Whether it began before it was queued, and has no pod that is not in another gang."""
+        """Whether it began before it was queued, and its pods, if any, are in other gangs."""
         job, meta = self.job, self.subject.metadata
-        new = not (self.workload or self.pods or keys.STATE in meta.annotations)
-        return bool(job and new and meta.generation and adapter_for(job).has_begun(job))
+        if not (job and meta.generation) or self.workload or keys.STATE in meta.annotations:
+            return False
+        return self.split or (not self.pods and adapter_for(job).has_begun(job))
 
     def current_workload(self, catalog: Catalog) -> Workload:
         """An admitted Workload is the record of what runs. Any other follows its job."""
@@ -89,7 +92,8 @@ def match(
     strays: list[Pod] = []
     for pod in inventory.of(kinds.POD):
         objects = index.job_of(pod)
-        if objects and objects.job and _is_queued_singly(pod, objects.job):
+        if objects and objects.job and _is_queued_singly(pod, objects):
+            objects.split |= pod.holds_room
             objects = None
         if objects in grouped:
             grouped[objects], objects = True, None
@@ -133,10 +137,16 @@ def _is_grouped(objects: JobObjects, catalog: Catalog) -> bool:
     return named and not opts_in(objects.subject, catalog)
 
 
-def _is_queued_singly(pod: Pod, job: Object) -> bool:
+def _is_queued_singly(pod: Pod, objects: JobObjects) -> bool:
     """Whether it is in a gang by its own labels, although its job is of a kind that is queued."""
-    labelled = keys.GANG in pod.metadata.labels or is_gated(pod)
-    return labelled and kinds.kind_of(job) not in kinds.QUEUED_WHOLE and group_of(pod) is not None
+    job = objects.subject
+    if kinds.kind_of(job) in kinds.QUEUED_WHOLE or (group := group_of(pod)) is None:
+        return False
+    if follows_its_job(pod):
+        whole = objects.workload and not suspend.gates_its_pods(job)
+        adopted = bool(job.metadata.generation) and group.kind == kinds.POD
+        return not whole and (is_gated(pod) or adopted)
+    return keys.GANG in pod.metadata.labels or is_gated(pod)
 
 
 def _next_job(cron: CronJob) -> Job:

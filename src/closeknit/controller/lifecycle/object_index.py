@@ -41,7 +41,7 @@ from closeknit.jobs import (
     suspend,
     together,
 )
-from closeknit.jobs.membership import Group
+from closeknit.jobs.membership import Group, follows_its_job
 from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.jobs.pod_group_index import PodGroupIndex
 from closeknit.model import Gang
@@ -77,6 +77,8 @@ class ObjectIndex:
         self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
         """By their job's UID."""
         self._owners: dict[str, str] = {}
+        self._apart: dict[str, str] = {}
+        """The UID of the job of each pod that opts in by its own labels."""
         self._pod_nodes: dict[str, str] = {}
         self._leaving: dict[str, Pod] = {}
         self._listed: dict[str, Workload] = {}
@@ -166,6 +168,7 @@ class ObjectIndex:
         for workload in sorted(listed, key=lambda each: (not is_admitted(each), is_finished(each))):
             self._load(workload)
         self._listed.clear()
+        self.settle()
 
     def put_workload(self, workload: Workload) -> None:
         if self.loading:
@@ -204,10 +207,31 @@ class ObjectIndex:
         key, pod = pod.metadata.key, kueue_pods.as_ours(pod)
         known = self.pod_groups.pod(key) or self._pods.get(self._owners.get(key, ""), {}).get(key)
         if is_newer(pod, known):
-            self.pod_groups.put_pod(pod)
+            self._group(pod)
             self._file(pod)
 
+    def _group(self, pod: Pod) -> None:
+        """Give a pod to the pod groups, unless its job's Workload already counts it."""
+        key = pod.metadata.key
+        self._apart.pop(key, None)
+        self.pod_groups.put_pod(pod)
+        if not (self.pod_groups.pod(key) and (uid := self._job_of(pod))):
+            return
+        job = record.job if (record := self._by_job.get(uid)) else None
+        if job and together(pod, job) and follows_its_job(pod) and not suspend.gates_its_pods(job):
+            self.pod_groups.delete_pod(key)
+        elif not pod.ended:
+            self._apart[key] = uid
+
+    def _pods_apart(self, job: Object) -> list[Pod]:
+        """Its pods that opt in by their own labels."""
+        if isinstance(job, PodGang) or kinds.kind_of(job) in kinds.QUEUED_WHOLE:
+            return []
+        own = (key for key, uid in self._apart.items() if uid == job.metadata.uid)
+        return [pod for pod in map(self.pod_groups.pod, own) if pod and together(pod, job)]
+
     def delete_pod(self, key: str) -> None:
+        self._apart.pop(key, None)
         self.pod_groups.delete_pod(key)
         self._unfile(key)
 
@@ -326,6 +350,10 @@ class ObjectIndex:
         ours = suspend.state_of(job) or isinstance(job, PodGang)
         if record.gang.unmanaged and not (record.is_unreadable and ours):
             running, record.source = None, None
+        bound = (pod for pod in self._pods_apart(job) if pod.spec.node_name)
+        if not ours and any(map(self.pod_groups.gang_uid, bound)):
+            running = None  # It would be rolled back for lack of the pods that are in other gangs.
+            self._left_alone.add(job.metadata.uid)
         if running is None and self._predates_us(job):
             return None
         self._register(record)
@@ -407,6 +435,9 @@ class ObjectIndex:
             uid = record.job.metadata.uid
             self._by_job[uid] = record
             record.pods = self._pods[uid]
+            for pod in self._pods_apart(record.job):
+                self._group(pod)
+                self._file(pod)
             self._charge_pods(uid)
 
     def _unregister(self, record: GangRecord) -> None:
