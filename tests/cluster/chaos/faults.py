@@ -65,7 +65,10 @@ def leader_paused(scene, chance):
     if leader := scene.leader():
         leader.pause()
         yield chance.uniform(0.7, 1.6) * LEASE_SECONDS
+        scene.network.waking.add(scene.ports[leader])
         leader.resume()
+        time.sleep(0.5)
+        scene.network.waking.clear()
 
 
 @fault(5)

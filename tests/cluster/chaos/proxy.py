@@ -31,6 +31,9 @@ class Network:
         """The resources whose watches bring nothing for now."""
         self.cut_off = set()
         """The ports from which nothing gets through."""
+        self.waking = set()
+        """Replicas whose pause is ending. It may have begun between a write's last check and the
+        system call that sends it, and no client can take that one write back."""
         self.seen = Counter()
         self.strays = []
         """Writes from a replica that was not the last to write the lease."""
@@ -110,7 +113,10 @@ class Network:
         exempt = "dryRun" in request.query or request.path == "/api/v1/namespaces"
         if not exempt and not any(part in request.path for part in _ANY_REPLICAS):
             self.seen["writes"] += 1
-            if port != self.holder:
+            if port != self.holder and port in self.waking:
+                self.waking.remove(port)
+                self.seen["writes that a pause caught on their way out"] += 1
+            elif port != self.holder:
                 self.strays.append(f"{request.method} {request.path}")
 
     async def _answer(self, request, reply, port):

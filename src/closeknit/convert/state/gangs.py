@@ -51,7 +51,8 @@ def _has_lost_its_class(job: Object) -> bool:
     """Whether its pods run on with no owner, such as a StatefulSet, to name their priority."""
     if not isinstance(job, PodGang) or job.kind == kinds.POD.name:
         return False
-    ownerless = job.released and isinstance(job.origin, Pod)
+    # Its pods may all be leaving, but then none is gated either.
+    ownerless = (job.released or not job.gated) and isinstance(job.origin, Pod)
     return ownerless and keys.PRIORITY_CLASS not in job.metadata.labels
 
 
