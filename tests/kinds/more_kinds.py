@@ -87,6 +87,39 @@ def test_a_queue_label_that_would_reach_no_pod_is_refused_or_found_by_check(hall
     assert found["message"].startswith("CronJob default/astray")
 
 
+def test_an_unqueued_wrappers_job_is_queued_and_a_default_queue_refuses_nothing_new(hall):
+    sandbox, (cron,), spark = hall.sandbox, example("cronjob"), small("sparkapplication")
+
+    def child_of(name, **labels):
+        wrapper = small("appwrapper") | {"metadata": {"name": name, "labels": labels}}
+        wrapper["spec"]["components"][0]["template"]["metadata"]["name"] = name
+        wrapper["spec"]["suspend"] = True
+        hall.submit([wrapper])
+        uid = sandbox.get("AppWrapper", name)["metadata"]["uid"]
+        owner = {key: wrapper[key] for key in ("apiVersion", "kind")} | {"name": name, "uid": uid}
+        job = objects.job(f"in-{name}", 1, queue="kinds", gpus=2)
+        job["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        job["spec"]["suspend"] = False
+        return job
+
+    (inner,) = hall.submit([child_of("queued", **{QUEUE: "absent"})])
+    assert not is_suspended(inner)
+    sandbox.delete("Job", "in-queued")
+    assert is_suspended(hall.submit([child_of("plain")])[0])
+    hall.reaches("in-plain", "PodsReady")
+
+    cron["spec"]["suspend"] = True
+    cron["metadata"] = {"name": "by-default", **cron["spec"]["jobTemplate"].pop("metadata")}
+    del spark["metadata"]["labels"]
+    spark["spec"]["dynamicAllocation"] = {"enabled": True}
+    sandbox.create(objects.kueue("LocalQueue", "default", spec={"clusterQueue": "kinds"}))
+    try:
+        _, stored = hall.submit([cron, spark])
+    finally:
+        sandbox.delete("LocalQueue", "default")
+    assert not is_suspended(stored) and QUEUE not in stored["metadata"].get("labels", {})
+
+
 def test_a_job_takes_its_prebuilt_workload_and_a_fast_group_starts_with_one_pod(hall):
     sandbox, (pod,) = hall.sandbox, example("pod")
     job = objects.job("prebuilt", 2, queue="kinds", gpus=8)

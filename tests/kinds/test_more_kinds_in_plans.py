@@ -13,7 +13,7 @@ from closeknit.apis.codec import decode, encode
 from closeknit.apis.patches import patch_for
 from closeknit.controller.migration.move import preflight
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.workloads import draft_workload
+from closeknit.convert.workloads.workloads import draft_workload, queue_of
 from closeknit.files.inventory import Inventory, Source
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.versions import why_unsupported
@@ -22,6 +22,8 @@ from closeknit.sandbox import objects
 from closeknit.views.migrate import Migration
 
 FLAVOR = Flavor("f", FrozenMap({"pool": "a"}), tolerations=(Toleration("gpu", "Exists"),))
+
+DEFAULT_QUEUE = objects.kueue("LocalQueue", "default", spec={"clusterQueue": "kinds"})
 
 
 @pytest.fixture
@@ -212,6 +214,39 @@ def test_an_app_wrapper_must_declare_what_its_operator_cannot_infer(entry, ask, 
     assert [n for _, n in counts(read(wrapper("leaderworkerset", podSets=too_few)))] == [2, 2]
 
 
+def test_a_wrapped_job_is_planned_by_its_own_label_only_if_its_wrapper_has_none(ask, saved):
+    def planned():
+        return [
+            (each["kind"], each["state"]) for each in ask("plan", CLUSTER, saved(tree))["workloads"]
+        ]
+
+    tree = wrapper("pytorchjob")
+    assert planned() == [("AppWrapper", "admitted")]
+    del tree["metadata"]["labels"]
+    assert planned() == [("PyTorchJob", "admitted")]
+
+
+def test_a_default_queue_passes_over_what_it_cannot_take(ask, saved, entry):
+    (job,) = example("sparkapplication")
+    labels = job["metadata"].pop("labels")
+    assert entry(job, DEFAULT_QUEUE)["state"] == "admitted"
+    job["spec"]["dynamicAllocation"] = {"enabled": True}
+    plan = ask("plan", CLUSTER, saved(job, DEFAULT_QUEUE))
+    assert not plan["workloads"]
+    assert "default cannot take it: dynamic allocation" in str(plan["warnings"])
+    job["metadata"]["labels"] = labels
+    assert entry(job, DEFAULT_QUEUE)["state"] == "invalid"
+
+
+def test_a_default_queue_passes_over_a_kind_whose_operator_is_too_old():
+    (tree,), catalog = example("rayservice"), Catalog()
+    del tree["metadata"]["labels"]
+    catalog.default_queues.add("default")
+    assert queue_of(read(tree), catalog) == "default"
+    catalog.unsupported[kinds.RAY_SERVICE] = "install KubeRay 1.7"
+    assert queue_of(read(tree), catalog) is None
+
+
 def test_check_fails_on_a_queue_label_that_reaches_no_pod(run, saved):
     def errors(*manifests):
         out = run("check", CLUSTER, saved(*manifests), "-o", "json")[1]
@@ -234,6 +269,7 @@ def test_check_fails_on_a_queue_label_that_reaches_no_pod(run, saved):
     cron["metadata"] |= cron["spec"]["jobTemplate"].pop("metadata")
     old = example("mpijob")[0] | {"apiVersion": "kubeflow.org/v1"}
     assert errors(cron, old) == ["CronJob default/cronjob", "MPIJob default/mpi"]
+    assert not errors(cron, DEFAULT_QUEUE)
 
 
 def test_kueue_is_not_handed_a_job_that_it_would_restart_or_never_start():

@@ -511,14 +511,6 @@ spec:
   matchConstraints:
     resourceRules:
     - apiGroups:
-      - batch
-      apiVersions:
-      - v1
-      operations:
-      - CREATE
-      resources:
-      - cronjobs
-    - apiGroups:
       - apps
       apiVersions:
       - v1
@@ -556,10 +548,6 @@ spec:
         operator: Exists
     matchPolicy: Exact
   validations:
-  - expression: request.kind.kind != 'CronJob' || 'kueue.x-k8s.io/queue-name' in dyn(object).spec.jobTemplate.?metadata.?labels.orValue({})
-      || ["kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key, key in dyn(object).spec.jobTemplate.spec.template.?metadata.?labels.orValue({}))
-    message: this CronJob has the queue label, but would run with no queue; put the label on spec.jobTemplate.metadata
-    reason: Forbidden
   - expression: request.kind.kind != 'ReplicaSet' || ["kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/pod-group-name",
       "scheduling.x-k8s.io/pod-group"].exists(key, key in dyn(object).spec.?template.?metadata.?labels.orValue({}))
     message: this ReplicaSet has the queue label, but would run with no queue; put the label on spec.template.metadata

@@ -164,8 +164,7 @@ webhooks:
       || object.spec.?runPolicy.?suspend.orValue(false)))'
   - name: condition-3
     expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ["Job", "JobSet", "PyTorchJob",
-      "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob",
-      "JAXJob", "AppWrapper", "SparkApplication"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])'
+      "MPIJob", "TrainJob", "RayJob", "RayCluster"])'
   failurePolicy: Fail
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
@@ -341,8 +340,7 @@ webhooks:
       || object.spec.?runPolicy.?suspend.orValue(false)))'
   - name: condition-4
     expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in ["Job", "JobSet", "PyTorchJob",
-      "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob",
-      "JAXJob", "AppWrapper", "SparkApplication"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])'
+      "MPIJob", "TrainJob", "RayJob", "RayCluster"])'
   failurePolicy: Fail
   sideEffects: NoneOnDryRun
   timeoutSeconds: 10
@@ -820,6 +818,40 @@ webhooks:
       - kube-system
       - closeknit-system
       - closeknit-verification
+- name: cron-jobs.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /cron-jobs
+  rules:
+  - apiGroups:
+    - batch
+    apiVersions:
+    - v1
+    resources:
+    - cronjobs
+    operations:
+    - CREATE
+  matchConditions:
+  - name: condition-1
+    expression: '!has(object.metadata.ownerReferences) && object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''')
+      != '''' && !(has(object.metadata.labels) && ["kueue.x-k8s.io/prebuilt-workload-name"].exists(key,
+      key in object.metadata.labels)) && !(has(object.metadata.annotations) && ["kueue.x-k8s.io/prebuilt-workload-name"].exists(key,
+      key in object.metadata.annotations))'
+  - name: condition-2
+    expression: '!(''kueue.x-k8s.io/queue-name'' in object.spec.jobTemplate.?metadata.?labels.orValue({}))
+      && !["kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.spec.jobTemplate.spec.template.?metadata.?labels.orValue({}))'
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  objectSelector:
+    matchExpressions:
+    - key: kueue.x-k8s.io/queue-name
+      operator: Exists
 - name: config.closeknit.dev
   admissionReviewVersions:
   - v1

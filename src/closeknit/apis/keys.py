@@ -61,6 +61,8 @@ SANDBOX_RUN_SECONDS = f"{OURS}sandbox-run-seconds"
 
 STATE = f"{OURS}state"
 INJECTED = f"{OURS}injected"
+APART_FROM = f"{OURS}apart-from"
+"""On a job that is queued by itself: the UID of its parent, which is not queued."""
 ARRIVAL = f"{OURS}arrival"
 NODE = f"{OURS}node"
 ADDED_SELECTOR = f"{OURS}added-selector"

@@ -10,9 +10,12 @@ OLD_MPI_JOB = ("kubeflow.org/v1", "MPIJob")
 """The training operator's own, which has the name of mpi-operator's."""
 UNQUEUED = "has the queue label, but would run with no queue"
 
+ON_JOBS = "put the label on spec.jobTemplate.metadata"
+BY_DEFAULT = f"its Jobs go to the LocalQueue default, whatever its own label says; {ON_JOBS}"
+
 _ON_PODS = "put the label on spec.template.metadata"
 FIXES = {
-    ("batch/v1", "CronJob"): "put the label on spec.jobTemplate.metadata",
+    ("batch/v1", "CronJob"): ON_JOBS,
     ("apps/v1", "ReplicaSet"): _ON_PODS,
     ("v1", "ReplicationController"): _ON_PODS,
     ("apps/v1", "DaemonSet"): "a DaemonSet's pods are never queued, so remove the label",
@@ -57,9 +60,13 @@ def report_labels(inventory: Inventory) -> None:
         runs |= owners
         if kinds.kind_of(obj) == kinds.WORKLOAD or keys.QUEUE in meta.labels:
             queued |= owners
+    queues = (each.metadata for each in inventory.of(kinds.LOCAL_QUEUE))
+    defaults = {meta.namespace for meta in queues if meta.name == keys.DEFAULT}
     for each in inventory.mislabelled:
         name = each.kind, each.namespace, each.name
-        if name not in queued and (each.has_pods or name in runs):
+        if each.kind == kinds.CRON_JOB.name and each.namespace in defaults:
+            inventory.notes.append(f"{each.kind} {each.namespace}/{each.name}: {BY_DEFAULT}")
+        elif name not in queued and (each.has_pods or name in runs):
             text = f"{each.kind} {each.namespace}/{each.name}: it {UNQUEUED}; {each.fix}"
             inventory.notes.append(text)
     inventory.mislabelled.clear()

@@ -21,7 +21,7 @@ from closeknit.install.cel import (
     unchanged,
 )
 from closeknit.install.crds import Manifest
-from closeknit.install.webhooks import NAME, admission_rules, label_selector, not_ours
+from closeknit.install.webhooks import NAME, OWN_LABEL, admission_rules, label_selector, not_ours
 from closeknit.jobs import adapters
 from closeknit.jobs.batch import UID_LABELS
 from closeknit.model.values import ACCELERATOR_SUFFIXES
@@ -232,31 +232,21 @@ def _unqueued() -> list[Manifest]:
     """Refuse a new object whose kind is known not to pass its queue label on to its pods."""
     joins = json.dumps([keys.QUEUE, *_GROUPING])
     pods = "dyn(object).spec.?template.?metadata.?labels.orValue({})"
-    cron = "dyn(object).spec.jobTemplate"
-    queued = {
-        "CronJob": f"'{keys.QUEUE}' in {cron}.?metadata.?labels.orValue({{}}) || "
-        f"{json.dumps(_GROUPING)}.exists(key, key in "
-        f"{cron}.spec.template.?metadata.?labels.orValue({{}}))",
-        **dict.fromkeys(
-            ("ReplicaSet", "ReplicationController"), f"{joins}.exists(key, key in {pods})"
-        ),
-    }
+    queued = dict.fromkeys(
+        ("ReplicaSet", "ReplicationController"), f"{joins}.exists(key, key in {pods})"
+    )
     rules, checks = [], {}
     for (api_version, name), fix in FIXES.items():
+        if name == kinds.CRON_JOB.name:
+            continue  # The webhook sees to it, as only that knows of a `default` LocalQueue.
         group, _, version = api_version.rpartition("/")
         where = {"apiGroups": [group], "apiVersions": [version], "operations": ["CREATE"]}
         rules.append(where | {"resources": [f"{name.lower()}s"]})
         check = f"request.kind.kind != '{name}' || {queued.get(name, 'false')}"
         checks[f"this {name} {UNQUEUED}; {fix}"] = check
-    # An object that has an owner may have inherited the label.
-    applies = (
-        f"!has(object.metadata.ownerReferences) && {label(_NEW, keys.QUEUE)} != '' && "
-        f"!{has_any(_NEW, 'labels', [keys.PREBUILT])} && "
-        f"!{has_any(_NEW, 'annotations', [keys.PREBUILT])}"
-    )
     labelled = label_selector(keys.QUEUE, "Exists")
     return admission_policy(
-        f"{NAME}-unqueued", rules, checks, applies, objectSelector=labelled, matchPolicy="Exact"
+        f"{NAME}-unqueued", rules, checks, OWN_LABEL, objectSelector=labelled, matchPolicy="Exact"
     )
 
 

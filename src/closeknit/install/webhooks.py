@@ -50,6 +50,19 @@ _NOT_ADMITTED = f"!object.metadata.?annotations[?'{keys.WORKLOAD}'].hasValue()"
 _QUEUE = cel.label("{0}", keys.QUEUE)
 _NEW_OR_MOVED = f"oldObject == null || {_QUEUE.format('oldObject')} != {_QUEUE.format('object')}"
 
+OWN_LABEL = (
+    f"!has(object.metadata.ownerReferences) && {_QUEUE.format('object')} != '' && "
+    f"!{cel.has_any('object', 'labels', [keys.PREBUILT])} && "
+    f"!{cel.has_any('object', 'annotations', [keys.PREBUILT])}"
+)
+"""CEL for an object that names a queue and no Workload, and has no owner to inherit that from."""
+_JOB_TEMPLATE = "object.spec.jobTemplate"
+_JOBS_NAME_NONE = (
+    f"!('{keys.QUEUE}' in {_JOB_TEMPLATE}.?metadata.?labels.orValue({{}})) && "
+    f"!{json.dumps([keys.POD_GROUP, keys.COSCHEDULING])}.exists(key, key in "
+    f"{_JOB_TEMPLATE}.spec.template.?metadata.?labels.orValue({{}}))"
+)
+
 POD_HOOKS = {
     "pods": (keys.QUEUE, f"!{cel.owned_by(kinds.QUEUED_WHOLE)}"),
     "coscheduled-pods": (keys.COSCHEDULING, "true"),
@@ -113,7 +126,8 @@ def webhook_configuration(
     unlabelled = label_selector(keys.QUEUE, "DoesNotExist")
     edits = admission_rules(kinds.job_kinds(), "UPDATE")
     resumed = f"{cel.suspended('oldObject')} && !{cel.suspended('object')}"
-    started = [theirs, f"oldObject == null || ({resumed})", f"!{cel.owned_by(kinds.job_kinds())}"]
+    # The child of any other kind is queued by itself, unless its parent is.
+    started = [theirs, f"oldObject == null || ({resumed})", f"!{cel.owned_by(kinds.QUEUED_WHOLE)}"]
     webhooks = [
         _webhook(target, "jobs", jobs, started, "Fail", labelled),
         _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail", unlabelled),
@@ -121,9 +135,11 @@ def webhook_configuration(
         *_pod_webhooks(target, native),
     ]
     probed = label_selector(PROBE, "Exists")
+    crons = admission_rules([kinds.CRON_JOB], "CREATE")
     outside = label_selector("kubernetes.io/metadata.name", "NotIn", list(keys.SYSTEM_NAMESPACES))
     webhooks = [
         *(each | {"namespaceSelector": outside} for each in webhooks),
+        _webhook(target, "cron-jobs", crons, [OWN_LABEL, _JOBS_NAME_NONE], "Ignore", labelled),
         _webhook(target, "config", admission_rules(_CHECKED), [_NOT_DELETED], "Ignore"),
         _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore", probed),
     ]
@@ -140,7 +156,8 @@ def webhook_configuration(
     if managed is not None:
         parts = (label_selector(r.key, r.operator, list(r.values)) for r in managed.requirements)
         terms = [term for each in (outside, *parts) for term in each["matchExpressions"]]
-        hook = _webhook(target, MANAGED_HOOK, jobs, unqueued, "Fail", unlabelled)
+        topmost = [*unqueued, f"!{cel.owned_by(kinds.job_kinds())}"]
+        hook = _webhook(target, MANAGED_HOOK, jobs, topmost, "Fail", unlabelled)
         webhooks.append(hook | {"namespaceSelector": {"matchExpressions": terms}})
     return {
         "apiVersion": "admissionregistration.k8s.io/v1",

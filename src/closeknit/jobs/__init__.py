@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from closeknit.apis import kinds
+from closeknit.apis import keys, kinds
 from closeknit.apis.core import Job, Pod
 from closeknit.apis.meta import Object, OwnerReference
 from closeknit.jobs.adapter import Adapter
@@ -64,9 +64,16 @@ def is_job(obj: Object) -> bool:
 
 
 def parent_of(job: Object) -> OwnerReference | None:
-    """The job whose operator created this one, if any. Only the topmost job is ever queued."""
+    """The job whose operator created this one, if any. It is queued in this one's place.
+
+    A job that the webhook has queued apart from its parent has none.
+    """
     owner = job.metadata.owner
-    return owner if owner and any(kind.is_named_by(owner) for kind in kinds.job_kinds()) else None
+    if owner is None:
+        return None
+    apart = job.metadata.annotations.get(keys.APART_FROM) == owner.uid and is_job(job)
+    parents = kinds.QUEUED_WHOLE if apart else kinds.job_kinds()
+    return owner if any(kind.is_named_by(owner) for kind in parents) else None
 
 
 def on_its_own(job: Object) -> Object:

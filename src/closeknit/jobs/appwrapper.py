@@ -144,6 +144,13 @@ class AppWrappers(Adapter[AppWrapper]):
         return replace(job, spec=replace(job.spec, suspend=suspend, components=tuple(components)))
 
 
+def wrapped_jobs(job: AppWrapper) -> Iterator[Object]:
+    """The jobs that its operator would create."""
+    for inner in (each.wrapped() for each in job.spec.components):
+        if inner and type(inner) in _JOBS:
+            yield replace(inner, metadata=replace(inner.metadata, namespace=job.metadata.namespace))
+
+
 def _wrapped(job: AppWrapper) -> tuple[WrappedPodSet, ...]:
     """Its pod sets, in the operator's order and with Kueue's names."""
     if job.wrapped:

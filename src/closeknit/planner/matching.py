@@ -6,6 +6,7 @@ from typing import TypeAlias
 from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
+from closeknit.apis.appwrapper import AppWrapper
 from closeknit.apis.core import Job, Pod
 from closeknit.apis.jobs import CronJob
 from closeknit.apis.meta import Object
@@ -20,6 +21,7 @@ from closeknit.convert.workloads.workloads import is_admitted, is_finished, opts
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import adapter_for, adapters, on_its_own, parent_of, suspend
 from closeknit.jobs.adapter import is_gated
+from closeknit.jobs.appwrapper import wrapped_jobs
 from closeknit.jobs.membership import follows_its_job, group_of, named_group
 from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.planner.synthetic_pods import PodGangs
@@ -37,7 +39,7 @@ class JobObjects:
     workload: Workload | None = None
     pods: list[Pod] = field(default_factory=list)
     source: Object | None = None
-    """For a gang of pods or a CronJob's Job: the object of the input that it comes from."""
+    """For a gang of pods, or a job yet to be made: the object of the input that it comes from."""
 
     awaits: str | None = None
     """Why it cannot yet take the prebuilt Workload that it names."""
@@ -186,10 +188,21 @@ class _Index:
             self._add(workload)
         self._fold_children(catalog)
         self.left_out: dict[str, str] = {}
+        for objects in list(self.jobs):
+            if isinstance(objects.job, AppWrapper) and not objects.queued(catalog):
+                self._add_wrapped(objects.job, catalog)
         for cron in inventory.of(kinds.CRON_JOB):
             self._add_cron_job(cron)
             for text in misplaced_requests(cron, [cron.spec.job_template.spec.template]):
                 inventory.notes.append(f"{kinds.describe(cron)}: {text}")
+
+    def _add_wrapped(self, wrapper: AppWrapper, catalog: Catalog) -> None:
+        """Its jobs that opt in by themselves, unless its operator has had time to make them."""
+        for job in () if wrapper.metadata.uid or wrapper.spec.suspend else wrapped_jobs(wrapper):
+            meta = job.metadata
+            made = (meta.namespace, kinds.kind_name(job), meta.name) in self._owners
+            if not made and opts_in(job, catalog):
+                self.jobs.append(JobObjects(job, source=wrapper))
 
     def _add_cron_job(self, cron: CronJob) -> None:
         """One from a cluster is no submission: the Jobs that it has made speak for it."""

@@ -27,7 +27,7 @@ from closeknit.convert.state.workload_status import (
 from closeknit.convert.workloads.nodes_and_pods import disruptions_allowed, is_verification
 from closeknit.convert.workloads.unreadable import refusal_warning
 from closeknit.convert.workloads.warnings import job_warnings
-from closeknit.convert.workloads.workloads import is_admitted, to_gang, why_exempt
+from closeknit.convert.workloads.workloads import is_admitted, to_gang, why_exempt, why_passed_over
 from closeknit.engine import Engine
 from closeknit.files.inventory import Inventory
 from closeknit.files.job_kinds import use_job_kinds
@@ -163,6 +163,9 @@ class OfflineCluster:
                 self._warn(subject, f"it {UNQUEUED}; nothing in a system namespace is queued")
             elif keys.QUEUE in subject.metadata.labels:
                 self._warn(subject, f"not queued, and so not planned: {cause}")
+        elif job and (warning := why_passed_over(job, catalog)):
+            self.left_out[ref] = f"is not queued: {warning.rstrip('.')}"
+            self._warn(subject, warning)
         else:
             self.left_out[ref] = f"is not queued: it has no label {keys.QUEUE}"
             self._warn(subject, f"not queued, and so not planned; add the label {keys.QUEUE}")

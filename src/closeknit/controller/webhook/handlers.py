@@ -14,6 +14,7 @@ from closeknit.apis.codec import ObjectError, decode
 from closeknit.apis.core import Job, Pod
 from closeknit.apis.meta import Object, Wire
 from closeknit.apis.patches import json_patch, patch_for
+from closeknit.apis.salvage import decode_leniently
 from closeknit.controller.state.kueue_pods import with_its_sets_queue
 from closeknit.controller.webhook import conversion
 from closeknit.controller.webhook.registration import Registration
@@ -21,10 +22,11 @@ from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.pod_validation import owner_problem, pod_problem, pod_warnings
 from closeknit.convert.workloads.warnings import configuration_warnings, job_warnings
-from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid
+from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid, why_passed_over
 from closeknit.engine import Engine
+from closeknit.files.unqueued import BY_DEFAULT, ON_JOBS, UNQUEUED
 from closeknit.install.webhooks import DEFAULT_HOOK, MANAGED_HOOK, POD_HOOKS
-from closeknit.jobs import adapter_for, is_job, membership, pod_owners, suspend
+from closeknit.jobs import adapter_for, is_job, membership, parent_of, pod_owners, suspend
 from closeknit.jobs.backoff_limit import shortfall
 from closeknit.jobs.reapply import as_admitted
 from closeknit.kube import Client, KubeError
@@ -113,6 +115,7 @@ class Webhook:
             "/plugin-pods": self._replace_plugin,
             "/owners": self._hand_down,
             "/owner-edits": self._hand_down,
+            "/cron-jobs": self._check_cron_job,
             "/config": self._check_configuration,
             "/probe": self._note_probe,
         }
@@ -122,18 +125,22 @@ class Webhook:
         return app
 
     async def _once_known(self, selected: Callable[[str], bool], request: _Request) -> _Answer:
-        """An unlabelled job can arrive before a watch has brought what selected its namespace."""
-        for _ in range(100):
-            if selected(request.namespace):
-                break
-            await asyncio.sleep(0.01)
+        await _comes_to_be(selected, request.namespace)
         return await self._queue_job(request)
+
+    async def _check_cron_job(self, request: _Request) -> _Answer:
+        """Refuse one whose label misses its Jobs, unless a `default` LocalQueue takes them."""
+        if await _comes_to_be(self._catalog.default_queues.__contains__, request.namespace):
+            return {"warnings": [BY_DEFAULT]}
+        raise _Refused(f"this CronJob {UNQUEUED}; {ON_JOBS}")
 
     async def _queue_job(self, request: _Request) -> _Answer:
         """Suspend a job that is created, or resumed by its user. Only closeknit may start it."""
-        job = request.job(request.object, self._catalog)
+        sent = request.job(request.object, self._catalog)
+        job = await self._apart_from_parent(sent)
         if not opts_in(job, self._catalog):
-            return {}
+            passed_over = why_passed_over(job, self._catalog)
+            return {"warnings": [passed_over]} if passed_over else {}
         queue = queue_of(job, self._catalog)
         submitted = suspend.as_submitted(job)
         if request.old_object is None:
@@ -146,7 +153,21 @@ class Webhook:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
         if queue == "":
             warnings.insert(0, f"it stays suspended until it has the label {keys.QUEUE}")
-        return request.answer(job, suspend.in_queue(suspend.queued(edited), queue or ""), warnings)
+        return request.answer(sent, suspend.in_queue(suspend.queued(edited), queue or ""), warnings)
+
+    async def _apart_from_parent(self, job: Object) -> Object:
+        """The job, marked as one of its own if it has a parent that is not queued."""
+        owner = parent_of(job)
+        kind = owner and kinds.find_kind(owner.api_version, owner.kind)
+        if not (owner and kind) or kind in kinds.QUEUED_WHOLE:
+            return job
+        # Read afresh: a replica that does not lead watches no jobs.
+        path, named = kind.path(job.metadata.namespace), f"metadata.name={owner.name}"
+        for item in await self._client.items(path, {"fieldSelector": named}):
+            parent = decode_leniently(kind, item)
+            if not (suspend.state_of(parent) or parent_of(parent)):
+                return suspend.annotated(job, keys.APART_FROM, owner.uid)
+        return job
 
     async def _gate_pod(self, request: _Request) -> _Answer:
         sent = request.pod()
@@ -203,6 +224,15 @@ class Webhook:
     async def _note_probe(self, request: _Request) -> _Answer:
         self._registration.note_probe(request.name)
         return {}
+
+
+async def _comes_to_be(selected: Callable[[str], bool], namespace: str) -> bool:
+    """An object can arrive before a watch has brought what selects its namespace."""
+    for _ in range(100):
+        if selected(namespace):
+            return True
+        await asyncio.sleep(0.01)
+    return False
 
 
 def _refuse(obj: Object, problem: str | None) -> None:

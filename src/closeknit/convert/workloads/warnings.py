@@ -42,6 +42,7 @@ _BOOKKEEPING = {
     keys.WORKLOAD,
     keys.STATE,
     keys.INJECTED,
+    keys.APART_FROM,
     keys.ARRIVAL,
     keys.NODE,
     keys.ADDED_SELECTOR,

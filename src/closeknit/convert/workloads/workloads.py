@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys
 from closeknit.apis import workload as wire
-from closeknit.apis.codec import naming
+from closeknit.apis.codec import ObjectError, naming
 from closeknit.apis.core import Job
 from closeknit.apis.jobs import PodGang
-from closeknit.apis.kinds import WORKLOAD, kind_name, kind_of
+from closeknit.apis.kinds import QUEUED_WHOLE, WORKLOAD, kind_name, kind_of
 from closeknit.apis.meta import Meta, Object, OwnerReference, is_condition_true
 from closeknit.apis.salvage import check_whole
 from closeknit.apis.scalars import (
@@ -35,7 +35,7 @@ from closeknit.convert.workloads.pod_set_constraints import (
     template_field,
     why_refused,
 )
-from closeknit.jobs import adapter_for, is_job, parent_of
+from closeknit.jobs import adapter_for, is_job, parent_of, suspend
 from closeknit.jobs.membership import named_group
 from closeknit.model import (
     FrozenMap,
@@ -88,11 +88,32 @@ def queue_of(job: Object, catalog: Catalog) -> str | None:
         return None if job.released else keys.DEFAULT
     if needs_no_queue(job):
         return keys.DEFAULT  # It is admitted either way, and must not bypass the quota.
+    if why_passed_over(job, catalog):
+        return None
     templates = [pod_set.template for pod_set in adapter_for(job).pod_sets(job)]
     if any(map(named_group, templates)):
         return None  # Its pods are queued with the rest of their group.
     verifies = bool(templates) and all(catalog.pod_priority(t.spec) < 0 for t in templates)
     return None if verifies and keys.PRIORITY_CLASS not in job.metadata.labels else default
+
+
+def why_passed_over(job: Object, catalog: Catalog) -> str | None:
+    """The warning for a job that a `default` LocalQueue would take, but cannot. It runs unqueued.
+
+    That is only for the kinds that such a queue has not always taken, and for their children.
+    """
+    meta = job.metadata
+    strict = kind_of(job) in QUEUED_WHOLE and keys.APART_FROM not in meta.annotations
+    if strict or meta.namespace not in catalog.default_queues:
+        return None
+    asks = meta.labels.get(keys.QUEUE) or suspend.state_of(job) or needs_no_queue(job)
+    if asks or why_exempt(job) or catalog.manages_all_jobs(meta.namespace):
+        return None
+    try:
+        problem = why_invalid(suspend.in_queue(job, keys.DEFAULT), catalog)
+    except ObjectError as error:
+        problem = str(error)
+    return problem and f"it runs unqueued, as the LocalQueue default cannot take it: {problem}"
 
 
 def _must_name_a_queue(job: Object, catalog: Catalog) -> bool:
