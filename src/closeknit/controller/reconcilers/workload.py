@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Job, Pod, PodTemplate
-from closeknit.apis.jobs import PodGang
+from closeknit.apis.jobs import PodGang, TrainJob
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, patch_for
 from closeknit.apis.salvage import decode_leniently
@@ -360,8 +360,12 @@ class WorkloadReconciler:
     ) -> bytes:
         """Made only on the version that was seen. After a 409 the watch brings the newer one."""
         guard = guard or {"resourceVersion": obj.metadata.resource_version}
+        # For a moment after Trainer's upgrade, its old schema would prune the gate and yet resume.
+        strict = "&fieldValidation=Strict" if isinstance(obj, TrainJob) else ""
         patch = patch | {"metadata": patch.get("metadata", {}) | guard}
-        return await self._client.patch(f"{kinds.path_of(obj)}{part}?fieldManager={NAME}", patch)
+        return await self._client.patch(
+            f"{kinds.path_of(obj)}{part}?fieldManager={NAME}{strict}", patch
+        )
 
 
 def _intent_alone(record: GangRecord) -> WorkloadStatus:
