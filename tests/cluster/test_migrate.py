@@ -157,8 +157,9 @@ def test_there_and_back_interrupted_at_each_change_of_replicas_or_webhooks(stage
         assert any(text.startswith("Helm manages Deployment") for text in report["warnings"])
         sandbox.delete("ClusterQueue", "idle")
         sandbox.delete("Job", "urgent")
+        sandbox.delete("Workload", "by-kueue-urgent")  # The garbage collector may lag.
         status, told, _ = run("migrate", "--kubeconfig", sandbox.kubeconfig)
-        assert (status, writes) == (0, set()) and "ResourceFlavor plain" in told
+        assert (status, writes) == (0, set()) and "ResourceFlavor plain" in told, told
 
         move()
         assert not sandbox.find(*HOOKS) and not sandbox.list("DaemonSet", "closeknit-system")
