@@ -15,9 +15,14 @@ def test_running_jobs_go_on_and_waiting_ones_can_be_started_by_hand(site):
     cluster.helm("uninstall", "closeknit", f"--namespace={HOME}")
     wait_until(lambda: not cluster.list("Pod", HOME), "closeknit's pods to go")
     assert not cluster.find("MutatingWebhookConfiguration", "closeknit")
+    assert not cluster.find("ValidatingAdmissionPolicy", "closeknit-jobs")
     assert cluster.find("ClusterQueue", "team")
     assert cluster.get("Job", "waiting", JOBS)["spec"]["suspend"]
 
-    cluster.patch("Job", "waiting", {"spec": {"suspend": False}}, JOBS)
+    def resume():
+        return cluster.patch("Job", "waiting", {"spec": {"suspend": False}}, JOBS)
+
+    # The API server takes up to a second to forget a policy.
+    wait_until(resume, "the job to be let go", despite_errors=True)
     site.wait_running("waiting")
     assert lives(site.pods("running")) == lives(running)
