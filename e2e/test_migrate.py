@@ -52,6 +52,8 @@ def site(manifests, bare_site, tmp_path):
     for each in hooks:
         cluster.kubectl("delete", each["kind"], each["metadata"]["name"], "--ignore-not-found")
     cluster.kubectl("delete", "namespace", "kueue-system", "--wait=false")
+    # While it runs, it puts its finalizers back.
+    wait_until(lambda: not cluster.list("Pod", "kueue-system"), "Kueue to stop")
     bare_site.clear_jobs()
     for kind in ("Workload", "ClusterQueue", "ResourceFlavor", "Topology"):
         for meta in (each["metadata"] for each in cluster.list(kind)):
