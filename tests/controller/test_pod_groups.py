@@ -61,3 +61,22 @@ def test_with_no_replacement_the_rest_go_at_the_start_timeout():
     assert cluster.stopped == []
     cluster.rest(20)
     assert sorted(cluster.stopped) == ["g-2", "g-3"]
+
+
+def test_a_member_that_succeeds_as_it_is_evicted_and_is_made_again_starts_with_the_rest():
+    cluster = Rehearsal()
+    for index in range(4):
+        join(cluster, f"g-{index}")
+    cluster.rest()
+    marked = [{"type": "DisruptionTarget", "status": "True"}]
+    cluster.put(
+        cluster.get(kinds.POD, "g-0") | {"status": {"phase": "Succeeded", "conditions": marked}}
+    )
+    for index in range(1, 4):
+        cluster.delete(kinds.POD, f"g-{index}")
+    cluster.rest(3600)
+    for index in range(4):
+        join(cluster, f"g-again-{index}")
+    cluster.rest(3600)
+    assert len(cluster.running()) == 4
+    assert len(cluster.names(kinds.WORKLOAD)) == 1

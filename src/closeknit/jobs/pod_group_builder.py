@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Affinity, Pod, PodAffinityTerm
 from closeknit.apis.jobs import LeaderWorkerSet, NativePodGroup, PodGang, PodGroup
-from closeknit.apis.meta import LabelSelector, Meta, Object
+from closeknit.apis.meta import LabelSelector, Meta, Object, is_condition_true
 from closeknit.apis.scalars import FieldError, parse_count, to_seconds
 from closeknit.apis.workload import PodSet
 from closeknit.jobs import membership, pod_owners, scaling
@@ -235,6 +235,7 @@ def _counted(
     )
     if _is_second_run(members + apart + waiting, owner, asked.size):
         members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
+    members = _without_rerun(members, len(queue), asked.size)
     if asked.final and queue and len(members) >= asked.size and all(p.ended for p in members):
         members, apart = [], []  # It has finished, and its name is used again.
     begun = [pod for pod in members if _counts(pod, asked)]
@@ -257,6 +258,19 @@ def _counted(
         further, _ = membership.shape_of(surplus, False)
         gang = replace(gang, followers={s.name: s.count for s in further if s.name in roles})
     return [Formed(gang, pods)], surplus, bool(begun) and not chosen
+
+
+def _without_rerun(members: list[Pod], waiting: int, size: int) -> list[Pod]:
+    """A stopped gang's members, less those whose success their Job has not counted.
+
+    An eviction removes the Job's finalizer first. A pod that succeeds just then is made again.
+    """
+    done = list(filter(has_succeeded, members))
+    extra = len(done) + waiting - size
+    if extra <= 0 or any(map(is_alive, members)):
+        return members
+    evicted = [pod for pod in done if is_condition_true(pod.status.conditions, "DisruptionTarget")]
+    return [pod for pod in members if pod not in evicted[:extra]]
 
 
 def _is_second_run(pods: Sequence[Pod], owner: Object | None, size: int) -> bool:

@@ -131,10 +131,6 @@ class Checker:
             size = min(map(f.size_of, history.job_views(name, f.admitted_at(workload))))
             if job["kind"] in f.REPLICATED:
                 size = min(size, len(f.nodes_in(workload)))
-            if job["kind"] == "PodGroup":  # A pod beyond its group's size follows the rest alone.
-                met |= {
-                    _rank(p) for p in history.pods(name) if f.is_released(p) and not f.is_leaving(p)
-                }
             if len(met | self._succeeded[name]) < size:
                 self._fail("partly released", "it was released before all its gang existed")
 
