@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 from closeknit.apis import core, jobs, kueue
 from closeknit.apis import storage_and_devices as extras
 from closeknit.apis.appwrapper import AppWrapper
+from closeknit.apis.booking import Booking
 from closeknit.apis.job_kinds import JobKind, JobKindSpec, kubeflow_kind, struct_for
 from closeknit.apis.meta import Object, OwnerReference
 from closeknit.apis.policy import SchedulerPolicy, TopologyPolicy
@@ -114,6 +115,7 @@ PROVISIONING_CONFIG = Kind(
 WORKLOAD = Kind(Workload, KUEUE_GROUP, "workloads", _BETA, namespaced=True)
 POLICY = Kind(SchedulerPolicy, OUR_GROUP, "schedulerpolicies", ("v1alpha1",), optional=True)
 TOPOLOGY_POLICY = Kind(TopologyPolicy, OUR_GROUP, "topologypolicies", ("v1alpha1",), optional=True)
+BOOKING = Kind(Booking, OUR_GROUP, "bookings", ("v1alpha1",), optional=True)
 
 _DRA, _DRA_VERSIONS = "resource.k8s.io", ("v1", *_BETA)
 ZONES = Kind(

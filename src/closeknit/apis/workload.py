@@ -311,6 +311,10 @@ class Extras(Wire, frozen=True):
     """Only for pod sets whose `resourceUsage` counts something else."""
     pod_set_updates: tuple[PodSetUpdate, ...] = ()
     """What its admission checks had added to its pods when it was admitted."""
+    booking: str = ""
+    """The Booking whose nodes and quota it runs on, while that Booking lasts."""
+    notices: tuple[str, ...] = ()
+    """What its owner has been told of coming bookings and maintenance windows on its nodes."""
 
 
 class WorkloadStatus(Wire, frozen=True):

@@ -50,7 +50,7 @@ def form(
     owner: Object | None,
     pods: Sequence[Pod],
     orphans: bool,
-    bookings: scaling.Bookings,
+    allocations: scaling.Allocations,
 ) -> Iterator[Formed]:
     """The gangs of one pod group.
 
@@ -64,7 +64,7 @@ def form(
     uid = group.uid
     pods = [pod for pod in pods if keys.WORKLOAD not in pod.metadata.annotations]
     waiting = [pod for pod in pods if is_gated(pod)]
-    homes = [(pod, scaling.released_in(pod, group, bookings)) for pod in pods]
+    homes = [(pod, scaling.released_in(pod, group, allocations)) for pod in pods]
     members = [pod for pod, home in homes if home]
     apart = [pod for pod, home in homes if not (home or is_gated(pod))]
     singles, early = list(filter(membership.gang_of, apart)), None
@@ -92,10 +92,12 @@ def form(
         singles += waiting  # It ran before it was queued; its pods are being replaced one by one.
     elif members or waiting or group in declared(owner):
         if isinstance(owner, LeaderWorkerSet):
-            running = scaling.as_running(owner, members + waiting, bookings.get(group.part))
+            running = scaling.as_running(owner, members + waiting, allocations.get(group.part))
             yield templated(group, running, members + waiting)
         else:
-            yield from _divided(group, list(scaling.Replicas(group, owner, pods, bookings).parts()))
+            yield from _divided(
+                group, list(scaling.Replicas(group, owner, pods, allocations).parts())
+            )
     for pod in singles:
         gang = _single(pod, owner, joins)
         if early and is_gated(pod):
@@ -243,7 +245,7 @@ def _counted(
     size = asked.size if asked.fast else max(asked.size - len(others), 1)
     vacancies = max(size - len(begun), 0)
     chosen, surplus = queue[:vacancies], queue[vacancies:]
-    if asked.fast and queue:  # Its ranks were booked for pods like its first.
+    if asked.fast and queue:  # Its ranks were allocated for pods like its first.
         role = membership.role_of((begun or queue)[0])
         chosen = [pod for pod in queue if membership.role_of(pod) == role][:vacancies]
         names = {pod.metadata.name for pod in chosen}

@@ -11,7 +11,7 @@ from closeknit.apis.meta import Object
 from closeknit.jobs import pod_owners
 from closeknit.jobs.membership import Group, group_of
 from closeknit.jobs.pod_group_builder import declared, form, has_sibling, has_succeeded
-from closeknit.jobs.scaling import Bookings
+from closeknit.jobs.scaling import Allocations
 
 
 @dataclass
@@ -33,8 +33,8 @@ class PodGroupIndex:
     A group owner is the object that groups pods: a PodGroup, StatefulSet or LeaderWorkerSet.
     """
 
-    def __init__(self, bookings: Callable[[Group], Bookings]) -> None:
-        self._bookings = bookings
+    def __init__(self, allocations: Callable[[Group], Allocations]) -> None:
+        self._allocations = allocations
         self._owners: dict[Group, Object] = {}
         self.ownerless: set[Group] = set()
         """Groups whose owner was deleted. Their gated pods wait until `orphan` is called."""
@@ -112,7 +112,7 @@ class PodGroupIndex:
             del self._pods[group]
         self._touch([group])
 
-    def rebook(self, group: Group) -> None:
+    def reallocate(self, group: Group) -> None:
         """Note that one of its gangs has been admitted or evicted, or has given back ranks."""
         self._touch([group])
 
@@ -140,8 +140,8 @@ class PodGroupIndex:
 
     def _regroup(self, group: Group, changes: Changes) -> dict[str, PodGang]:
         pods, whole = self.pods(group), group.whole
-        orphans, bookings = whole in self._orphaned, self._bookings(group)
-        formed = list(form(group, self.owner(group), pods, orphans, bookings))
+        orphans, allocations = whole in self._orphaned, self._allocations(group)
+        formed = list(form(group, self.owner(group), pods, orphans, allocations))
         gang_uids = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
         for pod in pods:
             key, uid = pod.metadata.key, gang_uids.get(pod.metadata.key, "")

@@ -28,7 +28,7 @@ _MAX_REPLICAS = 20_000
 """How many ordinals are ever listed, since `replicas` may be any number."""
 
 
-class Booking(NamedTuple):
+class Allocation(NamedTuple):
     """What a gang's Workload says of it."""
 
     pod_sets: tuple[PodSet, ...]
@@ -40,7 +40,7 @@ class Booking(NamedTuple):
     """The names of whatever such a pod asks for that its ranks do not give."""
 
 
-Bookings: TypeAlias = Mapping[str, Booking]
+Allocations: TypeAlias = Mapping[str, Allocation]
 """By `Group.part`."""
 
 
@@ -55,23 +55,23 @@ class Part(NamedTuple):
     lacks: str | None = None
 
 
-def released_in(pod: Pod, group: Group, bookings: Bookings) -> Group | None:
+def released_in(pod: Pod, group: Group, allocations: Allocations) -> Group | None:
     """The gang of that StatefulSet or LeaderWorkerSet group that a pod was released in, if any."""
     uid = membership.gang_of(pod)
     if uid is None or uid == group.uid:
         return group if uid else None
-    parts = (group._replace(part=part) for part in (str(_ordinal(pod)), *bookings))
+    parts = (group._replace(part=part) for part in (str(_ordinal(pod)), *allocations))
     return next((part for part in parts if part.uid == uid), None)
 
 
 def as_running(
-    owner: LeaderWorkerSet, pods: Sequence[Pod], booking: Booking | None
+    owner: LeaderWorkerSet, pods: Sequence[Pod], allocation: Allocation | None
 ) -> LeaderWorkerSet:
     """The LeaderWorkerSet with the size and templates that one group's pods were made from."""
     live, shape = list(filter(is_alive, pods)), owner.spec.leader_worker_template
     leader = next((pod for pod in live if number(pod, pod_owners.WORKER_INDEX) == 0), None)
-    if leader and not is_gated(leader) and booking:
-        shape = pod_owners.with_pod_sets(shape, booking.pod_sets)
+    if leader and not is_gated(leader) and allocation:
+        shape = pod_owners.with_pod_sets(shape, allocation.pod_sets)
     else:
         own = shape.leader_template
         workers = [pod for pod in live if not (own and pod is leader)]
@@ -94,32 +94,32 @@ class Replicas:
     """The division of a StatefulSet's replicas among its gangs."""
 
     def __init__(
-        self, group: Group, owner: StatefulSet, pods: Sequence[Pod], bookings: Bookings
+        self, group: Group, owner: StatefulSet, pods: Sequence[Pod], allocations: Allocations
     ) -> None:
-        self._group, self._owner, self._bookings = group, owner, bookings
+        self._group, self._owner, self._allocations = group, owner, allocations
         start = owner.spec.ordinals.start
         self._wanted = range(start, start + owner.spec.replicas)
-        self._step = max((each.slice_size for each in bookings.values()), default=1)
+        self._step = max((each.slice_size for each in allocations.values()), default=1)
         self._pods: dict[str, list[Pod]] = defaultdict(list)
         self._own: set[int] = set()
         """The ordinals of the first gang's pods that run."""
         self._others: set[int] = set()
         """Those of all other pods that run."""
         for pod in pods:
-            if home := released_in(pod, group, bookings):
+            if home := released_in(pod, group, allocations):
                 self._pods[home.part].append(pod)
             if is_alive(pod) and not is_gated(pod):
                 (self._own if home == group else self._others).add(_ordinal(pod))
-        first = bookings.get(FIRST)
+        first = allocations.get(FIRST)
         self._excess = first.excess(owner.spec.template.spec) if first and self._own else set()
         """What the template now asks for beyond the ranks of the first gang, if that runs."""
         waiting = list(filter(is_gated, pods))
         self._first = self._first_ordinals(waiting)
         for pod in waiting:
             part = self._part(ordinal := _ordinal(pod))
-            further = ordinal in self._wanted or part in bookings
+            further = ordinal in self._wanted or part in allocations
             self._pods[part if further and ordinal not in self._first else FIRST].append(pod)
-        known = {*map(_ordinal, pods), *(int(part) for part in bookings if part)}
+        known = {*map(_ordinal, pods), *(int(part) for part in allocations if part)}
         unseen = (
             o for o in self._wanted[:_MAX_REPLICAS] if o not in known and o not in self._first
         )
@@ -130,7 +130,7 @@ class Replicas:
         """The first gang, if it has any replicas, and then the others."""
         if self._first or self._pods.get(FIRST):
             yield self._first_part()
-        ordinals = {int(part) for part in self._bookings if part}
+        ordinals = {int(part) for part in self._allocations if part}
         if not self._owner.metadata.uid:  # It was written by hand, so its new pods cannot exist.
             ordinals |= set(self._wanted[:_MAX_REPLICAS]) - self._others
         parts = {self._part(o) for o in ordinals if o in self._wanted and o not in self._first}
@@ -141,8 +141,10 @@ class Replicas:
         return str(ordinal - (ordinal - self._wanted.start) % self._step)
 
     def _first_ordinals(self, waiting: Sequence[Pod]) -> range | frozenset[int]:
-        booked = (int(part) + each for part in self._bookings if part for each in range(self._step))
-        taken = {*self._others, *booked}
+        allocated = (
+            int(part) + each for part in self._allocations if part for each in range(self._step)
+        )
+        taken = {*self._others, *allocated}
         if self._step == 1:  # A pod cannot leave its slice.
             taken.update(_ordinal(pod) for pod in waiting if self._outgrows(pod))
         # Under OrderedReady, a pod that is no longer wanted keeps its rank until the new ones run.
@@ -159,16 +161,16 @@ class Replicas:
     def _first_size(self) -> int:
         """Once it has been admitted it never grows, since it might then not fit again."""
         size = len(self._own)
-        if (booking := self._bookings.get(FIRST)) and booking.ranks is not None:
-            size = booking.ranks
-        elif booking and booking.was_evicted:
-            size = sum(each.count for each in booking.pod_sets)
+        if (allocation := self._allocations.get(FIRST)) and allocation.ranks is not None:
+            size = allocation.ranks
+        elif allocation and allocation.was_evicted:
+            size = sum(each.count for each in allocation.pod_sets)
         # Without ordinals, which came in Kubernetes 1.28, its pods cannot be told apart.
         return len(self._wanted) if -1 in self._own or not (size or self._others) else size
 
     def _outgrows(self, pod: Pod) -> bool:
         """Whether an edit made it unfit for its rank. What a webhook adds to it is no edit."""
-        return bool(self._excess and self._excess & self._bookings[FIRST].excess(pod.spec))
+        return bool(self._excess and self._excess & self._allocations[FIRST].excess(pod.spec))
 
     def _first_part(self) -> Part:
         pods, template = self._pods.get(FIRST, []), self._owner.spec.template
@@ -176,7 +178,7 @@ class Replicas:
         if not self._own:
             template = _as_made(template, pods)
         elif self._excess and not any(map(self._outgrows, filter(is_gated, pods))):
-            template = self._bookings[FIRST].pod_sets[0].template
+            template = self._allocations[FIRST].pod_sets[0].template
         indexes: range | frozenset[int] = range(len(self._first))
         if isinstance(self._first, frozenset):
             indexes = frozenset(each - start for each in self._first)
@@ -188,12 +190,12 @@ class Replicas:
         pods, start = self._pods.get(part, []), int(part)
         ordinals = range(start, start + self._step)
         count = sum(each in self._wanted and each not in self._first for each in ordinals)
-        template, booking = self._owner.spec.template, self._bookings.get(part)
+        template, allocation = self._owner.spec.template, self._allocations.get(part)
         # In a rollout, only the pod can say which template it was made from.
         if live := list(filter(is_alive, pods)):
             template = membership.template_of(live)
-        elif booking and booking.pod_sets:
-            template = booking.pod_sets[0].template
+        elif allocation and allocation.pod_sets:
+            template = allocation.pod_sets[0].template
         lacks = self._lacks_pods(part)
         if not self._is_admitted(part):
             lacks = lacks or self._awaits_first(start)
@@ -207,20 +209,20 @@ class Replicas:
         return Part(self._group._replace(part=part), owner, pods, None, lacks)
 
     def _is_admitted(self, part: str) -> bool:
-        return part in self._bookings and self._bookings[part].ranks is not None
+        return part in self._allocations and self._allocations[part].ranks is not None
 
     def _lacks_pods(self, part: str) -> str | None:
-        """Under OrderedReady, room that is booked before a pod exists may stand idle for long."""
+        """Under OrderedReady, room given before a pod exists may stand idle for long."""
         exists = any(map(is_alive, self._pods.get(part, ())))
         if exists or self._is_admitted(part) or not self._owner.metadata.uid:
             return None
         return f"StatefulSet {self._group.name} has yet to create its pod."
 
     def _awaits_first(self, ordinal: int) -> str | None:
-        name, booking = self._group.name, self._bookings.get(FIRST)
-        if booking and booking.ranks is not None:
+        name, allocation = self._group.name, self._allocations.get(FIRST)
+        if allocation and allocation.ranks is not None:
             # It would evict others for room that is about to be free.
-            spare = self._own and booking.ranks > len({*self._first, *self._own})
+            spare = self._own and allocation.ranks > len({*self._first, *self._own})
             return f"It waits for StatefulSet {name} to give back a rank." if spare else None
         if self._own or min(self._first, default=ordinal) >= ordinal:
             return None

@@ -11,7 +11,7 @@ from closeknit.apis.core import Pod
 from closeknit.apis.jobs import Deployment, LeaderWorkerSet, PodGang, PodGroup, ReplicaSet
 from closeknit.apis.meta import Object, OwnerReference
 from closeknit.apis.workload import PodSet
-from closeknit.convert.state.bookings import BookingIndex
+from closeknit.convert.state.allocations import AllocationIndex
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.warnings import misplaced_requests
 from closeknit.files.inventory import Inventory
@@ -38,10 +38,10 @@ class PodGangs:
         """Where to look for each object that is not a gang itself, by `namespace/name`."""
         self._inventory = inventory
         self._catalog = catalog
-        bookings = BookingIndex(catalog)
+        allocations = AllocationIndex(catalog)
         for workload in inventory.of(kinds.WORKLOAD):
-            bookings.put(workload)
-        self._pod_groups = PodGroupIndex(bookings.of)
+            allocations.put(workload)
+        self._pod_groups = PodGroupIndex(allocations.of)
         self._creators: dict[str, Object] = {}
         self._pods: list[Pod] = []
         self._idle: list[tuple[Object, str]] = []

@@ -16,7 +16,7 @@ from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.orphan_pods import OrphanPods
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state import check_list, kueue_pods
-from closeknit.controller.state.bookings import RecordBookings
+from closeknit.controller.state.allocations import RecordAllocations
 from closeknit.controller.state.drains import note_eviction
 from closeknit.controller.state.node_failures import note_end
 from closeknit.controller.state.pod_groups import with_pods_to_come
@@ -59,8 +59,8 @@ class ObjectIndex:
         self.loading = True
         self.jobs: dict[str, Object] = {}
         """By UID."""
-        self._bookings = RecordBookings(transitions.sync.catalog)
-        self.pod_groups = PodGroupIndex(self._bookings.of)
+        self._allocations = RecordAllocations(transitions.sync.catalog)
+        self.pod_groups = PodGroupIndex(self._allocations.of)
         self.changed_groups: set[Group] = set()
         """For whoever writes their status."""
         self._owner_tree = OwnerTree[str]()
@@ -156,7 +156,7 @@ class ObjectIndex:
     def load_workloads(self) -> None:
         """Make their records. Which gangs a StatefulSet has depends on all of its Workloads."""
         for workload in self._listed.values():
-            self._bookings.put(workload)
+            self._allocations.put(workload)
             job = self.jobs.get(owner.uid) if (owner := workload.metadata.owner) else None
             if job and parent_of(job) and together(job, workload) and suspend.state_of(job):
                 self._own_jobs.add(job.metadata.uid)
@@ -174,8 +174,8 @@ class ObjectIndex:
         if self.loading:
             self._listed[workload.metadata.key] = workload
             return
-        if group := self._bookings.changed_by(workload):
-            self.pod_groups.rebook(group)
+        if group := self._allocations.changed_by(workload):
+            self.pod_groups.reallocate(group)
         record = self._transitions.records.get(workload.metadata.key)
         if record is None:
             record = self._load(workload)
@@ -430,7 +430,7 @@ class ObjectIndex:
 
     def _register(self, record: GangRecord) -> None:
         self._transitions.records[record.key] = record
-        self._bookings.follow(record)
+        self._allocations.follow(record)
         if record.job:
             uid = record.job.metadata.uid
             self._by_job[uid] = record
@@ -442,7 +442,7 @@ class ObjectIndex:
 
     def _unregister(self, record: GangRecord) -> None:
         del self._transitions.records[record.key]
-        self._bookings.forget(record)
+        self._allocations.forget(record)
         if record.job and self._by_job.pop(record.job.metadata.uid, None):
             self._charge_pods(record.job.metadata.uid)
 

@@ -1,17 +1,17 @@
-"""Gives the gangs of StatefulSets and LeaderWorkerSets their bookings, from the records."""
+"""Gives the gangs of StatefulSets and LeaderWorkerSets their allocations, from the records."""
 
 from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
 from closeknit.controller.state.record import GangRecord, Phase
-from closeknit.convert.state.bookings import BookingIndex
+from closeknit.convert.state.allocations import AllocationIndex
 from closeknit.convert.state.check_states import is_reserved
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.jobs.membership import Group
 
 
-class RecordBookings(BookingIndex):
-    """An index of bookings that reads each from its record, which is ahead of its Workload."""
+class RecordAllocations(AllocationIndex):
+    """An index of allocations that reads each from its record, which is ahead of its Workload."""
 
     def __init__(self, catalog: Catalog) -> None:
         super().__init__(catalog)
@@ -40,5 +40,5 @@ class RecordBookings(BookingIndex):
 
 
 def _admission(status: wire.WorkloadStatus) -> wire.Admission | None:
-    """A gang that has only quota is booked for nothing yet, and may still change its size."""
+    """A gang that has only quota is allocated for nothing yet, and may still change its size."""
     return None if is_reserved(status) else status.admission

@@ -13,12 +13,12 @@ from closeknit.convert.state.workload_status import as_intended
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_admitted, job_identity
 from closeknit.jobs.membership import Group
-from closeknit.jobs.scaling import Booking, Bookings
+from closeknit.jobs.scaling import Allocation, Allocations
 
 _KINDS = {kind.name: kind for kind in (kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)}
 
 
-class BookingIndex:
+class AllocationIndex:
     """The Workloads of such gangs, by the group that their pods are in."""
 
     def __init__(self, catalog: Catalog) -> None:
@@ -40,26 +40,26 @@ class BookingIndex:
             if not parts:
                 del self._workloads[_pods_group(gang)]
 
-    def of(self, group: Group) -> Bookings:
+    def of(self, group: Group) -> Allocations:
         found = {part: current() for part, current in self._workloads.get(group, {}).items()}
         return {part: self._read(as_intended(each)) for part, each in found.items() if each}
 
-    def _read(self, workload: Workload) -> Booking:
+    def _read(self, workload: Workload) -> Allocation:
         pod_sets, admission, ranks = workload.spec.pod_sets, workload.status.admission, None
         if admission and is_admitted(workload) and not is_reserved(workload.status):
             ranks = sum(each.count or 0 for each in admission.pod_set_assignments)
         evicted = workload.condition("Evicted") is not None
         size = _slice_size(pod_sets[0]) if pod_sets else 1
-        return Booking(pod_sets, ranks, evicted, size, partial(self._excess, workload))
+        return Allocation(pod_sets, ranks, evicted, size, partial(self._excess, workload))
 
     def _excess(self, workload: Workload, spec: PodSpec) -> set[str]:
         admission, namespace = workload.status.admission, workload.metadata.namespace
         if not (admission and admission.pod_set_assignments and workload.spec.pod_sets):
             return set()
-        given, booked = admission.pod_set_assignments[0], workload.spec.pod_sets[0].template.spec
+        given, allocated = admission.pod_set_assignments[0], workload.spec.pod_sets[0].template.spec
         try:
             asks, nodes = self._catalog.shape(namespace, spec, "")
-            had, old_nodes = self._catalog.shape(namespace, booked, "")
+            had, old_nodes = self._catalog.shape(namespace, allocated, "")
             usage = to_resources(thousandths(given.resource_usage, ""))
         except FieldError:
             return {"unreadable"}

@@ -1,0 +1,37 @@
+"""Wire structs for the Booking."""
+
+from typing import Annotated
+
+import msgspec
+
+from closeknit.apis.meta import Condition, Int32, Name, Object, Time, Wire
+from closeknit.apis.policy import Slices
+
+
+class BookingSpec(Wire, frozen=True):
+    """The `spec` of a Booking: who is promised which shape, and when."""
+
+    cluster_queue: Name
+    flavor: Name
+    nodes: Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+    start: Time
+    end: Time
+    required: Name | None = None
+    slices: Slices | None = None
+    lend_to_priority_below: Int32 | None = None
+
+
+class BookingStatus(Wire, frozen=True):
+    """The `status` of a Booking, from which a restarted controller takes up its nodes again."""
+
+    phase: str = ""
+    nodes: tuple[str, ...] = ()
+    accepted_at: Time | None = None
+    conditions: tuple[Condition, ...] = ()
+
+
+class Booking(Object, frozen=True, kw_only=True):
+    """A Booking: the promise of some nodes of one shape to a ClusterQueue, for a period."""
+
+    spec: BookingSpec
+    status: BookingStatus = BookingStatus()
