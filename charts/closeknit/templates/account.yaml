@@ -500,6 +500,7 @@ rules:
   - closeknit-unqueued
   - closeknit-queued-only
   - closeknit-kueue-lease
+  - closeknit-submitters
   - closeknit-probe
 ---
 apiVersion: rbac.authorization.k8s.io/v1

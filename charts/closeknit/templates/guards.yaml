@@ -663,6 +663,252 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: closeknit-submitters
+  labels:
+    app.kubernetes.io/name: closeknit-submitters
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - ''
+      apiVersions:
+      - v1
+      resources:
+      - pods
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - cronjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - replicasets
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - deployments
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - apps
+      apiVersions:
+      - v1
+      resources:
+      - statefulsets
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - leaderworkerset.x-k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - leaderworkersets
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - batch
+      apiVersions:
+      - v1
+      resources:
+      - jobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - jobset.x-k8s.io
+      apiVersions:
+      - v1alpha2
+      resources:
+      - jobsets
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - pytorchjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v2beta1
+      resources:
+      - mpijobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - trainer.kubeflow.org
+      apiVersions:
+      - v1alpha1
+      resources:
+      - trainjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      resources:
+      - rayjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      resources:
+      - rayclusters
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - ray.io
+      apiVersions:
+      - v1
+      resources:
+      - rayservices
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - tfjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - paddlejobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - xgboostjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - kubeflow.org
+      apiVersions:
+      - v1
+      resources:
+      - jaxjobs
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - workload.codeflare.dev
+      apiVersions:
+      - v1beta2
+      resources:
+      - appwrappers
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - sparkoperator.k8s.io
+      apiVersions:
+      - v1beta2
+      resources:
+      - sparkapplications
+      operations:
+      - CREATE
+      - UPDATE
+{{- range .Values.jobKinds }}
+    - apiGroups:
+      - {{ splitList "/" .apiVersion | first }}
+      apiVersions:
+      - {{ splitList "/" .apiVersion | last }}
+      resources:
+      - {{ .plural }}
+      operations:
+      - CREATE
+      - UPDATE
+{{- end }}
+  validations:
+  - expression: '((oldObject == null ? '''' : (request.kind.kind == ''CronJob'' ? dyn(oldObject).spec.jobTemplate
+      : request.kind.kind in [''Deployment'', ''ReplicaSet''] ? dyn(oldObject).spec.template : dyn(oldObject)).?metadata.?annotations[?''closeknit.dev/submitted-by''].orValue(''''))
+      == '''' && (request.kind.kind == ''CronJob'' ? dyn(object).spec.jobTemplate : request.kind.kind
+      in [''Deployment'', ''ReplicaSet''] ? dyn(object).spec.template : dyn(object)).?metadata.?annotations[?''closeknit.dev/submitted-by''].orValue('''')
+      == request.userInfo.username) || (request.kind.kind in [''CronJob'', ''Deployment'', ''ReplicaSet'']
+      && (request.kind.kind == ''CronJob'' ? dyn(object).spec.jobTemplate : request.kind.kind in [''Deployment'',
+      ''ReplicaSet''] ? dyn(object).spec.template : dyn(object)).?metadata.?annotations[?''closeknit.dev/submitted-by''].orValue('''')
+      == '''') || (request.userInfo.username == ''system:kube-controller-manager'' || request.userInfo.?groups.orValue([]).exists(each,
+      each in ["system:serviceaccounts:kube-system", "system:masters"])) || (request.kind.kind != ''Pod''
+      && size(object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["DaemonSet", "StatefulSet",
+      "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService", "TFJob",
+      "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}])) > 0 && object.metadata.?ownerReferences.orValue([]).filter(owner,
+      owner.kind in ["DaemonSet", "StatefulSet", "Job", "JobSet", "PyTorchJob", "MPIJob", "TrainJob",
+      "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob", "XGBoostJob", "JAXJob", "AppWrapper"{{ range .Values.jobKinds }},
+      "{{ .kind }}"{{ end }}]).all(owner, [''update'', ''patch''].exists(verb, authorizer.group(owner.apiVersion.split(''/'')[0]).resource({"DaemonSet":
+      "daemonsets", "StatefulSet": "statefulsets", "Job": "jobs", "JobSet": "jobsets", "PyTorchJob": "pytorchjobs",
+      "MPIJob": "mpijobs", "TrainJob": "trainjobs", "RayJob": "rayjobs", "RayCluster": "rayclusters",
+      "RayService": "rayservices", "TFJob": "tfjobs", "PaddleJob": "paddlejobs", "XGBoostJob": "xgboostjobs",
+      "JAXJob": "jaxjobs", "AppWrapper": "appwrappers"{{ range .Values.jobKinds }}, "{{ .kind }}": "{{ .plural }}"{{ end }}}[owner.kind]).subresource(''status'').namespace(request.namespace).check(verb).allowed())))'
+    message: the annotation closeknit.dev/submitted-by records who submitted it; leave it out of a new
+      object, and do not change it
+    reason: Forbidden
+  matchConditions:
+  - name: concerned
+    expression: '(request.kind.kind == ''CronJob'' ? dyn(object).spec.jobTemplate : request.kind.kind
+      in [''Deployment'', ''ReplicaSet''] ? dyn(object).spec.template : dyn(object)).?metadata.?annotations[?''closeknit.dev/submitted-by''].orValue('''')
+      != (oldObject == null ? '''' : (request.kind.kind == ''CronJob'' ? dyn(oldObject).spec.jobTemplate
+      : request.kind.kind in [''Deployment'', ''ReplicaSet''] ? dyn(oldObject).spec.template : dyn(oldObject)).?metadata.?annotations[?''closeknit.dev/submitted-by''].orValue(''''))
+      && !(request.kind.kind == ''Pod'' ? object.metadata.?annotations[?''kueue.x-k8s.io/workload''].orValue('''')
+      != '''' || (oldObject == null && !dyn(object).?spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == ''kueue.x-k8s.io/topology'')) : request.kind.kind == ''StatefulSet'' && object.metadata.?labels[?''leaderworkerset.sigs.k8s.io/name''].orValue('''')
+      != '''')'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: closeknit-submitters
+  labels:
+    app.kubernetes.io/name: closeknit-submitters
+spec:
+  policyName: closeknit-submitters
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: closeknit-probe
   labels:
     app.kubernetes.io/name: closeknit-probe

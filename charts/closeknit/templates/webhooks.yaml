@@ -818,6 +818,41 @@ webhooks:
       - kube-system
       - closeknit-system
       - closeknit-verification
+- name: queued-cron-jobs.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /queued-cron-jobs
+  rules:
+  - apiGroups:
+    - batch
+    apiVersions:
+    - v1
+    resources:
+    - cronjobs
+    operations:
+    - CREATE
+    - UPDATE
+  matchConditions:
+  - name: condition-1
+    expression: oldObject == null || object.spec != oldObject.spec
+  - name: condition-2
+    expression: '''kueue.x-k8s.io/queue-name'' in object.spec.jobTemplate.?metadata.?labels.orValue({})'
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
 - name: cron-jobs.closeknit.dev
   admissionReviewVersions:
   - v1

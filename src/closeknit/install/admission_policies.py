@@ -9,6 +9,7 @@ from closeknit.apis import keys, kinds
 from closeknit.files.unqueued import FIXES, UNQUEUED
 from closeknit.install.builders import admission_policy
 from closeknit.install.cel import (
+    BY_KUBERNETES,
     annotation,
     gated,
     has_any,
@@ -24,6 +25,7 @@ from closeknit.install.crds import Manifest
 from closeknit.install.webhooks import NAME, OWN_LABEL, admission_rules, label_selector, not_ours
 from closeknit.jobs import adapters
 from closeknit.jobs.batch import UID_LABELS
+from closeknit.jobs.pod_owners import SET_NAME
 from closeknit.model.values import ACCELERATOR_SUFFIXES
 
 PROBE = f"{NAME}-probe"
@@ -61,7 +63,7 @@ def admission_policies(user: str) -> list[Manifest]:
     rules = admission_rules([kinds.WORKLOAD], "CREATE", resourceNames=[PROBE])
     probe = admission_policy(PROBE, rules, {probe_refusal(user): "false"})
     guards = (_jobs(user), _pods(user), _pod_owners(), _unqueued(), _queued_only(), _kueues_lease())
-    return [each for guard in (*guards, probe) for each in guard]
+    return [each for guard in (*guards, _submitters(), probe) for each in guard]
 
 
 def probe_refusal(user: str) -> str:
@@ -226,6 +228,42 @@ def _pod_owners() -> list[Manifest]:
     labelled = label_selector(keys.QUEUE, "Exists")
     rules = admission_rules(kinds.POD_OWNERS, "UPDATE")
     return admission_policy(f"{NAME}-pod-makers", rules, checks, objectSelector=labelled)
+
+
+def _submitters() -> list[Manifest]:
+    """Keep the record of who submitted a job true, also on objects that the webhook does not see.
+
+    Such an object could join a queue later, or be the template of one that does.
+    """
+
+    def named(obj: str) -> str:
+        meta = (
+            f"request.kind.kind == 'CronJob' ? dyn({obj}).spec.jobTemplate : "
+            f"request.kind.kind in ['Deployment', 'ReplicaSet'] ? dyn({obj}).spec.template : "
+            f"dyn({obj})"
+        )
+        return f"({meta}).?metadata.?annotations[?'{keys.SUBMITTER}'].orValue('')"
+
+    new, old = named(_NEW), f"({_CREATED} ? '' : {named(_OLD)})"
+    # Operators copy annotations to these, and closeknit never reads a submitter from them.
+    unread = (
+        f"request.kind.kind == 'Pod' ? {annotation(_NEW, keys.WORKLOAD)} != '' || "
+        f"({_CREATED} && !{gated(f'dyn({_NEW})')}) : "
+        f"request.kind.kind == 'StatefulSet' && {label(_NEW, SET_NAME)} != ''"
+    )
+    is_template = "request.kind.kind in ['CronJob', 'Deployment', 'ReplicaSet']"
+    checks = {
+        f"the annotation {keys.SUBMITTER} records who submitted it; "
+        "leave it out of a new object, and do not change it": (
+            f"({old} == '' && {new} == request.userInfo.username) || "
+            f"({is_template} && {new} == '') || {BY_KUBERNETES} || "
+            f"(request.kind.kind != 'Pod' && size({parents(_NEW)}) > 0 && "
+            f"{operates_all(parents(_NEW))})"
+        )
+    }
+    covered = (kinds.POD, kinds.CRON_JOB, kinds.REPLICA_SET, *kinds.POD_OWNERS, *kinds.job_kinds())
+    concerned = f"{new} != {old} && !({unread})"
+    return admission_policy(f"{NAME}-submitters", admission_rules(covered), checks, concerned)
 
 
 def _unqueued() -> list[Manifest]:

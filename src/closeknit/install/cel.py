@@ -9,6 +9,14 @@ from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
 from closeknit.jobs.trainer import MANAGER
 
+CONTROLLER_MANAGER = "system:kube-controller-manager"
+CONTROLLER_GROUPS = ("system:serviceaccounts:kube-system", "system:masters")
+"""Kubernetes' own controllers sign in as that user, or as a member of one of these groups."""
+BY_KUBERNETES = (
+    f"(request.userInfo.username == '{CONTROLLER_MANAGER}' || "
+    f"request.userInfo.?groups.orValue([]).exists(each, each in {json.dumps(CONTROLLER_GROUPS)}))"
+)
+
 _RAY = "[{0}.headGroupSpec.template] + {0}.?workerGroupSpecs.orValue([]).map(group, group.template)"
 _ROLES = "{0}.map(role, role.template.spec.template)"
 _REPLICAS = "{0}.map(role, {0}[role].template)"

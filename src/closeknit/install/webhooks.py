@@ -57,12 +57,16 @@ OWN_LABEL = (
 )
 """CEL for an object that names a queue and no Workload, and has no owner to inherit that from."""
 _JOB_TEMPLATE = "object.spec.jobTemplate"
+_JOBS_NAME_ONE = f"'{keys.QUEUE}' in {_JOB_TEMPLATE}.?metadata.?labels.orValue({{}})"
 _JOBS_NAME_NONE = (
-    f"!('{keys.QUEUE}' in {_JOB_TEMPLATE}.?metadata.?labels.orValue({{}})) && "
+    f"!({_JOBS_NAME_ONE}) && "
     f"!{json.dumps([keys.POD_GROUP, keys.COSCHEDULING])}.exists(key, key in "
     f"{_JOB_TEMPLATE}.spec.template.?metadata.?labels.orValue({{}}))"
 )
+_WRITTEN = "oldObject == null || object.spec != oldObject.spec"
 
+CRON_HOOKS = ("queued-cron-jobs", "default-cron-jobs")
+"""The webhooks that record who made a CronJob whose Jobs will be queued."""
 POD_HOOKS = {
     "pods": (keys.QUEUE, f"!{cel.owned_by(kinds.QUEUED_WHOLE)}"),
     "coscheduled-pods": (keys.COSCHEDULING, "true"),
@@ -128,11 +132,13 @@ def webhook_configuration(
     resumed = f"{cel.suspended('oldObject')} && !{cel.suspended('object')}"
     # The child of any other kind is queued by itself, unless its parent is.
     started = [theirs, f"oldObject == null || ({resumed})", f"!{cel.owned_by(kinds.QUEUED_WHOLE)}"]
+    any_cron = admission_rules([kinds.CRON_JOB])
     webhooks = [
         _webhook(target, "jobs", jobs, started, "Fail", labelled),
         _webhook(target, "policy-jobs", jobs, [_NAMES_A_POLICY, *started], "Fail", unlabelled),
         _webhook(target, "job-edits", edits, [theirs, _EDITED], "Ignore", labelled),
         *_pod_webhooks(target, native),
+        _webhook(target, CRON_HOOKS[0], any_cron, [_WRITTEN, _JOBS_NAME_ONE], "Ignore"),
     ]
     probed = label_selector(PROBE, "Exists")
     crons = admission_rules([kinds.CRON_JOB], "CREATE")
@@ -152,7 +158,8 @@ def webhook_configuration(
     if default_namespaces:
         chosen = label_selector("kubernetes.io/metadata.name", "In", sorted(default_namespaces))
         default = _webhook(target, DEFAULT_HOOK, jobs, unqueued, "Fail", unlabelled)
-        webhooks.append(default | {"namespaceSelector": chosen})
+        cron = _webhook(target, CRON_HOOKS[1], any_cron, [_WRITTEN], "Ignore")
+        webhooks += [each | {"namespaceSelector": chosen} for each in (cron, default)]
     if managed is not None:
         parts = (label_selector(r.key, r.operator, list(r.values)) for r in managed.requirements)
         terms = [term for each in (outside, *parts) for term in each["matchExpressions"]]

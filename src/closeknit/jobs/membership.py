@@ -14,6 +14,7 @@ from closeknit.apis.core import NodeSelector, Pod, PodSpec, PodTemplate
 from closeknit.apis.jobs import NativePodGroup, PodGang, PodGroup
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Meta, Object
+from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSet, PodSetUpdate
 from closeknit.jobs import pod_owners
 from closeknit.jobs.adapter import GATE, is_gated, number
@@ -221,7 +222,8 @@ def template_of(members: Sequence[Pod]) -> PodTemplate:
     annotations = {
         key: value
         for key, value in meta.annotations.items()
-        if keys.meant_for_us(key) and key not in (*keys.JOB_ANNOTATIONS, *_RELEASE_ANNOTATIONS)
+        if keys.meant_for_us(key)
+        and key not in (*keys.JOB_ANNOTATIONS, *_RELEASE_ANNOTATIONS, keys.SUBMITTER)
     }
     claims = (v for v in spec.volumes if v.persistent_volume_claim or v.ephemeral)
     volumes = tuple(v for v in claims if all(v in each.spec.volumes for each in members))
@@ -244,6 +246,19 @@ def _unpinned(pod: Pod) -> PodSpec:
     added = (HOSTNAME, *pod.metadata.annotations.get(keys.ADDED_SELECTOR, "").split(","))
     selector = without(spec.node_selector, added)
     return replace(spec, node_selector=selector, affinity=affinity)
+
+
+def submitted_by(owner: Object | None, pods: Sequence[Pod]) -> dict[str, str]:
+    """The annotation that names a group's submitter, or nothing if none is known.
+
+    It is a StatefulSet's or a LeaderWorkerSet's own, or else that of the oldest pod. Nothing guards
+    the annotation on any other owner.
+    """
+    if isinstance(owner, pod_owners.GangOwner) and not pod_owners.is_child(owner):
+        return only(owner.metadata.annotations, [keys.SUBMITTER])
+    named = (pod.metadata for pod in pods if keys.SUBMITTER in pod.metadata.annotations)
+    first = min(named, key=lambda m: (to_seconds(m.creation_timestamp) or 0, m.name), default=None)
+    return only(first.annotations, [keys.SUBMITTER]) if first else {}
 
 
 def only(mapping: Mapping[str, str], keys: Sequence[str]) -> dict[str, str]:

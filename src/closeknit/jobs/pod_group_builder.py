@@ -153,7 +153,8 @@ def _single(pod: Pod, owner: Object | None, joins: str | None) -> PodGang:
         meta,
         labels=without(meta.labels, [keys.PREBUILT]) | membership.only(own.labels, keys.JOB_LABELS),
         annotations=without(kept, [keys.PREBUILT])
-        | membership.only(own.annotations, keys.JOB_ANNOTATIONS),
+        | membership.only(own.annotations, keys.JOB_ANNOTATIONS)
+        | membership.submitted_by(owner, [pod]),
     )
     return lone(replace(pod, metadata=meta, spec=spec))
 
@@ -424,7 +425,8 @@ def _gang(group: Group, owner: Object | None, pods: Sequence[Pod], **fields: Any
     for pod in sorted(pods, key=is_alive):
         labels |= membership.only(pod.metadata.labels, (*keys.JOB_LABELS, *prebuilt))
         annotations |= membership.only(pod.metadata.annotations, (*keys.JOB_ANNOTATIONS, *prebuilt))
-    annotations |= {key: value for key, value in own.annotations.items() if key != keys.STATE}
+    annotations |= without(own.annotations, [keys.STATE, keys.SUBMITTER])
+    annotations |= membership.submitted_by(owner, pods)
     born = (pod.metadata.creation_timestamp for pod in pods)
     damaged = (pod.metadata.unreadable for pod in pods if is_gated(pod) and is_alive(pod))
     numbered = group.part and group.kind in _SETS

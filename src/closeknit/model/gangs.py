@@ -168,6 +168,8 @@ class Gang(Struct, frozen=True):
     """What its admission checks have said, until it is admitted."""
     elastic: FrozenMap[Scaling] | None = None
     """By pod set, for a gang that grows and shrinks while it runs."""
+    user: str = ""
+    """Who submitted it. It is empty where that is not known."""
 
     def labels_of(self, pod_set: str) -> Labels:
         return self.set_labels.get(pod_set, NO_LABELS) if self.set_labels else self.pod_labels

@@ -16,7 +16,7 @@ from closeknit.apis.meta import Object, Wire
 from closeknit.apis.patches import json_patch, patch_for
 from closeknit.apis.salvage import decode_leniently
 from closeknit.controller.state.kueue_pods import with_its_sets_queue
-from closeknit.controller.webhook import conversion
+from closeknit.controller.webhook import conversion, submitters
 from closeknit.controller.webhook.registration import Registration
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.catalog import Catalog
@@ -25,7 +25,7 @@ from closeknit.convert.workloads.warnings import configuration_warnings, job_war
 from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid, why_passed_over
 from closeknit.engine import Engine
 from closeknit.files.unqueued import BY_DEFAULT, ON_JOBS, UNQUEUED
-from closeknit.install.webhooks import DEFAULT_HOOK, MANAGED_HOOK, POD_HOOKS
+from closeknit.install.webhooks import CRON_HOOKS, DEFAULT_HOOK, MANAGED_HOOK, POD_HOOKS
 from closeknit.jobs import adapter_for, is_job, membership, parent_of, pod_owners, suspend
 from closeknit.jobs.backoff_limit import shortfall
 from closeknit.jobs.reapply import as_admitted
@@ -58,6 +58,7 @@ class _Request(Wire, frozen=True):
     namespace: str = ""
     dry_run: bool = False
     options: _Options | None = None
+    user_info: submitters.UserInfo = submitters.UserInfo()
 
     def read(self, tree: dict[str, Any]) -> Object:
         kind = kinds.find_kind(f"{self.kind.group}/{self.kind.version}", self.kind.kind)
@@ -75,6 +76,12 @@ class _Request(Wire, frozen=True):
         if not isinstance(pod := self.read(self.object), Pod):
             raise web.HTTPBadRequest(text=f"{self.kind.kind} is not a pod\n")
         return pod
+
+    def signed(self, obj: Object) -> Object:
+        """The object with the name of its submitter."""
+        if self.old_object is None:
+            return submitters.as_created(obj, self.user_info)
+        return submitters.as_edited(obj, self.read(self.old_object), self.user_info)
 
     def answer(self, old: Object, new: Object, warnings: list[str]) -> "_Answer":
         operations = list(json_patch(self.object, patch_for(self.object, old, new)))
@@ -116,6 +123,7 @@ class Webhook:
             "/owners": self._hand_down,
             "/owner-edits": self._hand_down,
             "/cron-jobs": self._check_cron_job,
+            **{f"/{name}": self._sign_cron_job for name in CRON_HOOKS},
             "/config": self._check_configuration,
             "/probe": self._note_probe,
         }
@@ -133,6 +141,10 @@ class Webhook:
         if await _comes_to_be(self._catalog.default_queues.__contains__, request.namespace):
             return {"warnings": [BY_DEFAULT]}
         raise _Refused(f"this CronJob {UNQUEUED}; {ON_JOBS}")
+
+    async def _sign_cron_job(self, request: _Request) -> _Answer:
+        cron = request.read(request.object)
+        return request.answer(cron, request.signed(cron), [])
 
     async def _queue_job(self, request: _Request) -> _Answer:
         """Suspend a job that is created, or resumed by its user. Only closeknit may start it."""
@@ -153,7 +165,8 @@ class Webhook:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
         if queue == "":
             warnings.insert(0, f"it stays suspended until it has the label {keys.QUEUE}")
-        return request.answer(sent, suspend.in_queue(suspend.queued(edited), queue or ""), warnings)
+        edited = suspend.in_queue(suspend.queued(edited), queue or "")
+        return request.answer(sent, request.signed(edited), warnings)
 
     async def _apart_from_parent(self, job: Object) -> Object:
         """The job, marked as one of its own if it has a parent that is not queued."""
@@ -177,7 +190,7 @@ class Webhook:
         _refuse(pod, pod_problem(pod, self._catalog))
         # A controller would only log them, once for each pod.
         warnings = [] if pod.metadata.owner else pod_warnings(pod, self._catalog)
-        return request.answer(sent, membership.gated(pod), warnings)
+        return request.answer(sent, request.signed(membership.gated(pod)), warnings)
 
     async def _replace_plugin(self, request: _Request) -> _Answer:
         """Give a Coscheduling pod to the default scheduler, as closeknit does the gang's part."""
@@ -193,7 +206,7 @@ class Webhook:
         edited = pod_owners.handed_down(owner, before)
         if request.old_object is None or not owner_problem(before, self._catalog):
             _refuse(owner, owner_problem(edited, self._catalog))
-        return request.answer(owner, edited, pod_warnings(edited, self._catalog))
+        return request.answer(owner, request.signed(edited), pod_warnings(edited, self._catalog))
 
     async def _check_edit(self, request: _Request) -> _Answer:
         """Refuse an edit that makes a job invalid. An invalid one may be mended in steps."""
@@ -203,7 +216,10 @@ class Webhook:
             _refuse(after, why_invalid(after, self._catalog))
         kept = as_admitted(before, after, (request.options or _Options()).field_manager)
         ignored = adapter_for(kept).suspended(kept) != adapter_for(after).suspended(after)
-        return request.answer(after, kept, [_RUNS_ON] if ignored else [])
+        warnings, signed = [_RUNS_ON] if ignored else [], request.signed(kept)
+        if submitters.submitter_of(after) not in ("", submitters.submitter_of(signed)):
+            warnings.append(f"the annotation {keys.SUBMITTER} cannot be changed, and was not")
+        return request.answer(after, signed, warnings)
 
     async def _check_configuration(self, request: _Request) -> _Answer:
         obj = request.read(request.object)

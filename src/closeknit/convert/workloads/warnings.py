@@ -44,6 +44,7 @@ _BOOKKEEPING = {
     keys.INJECTED,
     keys.APART_FROM,
     keys.ARRIVAL,
+    keys.SUBMITTER,
     keys.NODE,
     keys.ADDED_SELECTOR,
     keys.GANG,

@@ -36,7 +36,7 @@ from closeknit.convert.workloads.pod_set_constraints import (
     why_refused,
 )
 from closeknit.jobs import adapter_for, is_job, parent_of, suspend
-from closeknit.jobs.membership import named_group
+from closeknit.jobs.membership import named_group, only
 from closeknit.model import (
     FrozenMap,
     Gang,
@@ -158,12 +158,13 @@ def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
     owner = OwnerReference(kind.api_version, kind.name, meta.name, meta.uid, True, True)
     # A gang of pods may outlive any one object, so nothing owns its Workload.
     ownerless = isinstance(job, PodGang)
+    named = {keys.GANG: f"{kind_name(job)}/{meta.name}"} if ownerless else {}
     return wire.Workload(
         metadata=Meta(
             name=workload_name(job),
             namespace=meta.namespace,
             labels={keys.JOB_UID: meta.uid},
-            annotations={keys.GANG: f"{kind_name(job)}/{meta.name}"} if ownerless else {},
+            annotations=named | only(meta.annotations, [keys.SUBMITTER]),
             owner_references=() if ownerless else (owner,),
         ),
         spec=wire.WorkloadSpec(
@@ -266,6 +267,8 @@ def to_gang(
         quota_free=needs_no_queue(job or workload),
         labels=catalog.labels_read(workload.metadata.labels | meta.labels),
         priority_class=ref.name if (ref := workload.spec.priority_class_ref) else "",
+        # Not the job's own annotation, which nothing guarded if Kueue made the Workload.
+        user=workload.metadata.annotations.get(keys.SUBMITTER, ""),
     )
     return replace(gang, blocked=reader.blocked(pod_sets))
 

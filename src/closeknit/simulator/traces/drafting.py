@@ -95,10 +95,11 @@ class Drafter:
         priority: int = 0,
         time_limit: float | None = None,
         comm_fraction: float = 0.0,
+        user: str = "",
     ) -> Job:
         """A job whose key is its name. `queue` is a namespace and a LocalQueue."""
         gang = Gang(name, queue[0], name, queue[1], pod_sets, priority=priority, queued_at=submit)
-        gang = replace(gang, time_limit=time_limit)
+        gang = replace(gang, time_limit=time_limit, user=user)
         return Job(gang, duration, comm_fraction)
 
     def claim(self, name: str) -> bool:

@@ -17,6 +17,7 @@ OPTIONAL = (
     "slice_size",
     "time_limit",
     "comm_fraction",
+    "user",
 )
 _LOWEST_PRIORITY = -(2**31)
 
@@ -36,6 +37,7 @@ def native_job(row: Row, drafter: Drafter) -> Job:
         priority=row.count("priority", 0, least=_LOWEST_PRIORITY),
         time_limit=row.seconds("time_limit", 0.0) or None,
         comm_fraction=fraction,
+        user=row.text("user"),
     )
 
 

@@ -13,7 +13,10 @@ REQUIRED = (
     "elapsed|elapsedraw|end",
     "alloctres|reqtres|allocgres|reqgres",
 )
-OPTIONAL = ("start", "state", "nnodes", "partition", "account", "timelimit", "timelimitraw")
+OPTIONAL = (
+    *("start", "state", "nnodes", "partition", "account"),
+    *("timelimit", "timelimitraw", "user"),
+)
 FREE_TEXT = (
     *("jobname", "comment", "admincomment", "systemcomment", "constraints", "extra", "licenses"),
     *("submitline", "workdir", "wckey", "container", "stdin", "stdout", "stderr"),
@@ -49,6 +52,7 @@ def slurm_job(row: Row, drafter: Drafter) -> Job | None:
         # Slurm takes a little while to kill a job at its limit.
         min(duration, limit or duration),
         time_limit=limit,
+        user=row.text("user"),
     )
 
 
