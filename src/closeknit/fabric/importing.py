@@ -7,14 +7,16 @@ from pathlib import Path
 
 import msgspec
 
+from closeknit.apis.volcano import Tier
 from closeknit.errors import InputError
 from closeknit.fabric.combining import combine
-from closeknit.fabric.inputs import read_inputs
+from closeknit.fabric.inputs import hyper_nodes_in, read_inputs
 from closeknit.fabric.known_nodes import KnownNodes
 from closeknit.fabric.labels import FABRIC, is_node_name
-from closeknit.fabric.readers import providers
+from closeknit.fabric.readers import hypernodes, providers
 from closeknit.fabric.reading import Reading, about
 from closeknit.model import Node, count_gpus
+from closeknit.model.text import listing
 
 _POOL_LABELS = (
     "nvidia.com/gpu.product",
@@ -56,6 +58,8 @@ class Imported:
     warnings: list[str]
     selector: dict[str, str] = field(default_factory=dict)
     """The flavor's nodeLabels."""
+    tiers: tuple[Tier, ...] = ()
+    """The numbers and names by which Volcano's jobs ask for the levels."""
 
     def members(self) -> list[str]:
         """The hosts that the Topology covers. With no level, that is every GPU Node."""
@@ -83,8 +87,12 @@ def import_fabric(
         raise InputError(f"--name: {name!r} is not up to 63 lower-case letters, digits and dashes")
     machines = KnownNodes()
     named = read_inputs(files, machines)
+    hyper_nodes = hyper_nodes_in(machines)
     if cluster:
         machines = _cluster_nodes(cluster, machines, named)
+    if hyper_nodes:
+        sources = listing(list(dict.fromkeys(file for file, _ in hyper_nodes)))
+        named.insert(0, (sources, hypernodes.read(hyper_nodes, machines.nodes)))
     inputs = [Input(file, reading.kind, reading.summary) for file, reading in named]
     for _, reading in named:
         _match(reading, machines)
@@ -99,6 +107,7 @@ def import_fabric(
     adapters = _adapters(whole, machines)
     found = Imported(name, inputs, whole.levels, labels, adapters, machines.nodes, warnings)
     found.warnings += [*whole.warnings, *machines.inventory.notes, *_gaps(found)]
+    found.tiers = tuple(t for _, each in named for t in each.tiers if t.level in whole.levels)
     _select(found, imported=bool(taken))
     return found
 

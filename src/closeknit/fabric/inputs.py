@@ -10,7 +10,7 @@ import msgspec
 
 from closeknit.errors import InputError
 from closeknit.fabric.known_nodes import KnownNodes
-from closeknit.fabric.readers import ec2, infiniband, inside, providers, slurm, table
+from closeknit.fabric.readers import ec2, hypernodes, infiniband, inside, providers, slurm, table
 from closeknit.fabric.reading import Reading
 from closeknit.files.inventory import Source
 from closeknit.files.loader import take_documents
@@ -27,7 +27,8 @@ _PROMPT = re.compile(r"\w@([\w.-]+)[^\n]{0,200}?[$#>] *(?:sudo )?nvidia-smi")
 _ENDINGS = re.compile(r"(\.(gz|xml|txt|out|log|topo|smi))+$", re.IGNORECASE)
 _KINDS = (
     "ibnetdiscover, Slurm's topology.conf, EC2's instance topology, nvidia-smi -q -x, "
-    "nvidia-smi topo -m, a list of Nodes, or a CSV whose header has a column named host"
+    "nvidia-smi topo -m, Volcano's HyperNodes, a list of Nodes, or a CSV whose header has a "
+    "column named host"
 )
 
 
@@ -108,12 +109,20 @@ def _read_documents(documents: list[Any], name: str, machines: KnownNodes) -> li
     if len(documents) == 1 and slurm.recognises_yaml(documents[0]):
         return slurm.read_yaml(documents[0])
     readings = [inside.read_zones(each) for each in _zoned(documents)]
-    before = dict(machines.nodes)
+    before, hyper_nodes = dict(machines.nodes), len(hyper_nodes_in(machines))
     take_documents(documents, Source(name), machines.inventory)
     machines.refresh()
     if new := [node for key, node in machines.nodes.items() if before.get(key) != node]:
         readings.append(Reading("Nodes", providers.describe(new)))
-    return readings or [Reading("Kubernetes objects", "no Node", warnings=["It adds no Node"])]
+    if readings or len(hyper_nodes_in(machines)) > hyper_nodes:
+        return readings
+    return [Reading("Kubernetes objects", "no Node", warnings=["It adds no Node"])]
+
+
+def hyper_nodes_in(machines: KnownNodes) -> list[tuple[str, Any]]:
+    """The HyperNodes that the files have held so far, each paired with its file's name."""
+    others = machines.inventory.unknown
+    return [(source.name, each) for each, _, source in others if hypernodes.recognises(each)]
 
 
 def _zoned(documents: list[Any]) -> Iterator[Any]:

@@ -34,7 +34,7 @@ _WORDS = (
 
 def tier_label(tier: int) -> str:
     """The label key for a tier of switches. Tier 1 holds the leaves, which hosts are cabled to."""
-    return OURS + (_TIERS[tier - 1] if tier <= len(_TIERS) else f"tier-{tier}")
+    return OURS + (_TIERS[tier - 1] if 0 < tier <= len(_TIERS) else f"tier-{tier}")
 
 
 def _keys(prefix: str, names: str) -> tuple[str, ...]:

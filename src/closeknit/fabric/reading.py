@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from closeknit.apis.volcano import Tier
 from closeknit.model.text import listing
 
 _MAX_NAMES = 20
@@ -23,6 +24,8 @@ class Reading:
     adapters: dict[str, set[str]] = field(default_factory=dict)
     """Each host's RDMA devices, such as mlx5_0."""
     warnings: list[str] = field(default_factory=list)
+    tiers: tuple[Tier, ...] = ()
+    """The numbers and names by which Volcano's jobs ask for the levels."""
 
     def report(self, problem: str, names: Iterable[str]) -> None:
         """Add a warning that lists the names, unless there are none."""

@@ -2,7 +2,9 @@
 
 from collections import Counter
 
-from closeknit.apis import keys, kinds
+import msgspec
+
+from closeknit.apis import keys, kinds, volcano
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
 from closeknit.apis.scalars import thousandths, to_resources
@@ -54,8 +56,12 @@ def queue_manifests(found: Imported, gpus: int | None, namespace: str) -> list[M
     group = {"coveredResources": list(quota), "flavors": [{"name": name, "resources": resources}]}
     local = _object(kinds.LOCAL_QUEUE, name, spec={"clusterQueue": name})
     local["metadata"]["namespace"] = namespace
+    topology = _object(kinds.TOPOLOGY, name, spec={"levels": levels})
+    if found.tiers:
+        tiers = msgspec.json.encode(found.tiers).decode()
+        topology["metadata"]["annotations"] = {volcano.TIERS: tiers}
     return [
-        _object(kinds.TOPOLOGY, name, spec={"levels": levels}),
+        topology,
         _object(kinds.FLAVOR, name, spec=flavor),
         _object(
             kinds.CLUSTER_QUEUE, name, spec={"namespaceSelector": {}, "resourceGroups": [group]}
