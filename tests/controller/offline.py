@@ -67,6 +67,8 @@ class Offline:
         meta = {"name": f"{job}-{index}", "labels": {INDEX: str(index)}, **dict(meta)}
         meta["ownerReferences"] = [owner | {"controller": True}]
         status["phase"] = phase if node else "Pending"
+        if status["phase"] == "Running":
+            status.setdefault("conditions", [{"type": "Ready", "status": "True"}])
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec, "status": status}
         self.index.put_pod(self.stored(pod))
 

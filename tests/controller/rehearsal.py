@@ -102,7 +102,7 @@ class Rehearsal:
             index.delete_job(kind.name, "default", name)
 
     def end(self, name, phase):
-        self.apply(self.get(kinds.POD, name) | {"status": {"phase": phase}})
+        self.apply(self.get(kinds.POD, name) | {"status": _status(phase)})
 
     def names(self, kind):
         return sorted(name for each, name in self.store if each == kind)
@@ -203,7 +203,7 @@ class Rehearsal:
         pod["metadata"].setdefault("annotations", {})[keys.NODE] = node
         pod["spec"]["nodeName"] = node
         phase = "Pending" if pod["metadata"]["name"] in self.stuck else "Running"
-        self.put(pod | {"status": {"phase": phase}})
+        self.put(pod | {"status": _status(phase)})
 
     def make_pod(self, name, template, labels=None, annotations=None, owner=None):
         """A gated pod."""
@@ -291,6 +291,10 @@ class Rehearsal:
 
 def _written(workload):
     return workload.metadata.labels, workload.spec, workload.status
+
+
+def _status(phase):
+    return {"phase": phase, "conditions": [{"type": "Ready", "status": str(phase == "Running")}]}
 
 
 def _reference(owner):

@@ -184,6 +184,26 @@ def test_the_recovery_timeout_limits_the_wait_for_a_replacement_pod(limit, after
     assert (record.phase is Phase.PENDING) == bool(after)
 
 
+@pytest.mark.parametrize(
+    ("spec", "ready", "phase"),
+    [
+        ({}, "False", Phase.RELEASED),
+        ({"waitForPodsReady": {}}, "True", Phase.RELEASED),
+        ({"waitForPodsReady": {}}, "False", Phase.PENDING),
+    ],
+)
+def test_a_running_pod_must_be_ready_only_under_wait_for_pods_ready(spec, ready, phase):
+    cluster = Offline(policy(**spec))
+    record = cluster.run("a", 2)
+    node = record.pods["default/a-1"].spec.node_name
+    cluster.put_pod("a", 1, node, conditions=[{"type": "Ready", "status": ready}])
+    cluster.review(record)
+    cluster.review(record, 601)
+    assert record.phase is phase
+    if phase is Phase.PENDING:
+        assert "Only 1 of its 2 pods had become ready" in record.condition("Evicted").message
+
+
 def test_a_lowered_timeout_counts_from_the_change():
     cluster = waits(recoveryTimeout="1h")
     record = cluster.run("a", 2)

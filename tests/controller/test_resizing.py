@@ -157,13 +157,16 @@ def test_a_job_preempts_for_the_largest_size_that_it_can_have():
     assert [len(cluster.pods(name)) for name in ("peer", "low", "train")] == [2, 0, 6]
 
 
-def test_the_pod_sets_of_a_workload_give_up_pods_alike():
+@pytest.mark.parametrize(("second", "counts"), [(None, [2, 3, 1]), (1, None)])
+def test_only_one_pod_set_of_a_workload_may_give_up_pods(second, counts):
     cluster = Sized(quota=24)
-    sets = [("a", 6, 2), ("b", 3, 1), ("c", 1, None)]
+    sets = [("a", 6, 2), ("b", 3, second), ("c", 1, None)]
     sets = [{"name": n, "count": c, "minCount": m, "template": template()} for n, c, m in sets]
     cluster.apply(objects.kueue("Workload", "bare", spec={"queueName": "q", "podSets": sets}))
     admission = cluster.controller.record("bare").admission
-    assert [each.count for each in admission.quota.pod_sets] == [3, 2, 1]
+    assert (admission and [each.count for each in admission.quota.pod_sets]) == counts
+    warnings = job_warnings(cluster.read(kinds.WORKLOAD, "bare"), cluster.controller.sync.catalog)
+    assert any("minCount has no effect" in each for each in warnings) == (counts is None)
 
 
 def test_applying_the_manifest_again_leaves_the_admitted_size():

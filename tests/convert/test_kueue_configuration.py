@@ -23,7 +23,10 @@ def translated(gates=None, **fields):
 
 def test_kueues_defaults_replace_closeknits():
     policy, found = translated()
-    assert (policy.timeouts.start, policy.pods_ready) == (1800, PodsReady(ages_from_eviction=True))
+    assert (policy.timeouts.start, policy.pods_ready) == (1800, PodsReady())
+    given = translated(waitForPodsReady={})[0]
+    assert given.timeouts.start == 1800
+    assert given.pods_ready == PodsReady(ages_from_eviction=True, needs_readiness=True)
     assert not (policy.reservation.enabled or policy.fair_sharing or policy.managed_namespaces)
     assert found.has_usual_lease and not found.warnings + found.blockers
 
@@ -43,7 +46,7 @@ def test_each_setting_is_carried_over_or_named():
     )
     assert policy.fair_sharing and policy.preemption_strategies == ("LessThanInitialShare",)
     assert policy.admission_fair_sharing.resource_weights == {"cpu": 2}
-    assert policy.pods_ready == PodsReady(0, False, 3, True)
+    assert policy.pods_ready == PodsReady(0, False, 3, True, True)
     assert policy.quota_rules.device_classes == {"a": "memory-of-gpus"}
     assert not policy.managed_namespaces.matches({"kubernetes.io/metadata.name": "kueue"})
     assert "memory-of-gpus" in found.blockers[0] and not found.has_usual_lease

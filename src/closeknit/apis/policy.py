@@ -219,7 +219,7 @@ class PolicySpec(Wire, frozen=True):
     spares: Spares | None = None
     health: Health = Health()
     resources: QuotaResources = QuotaResources()
-    wait_for_pods_ready: WaitForPodsReady = WaitForPodsReady()
+    wait_for_pods_ready: WaitForPodsReady | None = None
     manage_jobs_without_queue_name: bool = False
     managed_jobs_namespace_selector: LabelSelector = LabelSelector()
 

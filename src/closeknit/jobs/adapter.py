@@ -38,7 +38,8 @@ class Adapter(ABC, Generic[J]):
     """Whether a job that has started is still of use while some of its pods are missing."""
     tracking_finalizer: str | None = None
     """The finalizer that its operator keeps on a pod until it has counted the pod's end."""
-
+    strict_patches: bool = False
+    """Whether the API server should refuse a patch of the job rather than drop unknown fields."""
     head: str | None = None
     """The pod set whose loss would end the job, so that the job is requeued instead of repaired."""
 

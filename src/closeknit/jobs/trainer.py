@@ -33,6 +33,8 @@ class TrainJobs(Adapter[TrainJob]):
     kind = kinds.TRAIN_JOB
     name_label = _SETS.name_label
     tracking_finalizer = _SETS.tracking_finalizer
+    # For a moment after Trainer's upgrade, its old schema would prune the gate and yet resume.
+    strict_patches = True
 
     def resolved(
         self, job: TrainJob, descendants: Sequence[Object], runtimes: Runtimes

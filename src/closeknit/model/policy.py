@@ -81,6 +81,8 @@ class PodsReady(Struct, frozen=True):
     backoff_limit: int | None = None
     """How many times in a row it is requeued after a rollback, before it is deactivated."""
     ages_from_eviction: bool = False
+    needs_readiness: bool = False
+    """Whether a pod that runs counts only once it is also ready."""
 
 
 class SizeRule(Struct, frozen=True):

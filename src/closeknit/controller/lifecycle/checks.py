@@ -13,7 +13,7 @@ from closeknit.apis import keys
 from closeknit.apis.codec import ObjectError
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
-from closeknit.apis.meta import Object
+from closeknit.apis.meta import Object, is_condition_true
 from closeknit.apis.scalars import to_seconds
 from closeknit.controller.lifecycle.kueue_takeover import take_over
 from closeknit.controller.lifecycle.transitions import (
@@ -359,15 +359,17 @@ class LifecycleChecks:
                 message = f"{why} No other node is near, so it is placed again as a whole."
                 self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
             return
-        running = sum(pod.status.phase == "Running" for each in ranks for _, pod in each.pods)
-        running -= sum(pod.status.phase == "Running" for pod in strays)
+        policy, reason = self._engine.policy, recovery_reason(record)
+        pods = [pod for each in ranks for _, pod in each.pods]
+        running = sum(map(_is_running, pods)) - sum(map(_is_running, strays))
+        counts = _is_ready if policy.pods_ready.needs_readiness else _is_running
+        ready = sum(map(counts, pods)) - sum(map(counts, strays))
         need = sum(each.due for each in ranks)
-        reason = recovery_reason(record)
-        if running >= need:
+        if ready >= need:
             self._mark_running(record, need, reason != "WaitForStart", now)
             return
-        record.set_condition("PodsReady", False, reason, NOT_RUNNING, now)
-        policy = self._engine.policy
+        text = NOT_RUNNING if running < need else "Not all of its pods are ready."
+        record.set_condition("PodsReady", False, reason, text, now)
         recovery = None if reason == "WaitForStart" else policy.pods_ready.recovery_timeout
         # A rollout to a bad image must not stop the old replicas.
         in_part = pod_groups.serves_in_part(record) or scaling_of(record.job, admitted=True)
@@ -381,14 +383,11 @@ class LifecycleChecks:
         limit, own = recovery or policy.timeouts.start, pod_groups.schedule_timeout(record)
         # A new limit counts from when it was set, so that lowering it stops nobody at once.
         self._note_progress(record, (completed, bool(blockers.leaving), limit), now)
-        if (
-            own
-            and reason == "WaitForStart"
-            and not all(p.spec.node_name for r in ranks for _, p in r.pods)
-        ):
+        if own and reason == "WaitForStart" and not all(pod.spec.node_name for pod in pods):
             limit = min(limit, own)
         if self._is_overdue(record, limit, now):
-            message = f"Only {running} of its {plural(need, 'pod')} ran after {limit:g} s."
+            state = "ran" if ready == running else "had become ready"
+            message = f"Only {ready} of its {plural(need, 'pod')} {state} after {limit:g} s."
             self._transitions.roll_back(record, message, now)
 
     def _mark_running(self, record: GangRecord, pods: int, started: bool, now: float) -> None:
@@ -417,6 +416,14 @@ class LifecycleChecks:
         if now < deadline:
             self._wake_at(record.key, deadline)
         return now >= deadline
+
+
+def _is_running(pod: Pod) -> bool:
+    return pod.status.phase == "Running"
+
+
+def _is_ready(pod: Pod) -> bool:
+    return _is_running(pod) and is_condition_true(pod.status.conditions, "Ready")
 
 
 def _ungated_from_birth(job: Object, ranks: list[Ranks]) -> str:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Job, Pod, PodTemplate
-from closeknit.apis.jobs import PodGang, TrainJob
+from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
 from closeknit.apis.patches import merge_patch, patch_for
 from closeknit.apis.salvage import decode_leniently
@@ -37,7 +37,7 @@ from closeknit.controller.state.record import GangRecord, Phase, is_newer, with_
 from closeknit.convert.state.check_states import merged
 from closeknit.convert.workloads.prebuilt import is_awaited, is_prebuilt
 from closeknit.install.webhooks import NAME
-from closeknit.jobs import adapter_for, membership, suspend
+from closeknit.jobs import adapter_for, is_job, membership, suspend
 from closeknit.kube import ApiError, Client
 from closeknit.model import Admission, Flavor, Misconfigured
 
@@ -360,8 +360,8 @@ class WorkloadReconciler:
     ) -> bytes:
         """Made only on the version that was seen. After a 409 the watch brings the newer one."""
         guard = guard or {"resourceVersion": obj.metadata.resource_version}
-        # For a moment after Trainer's upgrade, its old schema would prune the gate and yet resume.
-        strict = "&fieldValidation=Strict" if isinstance(obj, TrainJob) else ""
+        is_strict = is_job(obj) and adapter_for(obj).strict_patches
+        strict = "&fieldValidation=Strict" if is_strict else ""
         patch = patch | {"metadata": patch.get("metadata", {}) | guard}
         return await self._client.patch(
             f"{kinds.path_of(obj)}{part}?fieldManager={NAME}{strict}", patch

@@ -81,7 +81,7 @@ def translate(tree: Any, namespace: str, gates: dict[str, bool]) -> Translation:
     gates, old = config.feature_gates | gates, config.api_version.endswith("/v1beta1")
     usual = config.leader_election == _Election()
     # Kueue holds no nodes for a job that waits.
-    spec = {"reservation": {"enabled": False}, "waitForPodsReady": _pods_ready(config, old, gates)}
+    spec = {"reservation": {"enabled": False}, **_timeouts(config, old, gates)}
     found = Translation(spec, config.integrations.frameworks, usual)
     if (fair := config.fair_sharing) is not None and (fair.get("enable") or not old):
         strategies = fair.get("preemptionStrategies")
@@ -106,18 +106,21 @@ def translate(tree: Any, namespace: str, gates: dict[str, bool]) -> Translation:
     return found
 
 
-def _pods_ready(config: _Configuration, old: bool, gates: dict[str, bool]) -> _Tree:
+def _timeouts(config: _Configuration, old: bool, gates: dict[str, bool]) -> _Tree:
     """Kueue's defaults are spelt out, since closeknit's own are others."""
     if gates.get(_NO_TIMEOUT):
-        return {"timeout": _TEN_YEARS, "recoveryTimeout": "0s"}
+        return {"waitForPodsReady": {"timeout": _TEN_YEARS, "recoveryTimeout": "0s"}}
     ready = {k: v for k, v in (config.wait_for_pods_ready or {}).items() if v is not None}
+    if config.wait_for_pods_ready is None or (old and not ready.pop("enable", False)):
+        # Older releases of Kueue then never look at readiness, so running must be enough.
+        return {"timeouts": {"start": "30m"}}
     if old:
-        ready = {"timeout": "5m", "blockAdmission": True} | ready if ready.pop("enable", 0) else {}
+        ready = {"timeout": "5m", "blockAdmission": True} | ready
     if ready.get("timeout") in (None, "0", "0s"):
         ready["timeout"] = "30m"
     if isinstance(strategy := ready.get("requeuingStrategy", {}), dict):
         ready["requeuingStrategy"] = {"timestamp": "Eviction"} | strategy
-    return ready
+    return {"waitForPodsReady": ready}
 
 
 def _whole_devices(resources: _Tree, found: Translation) -> _Tree:

@@ -36,7 +36,7 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
         preemption_strategies=_preemption_strategies(spec.fair_sharing),
         admission_fair_sharing=_admission_fair_sharing(spec.admission_fair_sharing),
         checkpoints=replace(checkpoints, interval=checkpoints.interval or None),
-        timeouts=_timeouts(spec.timeouts, spec.wait_for_pods_ready),
+        timeouts=_timeouts(spec.timeouts, spec.wait_for_pods_ready or wire.WaitForPodsReady()),
         size_rules=tuple(
             _size_rule(rule, f"spec.sizeRules[{index}]")
             for index, rule in enumerate(spec.size_rules)
@@ -128,8 +128,11 @@ def _timeouts(spec: wire.Timeouts, ready: wire.WaitForPodsReady) -> model.Timeou
     return timeouts
 
 
-def _pods_ready(spec: wire.WaitForPodsReady) -> PodsReady:
+def _pods_ready(spec: wire.WaitForPodsReady | None) -> PodsReady:
+    if spec is None:
+        return _DEFAULTS.pods_ready
     return PodsReady(
+        needs_readiness=True,
         recovery_timeout=_seconds(spec.recovery_timeout, 0) if spec.recovery_timeout else None,
         blocks_admission=spec.block_admission,
         backoff_limit=spec.requeuing_strategy.backoff_limit_count,

@@ -22,6 +22,7 @@ from closeknit.convert.workloads.pod_set_constraints import (
     rule_warnings,
     why_refused,
 )
+from closeknit.convert.workloads.workloads import has_several_minimums
 from closeknit.jobs import adapter_for
 from closeknit.jobs.membership import names_the_plugin, only
 from closeknit.model.text import listing
@@ -133,6 +134,8 @@ def _idle_size_keys(job: Object) -> Iterator[str]:
     for key in (keys.MIN_PARALLELISM, keys.EQUAL_COMPLETIONS):
         if key in notes and not isinstance(job, core.Job):
             yield f"{key} has an effect only on a batch Job"
+    if isinstance(job, Workload) and has_several_minimums(job):
+        yield "minCount has no effect, because only one pod set may have it"
     scales = not isinstance(job, Workload) and adapter_for(job).scaling(job)
     if notes.get(keys.ELASTIC, "false") != "false" and not scales:
         yield f'{keys.ELASTIC} has an effect only as "true", on a batch Job or a Ray kind'

@@ -197,6 +197,11 @@ def requeued_at(status: wire.WorkloadStatus, catalog: Catalog) -> datetime | Non
     return None
 
 
+def has_several_minimums(workload: wire.Workload) -> bool:
+    """Whether it breaks Kueue's rule that one pod set at most has a `minCount`."""
+    return sum(each.min_count is not None for each in workload.spec.pod_sets) > 1
+
+
 def is_finished(workload: wire.Workload) -> bool:
     return is_condition_true(workload.status.conditions, "Finished")
 
@@ -401,6 +406,8 @@ class _Reader:
         least, status = asked.min_count, self._workload.status
         if least is not None and least > asked.count:
             self._invalid.append(f"Pod set {asked.name}: minCount must be at most its count")
+        elif least is not None and has_several_minimums(self._workload):
+            return None
         elif least is not None:  # A gang needs a pod.
             return max(least, int(asked is self._workload.spec.pod_sets[0]))
         elif asked.name in self._scaling and status.closeknit.last_eviction:

@@ -33,7 +33,7 @@ def enlarged(
 ) -> AdmissionPlan:
     """The plan for as many pods as can start, given one for the fewest.
 
-    As in Kueue, each pod set gives up the same share of the pods that it can do without.
+    Each pod set gives up the same share of the pods that it can do without.
     """
     gang = attempt.gang
     ranges = [(least_count(gang, s), s.count, step_of(gang, s)) for s in gang.pod_sets]
