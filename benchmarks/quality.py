@@ -15,14 +15,15 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from quality_cases import CASES, DAY
 
 import closeknit.simulator
 from closeknit import InputError
 from closeknit.simulator.baselines import SETUPS
 from closeknit.simulator.experiment import Experiment
-from closeknit.simulator.jobs import JobBehavior
-from closeknit.simulator.metrics import Figures, steady_window
+from closeknit.simulator.jobs import JobBehavior, RunInterval
+from closeknit.simulator.metrics import HOUR, Figures, steady_window
 from closeknit.simulator.setup import variants_for
 from closeknit.views.text import table
 
@@ -30,13 +31,25 @@ ROOT = Path(__file__).resolve().parent.parent
 BEHAVIOR = JobBehavior(checkpoint_every=1800, restart_cost=300)
 REFERENCE = "kueue-preempt"
 HEADING = (
-    "SET-UP,GOODPUT,OCCUPANCY,PROD DELAY,LAB DELAY,EVICTIONS,LOST GPU-H,CPU,PEAK MEMORY,TARGETS"
+    "SET-UP,GOODPUT,OCCUPANCY,PROD DELAY,LAB DELAY,LAB P99,LAB MAX,LONGEST 1%,EVICTIONS,LOST GPU-H,"
+    "CPU,PEAK MEMORY,TARGETS"
 )
+
+
+class Tail(msgspec.Struct):
+    """The delays of the lab jobs that fare worst, in hours."""
+
+    p99: float
+    most: float
+    longest: float
+    """The mean delay of the 1% of jobs that have the longest durations."""
 
 
 class Result(msgspec.Struct):
     figures: Figures
     load: float | None
+    tail: Tail
+    favors_short_jobs: bool
     cost: tuple[str, str] = ("cached", "-")
 
 
@@ -52,7 +65,9 @@ def replay(data: Path, case: str, days: float | None, name: str, cache: Path | N
             return msgspec.json.decode(saved.read_bytes(), type=Result)
     experiment = Experiment(case, jobs, BEHAVIOR, steady_window(jobs), [variant])
     started = time.process_time()
-    result = Result(experiment.run(variant).figures, experiment.summary([]).trace.load)
+    run, load = experiment.run(variant), experiment.summary([]).trace.load
+    favors = variant.cluster.policy.favor_short_jobs
+    result = Result(run.figures, load, lab_tail(run.replay.intervals), favors)
     if saved:
         saved.parent.mkdir(parents=True, exist_ok=True)
         saved.write_bytes(msgspec.json.encode(result))
@@ -61,13 +76,21 @@ def replay(data: Path, case: str, days: float | None, name: str, cache: Path | N
     return result
 
 
+def lab_tail(intervals: list[RunInterval]) -> Tail:
+    ended = (each for each in intervals if each.is_last and each.job.gang.queue == "lab")
+    hours = [each.delay / HOUR for each in sorted(ended, key=lambda each: each.job.duration)] or [0]
+    longest = hours[len(hours) * 99 // 100 :]
+    return Tail(float(np.percentile(hours, 99)), max(hours), float(np.mean(longest)))
+
+
 def fingerprint(facts: list, jobs: list) -> str:
     """Of what a baseline's result depends on, but for the engine's own quota arithmetic."""
     digest = hashlib.sha256(repr([f for f in facts if type(f).__name__ != "Policy"]).encode())
     for job in jobs:
         digest.update(repr((job.submit, job.duration, job.gang.queue, job.gang.gpus)).encode())
     home = Path(closeknit.simulator.__file__).parent
-    for source in sorted([*home.glob("baselines/*.py"), home / "replay.py", home / "metrics.py"]):
+    sources = *home.glob("baselines/*.py"), home / "replay.py", home / "metrics.py", Path(__file__)
+    for source in sorted(sources):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -77,7 +100,9 @@ def delay(figures: Figures, queue: str) -> float:
     return found.mean_hours if found else 0.0
 
 
-def targets(ours: Figures, theirs: Figures) -> str:
+def targets(result: Result, reference: Result) -> str:
+    """Which targets a result misses. Each limit is a pair whose first may not exceed its second."""
+    ours, theirs = result.figures, reference.figures
     limits = {
         "goodput": (theirs.goodput, ours.goodput),
         "prod delay": (delay(ours, "prod"), delay(theirs, "prod") + 0.25),
@@ -85,6 +110,14 @@ def targets(ours: Figures, theirs: Figures) -> str:
         "evictions": (ours.evictions, 0.5 * theirs.evictions),
         "lost work": (ours.lost_gpu_hours, 0.7 * theirs.lost_gpu_hours),
     }
+    if result.favors_short_jobs:
+        limits |= {
+            "goodput": (theirs.goodput - 0.004, ours.goodput),
+            "lab delay": (delay(ours, "lab"), 0.35 * delay(theirs, "lab")),
+            "lab p99": (result.tail.p99, reference.tail.p99),
+            "lab max": (result.tail.most, 2 * reference.tail.most),
+            "evictions": (ours.evictions, 0.55 * theirs.evictions),
+        }
     missed = [name for name, (low, high) in limits.items() if low > high]
     return f"misses {', '.join(missed)}" if missed else "all met"
 
@@ -95,11 +128,12 @@ def show(case: str, results: dict[str, Result]) -> None:
     for name, result in results.items():
         found = result.figures
         judged = reference and name not in SETUPS
-        verdict = targets(found, reference.figures) if judged else ""
+        verdict = targets(result, reference) if judged else ""
         if found.never_started:
             verdict += f" ({len(found.never_started)} jobs never started)"
         shares = (f"{share:.1%}" for share in (found.goodput, found.occupancy))
-        delays = (f"{delay(found, queue):.2f} h" for queue in ("prod", "lab"))
+        delays = [f"{delay(found, queue):.2f} h" for queue in ("prod", "lab")]
+        delays += (f"{hours:.1f} h" for hours in msgspec.structs.astuple(result.tail))
         losses = f"{found.evictions:,}", f"{found.lost_gpu_hours:,.0f}"
         label = name if name in SETUPS else f"closeknit, {found.name}"
         rows.append([label, *shares, *delays, *losses, *result.cost, verdict])

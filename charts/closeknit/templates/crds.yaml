@@ -90,6 +90,12 @@ spec:
                 required:
                 - usageHalfLifeTime
                 x-kubernetes-preserve-unknown-fields: true
+              ordering:
+                type: object
+                properties:
+                  favorShortJobs:
+                    type: boolean
+                x-kubernetes-preserve-unknown-fields: true
               checkpoints:
                 type: object
                 properties:

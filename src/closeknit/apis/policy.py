@@ -50,6 +50,12 @@ class AdmissionFairSharing(Wire, frozen=True):
     )
 
 
+class Ordering(Wire, frozen=True):
+    """The policy's `ordering`: how waiting jobs of one priority are ordered."""
+
+    favor_short_jobs: bool = False
+
+
 class Checkpoints(Wire, frozen=True):
     """The policy's `checkpoints`, from which the cost of an eviction is estimated."""
 
@@ -210,6 +216,7 @@ class PolicySpec(Wire, frozen=True):
     defragmentation: Defragmentation = Defragmentation()
     fair_sharing: FairSharing = FairSharing()
     admission_fair_sharing: AdmissionFairSharing | None = None
+    ordering: Ordering = Ordering()
     checkpoints: Checkpoints = Checkpoints()
     timeouts: Timeouts = Timeouts()
     size_rules: tuple[SizeRule, ...] = ()

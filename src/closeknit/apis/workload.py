@@ -289,6 +289,8 @@ class Extras(Wire, frozen=True):
     queued_at: Time | None = None
     """When it joined the queue, where that is not its job's creation time."""
     last_eviction: Eviction | None = None
+    served_seconds: Count = 0
+    """How long it was admitted, in all of its runs that an eviction has ended."""
     quick_evictions: int = 0
     """How many times in a row it has been evicted soon after being admitted."""
     cooldown_until: Time | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
+from functools import partial
 from typing import TypeAlias
 
 from closeknit.engine.admission.phases import checks_for
@@ -12,7 +13,7 @@ from closeknit.engine.explain import queue_status
 from closeknit.engine.explain.cluster_map import cluster_map
 from closeknit.engine.explain.explainer import Explainer
 from closeknit.engine.nodes.node_fit import objection
-from closeknit.engine.queueing.attempt import queue_order
+from closeknit.engine.queueing.attempt import place_in_line, queue_order
 from closeknit.engine.queueing.growing import wants_more
 from closeknit.engine.quota.config import Setting
 from closeknit.engine.scheduler import Scheduler
@@ -84,6 +85,8 @@ class Engine:
             else state.set(fact, present=present)
         ):
             self._evaluator.forget_windows()
+            if isinstance(fact, Policy | ClusterQueue | LocalQueue):
+                self._pending.reorder()
 
     def put_gang(self, gang: Gang, admission: Admission | None = None) -> None:
         """With an admission the gang is charged as that says, unchecked. Without, it waits."""
@@ -135,7 +138,7 @@ class Engine:
         return self._scheduler.holds.hold(key)
 
     def waiting(self) -> list[Gang]:
-        return sorted(self._pending.gangs.values(), key=queue_order)
+        return sorted(self._pending.gangs.values(), key=partial(place_in_line, self._unsettled))
 
     def reserved(self) -> list[Gang]:
         """The gangs that hold quota, and wait for their admission checks or then for room."""

@@ -1,6 +1,7 @@
 """The scheduling loop, which tries each queue's gangs in order until no more can start."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import inf
 
 from msgspec.structs import replace
@@ -17,11 +18,18 @@ from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.eligibility import HOUR, outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.preemption.shrinking import Tail, shrunk
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
+from closeknit.engine.queueing.attempt import (
+    SchedulingAttempt,
+    lane,
+    place_in_line,
+    queue_order,
+    turn,
+)
 from closeknit.engine.queueing.growing import GrowingGangs
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.queueing.reserved import ReservedGangs
+from closeknit.engine.queueing.short_jobs import STEP
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.recovery.stalls import FailureRecovery
 from closeknit.engine.reservations.backfill import Pause, has_idle_gpu
@@ -75,7 +83,7 @@ class Scheduler:
         self.state = state
         self.evaluator = AdmissionEvaluator(state)
         self.holds = self.evaluator.holds
-        self.pending = PendingQueue()
+        self.pending = PendingQueue(partial(lane, state))
         self._reserved = ReservedGangs(state)
         self._growing = GrowingGangs(state)
         self._shrunk: list[Resize] = []
@@ -87,6 +95,7 @@ class Scheduler:
         self._enforced_in = -1
         self._next_sweep = -inf
         self._next_window = inf
+        self._next_reorder = inf
         self.next_wake: float | None = None
 
     def put(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
@@ -115,7 +124,7 @@ class Scheduler:
             holds.on_admitted(state.admitted[key])
         elif gang:
             self.pending.add(gang)
-            if any(queue_order(gang) < c.queue_order for c in holds.active.values()):
+            if any(place_in_line(state, gang) < c.queue_order for c in holds.active.values()):
                 state.changed(may_unblock=True)
         if gang is None or (admission and not (admission.reserved and old)):
             self._announced.pop(key, None)
@@ -136,7 +145,7 @@ class Scheduler:
         window_due = now >= self._next_window
         # Even a change for the worse helps those behind a hold, if it ends the hold.
         doubtful = self._enforced_in != state.cluster_generation and self.holds.active
-        if window_due or doubtful or now >= self._next_sweep:
+        if window_due or doubtful or now >= min(self._next_sweep, self._next_reorder):
             self._next_sweep = now + _SAFETY_NET
             state.changed(may_unblock=True)
         if self._growing.cooling and self._growing.end_cooldowns(now):
@@ -160,7 +169,10 @@ class Scheduler:
         edges = (t for each in state.config.policy.maintenance for t in (each.start, each.end))
         self._next_window = min((time for time in edges if time > now), default=inf)
         timers = [self._next_window, state.node_health.next_change, self.recovery.next_deadline]
-        timers += self.pending.timers()
+        # Gangs age at different rates, so time alone can put one ahead of a hold's owner.
+        reorders = state.config.policy.favor_short_jobs and self.holds.active
+        self._next_reorder = (now // STEP + 1) * STEP if reorders else inf
+        timers += (self._next_reorder, *self.pending.timers())
         if state.admitted:  # Otherwise all usage fades alike, and the next sample can wait.
             timers.append(state.past_usage.next_sample)
         timers += (*self._reserved.timers(), *self._growing.cooling.values())
@@ -285,7 +297,7 @@ class Scheduler:
 
     def _review_holds(self, buckets: dict[str, list[EquivalenceClass]], now: float) -> None:
         """Drop the holds of gangs that are not queued, and rebuild those from before a restart."""
-        holds, policy = self.holds, self.state.config.policy
+        state, holds, policy = self.state, self.holds, self.state.config.policy
         if not (holds.active or holds.restored):
             return
         owners = filter(None, map(self.state.reserved.get, (*holds.active, *holds.restored)))
@@ -299,7 +311,9 @@ class Scheduler:
             stopping = key in holds.active and gang and isinstance(gang.blocked, Stopping)
             if not (key in heads or stopping) or not policy.reservation.enabled:
                 holds.drop(key)
-        for owner in sorted((heads[key] for key in holds.restored), key=queue_order):
+        for owner in sorted(
+            (heads[key] for key in holds.restored), key=partial(place_in_line, state)
+        ):
             attempt = self.evaluator.attempt(owner, now)
             if isinstance(attempt, Refusal) or not holds.consider(attempt):
                 holds.drop(owner.key)
@@ -414,7 +428,9 @@ class Scheduler:
     def _evict(self, admitted: AdmittedGang, cause: Cause, by: Gang | str, now: float) -> Evict:
         """Evict a gang. `by` is the gang that displaces it, or else the whole message."""
         message = by if isinstance(by, str) else f"Displaced by {by.ref}, {_REASONS[cause]}."
-        state, gang = self.state, replace(admitted.gang, checks=())
+        ran = 0.0 if admitted.admission.reserved else max(0.0, now - admitted.at)
+        state = self.state
+        gang = replace(admitted.gang, checks=(), served=admitted.gang.served + ran)
         lost = lost_work(admitted, state.config.policy.checkpoints, now)
         if cause is Cause.DEFRAGMENTATION:
             self.record_eviction(now, lost)

@@ -128,6 +128,8 @@ class Gang(Struct, frozen=True):
     """The end of its backoff."""
     cooldown_until: float | None = None
     """Until then it may evict no gang that is ahead of it, as an earlier `Evict` has said."""
+    served: float = 0.0
+    """Its attained service: how long it was admitted, in all of its runs that have ended."""
     time_limit: float | None = None
     """How long it may run from its admission."""
     checkpoint_interval: float | None = None

@@ -150,3 +150,10 @@ class Policy(Struct, frozen=True):
     """Where a job that names no queue is kept waiting until it names one."""
     preemption_strategies: tuple[PreemptionStrategy, ...] = tuple(PreemptionStrategy)
     admission_fair_sharing: AdmissionFairSharing | None = None
+    favor_short_jobs: bool = False
+    """Whether small and young gangs pass those of their priority that have had much service."""
+
+    @property
+    def reorders(self) -> bool:
+        """Whether anything but their age orders the gangs of one queue and priority."""
+        return self.favor_short_jobs

@@ -61,6 +61,8 @@ class Replay:
         self._present: dict[str, Job] = {}
         self._saved: dict[str, float] = {}
         """The progress of each job that has been stopped."""
+        self._served: dict[str, float] = {}
+        """The attained service of each job that has been evicted."""
         self._ends: list[tuple[float, int, Ending]] = []
         self._unreported: list[RunInterval] = []
 
@@ -100,7 +102,8 @@ class Replay:
             self._enqueue(job)
 
     def _enqueue(self, job: Job) -> None:
-        self.scheduler.put_gang(replace(job.gang, checkpoint_interval=self._checkpoint_period(job)))
+        period, served = self._checkpoint_period(job), self._served.get(job.gang.key, 0.0)
+        self.scheduler.put_gang(replace(job.gang, checkpoint_interval=period, served=served))
 
     def _checkpoint_period(self, job: Job) -> float | None:
         return job.gang.checkpoint_interval or self._behavior.checkpoint_every
@@ -194,12 +197,14 @@ class Replay:
                 interval.job.gang,
                 checkpoint_interval=period and period * interval.stretch,
                 last_checkpoint=interval.working_from,
+                served=self._served.get(interval.job.gang.key, 0.0),
             )
             self.scheduler.put_gang(gang, interval.admission)
 
     def _evict(self, eviction: Evict, now: float) -> Job:
         interval = self.running[eviction.gang.key]
         interval.cause = eviction.cause.value
+        self._served[eviction.gang.key] = eviction.gang.served
         self._close(interval, Ending.EVICTED, now, "evict")
         return interval.job
 

@@ -420,11 +420,17 @@ class Transitions:
             record.update(requeue_state=replace(state, requeue_at=to_time(math.ceil(until))))
 
     def _count_run_time(self, record: GangRecord, now: float) -> None:
-        """Towards max-exec-time-seconds. Reactivating a gang gives it its whole time again."""
+        """Add the run that is ending to the attained service, and to max-exec-time-seconds.
+
+        Reactivating a gang gives it its whole time limit again, but leaves its service.
+        """
+        if record.admission is None:
+            return
         spec = record.desired_workload.spec
-        if record.admission and spec.maximum_execution_time_seconds:
-            spent = record.status.accumulated_past_execution_time_seconds
-            spent += max(0, round(now - record.admission.quota.at)) if record.is_admitted else 0
+        ran = max(0, round(now - record.admission.quota.at)) if record.is_admitted else 0
+        record.update_own_status(served_seconds=record.status.closeknit.served_seconds + ran)
+        if spec.maximum_execution_time_seconds:
+            spent = record.status.accumulated_past_execution_time_seconds + ran
             record.update(accumulated_past_execution_time_seconds=spent if spec.active else 0)
 
     def _reserved_message(

@@ -35,6 +35,7 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
         fair_sharing=spec.fair_sharing.enabled,
         preemption_strategies=_preemption_strategies(spec.fair_sharing),
         admission_fair_sharing=_admission_fair_sharing(spec.admission_fair_sharing),
+        favor_short_jobs=spec.ordering.favor_short_jobs,
         checkpoints=replace(checkpoints, interval=checkpoints.interval or None),
         timeouts=_timeouts(spec.timeouts, spec.wait_for_pods_ready or wire.WaitForPodsReady()),
         size_rules=tuple(

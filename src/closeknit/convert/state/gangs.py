@@ -109,6 +109,7 @@ def refreshed(
         bad_nodes=FrozenMap({each.name: each.evidence for each in noted}),
         stalled_since=to_seconds(status.closeknit.stalled_since),
         cooldown_until=to_seconds(status.closeknit.cooldown_until),
+        served=float(status.closeknit.served_seconds),
         not_before=to_seconds(status.requeue_state.requeue_at) if status.requeue_state else None,
         blocks_admission=sync.engine.policy.pods_ready.blocks_admission
         and not (job is None or gang.unmanaged)

@@ -73,6 +73,8 @@ class State:
         self.former: dict[str, list[int]] = {}
         """The columns that each requeued gang last ran on."""
         self.cooldowns = PreemptionCooldowns()
+        self.now = 0.0
+        """The time that `examine` was last given."""
         self.version = 0
         """Rises with every change."""
         self.requeue_generation = 0
@@ -255,6 +257,7 @@ class State:
 
     def examine(self, now: float) -> None:
         """Settle, and bring the nodes' verdicts and the past usage up to this time."""
+        self.now = now
         self.settle()
         if self.past_usage.sample(self.admitted.values(), now):
             self.changed(may_unblock=any(queue.by_usage for queue in self.config.queues.values()))

@@ -12,7 +12,7 @@ from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.fair_sharing import Strategies
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
+from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
 from closeknit.engine.quota.accounts import NO_SHARE, Account, Branches, Share
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import (
@@ -124,7 +124,7 @@ class PreemptionEligibility:
         if self._is_backfill(victim):
             causes.append(Cause.BACKFILL)
         if victim.queue == self._attempt.queue.name:
-            if self._outranks(victim, self._rules.within_queue):
+            if self._outranks(victim, self._rules.within_queue) and not self._yields_to(victim):
                 return [*causes, Cause.IN_QUEUE]
         elif branches := self._borrower_branches(victim):
             if within in branches[0]:
@@ -198,6 +198,16 @@ class PreemptionEligibility:
 
     def _outranks(self, victim: Victim, rule: Preempt) -> bool:
         return _outranks(self._attempt.gang, rule, victim.gang.priority, victim.gang.queued_at)
+
+    def _yields_to(self, victim: Victim) -> bool:
+        """Whether the policy's order puts a newer gang of its queue and priority ahead of it.
+
+        Evicting that gang for being newer would undo the turn that it has just been given.
+        """
+        state, gang = self._state, self._attempt.gang
+        if victim.gang.priority != gang.priority or not self._attempt.policy.reorders:
+            return False
+        return turn(state, victim.gang)[1:] < turn(state, gang)[1:]
 
     def _outranks_while_borrowing(self, victim: Victim) -> bool:
         threshold = self._rules.borrowing_threshold
@@ -372,6 +382,8 @@ class PreemptionEligibility:
         if not self._outranks(victim, rule):
             mine = self._attempt.gang.priority
             return f"its priority, {victim.gang.priority}, is not below this job's {mine}"
+        if victim.queue == self._attempt.queue.name and self._yields_to(victim):
+            return "it is newer, but the SchedulerPolicy puts it ahead of this job in line"
         if self._fair and not self.oversized:
             if PreemptionStrategy.INITIAL_SHARE not in self._attempt.policy.preemption_strategies:
                 return f"this job's queue would have a higher share than {victim.queue} without it"

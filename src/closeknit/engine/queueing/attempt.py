@@ -1,11 +1,13 @@
 """The order of waiting gangs, and the context in which one of them is evaluated."""
 
+from collections.abc import Hashable
 from typing import TypeAlias
 
 from msgspec import Struct
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.queueing.short_jobs import ageing
 from closeknit.engine.quota.accounts import Account
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import ClusterQueue, Gang, Policy
@@ -15,13 +17,29 @@ QueueOrder: TypeAlias = tuple[int, float, int, str]
 
 
 def queue_order(gang: Gang) -> QueueOrder:
-    """One order over all gangs. A hold binds only those behind it, so holds cannot deadlock."""
+    """The order of all gangs by priority and age. Neither time nor a setting changes it."""
     return -gang.priority, gang.queued_at, gang.order, gang.key
+
+
+def place_in_line(state: State, gang: Gang) -> QueueOrder:
+    """One order over all waiting gangs: `queue_order`, with short jobs first if the policy says so.
+
+    A hold binds only the gangs that are behind it in this order, so holds cannot deadlock.
+    """
+    if not state.config.policy.favor_short_jobs:
+        return queue_order(gang)
+    return -gang.priority, ageing(state.config, gang).queued_at(state.now), gang.order, gang.key
+
+
+def lane(state: State, gang: Gang) -> tuple[Hashable, QueueOrder]:
+    """A gang's lane and its place there. Like gangs of one lane never change places in `turn`."""
+    since, slowdown = ageing(state.config, gang)
+    return slowdown, (-gang.priority, since, gang.order, gang.key)
 
 
 def turn(state: State, gang: Gang) -> tuple[float, QueueOrder]:
     """The order within one ClusterQueue, in which admission fair sharing comes before all else."""
-    return state.past_usage.handicap(gang.namespace, gang.queue), queue_order(gang)
+    return state.past_usage.handicap(gang.namespace, gang.queue), place_in_line(state, gang)
 
 
 class SchedulingAttempt(Struct):

@@ -1,9 +1,10 @@
 """The order in which gangs are tried: by strategy within a queue, and by fairness between."""
 
+from bisect import bisect_left
 from heapq import heapify, heappop, heappush
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.queueing.attempt import SchedulingAttempt, turn
+from closeknit.engine.queueing.attempt import QueueOrder, SchedulingAttempt, place_in_line, turn
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.accounts import Account, Share
 from closeknit.model import Behind, ClusterQueue, Gang, Strategy
@@ -27,6 +28,11 @@ class QueueCursor:
     def _line_up(self, buckets: list[EquivalenceClass]) -> None:
         self._heap = [(turn(self._state, bucket.head), bucket) for bucket in buckets]
         heapify(self._heap)
+
+    @property
+    def place(self) -> QueueOrder:
+        """The place in line of the gang whose turn it is."""
+        return place_in_line(self._state, self.bucket.head)
 
     def seek(self) -> bool:
         """Move to the first bucket that is not known to be refused. Returns whether one is left."""
@@ -72,13 +78,11 @@ def buckets_by_queue(state: State, pending: PendingQueue) -> dict[str, list[Equi
 
 def position(state: State, buckets: list[EquivalenceClass], gang: Gang) -> int:
     """A gang's place among the buckets of its ClusterQueue, from 1, as the usage stands."""
-    handicap, place = turn(state, gang)
-    ahead = 0
-    for bucket in buckets:
-        theirs = state.past_usage.handicap(bucket.namespace, bucket.queue)
-        if theirs <= handicap:
-            ahead += len(bucket.members) if theirs < handicap else bucket.ahead_of(place)
-    return ahead + 1
+    own = turn(state, gang)
+    ahead = (
+        bisect_left(b.members, own, key=lambda member: turn(state, member[1])) for b in buckets
+    )
+    return sum(ahead) + 1
 
 
 def behind(state: State, pending: PendingQueue, attempt: SchedulingAttempt) -> Behind | None:
@@ -106,7 +110,7 @@ def first(cursors: list[QueueCursor], *, fair: bool) -> QueueCursor:
 def _nearest_first(cursor: QueueCursor) -> tuple[object, ...]:
     """Whoever borrows from a lower cohort, or not at all, has the better claim to the quota."""
     distance = cursor.account.distance(cursor.usage()) if cursor.account.parent else 0
-    return distance, cursor.bucket.queue_order
+    return distance, cursor.place
 
 
 def _fairest(cursors: list[QueueCursor], depth: int) -> QueueCursor:
@@ -126,6 +130,6 @@ def _fairest(cursors: list[QueueCursor], depth: int) -> QueueCursor:
         cursor = winners[side]
         usage = cursor.usage()
         with cursor.account.charged(usage):
-            return side.borrows(usage), side.share(), cursor.bucket.queue_order
+            return side.borrows(usage), side.share(), cursor.place
 
     return winners[min(winners, key=standing)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from heapq import heappop, heappush
 from math import inf
 
-from closeknit.engine.queueing.attempt import QueueOrder, queue_order
+from closeknit.engine.queueing.attempt import QueueOrder
 from closeknit.model import Gang
 
 
@@ -27,10 +27,6 @@ class EquivalenceClass:
     def head(self) -> Gang:
         return self.members[0][1]
 
-    @property
-    def queue_order(self) -> QueueOrder:
-        return self.members[0][0]
-
     def ahead_of(self, place: QueueOrder) -> int:
         return bisect_left(self.members, place, key=lambda member: member[0])
 
@@ -44,7 +40,10 @@ def equivalence_key(gang: Gang) -> Hashable:
 class PendingQueue:
     """All waiting gangs, like kube-scheduler's scheduling queue."""
 
-    def __init__(self) -> None:
+    def __init__(self, lane: Callable[[Gang], tuple[Hashable, QueueOrder]]) -> None:
+        """`lane` says which like gangs may share a bucket, and gives their order in it."""
+        self._lane = lane
+        self._lanes: dict[str, tuple[Hashable, QueueOrder]] = {}
         self.buckets: dict[Hashable, EquivalenceClass] = {}
         self.gangs: dict[str, Gang] = {}
         """Every waiting gang, also those that are blocked or backing off."""
@@ -72,9 +71,10 @@ class PendingQueue:
         return bool(others)
 
     def _join(self, gang: Gang, key: Hashable = None) -> None:
-        key = key or equivalence_key(gang)
+        lane, place = self._lanes[gang.key] = self._lane(gang)
+        key = key or (equivalence_key(gang), lane)
         bucket = self.buckets.get(key) or self.buckets.setdefault(key, EquivalenceClass(gang))
-        insort(bucket.members, (queue_order(gang), gang), key=lambda member: member[0])
+        insort(bucket.members, (place, gang), key=lambda member: member[0])
         self._bucket_keys[gang.key] = key
         if bucket.head is gang:
             bucket.refused_in = -1
@@ -86,13 +86,21 @@ class PendingQueue:
             return False
         like = self._bucket_keys.pop(key)
         bucket = self.buckets[like]
-        index = bucket.ahead_of(queue_order(gang))
+        index = bucket.ahead_of(self._lanes.pop(key)[1])
         del bucket.members[index]
         if not bucket.members:
             del self.buckets[like]
         elif index == 0:
             bucket.refused_in = -1
         return True
+
+    def reorder(self) -> None:
+        """Move the gangs to which a change of settings has given another lane or place."""
+        for key, known in list(self._lanes.items()):
+            if self._lane(gang := self.gangs[key]) != known:
+                self.remove(key)
+                self.gangs[key] = gang
+                self._join(gang)
 
     def end_backoffs(self, now: float) -> bool:
         """Returns whether any gang came back."""

@@ -15,7 +15,7 @@ from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.preemption.eligibility import PreemptionEligibility
 from closeknit.engine.preemption.preemptor import relevant_gangs
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
+from closeknit.engine.queueing.attempt import QueueOrder, SchedulingAttempt, place_in_line, turn
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.reservations.restriction import RepairAccess
 from closeknit.engine.reservations.shortlist import MOVING, STAYING, shortlist
@@ -37,7 +37,7 @@ class ActiveHold:
 
     def __init__(self, state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> None:
         self.gang, self.queue, self.flavors = attempt.gang, attempt.queue.name, flavors
-        self._state, self.queue_order = state, queue_order(self.gang)
+        self._state = state
         self.name, self.purpose = self.gang.ref, f"for {self.gang.ref}"
         self.eligibility = PreemptionEligibility(state, attempt, flavors, held=())
         self.generation = state.cluster_generation
@@ -52,11 +52,15 @@ class ActiveHold:
         """How many gangs have ended elsewhere since a better place was last looked for."""
         self.pause: Pause | None = None
 
+    @property
+    def queue_order(self) -> QueueOrder:
+        return place_in_line(self._state, self.gang)
+
     def is_ahead_of(self, gang: Gang, queue: str) -> bool:
         """A ClusterQueue has one hold, so its own order cannot make holds wait for each other."""
         if queue == self.queue:
             return turn(self._state, self.gang) < turn(self._state, gang)
-        return self.queue_order < queue_order(gang)
+        return self.queue_order < place_in_line(self._state, gang)
 
     def ignores(self, gang: Gang, queue: str, *, for_quota: bool = False) -> bool:
         """Gangs that the owner can evict are let in: keeping them out would only idle GPUs."""
