@@ -95,18 +95,18 @@ def test_the_topology_records_each_tier_and_its_name(run, written):
 @pytest.mark.parametrize(
     ("tree", "words"),
     [
-        ([hyper("x", 1, child("y")), hyper("y", 2, child("x"))], "member y is of tier 2"),
+        ([hyper("x", 1, child("z")), hyper("z", 2, child("x"))], "member z is of tier 2"),
         ([hyper("x", 1, child("x"))], "a member must be of a lower tier"),
         ([hyper("l", 1), hyper("a", 2, child("l")), hyper("x", 2, child("l"))], "one parent"),
-        ([hyper("a", 1, exact("n")), hyper("x", 1, exact("n"))], "Node n is in both a and x"),
+        ([hyper("a", 1, exact("n0")), hyper("x", 1, exact("n0"))], "Node n0 is in both a and x"),
         ([hyper("a", 1, tierName="r"), hyper("x", 2, tierName="r")], "spec.tierName"),
         ([hyper("x", 1), hyper("x", 2)], "differs from its namesake"),
         ([hyper("x", 1, regex("("))], "regexMatch.pattern: it is not a regular expression"),
-        ([hyper("x", 1, regex("n"))], "kubectl get nodes"),
+        ([hyper("x", 1, regex("n0"))], "kubectl get nodes"),
         ([hyper("x", 2, labelled("HyperNode"))], "only members of type Node"),
         ([hyper("x", 1, labelled(matchLabel={"a": "b"}))], "unknown field `matchLabel`"),
         ([hyper("x", 1, {"type": "Node", "selector": {}})], "exactly one of"),
-        ([hyper("x", 1, exact("n", "Switch"))], "spec.members[0].type"),
+        ([hyper("x", 1, exact("n0", "Switch"))], "spec.members[0].type"),
         ([hyper("x", "one")], "spec.tier"),
     ],
 )
