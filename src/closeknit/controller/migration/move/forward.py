@@ -108,9 +108,11 @@ async def _check_kueue(cluster: Cluster, wishes: Wishes) -> None:
 async def _translation(cluster: Cluster, file: Path | None) -> Translation:
     kueue = cluster.kueue
     namespace = kueue["metadata"]["namespace"] if kueue else "kueue-system"
-    tree = next(iter(read_documents(str(file))), None) if file else None
     try:
-        tree = tree if file else await read_configuration(cluster.client, kueue)
+        if file:
+            tree = next(iter(read_documents(str(file))), None)
+        else:
+            tree = await read_configuration(cluster.client, kueue)
         found = translate(tree, namespace, feature_gates(kueue))
         policy = decode(kinds.POLICY, POLICY | {"spec": found.spec})
         with naming(policy):
