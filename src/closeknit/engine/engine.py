@@ -16,6 +16,7 @@ from closeknit.engine.nodes.node_fit import objection
 from closeknit.engine.queueing.attempt import place_in_line, queue_order
 from closeknit.engine.queueing.growing import wants_more
 from closeknit.engine.quota.config import Setting
+from closeknit.engine.reservations.bookings import report
 from closeknit.engine.scheduler import Scheduler
 from closeknit.model import (
     Admission,
@@ -39,12 +40,13 @@ from closeknit.model import (
 )
 from closeknit.model.admission_checks import ProvisioningConfig
 from closeknit.model.bandwidth import Bandwidth
+from closeknit.model.bookings import Booking, BookingStatus, Notice, StoredBooking
 from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.pod_constraints import NodeZones
 from closeknit.model.queues import StoredUsage
 from closeknit.model.values import count_gpus
 
-Fact: TypeAlias = Node | BoundPod | NodeZones | StoredUsage | Setting
+Fact: TypeAlias = Node | BoundPod | NodeZones | StoredUsage | Booking | StoredBooking | Setting
 
 
 class Engine:
@@ -54,6 +56,7 @@ class Engine:
         self._unsettled = State()
         self._scheduler = Scheduler(self._unsettled)
         self._evaluator, self._pending = self._scheduler.evaluator, self._scheduler.pending
+        self._calendar = self._evaluator.bookings
         self._config = self._unsettled.config
         self._explainer = Explainer(self._evaluator, self._pending)
         self._bandwidth = BandwidthEstimator(self._unsettled)
@@ -77,6 +80,12 @@ class Engine:
         elif isinstance(fact, StoredUsage):
             if present and state.past_usage.restore((fact.namespace, fact.name), fact.usage):
                 state.changed(may_unblock=True)
+        elif isinstance(fact, Booking | StoredBooking) and not present:
+            self._calendar.remove(fact.name)
+        elif isinstance(fact, Booking):
+            self._calendar.put(fact)
+        elif isinstance(fact, StoredBooking):
+            self._calendar.restore(fact)
         elif isinstance(fact, NodeZones):
             state.set_zones(fact.name, fact.alignment if present else None)
         elif (
@@ -102,6 +111,27 @@ class Engine:
     def restore_hold(self, hold: Hold) -> None:
         """Take up a hold that was recorded before a restart, if it is still a sound one."""
         self._scheduler.restore_hold(hold)
+
+    def restore_booked(self, key: str, booking: str) -> None:
+        """Say that an admitted gang ran in a booking before a restart. That may have ended."""
+        self._calendar.restore_gang(key, booking)
+
+    def review_bookings(self, now: float) -> None:
+        """Accept or refuse the bookings and pick their nodes, as `decide` does first of all."""
+        self._unsettled.examine(now)
+        self._evaluator.review_bookings(now)
+
+    def bookings(self) -> list[BookingStatus]:
+        """By name, as of their last review."""
+        return report.statuses(self._state, self._calendar)
+
+    def booking_of(self, key: str) -> str:
+        """The name of the booking that an admitted gang runs in, or an empty string."""
+        return self._unsettled.booked.inside.get(key, "")
+
+    def notices(self, now: float) -> dict[str, list[Notice]]:
+        """By gang: the bookings and maintenance windows that may stop it."""
+        return report.notices(self._calendar, self._evaluator.windows, now)
 
     def record_eviction(self, at: float, lost_gpu_seconds: float) -> None:
         """Count an earlier defragmentation eviction against the hourly budget."""
@@ -232,7 +262,8 @@ class Engine:
         return cluster_map(self._evaluator, now, gpus, assumed)
 
     def warnings(self) -> list[str]:
-        return queue_status.warnings(self._state, self._evaluator.windows)
+        found = queue_status.warnings(self._state, self._evaluator.windows)
+        return [*found, *report.warnings(self._state, self._calendar)]
 
     def node(self, name: str) -> Node | None:
         return self._unsettled.ledger.node(name)
@@ -253,9 +284,10 @@ class Engine:
         return [node for node in usable if count_gpus(node.allocatable) and is_idle(node)]
 
     def promised_nodes(self) -> set[str]:
-        """The nodes that an admitted gang has ranks on, or that are held for a waiting one."""
+        """The nodes that an admitted gang has ranks on, or that are held or booked."""
         state = self._state
         columns = [column for column, gangs in state.gangs_on.items() if gangs]
+        columns += self._calendar.columns()
         nodes = (state.ledger.nodes[c] for c in (*columns, *self._scheduler.holds.columns()))
         restored = (name for hold in self._scheduler.holds.restored.values() for name in hold.nodes)
         return {*(node.name for node in nodes if node), *restored}

@@ -62,6 +62,7 @@ _REASONS = {
     Cause.FAIR_SHARING: "whose ClusterQueue has a lower share of the cohort",
     Cause.DEFRAGMENTATION: "which has a higher priority and needs these nodes together",
     Cause.SPARE: "which needs the spare node after a failure",
+    Cause.BOOKING_LOAN: "whose ClusterQueue has booked these nodes",
     Cause.BACKFILL: "for which the room was held",
 }
 
@@ -142,6 +143,7 @@ class Scheduler:
     def decide(self, now: float, limit: int | None) -> list[Decision]:
         state = self.state
         state.examine(now)
+        self.evaluator.review_bookings(now)
         window_due = now >= self._next_window
         # Even a change for the worse helps those behind a hold, if it ends the hold.
         doubtful = self._enforced_in != state.cluster_generation and self.holds.active
@@ -158,6 +160,7 @@ class Scheduler:
         if window_due or self._enforced_in != state.cluster_generation:
             self._enforced_in = state.cluster_generation
             decisions += self._forced_evictions(now)
+        decisions += (self._evict(*each, now) for each in self.evaluator.bookings.evictions(now))
         decisions += self.recovery.decide(now)
         for count, admit in enumerate(self._admissions(now), 1):
             decisions += (*self._shrunk, admit)
@@ -176,6 +179,7 @@ class Scheduler:
         if state.admitted:  # Otherwise all usage fades alike, and the next sample can wait.
             timers.append(state.past_usage.next_sample)
         timers += (*self._reserved.timers(), *self._growing.cooling.values())
+        timers.append(self.evaluator.bookings.next_change)
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 

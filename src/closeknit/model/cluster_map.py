@@ -38,7 +38,7 @@ class NodeUsage(_Part, frozen=True):
     name: str
     gpus: int
     free: int
-    """GPUs that a new job could have: none on a node that is unfit, held, spare or in a window."""
+    """GPUs that a new job could have: none on a node that is unfit, or kept for some purpose."""
     state: NodeState = NodeState.READY
     tenants: tuple[Occupant, ...] = ()
     held_for: str | None = None
@@ -48,6 +48,10 @@ class NodeUsage(_Part, frozen=True):
     """The window that is open on it."""
     evidence: tuple[str, ...] = ()
     """Why it is not healthy."""
+    booking: str | None = None
+    """The Booking that is active on it."""
+    next_booking: str | None = None
+    """The earliest coming Booking that it is picked for. Until then it is open to jobs."""
 
 
 class Domain(_Part, frozen=True):

@@ -22,6 +22,9 @@ class Cause(StrEnum):
     NODE_FAILURES = "NodeFailures"
     NODE_DRAINED = "NodeDrained"
     MAINTENANCE = "Maintenance"
+    BOOKING = "BookingStarted"
+    BOOKING_ENDED = "BookingEnded"
+    BOOKING_LOAN = "BookingReclaimed"
     CLUSTER_QUEUE_STOPPED = "ClusterQueueStopped"
     LOCAL_QUEUE_STOPPED = "LocalQueueStopped"
 
@@ -133,7 +136,7 @@ class Blocker(Struct, frozen=True):
     """One thing in a waiting gang's way."""
 
     kind: str
-    """`job`, `pod`, `node`, `hold`, `spare`, `maintenance`, `quota` or `check`."""
+    """`job`, `pod`, `node`, `hold`, `spare`, `maintenance`, `booking`, `quota` or `check`."""
     name: str
     message: str
     domain: str | None = None

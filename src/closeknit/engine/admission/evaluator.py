@@ -2,6 +2,7 @@
 
 from functools import cached_property, partial
 
+from closeknit.engine.admission.booked import barred_columns, partly_booked, to_steer_from
 from closeknit.engine.admission.phases import checks_for, in_its_phase, is_provisioned
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.unplaced import is_quota_only
@@ -18,6 +19,7 @@ from closeknit.engine.preemption.shrinking import Shrinker
 from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.quota.size_rules import at_its_best, rule_for
+from closeknit.engine.reservations.bookings.calendar import Calendar
 from closeknit.engine.reservations.holds import Holds
 from closeknit.engine.reservations.maintenance import Window
 from closeknit.engine.reservations.restriction import NodeRestriction
@@ -31,7 +33,8 @@ class AdmissionEvaluator:
     def __init__(self, state: State) -> None:
         self.state = state
         self.holds = Holds(state)
-        self.spares = SpareNodes(state, self.holds.columns)
+        self.bookings = Calendar(state)
+        self.spares = SpareNodes(state, self.holds, self.bookings)
 
     @cached_property
     def windows(self) -> list[Window]:
@@ -40,16 +43,28 @@ class AdmissionEvaluator:
     def forget_windows(self) -> None:
         """Call this when nodes or the policy change."""
         self.__dict__.pop("windows", None)
+        self.bookings.forget_nodes()
+
+    def review_bookings(self, now: float) -> None:
+        """Call this after `State.examine`."""
+        if self.bookings.is_due(now):
+            self.bookings.review(self.windows, now)
 
     def restrictions(self) -> list[NodeRestriction]:
         """Everything that keeps some gangs off some nodes. A new kind is added here."""
         holds = sorted(self.holds.active.values(), key=lambda hold: hold.queue_order)
-        return [*holds, *self.windows, self.spares]
+        return [*holds, *self.windows, *self.bookings.in_order(), self.spares]
 
     def restrictions_on(self, gang: Gang, now: float) -> list[NodeRestriction]:
+        queue = self._queue_of(gang)
+        return [each for each in self.restrictions() if each.excludes(gang, queue, now)]
+
+    def _queue_of(self, gang: Gang) -> str:
+        """The ClusterQueue that admitted it, which may be stopped since, or else that would."""
+        if admitted := self.state.admitted.get(gang.key):
+            return admitted.queue
         queue = self.state.config.route(gang.namespace, gang.queue)
-        name = queue.name if isinstance(queue, ClusterQueue) else ""
-        return [each for each in self.restrictions() if each.excludes(gang, name, now)]
+        return queue.name if isinstance(queue, ClusterQueue) else ""
 
     def attempt(self, gang: Gang, now: float) -> SchedulingAttempt | Refusal:
         state, config = self.state, self.state.config
@@ -72,7 +87,7 @@ class AdmissionEvaluator:
 
     def node_set(self, gang: Gang, now: float, *, repairing: bool = False) -> NodeSet:
         """The nodes open to a gang. One that is being repaired may take held nodes and spares."""
-        state = self.state
+        state, queue = self.state, self._queue_of(gang)
         rules, aversion = Rules.of(state.pod_index, gang), Aversion.of(state.pod_index, gang)
         node_set = NodeSet(state.fit_cache, View.CURRENT, rules=rules, aversion=aversion)
         node_set = node_set.without(state.node_health.faulty)
@@ -81,7 +96,11 @@ class AdmissionEvaluator:
             node_set = node_set.without([known[name] for name in gang.bad_nodes if name in known])
         for each in self.restrictions_on(gang, now):
             if not repairing or each.repairs == "barred":
-                node_set = node_set.without(each.columns)
+                node_set = node_set.without(barred_columns(self.bookings, each, queue))
+        if self.bookings.accepted:
+            node_set = node_set.avoiding(to_steer_from(self.bookings, gang, queue, now))
+            if repairing and gang.key in state.booked.inside:
+                node_set = node_set.favouring(self.bookings.active_columns())
         for each in self.restrictions() if repairing else ():
             if each.repairs == "avoided":
                 node_set = node_set.avoiding(each.columns)
@@ -122,7 +141,15 @@ class AdmissionEvaluator:
                 break
         if crowded and (rules.prefer_preemption or not found):
             found += filter(None, [self._preempt(attempt, crowded)])
+        if not found and attempt.queue.name in self.state.booked.by_queue:
+            return self._partly_booked(attempt)
         return self._preferred(attempt, found)
+
+    def _partly_booked(self, attempt: SchedulingAttempt) -> AdmissionPlan | None:
+        """For a gang that neither its queue's bookings nor its quota can hold alone."""
+        queue, nodes = attempt.queue.name, attempt.node_set
+        plans = (partly_booked(self.state, queue, nodes, flavors) for flavors in attempt.options)
+        return next((p for p in plans if p and self.has_quota(attempt, p.flavors)), None)
 
     def _preferred(
         self, attempt: SchedulingAttempt, plans: list[AdmissionPlan]
@@ -146,8 +173,13 @@ class AdmissionEvaluator:
 
     def _place(self, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> Placed | None:
         nodes, suspect = attempt.node_set, self.state.node_health.suspect
-        trusted = self._place_on(nodes.without(suspect), attempt, flavors) if suspect else None
-        return trusted or self._place_on(nodes, attempt, flavors)
+        booked = []
+        if self.bookings.accepted:
+            booked = to_steer_from(self.bookings, attempt.gang, attempt.queue.name, attempt.now)
+        for shunned in (suspect and booked and [*suspect, *booked], booked, suspect):
+            if shunned and (placed := self._place_on(nodes.without(shunned), attempt, flavors)):
+                return placed
+        return self._place_on(nodes, attempt, flavors)
 
     def _place_on(
         self, node_set: NodeSet, attempt: SchedulingAttempt, flavors: FlavorAssignment

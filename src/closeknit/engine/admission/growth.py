@@ -4,6 +4,7 @@ The ranks that run stay where they are. New ones take the same flavors, stay ins
 domain, and go into the racks that the gang has before any other.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 from itertools import zip_longest
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.admission.partial import largest
 from closeknit.engine.admission.phases import checks_for
+from closeknit.engine.cache.booked import is_booked
 from closeknit.engine.cache.unplaced import is_quota_only
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import place_gang
@@ -66,7 +68,7 @@ class Growth:
         }
         self._share, place = self._parts.get(name, (None, PodSetPlacement(())))
         self._has, self._nodes = self._share.count if self._share else 0, place.nodes
-        self._wholes: dict[frozenset[str], tuple[FlavorAssignment, list[NodeSet]]] = {}
+        self._wholes: dict[Hashable, tuple[FlavorAssignment, list[NodeSet]]] = {}
         """By the flavors of each attempt: the whole pod set's request, and its `_scopes`."""
 
     def find(self, pending: PendingQueue, *, preempts: bool) -> Grown | None:
@@ -120,13 +122,13 @@ class Growth:
                 gang, queue, account, fewest, scopes[-1], config.policy, False, self._now
             )
             attempts.append(attempt)
-            self._wholes[whole.names] = whole, scopes
+            self._wholes[whole.names, is_booked(whole)] = whole, scopes
         return attempts
 
     def _most(self, attempt: SchedulingAttempt) -> Grown | None:
         if (fewest := self._evaluator.plan(attempt)) is None:
             return None
-        whole, scopes = self._wholes[fewest.flavors.names]
+        whole, scopes = self._wholes[fewest.flavors.names, is_booked(fewest.flavors)]
         larger = self._sizes(whole)[1:]
 
         def plan_for(index: int) -> AdmissionPlan | None:
@@ -185,7 +187,7 @@ class Growth:
         request = replace(request, shape=shape, group=None)
         usage: Amounts = {}
         charged = request.pod.requests if part.counted is None else part.counted
-        add_usage(usage, count, charged, part.flavors)
+        add_usage(usage, 0 if is_booked(whole) else count, charged, part.flavors)
         parts = (replace_fields(part, request=request),)
         return FlavorAssignment(parts, (request,) * len(whole.requests), usage, whole.names)
 

@@ -7,6 +7,7 @@ evicted for room while a check may yet refuse. The second finds nodes in the res
 from collections.abc import Collection
 from dataclasses import replace
 
+from closeknit.engine.cache.booked import is_booked
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
@@ -66,6 +67,8 @@ def _first_phase(state: State, attempt: SchedulingAttempt) -> list[FlavorAssignm
     options, crowded = [], []
     for flavors in attempt.options:
         checks = checks_for(config, attempt.queue.name, flavors.names, attempt.gang)
+        if checks and is_booked(flavors) and _is_overdrawn(attempt):
+            continue  # Until it has nodes a gang is charged in full, so they go one at a time.
         # Elsewhere a check may bring nodes, or the tolerations that open them.
         settled = any(part.topology for part in flavors.pod_sets)
         settled = settled and not any(map(config.provisioning_for, checks))
@@ -82,10 +85,18 @@ def _second_phase(attempt: SchedulingAttempt, held: AdmittedGang) -> list[Flavor
     reserved = {each.pod_set: {*each.flavors.values()} for each in held.admission.quota.pod_sets}
     # It needs no more quota. The items stay named, since it may reclaim from their borrowers.
     usage = {item: 0 for item in held.usage if attempt.account.available(item) >= 0}
-    return [
+    options = [
         replace(flavors, usage=usage)
         for flavors in attempt.options
         if attempt.queue.name == held.queue
         and all(reserved.get(p.request.name) == {*p.flavors.values()} for p in flavors.pod_sets)
         and all(amount <= held.usage.get(item, 0) for item, amount in flavors.usage.items())
-    ][:1]
+    ]
+    booked = [each for each in options if is_booked(each)][:1]
+    if booked and len(usage) < len(held.usage):
+        return booked  # Only the booking gave it quota.
+    return booked + [each for each in options if not is_booked(each)][:1]
+
+
+def _is_overdrawn(attempt: SchedulingAttempt) -> bool:
+    return any(attempt.account.available(item) < 0 for item in attempt.account.quotas)

@@ -11,6 +11,7 @@ from math import inf
 import numpy as np
 from numpy.typing import NDArray
 
+from closeknit.engine.cache.booked import BookedNodes
 from closeknit.engine.cache.preemption_cooldown import PreemptionCooldowns
 from closeknit.engine.cache.unplaced import without_quota_only
 from closeknit.engine.nodes.health import NodeHealthTracker
@@ -38,6 +39,7 @@ from closeknit.model import (
     Refusal,
     count_gpus,
 )
+from closeknit.model.bookings import Booking
 from closeknit.model.pod_constraints import Alignment
 from closeknit.model.sizes import smallest
 
@@ -75,6 +77,9 @@ class State:
         self.cooldowns = PreemptionCooldowns()
         self.now = 0.0
         """The time that `examine` was last given."""
+        self.booked = BookedNodes()
+        self.turnover = 0
+        """How many times an admission has been made, changed or ended."""
         self.version = 0
         """Rises with every change."""
         self.requeue_generation = 0
@@ -112,6 +117,7 @@ class State:
                 options = [ruled(flavors, rule, gang) for flavors in options]
             if isinstance(options, list):
                 options = [without_quota_only(self.config, flavors) for flavors in options]
+                options = self.booked.with_booked(queue.name, options)
             if len(self.flavor_cache) > _MAX_OPTION_LISTS:
                 self.flavor_cache.clear()
             self.flavor_cache[key] = options
@@ -176,6 +182,8 @@ class State:
 
     def set_gang(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
         old = self.admitted.pop(key, None)
+        self.turnover += bool(old or admission)
+        self.booked.inside.pop(key, None)
         if old:
             self._record(old, -1)
             self.former[key] = list(old.load)
@@ -187,12 +195,37 @@ class State:
         else:
             self.gangs[key] = gang
             if admission:
-                self.admitted[key] = AdmittedGang(self.ledger, gang, admission)
+                booked = self.booked.of(admission.quota.cluster_queue)
+                self.admitted[key] = AdmittedGang(self.ledger, gang, admission, booked)
                 self._record(self.admitted[key], 1)
+                self.booked.note(self.admitted[key])
         self.pod_index.gang_changed(key, gang, admitted=admission is not None, anew=old is None)
         for pod in self._pods_of.get(key, ()):
             self._unsettled.add(self._pods[pod].node)
         self.changed(may_unblock=old is not None)
+
+    def set_booked(self, by_queue: dict[str, dict[str, Booking]]) -> list[str]:
+        """Say which nodes each queue has booked now. Returns the gangs that now use more quota."""
+        before, needy = self.booked.by_queue, []
+        if by_queue == before:
+            return []
+        self.booked.by_queue = by_queue
+        for key, admitted in self.admitted.items():
+            old, new = before.get(admitted.queue, {}), self.booked.of(admitted.queue)
+            if old == new:
+                continue
+            usage = admitted.usage
+            self.charge(admitted, -1)
+            admitted.count_usage(new)
+            self.charge(admitted, 1)
+            self.booked.note(admitted)
+            # One that waits for admission checks may have been counting on the nodes that are lost.
+            counted_on = admitted.admission.reserved and not old.keys() <= new.keys()
+            if counted_on or any(n > usage.get(item, 0) for item, n in admitted.usage.items()):
+                needy.append(key)
+        self.flavor_cache.clear()
+        self.cluster_changed(may_unblock=True)
+        return needy
 
     def _record(self, admitted: AdmittedGang, sign: int) -> None:
         self.charge(admitted, sign)

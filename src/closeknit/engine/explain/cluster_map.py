@@ -52,6 +52,9 @@ def _node_usages(evaluator: AdmissionEvaluator, now: float) -> dict[str, NodeUsa
     for each in evaluator.restrictions():
         for column in each.columns if each.is_active(now) else ():
             kept[column][each.kind] = each.name
+    coming = [each for each in evaluator.bookings.in_order() if now < each.terms.start]
+    coming.sort(key=lambda each: -each.terms.start)
+    picked = {column: each.name for each in coming for column in each.columns}
     ledger = state.ledger
     sizes, unused = ledger.allocatable[GPUS].tolist(), ledger.free[GPUS].tolist()
     usages = {}
@@ -70,6 +73,8 @@ def _node_usages(evaluator: AdmissionEvaluator, now: float) -> dict[str, NodeUsa
             "spare" in kept_for,
             kept_for.get("maintenance"),
             health.evidence,
+            kept_for.get("booking"),
+            picked.get(column),
         )
     return usages
 
@@ -190,5 +195,5 @@ def _fits(group: Sequence[NodeUsage], size: int) -> tuple[int, int]:
 
 
 def _open(usage: NodeUsage) -> bool:
-    restricted = usage.held_for or usage.spare or usage.maintenance
+    restricted = usage.held_for or usage.spare or usage.maintenance or usage.booking
     return usage.state is NodeState.READY and not restricted

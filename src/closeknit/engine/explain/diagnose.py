@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.affinity_conflicts import inside_nodes, rule_unmet
 from closeknit.engine.cache.state import State
+from closeknit.engine.explain.bookings import in_view_of_bookings, with_partly_booked
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.node_fit import objection, selects
 from closeknit.engine.nodes.topology_tree import missing_levels
@@ -69,8 +70,10 @@ def diagnose(
         missing = 1 - refusal.best / refusal.need if isinstance(refusal, NoDomainFits) else 0
         return refusal.never, isinstance(refusal, QuotaShort | QuotaHeld), missing
 
-    entries = [(flavors, _refusal(evaluator, attempt, flavors)) for flavors in attempt.options]
+    options = with_partly_booked(evaluator, attempt)
+    entries = [(flavors, _refusal(evaluator, attempt, flavors)) for flavors in options]
     flavors, refusal = min(entries, key=distance)
+    refusal = in_view_of_bookings(evaluator, attempt, flavors, refusal)
     if len(entries) >= MAX_OPTIONS and refusal.never:
         return flavors, NoJointFit(tuple(r.name for r in flavors.requests), cut_short=True)
     return flavors, refusal

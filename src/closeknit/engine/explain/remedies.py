@@ -3,11 +3,13 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from math import floor
 
 from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.what_if import what_if
+from closeknit.engine.explain.bookings import next_closures
 from closeknit.engine.explain.diagnose import QUOTA_ONLY, lacks_nodes
 from closeknit.engine.nodes.node_fit import selects
 from closeknit.engine.placement.best_domain import in_service
@@ -33,7 +35,7 @@ from closeknit.model import (
     format_amount,
     untolerated,
 )
-from closeknit.model.text import listing, plural, short_level
+from closeknit.model.text import clock, listing, plural, short_level
 from closeknit.model.values import Amounts
 
 _MAX_SIZES_TRIED = 8
@@ -57,6 +59,7 @@ class Remedies:
             text = f"With BestEffortFIFO on ClusterQueue {ahead.queue} it would start now."
             return [Remedy("strategy", text)]
         return [
+            *self._time_limit(),
             *self._toleration(),
             *self._quota_only(),
             *self._smaller_slices(),
@@ -91,6 +94,13 @@ class Remedies:
         lost = sum(lost_work(victim, checkpoints, now) for victim in plan.victims)
         names = listing(sorted(admitted.gang.ref for admitted in plan.victims), 3)
         yield Remedy(kind, f"{text}, by evicting {names}.", round(lost / HOUR, 1))
+
+    def _time_limit(self) -> Iterator[Remedy]:
+        for start in next_closures(self._evaluator, self._attempt):
+            if plan := self._plan(time_limit=floor(start - self._attempt.now)):
+                change = f"With a time limit that ends by {clock(start)}"
+                yield from self._remedy("time-limit", change, plan)
+                return
 
     def _smaller_slices(self) -> Iterator[Remedy]:
         main, asked = self._main, self._main.topology

@@ -1,5 +1,6 @@
 """What occupies the nodes: the admitted gangs, and the pods that are bound there."""
 
+from collections.abc import Collection
 from itertools import zip_longest
 from math import inf
 from typing import Protocol
@@ -12,14 +13,16 @@ from closeknit.model.values import Amounts, add_usage
 class AdmittedGang:
     """An admitted gang with its charges. It is compared by identity."""
 
-    __slots__ = ("admission", "at", "gang", "gone", "gpus", "load", "queue", "usage")
+    __slots__ = ("admission", "at", "booked", "gang", "gone", "gpus", "load", "queue", "usage")
 
-    def __init__(self, ledger: Ledger, gang: Gang, admission: Admission) -> None:
+    def __init__(
+        self, ledger: Ledger, gang: Gang, admission: Admission, booked: Collection[str] = ()
+    ) -> None:
         self.gang = gang
         self.admission = admission
         self.queue, self.at = admission.quota.cluster_queue, admission.quota.at
         self.load: Load = {}
-        self.usage: Amounts = {}
+        self.count_usage(booked)
         self.gone = False
         """Whether a `what_if` scenario has removed it."""
         self.gpus = 0
@@ -27,9 +30,16 @@ class AdmittedGang:
             vector, nodes = ledger.vector(share.requests), place.nodes if place else ()
             for node in nodes:
                 accumulate(self.load.setdefault(ledger.column(node), {}), vector)
-            add_usage(self.usage, share.count, share.charged, share.flavors)
             if not admission.reserved:  # Nothing runs yet, so an eviction would lose no work.
                 self.gpus += vector.get(GPUS, 0) * max(share.count, len(nodes))
+
+    def count_usage(self, booked: Collection[str]) -> None:
+        """Work out the quota that it uses. Its pods on its queue's `booked` nodes use none."""
+        self.booked = booked
+        self.usage: Amounts = {}
+        for share, place in zip_longest(self.admission.quota.pod_sets, self.admission.placement):
+            free = sum(node in booked for node in place.nodes) if booked and place else 0
+            add_usage(self.usage, max(0, share.count - free), share.charged, share.flavors)
 
     @property
     def end(self) -> float:

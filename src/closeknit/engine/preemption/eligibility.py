@@ -54,6 +54,7 @@ def outranks_anyone(state: State, gang: Gang, queue: ClusterQueue, defragments: 
     rules, lowest = queue.preemption, min(state.priorities, default=None)
     return lowest is not None and (
         (defragments and lowest < gang.priority)
+        or queue.name in state.booked.by_queue
         or _outranks(gang, rules.within_queue, lowest)
         or _outranks(gang, rules.reclaim, lowest)
     )
@@ -121,6 +122,9 @@ class PreemptionEligibility:
         if self._immunity(victim.gang):
             return []
         causes = [Cause.SPARE] if self._is_on_loan(victim) else []
+        booked, queue = self._state.booked, self._attempt.queue.name
+        if booked.by_queue and isinstance(victim, AdmittedGang) and booked.has_lent(queue, victim):
+            causes.append(Cause.BOOKING_LOAN)
         if self._is_backfill(victim):
             causes.append(Cause.BACKFILL)
         if victim.queue == self._attempt.queue.name:

@@ -24,7 +24,7 @@ from closeknit.model import Cause, count_gpus
 _TIER_BITS = 48
 """Each tier's prices outweigh any sum of the prices of the tiers below."""
 _MAX_MOVES_TRIED = 16
-_ON_LOAN = (Cause.BACKFILL, Cause.SPARE)
+_ON_LOAN = (Cause.BACKFILL, Cause.SPARE, Cause.BOOKING_LOAN)
 _LAST_RESORTS = (Cause.IN_QUEUE, Cause.DEFRAGMENTATION)
 
 _Grounds: TypeAlias = dict[AdmittedGang, list[Cause]]
@@ -54,7 +54,7 @@ class AdmissionPlan:
 
     @property
     def only_reclaims(self) -> bool:
-        """Whether every victim runs on something borrowed: quota, a held node or a spare."""
+        """Whether every victim runs on borrowed quota, or on a held, spare or booked node."""
         return not any(cause in _LAST_RESORTS for cause in self.victims.values())
 
 

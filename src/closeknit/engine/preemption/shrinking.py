@@ -29,7 +29,7 @@ class Tail(AdmittedGang):
     def __init__(self, ledger: Ledger, whole: AdmittedGang, pod_set: str, keeps: int) -> None:
         part = next(each for each in whole.admission.placed if each[0].pod_set == pod_set)
         ranks = Admission.of(whole.queue, [_ranks(part, slice(keeps, None))], whole.at)
-        super().__init__(ledger, whole.gang, ranks)
+        super().__init__(ledger, whole.gang, ranks, whole.booked)
         self.whole, self.pod_set, self.keeps = whole, pod_set, keeps
 
 
@@ -109,7 +109,7 @@ class Shrinker(Preemptor):
             return [whole]
         if whole not in self._pieces:
             ledger = self._state.ledger
-            core = AdmittedGang(ledger, whole.gang, shrunk(whole.admission, keeps))
+            core = AdmittedGang(ledger, whole.gang, shrunk(whole.admission, keeps), whole.booked)
             self._whole[core] = whole
             self._pieces[whole] = [core, *(Tail(ledger, whole, *each) for each in keeps.items())]
         return self._pieces[whole]

@@ -15,7 +15,8 @@ class Window:
 
     def __init__(self, state: State, spec: MaintenanceWindow) -> None:
         self._state, self.spec, self.name = state, spec, spec.name
-        self.purpose = f"for maintenance window {spec.name} until {clock(spec.end)}"
+        period = f"from {clock(spec.start)} until {clock(spec.end)}"
+        self.purpose = f"for maintenance window {spec.name} {period}"
         nodes, labels = enumerate(state.ledger.nodes), spec.nodes.items()
         self.columns = [column for column, node in nodes if node and labels <= node.labels.items()]
 

@@ -9,7 +9,7 @@ RepairAccess: TypeAlias = Literal["barred", "avoided", "allowed"]
 
 
 class NodeRestriction(Hashable, Protocol):
-    """Nodes that are kept for some purpose: a hold, a maintenance window or the spares.
+    """Nodes that are kept for some purpose: a hold, a window, a booking or the spares.
 
     Placement, explanations and the cluster map all read `AdmissionEvaluator.restrictions`.
     """

@@ -4,13 +4,13 @@ No node is a spare for good: each domain keeps a number of nodes free of ordinar
 are whichever suit best now. So nothing is stored, and a restart picks the same ones.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.ledger import GPUS, Ints
 from closeknit.engine.nodes.topology_tree import Tree
+from closeknit.engine.reservations.bookings.calendar import Calendar
+from closeknit.engine.reservations.holds import Holds
 from closeknit.engine.reservations.restriction import RepairAccess
 from closeknit.model import Gang, Spares, count_gpus
 
@@ -25,9 +25,8 @@ class SpareNodes:
     kind = "spare"
     repairs: RepairAccess = "allowed"
 
-    def __init__(self, state: State, held: Callable[[], list[int]]) -> None:
-        """`held` gives the nodes that are held for waiting gangs."""
-        self._state, self._held = state, held
+    def __init__(self, state: State, holds: Holds, bookings: Calendar) -> None:
+        self._state, self._holds, self._bookings = state, holds, bookings
         self._basis: tuple[Tree, Spares] | None = None
         self._roles = np.zeros(0, np.int64)
         self._seen = self._version = -1
@@ -70,10 +69,13 @@ class SpareNodes:
     def _choose(self, tree: Tree) -> Ints:
         self._refresh(tree)
         health, roles, depth = self._state.node_health, self._roles.copy(), len(tree.levels)
-        marks = (self._held(), _HELD), (health.suspect, _SUSPECT), (health.faulty, _FAILED)
+        held = [*self._holds.columns(), *self._bookings.columns()]
+        marks = (held, _HELD), (health.suspect, _SUSPECT), (health.faulty, _FAILED)
         for columns, role in marks:
             at = [tree.positions[column] for column in columns if column in tree.positions]
             roles[at] = np.where(roles[at] < _BUSY, role, roles[at])
+        booked = self._bookings.active_columns()
+        roles[[tree.positions[column] for column in booked if column in tree.positions]] = _NOTHING
         owners, ends = tree.owners[depth], tree.bounds[depth][1:] - 1
         wanted = self._spares.nodes - tree.total(depth, (roles == _FAILED).astype(np.int64))
         chosen = np.zeros(tree.size, bool)

@@ -38,6 +38,7 @@ from closeknit.model import (
     ResourceGroup,
     Strategy,
 )
+from closeknit.model.bookings import Booking, StoredBooking
 from closeknit.model.pod_constraints import NodeZones
 from closeknit.model.queues import StoredUsage
 from closeknit.simulator.baselines.fitting import Ints
@@ -88,7 +89,9 @@ class Baseline:
     def __init__(self, cluster: Cluster, setup: Setup) -> None:
         self._config, self._blind = Config(), setup.blind
         for fact in cluster.facts:
-            if not isinstance(fact, Node | NodeZones | BoundPod | StoredUsage):
+            if not isinstance(
+                fact, Node | NodeZones | BoundPod | StoredUsage | Booking | StoredBooking
+            ):
                 self._config.set(fact, present=True)
         queues = list(self._config.queues.values())
         self._merged = _merge(cluster, *setup.one_queue) if setup.one_queue else None

@@ -1,0 +1,1 @@
+"""Bookings, which promise a ClusterQueue a shape of nodes for a period."""
