@@ -5,7 +5,8 @@ import pytest
 from closeknit.apis import kinds
 from closeknit.apis.codec import decode, encode
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.workloads import Invalid, draft_workload, to_gang, why_invalid
+from closeknit.convert.workloads.spec_reader import Invalid
+from closeknit.convert.workloads.workloads import draft_workload, to_gang, why_invalid
 from closeknit.model import Mode, Slice, TopologyRequest
 from closeknit.sandbox.objects import BLOCK, RACK, job
 

@@ -16,15 +16,10 @@ from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object, is_condition_true
 from closeknit.apis.scalars import to_seconds
 from closeknit.controller.lifecycle.kueue_takeover import take_over
-from closeknit.controller.lifecycle.transitions import (
-    DEACTIVATED,
-    JOB_SUSPENDED,
-    NOT_RUNNING,
-    Transitions,
-    recovery_reason,
-)
+from closeknit.controller.lifecycle.transitions import Transitions, recovery_reason
 from closeknit.controller.lifecycle.verdicts import Verdicts
 from closeknit.controller.state import drains, node_failures, pod_groups
+from closeknit.controller.state.evictions import DEACTIVATED, JOB_SUSPENDED, NOT_RUNNING
 from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.convert.state.adoption import adopt

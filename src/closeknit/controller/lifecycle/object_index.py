@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import defaultdict
 
 import msgspec
 from msgspec.structs import replace
@@ -10,25 +9,23 @@ from msgspec.structs import replace
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang, TrainJob
-from closeknit.apis.meta import Meta, Object
+from closeknit.apis.meta import Object
 from closeknit.apis.workload import Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
-from closeknit.controller.lifecycle.orphan_pods import OrphanPods
+from closeknit.controller.lifecycle.pod_table import PodTable
+from closeknit.controller.lifecycle.stored_workloads import blank_record, take_edits, to_create
 from closeknit.controller.lifecycle.transitions import Transitions
-from closeknit.controller.state import check_list, kueue_pods
+from closeknit.controller.state import kueue_pods
 from closeknit.controller.state.allocations import RecordAllocations
-from closeknit.controller.state.drains import note_eviction
 from closeknit.controller.state.node_failures import note_end
 from closeknit.controller.state.pod_groups import with_pods_to_come
-from closeknit.controller.state.record import CONDITIONS, GangRecord, Phase, is_newer
+from closeknit.controller.state.record import GangRecord, Phase, is_newer
 from closeknit.convert.state.kueue_jobs import with_annotations
-from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.convert.workloads import prebuilt
 from closeknit.convert.workloads.workloads import (
     draft_workload,
     is_admitted,
     is_finished,
-    job_identity,
     opts_in,
 )
 from closeknit.jobs import (
@@ -44,7 +41,6 @@ from closeknit.jobs import (
 from closeknit.jobs.membership import Group, follows_its_job
 from closeknit.jobs.owner_tree import OwnerTree
 from closeknit.jobs.pod_group_index import PodGroupIndex
-from closeknit.model import Gang
 
 log = logging.getLogger(__name__)
 
@@ -74,16 +70,11 @@ class ObjectIndex:
         """Jobs that have a parent, and yet a Workload of their own."""
         self._awaiting: set[str] = set()
         """Jobs that wait for their prebuilt Workloads."""
-        self._pods: dict[str, dict[str, Pod]] = defaultdict(dict)
-        """By their job's UID."""
-        self._owners: dict[str, str] = {}
         self._apart: dict[str, str] = {}
         """The UID of the job of each pod that opts in by its own labels."""
-        self._pod_nodes: dict[str, str] = {}
-        self._leaving: dict[str, Pod] = {}
         self._listed: dict[str, Workload] = {}
         """The Workloads that wait for `load_workloads`."""
-        self.orphans = OrphanPods(transitions, self._owners, self.jobs)
+        self.pods = PodTable(transitions, checks, self._by_job, self.jobs)
 
     def put_job(self, job: Object, manifest: msgspec.Raw | None = None) -> None:
         job = on_its_own(job) if job.metadata.uid in self._own_jobs else job
@@ -95,7 +86,7 @@ class ObjectIndex:
             self._uids[name] = meta.uid
             first = meta.uid not in self.jobs
             self.jobs[meta.uid] = job
-            for pod in list(self._pods.get(meta.uid, {}).values()) if first else ():
+            for pod in list(self.pods.of(meta.uid).values()) if first else ():
                 if not together(pod, job):
                     self._file(pod)
             self._link(job)
@@ -108,7 +99,7 @@ class ObjectIndex:
         if parent != self._owner_tree.parent(uid):
             top = self._owner_tree.top(uid)
             self._owner_tree.link(uid, parent)
-            for pod in list(self._pods.get(top, {}).values()):
+            for pod in list(self.pods.of(top).values()):
                 self._file(pod)
 
     def delete_job(self, kind: str, namespace: str, name: str) -> None:
@@ -180,7 +171,7 @@ class ObjectIndex:
         if record is None:
             record = self._load(workload)
         elif is_newer(workload, record.workload):
-            self._take_edits(record, workload)
+            take_edits(self._transitions, record, workload)
         else:
             return
         self._checks.review(record, time.time())
@@ -205,7 +196,7 @@ class ObjectIndex:
 
     def put_pod(self, pod: Pod) -> None:
         key, pod = pod.metadata.key, kueue_pods.as_ours(pod)
-        known = self.pod_groups.pod(key) or self._pods.get(self._owners.get(key, ""), {}).get(key)
+        known = self.pod_groups.pod(key) or self.pods.get(key)
         if is_newer(pod, known):
             self._group(pod)
             self._file(pod)
@@ -233,47 +224,21 @@ class ObjectIndex:
     def delete_pod(self, key: str) -> None:
         self._apart.pop(key, None)
         self.pod_groups.delete_pod(key)
-        self._unfile(key)
+        self.pods.delete(key)
 
     def _file(self, pod: Pod) -> None:
         key = pod.metadata.key
-        if record := self._by_job.get(self._owners.get(key, "")):
+        if record := self._by_job.get(self.pods.owner(key)):
             self._checks.review_head(record, pod, time.time())
         if pod.ended:
             if record:
                 note_end(record, pod, self._transitions.engine.policy, time.time())
-            self._unfile(key)
+            self.pods.delete(key)
             return
         uid = self.pod_groups.gang_uid(pod) or self._job_of(pod)
         if uid in self.jobs and not together(pod, self.jobs[uid]):
             uid = ""
-        if self._owners.get(key, uid) != uid:
-            self._unfile(key)
-        if uid:
-            self._owners[key] = uid
-            self._pods[uid][key] = pod
-        self._charge(pod, uid)
-        self._pod_changed(uid, self._pod_nodes.get(key))
-
-    def _unfile(self, key: str) -> None:
-        self.orphans.forget(key)
-        uid = self._owners.pop(key, "")
-        if uid:
-            del self._pods[uid][key]
-            if not self._pods[uid] and uid not in self._by_job:
-                del self._pods[uid]
-        self._leaving.pop(key, None)
-        self._transitions.sync.delete_pod(key)
-        self._pod_changed(uid, self._pod_nodes.pop(key, None))
-
-    def give_up_on_stuck_pods(self, now: float) -> None:
-        """No event marks the moment from which a deleted pod is no longer expected to go."""
-        for key, pod in list(self._leaving.items()):
-            if is_stuck(pod, now):
-                uid = self._owners.get(key, "")
-                self._charge(pod, uid)
-                self._pod_changed(uid, self._pod_nodes.get(key))
-                del self._leaving[key]
+        self.pods.put(pod, uid)
 
     def _job_of(self, pod: Pod) -> str:
         """A pod stays with its JobSet, say, after the Job between them has gone."""
@@ -281,13 +246,13 @@ class ObjectIndex:
         uid = uid or next(filter(None, map(self._uids.get, labelled_jobs(pod))), "")
         if is_cleanup_pod(pod, self.jobs):
             return uid
-        if uid and uid not in self.jobs and (last := self._owners.get(key)):
-            return last if job_uid(self._pods[last][key]) == uid and last in self.jobs else uid
+        if uid and uid not in self.jobs and (last := self.pods.owner(key)):
+            return last if job_uid(self.pods.of(last)[key]) == uid and last in self.jobs else uid
         return self._owner_tree.top(uid)
 
     def _resolved(self, job: Object) -> Object:
         if isinstance(job, PodGang):
-            uids = set(map(job_uid, self._pods.get(job.metadata.uid, {}).values()))
+            uids = set(map(job_uid, self.pods.of(job.metadata.uid).values()))
             return with_pods_to_come(job, (self.jobs[uid] for uid in uids if uid in self.jobs))
         found = (self.jobs[uid] for uid in self._owner_tree.descendants(job.metadata.uid))
         below = [each for each in found if together(each, job)]
@@ -330,7 +295,7 @@ class ObjectIndex:
             self._unregister(waiting)
         if wanted and host:
             taken = prebuilt.taken_by(job, host.desired_workload, catalog)
-            host.job, host.desired_workload = job, _to_create(taken.metadata, taken)
+            host.job, host.desired_workload = job, to_create(taken.metadata, taken)
             self._register(host)
         return None
 
@@ -341,10 +306,12 @@ class ObjectIndex:
         draft = draft_workload(job, catalog)
         if draft.metadata.key in self._transitions.records:
             return None  # Its predecessor's name has the same short hash, and is about to go.
-        pods = self._pods.get(job.metadata.uid, {})
+        pods = self.pods.of(job.metadata.uid)
         versions = (each.metadata.resource_version for each in (job, *pods.values()))
         noted = draft.metadata.annotations | {keys.ARRIVAL: next(filter(None, versions), "")}
-        record = _blank(replace(draft, metadata=replace(draft.metadata, annotations=noted)), job)
+        record = blank_record(
+            replace(draft, metadata=replace(draft.metadata, annotations=noted)), job
+        )
         record.pods = pods
         running = self._checks.read(record, now)
         ours = suspend.state_of(job) or isinstance(job, PodGang)
@@ -366,7 +333,7 @@ class ObjectIndex:
         adapter, uid = adapter_for(job), job.metadata.uid
         if suspend.state_of(job) or isinstance(job, PodGang):
             return False
-        bound = any(pod.spec.node_name for pod in self._pods.get(uid, {}).values())
+        bound = any(pod.spec.node_name for pod in self.pods.of(uid).values())
         paused = adapter.suspended(job) and adapter.started_at(job) is not None
         begun = bound or paused or adapter.completed(job) or adapter.has_begun(job)
         if uid not in self._left_alone and begun:
@@ -393,10 +360,10 @@ class ObjectIndex:
         job = job and self._resolved(job)
         if job and (job.metadata.uid in self._by_job or job.metadata.namespace != meta.namespace):
             job = None
-        record = _blank(workload, job)
+        record = blank_record(workload, job)
         record.workload, record.status = workload, workload.status
         if job:
-            record.desired_workload = _to_create(meta, workload)
+            record.desired_workload = to_create(meta, workload)
         self._register(record)
         # Deleting a job but not what it owns takes the owner away, and leaves the label.
         orphaned = job is None and (owned or (owner is None and keys.JOB_UID in meta.labels))
@@ -408,82 +375,20 @@ class ObjectIndex:
             )
         return record
 
-    def _take_edits(self, record: GangRecord, workload: Workload) -> None:
-        """What others may change on a Workload. Anything else is written over."""
-        before, after = (record.workload or workload).spec, workload.spec
-        if after.active != before.active:
-            record.update_spec(active=after.active)
-        if after.priority != before.priority and after.priority is not None:
-            record.update_spec(priority=after.priority)
-        theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
-        ours = [each for each in record.status.conditions if each.type in CONDITIONS]
-        record.update(conditions=(*ours, *theirs))
-        evicting = record.phase is Phase.PENDING and workload.status.admission is not None
-        check_list.take_verdicts(record, workload, evicting=evicting, now=time.time())
-        record.workload, record.create_error = workload, None
-        if record.job is None:
-            spec = replace(after, active=record.desired_workload.spec.active)
-            record.desired_workload = replace(workload, spec=spec)
-            if is_finished(workload) and record.phase not in (Phase.FINISHED, Phase.DELETED):
-                record.status = workload.status
-                self._transitions.withdraw(record, Phase.FINISHED)
-
     def _register(self, record: GangRecord) -> None:
         self._transitions.records[record.key] = record
         self._allocations.follow(record)
         if record.job:
             uid = record.job.metadata.uid
             self._by_job[uid] = record
-            record.pods = self._pods[uid]
+            record.pods = self.pods.shared_with(uid)
             for pod in self._pods_apart(record.job):
                 self._group(pod)
                 self._file(pod)
-            self._charge_pods(uid)
+            self.pods.charge_all(uid)
 
     def _unregister(self, record: GangRecord) -> None:
         del self._transitions.records[record.key]
         self._allocations.forget(record)
         if record.job and self._by_job.pop(record.job.metadata.uid, None):
-            self._charge_pods(record.job.metadata.uid)
-
-    def _charge_pods(self, uid: str) -> None:
-        for pod in self._pods[uid].values():
-            self._charge(pod, uid)
-        if not self._pods[uid] and uid not in self._by_job:
-            del self._pods[uid]
-
-    def _charge(self, pod: Pod, uid: str) -> None:
-        record, key = self._by_job.get(uid), pod.metadata.key
-        # A released pod counts from its release: it may be bound before we hear of it.
-        if record and not pod.spec.node_name and (node := node_of(pod)):
-            pod = replace(pod, spec=replace(pod.spec, node_name=node))
-        if record:
-            note_eviction(record, pod)
-        self.orphans.put(pod, record is not None)
-        if pod.spec.node_name:
-            self._pod_nodes[key] = pod.spec.node_name
-        if pod.metadata.deletion_timestamp:
-            self._leaving[key] = pod
-        else:
-            self._leaving.pop(key, None)
-        self._transitions.sync.put_pod(pod, record.key if record else None, time.time())
-
-    def _pod_changed(self, uid: str, node: str | None) -> None:
-        if record := self._by_job.get(uid):
-            self._checks.pods_changed(record)
-        for neighbour in self._transitions.on_node(node or ""):
-            if neighbour.since is not None:
-                self._checks.pods_changed(neighbour)
-
-
-def _to_create(meta: Meta, workload: Workload) -> Workload:
-    """The Workload without what the API server adds, so that it can be created again."""
-    kept = Meta(meta.name, namespace=meta.namespace, labels=meta.labels)
-    kept = replace(kept, annotations=meta.annotations, owner_references=meta.owner_references)
-    return Workload(metadata=kept, spec=workload.spec)
-
-
-def _blank(draft: Workload, job: Object | None) -> GangRecord:
-    meta, (kind, name) = draft.metadata, job_identity(draft)
-    gang = Gang(meta.key, meta.namespace, name, draft.spec.queue_name, (), kind)
-    return GangRecord(meta.key, draft, gang, job=job)
+            self.pods.charge_all(record.job.metadata.uid)

@@ -4,7 +4,8 @@ from closeknit.apis.workload import Intent, Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.kueue_takeover import take_over, unfinished_eviction
 from closeknit.controller.lifecycle.object_index import ObjectIndex
-from closeknit.controller.lifecycle.transitions import HOUR, Transitions
+from closeknit.controller.lifecycle.transitions import Transitions
+from closeknit.controller.state.evictions import HOUR
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.convert.state.check_states import is_reserved
 from closeknit.convert.state.kueue_jobs import (

@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
-from closeknit.apis.scalars import to_seconds, to_time
-from closeknit.controller.state import check_list
+from closeknit.apis.scalars import to_time
+from closeknit.controller.state import check_list, evictions
 from closeknit.controller.state.decision_log import DecisionLog
+from closeknit.controller.state.evictions import DEACTIVATED, NOT_RUNNING, TIMEOUT
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
 from closeknit.controller.state.record import GangRecord, Phase
 from closeknit.controller.state.write_order import WriteOrder, nodes_of
@@ -27,7 +28,6 @@ from closeknit.jobs import adapter_for, suspend
 from closeknit.model import (
     Admission,
     Admit,
-    Cause,
     Decision,
     Evict,
     FrozenMap,
@@ -39,37 +39,10 @@ from closeknit.model import (
 )
 from closeknit.model.admission_checks import AwaitingChecks
 from closeknit.model.decisions import Resize
-from closeknit.model.health import DRAINED
 from closeknit.model.sizes import in_part
 from closeknit.model.text import listing, plural
 
-HOUR = 3600.0
-DEACTIVATED = "Deactivated"
-JOB_SUSPENDED = "JobSuspended"
-NOT_RUNNING = "Not all of its pods run."
-TIMEOUT = "PodsReadyTimeout"
-CHECK_RETRY = "AdmissionCheck"
-
 _SWAPS_KEPT = 10
-_OWN_REASON = (
-    Cause.NODE_FAILURES,
-    Cause.NODE_DRAINED,
-    Cause.MAINTENANCE,
-    Cause.CLUSTER_QUEUE_STOPPED,
-    Cause.LOCAL_QUEUE_STOPPED,
-)
-_PREEMPTIONS = frozenset(Cause) - set(_OWN_REASON)
-_RETURNS: dict[str, str] = {
-    TIMEOUT: "BackoffFinished",
-    CHECK_RETRY: "BackoffFinished",
-    DEACTIVATED: "Reactivated",
-    JOB_SUSPENDED: "JobResumed",
-    Cause.CLUSTER_QUEUE_STOPPED: "ClusterQueueRestarted",
-    Cause.LOCAL_QUEUE_STOPPED: "LocalQueueRestarted",
-}
-"""The evictions that keep a gang out of line for a time, and the reason for its return."""
-
-
 _ENDS = {Phase.FINISHED, Phase.DELETED}
 ALLOWED = {
     Phase.PENDING: {Phase.QUOTA_RESERVED, Phase.ADMITTED, *_ENDS},
@@ -157,7 +130,7 @@ class Transitions:
     def _note_reservation(self, record: GangRecord, admission: Admission, now: float) -> None:
         queue, at = admission.quota.cluster_queue, admission.quota.at
         check_list.reset(record, now, only=RETRY)
-        self.requeue(record, now)
+        evictions.note_return(record, now)
         reserved = f"Quota reserved in ClusterQueue {queue}." if queue else "It runs without quota."
         # Its time is the admission's, so it must be new even if no eviction was written between.
         record.set_condition("QuotaReserved", False, "Pending", "", now)
@@ -228,29 +201,13 @@ class Transitions:
         self, record: GangRecord, reason: str, message: str, now: float, lost: float = 0.0
     ) -> wire.Eviction:
         """`reason` is a `Cause`, or Kueue's name for why the controller itself evicts."""
-        shown = "Preempted" if reason in _PREEMPTIONS else str(reason)
-        self.decision_log.evicted(record, shown, str(reason), message, lost)
-        self._count_run_time(record, now)
-        self._back_off_if_repeated(record, now)
+        self.decision_log.evicted(record, evictions.shown_as(reason), str(reason), message, lost)
+        evictions.count_run_time(record, now)
+        evictions.back_off_if_repeated(record, self.engine.policy.timeouts, now)
         if record.is_reserved:
             record.update_own_status(explanation=None)
         self._free(record, Phase.PENDING)
-        eviction = wire.Eviction(to_time(now), str(reason), message, lost)
-        recent = [e for e in record.status.closeknit.defragmented if now - e.at.timestamp() < HOUR]
-        recent += [eviction] if reason == Cause.DEFRAGMENTATION else []
-        self._erase_admission(record)
-        check_list.reset(record, now)
-        record.update_own_status(last_eviction=eviction, defragmented=tuple(recent))
-        record.set_condition("QuotaReserved", False, Stopping.reason, message, now)
-        record.set_condition("Admitted", False, "NoReservation", "It holds no quota.", now)
-        record.set_condition("Evicted", True, shown, message, now)
-        if reason in _PREEMPTIONS:
-            record.set_condition("Preempted", True, str(reason), message, now)
-        record.set_condition("Requeued", reason not in _RETURNS, shown, message, now)
-        if record.job:
-            record.set_condition("PodsReady", False, "WaitForStart", NOT_RUNNING, now)
-        event = shown if reason in _PREEMPTIONS else f"EvictedDueTo{shown}"
-        record.queue_event(event, message, warning=True)
+        eviction = evictions.note_eviction(record, reason, message, now, lost)
         self.sync_to_engine(record, now)
         self.wake(record.key)
         return eviction
@@ -271,17 +228,10 @@ class Transitions:
         record.update(requeue_state=wire.RequeueState(failures + 1, to_time(math.ceil(now + wait))))
         self.evict(record, TIMEOUT, message, now)
 
-    def requeue(self, record: GangRecord, now: float) -> None:
-        """Say that it is back in line, if its eviction had kept it out."""
-        was = record.condition("Requeued")
-        if was and was.status == "False":
-            reason = _RETURNS.get(was.reason, was.reason)
-            record.set_condition("Requeued", True, reason, "It is back in line.", now)
-
     def finish(self, record: GangRecord, outcome: str, now: float) -> None:
         """As with Kueue, it keeps the admission that it ran under, for the record."""
         if not (record.workload and record.workload.status.admission):
-            self._erase_admission(record)
+            evictions.erase_admission(record)
         record.update_own_status(intent=None, hold=None, explanation=None)
         message = f"The job {outcome.lower()}."
         record.set_condition("Finished", True, outcome, message, now)
@@ -396,42 +346,6 @@ class Transitions:
             self._on_node[node].discard(record)
             if not self._on_node[node]:
                 del self._on_node[node]
-
-    def _erase_admission(self, record: GangRecord) -> None:
-        record.update(admission=None, reclaimable_pods=(), unhealthy_nodes=())
-        bad = tuple(each for each in record.status.closeknit.bad_nodes if each.evidence != DRAINED)
-        record.update_own_status(stalled_since=None, bandwidth=None, bad_nodes=bad, requests=())
-        record.update_own_status(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
-        record.update_own_status(pod_set_updates=())
-
-    def _back_off_if_repeated(self, record: GangRecord, now: float) -> None:
-        """Whatever the cause, a gang that cannot stay admitted must not be evicted in a tight loop.
-
-        The first eviction costs it no time. Each further one costs twice the last, from a second.
-        """
-        timeouts, own = self.engine.policy.timeouts, record.status.closeknit
-        soon = min(timeouts.start, HOUR)
-        quick = record.admission is None or now - record.admission.quota.at < soon
-        repeats = own.quick_evictions if quick else 0
-        record.update_own_status(quick_evictions=repeats + 1)
-        state = record.status.requeue_state or wire.RequeueState()
-        until = now + min(2.0 ** min(repeats - 1, 64), timeouts.max_backoff)
-        if repeats and until > (to_seconds(state.requeue_at) or 0):
-            record.update(requeue_state=replace(state, requeue_at=to_time(math.ceil(until))))
-
-    def _count_run_time(self, record: GangRecord, now: float) -> None:
-        """Add the run that is ending to the attained service, and to max-exec-time-seconds.
-
-        Reactivating a gang gives it its whole time limit again, but leaves its service.
-        """
-        if record.admission is None:
-            return
-        spec = record.desired_workload.spec
-        ran = max(0, round(now - record.admission.quota.at)) if record.is_admitted else 0
-        record.update_own_status(served_seconds=record.status.closeknit.served_seconds + ran)
-        if spec.maximum_execution_time_seconds:
-            spent = record.status.accumulated_past_execution_time_seconds + ran
-            record.update(accumulated_past_execution_time_seconds=spent if spec.active else 0)
 
     def _reserved_message(
         self, record: GangRecord, admission: Admission, victims: Sequence[wire.Victim]

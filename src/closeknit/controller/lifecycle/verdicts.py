@@ -8,8 +8,9 @@ from closeknit.apis import kinds
 from closeknit.apis.scalars import to_seconds, to_time
 from closeknit.apis.workload import CheckState, PodSetUpdate, RequeueState
 from closeknit.controller.lifecycle.provisioning import Provisioning
-from closeknit.controller.lifecycle.transitions import CHECK_RETRY, DEACTIVATED, Transitions
+from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state import check_list
+from closeknit.controller.state.evictions import CHECK_RETRY, DEACTIVATED
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.check_states import (
     READY,

@@ -41,7 +41,7 @@ class OrphanPodCollector:
         self._index.settle()
 
     async def _clear_orphans(self, now: float) -> None:
-        due = {pod.metadata.uid: (pod, delete) for pod, delete in self._index.orphans.due()}
+        due = {pod.metadata.uid: (pod, delete) for pod, delete in self._index.pods.orphans.due()}
         self._left_since = {uid: self._left_since.get(uid, now) for uid in due}
         for uid, (pod, delete) in due.items():
             if now >= self._left_since[uid] + _GRACE:

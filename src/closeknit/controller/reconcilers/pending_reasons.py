@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from closeknit.apis import workload as wire
 from closeknit.controller.lifecycle.transitions import Transitions
+from closeknit.controller.state.evictions import note_return
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.check_states import READY
 from closeknit.convert.state.workload_status import write_explanation
@@ -98,7 +99,7 @@ class PendingReasonPublisher:
         elif not record.is_admitted:
             record.set_condition("QuotaReserved", False, new.reason, new.message, now)
         if not isinstance(explanation.refusal, BackingOff | Stopping | Suspended):
-            self._transitions.requeue(record, now)
+            note_return(record, now)
         self._transitions.wake(record.key)
         return True
 

@@ -231,5 +231,5 @@ class Controller:
         """Look for stuck pods now and then, and let the engine make its slow periodic pass."""
         while True:
             await asyncio.sleep(_TICK)
-            self._index.give_up_on_stuck_pods(time.time())
+            self._index.pods.give_up_on_stuck_pods(time.time())
             self._changed.set()

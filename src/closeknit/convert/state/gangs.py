@@ -24,7 +24,8 @@ from closeknit.convert.state.pods import destination, is_stuck, live_pods, node_
 from closeknit.convert.state.workload_status import as_intended, read_admission
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.prebuilt import is_prebuilt, overridden
-from closeknit.convert.workloads.workloads import Forbidden, draft_workload, is_admitted, to_gang
+from closeknit.convert.workloads.spec_reader import Forbidden
+from closeknit.convert.workloads.workloads import draft_workload, is_admitted, to_gang
 from closeknit.jobs import adapter_for, suspend
 from closeknit.model import Admission, FrozenMap, Gang, Repair, Resources, Stopping, Suspended
 from closeknit.model.gangs import Scaling

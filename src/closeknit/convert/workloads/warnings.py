@@ -22,7 +22,7 @@ from closeknit.convert.workloads.pod_set_constraints import (
     rule_warnings,
     why_refused,
 )
-from closeknit.convert.workloads.workloads import has_several_minimums
+from closeknit.convert.workloads.spec_reader import has_several_minimums
 from closeknit.jobs import adapter_for
 from closeknit.jobs.membership import names_the_plugin, only
 from closeknit.model.text import listing

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.core import Job
-from closeknit.convert.workloads.workloads import Invalid
+from closeknit.convert.workloads.spec_reader import Invalid
 from closeknit.engine.quota.size_rules import rule_for
 from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
 from closeknit.jobs.backoff_limit import shortfall
