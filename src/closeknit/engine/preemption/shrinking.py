@@ -85,8 +85,16 @@ class Shrinker(Preemptor):
         sides = (*self._attempt.account.path[:-1], None)
         return any(
             any(self._eligibility.grounds(each, within) for within in sides) and smaller_sizes(each)
-            for each in self._state.elastic.values()
+            for each in filter(self._could_regrow, self._state.elastic.values())
         )
+
+    def _could_regrow(self, admitted: AdmittedGang) -> bool:
+        """Growth asks no admission check, so a gang that has one would stay small for good."""
+        queue, flavors = (
+            self._state.config.queues.get(admitted.queue),
+            admitted.admission.quota.flavors,
+        )
+        return not (queue and any(rule.applies_to(flavors) for rule in queue.checks))
 
     def _allowed(self, victims: dict[AdmittedGang, Cause]) -> bool:
         """Whether the rules that allowed a gang's core to go allow all of it to."""
@@ -105,7 +113,8 @@ class Shrinker(Preemptor):
         return {piece: why for each, why in grounds.items() for piece in self._split(each)}
 
     def _split(self, whole: AdmittedGang) -> list[AdmittedGang]:
-        if not (keeps := {name: sizes[0] for name, sizes in smaller_sizes(whole).items()}):
+        keeps = {name: sizes[0] for name, sizes in smaller_sizes(whole).items()}
+        if not (keeps and self._could_regrow(whole)):
             return [whole]
         if whole not in self._pieces:
             ledger = self._state.ledger
