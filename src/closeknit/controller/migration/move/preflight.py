@@ -5,12 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from closeknit.apis import keys, kinds
+from closeknit.apis.core import Job
+from closeknit.apis.meta import Object
+from closeknit.apis.workload import Workload
 from closeknit.controller.migration.move.cluster import Cluster, describe, list_manifests
 from closeknit.controller.webhook.conversion import CRDS
 from closeknit.convert.objects.kueue_configuration import Translation
 from closeknit.convert.workloads.workloads import is_admitted, is_finished, job_identity
 from closeknit.files.inventory import Inventory
 from closeknit.install.crds import Manifest
+from closeknit.jobs import adapter_for
+from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.versions import checked_kinds, crd_name, why_unsupported
 from closeknit.kube import Client
 from closeknit.model import Cause
@@ -76,6 +81,18 @@ async def check_kinds(cluster: Cluster, config: Translation, report: Migration) 
         group, _, kind = name.rpartition("/")
         if group and name not in known and await client.get(f"/apis/{group}"):
             report.blockers.append(f"Kueue queues the kind {kind}, which would run with no queue.")
+    left_alone = [
+        kind.name
+        for kind in kinds.JOBS
+        if f"{kind.group}/{kind.name.lower()}" not in config.frameworks
+        and (kind == kinds.JOB or await client.get(f"{CRDS}/{crd_name(kind)}"))
+    ]
+    if left_alone := left_alone + [kinds.POD.name] * (not config.queues_pods):
+        report.warnings.append(
+            f"Kueue does not queue the kinds {listing(left_alone, len(left_alone))}, and closeknit "
+            f"will queue those that have the label {keys.QUEUE}. A new job of such a kind also "
+            "waits without it, under a default LocalQueue or manageJobsWithoutQueueName."
+        )
     if any(crd["spec"]["names"]["kind"] == "AdmissionCheck" for crd in cluster.crds):
         version = kinds.WORKLOAD.api_version
         checks = await list_manifests(
@@ -126,8 +143,8 @@ def check_return(inventory: Inventory, report: Migration) -> None:
     """Find the jobs that Kueue cannot take back as they are."""
     restarted, uncounted, unknown = [], [], []
     for workload in inventory.of(kinds.WORKLOAD):
-        if is_finished(workload) or keys.ARRIVAL not in workload.metadata.annotations:
-            continue  # Kueue made it.
+        if not _is_ours(workload):
+            continue
         kind, name = job_identity(workload)
         job = f"{kind} {workload.metadata.namespace}/{name}"
         if keys.GANG in workload.metadata.annotations:
@@ -145,6 +162,7 @@ def check_return(inventory: Inventory, report: Migration) -> None:
         )
     if unknown:
         report.warnings.append(f"Kueue will not count {listing(unknown, 10)}, which have no queue.")
+    _check_gates(inventory, report)
     services = (each for each in inventory.of(kinds.RAY_SERVICE) if each.spec.suspend)
     if stuck := [
         kinds.describe(each) for each in services if keys.STATE in each.metadata.annotations
@@ -152,6 +170,61 @@ def check_return(inventory: Inventory, report: Migration) -> None:
         report.warnings.append(
             f"Kueue will not clear spec.suspend on {listing(stuck, 10)}. Do so once it runs."
         )
+
+
+def _is_ours(workload: Workload) -> bool:
+    """Whether it is unfinished, and closeknit made it or gave it its present admission."""
+    admitted = workload.condition("Admitted")
+    # Kueue's message is "The workload is admitted", and a takeover leaves that as it is.
+    by_us = admitted is not None and admitted.message.startswith("Admitted ")
+    return not is_finished(workload) and (by_us or keys.ARRIVAL in workload.metadata.annotations)
+
+
+def _check_gates(inventory: Inventory, report: Migration) -> None:
+    """Kueue ungates only the pods that it finds a topologyAssignment for."""
+    jobs = {job.metadata.uid: job for kind in kinds.job_kinds() for job in inventory.of(kind)}
+    gated = {
+        f"{pod.metadata.namespace}/{pod.metadata.annotations.get(keys.WORKLOAD)}"
+        for pod in inventory.of(kinds.POD)
+        if is_gated(pod) and not pod.metadata.deletion_timestamp
+    }
+    stuck: list[str] = []
+    at_risk: list[str] = []
+    elastic = []
+    for workload in filter(_is_ours, inventory.of(kinds.WORKLOAD)):
+        owner, admission = workload.metadata.owner, workload.status.admission
+        if (job := jobs.get(owner.uid) if owner else None) is None:
+            continue
+        adapter = adapter_for(job)
+        if adapter.scaling(job):
+            elastic.append(kinds.describe(job))
+        pod_sets = admission.pod_set_assignments if admission and is_admitted(workload) else ()
+        if adapter.gates_pods(job) and any(e.count and not e.topology_assignment for e in pod_sets):
+            needs_more = workload.metadata.key in gated or _has_pods_to_come(job)
+            (stuck if needs_more else at_risk).append(kinds.describe(job))
+    cause = "Kueue removes no gate on a flavor without a topology"
+    if stuck:
+        report.blockers.append(
+            f"{cause}, so the further pods of {listing(stuck, 10)} would never start. "
+            "Let them finish."
+        )
+    if at_risk:
+        report.warnings.append(
+            f"{cause}, so a replacement pod of {listing(at_risk, 10)} will wait until its job is "
+            "requeued. To requeue one, set its Workload's spec.active to false and then to true."
+        )
+    if elastic:
+        report.warnings.append(
+            f"The elastic jobs {listing(elastic, 10)} lack Kueue's gate {keys.ELASTIC}. Without "
+            "it, Kueue may refuse to start or scale them. Create them again once Kueue runs."
+        )
+
+
+def _has_pods_to_come(job: Object) -> bool:
+    """Whether it is a Job that has more completions left than it runs at once."""
+    if not isinstance(job, Job):
+        return False
+    return (job.spec.completions or 0) - job.status.succeeded > job.spec.parallelism
 
 
 def _bare_ray(inventory: Inventory) -> set[str]:
