@@ -17,6 +17,7 @@ from closeknit.sandbox import ApiError, objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
 
 WORKLOAD = "kueue.x-k8s.io/workload"
+ELASTIC = "kueue.x-k8s.io/elastic-job"
 STATE, INJECTED = "closeknit.dev/state", "closeknit.dev/injected"
 
 
@@ -92,7 +93,15 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
     # As the StatefulSet controller would make it, from a template that names the Workload.
     its_set = [anchor[0] | {"apiVersion": "apps/v1", "kind": "StatefulSet"}]
     in_a_set = forged | {"metadata": forged["metadata"] | {"ownerReferences": its_set}}
+    # As an operator that has its own integration with Kueue would make it.
+    solver = [anchor[0] | {"apiVersion": "example.com/v1", "kind": "Solver", "controller": True}]
+    integrated = pod("solver", annotations={WORKLOAD: theirs}, ownerReferences=solver)
+    integrated["spec"]["schedulingGates"] = [{"name": ELASTIC}]
+    user.create(integrated)
+    labelled = forged | {"metadata": forged["metadata"] | {"ownerReferences": solver}}
     attempts += [
+        ("only closeknit may remove", user.patch, "Pod", "solver", meta(no_gates)),
+        ("cannot name a Workload", user.create, labelled),
         ("cannot name a Workload", user.create, forged),
         ("cannot name a Workload", sandbox.create, in_a_set),
     ]

@@ -212,7 +212,7 @@ class Rehearsal:
         meta["name"], meta["labels"] = name, meta.get("labels", {}) | (labels or {})
         meta["annotations"] = meta.get("annotations", {}) | (annotations or {})
         meta["ownerReferences"] = [_reference(owner)] if owner else []
-        pod["spec"]["schedulingGates"] = [GATE]
+        pod["spec"]["schedulingGates"] = pod["spec"].get("schedulingGates") or [GATE]
         self.put(pod)
 
     def _run_operators(self):

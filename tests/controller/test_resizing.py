@@ -251,6 +251,26 @@ def test_a_finished_workload_of_an_earlier_size_does_not_take_the_job():
     assert cluster.gpus_charged() == 8
 
 
+@pytest.mark.parametrize("topology", [False, True])
+def test_an_elastic_job_that_kueue_admitted_grows_without_a_restart(topology):
+    cluster = Sized(quota=12)
+    cluster.apply(job("train", 2, ELASTIC))
+    (name,) = cluster.names(kinds.WORKLOAD)
+    gates = [keys.ELASTIC, *[keys.TOPOLOGY_GATE] * topology]
+    theirs, workload = cluster.store[kinds.JOB, "train"], cluster.store[kinds.WORKLOAD, name]
+    theirs["metadata"]["annotations"] = ELASTIC
+    theirs["spec"]["template"]["spec"]["schedulingGates"] = [{"name": each} for each in gates]
+    theirs["spec"]["template"]["metadata"]["annotations"][keys.SLICE_NAME] = name
+    del workload["status"]["closeknit"]
+    first = cluster.running()
+    cluster.restart()
+    cluster.scale("train", 5)
+    assert first.items() <= cluster.running().items()
+    assert (len(cluster.running()), cluster.gpus_charged()) == (3, 12)
+    pods = [cluster.read(kinds.POD, each) for each in cluster.running()]
+    assert not any(pod.spec.scheduling_gates for pod in pods)
+
+
 def test_a_job_that_is_not_elastic_is_queued_again_when_it_grows():
     cluster = Sized()
     cluster.apply(job("train", 2))
@@ -359,6 +379,19 @@ def test_an_elastic_job_is_evicted_where_its_minimum_is_in_the_way():
     cluster.apply(job("train", 8, ELASTIC, least=4))
     cluster.apply(job("urgent", 5, priority_class="urgent"))
     assert (len(cluster.pods("train")), len(cluster.pods("urgent"))) == (0, 5)
+
+
+def test_a_job_that_could_not_grow_again_is_not_shrunk():
+    cluster = Sized(URGENT, **PREEMPTS)
+    cluster.apply(job("train", 8, ELASTIC, least=2))
+    check = objects.kueue("AdmissionCheck", "budget", spec={"controllerName": "example.com/budget"})
+    check["status"] = {"conditions": [{"type": "Active", "status": "True"}]}
+    cluster.apply(check)
+    strategy = {"admissionChecks": [{"name": "budget"}]}
+    cluster.edit(kinds.CLUSTER_QUEUE, "q", admissionChecksStrategy=strategy)
+    cluster.apply(job("urgent", 2, priority_class="urgent"))
+    assert cluster.controller.record("urgent").is_reserved
+    assert cluster.controller.record("train").status.closeknit.last_eviction
 
 
 def test_a_lower_priority_job_is_evicted_before_a_higher_one_is_shrunk():

@@ -347,10 +347,11 @@ spec:
       && ["closeknit.dev/gang"].exists(key, key in object.metadata.labels))) || object.?spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/admission'') || variables.parents.exists(owner, owner.kind in ["Job",
       "JobSet", "PyTorchJob", "MPIJob", "TrainJob", "RayJob", "RayCluster", "RayService", "TFJob", "PaddleJob",
-      "XGBoostJob", "JAXJob", "AppWrapper", "SparkApplication"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}]) || ((has(object.metadata.labels)
+      "XGBoostJob", "JAXJob", "AppWrapper", "SparkApplication"{{ range .Values.jobKinds }}, "{{ .kind }}"{{ end }}]) || (((has(object.metadata.labels)
       && ["workload.codeflare.dev/appwrapper", "sparkoperator.k8s.io/app-name"].exists(key, key in object.metadata.labels))
-      && object.metadata.?annotations[?''closeknit.dev/node''].orValue('''') == '''' && object.metadata.?labels[?''closeknit.dev/gang''].orValue('''')
-      == '''')'
+      || (object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' && object.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.apiVersion.contains(''.'')))) && object.metadata.?annotations[?''closeknit.dev/node''].orValue('''')
+      == '''' && object.metadata.?labels[?''closeknit.dev/gang''].orValue('''') == '''')'
     message: a new pod cannot name a Workload or an admission; remove kueue.x-k8s.io/workload, closeknit.dev/node
       and closeknit.dev/gang
     reason: Forbidden
@@ -368,6 +369,11 @@ spec:
       == 'kueue.x-k8s.io/admission') || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
       == 'kueue.x-k8s.io/admission'))
     message: only closeknit may remove the gate kueue.x-k8s.io/admission, when the pod's turn comes
+    reason: Forbidden
+  - expression: oldObject == null || (!oldObject.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'kueue.x-k8s.io/elastic-job') || object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name
+      == 'kueue.x-k8s.io/elastic-job'))
+    message: only closeknit may remove the gate kueue.x-k8s.io/elastic-job, when the pod's turn comes
     reason: Forbidden
   - expression: oldObject == null || (["kueue.x-k8s.io/podset", "closeknit.dev/gang", "kueue.x-k8s.io/pod-group-name",
       "scheduling.x-k8s.io/pod-group", "batch.kubernetes.io/controller-uid", "controller-uid"].all(key,

@@ -159,7 +159,7 @@ def _pods(user: str) -> list[Manifest]:
             f"only closeknit may remove the gate {gate}, when the pod's turn comes": (
                 f"!{gated(_OLD, gate)} || {gated(_NEW, gate)}"
             )
-            for gate in (keys.TOPOLOGY_GATE, keys.ADMISSION_GATE)
+            for gate in (keys.TOPOLOGY_GATE, keys.ADMISSION_GATE, keys.ELASTIC)
         },
         "the labels and annotations that tie a pod to its job, group and node cannot change": (
             f"{unchanged('labels', (*_POD_LABELS, *UID_LABELS))} && "
@@ -188,9 +188,14 @@ def _pods(user: str) -> list[Manifest]:
     job_kinds = json.dumps([kind.name for kind in kinds.job_kinds()])
     # Other controllers make these jobs' pods. Such a pod may name a Workload, but no admission.
     by_label = [each.name_label or "" for each in adapters() if each.owns_by_label]
+    # So may the pod of a custom resource whose own controller makes a Workload for it.
+    integrated = (
+        f"{label(_NEW, keys.QUEUE)} == '' && object.metadata.?ownerReferences.orValue([])"
+        ".exists(owner, owner.apiVersion.contains('.'))"
+    )
     indirect = (
-        f"{has_any(_NEW, 'labels', by_label)} && {annotation(_NEW, keys.NODE)} == '' && "
-        f"{label(_NEW, keys.GANG)} == ''"
+        f"({has_any(_NEW, 'labels', by_label)} || ({integrated})) && "
+        f"{annotation(_NEW, keys.NODE)} == '' && {label(_NEW, keys.GANG)} == ''"
     )
     forged = {
         f"a new pod cannot name a Workload or an admission; remove {keys.WORKLOAD}, "

@@ -69,7 +69,7 @@ class Adapter(ABC, Generic[J]):
     def gates_pods(self, job: J) -> bool:
         """Whether every new pod of it would be gated."""
         templates = self.templates(job).values()
-        return bool(templates) and all(GATE in each.spec.scheduling_gates for each in templates)
+        return bool(templates) and all(map(_gates, templates))
 
     def resolved(self, job: J, descendants: Sequence[Object], runtimes: Runtimes) -> J:
         """The job with what its child jobs and runtime say of it, for the other methods to read."""
@@ -196,6 +196,12 @@ def number(pod: Pod, key: str, first: int = 0) -> int | None:
     text = pod.metadata.labels.get(key) or pod.metadata.annotations.get(key, "")
     index = int(text) - first if re.fullmatch(r"[0-9]{1,9}", text) else -1
     return index if index >= 0 else None
+
+
+def _gates(template: PodTemplate) -> bool:
+    """Kueue's elastic gate serves too. A RayJob has that only on the cluster that it makes."""
+    elastic = template.metadata.annotations.keys() >= {keys.WORKLOAD, keys.SLICE_NAME}
+    return elastic or GATE in template.spec.scheduling_gates
 
 
 def is_gated(pod: Pod) -> bool:

@@ -1,4 +1,4 @@
-"""Pods that Kueue queued one by one, seen as if closeknit had. They are not rewritten."""
+"""Pods that Kueue queued one by one or gated for growth, seen as if closeknit had."""
 
 from msgspec.structs import replace
 
@@ -15,11 +15,11 @@ _GROUPING = (keys.POD_GROUP, keys.GROUP_SIZE)
 
 
 def as_ours(pod: Pod) -> Pod:
-    """A pin replaces the whole list of gates, so it removes both of Kueue's."""
+    """The pod is not rewritten. A pin replaces its whole list of gates, Kueue's included."""
     meta, spec = pod.metadata, pod.spec
     if keys.MANAGED not in meta.labels:
-        return pod
-    gates = (GATE if each.name == keys.ADMISSION_GATE else each for each in spec.scheduling_gates)
+        admitted = spec.scheduling_gates and keys.WORKLOAD in meta.annotations
+        return _with_our_gate(pod, keys.ELASTIC) if admitted else pod
     # Kueue makes a pod group of a StatefulSet, where closeknit goes by the owner.
     in_a_set = pod_owners.SET_NAME in meta.labels or (
         meta.owner is not None and kinds.STATEFUL_SET.is_named_by(meta.owner)
@@ -30,8 +30,7 @@ def as_ours(pod: Pod) -> Pod:
         labels={key: value for key, value in meta.labels.items() if key not in dropped},
         annotations={key: value for key, value in meta.annotations.items() if key not in dropped},
     )
-    spec = replace(spec, scheduling_gates=tuple(dict.fromkeys(gates)))
-    pod = replace(pod, metadata=meta, spec=spec)
+    pod = _with_our_gate(replace(pod, metadata=meta), keys.ADMISSION_GATE)
     group = membership.group_of(pod)
     if group is None or is_gated(pod) or keys.GANG in meta.labels:
         return pod
@@ -41,6 +40,11 @@ def as_ours(pod: Pod) -> Pod:
         annotations=meta.annotations | {keys.NODE: spec.node_name},
     )
     return replace(pod, metadata=meta)
+
+
+def _with_our_gate(pod: Pod, theirs: str) -> Pod:
+    gates = (GATE if each.name == theirs else each for each in pod.spec.scheduling_gates)
+    return replace(pod, spec=replace(pod.spec, scheduling_gates=tuple(dict.fromkeys(gates))))
 
 
 async def with_its_sets_queue(client: Client, pod: Pod) -> Pod:

@@ -41,6 +41,7 @@ _BOOKKEEPING = {
     keys.JOB_UID,
     keys.POD_SET,
     keys.WORKLOAD,
+    keys.SLICE_NAME,
     keys.STATE,
     keys.INJECTED,
     keys.APART_FROM,
@@ -113,9 +114,9 @@ def job_warnings(job: Object, catalog: Catalog) -> list[str]:
         warnings += _template_warnings(pod_set, meta.namespace, catalog)
         labels = labels_of(pod_set, None if isinstance(job, Workload) else job)
         warnings += rule_warnings(pod_set, job, labels)
-        if any(gate.name == keys.ELASTIC for gate in pod_set.template.spec.scheduling_gates):
+        if keys.SLICE_NAME in template.annotations and keys.WORKLOAD not in template.annotations:
             warnings.append(
-                f"new pods wait behind Kueue's gate {keys.ELASTIC} until it is requeued"
+                f"Kueue admitted it without {keys.WORKLOAD}, so it restarts when it next grows"
             )
     warnings += _idle_size_keys(job)
     in_force = {key: value for own in of_pod_set.values() for key, value in own.items()} | in_force
