@@ -150,6 +150,17 @@ def test_a_requeued_job_has_its_own_size_again():
     assert len(cluster.pods("train")) == 6
 
 
+def test_a_job_that_runs_in_part_is_not_grown_by_being_marked_elastic():
+    cluster = Sized()
+    cluster.apply(job("first", 5))
+    cluster.apply(job("train", 6, least=2))
+    before, marked = cluster.pods("train"), cluster.get(kinds.JOB, "train")
+    marked["metadata"]["annotations"] |= ELASTIC
+    cluster.apply(marked)
+    cluster.remove("first")
+    assert (cluster.running(), cluster.gpus_charged()) == (before, 12)
+
+
 def test_a_job_preempts_for_the_largest_size_that_it_can_have():
     cluster = Sized(URGENT, **PREEMPTS)
     cluster.apply(job("peer", 2, priority_class="urgent"), job("low", 4))

@@ -14,6 +14,7 @@ from closeknit.apis.scalars import to_seconds
 from closeknit.apis.workload import PodSet
 from closeknit.jobs import sizing
 from closeknit.jobs.adapter import Adapter, Outcome, ending, number
+from closeknit.jobs.injection import added_to
 from closeknit.model import Repair
 from closeknit.model.gangs import Scaling
 
@@ -39,7 +40,10 @@ class BatchJob(Adapter[Job]):
         return sizing.problem(job)
 
     def scaling(self, job: Job) -> Mapping[str, Scaling]:
-        return {MAIN: Scaling(sizing.min_parallelism(job) or 1)} if sizing.is_elastic(job) else {}
+        """One whose parallelism was lowered at its admission would make no pods to grow with."""
+        if not sizing.is_elastic(job) or any(each.reduced for each in added_to(job).values()):
+            return {}
+        return {MAIN: Scaling(sizing.min_parallelism(job) or 1)}
 
     def template_field(self, job: Job, pod_set: str) -> str:
         return "spec.template"

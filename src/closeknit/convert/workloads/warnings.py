@@ -23,7 +23,7 @@ from closeknit.convert.workloads.pod_set_constraints import (
     why_refused,
 )
 from closeknit.convert.workloads.spec_reader import has_several_minimums
-from closeknit.jobs import adapter_for
+from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.membership import names_the_plugin, only
 from closeknit.model.text import listing
 
@@ -137,7 +137,7 @@ def _idle_size_keys(job: Object) -> Iterator[str]:
             yield f"{key} has an effect only on a batch Job"
     if isinstance(job, Workload) and has_several_minimums(job):
         yield "minCount has no effect, because only one pod set may have it"
-    scales = not isinstance(job, Workload) and adapter_for(job).scaling(job)
+    scales = not isinstance(job, Workload) and adapter_for(job).scaling(suspend.as_submitted(job))
     if notes.get(keys.ELASTIC, "false") != "false" and not scales:
         yield f'{keys.ELASTIC} has an effect only as "true", on a batch Job or a Ray kind'
 
