@@ -14,7 +14,7 @@ from statistics import median
 from typing import NamedTuple
 
 import rig
-from peer import Peer
+from peers.kueue_process import Peer
 
 from closeknit.sandbox import Sandbox, SandboxError, objects
 from closeknit.sandbox.cluster import is_running

@@ -51,7 +51,9 @@ def stop_converting(sandbox):
 
 @pytest.fixture
 def cluster(binaries, compare_with_plan):
-    peer = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "peer.py"))["Peer"]
+    peer = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/peers/kueue_process.py"))[
+        "Peer"
+    ]
     with Sandbox() as sandbox, peer(sandbox, BINARY, CHECKOUT) as kueue:
         stage = Migrating(sandbox)
         yield stage, kueue

@@ -22,7 +22,7 @@ from closeknit.sandbox.processes import LOOPBACK
 
 NAMES = ("jobset", "lws", "trainer", "training-operator", "mpi-operator", "kuberay")
 
-_PEER = Path(__file__).resolve().parents[2] / "benchmarks" / "peer.py"
+_PEER = Path(__file__).resolve().parents[2] / "benchmarks/peers/kueue_process.py"
 _LEFT_OUT = ("Deployment", "Certificate", "Issuer")
 _KUBERAY_WEBHOOK_PORT = 9443
 _IN_OWN_TMP = 'exec 3<"$1" && mount --bind "$2" /tmp && shift 2 && exec /proc/self/fd/3 "$@"'

@@ -30,10 +30,14 @@ _START_TIMEOUT = 180.0
 
 
 class Peer:
-    """Give it a sandbox that has no Kueue CRDs yet. It can be stopped and started again."""
+    """Give it a sandbox that has no Kueue CRDs yet. It can be stopped and started again.
 
-    def __init__(self, sandbox, binary, checkout):
+    `settings` are further fields of Kueue's Configuration.
+    """
+
+    def __init__(self, sandbox, binary, checkout, settings=()):
         self._sandbox = sandbox
+        self._settings = settings
         self._binary = Path(binary).resolve()
         self._components = Path(checkout).resolve() / "config" / "components"
         if not self._binary.is_file():
@@ -127,6 +131,7 @@ class Peer:
         }
         config["clientConnection"] = {"qps": REQUESTS_A_SECOND, "burst": 2 * REQUESTS_A_SECOND}
         config["featureGates"] = {"VisibilityOnDemand": False}
+        config.update(self._settings)
         path = self._folder / "config.json"
         path.write_text(json.dumps(config))
         flags = (f"--config={path}", f"--kubeconfig={self._sandbox.kubeconfig}")
