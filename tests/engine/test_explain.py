@@ -57,7 +57,7 @@ def test_smaller_slices_and_a_cordoned_node_are_offered():
 
 
 def test_a_wait_for_quota_names_its_users_and_the_missing_amount():
-    world = World([[8] * 4])
+    world = World([[8] * 5])
     world.queue("q", 16)
     world.submit("user", pods(1))
     for name in ("first", "second"):
@@ -65,8 +65,11 @@ def test_a_wait_for_quota_names_its_users_and_the_missing_amount():
     explanation = world.explain("second")
     assert explanation.position == 2
     assert [(b.kind, b.name) for b in explanation.blockers] == [("quota", "q"), ("job", "ns/user")]
-    assert "8 more nvidia.com/gpu" in remedies(explanation)["quota"]
-    assert "evicting ns/user" in remedies(explanation)["preemption"]
+    first = remedies(world.explain("first"))
+    assert "8 more nvidia.com/gpu" in first["quota"] and "evicting ns/user" in first["preemption"]
+    # The first would take either, so the second needs enough for both.
+    assert "24 more nvidia.com/gpu" in remedies(explanation)["quota"]
+    assert "preemption" not in remedies(explanation)
     assert world.step() == []
 
 

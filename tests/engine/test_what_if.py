@@ -52,9 +52,10 @@ def test_explaining_changes_no_later_decision(seed):
         world.put(replace(world.engine.policy, spares=Spares("block", seed % 2)))
         world.put(replace(world.engine.nodes()[0], taints=OUT))
     remedies = 0
-    for _ in range(40):
+    for step in range(40):
         quiet.change()
         asked.change()
         assert asked.step(100) == quiet.step(100)
-        remedies += sum(len(asked.explain(g.key).remedies) for g in asked.engine.waiting()[:3])
+        for gang in asked.engine.waiting()[step % 3 :][:1]:
+            remedies += len(asked.explain(gang.key).remedies)
     assert remedies

@@ -1,5 +1,5 @@
 import pytest
-from scenery import NOW, edit, hall, running
+from scenery import EARLIER, NOW, edit, hall, running, workload
 
 from closeknit.sandbox.objects import RACK, job, queue
 
@@ -75,3 +75,47 @@ def test_a_name_in_two_namespaces_must_be_narrowed(run, ask, saved):
     assert status == 2
     assert "x/j and y/j" in err
     assert ask("why", "j", path, "-n", "y")["namespace"] == "y"
+
+
+def test_every_waiting_job_in_a_plan_has_its_start_and_starts_then(ask, saved):
+    def limited(made):
+        return edit(made, spec__activeDeadlineSeconds=3 * 3600)
+
+    first, *pods = running("a", ["r01-n01", "r01-n02"])
+    line = [limited(job(name, 2, queue="q")) for name in ("b", "c", "d")]
+    entries = ask("plan", saved(hall(1), limited(first), pods, line), "--now", NOW)["workloads"]
+    hours = [f"2026-03-01T{hour}:00:00Z" for hour in (13, 16, 19)]
+    assert [each["expectedStart"] for each in entries] == [None, *hours]
+    assert "it should start by 2026-03-01 19:00:00 UTC." in entries[-1]["message"]
+
+
+@pytest.mark.parametrize("by_kueue", [False, True])
+def test_an_evicted_job_is_told_by_whom_and_at_what_cost(ask, run, saved, by_kueue):
+    cause = "Displaced by default/a, which comes first in the same ClusterQueue."
+    evicted = {"type": "Evicted", "status": "True", "reason": "Preempted", "message": cause}
+    status = {"conditions": [evicted | {"lastTransitionTime": EARLIER}]}
+    if not by_kueue:
+        last = {"at": EARLIER, "cause": "InClusterQueue", "message": cause, "lostGPUSeconds": 9000}
+        status["closeknit"] = {"lastEviction": last}
+    path = saved(hall(1, 1), running("a", ["r01-n01"]), workload("victim", status=status))
+    answer = ask("why", "victim", path, "--now", NOW)
+    assert answer["lastEviction"]["lostGPUHours"] == (None if by_kueue else 2.5)
+    cost = "" if by_kueue else ", and lost 2.5 GPU-hours of work"
+    text = " ".join(run("why", "victim", path, "--now", NOW)[1].split())
+    assert f"It was last evicted at 2026-03-01 10:00:00 UTC{cost}. {cause}" in text
+
+
+def test_a_running_job_is_told_of_ranks_that_wait_for_a_node(ask, run, saved):
+    first, *rest = hall(1)
+    fault = {"type": "GpuMemWatch", "status": "True", "lastTransitionTime": NOW}
+    first["status"]["conditions"].append(fault)
+    made, *pods = running("train", ["r01-n01", "r01-n02"], retries=3)
+    made = edit(made, metadata__annotations={"closeknit.dev/injected": "{}"})
+    made["spec"]["template"]["spec"]["schedulingGates"] = [{"name": "kueue.x-k8s.io/topology"}]
+    path = saved(first, rest, made, pods)
+    answer = ask("why", "train", path, "--now", NOW)
+    assert (answer["state"], answer["waitingRanks"]) == ("running", 1)
+    assert "1 of its 2 ranks waits for a node in place of r01-n01." in answer["message"]
+    assert (
+        "is running, with 1 rank waiting for a node" in run("why", "train", path, "--now", NOW)[1]
+    )

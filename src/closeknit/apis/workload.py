@@ -191,6 +191,14 @@ class Remedy(Wire, frozen=True):
     lost_gpu_hours: float | None = field(default=None, name="lostGPUHours")
 
 
+class StartEstimate(Wire, frozen=True):
+    """A range of start times from the run times of finished jobs, and its middle."""
+
+    earliest: Time
+    likely: Time
+    latest: Time
+
+
 class Explanation(Wire, frozen=True):
     """Why a gang is waiting, and what would let it start."""
 
@@ -201,6 +209,8 @@ class Explanation(Wire, frozen=True):
     remedies: tuple[Remedy, ...] = ()
     position: int | None = None
     expected_start: Time | None = None
+    estimated_start: StartEstimate | None = None
+    cut_short: bool = False
 
 
 class Eviction(Wire, frozen=True):

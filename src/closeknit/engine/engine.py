@@ -12,7 +12,9 @@ from closeknit.engine.cache.state import State
 from closeknit.engine.explain import queue_status
 from closeknit.engine.explain.cluster_map import cluster_map
 from closeknit.engine.explain.explainer import Explainer
+from closeknit.engine.explain.forecast import Forecaster
 from closeknit.engine.nodes.node_fit import objection
+from closeknit.engine.nodes.work import SECOND
 from closeknit.engine.queueing.attempt import place_in_line, queue_order
 from closeknit.engine.queueing.growing import wants_more
 from closeknit.engine.quota.config import Setting
@@ -36,6 +38,7 @@ from closeknit.model import (
     Refusal,
     ReleaseBlockers,
     Resources,
+    Stall,
     Topology,
 )
 from closeknit.model.admission_checks import ProvisioningConfig
@@ -44,9 +47,14 @@ from closeknit.model.bookings import Booking, BookingStatus, Notice, StoredBooki
 from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.pod_constraints import NodeZones
 from closeknit.model.queues import StoredUsage
+from closeknit.model.run_times import RunTimes
+from closeknit.model.starts import ExpectedStart
 from closeknit.model.values import count_gpus
 
 Fact: TypeAlias = Node | BoundPod | NodeZones | StoredUsage | Booking | StoredBooking | Setting
+
+_ONE_GANG = 8 * SECOND
+"""The budget for the remedies of a gang that is asked about alone, and again for its start."""
 
 
 class Engine:
@@ -58,7 +66,8 @@ class Engine:
         self._evaluator, self._pending = self._scheduler.evaluator, self._scheduler.pending
         self._calendar = self._evaluator.bookings
         self._config = self._unsettled.config
-        self._explainer = Explainer(self._evaluator, self._pending)
+        self._explainer = Explainer(self._scheduler)
+        self._run_times: dict[str, RunTimes] = {}
         self._bandwidth = BandwidthEstimator(self._unsettled)
 
     @property
@@ -75,6 +84,8 @@ class Engine:
 
     def _set(self, fact: Fact, *, present: bool) -> None:
         state = self._unsettled
+        if isinstance(fact, ClusterQueue) and not present:
+            self._run_times.pop(fact.name, None)
         if isinstance(fact, BoundPod):
             state.set_pod(fact.key, fact if present else None)
         elif isinstance(fact, StoredUsage):
@@ -170,6 +181,14 @@ class Engine:
     def waiting(self) -> list[Gang]:
         return sorted(self._pending.gangs.values(), key=partial(place_in_line, self._unsettled))
 
+    def waiting_keys(self) -> list[str]:
+        """Those of `waiting`, `reserved` and `growing`, in no order."""
+        return [*self._pending.gangs, *self._unsettled.reserved, *(g.key for g in self.growing())]
+
+    def stall(self, key: str) -> Stall | None:
+        """The wait of a running gang that has ranks on failed nodes."""
+        return self._scheduler.recovery.stall(key)
+
     def reserved(self) -> list[Gang]:
         """The gangs that hold quota, and wait for their admission checks or then for room."""
         return sorted((held.gang for held in self._unsettled.reserved.values()), key=queue_order)
@@ -203,8 +222,44 @@ class Engine:
         return self._explainer.refusal(self._state.gangs[key], now)
 
     def explain(self, key: str, now: float) -> Explanation:
+        """All that can be said of one waiting gang, with its expected start."""
         self._unsettled.examine(now)
-        return self._explainer.explain(self._state.gangs[key], now)
+        gang = self._state.gangs[key]
+        found = self._explainer.explain(gang, now, _ONE_GANG, _ONE_GANG, first_remedy=False)
+        return found.with_start(self.forecast([key], now, _ONE_GANG).get(key, ExpectedStart()))
+
+    def explain_all(
+        self, keys: Iterable[str], now: float, budget: float, *, first_remedy: bool = False
+    ) -> dict[str, Explanation]:
+        """Why many gangs wait, without their starts. The first of them get the budget of work."""
+        self._unsettled.examine(now)
+        gangs = (self._state.gangs[key] for key in keys)
+        return self._explainer.explain_all(gangs, now, budget, first_remedy=first_remedy)
+
+    def forecast(self, keys: Iterable[str], now: float, budget: float) -> dict[str, ExpectedStart]:
+        """The expected starts of those of the gangs that wait for nothing but their turn."""
+        self._unsettled.examine(now)
+        gangs = (self._state.gangs[key] for key in keys)
+        wanted = [gang.key for gang in gangs if self._explainer.awaits_its_turn(gang, now)]
+        if not wanted:
+            return {}
+        trials = self._explainer.trials(now)
+        return Forecaster(self._state, trials, self._run_times).starts(wanted, budget)
+
+    def record_run(self, key: str, now: float) -> None:
+        """Count an admitted gang that has just come to its end among its queue's run times."""
+        runs = self._unsettled.admitted.get(key)
+        if runs and runs.queue and not runs.admission.reserved:
+            known = self.run_times(runs.queue)
+            self._run_times[runs.queue] = known.plus(runs.gang.gpus, now - runs.at)
+
+    def run_times(self, queue: str) -> RunTimes:
+        return self._run_times.get(queue, RunTimes())
+
+    def restore_run_times(self, queue: str, stored: RunTimes) -> None:
+        """Take up what a ClusterQueue's status holds, unless more has been seen since."""
+        if stored.jobs > self.run_times(queue).jobs:
+            self._run_times[queue] = stored
 
     def health(self, name: str, now: float) -> Health:
         self._unsettled.examine(now)

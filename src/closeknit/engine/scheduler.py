@@ -95,7 +95,7 @@ class Scheduler:
         """The state's version when nothing was left to decide."""
         self._enforced_in = -1
         self._next_sweep = -inf
-        self._next_window = inf
+        self.next_window = inf
         self._next_reorder = inf
         self.next_wake: float | None = None
 
@@ -144,7 +144,7 @@ class Scheduler:
         state = self.state
         state.examine(now)
         self.evaluator.review_bookings(now)
-        window_due = now >= self._next_window
+        window_due = now >= self.next_window
         # Even a change for the worse helps those behind a hold, if it ends the hold.
         doubtful = self._enforced_in != state.cluster_generation and self.holds.active
         if window_due or doubtful or now >= min(self._next_sweep, self._next_reorder):
@@ -170,8 +170,8 @@ class Scheduler:
         else:
             self._quiet_at = state.version
         edges = (t for each in state.config.policy.maintenance for t in (each.start, each.end))
-        self._next_window = min((time for time in edges if time > now), default=inf)
-        timers = [self._next_window, state.node_health.next_change, self.recovery.next_deadline]
+        self.next_window = min((time for time in edges if time > now), default=inf)
+        timers = [self.next_window, state.node_health.next_change, self.recovery.next_deadline]
         # Gangs age at different rates, so time alone can put one ahead of a hold's owner.
         reorders = state.config.policy.favor_short_jobs and self.holds.active
         self._next_reorder = (now // STEP + 1) * STEP if reorders else inf

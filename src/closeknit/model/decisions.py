@@ -4,9 +4,11 @@ from enum import StrEnum
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from closeknit.model.gangs import Admission, Gang
 from closeknit.model.refusals import Refusal
+from closeknit.model.starts import ExpectedStart
 
 
 class Cause(StrEnum):
@@ -164,5 +166,17 @@ class Explanation(Struct, frozen=True):
     remedies: tuple[Remedy, ...] = ()
     position: int | None = None
     """Its place in its ClusterQueue, from 1."""
-    expected_start: float | None = None
+    start: ExpectedStart = ExpectedStart()
     hold: Hold | None = None
+    cut_short: bool = False
+    """The budget of work ran out, so there may be further blockers and remedies."""
+
+    @property
+    def expected_start(self) -> float | None:
+        return self.start.by
+
+    def with_start(self, start: ExpectedStart) -> "Explanation":
+        """The same, ending with its start. A hold's time stands in for one that was not reached."""
+        if start.by is None and start.cut_short and self.hold:
+            start = replace(start, by=self.hold.expected_start)
+        return replace(self, start=start, message=" ".join([self.message, *start.sentences()]))

@@ -228,6 +228,18 @@ class NoJointFit(Refusal, frozen=True):
         return f"{text}, but not together."
 
 
+class SearchCutShort(Refusal, frozen=True):
+    """The search for the reason ran out of its budget of work."""
+
+    reason = "TopologyPlacementFailed"
+
+    def message(self) -> str:
+        return (
+            "No placement has been found for it. The search for the reason was cut short, "
+            "so it may yet fit."
+        )
+
+
 class RuleUnmet(Refusal, frozen=True):
     """There is room, but no placement in it keeps the pods' affinity or spread."""
 
@@ -236,6 +248,10 @@ class RuleUnmet(Refusal, frozen=True):
     counted: tuple[tuple[str, str], ...]
     """The kind and name of each job or pod that the rules count against it."""
     hopeless: bool
+    has_quota: bool = True
+    """False where quota is short too, but the rules could not be kept once every job had ended."""
+    cut_short: bool = False
+    """The search stopped with placements left untried."""
 
     @property
     def never(self) -> bool:
@@ -243,7 +259,13 @@ class RuleUnmet(Refusal, frozen=True):
 
     def message(self) -> str:
         together = " together" if len(self.rules) > 1 else ""
-        text = f"Quota and room are fine, but no placement keeps {listing(self.rules)}{together}."
+        text = (
+            "Quota and room are fine, but" if self.has_quota else "Even with no other job running,"
+        )
+        text += " no placement was found that" if self.cut_short else " no placement"
+        text += f" keeps {listing(self.rules)}{together}."
+        if self.cut_short:
+            text += " The search was cut short, so there may be one."
         if self.counted:
             text += f" Counted against it: {listing([name for _, name in self.counted], 3)}."
         return (

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from closeknit.apis.workload import WorkloadStatus
 from closeknit.engine import Engine
 
 
@@ -20,6 +21,9 @@ class ClusterSource(Protocol):
         """What closeknit does not honour in a gang's job."""
 
     def knows_start(self, key: str) -> bool: ...
+
+    def status_of(self, key: str) -> WorkloadStatus | None:
+        """The status of a gang's Workload, if it has one."""
 
     def stop_pods(self, gang: str) -> None:
         """Play a gang's pods having gone."""

@@ -12,7 +12,7 @@ from closeknit.apis.core import BudgetStatus, Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.kinds import describe
 from closeknit.apis.meta import Object
-from closeknit.apis.workload import Workload
+from closeknit.apis.workload import Workload, WorkloadStatus
 from closeknit.convert.state.adoption import started_at
 from closeknit.convert.state.check_states import is_reserved, with_checks
 from closeknit.convert.state.engine_sync import EngineSync
@@ -104,6 +104,10 @@ class OfflineCluster:
         objects = self.jobs[key]
         recorded = objects.workload is not None and admitted_at(objects.workload) is not None
         return recorded or started_at(objects.subject, objects.job, objects.pods) is not None
+
+    def status_of(self, key: str) -> WorkloadStatus | None:
+        workload = self.jobs[key].workload if key in self.jobs else None
+        return workload.status if workload else None
 
     def stop_pods(self, gang: str) -> None:
         """Play a gang's pods having gone."""

@@ -9,16 +9,19 @@ from closeknit.apis import keys
 from closeknit.apis.scalars import to_time
 from closeknit.convert.state.workload_status import write_explanation
 from closeknit.convert.workloads.workloads import Invalid
-from closeknit.model import Admission, Admit, Evict, Explanation, Hold, Incomplete, Stall, Swap
+from closeknit.engine.nodes.work import SECOND
+from closeknit.model import Admission, Admit, Evict, Explanation, Hold, Incomplete, Swap
 from closeknit.model.decisions import Resize
 from closeknit.model.sizes import in_part, missing_pods
 from closeknit.model.text import listing, plural
 from closeknit.planner.cluster_source import ClusterSource
+from closeknit.planner.past import with_last_eviction, with_waiting_ranks
 from closeknit.planner.placement_summary import layout, whereabouts
 from closeknit.planner.report import Answer, Entry, Held, Moved, Plan, Victim
 
-_FULLY_EXPLAINED = 200
-"""Trying remedies takes milliseconds a job, so a plan does it only for the front of the line."""
+_FOR_REASONS = 1.5 * SECOND
+_FOR_STARTS = 6 * SECOND
+"""A plan's budgets of work. They go to the front of the line, and `why` has more for one job."""
 
 
 class Planning:
@@ -35,31 +38,35 @@ class Planning:
         self._admitted: dict[str, Admit] = {}
         self._swaps: dict[str, Swap] = {}
         self._resizes: list[Resize] = []
-        self._stalls: dict[str, Stall] = {}
         self._evicted: dict[str, Evict] = {}
         self._displaced_by: dict[str, str] = {}
         self._decide()
 
     def plan(self) -> Plan:
-        waiting = (*self._engine.reserved(), *self._engine.waiting())
-        front = {gang.key for gang in waiting[:_FULLY_EXPLAINED]}
-        entries = {key: self._entry(key, key in front) for key in self.gangs}
+        engine, now = self._engine, self._now
+        in_line = (*engine.reserved(), *engine.waiting(), *engine.growing())
+        keys = [gang.key for gang in in_line if gang.key not in self._evicted]
+        found = engine.explain_all(keys, now, _FOR_REASONS, first_remedy=True)
+        for key, start in engine.forecast(keys, now, _FOR_STARTS).items():
+            found[key] = found[key].with_start(start)
+        entries = {key: self._entry(key, found.get(key)) for key in self.gangs}
         warnings = (*self._cluster.warnings(), *self._unpriced())
         prospects = self._prospects()
         told = (self._with_evictions(key, entry, prospects) for key, entry in entries.items())
         return Plan(tuple(sorted(told, key=lambda e: (e.namespace, e.name, e.kind))), warnings)
 
     def why(self, key: str) -> Answer:
-        entry = self._entry(key, True)
+        waits = key in self._engine.waiting_keys() and key not in self._evicted
+        found = self._engine.explain(key, self._now) if waits else None
+        entry = self._entry(key, found)
         answer = Answer(**asdict(entry), warnings=tuple(self._cluster.warnings_of(key)))
-        if (entry.state == "pending" and key not in self._evicted) or entry.waiting_pods:
-            found = write_explanation(self._engine.explain(key, self._now))
+        if found and entry.state != "invalid":
+            written = write_explanation(found)
             answer = replace(
                 answer,
-                blockers=found.blockers,
-                remedies=found.remedies,
-                position=found.position,
-                expected_start=found.expected_start,
+                blockers=written.blockers,
+                remedies=written.remedies,
+                position=written.position,
             )
         return replace(answer, **asdict(self._with_evictions(key, entry, self._prospects())))
 
@@ -72,8 +79,6 @@ class Planning:
             for decision in decisions:
                 if isinstance(decision, Evict):
                     self._note_eviction(decision, None)
-                elif isinstance(decision, Stall):
-                    self._stalls[decision.gang] = decision
                 elif isinstance(decision, Admit | Swap | Resize):
                     self._note_placement(decision)
                     for victim in decision.victims:
@@ -110,17 +115,20 @@ class Planning:
             )
         self._swaps[key] = decision
 
-    def _with_repairs(self, key: str, entry: Entry) -> Entry:
-        swap, stall = self._swaps.get(key), self._stalls.get(key)
+    def _with_repairs(self, key: str, entry: Entry, admission: Admission) -> Entry:
+        swap, stall = self._swaps.get(key), self._engine.stall(key)
+        unplaced = admission.quota.pods - admission.unplaced - len(admission.nodes)
+        entry = with_waiting_ranks(entry, stall.nodes if stall else (), max(0, unplaced))
         told = (entry.message, *(each.message for each in (swap, stall) if each))
         return replace(
             entry,
             message=" ".join(filter(None, told)),
             swaps=tuple(Moved(**asdict(move)) for move in swap.moves) if swap else (),
-            unhealthy_nodes=stall.nodes if stall else (),
         )
 
-    def _with_size(self, key: str, entry: Entry, admission: Admission) -> Entry:
+    def _with_size(
+        self, key: str, entry: Entry, admission: Admission, found: Explanation | None
+    ) -> Entry:
         gang, resizes = self.gangs[key], self._resizes
         shrinks = tuple(sorted({each.gang.ref for each in resizes if each.shrunk_for == key}))
         changes = [each.message for each in resizes if each.gang.key == key]
@@ -128,8 +136,8 @@ class Planning:
         resized = bool(changes or (part and entry.state == "admitted"))
         told = [entry.message + part, *changes]
         told += [f"It shrinks {listing(shrinks)}."] if shrinks else []
-        if self._engine.is_growing(key):
-            found, count = self._engine.explain(key, self._now), missing_pods(gang, admission)
+        if found:
+            count = missing_pods(gang, admission)
             entry = replace(entry, reason=found.refusal.reason, waiting_pods=sum(count.values()))
             told.append(found.message)
         return replace(entry, message=" ".join(told), shrinks=shrinks, resized=resized)
@@ -148,7 +156,12 @@ class Planning:
             jobs = listing(sorted(self.gangs[key].ref for key in unknown))
             yield f"{jobs}: the input gives no start time, so the work lost is counted from now"
 
-    def _entry(self, key: str, in_full: bool) -> Entry:
+    def _entry(self, key: str, found: Explanation | None) -> Entry:
+        """`found` says why the gang waits, if it does."""
+        entry, status = self._outcome(key, found), self._cluster.status_of(key)
+        return with_last_eviction(entry, status) if status and key not in self._evicted else entry
+
+    def _outcome(self, key: str, found: Explanation | None) -> Entry:
         gang = self.gangs[key]
         entry = Entry(
             gang.namespace,
@@ -168,23 +181,27 @@ class Planning:
             fields = layout(admission, self._engine)
             if key in self._running:
                 entry = replace(entry, **fields, state="running", message=_on("It runs", fields))
-                return self._with_size(key, self._with_repairs(key, entry), admission)
+                return self._with_size(
+                    key, self._with_repairs(key, entry, admission), admission, found
+                )
             entry = replace(entry, **fields, state="admitted", message=_on("It starts", fields))
-            return self._with_size(key, entry, admission)
+            return self._with_size(key, entry, admission, found)
         if isinstance(gang.blocked, Invalid):
             cause = gang.blocked
             return replace(entry, state="invalid", reason=cause.reason, message=cause.message())
         if key in self._evicted:
             return entry
-        refusal = self._engine.refusal(key, self._now)
-        found = self._engine.explain(key, self._now) if in_full else None
-        found = found or Explanation(refusal, refusal.message())
+        assert found is not None
+        written = write_explanation(found)
         return replace(
             entry,
             reason=found.refusal.reason,
             message=found.message,
             never_fits=found.refusal.never,
             hold=_held(self._engine.hold(key)),
+            expected_start=written.expected_start,
+            estimated_start=written.estimated_start,
+            cut_short=written.cut_short,
         )
 
     def _prospects(self) -> dict[str, tuple[bool, str]]:

@@ -12,6 +12,7 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_admitted, to_gang
 from closeknit.model import HOSTNAME
 from closeknit.model.text import listing
+from closeknit.planner.past import with_last_eviction, with_waiting_ranks
 from closeknit.planner.report import Answer, Held, PlacedPod
 
 _NOTE = "Your rights do not cover the whole cluster, so this is what the controller last published."
@@ -37,10 +38,12 @@ def published_answer(workload: Workload) -> Answer:
         message = f"It runs on {nodes}." if nodes else "It is admitted."
         speed = workload.status.closeknit.bandwidth
         message += f" {speed.message}" if speed else ""
-        return replace(answer, state="running", pods=pods, message=message, bandwidth=speed)
+        answer = replace(answer, state="running", pods=pods, message=message, bandwidth=speed)
+        failed = tuple(each.name for each in workload.status.unhealthy_nodes)
+        return with_last_eviction(with_waiting_ranks(answer, failed), workload.status)
     extras = workload.status.closeknit
     found, hold = extras.explanation or _from_condition(workload), extras.hold
-    return replace(
+    answer = replace(
         answer,
         quota_reserved=reserved,
         reason=found.reason,
@@ -51,7 +54,10 @@ def published_answer(workload: Workload) -> Answer:
         position=found.position,
         expected_start=found.expected_start,
         hold=Held(hold.nodes, hold.domains, hold.expected_start) if hold else None,
+        estimated_start=found.estimated_start,
+        cut_short=found.cut_short,
     )
+    return with_last_eviction(answer, workload.status)
 
 
 def _from_condition(workload: Workload) -> Explanation:

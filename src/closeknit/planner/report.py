@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import msgspec
 from msgspec import Struct, field
 
-from closeknit.apis.workload import Bandwidth, Blocker, Remedy
+from closeknit.apis.workload import Bandwidth, Blocker, Remedy, StartEstimate
 
 State: TypeAlias = Literal["running", "admitted", "pending", "invalid"]
 
@@ -63,6 +63,16 @@ class Held(_Report, frozen=True):
     expected_start: datetime | None
 
 
+class PastEviction(_Report, frozen=True):
+    """The last eviction that a job's Workload records."""
+
+    at: datetime | None
+    cause: str
+    message: str
+    """It names the job that displaced this one, if any did."""
+    lost_gpu_hours: float | None = field(name="lostGPUHours")
+
+
 class Entry(_Report, frozen=True):
     """One job's state in a plan, with its placement or its reason for waiting."""
 
@@ -98,6 +108,14 @@ class Entry(_Report, frozen=True):
     """The elastic jobs that give up some of their pods for it."""
     waiting_pods: int = 0
     """How many more pods a running elastic job waits for. `reason` says why."""
+    waiting_ranks: int = 0
+    """How many ranks of a running job wait for a node."""
+    expected_start: datetime | None = None
+    """When it starts if every job runs to its time limit, and those without one never end."""
+    estimated_start: StartEstimate | None = None
+    cut_short: bool = False
+    """The budget of work ran out, so a missing start, blocker or remedy proves nothing."""
+    last_eviction: PastEviction | None = None
 
     @property
     def ref(self) -> str:
@@ -124,5 +142,4 @@ class Answer(Entry, frozen=True):
     blockers: tuple[Blocker, ...] = ()
     remedies: tuple[Remedy, ...] = ()
     position: int | None = None
-    expected_start: datetime | None = None
     warnings: tuple[str, ...] = ()

@@ -13,7 +13,7 @@ def plan_text(plan: Plan) -> str:
         for state in ("admitted", "pending", "invalid", "running")
     }
     admitted = by_state["admitted"]
-    repaired = [entry for entry in by_state["running"] if entry.swaps or entry.unhealthy_nodes]
+    repaired = [entry for entry in by_state["running"] if entry.swaps or entry.waiting_ranks]
     sized = [entry for entry in plan.workloads if entry.resized or entry.waiting_pods]
     evicting = admitted + [e for e in (*by_state["running"], *by_state["pending"]) if e.victims]
     evicted = {victim.job for entry in evicting for victim in entry.victims}
@@ -31,7 +31,10 @@ def plan_text(plan: Plan) -> str:
     }
     counts = {"admitted": len(admitted), "evicted": len(evicted), "pending": len(waiting)}
     counts |= {state: len(by_state[state]) for state in ("invalid", "running")}
-    return "\n\n".join([*titled(sections), _summary(counts, evicting)])
+    summary = _summary(counts, evicting)
+    if short := sum(entry.cut_short for entry in waiting):
+        summary += f" The search for a remedy or a start was cut short for {plural(short, 'job')}."
+    return "\n\n".join([*titled(sections), summary])
 
 
 def titled(sections: dict[str, list[str]]) -> list[str]:

@@ -6,6 +6,7 @@ from itertools import groupby
 
 from closeknit.apis.workload import Blocker, Remedy
 from closeknit.model.text import clock, listing, plural
+from closeknit.planner.past import eviction_text
 from closeknit.planner.report import Answer
 from closeknit.views.plan import asks, bullets, eviction_table, placement_table, titled
 from closeknit.views.text import node_ranges, wrapped
@@ -15,6 +16,8 @@ _MAX_LISTED = 3
 
 def why_text(answer: Answer) -> str:
     state = f"{answer.state}: {answer.reason}" if answer.state == "pending" else answer.state
+    if answer.waiting_ranks:
+        state += f", with {plural(answer.waiting_ranks, 'rank')} waiting for a node"
     sections = {
         "Placement": placement_table([answer]) if answer.placement else [],
         "Evicted": eviction_table([answer]),
@@ -59,6 +62,14 @@ def _outlook(answer: Answer) -> Iterator[str]:
         yield f"It is number {answer.position} in its ClusterQueue's line."
     if answer.hold and answer.hold.nodes:
         yield f"These nodes are held for it: {node_ranges(answer.hold.nodes)}."
-    if answer.expected_start:
-        start = clock(answer.expected_start.timestamp())
-        yield f"Going by time limits, it should start by {start}."
+    if answer.last_eviction and answer.state != "pending":
+        yield eviction_text(answer.last_eviction)
+    if guess := answer.estimated_start:
+        yield (
+            f"Its likeliest start is {clock(guess.likely.timestamp())}. That is an estimate, "
+            "and the range above is meant to hold four times in five."
+        )
+    if answer.cut_short:
+        yield "The search was cut short, so further remedies or its start may have been missed."
+    elif answer.position and not (answer.never_fits or answer.expected_start or guess):
+        yield "No start can be given, since no time limit ends its wait."

@@ -6,6 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
+from closeknit.apis.workload import WorkloadStatus
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.runtime.probes import probe_app
 from closeknit.controller.server.gauges import exposition
@@ -57,6 +58,10 @@ class LiveSource:
 
     def knows_start(self, key: str) -> bool:
         return True
+
+    def status_of(self, key: str) -> WorkloadStatus | None:
+        record = self.transitions.records.get(key)
+        return record.status if record else None
 
     def stop_pods(self, gang: str) -> None:
         for pod in self.transitions.records[gang].pods:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from closeknit.apis import workload as wire
 from closeknit.apis.codec import naming
@@ -140,7 +140,7 @@ def read_hold(workload: wire.Workload) -> Hold | None:
 
 
 def write_explanation(explanation: Explanation) -> wire.Explanation:
-    start = explanation.expected_start
+    start, guess = explanation.start.by, explanation.start.estimate
     return wire.Explanation(
         reason=explanation.refusal.reason,
         message=explanation.message,
@@ -149,6 +149,8 @@ def write_explanation(explanation: Explanation) -> wire.Explanation:
         remedies=tuple(wire.Remedy(**asdict(each)) for each in explanation.remedies),
         position=explanation.position,
         expected_start=None if start is None else to_time(start),
+        estimated_start=wire.StartEstimate(*map(to_time, astuple(guess))) if guess else None,
+        cut_short=explanation.cut_short or explanation.start.cut_short,
     )
 
 

@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from math import inf
 
 import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.cache.state import State
+from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.node_fit import objection, selects
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.best_domain import fit_at_best, towards_a_slice
+from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import PodSetRequest, capacities
 from closeknit.engine.preemption.eligibility import PreemptionEligibility
 from closeknit.engine.queueing.attempt import SchedulingAttempt
@@ -20,6 +25,37 @@ from closeknit.model.text import clock, listing, nodes_are
 _NEAREST = 3
 _MAX_DOMAINS = 12
 _MAX_EACH = 24
+_MAX_STEPS = 200
+
+
+def ready_times(
+    state: State, node_set: NodeSet, request: PodSetRequest, depth: int
+) -> NDArray[np.float64]:
+    """When time limits give each domain of a depth the room that a pod set lacks there.
+
+    That is room for all of it at its required level, and elsewhere for one more slice or pod.
+    """
+    tree, shape = node_set.tree(request), request.shape
+    times = np.full(len(tree.bounds[depth]) - 1, inf)
+    limited = [admitted for admitted in state.admitted.values() if admitted.end < inf]
+    if not limited:
+        return times
+    node_set = replace(node_set, rules=None)
+    room = capacities(tree, node_set.fit(request), shape)[depth]
+    wanted = shape.count if depth == shape.required else room + 1
+    limited.sort(key=lambda admitted: admitted.end)
+    # A long list is taken in steps, which can put a domain's time a little late.
+    step = -(-len(limited) // _MAX_STEPS)
+    with what_if(state) as scenario:
+        for start in range(0, len(limited), step):
+            ending = limited[start : start + step]
+            for admitted in ending:
+                scenario.remove(admitted)
+            enough = capacities(tree, node_set.fit(request), shape)[depth] >= wanted
+            times[enough & (times == inf)] = ending[-1].end
+            if np.count_nonzero(times < inf) >= _MAX_DOMAINS:
+                break
+    return times
 
 
 class Blockers:
@@ -39,7 +75,7 @@ class Blockers:
         related = {name: each for name, each in accounts.items() if each.branches(mine)}
         first = {name for name, each in related.items() if each is mine or each.borrows([item])}
         users = [g for g in self._state.admitted.values() if item in g.usage and g.queue in related]
-        users.sort(key=lambda g: (g.queue not in first, -g.usage[item], g.gang.key))
+        users.sort(key=lambda g: (g.queue not in first, g.end, -g.usage[item], g.gang.key))
         blockers = [Blocker("quota", short.queue, short.message())]
         for admitted in users[:_MAX_EACH]:
             amount = format_amount(short.resource, admitted.usage[item])
@@ -47,7 +83,7 @@ class Blockers:
         return blockers
 
     def of_shape(self, request: PodSetRequest) -> list[Blocker]:
-        """What is in the way in the domains that come nearest to holding the gang."""
+        """What is in the way in the domains that come free first, or else nearest to fitting."""
         node_set, shape = self._attempt.node_set, request.shape
         tree = node_set.tree(request)
         if not tree.size:
@@ -55,14 +91,17 @@ class Blockers:
         depth = shape.required or (shape.layers[0][0] if shape.layers else tree.rack_depth)
         fit, empty = node_set.fit(request), fit_at_best(self._state.fit_cache, request)
         now, most = capacities(tree, fit, shape)[depth], capacities(tree, empty, shape)[depth]
+        ready = ready_times(self._state, node_set, request, depth)
         if shape.required:
             # The best as the refusal names it, and then those that could hold the gang.
-            order = np.lexsort((-tree.total(depth, fit), -now))
-            rest = order[1:][np.argsort(most[order[1:]] < shape.count, kind="stable")]
+            order = np.lexsort((ready, -tree.total(depth, fit), -now))
+            rest = order[1:][np.lexsort((most[order[1:]] < shape.count, ready[order[1:]]))]
             order = np.concatenate((order[:1], rest))[:_NEAREST]
+            order = order[np.argsort(ready[order], kind="stable")]
         else:
             # It may span domains, so those that are nearly whole again matter, not the whole ones.
             order, _ = towards_a_slice(node_set, request, depth)
+            order = order[np.argsort(ready[order], kind="stable")]
             gain = np.cumsum((most - now)[order])
             enough = int(np.searchsorted(gain, shape.count - int(now.sum()))) + 1
             order = order[: min(max(enough, _NEAREST), _MAX_DOMAINS)]
@@ -87,7 +126,7 @@ class Blockers:
                 for _, admitted in sorted(state.gangs_on.get(column, {}).items()):
                     jobs.setdefault(admitted, []).append(name)
                 blockers += self._pods(request, name, where)
-        for admitted, nodes in jobs.items():
+        for admitted, nodes in sorted(jobs.items(), key=lambda item: item[0].end):
             blockers.append(self._job(admitted, f"has {listing(nodes, 3)}", where, tuple(nodes)))
         return [*self._restrictions(names, where), *blockers]
 

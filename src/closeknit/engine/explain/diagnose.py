@@ -1,5 +1,6 @@
 """The refusal of a waiting gang, from the same tests that refused it."""
 
+import dataclasses
 from collections import Counter
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.affinity_conflicts import inside_nodes, rule_unmet
 from closeknit.engine.cache.state import State
+from closeknit.engine.explain.blockers import ready_times
 from closeknit.engine.explain.bookings import in_view_of_bookings, with_partly_booked
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.node_fit import objection, selects
@@ -18,6 +20,7 @@ from closeknit.engine.placement.best_domain import (
     towards_a_slice,
 )
 from closeknit.engine.placement.multi_set import MultiSetPlacer
+from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import PodSetRequest, most_pods
 from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.quota.flavor_assigner import MAX_OPTIONS, FlavorAssignment, PodSetFlavors
@@ -36,6 +39,7 @@ from closeknit.model import (
     format_amount,
 )
 from closeknit.model.pod_constraints import exclusive
+from closeknit.model.refusals import RuleUnmet
 from closeknit.model.text import clock, listing, plural
 
 QUOTA_ONLY = "closeknit.dev/placement: quota-only"
@@ -93,11 +97,18 @@ def _refusal(
         most = _most(attempt, request, _barred_spares(attempt))
         if most < request.shape.count and attempt.insists_until is None:
             return _no_domain(evaluator, attempt, flavors, request)
+    if short or evaluator.holds.quota_holder(attempt, flavors.usage):
+        # More quota would not help a gang whose rules cannot be kept once every job has ended.
+        drained = NodeSet(
+            evaluator.state.fit_cache, View.UNMANAGED_ONLY, rules=attempt.node_set.rules
+        )
+        if unmet := _spread_unmet(drained, flavors):
+            return replace(unmet, has_quota=False)
     if short:
         return QuotaShort(name, *short[0], flavors.usage[short[0]], account.available(short[0]))
     if hold := evaluator.holds.quota_holder(attempt, flavors.usage):
         return QuotaHeld(hold.gang.ref)
-    if unmet := rule_unmet(attempt.node_set, flavors.requests):
+    if unmet := _rule_unmet(attempt.node_set, flavors):
         return unmet
     attempt = replace(attempt, node_set=replace(attempt.node_set, rules=None))
     for request in flavors.requests:
@@ -108,6 +119,23 @@ def _refusal(
         if joint.solve() is None:
             return NoJointFit(tuple(request.name for request in flavors.requests), joint.cut_short)
     return Refusal()
+
+
+def _rule_unmet(node_set: NodeSet, flavors: FlavorAssignment) -> RuleUnmet | None:
+    """A search that stopped early has not shown that the rules cannot be kept."""
+    work = node_set.fit_cache.ledger.work
+    abandoned, unmet = work.abandoned, rule_unmet(node_set, flavors.requests)
+    if unmet and work.abandoned > abandoned:
+        return replace(unmet, hopeless=False, cut_short=True)
+    return unmet
+
+
+def _spread_unmet(drained: NodeSet, flavors: FlavorAssignment) -> RuleUnmet | None:
+    """Affinity is left aside, since the pods that it asks for may yet come."""
+    if (rules := drained.rules) is None:
+        return None
+    own = {name: replace(each, affinity=()) for name, each in rules.own.items()}
+    return _rule_unmet(replace(drained, rules=dataclasses.replace(rules, own=own)), flavors)
 
 
 def _most(attempt: SchedulingAttempt, request: PodSetRequest, spares: Spares | None = None) -> int:
@@ -130,7 +158,8 @@ def _no_domain(
     tree, shape = attempt.node_set.tree(request), request.shape
     best, domain, nearest = 0, None, None
     if tree.size:
-        index, best = best_domain(attempt.node_set, request)
+        ready = ready_times(evaluator.state, attempt.node_set, request, shape.required)
+        index, best = best_domain(attempt.node_set, request, ready)
         domain = tree.name(shape.required, index) or None
         if shape.layers:
             depth = shape.layers[0][0]

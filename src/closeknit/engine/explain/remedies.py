@@ -1,9 +1,10 @@
-"""Changes with which a waiting gang would start now. Each is tried before it is offered."""
+"""Changes with which a waiting gang would fit. `confirmation` then tries each in the line."""
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import floor
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -11,25 +12,26 @@ from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.explain.bookings import next_closures
 from closeknit.engine.explain.diagnose import QUOTA_ONLY, lacks_nodes
+from closeknit.engine.explain.trial import Trial
 from closeknit.engine.nodes.node_fit import selects
 from closeknit.engine.placement.best_domain import in_service
-from closeknit.engine.preemption.cost import lost_work
-from closeknit.engine.preemption.eligibility import HOUR
 from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.quota.config import Setting
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
-from closeknit.engine.reservations.backfill import drain, footprint
+from closeknit.engine.reservations.backfill import footprint
 from closeknit.model import (
-    Behind,
     ClusterQueue,
     Defragmentation,
+    Gang,
     Mode,
+    Node,
     PodSet,
     Preempt,
     Quota,
     Refusal,
-    Remedy,
     Slice,
+    Strategy,
     Toleration,
     count_gpus,
     format_amount,
@@ -41,8 +43,20 @@ from closeknit.model.values import Amounts
 _MAX_SIZES_TRIED = 8
 
 
-class Remedies:
-    """Tries changes to a waiting gang or to the cluster, and lists those that would start it."""
+class Proposal(NamedTuple):
+    """A change with which a gang would start, if no other gang were waiting."""
+
+    kind: str
+    text: str
+    """The opening of a sentence, such as `With 4 pods`."""
+    make: Callable[[Gang, Trial], None]
+    identity: Hashable = None
+    """What is changed, for a change to the cluster. None for a change to the gang itself."""
+    evicts: bool = False
+
+
+class Proposals:
+    """Tries changes to a waiting gang or to the cluster. Identical gangs share the results."""
 
     def __init__(
         self, evaluator: AdmissionEvaluator, attempt: SchedulingAttempt, flavors: FlavorAssignment
@@ -50,59 +64,62 @@ class Remedies:
         self._evaluator, self._state = evaluator, evaluator.state
         self._attempt, self._flavors = attempt, flavors
         self._main = max(attempt.gang.pod_sets, key=lambda pod_set: (pod_set.gpus, pod_set.count))
+        self._found: dict[str, list[Proposal]] = {}
 
-    def all(self, ahead: Behind | None) -> list[Remedy]:
-        """What the job's owner can do comes first, and then what an operator can."""
-        if ahead:
-            if self._evaluator.plan(self._attempt) is None:
-                return []
-            text = f"With BestEffortFIFO on ClusterQueue {ahead.queue} it would start now."
-            return [Remedy("strategy", text)]
-        return [
-            *self._time_limit(),
-            *self._toleration(),
-            *self._quota_only(),
-            *self._smaller_slices(),
-            *self._looser_level(),
-            *self._defragmentation(),
-            *self._preemption(),
-            *self._more_quota(),
-            *self._back_in_service(),
-            *self._no_spares(),
-            *self._higher_priority(),
-            *self._fewer_pods(),
-            *self._stop_jobs(),
-        ]
+    def of(self, kind: str) -> list[Proposal]:
+        """The changes of one kind that work, the smallest first."""
+        searches = {
+            "strategy": self._best_effort,
+            "time-limit": self._time_limit,
+            "toleration": self._toleration,
+            "quota-only": self._quota_only,
+            "slices": self._smaller_slices,
+            "preferred": self._looser_level,
+            "defragmentation": self._defragmentation,
+            "preemption": self._preemption,
+            "quota": self._more_quota,
+            "nodes": self._back_in_service,
+            "spares": self._no_spares,
+            "priority": self._higher_priority,
+            "pods": self._fewer_pods,
+        }
+        if kind not in self._found:
+            self._found[kind] = list(searches[kind]())
+        return self._found[kind]
 
     def _plan(self, **edits: object) -> AdmissionPlan | None:
         """How the gang would start with these of its fields changed."""
         attempt = self._evaluator.attempt(replace(self._attempt.gang, **edits), self._attempt.now)
         return None if isinstance(attempt, Refusal) else self._evaluator.plan(attempt)
 
-    def _with(self, pod_set: PodSet) -> AdmissionPlan | None:
+    def _edit(self, kind: str, text: str, **edits: object) -> list[Proposal]:
+        """The proposal to change these fields of the gang, if that works."""
+
+        def make(gang: Gang, trial: Trial) -> None:
+            held = trial.state.reserved.get(gang.key)
+            trial.scheduler.put(gang.key, replace(gang, **edits), held.admission if held else None)
+
+        plan = self._plan(**edits)
+        return [Proposal(kind, text, make, evicts=bool(plan.victims))] if plan else []
+
+    def _with(self, kind: str, text: str, pod_set: PodSet) -> list[Proposal]:
         pod_sets = self._attempt.gang.pod_sets
-        return self._plan(pod_sets=tuple(pod_set if s is self._main else s for s in pod_sets))
+        changed = tuple(pod_set if each is self._main else each for each in pod_sets)
+        return self._edit(kind, text, pod_sets=changed)
 
-    def _remedy(self, kind: str, change: str, plan: AdmissionPlan | None) -> Iterator[Remedy]:
-        if plan is None:
-            return
-        text = f"{change} it would start now"
-        if not plan.victims:
-            yield Remedy(kind, f"{text}.")
-            return
-        checkpoints, now = self._attempt.policy.checkpoints, self._attempt.now
-        lost = sum(lost_work(victim, checkpoints, now) for victim in plan.victims)
-        names = listing(sorted(admitted.gang.ref for admitted in plan.victims), 3)
-        yield Remedy(kind, f"{text}, by evicting {names}.", round(lost / HOUR, 1))
+    def _best_effort(self) -> Iterator[Proposal]:
+        if self._evaluator.plan(self._attempt):
+            queue = replace(self._attempt.queue, strategy=Strategy.BEST_EFFORT)
+            yield _setting("strategy", f"With BestEffortFIFO on ClusterQueue {queue.name}", queue)
 
-    def _time_limit(self) -> Iterator[Remedy]:
+    def _time_limit(self) -> Iterator[Proposal]:
         for start in next_closures(self._evaluator, self._attempt):
-            if plan := self._plan(time_limit=floor(start - self._attempt.now)):
-                change = f"With a time limit that ends by {clock(start)}"
-                yield from self._remedy("time-limit", change, plan)
+            text = f"With a time limit that ends by {clock(start)}"
+            if found := self._edit("time-limit", text, time_limit=floor(start - self._attempt.now)):
+                yield from found
                 return
 
-    def _smaller_slices(self) -> Iterator[Remedy]:
+    def _smaller_slices(self) -> Iterator[Proposal]:
         main, asked = self._main, self._main.topology
         if asked.group:
             return
@@ -117,14 +134,14 @@ class Remedies:
         sizes = [n for n in range(size // 2, 1, -1) if main.count % n == 0 and n % step == 0]
         for smaller in sizes[:_MAX_SIZES_TRIED]:
             changed = replace(asked, slices=(Slice(level, smaller), *inner))
-            if plan := self._with(replace(main, topology=changed)):
-                change = f"With slices of {smaller}"
-                if not main.topology.slices:
-                    change = f"With {short_level(level)} preferred and slices of {smaller}"
-                yield from self._remedy("slices", change, plan)
+            text = f"With slices of {smaller}"
+            if not main.topology.slices:
+                text = f"With {short_level(level)} preferred and slices of {smaller}"
+            if found := self._with("slices", text, replace(main, topology=changed)):
+                yield from found
                 return
 
-    def _looser_level(self) -> Iterator[Remedy]:
+    def _looser_level(self) -> Iterator[Proposal]:
         asked, gang = self._main.topology, self._attempt.gang
         if asked.mode is not Mode.REQUIRED or not asked.level:
             return
@@ -134,38 +151,41 @@ class Remedies:
             else each
             for each in gang.pod_sets
         )
-        change = f"With {short_level(asked.level)} preferred instead of required"
-        yield from self._remedy("preferred", change, self._plan(pod_sets=pod_sets))
+        text = f"With {short_level(asked.level)} preferred instead of required"
+        yield from self._edit("preferred", text, pod_sets=pod_sets)
 
-    def _fewer_pods(self) -> Iterator[Remedy]:
+    def _fewer_pods(self) -> Iterator[Proposal]:
         main = self._main
         step = main.topology.slices[0].size if main.topology.slices else 1
-        counts = range(main.count - step, 0, -step)
-        for count, plan in _first_working(counts, lambda n: self._with(replace(main, count=n))):
-            yield from self._remedy("pods", f"With {plural(count, 'pod')}", plan)
+        yield from _first_working(
+            range(main.count - step, 0, -step),
+            lambda n: self._with("pods", f"With {plural(n, 'pod')}", replace(main, count=n)),
+        )
 
-    def _higher_priority(self) -> Iterator[Remedy]:
+    def _higher_priority(self) -> Iterator[Proposal]:
         owners = (hold.gang.priority for hold in self._evaluator.holds.active.values())
         others = sorted({*self._state.priorities, *owners})
-        above = [priority for priority in others if priority >= self._attempt.gang.priority]
-        for priority, plan in _first_working(above, lambda n: self._plan(priority=n + 1)):
-            yield from self._remedy("priority", f"With a priority above {priority}", plan)
+        yield from _first_working(
+            [priority for priority in others if priority >= self._attempt.gang.priority],
+            lambda n: self._edit("priority", f"With a priority above {n}", priority=n + 1),
+        )
 
-    def _defragmentation(self) -> Iterator[Remedy]:
+    def _defragmentation(self) -> Iterator[Proposal]:
         attempt = self._attempt
         rules = replace(attempt.policy.defragmentation, after=0.0)
+        rules = rules if attempt.defragments else replace(rules, enabled=True)
         change = "With defragmentation.after at 0s"
         if not attempt.defragments:
             change = "With defragmentation enabled in the SchedulerPolicy"
         for relaxed in dict.fromkeys((rules, Defragmentation(rules.enabled))):
             policy = replace(attempt.policy, defragmentation=relaxed)
             changed = replace(attempt, policy=policy, defragments=True)
-            if plan := self._evaluator.plan(changed):
-                yield from self._remedy("defragmentation", change, plan)
+            if self._evaluator.plan(changed):
+                yield _setting("defragmentation", change, policy)
                 return
             change += ", and no minimum runtime or hourly budget,"
 
-    def _preemption(self) -> Iterator[Remedy]:
+    def _preemption(self) -> Iterator[Proposal]:
         attempt, rules = self._attempt, self._attempt.queue.preemption
         changes = {}
         if rules.within_queue is Preempt.NEVER:
@@ -175,23 +195,25 @@ class Remedies:
             changes["reclaimWithinCohort: Any"] = replace(rules, reclaim=Preempt.ANY)
         for setting, changed in changes.items():
             queue = replace(attempt.queue, preemption=changed)
-            plan = self._evaluator.plan(replace(attempt, queue=queue))
-            yield from self._remedy("preemption", f"With {setting} on {queue.name}", plan)
+            if self._evaluator.plan(replace(attempt, queue=queue)):
+                yield _setting("preemption", f"With {setting} on {queue.name}", queue)
 
-    def _more_quota(self) -> Iterator[Remedy]:
+    def _more_quota(self) -> Iterator[Proposal]:
         attempt = self._attempt
         if not (lacking := attempt.quota_shortfall(self._flavors.usage)):
             return
         with what_if(self._state) as scenario:
             scenario.with_quotas(_raised(attempt.queue, lacking))
             plan = self._plan()
-        amounts = [f"{format_amount(r, n)} more {r} of {f}" for (f, r), n in lacking.items()]
-        change = f"With {listing(amounts)} in the nominalQuota of {attempt.queue.name}"
-        yield from self._remedy("quota", change, plan)
+        if plan:
+            yield more_quota(attempt.queue, lacking)
 
-    def _toleration(self) -> Iterator[Remedy]:
+    def _toleration(self) -> Iterator[Proposal]:
         """Only for the taint that most of its nodes have: a rarer one is there to keep jobs off."""
         requests, gang = self._flavors.requests, self._attempt.gang
+        if not any(node and node.taints for node in self._state.ledger.nodes):
+            return
+        self._state.ledger.work.spend(5 * len(self._state.ledger.nodes))
         taints = Counter(
             untolerated(in_service(node).taints, request.pod.nodes.tolerations)
             for node in filter(None, self._state.ledger.nodes)
@@ -206,30 +228,33 @@ class Remedies:
                     for s in gang.pod_sets
                 )
                 change = f"With a toleration for {taint.key}, on the job or its flavor,"
-                yield from self._remedy("toleration", change, self._plan(pod_sets=pod_sets))
+                yield from self._edit("toleration", change, pod_sets=pod_sets)
 
-    def _quota_only(self) -> Iterator[Remedy]:
+    def _quota_only(self) -> Iterator[Proposal]:
         state = self._state
         bare = (part for part in self._flavors.pod_sets if lacks_nodes(state, part))
         if names := sorted({name for part in bare for name in part.flavors.values()}):
+            flavors = [replace(state.config.flavors[name], quota_only=True) for name in names]
             with what_if(state) as scenario:
-                flavors = (state.config.flavors[name] for name in names)
-                scenario.with_flavors([replace(each, quota_only=True) for each in flavors])
+                scenario.with_flavors(flavors)
                 plan = self._plan()
             change = (
                 f"If an autoscaler adds the nodes of ResourceFlavor {listing(names)}, "
                 f"then with the annotation {QUOTA_ONLY} on it"
             )
-            yield from self._remedy("quota-only", change, plan)
+            if plan:
+                yield _setting("quota-only", change, *flavors)
 
-    def _no_spares(self) -> Iterator[Remedy]:
+    def _no_spares(self) -> Iterator[Proposal]:
         if self._attempt.policy.spares:
+            policy = replace(self._attempt.policy, spares=None)
             with what_if(self._state) as scenario:
-                scenario.with_policy(replace(self._attempt.policy, spares=None))
+                scenario.with_policy(policy)
                 plan = self._plan()
-            yield from self._remedy("spares", "With no spares in the SchedulerPolicy", plan)
+            if plan:
+                yield _setting("spares", "With no spares in the SchedulerPolicy", policy)
 
-    def _back_in_service(self) -> Iterator[Remedy]:
+    def _back_in_service(self) -> Iterator[Proposal]:
         attempt, faulty = self._attempt, set(self._state.node_health.faulty)
         down = {
             column: node
@@ -246,26 +271,46 @@ class Remedies:
             plan = self._evaluator.plan(replace(attempt, node_set=node_set))
         if plan:
             used, _ = footprint(node_set, plan.flavors, plan.placed)
-            names = sorted(down[column].name for column in used if column in down)
-            yield from self._remedy("nodes", f"With {listing(names)} back in service", plan)
+            yield _repair({column: down[column] for column in used if column in down})
+            yield _repair(down)  # Gangs further ahead may take the first few.
 
-    def _stop_jobs(self) -> Iterator[Remedy]:
-        hold = drain(self._state, self._attempt, self._attempt.node_set)
-        if hold is None or not hold.awaited:
-            return
-        with what_if(self._state, hold.awaited):
-            works = self._evaluator.has_quota(self._attempt, hold.flavors)
-        if works:
-            names = listing(sorted(admitted.gang.ref for admitted in hold.awaited))
-            yield Remedy("jobs", f"Once {names} had ended it would start.")
+
+def more_quota(queue: ClusterQueue, extra: Amounts) -> Proposal:
+    amounts = [f"{format_amount(r, n)} more {r} of {f}" for (f, r), n in extra.items()]
+    text = f"With {listing(amounts)} in the nominalQuota of {queue.name}"
+    return _setting("quota", text, _raised(queue, extra))
+
+
+def _setting(kind: str, text: str, *settings: Setting) -> Proposal:
+    """The proposal to put these objects in place of the cluster's own."""
+
+    def make(_: Gang, trial: Trial) -> None:
+        for each in settings:
+            trial.state.set(each, present=True)
+
+    return Proposal(kind, text, make, settings)
+
+
+def _repair(nodes: dict[int, Node]) -> Proposal:
+    """The proposal to put the nodes of these columns back in service."""
+
+    def make(_: Gang, trial: Trial) -> None:
+        state = trial.state
+        state.node_health.faulty = [each for each in state.node_health.faulty if each not in nodes]
+        for node in nodes.values():
+            state.fit_cache.set_node(node.name, in_service(node))
+        state.cluster_changed(may_unblock=True)
+
+    names = sorted(node.name for node in nodes.values())
+    return Proposal("nodes", f"With {listing(names)} back in service", make, tuple(names))
 
 
 def _first_working(
-    values: Sequence[int], plan: Callable[[int], AdmissionPlan | None]
-) -> list[tuple[int, AdmissionPlan | None]]:
-    """The first value that gives a plan, if any does. All later ones are taken to work too."""
-    index = bisect_left(values, True, key=lambda value: plan(value) is not None)
-    return [(value, plan(value)) for value in values[index : index + 1]]
+    values: Sequence[int], attempt: Callable[[int], list[Proposal]]
+) -> list[Proposal]:
+    """The proposal for the first value that works. All later ones are taken to work too."""
+    index = bisect_left(values, True, key=lambda value: bool(attempt(value)))
+    return attempt(values[index]) if index < len(values) else []
 
 
 def _raised(queue: ClusterQueue, extra: Amounts) -> ClusterQueue:

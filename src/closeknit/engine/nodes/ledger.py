@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from closeknit.engine.nodes.work import WorkMeter
 from closeknit.model import PODS, Node, Resources, count_gpus
 from closeknit.model.pod_constraints import exclusive
 
@@ -68,6 +69,7 @@ class Ledger:
         self._journal: list[int] = []
         self._forgotten = 0
         self._free_gpus = 0, 0
+        self.work = WorkMeter()
 
     def column(self, name: str) -> int:
         """A charge may name a node that is not known, and still binds it if it appears."""
@@ -135,6 +137,7 @@ class Ledger:
                 for row, amount in vector.items():
                     cells[row, column] -= sign * amount
         self.touch(load)
+        self.work.spent += 6 + 3 * len(load)  # Never interrupted, as it may be undoing a change.
 
     @contextmanager
     def taking(self, load: Load) -> Iterator[None]:

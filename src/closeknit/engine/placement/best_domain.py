@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from closeknit.engine.nodes.ledger import GPUS, Ints, View
 from closeknit.engine.nodes.node_fit import FitCache, objection
@@ -46,11 +47,16 @@ def fit_at_best(fit_cache: FitCache, request: PodSetRequest, spares: Spares | No
     return fit
 
 
-def best_domain(node_set: NodeSet, request: PodSetRequest) -> tuple[int, int]:
-    """The domain of the required level with the most room, and that room in whole slices."""
+def best_domain(
+    node_set: NodeSet, request: PodSetRequest, ready: NDArray[np.float64]
+) -> tuple[int, int]:
+    """The domain of the required level with the most room, and that room in whole slices.
+
+    Of equals, it is the one that is `ready` first.
+    """
     tree, fit, depth = node_set.tree(request), node_set.fit(request), request.shape.required
     room = capacities(tree, fit, request.shape)[depth]
-    index = int(np.lexsort((-tree.total(depth, fit), -room))[0])
+    index = int(np.lexsort((ready, -tree.total(depth, fit), -room))[0])
     return index, int(room[index])
 
 

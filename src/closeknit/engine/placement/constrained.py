@@ -13,6 +13,7 @@ from itertools import combinations, islice, product
 import numpy as np
 
 from closeknit.engine.nodes.ledger import Ints
+from closeknit.engine.nodes.work import WorkMeter
 from closeknit.engine.placement.domain_limits import ANY, Bounds, Limit, Tally
 from closeknit.engine.placement.request import Counts, Shape, capacities
 from closeknit.engine.placement.single_set import PlacementInput, narrowed
@@ -27,12 +28,19 @@ class ConstrainedPlacer:
     """Places one pod set within the limits that its affinity and spread set on domains."""
 
     def __init__(
-        self, inputs: PlacementInput, shape: Shape, bounds: Bounds, binds: Callable[[Ints], bool]
+        self,
+        inputs: PlacementInput,
+        shape: Shape,
+        bounds: Bounds,
+        binds: Callable[[Ints], bool],
+        work: WorkMeter,
     ) -> None:
         """`binds` is a last test of the pods on each column."""
         self._inputs, self._tree, self._shape, self._binds = inputs, inputs.tree, shape, binds
-        self._bounds = bounds
+        self._bounds, self._work = bounds, work
         self._steps = _STEPS
+        self._pass_cost = 500 + inputs.tree.size
+        """The work of one pass over the nodes."""
         self._doubtful = bool(shape.layers)
 
     def best(self) -> Counts | None:
@@ -44,7 +52,7 @@ class ConstrainedPlacer:
             ]
             caps = bounds.caps * np.logical_and.reduce([tally.ids >= 0 for tally in soft_spreads])
             firm = Bounds(caps, bounds.apart, bounds.together, bounds.spreads + soft_spreads)
-            placer = ConstrainedPlacer(self._inputs, self._shape, firm, self._binds)
+            placer = ConstrainedPlacer(self._inputs, self._shape, firm, self._binds, self._work)
             if granted := placer.any(_GROUPS_COMPARED):
                 return granted
             stretch *= 2
@@ -71,6 +79,7 @@ class ConstrainedPlacer:
                 yield fit * (groups == group)
 
     def _within(self, fit: Ints) -> Counts | None:
+        self._work.spend(self._pass_cost)
         if not all(self._floors(tally, fit) for tally in self._bounds.spreads):
             return None
         packed = pack(narrowed(self._inputs, fit), self._shape)
@@ -79,11 +88,15 @@ class ConstrainedPlacer:
         for way in (self._greedily, self._exhaustively):
             for scope in self._scopes(fit):
                 for limits in self._limits(scope):
+                    self._work.spend(self._pass_cost)
                     results = way(
                         _Allocation(scope, limits, self._tree.columns), self._in_order(scope)
                     )
                     if counts := next(filter(self._valid, results), None):
                         return dict(sorted(counts.items()))
+                    if way == self._exhaustively and self._steps <= 0:
+                        self._work.abandoned += 1
+                        return None
             if not self._doubtful:
                 break
         return None
@@ -156,7 +169,10 @@ class ConstrainedPlacer:
         apart = [Limit(ids, 0 * _one_each(ids), _one_each(ids)) for ids in self._bounds.apart]
         # The highest floor allows the most, so with several spreads it is the likeliest.
         floors = [self._floors(tally, fit)[:: 1 if len(spreads) == 1 else -1] for tally in spreads]
-        for chosen in islice(product(*floors), _FLOORS_TRIED):
+        for tried, chosen in enumerate(product(*floors)):
+            if tried == _FLOORS_TRIED:
+                self._work.abandoned += 1
+                return
             limits = apart + [t.limit(floor) for t, floor in zip(spreads, chosen, strict=True)]
             limits.sort(key=lambda limit: -len(limit.most))
             self._doubtful |= not all(_nests(a.ids, b.ids) for a, b in combinations(limits, 2))
@@ -195,6 +211,7 @@ class ConstrainedPlacer:
         stack = [(0, self._shape.count, 0, 0)]
         while stack and self._steps > 0:
             self._steps -= 1
+            self._work.spend(15)
             index, left, mark, taken = stack.pop()
             allocation.undo(mark)
             if taken:

@@ -79,7 +79,9 @@ class MultiSetPlacer:
             )
         except _OutOfStepsError:
             self.cut_short = True
-            return None
+            placed = None
+        if placed is None and self.cut_short:
+            self._node_set.fit_cache.ledger.work.abandoned += 1
         return None if placed is None else self._in_rank_order(placed)
 
     def _ease(self, request: PodSetRequest) -> tuple[int, float]:

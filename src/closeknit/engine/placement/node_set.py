@@ -78,6 +78,7 @@ class NodeSet(Struct, frozen=True):
 
     def fit(self, request: PodSetRequest) -> Ints:
         fit = self.fit_cache.fit(request.pod, self.view)
+        self.fit_cache.ledger.work.spend((30 + len(fit) // 50) * (10 if self.rules else 1))
         if self.rules:
             caps = self.rules.bounds(request, self.view).caps
             fit = np.minimum(fit, caps[self.tree(request).columns])
@@ -110,10 +111,12 @@ class NodeSet(Struct, frozen=True):
             return rules.binds([request], {request.name: pods}, self.view)
 
         bounds = rules.bounds(request, self.view)
-        return ConstrainedPlacer(self._inputs(request), request.shape, bounds, binds)
+        work = self.fit_cache.ledger.work
+        return ConstrainedPlacer(self._inputs(request), request.shape, bounds, binds, work)
 
     def _inputs(self, request: PodSetRequest) -> PlacementInput:
         ledger, tree, fit = self.fit_cache.ledger, self.tree(request), self.fit(request)
+        ledger.work.spend(200 + tree.size // 4)
         clean = None
         if ledger.verified:
             clean = np.minimum(fit, self.fit_cache.fit(request.pod, View.ALL_PODS))

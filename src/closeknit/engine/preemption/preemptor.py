@@ -66,6 +66,7 @@ def relevant_gangs(
     for request in flavors.requests:
         usable = node_set.seen(View.UNMANAGED_ONLY).fit(request) > 0
         columns.update(node_set.tree(request).columns[usable].tolist())
+    state.ledger.work.spend(8 * len(columns))  # For all that a search then does with each node.
     found = state.occupants(columns)
     if node_set.rules:
         found |= {victim.gang.key: victim for victim in node_set.rules.conflicting_gangs()}
@@ -166,6 +167,7 @@ class Preemptor:
 
     def _grounds(self, within: Account | None, has_quota: Callable[[], bool]) -> _Grounds:
         """The gangs that may be evicted and are in the way. Empty where they cannot suffice."""
+        self._state.ledger.work.spend(8 * len(self._state.admitted))
         grounds = {
             victim: causes
             for victim in self._state.admitted.values()

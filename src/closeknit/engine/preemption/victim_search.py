@@ -156,12 +156,24 @@ class _Search:
         return [*start, *rest[:enough]]
 
     def _stripped(self, gangs: list[AdmittedGang]) -> list[AdmittedGang]:
-        """Put back each gang that can be spared, costliest first."""
+        """Put back each gang that can be spared, costliest first.
+
+        After some successes in a row, ever more are put back at once, since each test is costly.
+        """
         self._scenario.without(gangs)
-        for victim in sorted(gangs, key=self._rank.__getitem__, reverse=True):
-            self._scenario.restore(victim)
-            if not self._works():
+        ordered = sorted(gangs, key=self._rank.__getitem__, reverse=True)
+        at = run = 0
+        while batch := ordered[at : at + max(1, run // 2)]:
+            for victim in batch:
+                self._scenario.restore(victim)
+            if self._works():
+                self._checks -= len(batch) - 1
+                at, run = at + len(batch), run + len(batch)
+                continue
+            for victim in batch:
                 self._scenario.remove(victim)
+            self._checks += len(batch) > 1
+            at, run = at + (len(batch) == 1), 0
         return sorted(self._scenario.gone, key=self._rank.__getitem__)
 
     def _branch_and_bound(

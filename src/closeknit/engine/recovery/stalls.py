@@ -35,6 +35,9 @@ class FailureRecovery:
     def next_deadline(self) -> float:
         return min((stall.deadline for stall in self._stalls.values()), default=inf)
 
+    def stall(self, key: str) -> Stall | None:
+        return self._stalls.get(key)
+
     def decide(self, now: float) -> Iterator[Decision]:
         state, seen = self._state, self._seen
         if not (self.reported or self._stalls) and seen[0] == state.cluster_generation:
