@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY src src
 RUN python -m venv --without-pip /opt/closeknit \
- && pip --python /opt/closeknit/bin/python install --no-cache-dir -c constraints.txt .
+ && pip --python /opt/closeknit/bin/python install --no-cache-dir -c constraints.txt '.[postgresql]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/closeknit /opt/closeknit

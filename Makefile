@@ -64,7 +64,7 @@ chart: $(VENV)/.has-dev
 # Run it with Python 3.11: what resolves there also installs on later versions.
 constraints: | $(BIN)/pip
 	$(BIN)/python -m venv --clear build/pins
-	build/pins/bin/python -m pip install --quiet -e '.[sandbox,dev]'
+	build/pins/bin/python -m pip install --quiet -e '.[sandbox,postgresql,dev]'
 	build/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
 
 clean:
@@ -81,5 +81,5 @@ $(VENV)/.has-demo: pyproject.toml constraints.txt | $(BIN)/pip
 	@touch $@
 
 $(VENV)/.has-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) -e '.[sandbox,dev]'
+	$(INSTALL) -e '.[sandbox,postgresql,dev]'
 	@touch $@ $(VENV)/.has-demo

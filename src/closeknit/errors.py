@@ -12,6 +12,10 @@ class Forbidden(InputError):
     """The user lacks the rights on the cluster that a command needs."""
 
 
+class NoSuchJob(InputError):
+    """No job of that name waits or runs."""
+
+
 @contextmanager
 def in_file(name: object) -> Iterator[None]:
     """Put the name of a file before any InputError or OSError that using it causes."""

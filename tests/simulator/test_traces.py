@@ -130,6 +130,74 @@ def test_dates_that_lost_their_format_are_pointed_out(desk):
     assert "46035.375" in warning and "look like a spreadsheet's dates" in warning
 
 
+@pytest.mark.parametrize(
+    ("submits", "warned"),
+    [
+        (["46035"], True),
+        (["44000.5", "46035.25"], True),
+        (["41000", "50000"], False),
+        ("09", False),
+    ],
+)
+def test_serials_are_pointed_out_whatever_their_span_and_stay_seconds(desk, submits, warned):
+    rows = (f"j{number},{submit},1,1,1" for number, submit in enumerate(submits))
+    experiment = desk.experiment(hall(), "\n".join([HEADER, *rows]))
+    assert [job.submit for job in experiment.jobs] == [*map(float, submits)]
+    assert bool(experiment.warnings) == warned
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "5 Jan 2026 15:00",
+        "05-Jan-26 15:00:00",
+        "2026-JAN-05 15:00",
+        "January 5, 2026 3:00\u202fPM",
+        "Jan. 5th, 2026 at 3pm",
+        "Mon, 05 Jan 2026 15:00:00 GMT",
+        "Mon Jan  5 15:00:00 UTC 2026",
+        "Mon Jan 05 2026 17:00:00 GMT+0200",
+    ],
+)
+def test_a_date_may_name_its_month(desk, written):
+    experiment = desk.experiment(hall(), f'{HEADER}\na,"{written}",1,1,1\nb,2026-01-05 15:00,1,1,1')
+    assert [job.submit for job in experiment.jobs] == [1767625200] * 2
+
+
+@pytest.mark.parametrize(
+    ("written", "problem"),
+    [
+        ("5-Jan", "lacks its day or its year"),
+        ("Jan 2026", "lacks its day or its year"),
+        ("5 Jan 2026 15:00 CST", "names the time zone CST"),
+        ("31 Feb 2026", "is not seconds"),
+        ("maybe", "is not seconds"),
+    ],
+)
+def test_a_date_that_would_need_a_guess_is_refused(desk, written, problem):
+    with pytest.raises(InputError, match=f"line 2, column submit: .* {problem}"):
+        desk.experiment(hall(), f"{HEADER}\na,{written},1,1,1")
+
+
+def test_a_job_keeps_to_its_flavor_even_where_an_earlier_one_has_room(desk):
+    cluster = hall()
+    flavors = cluster[-2]["spec"]["resourceGroups"][0]["flavors"]
+    flavors.append(flavors[0] | {"name": "h100"})
+    node = objects.node("old", {"gpu": "h100"})
+    node["spec"] = {"taints": [{"key": "example.com/h100", "effect": "NoSchedule"}]}
+    cluster += [node, objects.kueue("ResourceFlavor", "h100", spec={"nodeLabels": {"gpu": "h100"}})]
+    named = {"a": f"{objects.FLAVOR},", "b": "h100,", "c": "h100,", "d": f"a100,{RACK}"}
+    rows = [f"{name},0,9,1,4,ann,{rest}" for name, rest in named.items()]
+    trace = "\n".join([f"{HEADER},user,flavor,required", *rows])
+    experiment = desk.experiment(cluster, trace)
+    assert {job.gang.user for job in experiment.jobs} == {"ann"}
+    (warning,) = (each for each in experiment.warnings if "ResourceFlavor" in each)
+    assert "a100 does not exist, so 1 job that ran on it may run on any flavor" in warning
+    starts = {e["job"]: e for e in desk.replay(cluster, trace)[1] if e["event"] == "start"}
+    assert starts["b"]["nodes"] == starts["c"]["nodes"] == ["old"] != starts["a"]["nodes"]
+    assert (starts["c"]["time"], "d" in starts) == (9, True)
+
+
 def test_a_misspelt_column_is_pointed_out(desk):
     (warning,) = desk.experiment(hall(), f"{HEADER},priorty\na,0,1,1,1,5").warnings
     assert warning.endswith("column 'priorty' is not used; did you mean priority?")

@@ -22,6 +22,7 @@ from closeknit.cli.simulate import simulate
 from closeknit.cli.snapshot import snapshot
 from closeknit.cli.topology import topology
 from closeknit.cli.uninstall import uninstall
+from closeknit.cli.usage import usage
 from closeknit.cli.why import why
 from closeknit.errors import InputError
 from closeknit.views.text import plain
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_FOR_USERS = (demo, plan, why, map_, dashboard, check, snapshot, simulate)
+_FOR_USERS = (demo, plan, why, map_, dashboard, check, snapshot, simulate, usage)
 for _command in (*_FOR_USERS, serve, agent, manifests, migrate, uninstall):
     app.command(_command.__name__.removesuffix("_"))(_command)
 app.add_typer(topology, name="topology")

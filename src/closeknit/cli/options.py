@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from closeknit.errors import InputError
+from closeknit.history.address import VARIABLE
 
 
 class Format(StrEnum):
@@ -58,6 +59,15 @@ Namespace = Annotated[
 AllNamespaces = Annotated[
     bool,
     typer.Option("--all-namespaces", "-A", help="Every namespace, as by default. Overrides -n."),
+]
+Database = Annotated[
+    str,
+    option(
+        "FILE|URL",
+        "The history: a SQLite file, or postgresql://USER:PASSWORD@HOST/NAME.",
+        envvar=VARIABLE,
+        show_default=False,
+    ),
 ]
 Now = Annotated[
     str | None,

@@ -18,7 +18,7 @@ _option = partial(option, show_default=False)
 _TRACE = _option(
     "FILE",
     "A CSV of jobs, Philly, ITP, Kalos, `sacct -P`, a dump of finished Jobs or Workloads, "
-    "or generate[:jobs=N,load=X,seed=N].",
+    "the database of `closeknit record`, or generate[:jobs=N,load=X,seed=N].",
 )
 _PRESET = _option("NAME", "A made-up cluster: nvl72[:RACKS] or leaf-spine[:LEAVES].")
 _COMPARE = _option(

@@ -92,6 +92,8 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     devices: tuple[ClassDevices, ...] = ()
     min_count: int | None = None
     """The fewest pods that it may be admitted with, where that is not all of them."""
+    flavor: str = ""
+    """The only flavor that it may take, if its queue has that one. Only a trace names one."""
 
     @property
     def gpus(self) -> int:

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from closeknit.errors import InputError
+from closeknit.errors import InputError, NoSuchJob
 from closeknit.model.text import listing
 
 
@@ -49,8 +49,8 @@ class Wanted:
             raise InputError(f"{self} could be {listing(names)}; name one of them")
         for ref, cause in left_out.items():
             if self.matches(ref):
-                raise InputError(f"{ref} {cause}")
+                raise NoSuchJob(f"{ref} {cause}")
         by_name = {ref.partition("/")[2]: ref for ref in sorted(refs.values())}
         close = difflib.get_close_matches(self.name, by_name, n=1)
         hint = f"; did you mean {by_name[close[0]]}?" if close else ""
-        raise InputError(f"there is no queued job named {self}{hint}")
+        raise NoSuchJob(f"there is no queued job named {self}{hint}")

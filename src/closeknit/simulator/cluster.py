@@ -103,7 +103,7 @@ class Cluster:
     def tolerations(self) -> tuple[Toleration, ...]:
         """Of the taints on every GPU node, as clouds set them. Real jobs must tolerate those."""
         each = [{taint.key for taint in n.taints} for n in self.of(Node) if n.name in self.gpus]
-        return _tolerating(set.intersection(*each) if each else set())
+        return tolerating(set.intersection(*each) if each else set())
 
     def path(self, node: Node) -> tuple[str, ...]:
         return tuple(node.labels.get(level, "") for level in self.levels)
@@ -121,7 +121,7 @@ class Cluster:
         resources = tuple(sorted({name for each in pod_sets for name in each.requests}))
         quotas = tuple(Quota(_MADE_UP, name, _PLENTY) for name in resources)
         groups = (ResourceGroup(resources, (_MADE_UP,), quotas),)
-        tolerations = _tolerating({taint.key for node in self.of(Node) for taint in node.taints})
+        tolerations = tolerating({taint.key for node in self.of(Node) for taint in node.taints})
         facts: list[Fact] = [topology, Flavor(_MADE_UP, tolerations=tolerations, topology=_MADE_UP)]
         for namespace, name in sorted({(gang.namespace, gang.queue) for gang in gangs}):
             facts += [ClusterQueue(name, groups, Selector()), LocalQueue(namespace, name, name)]
@@ -134,7 +134,7 @@ class Cluster:
         return tuple(sorted(filter(values.get, levels), key=lambda each: (len(values[each]), each)))
 
 
-def _tolerating(keys: set[str]) -> tuple[Toleration, ...]:
+def tolerating(keys: set[str]) -> tuple[Toleration, ...]:
     """Tolerations for these taints, apart from Kubernetes' own, which say that a node is unfit."""
     return tuple(Toleration(key, "Exists") for key in sorted(keys) if "kubernetes.io" not in key)
 

@@ -11,6 +11,7 @@ from closeknit.apis.scalars import FieldError, parse_duration, shown
 from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory
 from closeknit.files.loader import read_files
+from closeknit.history.address import printable
 from closeknit.model import ClusterQueue, Flavor, Node, Policy, Topology, Verdict
 from closeknit.model.text import clock, listing
 from closeknit.planner.api import gather
@@ -59,7 +60,7 @@ def prepare(request: Request) -> Experiment:
     variants = variants_for(cluster, jobs, request.compare)
     if request.faults is not None:
         variants = [under_faults(each, jobs, request.faults) for each in variants]
-    warnings = [f"{request.trace}: {text}" for text in drafter.warnings()]
+    warnings = [f"{printable(request.trace)}: {text}" for text in drafter.warnings()]
     if not (request.preset or cluster.of(ClusterQueue)):
         warnings.append("There is no ClusterQueue, so each queue of the trace may use every node.")
     if not cluster.of(Topology):
@@ -73,7 +74,7 @@ def prepare(request: Request) -> Experiment:
         if variant.baseline is None:
             warnings += _warnings(variant.cluster, jobs)
             warnings += _unplayed(variant, cluster.policy)
-    name = "standard input" if request.trace == "-" else Path(request.trace).name
+    name = "standard input" if request.trace == "-" else Path(printable(request.trace)).name
     return Experiment(name, jobs, behavior, window, variants, [*dict.fromkeys(warnings)])
 
 

@@ -311,6 +311,7 @@ class Transitions:
 
     def _move(self, record: GangRecord, admission: Admission) -> None:
         self._leave_nodes(record, nodes_of(record.admission) - nodes_of(admission))
+        self.decision_log.metrics.gpu_time.change(record.admission, admission)
         record.admission = admission
         for node in nodes_of(admission):
             self._on_node[node].add(record)
@@ -338,6 +339,7 @@ class Transitions:
         if record.admission:
             self.write_order.free(record.key, record.admission)
         self._leave_nodes(record, nodes_of(record.admission))
+        self.decision_log.metrics.gpu_time.change(record.admission, None)
         record.admission = record.since = None
         record.failures, record.unschedulable, record.closed = Counter(), {}, {}
 

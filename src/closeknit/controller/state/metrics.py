@@ -12,6 +12,7 @@ from prometheus_client import (
     disable_created_metrics,
 )
 
+from closeknit.controller.state.gpu_time import GpuTime
 from closeknit.model import Cause
 from closeknit.model.bandwidth import Bandwidth
 
@@ -63,6 +64,8 @@ class Metrics:
         self.registry = CollectorRegistry()
         pid = os.getpid()  # They are read in a copy of this process.
         ProcessCollector(pid=lambda: pid, registry=self.registry)
+        self.gpu_time = GpuTime()
+        self.registry.register(self.gpu_time)
         self._define_kueues()
         self._define_ours()
 
@@ -139,6 +142,7 @@ class Metrics:
     def start_at_zero(self, queues: Iterable[str]) -> None:
         """Prometheus sees no increase in a series whose first sample is already 1."""
         for queue in queues:
+            self.gpu_time.start_at_zero(queue)
             self._holds.labels(queue)
             self._swaps.labels(queue)
             for stage in ("release", "start"):

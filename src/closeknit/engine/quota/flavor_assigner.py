@@ -158,6 +158,8 @@ def _with_levels(config: Config, pod_set: PodSet) -> PodSet:
 def _flavors(config: Config, group: ResourceGroup, unit: list[PodSet]) -> list[Flavor]:
     """A job that says nothing of topology leaves flavors that have one to jobs that do."""
     flavors = [config.flavors[name] for name in group.flavors]
+    if named := [each for each in flavors if any(each.name == pod_set.flavor for pod_set in unit)]:
+        return named
     if any(pod_set.topology.mode or pod_set.topology.slices for pod_set in unit):
         return flavors
     return [flavor for flavor in flavors if not flavor.topology] or flavors

@@ -14,6 +14,7 @@ from msgspec import Struct
 from closeknit.apis.scalars import shown
 from closeknit.errors import InputError, in_file
 from closeknit.files.text import parse_documents, read_bytes
+from closeknit.history.address import SQLITE_HEADER, is_database, printable
 from closeknit.model.text import listing
 from closeknit.simulator.jobs import Job
 from closeknit.simulator.traces import generator, native, public, slurm
@@ -63,8 +64,10 @@ _SPREADSHEETS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 def read_trace(source: str, drafter: Drafter) -> list[Job]:
-    """A file, `-`, or `generate[:options]`. Raises InputError, naming the line and column."""
+    """A file, a database, `-`, or `generate[:options]`. Raises InputError."""
     name, _, options = source.partition(":")
+    if source != "-" and is_database(source):
+        return _recorded(source, drafter)
     with in_file("standard input" if source == "-" else source):
         if name == generator.NAME and not Path(source).is_file():
             return generator.generate(options, drafter)
@@ -79,15 +82,27 @@ def read_trace(source: str, drafter: Drafter) -> list[Job]:
     return jobs
 
 
+def _recorded(address: str, drafter: Drafter) -> list[Job]:
+    from closeknit.simulator.traces.recorded import recorded_jobs  # SQLAlchemy is slow to load.
+
+    if jobs := recorded_jobs(address, drafter):
+        return jobs
+    causes = "; ".join(["it holds no job to replay", *drafter.warnings()])
+    raise InputError(f"{printable(address)}: {causes}")
+
+
 def _dated_in_days(jobs: list[Job]) -> bool:
     """A date cell that has lost its format is saved as days since 1900."""
     first, last = min(job.submit for job in jobs), max(job.submit for job in jobs)
-    return _SERIAL_2010 < first < last < min(first + _MAX_DAYS, _SERIAL_2060)
+    has_times = any(job.submit % 1 for job in jobs)
+    return first > _SERIAL_2010 and last < _SERIAL_2060 and (has_times or last < first + _MAX_DAYS)
 
 
 def _read(data: bytes, path: str, drafter: Drafter) -> list[Job]:
     if data[257:262] == b"ustar":
         return list(_archived(data, drafter))
+    if data.startswith(SQLITE_HEADER):
+        raise InputError("a database cannot be read from a pipe or an archive; name its file")
     if data.startswith(_SPREADSHEETS):
         raise InputError("it is a workbook or a zip file; save the sheet as CSV")
     text = _text(data)

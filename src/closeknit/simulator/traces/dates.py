@@ -1,9 +1,15 @@
 """Parses dates as spreadsheets write them in each part of the world."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 
-LOOKS_LIKE_DATE = re.compile(r"\d+[-/.]\d+[-/]\d|\d+\.\d+\.\d{4}|\d{4}\.\d+\.\d")
+_MONTH = re.compile(
+    r".*?(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)", re.IGNORECASE
+)
+LOOKS_LIKE_DATE = re.compile(
+    rf"\d+[-/.]\d+[-/]\d|\d+\.\d+\.\d{{4}}|\d{{4}}\.\d+\.\d|{_MONTH.pattern}", re.IGNORECASE
+)
+_NOT_A_TIME = "is not seconds, or a time such as 2026-01-31 15:00:00"
 
 _WRITTEN = re.compile(
     r"(\d{1,4})([-/.])(\d\d?)\2(\d{1,4})(?:,? +(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?)\s*([AP]M)?)?",
@@ -24,11 +30,13 @@ class Dates:
 
     def read(self, text: str) -> float:
         """Unix seconds. One with no zone is taken as UTC. Raises ValueError, with the problem."""
+        if _MONTH.match(text):
+            return _with_month_name(text)
         iso = self._as_iso(text.removesuffix(" UTC"))
         try:
             at = datetime.fromisoformat(iso)
         except ValueError:
-            raise ValueError("is not seconds, or a time such as 2026-01-31 15:00:00") from None
+            raise ValueError(_NOT_A_TIME) from None
         return (at if at.tzinfo else at.replace(tzinfo=UTC)).timestamp()
 
     def _as_iso(self, text: str) -> str:
@@ -45,3 +53,30 @@ class Dates:
         if half:
             hours = hours % 12 + 12 * (half.upper() == "PM")
         return f"{year}-{month:0>2}-{day:0>2} {hours:02}{rest or ':00'}"
+
+
+def _with_month_name(text: str) -> float:
+    """Such as `31 Jan 2026`, `31-Jan-26 15:00` or `January 31, 2026 3:00 PM`."""
+    from dateutil import parser  # type: ignore[import-untyped]
+
+    def zone(name: str | None, offset: int | None) -> timezone:
+        if name and offset is None:
+            raise LookupError(name)
+        return timezone(timedelta(seconds=offset or 0))
+
+    # People mean GMT+2 as two hours ahead. The parser would take it as POSIX does, as behind.
+    spelt = re.sub(r"(GMT|UTC)(?=[+-])", "", " ".join(text.split()))
+    try:
+        # It fills in what is missing from a default, so two defaults show whether anything is.
+        at, other = (
+            parser.parse(spelt, default=datetime(year, day, day, tzinfo=UTC), tzinfos=zone)
+            for year, day in ((2000, 1), (2004, 3))
+        )
+        seconds: float = (at if at.tzinfo else at.replace(tzinfo=UTC)).timestamp()
+    except LookupError as error:
+        raise ValueError(f"names the time zone {error}; write its offset, such as +01:00") from None
+    except (ValueError, OverflowError):
+        raise ValueError(_NOT_A_TIME) from None
+    if at != other:
+        raise ValueError("lacks its day or its year; write 2026-01-31 15:00:00")
+    return seconds

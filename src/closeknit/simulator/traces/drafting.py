@@ -1,13 +1,14 @@
 """Turns what a trace says of a job into a gang for one cluster."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from closeknit.apis.keys import DEFAULT
 from closeknit.model import (
     ClusterQueue,
+    Flavor,
     FrozenMap,
     Gang,
     LocalQueue,
@@ -18,7 +19,7 @@ from closeknit.model import (
     TopologyRequest,
 )
 from closeknit.model.text import listing, plural
-from closeknit.simulator.cluster import Cluster
+from closeknit.simulator.cluster import Cluster, tolerating
 from closeknit.simulator.jobs import Job
 
 
@@ -34,6 +35,16 @@ class Drafter:
         self._pod_sets: dict[tuple[int, int, TopologyRequest], tuple[PodSet, ...]] = {}
         self._queues = sorted((each.namespace, each.name) for each in cluster.of(LocalQueue))
         self._open = not cluster.of(ClusterQueue)
+        self._flavors = {flavor.name: flavor for flavor in cluster.of(Flavor)}
+        self._offered = {
+            (local.namespace, local.name): {n for g in queue.resource_groups for n in g.flavors}
+            for queue in cluster.of(ClusterQueue)
+            for local in cluster.of(LocalQueue)
+            if local.cluster_queue == queue.name
+        }
+        """The flavors that each LocalQueue's ClusterQueue has quota in."""
+        self._flavored: dict[tuple[PodSet, str, bool], PodSet] = {}
+        self._unoffered: Counter[str] = Counter()
         self._strays = 0
         self._names: Counter[str] = Counter()
         self._repeats: Counter[str] = Counter()
@@ -62,6 +73,37 @@ class Drafter:
         fits = pods <= self._domain_gpus // size * (size // each)
         mode = Mode.REQUIRED if fits else Mode.PREFERRED
         return self.pod_sets(pods, each, TopologyRequest(mode, levels[-1]))
+
+    def on_flavors(
+        self, pod_sets: tuple[PodSet, ...], flavors: Mapping[str, str], queue: tuple[str, str]
+    ) -> tuple[PodSet, ...]:
+        """The pod sets of one job, each kept to the flavor that `flavors` names for it."""
+        if not any(flavors.values()):
+            return pod_sets
+        offered = self._offered.get(queue, set()) & self._flavors.keys()
+        self._unoffered.update({*flavors.values()} - offered - {""})
+        kept = []
+        for pod_set in pod_sets:
+            name = flavors.get(pod_set.name, "")
+            if (key := (pod_set, name, name in offered)) not in self._flavored:
+                self._flavored[key] = self._on_flavor(*key) if name else pod_set
+            kept.append(self._flavored[key])
+        return tuple(kept)
+
+    def _on_flavor(self, pod_set: PodSet, name: str, offered: bool) -> PodSet:
+        nodes = pod_set.nodes
+        if offered:  # It ran there, so it tolerated what it had to.
+            flavor = self._flavors[name]
+            hosts = (n for n in self.cluster.of(Node) if _has(n, flavor.node_labels))
+            keys = [{taint.key for taint in each.taints} for each in hosts] or [set()]
+            taints = set.intersection(*keys) | {taint.key for taint in flavor.taints}
+            more = tuple(each for each in tolerating(taints) if each not in nodes.tolerations)
+            nodes = replace(nodes, tolerations=nodes.tolerations + more)
+        elif not any(_selects(nodes, node) for node in self.cluster.of(Node)):
+            # It selected the hardware that this cluster lacks.
+            tolerations = nodes.tolerations + self.cluster.tolerations
+            nodes = replace(nodes, selector=FrozenMap(), affinity=None, tolerations=tolerations)
+        return replace(pod_set, flavor=name, nodes=nodes)
 
     def queue(self, named: str) -> tuple[str, str]:
         """A namespace and a LocalQueue, for `name` or `namespace/name`."""
@@ -120,6 +162,12 @@ class Drafter:
         if self.unread:
             rows = plural(len(self.unread), "row")
             found.append(f"{rows} left out as unreadable: {listing(self.unread, 3)}")
+        for name, count in sorted(self._unoffered.items()):
+            lacks = "has no quota in their queue" if name in self._flavors else "does not exist"
+            found.append(
+                f"ResourceFlavor {name} {lacks}, so {plural(count, 'job')} that ran on it "
+                "may run on any flavor"
+            )
         if self._strays and len(self._queues) > 1 and self._fallback() != (DEFAULT, DEFAULT):
             others = listing([name for _, name in self._queues[1:]])
             found.append(
@@ -127,6 +175,15 @@ class Drafter:
                 f"{'/'.join(self._fallback())}, the first by name, and none to {others}"
             )
         return [*self.notes, *found]
+
+
+def _has(node: Node, labels: Mapping[str, str]) -> bool:
+    return labels.items() <= node.labels.items()
+
+
+def _selects(nodes: NodeFilter, node: Node) -> bool:
+    terms = (term.matches(node.name, node.labels) for term in nodes.affinity or ())
+    return _has(node, nodes.selector) and (nodes.affinity is None or any(terms))
 
 
 def in_order(jobs: Iterable[Job], speed_up: float = 1.0) -> list[Job]:

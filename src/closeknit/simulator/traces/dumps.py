@@ -16,6 +16,7 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import is_finished, to_gang
 from closeknit.files.inventory import Inventory, Source
 from closeknit.files.loader import take_documents
+from closeknit.history.sightings import main_flavor
 from closeknit.jobs import adapter_for
 from closeknit.model import Gang, Repair
 from closeknit.planner.matching import JobObjects, match
@@ -46,8 +47,15 @@ def dumped_jobs(documents: Iterable[Any], drafter: Drafter) -> list[Job]:
             namespace, queue = drafter.known_queue(gang.queue, namespace=gang.namespace)
             key = drafter.unused(gang.ref)
             gang = replace(gang, key=key, namespace=namespace, queue=queue, queued_at=submit)
-            jobs.append(Job(gang, end - start))
+            pod_sets = drafter.on_flavors(gang.pod_sets, _flavors(objects), (namespace, queue))
+            jobs.append(Job(replace(gang, pod_sets=pod_sets), end - start))
     return jobs
+
+
+def _flavors(objects: JobObjects) -> dict[str, str]:
+    """The flavor that each pod set ran on. Only a Workload tells that."""
+    admission = objects.workload.status.admission if objects.workload else None
+    return {e.name: main_flavor(e) for e in admission.pod_set_assignments} if admission else {}
 
 
 def _run(objects: JobObjects, ends: dict[str, float]) -> tuple[float | None, float | None]:

@@ -1,5 +1,6 @@
 """Reads a trace in closeknit's own CSV format."""
 
+from closeknit.apis.keys import MAIN
 from closeknit.apis.scalars import FieldError, shown
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.model import Mode, Slice, TopologyRequest
@@ -18,6 +19,7 @@ OPTIONAL = (
     "time_limit",
     "comm_fraction",
     "user",
+    "flavor",
 )
 _LOWEST_PRIORITY = -(2**31)
 
@@ -28,10 +30,12 @@ def native_job(row: Row, drafter: Drafter) -> Job:
     fraction = row.number("comm_fraction", 0.0)
     if fraction > 1:
         raise row.error("comm_fraction", f"{shown(row.text('comm_fraction'))} is above 1")
+    name, queue = row.name("name"), drafter.queue(row.text("queue"))
+    pod_sets = drafter.pod_sets(pods, row.count("gpus_per_pod"), _request(row, pods))
     return drafter.job(
-        row.name("name"),
-        drafter.queue(row.text("queue")),
-        drafter.pod_sets(pods, row.count("gpus_per_pod"), _request(row, pods)),
+        name,
+        queue,
+        drafter.on_flavors(pod_sets, {MAIN: row.text("flavor")}, queue),
         submit,
         duration,
         priority=row.count("priority", 0, least=_LOWEST_PRIORITY),
