@@ -1,15 +1,19 @@
 """The controller's speed on a real control plane, beside a floor and, given its path, Kueue.
 
-    python benchmarks/speed.py
     python benchmarks/speed.py --kueue BINARY --kueue-checkout FOLDER --case burst --repeat 3
+    python benchmarks/speed.py
 
+Given Kueue's checkout, closeknit runs on Kueue's own CRDs, as it does for anyone who has switched.
 Every run has a fresh sandbox. docs/performance.md describes the cases. It needs Linux.
 """
 
 import argparse
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
@@ -27,6 +31,9 @@ class Run(NamedTuple):
     seconds: float
     cpu: float
     memory: float
+    plane_cpu: float
+    """The CPU seconds of the API server and etcd."""
+    writes: int
 
 
 def floor():
@@ -112,6 +119,30 @@ CASES = {
 """Each sets the scene, and returns what is timed."""
 
 
+@contextmanager
+def closeknit_on_kueues_crds(sandbox, checkout):
+    files = sorted(Path(checkout, "config", "components", "crd", "bases").glob("*.yaml"))
+    if not files:
+        raise SandboxError(f"{checkout} is not a Kueue checkout: it has no CRDs under config")
+    ours = sandbox.closeknit("manifests", "--crds", "--no-kueue-crds")
+    sandbox.apply(ours, *(each.read_text() for each in files))
+    sandbox.has_crds = True
+    with rig.closeknit_on(sandbox) as process:
+        yield process
+
+
+def plane_cpu(sandbox):
+    members = sandbox.processes.members
+    return sum(rig.cpu(each.pid) for each in members if each.name in ("etcd", "kube-apiserver"))
+
+
+def writes(sandbox):
+    """How many writes the API server has answered, for any client."""
+    counter = r'^apiserver_request_total{.*verb="(?:POST|PUT|PATCH|APPLY|DELETE)".* (.+)'
+    counts = re.findall(counter, sandbox.kubectl("get", "--raw", "/metrics"), re.MULTILINE)
+    return round(sum(map(float, counts)))
+
+
 def run(case, scheduler):
     prepare, nodes = CASES[case]
     pods = prepare is gang
@@ -122,9 +153,10 @@ def run(case, scheduler):
             warm_up(sandbox)
             timed = prepare(sandbox)
             rig.settle(sandbox)
-            before = rig.cpu(process.pid)
+            written, plane, own = writes(sandbox), plane_cpu(sandbox), rig.cpu(process.pid)
             seconds = timed()
-            return Run(seconds, rig.cpu(process.pid) - before, rig.memory(process.pid))
+            own, plane = rig.cpu(process.pid) - own, plane_cpu(sandbox) - plane
+            return Run(seconds, own, rig.memory(process.pid), plane, writes(sandbox) - written)
 
 
 def warm_up(sandbox):
@@ -138,10 +170,10 @@ def compare(case, schedulers, repeat):
         floors.append(floor())
         for name, scheduler in schedulers.items():
             runs[name].append(run(case, scheduler))
-    yield [case, "floor", span(floors), "", "", "", ""]
+    yield [case, "floor", span(floors), *[""] * 6]
     for name, found in runs.items():
         seconds = [each.seconds for each in found]
-        faster = name == "closeknit" and [each.seconds for each in runs.get("Kueue", ())]
+        faster = name != "Kueue" and [each.seconds for each in runs.get("Kueue", ())]
         yield [
             case,
             name,
@@ -150,6 +182,8 @@ def compare(case, schedulers, repeat):
             ratio(faster, seconds) if faster else "",
             f"{median(each.cpu for each in found):.1f} s",
             f"{max(each.memory for each in found):.0f} MiB",
+            f"{median(each.plane_cpu for each in found):.1f} s",
+            f"{median(each.writes for each in found):,.0f}",
         ]
 
 
@@ -170,13 +204,19 @@ def main():
     parser.add_argument("--repeat", type=int, default=1)
     parser.add_argument("--kueue", help="a Kueue binary")
     parser.add_argument("--kueue-checkout", help="its source, for the CRDs and webhooks")
+    parser.add_argument("--own-crds", action="store_true", help="also run on closeknit's CRDs")
     args = parser.parse_args()
-    if bool(args.kueue) != bool(args.kueue_checkout):
-        parser.error("--kueue and --kueue-checkout go together")
-    schedulers = {"closeknit": rig.closeknit_on}
+    if args.kueue and not args.kueue_checkout:
+        parser.error("--kueue needs --kueue-checkout")
+    schedulers = {}
+    if args.kueue_checkout:
+        schedulers["closeknit"] = partial(closeknit_on_kueues_crds, checkout=args.kueue_checkout)
+    if args.own_crds or not args.kueue_checkout:
+        schedulers["closeknit on its own CRDs"] = rig.closeknit_on
     if args.kueue:
         schedulers["Kueue"] = partial(Peer, binary=args.kueue, checkout=args.kueue_checkout)
     heading = ["CASE", "SCHEDULER", "TIME", "X FLOOR", "X FASTER THAN KUEUE", "CPU", "PEAK MEMORY"]
+    heading += ["API SERVER AND ETCD CPU", "WRITES"]
     for case in args.case or CASES:
         rows = [heading, *compare(case, schedulers, args.repeat)]
         print("\n".join(table(rows)), end="\n\n", flush=True)
