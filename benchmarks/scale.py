@@ -1,6 +1,6 @@
-"""What closeknit costs at size: a cold start, the webhook under load, a long churn, and `plan`.
+"""What closeknit costs at size: a start, a takeover, the webhook under load, a churn, and `plan`.
 
-    python benchmarks/scale.py [--case cold-start] [--pods 140000] [--rounds 40]
+    python benchmarks/scale.py [--case takeover] [--pods 140000] [--rounds 40]
 
 docs/performance.md describes the cases. It needs Linux.
 """
@@ -13,7 +13,8 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPSConnection
 from pathlib import Path
 from statistics import median, quantiles
@@ -48,8 +49,10 @@ def service_pod(number, node):
     }
 
 
-def cold_start(args):
-    nodes = objects.racks(range(1, 224), racks_per_block=8)[:4000]
+@contextmanager
+def large_cluster(args):
+    racks = range(1, args.nodes // rig.RACK_NODES + 2)
+    nodes = objects.racks(racks, racks_per_block=8)[: args.nodes]
     names = [node["metadata"]["name"] for node in nodes]
     with bare() as sandbox:
         sandbox.install_crds()
@@ -59,14 +62,60 @@ def cold_start(args):
             numbers = range(first, min(first + 5000, args.pods))
             sandbox.create_all(service_pod(n, names[n % len(names)]) for n in numbers)
         rig.settle(sandbox)
-        began = time.monotonic()
-        with rig.closeknit_on(sandbox) as process:
-            speed.admit_all(sandbox, rig.burst_jobs(1))
+        yield sandbox
+
+
+def start_and_admit(sandbox, args):
+    """Start the first replica. Returns it, and a line about its start."""
+    began = time.monotonic()
+    serve = ready_replica(sandbox)
+    speed.admit_all(sandbox, rig.burst_jobs(1))
+    return serve, (
+        f"{args.nodes:,} nodes and {args.pods:,} pods: the first gang is admitted after "
+        f"{time.monotonic() - began:.1f} s, with {rig.cpu(serve.process.pid):.1f} s of CPU "
+        f"and {rig.memory(serve.process.pid):.0f} MiB"
+    )
+
+
+def ready_replica(sandbox):
+    serve = sandbox.serve(wait=False)
+    sandbox.wait_until(serve.is_ready, "closeknit serve to be ready", rig.PATIENCE)
+    return serve
+
+
+def cold_start(args):
+    with large_cluster(args) as sandbox:
+        yield start_and_admit(sandbox, args)[1]
+
+
+def takeover(args):
+    """After a cold start, each leader in turn is killed while a standby and a gang wait."""
+    with large_cluster(args) as sandbox:
+        leader, line = start_and_admit(sandbox, args)
+        yield line
+        for number in range(args.takeovers):
+            standby = ready_replica(sandbox)
+            rig.settle(sandbox)
+            pid = standby.process.pid
+            idle, before = rig.memory(pid, "VmRSS"), rig.cpu(pid)
+            resumed = rig.Tally(sandbox, "Job", rig.is_resumed)
+            # A job cannot be submitted while the webhook is down, so it waits for its queue.
+            queue = f"late-{number}"
+            sandbox.create(objects.job(queue, 2, queue=queue, required=objects.RACK))
+            taken = rig.Tally(sandbox, "Lease", partial(is_held_by, pid))
+            leader.kill()
+            sandbox.create(objects.kueue("LocalQueue", queue, spec={"clusterQueue": "q0"}))
+            seconds = resumed.reached(1) - taken.reached(1)
             yield (
-                f"{len(nodes):,} nodes and {args.pods:,} pods: the first gang is admitted after "
-                f"{time.monotonic() - began:.1f} s, with {rig.cpu(process.pid):.1f} s of CPU "
-                f"and {rig.memory(process.pid):.0f} MiB"
+                f"a standby of {idle:.0f} MiB admits its first gang {seconds:.1f} s after taking "
+                f"the lease, with {rig.cpu(pid) - before:.1f} s of CPU "
+                f"and {rig.memory(pid):.0f} MiB"
             )
+            leader = standby
+
+
+def is_held_by(pid, lease):
+    return lease["spec"].get("holderIdentity", "").endswith(f"_{pid}")
 
 
 def time_reviews(port, stop):
@@ -168,7 +217,14 @@ def giant(_):
     yield f"{pods:,} nodes admitted in {seconds:.1f} s, on a Workload of {size >> 10} KiB"
 
 
-CASES = {"cold-start": cold_start, "webhook": webhook, "churn": churn, "plan": plan, "giant": giant}
+CASES = {
+    "cold-start": cold_start,
+    "takeover": takeover,
+    "webhook": webhook,
+    "churn": churn,
+    "plan": plan,
+    "giant": giant,
+}
 
 
 def main():
@@ -176,7 +232,9 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--case", action="append", choices=CASES, help="default: all")
-    parser.add_argument("--pods", type=int, default=140_000, help="for cold-start")
+    parser.add_argument("--nodes", type=int, default=4000, help="for cold-start and takeover")
+    parser.add_argument("--pods", type=int, default=140_000, help="for cold-start and takeover")
+    parser.add_argument("--takeovers", type=int, default=3, help="for takeover")
     parser.add_argument("--rounds", type=int, default=40, help="for churn")
     args = parser.parse_args()
     for case in args.case or CASES:

@@ -15,6 +15,7 @@ from closeknit.cli import main
 from closeknit.controller.server import routes
 from closeknit.controller.server.manager import Controller
 from closeknit.kube import ApiError, KubeError
+from closeknit.kube import reflector as reflector_module
 
 _leading = []
 
@@ -41,7 +42,7 @@ class Progress:
         # No await follows, so all of this is true at one moment.
         now, due = time.time(), controller.engine.next_wake()
         behind = {
-            f"the watch of {reflector._path}": versions != reflector._seen
+            f"the watch of {reflector.path}": versions != reflector._seen
             for reflector, versions in zip(controller._reflectors, listed, strict=True)
         }
         behind["a round of decisions"] = self._deciding or controller._changed.is_set()
@@ -54,14 +55,14 @@ class Progress:
         """How far it has read each resource's watches."""
         found = {}
         for reflector in self._controller._reflectors:
-            plural, read = reflector._path.rpartition("/")[2], int(reflector._version or 0)
+            plural, read = reflector.path.rpartition("/")[2], int(reflector._version or 0)
             found[plural] = min(read, found.get(plural, read))
         return found
 
     async def _versions(self, reflector):
         try:
             async with self._connections:
-                items = await self._controller._client.items(reflector._path, reflector._params)
+                items = await self._controller._client.items(reflector.path, reflector._params)
         except KubeError as error:
             return {} if isinstance(error, ApiError) and error.status == 404 else None
         found = (json.loads(bytes(item))["metadata"] for item in items)
@@ -83,6 +84,9 @@ async def _tell_revisions(request):
 
 
 def _observe():
+    # A standby then catches up as it would on a large cluster, wherever a kind has 20 objects.
+    assert reflector_module._LISTED_A_SECOND
+    reflector_module._LISTED_A_SECOND = 20
     run, probe_app = Controller.run, routes.probe_app
 
     async def observed_run(controller):

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from closeknit.kube import ApiError, KubeError, Reflector, connect
 from closeknit.kube import client as client_module
+from closeknit.kube import reflector as reflector_module
 from closeknit.sandbox import free_port
 
 MAPS = "/api/v1/namespaces/default/configmaps"
@@ -156,6 +157,35 @@ def test_lost_history_is_listed_again_with_its_deletions(sandbox, tmp_path):
     asyncio.run(follow())
     assert log.calls == ["+gone", "+kept", "+new", "-gone"]
     assert versions[1] == "12345"
+
+
+def test_catching_up_watches_to_the_present_and_lists_only_where_that_fails(sandbox, monkeypatch):
+    monkeypatch.setattr(reflector_module, "_LISTED_A_SECOND", 0.1)
+    sandbox.create_all(map(config_map, ("gone", "kept")))
+    log, lists = Log(), []
+
+    async def catch_up():
+        async with connect(sandbox.kubeconfig) as client:
+            reflector = Reflector(client, MAPS, log)
+            await reflector.sync()
+            sync = reflector.sync
+            monkeypatch.setattr(reflector, "sync", lambda: lists.append(1) or sync())
+            sandbox.delete("ConfigMap", "gone")
+            sandbox.create(config_map("new"))
+            # The newest write is of another kind, so only a bookmark can show the present.
+            sandbox.create({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "other"}})
+            await reflector.catch_up()
+            assert (log.calls[2:], lists) == (["-gone", "+new"], [])
+
+            # The history is lost, and then etcd goes back in time.
+            for version in ("1", str(2**40)):
+                sandbox.create(config_map(f"after-{version}"))
+                reflector._version = version
+                await reflector.catch_up()
+                assert log.calls[-1] == f"+after-{version}"
+            assert len(lists) == 2
+
+    asyncio.run(catch_up())
 
 
 def test_an_older_version_is_followed_where_the_first_is_not_served(sandbox):

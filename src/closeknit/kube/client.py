@@ -142,7 +142,7 @@ class Client:
             if error.status not in (404, 409):
                 raise
 
-    async def pages(self, path: str, params: Params | None = None) -> AsyncIterator[Page]:
+    async def pages(self, path: str, params: Params | None = None) -> AsyncGenerator[Page, None]:
         """One consistent list. Fails with 410 if it is read so slowly that its token expires."""
         query = {"limit": str(PAGE_SIZE), **(params or {})}
         while True:
@@ -157,10 +157,13 @@ class Client:
         return [item async for page in self.pages(path, params) for item in page.items or ()]
 
     async def watch(
-        self, path: str, version: str, params: Params | None = None
+        self, path: str, version: str, params: Params | None = None, seconds: int | None = None
     ) -> AsyncGenerator[Event, None]:
-        """Changes after `version`, and bookmarks, until the server ends the stream."""
-        seconds = random.randint(_WATCH_SECONDS, 2 * _WATCH_SECONDS)
+        """Changes after `version`, and bookmarks, until the server ends the stream.
+
+        It does so after `seconds`, or by default after some minutes.
+        """
+        seconds = seconds or random.randint(_WATCH_SECONDS, 2 * _WATCH_SECONDS)
         query = {
             **(params or {}),
             "watch": "true",

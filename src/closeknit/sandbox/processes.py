@@ -121,6 +121,8 @@ class ProcessGroup:
             "TMPDIR": str(self.folder),  # A killed child cannot remove its own files.
             "GOGC": "300",  # Spends memory to spare the API server's time, which bounds a test.
             "ETCD_UNSUPPORTED_ARCH": "arm64",  # etcd 3.4 reads this on ARM only.
+            # The API server asks a newer etcd for its revision, but this one must volunteer it.
+            "ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL": "1s",
         }
         self.members: list[Process] = []
 

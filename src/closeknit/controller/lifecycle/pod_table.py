@@ -14,6 +14,7 @@ from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.drains import note_eviction
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.pods import is_stuck, node_of
+from closeknit.model import BoundPod
 
 
 class PodTable:
@@ -57,6 +58,11 @@ class PodTable:
             self._pods[uid][key] = pod
         self._charge(pod, uid)
         self._changed(uid, self._nodes.get(key))
+
+    def load_unmanaged(self, pod: BoundPod) -> None:
+        """At a start, do what `put` would for a pod that `as_unmanaged` has converted."""
+        self._nodes[pod.key] = pod.node
+        self._transitions.sync.put_bound_pod(pod)
 
     def delete(self, key: str) -> None:
         self.orphans.forget(key)

@@ -5,8 +5,8 @@ import gc
 import logging
 import os
 import socket
+from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 
 from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
@@ -77,7 +77,7 @@ class _Replica:
         self._live = LiveSource(Controller(client).transitions, client.server)
         self._fence = Fence(lambda: 0)
         self._settled = False
-        """Whether it has read the cluster or stood by. A takeover must not make it unready."""
+        """Whether it has read the cluster or taken over. Nothing makes it unready again."""
         self._scheduling = False
         self._stopping = False
 
@@ -107,15 +107,22 @@ class _Replica:
     async def _serve_terms(self) -> None:
         await self._services.started.wait()
         while True:
-            await self._serve_term(self._services.lease.term)
+            await self._serve_term()
 
-    async def _serve_term(self, term: int) -> None:
-        """Lead with a new controller until the term ends. Term 0 is a time of standing by."""
-        self._fence = Fence(partial(self._services.lease.permit, term))
+    async def _serve_term(self) -> None:
+        """With a new controller, stand by until a term begins, and then lead until it ends."""
+        lease, term = self._services.lease, 0
+        self._fence = Fence(lambda: lease.permit(term))
         controller = Controller(self._client.behind(self._fence))
         self._live.switch_to(controller.transitions)
         gc.collect()  # The last term's state is large, and full of cycles.
-        work = self._lead(controller) if term else self._stand_by()
+        while not (term := lease.term):
+            await self._during(term, self._stand_by(controller))
+            self._settled = True  # It may be the only replica left to answer the webhook.
+        await self._during(term, self._lead(controller))
+
+    async def _during(self, term: int, work: Coroutine[None, None, None]) -> None:
+        """Run `work` until the term ends. Term 0 is a time of standing by."""
         tasks = [*map(asyncio.create_task, (work, self._services.until_term_ends(term)))]
         try:
             await first_of(*tasks)
@@ -129,10 +136,12 @@ class _Replica:
         log.info("Scheduling the cluster at %s", self._client.server)
         await controller.run()
 
-    async def _stand_by(self) -> None:
-        self._settled = True
+    async def _stand_by(self, controller: Controller) -> None:
         log.info("Standing by for %s", self._services.lease.holder or "another replica")
-        await asyncio.Future()
+        await retry_until_reachable(controller.cache.fill)
+        # Only now may a rolling update go on to stop the leader.
+        self._settled = True
+        await controller.cache.follow()
 
     def _is_ready(self) -> bool:
         return self._settled and self._services.reached and not self._stopping

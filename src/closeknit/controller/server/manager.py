@@ -31,6 +31,7 @@ from closeknit.controller.runtime.heap import keep_trimmed
 from closeknit.controller.runtime.operator_versions import crd_reflectors
 from closeknit.controller.runtime.watches import reflector_for
 from closeknit.controller.runtime.workqueue import WorkQueue
+from closeknit.controller.server.watch_cache import WatchCache
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.engine import Engine
@@ -78,6 +79,8 @@ class Controller:
         self._reflectors = [reflector_for(client, kind, self) for kind in watched]
         self._reflectors.append(self._reconciler.requests.reflector)
         self._reflectors += crd_reflectors(client, self._set_unsupported)
+        self.cache = WatchCache(self._reflectors)
+        """What the watches have read before `rebuild`."""
 
     async def check_api(self) -> None:
         """Fail early, and in plain words, where the CRDs are missing."""
@@ -96,9 +99,9 @@ class Controller:
             )
 
     async def rebuild(self) -> None:
-        """Read everything. Nothing is decided or written before this has ended."""
-        for reflector in self._reflectors:
-            await reflector.sync()
+        """Read everything as it is now. Nothing is decided or written before this has ended."""
+        await self.cache.catch_up()
+        await self.cache.load(self._index.pods.load_unmanaged)
         restore(self.transitions, self._index, self._checks, time.time())
 
     async def run(self) -> None:

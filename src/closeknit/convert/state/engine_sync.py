@@ -140,11 +140,15 @@ class EngineSync:
             bound = replace(greedy_pod(pod, gang, self.catalog, now, node), problem=error.problem)
             self._errors[kinds.POD, bound.key] = error
             self._unreadable[bound.key] = pod, gang, now
-        self._pods[bound.key] = bound
         if self.catalog.attachments.holds_claims(pod):
             self._claimants[bound.key] = pod, gang, now
-        self.engine.put(bound)
+        self.put_bound_pod(bound)
         return bound
+
+    def put_bound_pod(self, pod: model.BoundPod) -> None:
+        """A pod that has already been converted."""
+        self._pods[pod.key] = pod
+        self.engine.put(pod)
 
     def delete_pod(self, key: str) -> None:
         self._claimants.pop(key, None)
