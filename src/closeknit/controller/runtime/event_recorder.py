@@ -20,7 +20,7 @@ _MAX_WAITING = 20_000
 _MAX_MESSAGE = 1024
 _SENDERS = 4
 _PAUSE = 0.5
-_MAX_WAIT = 15.0
+_MAX_WAIT = 60.0
 """Seconds after which an Event is sent even while busy, as some clusters are never quiet."""
 
 
