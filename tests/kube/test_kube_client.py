@@ -7,6 +7,7 @@ import ssl
 import sys
 import time
 from contextlib import asynccontextmanager
+from unittest.mock import Mock
 
 import aiohttp
 import pytest
@@ -177,13 +178,15 @@ def test_catching_up_watches_to_the_present_and_lists_only_where_that_fails(sand
             await reflector.catch_up()
             assert (log.calls[2:], lists) == (["-gone", "+new"], [])
 
-            # The history is lost, and then etcd goes back in time.
-            for version in ("1", str(2**40)):
-                sandbox.create(config_map(f"after-{version}"))
-                reflector._version = version
-                await reflector.catch_up()
-                assert log.calls[-1] == f"+after-{version}"
-            assert len(lists) == 2
+            sandbox.create(config_map("restored"))
+            reflector._version = str(2**40)  # As after a restore of etcd from a backup.
+            await reflector.catch_up()
+            assert (log.calls[4:], len(lists)) == (["+restored"], 1)
+
+            sandbox.delete("ConfigMap", "kept")
+            monkeypatch.setattr(client, "watch", Mock(side_effect=ApiError(410, "too old")))
+            await reflector.catch_up()
+            assert (log.calls[5:], len(lists)) == (["-kept"], 2)
 
     asyncio.run(catch_up())
 
