@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from autoscalers import HOSTNAME, NO_SCALE_DOWN
+from barrier import catch_up
 from kueue_double import Kueue
 from stagehand import GATE, QUEUE, pod, uids
 from tripwire import refusing
@@ -31,6 +32,11 @@ def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandb
     with refusing(sandbox, "pods", "request.operation == 'UPDATE'"):
         stage.submit("unreleased", 2)
         stage.gated("unreleased", 2)
+        # No autoscaler can run a node that has no provider ID, so none has been annotated.
+        catch_up(sandbox, timers=1)
+        assert list(kept()) == ["r01-n01"]
+        for name in (each["metadata"]["name"] for each in sandbox.list("Node")):
+            sandbox.patch("Node", name, {"spec": {"providerID": f"example:///{name}"}})
         sandbox.wait_until(lambda: len(kept()) == 4, "the promised nodes to be protected")
         stage.submit("waiting")
         sandbox.create(pod("plain", labels={QUEUE: "team"}))

@@ -1,6 +1,9 @@
 """Keeps Cluster Autoscaler from removing the nodes that are promised to gangs, or held for them.
 
 Such a node may be empty for minutes, while victims leave, pods gather or a hold fills.
+
+Cluster Autoscaler matches its machines to Nodes by `spec.providerID`, so it cannot run a node that
+has none. Such nodes are spared the two writes, unless the cluster shows that it has an autoscaler.
 """
 
 import asyncio
@@ -8,6 +11,8 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+
+import msgspec
 
 from closeknit.apis import kinds
 from closeknit.apis.autoscaling import NO_SCALE_DOWN, PROMISED
@@ -32,20 +37,40 @@ class _Seen(NamedTuple):
     version: str
     protected: bool
     ours: bool
+    has_provider: bool
+
+
+class _Spec(msgspec.Struct, rename={"provider": "providerID"}):
+    provider: str | None = None
+
+
+class _Provided(msgspec.Struct):
+    spec: _Spec | None = None
+
+
+_decode_provided = msgspec.json.Decoder(_Provided).decode
 
 
 class ScaleDownGuard:
     """The loop that annotates those nodes. It leaves alone an annotation that others have set."""
 
-    def __init__(self, client: Client, engine: Engine, busy: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        engine: Engine,
+        busy: Callable[[], bool],
+        has_autoscaler: Callable[[], bool],
+    ) -> None:
         self._client, self._engine, self._busy = client, engine, busy
+        self._has_autoscaler = has_autoscaler
         self._nodes: dict[str, _Seen] = {}
         self._stale = True
         self._refused = False
 
-    def notice(self, node: Node) -> None:
-        meta = node.metadata
-        marks = meta.annotations.get(NO_SCALE_DOWN) == "true", PROMISED in meta.annotations
+    def notice(self, node: Node, body: msgspec.Raw) -> None:
+        meta, spec = node.metadata, _decode_provided(body).spec
+        protected = meta.annotations.get(NO_SCALE_DOWN) == "true"
+        marks = protected, PROMISED in meta.annotations, bool(spec and spec.provider)
         self._stale |= self._nodes.get(meta.name, ())[1:] != marks
         self._nodes[meta.name] = _Seen(meta.resource_version, *marks)
 
@@ -53,13 +78,16 @@ class ScaleDownGuard:
         self._nodes.pop(name, None)
 
     async def run(self) -> None:
-        version = -1
+        last = None
         while True:
-            if self._stale or version != self._engine.version:
-                self._stale, version = False, self._engine.version
+            every_node = self._has_autoscaler()
+            if self._stale or last != (self._engine.version, every_node):
+                self._stale, last = False, (self._engine.version, every_node)
                 promised = self._engine.promised_nodes()
                 gained = [
-                    n for n, seen in self._nodes.items() if n in promised and not seen.protected
+                    n
+                    for n, seen in self._nodes.items()
+                    if n in promised and not seen.protected and (every_node or seen.has_provider)
                 ]
                 lost = [n for n, seen in self._nodes.items() if seen.ours and n not in promised]
                 due = iter([(n, True) for n in gained] + [(n, False) for n in lost])

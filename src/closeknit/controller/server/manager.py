@@ -72,12 +72,15 @@ class Controller:
         )
         self._statuses = QueueStatuses(client, self.sync)
         self._finalizers = Finalizers(client)
-        self._scale_down = ScaleDownGuard(client, self.engine, lambda: self._queue.working)
+        requests = self._reconciler.requests.reflector
+        self._scale_down = ScaleDownGuard(
+            client, self.engine, lambda: self._queue.working, lambda: requests.listed
+        )
         # Each kind is listed after those that are needed to read it.
         owners = (*kinds.CONFIGURATION, *kinds.job_kinds(), *kinds.GROUP_OWNERS)
         watched = (*owners, kinds.POD, kinds.WORKLOAD)
         self._reflectors = [reflector_for(client, kind, self) for kind in watched]
-        self._reflectors.append(self._reconciler.requests.reflector)
+        self._reflectors.append(requests)
         self._reflectors += crd_reflectors(client, self._set_unsupported)
         self.cache = WatchCache(self._reflectors)
         """What the watches have read before `rebuild`."""
@@ -134,7 +137,7 @@ class Controller:
                 raise
             self._finalizers.notice(obj)
             if isinstance(obj, Node):
-                self._scale_down.notice(obj)
+                self._scale_down.notice(obj, body)
             if isinstance(obj, Pod):
                 self._index.put_pod(obj)
             elif isinstance(obj, Workload):
