@@ -78,6 +78,7 @@ def test_a_booking_is_used_in_full_until_its_start_and_then_cleared_for_its_queu
     assert [(each.gang.name, each.cause) for each in site.evicted] == [("filler", Cause.BOOKING)]
     assert site.nodes("launch") == rack(1) and site.engine.booking_of("launch") == "b"
     assert site.engine.queue_status("team").usage[0].total == 0
+    assert "2 nodes of flavor gpu are held for Booking b" in site.explain("filler").message
     site.finish("launch")
     assert site.nodes("filler") is None
     assert "held for Booking b" in site.explain("filler").message

@@ -26,6 +26,10 @@ class BookingStatus(Wire, frozen=True):
 
     phase: str = ""
     nodes: tuple[str, ...] = ()
+    replaced: tuple[str, ...] = ()
+    """Failed nodes that it has given up, and that its jobs have yet to leave."""
+    promised: BookingSpec | None = None
+    """The spec that was accepted. It differs from `spec` only after an edit that cannot be met."""
     accepted_at: Time | None = None
     conditions: tuple[Condition, ...] = ()
 

@@ -136,6 +136,10 @@ class Engine:
         """By name, as of their last review."""
         return report.statuses(self._state, self._calendar)
 
+    def booking(self, name: str) -> BookingStatus | None:
+        """None until its latest version has been reviewed."""
+        return report.status_of(self._state, self._calendar, name)
+
     def booking_of(self, key: str) -> str:
         """The name of the booking that an admitted gang runs in, or an empty string."""
         return self._unsettled.booked.inside.get(key, "")

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
+from closeknit.apis.booking import Booking, BookingStatus
 from closeknit.apis.codec import ObjectError
 from closeknit.apis.keys import IMPORTED
 from closeknit.apis.kinds import Kind, describe, kind_of
@@ -78,6 +79,7 @@ class Inventory:
             obj = _relabelled(obj, earlier[0])
         elif earlier:
             self._repeated[earlier[1].name, source.name].add(describe(obj))
+            obj = _with_promise(obj, earlier[0])
         objects[obj.metadata.key] = (obj, source)
         self._positions.setdefault((type(obj), obj.metadata.key), len(self._positions))
 
@@ -95,6 +97,11 @@ class Inventory:
     def of(self, kind: Kind[T]) -> list[T]:
         """In the order in which they were read."""
         return [cast(T, obj) for obj, _ in self._objects[kind].values()]
+
+    def in_order(self, kind: Kind[T]) -> list[T]:
+        """By name, so that shuffled input gives the same plan. Bookings are served as they come."""
+        found = self.of(kind)
+        return found if kind.struct is Booking else sorted(found, key=lambda e: e.metadata.key)
 
     def count(self, kind: Kind[Object]) -> int:
         return len(self._objects[kind])
@@ -125,6 +132,14 @@ class Inventory:
             for (first, second), objects in self._repeated.items()
         ]
         return sorted({*self.notes, *skipped, *repeated})
+
+
+def _with_promise(obj: Object, earlier: Object) -> Object:
+    """A Booking that is applied again is an edit, and keeps what it has been promised."""
+    if isinstance(obj, Booking) and isinstance(earlier, Booking) and obj.status == BookingStatus():
+        meta = replace(obj.metadata, creation_timestamp=earlier.metadata.creation_timestamp)
+        return replace(obj, metadata=meta, status=earlier.status)
+    return obj
 
 
 def _only_labels(obj: Object) -> bool:

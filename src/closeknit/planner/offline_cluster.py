@@ -78,6 +78,7 @@ class OfflineCluster:
                 self._put_gang(objects, workload)
         self._restore()
         self._fill_in_budgets()
+        self.engine.review_bookings(now)
 
     def warnings(self) -> list[str]:
         about_jobs = sorted(
@@ -124,7 +125,7 @@ class OfflineCluster:
         for error in self._inventory.refused:
             self._sync.refuse(error)
         for kind in kinds.CONFIGURATION:
-            for obj in sorted(self._inventory.of(kind), key=lambda each: each.metadata.key):
+            for obj in self._inventory.in_order(kind):
                 with self._inventory.using(obj):
                     self._sync.put(obj)
 
@@ -208,6 +209,9 @@ class OfflineCluster:
             admission = self.engine.admission(key)
             if hold and (admission is None or admission.reserved):
                 self.engine.restore_hold(hold)
+            booking = objects.workload.status.closeknit.booking if objects.workload else ""
+            if self.value(kinds.BOOKING, booking):  # One that the input leaves out has not ended.
+                self.engine.restore_booked(key, booking)
         for workload in self._inventory.of(kinds.WORKLOAD):
             for each in workload.status.closeknit.defragmented:
                 self.engine.record_eviction(each.at.timestamp(), each.lost_gpu_seconds)

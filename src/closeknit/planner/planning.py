@@ -14,6 +14,7 @@ from closeknit.model import Admission, Admit, Evict, Explanation, Hold, Incomple
 from closeknit.model.decisions import Resize
 from closeknit.model.sizes import in_part, missing_pods
 from closeknit.model.text import listing, plural
+from closeknit.planner.bookings import booking_entry
 from closeknit.planner.cluster_source import ClusterSource
 from closeknit.planner.past import with_last_eviction, with_waiting_ranks
 from closeknit.planner.placement_summary import layout, whereabouts
@@ -41,6 +42,8 @@ class Planning:
         self._evicted: dict[str, Evict] = {}
         self._displaced_by: dict[str, str] = {}
         self._decide()
+        self._notices = self._engine.notices(self._now)
+        self._bookings = tuple(map(booking_entry, self._engine.bookings()))
 
     def plan(self) -> Plan:
         engine, now = self._engine, self._now
@@ -53,7 +56,8 @@ class Planning:
         warnings = (*self._cluster.warnings(), *self._unpriced())
         prospects = self._prospects()
         told = (self._with_evictions(key, entry, prospects) for key, entry in entries.items())
-        return Plan(tuple(sorted(told, key=lambda e: (e.namespace, e.name, e.kind))), warnings)
+        workloads = tuple(sorted(told, key=lambda e: (e.namespace, e.name, e.kind)))
+        return Plan(workloads, warnings, self._bookings)
 
     def why(self, key: str) -> Answer:
         waits = key in self._engine.waiting_keys() and key not in self._evicted
@@ -126,6 +130,11 @@ class Planning:
             swaps=tuple(Moved(**asdict(move)) for move in swap.moves) if swap else (),
         )
 
+    def _with_notices(self, key: str, entry: Entry) -> Entry:
+        notices = tuple(each.message for each in self._notices.get(key, ()))
+        booking, message = self._engine.booking_of(key), " ".join((entry.message, *notices))
+        return replace(entry, message=message, booking=booking or None, notices=notices)
+
     def _with_size(
         self, key: str, entry: Entry, admission: Admission, found: Explanation | None
     ) -> Entry:
@@ -181,11 +190,10 @@ class Planning:
             fields = layout(admission, self._engine)
             if key in self._running:
                 entry = replace(entry, **fields, state="running", message=_on("It runs", fields))
-                return self._with_size(
-                    key, self._with_repairs(key, entry, admission), admission, found
-                )
-            entry = replace(entry, **fields, state="admitted", message=_on("It starts", fields))
-            return self._with_size(key, entry, admission, found)
+                entry = self._with_repairs(key, entry, admission)
+            else:
+                entry = replace(entry, **fields, state="admitted", message=_on("It starts", fields))
+            return self._with_notices(key, self._with_size(key, entry, admission, found))
         if isinstance(gang.blocked, Invalid):
             cause = gang.blocked
             return replace(entry, state="invalid", reason=cause.reason, message=cause.message())

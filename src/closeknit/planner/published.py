@@ -38,6 +38,9 @@ def published_answer(workload: Workload) -> Answer:
         message = f"It runs on {nodes}." if nodes else "It is admitted."
         speed = workload.status.closeknit.bandwidth
         message += f" {speed.message}" if speed else ""
+        notices, booking = workload.status.closeknit.notices, workload.status.closeknit.booking
+        answer = replace(answer, booking=booking or None, notices=notices)
+        message = " ".join((message, *notices))
         answer = replace(answer, state="running", pods=pods, message=message, bandwidth=speed)
         failed = tuple(each.name for each in workload.status.unhealthy_nodes)
         return with_last_eviction(with_waiting_ranks(answer, failed), workload.status)

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from closeknit.apis.workload import Bandwidth, Blocker, Remedy, StartEstimate
+from closeknit.planner.bookings import BookingEntry
 
 State: TypeAlias = Literal["running", "admitted", "pending", "invalid"]
 
@@ -116,6 +117,10 @@ class Entry(_Report, frozen=True):
     cut_short: bool = False
     """The budget of work ran out, so a missing start, blocker or remedy proves nothing."""
     last_eviction: PastEviction | None = None
+    booking: str | None = None
+    """The Booking that it runs in."""
+    notices: tuple[str, ...] = ()
+    """The bookings and maintenance windows that may stop it. `message` includes these."""
 
     @property
     def ref(self) -> str:
@@ -127,13 +132,14 @@ class Plan(_Report, frozen=True):
 
     workloads: tuple[Entry, ...]
     warnings: tuple[str, ...]
+    bookings: tuple[BookingEntry, ...] = ()
 
     def within(self, namespace: str) -> "Plan":
         """The same plan, listing only one namespace's jobs."""
         shown = tuple(entry for entry in self.workloads if entry.namespace == namespace)
         others = len(self.workloads) - len(shown)
         note = (f"Jobs outside namespace {namespace} are planned but not shown: {others}.",)
-        return Plan(shown, self.warnings + note if others else self.warnings)
+        return Plan(shown, self.warnings + note if others else self.warnings, self.bookings)
 
 
 class Answer(Entry, frozen=True):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from closeknit.engine import Engine
 from closeknit.simulator import metrics
 from closeknit.simulator.baselines import Baseline, Setup
+from closeknit.simulator.bookings import BookingMeter
 from closeknit.simulator.cluster import Cluster
 from closeknit.simulator.hardware import SimulatedHardware
 from closeknit.simulator.jobs import Change, Job, JobBehavior
@@ -87,9 +88,12 @@ class Experiment:
         end = self.window.end if self.window else max(job.submit + job.duration for job in jobs)
         start = min(jobs[0].submit, self.window.start if self.window else end)
         sampler = Sampler(replay, cluster, start, end, stops=self.window is not None)
+        meter = BookingMeter(scheduler) if isinstance(scheduler, Engine) else None
 
         def before(time: float) -> None:
             sampler.catch_up(time)
+            if meter:
+                meter.catch_up(time)
             if progress:
                 progress(replay.settled)
 
@@ -97,7 +101,9 @@ class Experiment:
         window = self.window or metrics.whole_window(jobs, replay.intervals)
         sampler.catch_up(window.end)
         found = metrics.measure(variant.name, replay, sampler.samples, window, cluster.capacity)
-        found = replace(found, description=variant.description)
+        found = replace(
+            found, description=variant.description, bookings=meter.figures() if meter else []
+        )
         return Run(cluster, replay, sampler.samples, found)
 
     def summary(self, runs: Sequence[Figures]) -> Summary:

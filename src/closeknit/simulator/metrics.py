@@ -7,6 +7,7 @@ from math import ceil, fsum
 import numpy as np
 from msgspec import Struct, field
 
+from closeknit.simulator.bookings import BookingFigures
 from closeknit.simulator.jobs import Ending, Job, RunInterval
 from closeknit.simulator.replay import Replay
 from closeknit.simulator.sampling import Sample
@@ -84,6 +85,7 @@ class Figures(Record, frozen=True, kw_only=True):
     delay_by_size: dict[str, Delay]
     effective_time_by_size: dict[str, float]
     never_started: list[Refused]
+    bookings: list[BookingFigures] = field(default_factory=list)
 
 
 def origin(jobs: Sequence[Job]) -> float:

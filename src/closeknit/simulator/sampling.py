@@ -4,7 +4,9 @@ from collections import Counter
 
 from msgspec import Struct
 
+from closeknit.engine import Engine
 from closeknit.model import Gang, NoDomainFits
+from closeknit.model.bookings import BookingPhase
 from closeknit.simulator.cluster import Cluster
 from closeknit.simulator.replay import Replay
 
@@ -16,7 +18,7 @@ class Sample(Struct, frozen=True):
 
     time: float
     held: int
-    """Idle on nodes that are held for a waiting job."""
+    """Idle on nodes that are held for a waiting job, or booked."""
     spare: int
     """Idle on spares."""
     down: int
@@ -57,7 +59,11 @@ class Sampler:
         replay, cluster = self._replay, self._cluster
         down = {*replay.down}
         spares = {*replay.scheduler.spares()} - down
-        held = {node for hold in replay.holds.values() for node in hold.nodes} - spares - down
+        held = {node for hold in replay.holds.values() for node in hold.nodes}
+        for each in replay.scheduler.bookings() if isinstance(replay.scheduler, Engine) else ():
+            if each.promise and each.phase is BookingPhase.ACTIVE:
+                held.update(each.promise.nodes)
+        held -= spares | down
         used: Counter[str] = Counter()
         for interval in replay.running.values() if held or spares or down else ():
             used.update(interval.gpus_by_node())

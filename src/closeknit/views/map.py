@@ -119,6 +119,10 @@ def _remarks(node: NodeUsage) -> list[str]:
         remarks.append(f"{state} ({'; '.join(node.evidence)})" if explained else state)
     if node.maintenance:
         remarks.append(f"in maintenance ({node.maintenance})")
+    if node.booking:
+        remarks.append(f"booked ({node.booking})")
+    if node.next_booking:
+        remarks.append(f"picked for a coming booking ({node.next_booking})")
     if node.held_for:
         remarks.append(f"held for {node.held_for}")
     return [*remarks, "spare"] if node.spare else remarks

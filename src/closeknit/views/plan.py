@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from closeknit.model.text import plural
+from closeknit.planner.bookings import BookingEntry
 from closeknit.planner.report import Entry, Plan
 from closeknit.views.text import node_ranges, table, wrapped
 
@@ -27,6 +28,7 @@ def plan_text(plan: Plan) -> str:
         "Pending": list(_refusals(waiting)),
         "Invalid": list(_refusals(by_state["invalid"])),
         "Running": placement_table(by_state["running"]),
+        "Bookings": bullets([_booking(each) for each in plan.bookings]),
         "Warnings": bullets(plan.warnings),
     }
     counts = {"admitted": len(admitted), "evicted": len(evicted), "pending": len(waiting)}
@@ -35,6 +37,11 @@ def plan_text(plan: Plan) -> str:
     if short := sum(entry.cut_short for entry in waiting):
         summary += f" The search for a remedy or a start was cut short for {plural(short, 'job')}."
     return "\n\n".join([*titled(sections), summary])
+
+
+def _booking(entry: BookingEntry) -> str:
+    nodes = f" Its nodes are now {node_ranges(entry.nodes)}." if entry.nodes else ""
+    return f"{entry.name} ({entry.phase}): {entry.message}{nodes}"
 
 
 def titled(sections: dict[str, list[str]]) -> list[str]:

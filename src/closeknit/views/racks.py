@@ -13,7 +13,7 @@ from closeknit.views.text import plain
 
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWYZ"  # No X, whose lower case marks a node that is out.
 _COLOURS = ("green", "cyan", "magenta", "yellow", "bright_blue")
-_FREE, _SHARED, _OTHER, _HELD, _SPARE, _WINDOW = ".+#~_%"
+_FREE, _SHARED, _OTHER, _HELD, _SPARE, _WINDOW, _BOOKED = ".+#~_%="
 _UNFIT = {
     NodeState.NOT_READY: "x",
     NodeState.CORDONED: "x",
@@ -27,6 +27,7 @@ _MEANINGS = {
     "!": ("faulty", "bold white on red"),
     "?": ("suspect", "bold yellow"),
     _WINDOW: ("in maintenance", "red"),
+    _BOOKED: ("idle, booked", "bold magenta"),
     _HELD: ("idle, held for a job", "bold cyan"),
     _SPARE: ("spare", "bold green"),
     _FREE: ("free", "dim"),
@@ -74,6 +75,8 @@ class Palette:
             return mark.lower() if sum(t.gpus for t in node.tenants) < node.gpus else mark
         if node.maintenance:
             return _WINDOW
+        if node.booking:
+            return _BOOKED
         return _HELD if node.held_for else _SPARE if node.spare else _FREE
 
     def key(self, width: int) -> list[Text]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from closeknit.model.text import listing, plural
+from closeknit.simulator.bookings import BookingFigures
 from closeknit.simulator.experiment import Summary
 from closeknit.simulator.metrics import DAY, HOUR, Delay, Figures
 from closeknit.views.plan import bullets, titled
@@ -80,6 +81,8 @@ def figure_rows(runs: Sequence[Figures]) -> list[_Row]:
     rows.append(["Delay, mean (p95)", *(_delay(run.delay) for run in runs)])
     rows += _breakdown("  queue", [run.delay_by_queue for run in runs], _delay, least=2)
     rows += _breakdown("  size", [run.delay_by_size for run in runs], _delay, least=2)
+    bookings = [{each.name: each for each in run.bookings} for run in runs]
+    rows += _breakdown("Booking", bookings, _booking, least=1)
     if any(run.interruptions for run in runs):
         shares = [run.effective_time_by_size for run in runs]
         rows += _breakdown("Effective time, size", shares, "{:.1%}".format, least=1)
@@ -95,6 +98,12 @@ def _breakdown(
         for name in names
         if len(names) >= least
     ]
+
+
+def _booking(booking: BookingFigures) -> str:
+    if not booking.booked_gpu_hours:
+        return "not reached" if booking.accepted else "refused"
+    return f"{booking.used_gpu_hours / booking.booked_gpu_hours:.1%} used"
 
 
 def _delay(delay: Delay | None) -> str:

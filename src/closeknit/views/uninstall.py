@@ -19,6 +19,8 @@ class Removal:
     waiting_jobs: list[str] = field(default_factory=list)
     waiting_pods: list[str] = field(default_factory=list)
     still_gating: list[str] = field(default_factory=list)
+    bookings: list[str] = field(default_factory=list)
+    """Those that have not ended."""
     failures: list[str] = field(default_factory=list)
     kueue: str = ""
     """Says that Kueue runs, if it does."""
@@ -49,6 +51,11 @@ def removal_text(removal: Removal) -> str:
             "run this command again, and resume it:",
             "running job",
             removal.still_gating,
+        ),
+        (
+            "Without closeknit, nothing keeps nodes for {}. Tell their owners:",
+            "Booking",
+            removal.bookings if removal.deleted else [],
         ),
         ("{} failed. Run this command again:", "change", removal.failures),
     )

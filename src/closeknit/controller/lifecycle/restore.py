@@ -1,5 +1,6 @@
 """Rebuilds the controller's state from the Workloads that an earlier process, or Kueue, left."""
 
+from closeknit.apis import kinds
 from closeknit.apis.workload import Intent, Workload
 from closeknit.controller.lifecycle.checks import LifecycleChecks
 from closeknit.controller.lifecycle.kueue_takeover import take_over, unfinished_eviction
@@ -43,6 +44,9 @@ def restore(
         checks.review(record, now)
         if (hold := read_hold(workload)) and (record.phase is Phase.PENDING or record.is_reserved):
             transitions.engine.restore_hold(hold)
+        booking = record.status.closeknit.booking
+        if booking and not transitions.sync.error(kinds.BOOKING, booking):  # Unreadable, not over.
+            transitions.engine.restore_booked(record.key, booking)
         transitions.wake(record.key)
     index.loading = False
     index.reconsider()

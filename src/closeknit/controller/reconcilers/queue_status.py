@@ -1,4 +1,4 @@
-"""The status of ClusterQueues, LocalQueues, Cohorts and the policy; and the cluster's warnings."""
+"""The status of queues, cohorts, bookings and the policy; and the cluster's warnings."""
 
 import asyncio
 import logging
@@ -20,6 +20,7 @@ from closeknit.apis.patches import merge_patch
 from closeknit.apis.scalars import to_time
 from closeknit.controller.state.record import with_condition
 from closeknit.convert.objects.admission_checks import PROVISIONING
+from closeknit.convert.objects.bookings import write_booking_status
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.kube import Client, KubeError
 from closeknit.model import QueueStatus, Usage, format_amount
@@ -35,18 +36,19 @@ _WARNINGS_GAP = 5.0
 _LARGEST_SHARE = 2**63 - 1
 
 
-class _Generation(msgspec.Struct):
+class _Metadata(msgspec.Struct):
     generation: int = 0
+    uid: str = ""
 
 
 class _Stored(msgspec.Struct):
-    metadata: _Generation
+    metadata: _Metadata
     spec: _Tree = {}
     status: _Tree = {}
 
 
 class QueueStatuses:
-    """The loop that writes the status of queues, cohorts and the policy when it changes."""
+    """The loop that writes the changed statuses of queues, cohorts, bookings and the policy."""
 
     def __init__(self, client: Client, sync: EngineSync) -> None:
         self._client = client
@@ -101,8 +103,10 @@ class QueueStatuses:
             kind, namespace, name = key
             status = to_tree(self._status(key, stored))
             if stored.status != status:
-                patch = merge_patch(stored.status, status)
-                await self._client.patch(f"{kind.path(namespace, name)}/status", {"status": patch})
+                patch = {"status": merge_patch(stored.status, status)}
+                if kind == kinds.BOOKING:  # A new one of the same name must inherit no promise.
+                    patch["metadata"] = {"uid": stored.metadata.uid}
+                await self._client.patch(f"{kind.path(namespace, name)}/status", patch)
                 stored.status = status
 
     def _check_status(self, name: str, stored: _Stored) -> _Tree:
@@ -114,9 +118,29 @@ class QueueStatuses:
         verdict = ("BadParametersRef", f"It {problem}.") if problem else ("Active", "It is active.")
         return {"conditions": _conditions(stored, "Active", not problem, *verdict)}
 
+    def _booking_status(self, name: str, stored: _Stored) -> _Tree:
+        if error := self._sync.error(kinds.BOOKING, name):
+            problem = f"{error.problem}. Its last valid version, if any, stays in force."
+            conditions = _conditions(stored, "Accepted", False, "Invalid", problem)
+            return {"phase": "Refused"} | stored.status | {"conditions": conditions}
+        found = self._engine.booking(name)
+        if found is None:
+            return stored.status  # The engine has yet to judge it.
+        accepted = found.promise is not None and not found.refusal
+        reason = found.refusal.reason if found.refusal else found.phase.value
+        verdicts = [("Accepted", accepted, reason, found.message)]
+        if lack := found.shortfall:
+            verdicts.append(("Whole", False, lack.reason, lack.message))
+        elif found.usable:
+            verdicts.append(("Whole", True, "Whole", "All its nodes are picked and usable."))
+        conditions = [c for v in verdicts for c in _conditions(stored, *v) if c["type"] == v[0]]
+        return {**to_tree(write_booking_status(found)), "conditions": conditions}
+
     def _status(self, key: _Key, stored: _Stored) -> _Tree:
         kind, namespace, name = key
         error = self._sync.error(kind, f"{namespace}/{name}".lstrip("/"))
+        if kind == kinds.BOOKING:
+            return self._booking_status(name, stored)
         if kind == kinds.ADMISSION_CHECK:
             return stored.status | self._check_status(name, stored)
         if kind in (kinds.COHORT, kinds.POLICY):

@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.metrics import ROLE
 from closeknit.model import CPU, ClusterQueue, Gang, LocalQueue
+from closeknit.model.bookings import BookingPhase
 from closeknit.model.cluster_map import NodeState, TopologyMap
 
 _HELP = {
@@ -32,6 +33,9 @@ _HELP = {
     "stranded_gpus": "Free GPUs outside any such slot, because of the jobs around them.",
     "gpus": "GPUs by what they are doing.",
     "nodes": "Nodes by their health.",
+    "booking_status": "1 for the Booking's present phase.",
+    "booking_nodes": "The nodes that a Booking is promised, and those that it can count on.",
+    "booking_gpus": "The GPUs of a Booking's nodes, and those that its queue's jobs use.",
     "holds": "Waiting gangs for which room or quota is held.",
     "stalled_gangs": "Running gangs with a failed node and no replacement yet.",
     "oldest_wait_seconds": "The age of the oldest waiting gang that is not suspended.",
@@ -66,6 +70,7 @@ class _Gauges:
             self._local_queue(local, gangs)
         if engine.policy.fair_sharing:
             self._shares(engine.cluster_queues())
+        self._bookings()
         maps = engine.cluster_map(self._now)
         self._slots(maps)
         self._nodes(maps)
@@ -155,6 +160,22 @@ class _Gauges:
         ):
             self._set("closeknit_", metric, value, cluster_queue=queue)
 
+    def _bookings(self) -> None:
+        for each in self._engine.bookings():
+            labels = {"booking": each.booking.name, "cluster_queue": each.booking.cluster_queue}
+            for phase in BookingPhase:
+                self._set(
+                    "closeknit_", "booking_status", phase is each.phase, **labels, phase=phase
+                )
+            if each.promise and each.phase is not BookingPhase.ENDED:
+                for metric, state, value in (
+                    ("booking_nodes", "promised", each.promise.terms.nodes),
+                    ("booking_nodes", "usable", each.usable),
+                    ("booking_gpus", "booked", each.gpus),
+                    ("booking_gpus", "used", each.used_gpus),
+                ):
+                    self._set("closeknit_", metric, value, **labels, state=state)
+
     def _slots(self, maps: Sequence[TopologyMap]) -> None:
         for each in maps:
             for slots in each.slots:
@@ -175,7 +196,8 @@ class _Gauges:
         gpus = dict.fromkeys(("used", "free", "held", "spare", "unavailable"), 0)
         for node in nodes:
             used = min(node.gpus, sum(occupant.gpus for occupant in node.tenants))
-            kept = "held" if node.held_for else "spare" if node.spare else "unavailable"
+            held = node.held_for or (node.booking and node.state is NodeState.READY)
+            kept = "held" if held else "spare" if node.spare else "unavailable"
             gpus["used"] += used
             gpus["free"] += node.free
             gpus[kept] += max(0, node.gpus - used - node.free)

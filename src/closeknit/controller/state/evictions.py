@@ -26,6 +26,8 @@ _OWN_REASON = (
     Cause.NODE_FAILURES,
     Cause.NODE_DRAINED,
     Cause.MAINTENANCE,
+    Cause.BOOKING,
+    Cause.BOOKING_ENDED,
     Cause.CLUSTER_QUEUE_STOPPED,
     Cause.LOCAL_QUEUE_STOPPED,
 )
@@ -83,7 +85,7 @@ def erase_admission(record: GangRecord) -> None:
     bad = tuple(each for each in record.status.closeknit.bad_nodes if each.evidence != DRAINED)
     record.update_own_status(stalled_since=None, bandwidth=None, bad_nodes=bad, requests=())
     record.update_own_status(pod_sets=(), intent=None, queue="", released_at=None, indexes=())
-    record.update_own_status(pod_set_updates=())
+    record.update_own_status(pod_set_updates=(), booking="", notices=())
 
 
 def back_off_if_repeated(record: GangRecord, timeouts: Timeouts, now: float) -> None:

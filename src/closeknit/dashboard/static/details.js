@@ -137,6 +137,8 @@ function usageParts(cluster, usage) {
   return [
     html("p", {}, stateBadges(usage), "In ", domainLink(usage), ". ",
       ...(usage.heldFor ? ["Held for ", cluster.jobNamed(usage.heldFor), ". "] : []),
+      usage.booking ? `In Booking ${usage.booking}. ` : "",
+      usage.nextBooking ? `Picked for the coming Booking ${usage.nextBooking}. ` : "",
       usage.maintenance ? `In maintenance window ${usage.maintenance}.` : ""),
     card(`${count(usage.used)} of ${plural(usage.gpus, "GPU")} in use`,
       html("ul", { class: "gpus" }, ...Array.from({ length: Math.min(usage.gpus, MAX_ROWS) }, cell))),

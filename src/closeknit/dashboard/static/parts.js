@@ -115,6 +115,7 @@ function stateBadges(node) {
   return html("span", {},
     state ? badge(state.word, state.tone) : badge("healthy", "good"),
     node.heldFor ? badge("held") : "",
+    node.booking ? badge("booked") : "",
     node.spare ? badge("spare") : "",
     node.maintenance ? badge("maintenance", "warn") : "");
 }
@@ -175,6 +176,8 @@ function nodeState(node, paint) {
   const marks = [
     state && { note: [state.word, ...node.evidence].join("\n") },
     node.maintenance && { outline: "var(--warn)", note: `In maintenance window ${node.maintenance}` },
+    node.booking && { outline: "var(--held)", note: `In Booking ${node.booking}` },
+    node.nextBooking && { note: `Picked for the coming Booking ${node.nextBooking}` },
     node.heldFor && { outline: "var(--held)", note: `Held for ${node.heldFor}` },
     node.spare && { outline: "var(--good)", note: "A spare" },
   ].filter(Boolean);

@@ -83,7 +83,8 @@ function mapKey(cluster, nodes) {
   const ring = (label, colour) => keyEntry(label, { style: `border:1.5px solid ${colour}` });
   const queues = new Set(nodes.flatMap((node) => node.tenants.map((occupant) => occupant.queue || "")));
   const states = Object.entries(STATES).filter(([state]) => nodes.some((node) => node.state === state));
-  const rings = [["heldFor", "held for a job", "held"], ["spare", "spare", "good"], ["maintenance", "maintenance", "warn"]];
+  const rings = [["heldFor", "held for a job", "held"], ["spare", "spare", "good"], ["maintenance", "maintenance", "warn"],
+    ["booking", "booked", "held"]];
   return html("ul", { class: "key" },
     ...(colouring === "queue" ? [...queues].sort() : []).map((q) => solid(q || "other pods", cluster.colourOf(q))),
     solid("idle", "var(--idle)"),

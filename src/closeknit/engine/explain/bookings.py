@@ -12,7 +12,7 @@ from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import NoDomainFits, Refusal
 from closeknit.model.bookings import AwaitingBooking
-from closeknit.model.text import listing
+from closeknit.model.text import listing, plural
 
 
 def with_partly_booked(
@@ -59,8 +59,20 @@ def in_view_of_bookings(
             has_quota = attempt.account.covers(inside.usage, idle=True)
             if has_quota and gang_fits(drained, inside.requests):
                 return AwaitingBooking(booking.name, start)
-    if is_booked(flavors) and isinstance(refusal, NoDomainFits):
+    if not (bookings and isinstance(refusal, NoDomainFits)):
+        return refusal
+    if is_booked(flavors):
         names = listing([each.name for each in own if each.started])
         note = f"That counts only the nodes of Booking {names}, where it needs no other quota."
-        return replace(refusal, notes=(note, *refusal.notes))
-    return refusal
+        domain = refusal.domain if refusal.best else None  # Any domain is as good as another.
+        return replace(refusal, domain=domain, notes=(note, *refusal.notes))
+    # The refusal names a booking by itself only where the booking's nodes are idle.
+    notes = [
+        f"{plural(len(each.nodes), 'node')} of flavor {each.terms.flavor} "
+        f"{'is' if len(each.nodes) == 1 else 'are'} held {each.purpose}."
+        for each in bookings
+        if each.terms.flavor in flavors.names
+        and each.excludes(attempt.gang, queue, attempt.now)
+        and not any(each.purpose in note for note in refusal.notes)
+    ]
+    return refusal if refusal.never else replace(refusal, notes=(*refusal.notes, *notes[:3]))

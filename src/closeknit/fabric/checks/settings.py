@@ -17,6 +17,9 @@ _REAL_NODES = "Add the output of `kubectl get nodes -o yaml`, or import with --g
 _CREATE = "Create it, or correct the name."
 _ADVICE = (
     (r"\(refused\)$", error, "invalid-object", "Correct that field."),
+    (r"^Booking \S+ cannot be met", error, "booking", "Change the Booking, or what is in its way."),
+    (r"^Booking \S+ lacks", warning, "booking", "Bring nodes back, or move what is in its way."),
+    (r"^Booking \S+ lies", warning, "booking", "Correct its start and end, or delete it."),
     (UNQUEUED, error, "runs-unqueued", "Do that, or its pods take GPUs outside every quota."),
     (r"does not exist\.$|which no Topology has", error, "dangling-reference", _CREATE),
     (r"selects no node", warning, "dangling-reference", "Correct its nodeLabels."),

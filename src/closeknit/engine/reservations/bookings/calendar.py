@@ -115,6 +115,8 @@ class Calendar:
         self._grant_quota()
         if before != self._outcome():
             state.cluster_changed(may_unblock=True)
+        elif self._stale or now >= self.next_change:
+            state.changed(may_unblock=False)  # What is reported may still have changed.
         periods = [*self.asked.values(), *(each.terms for each in self.accepted.values())]
         times = [time for each in periods for time in (each.start, each.end)]
         times += (window.spec.end for window in windows if periods)

@@ -8,18 +8,18 @@ from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.reservations.bookings.accepted import AcceptedBooking
 from closeknit.engine.reservations.bookings.calendar import Calendar
 from closeknit.engine.reservations.maintenance import Window
-from closeknit.model.bookings import Booking, BookingPhase, BookingStatus, Notice, is_protected
+from closeknit.model.bookings import BookingPhase, BookingStatus, Notice, is_protected
 from closeknit.model.text import clock, listing, plural
 
 
 def statuses(state: State, calendar: Calendar) -> list[BookingStatus]:
     """By name, as of the last review. A booking that has not been reviewed yet is left out."""
-    asked = (each for _, each in sorted(calendar.asked.items()))
-    return list(filter(None, (_status(state, calendar, each) for each in asked)))
+    return list(filter(None, (status_of(state, calendar, name) for name in sorted(calendar.asked))))
 
 
-def _status(state: State, calendar: Calendar, asked: Booking) -> BookingStatus | None:
-    if calendar.reviewed.get(asked.name) != asked:
+def status_of(state: State, calendar: Calendar, name: str) -> BookingStatus | None:
+    asked = calendar.asked.get(name)
+    if asked is None or calendar.reviewed.get(name) != asked:
         return None
     refusal, booking = calendar.refusals.get(asked.name), calendar.accepted.get(asked.name)
     if booking is None and refusal:
