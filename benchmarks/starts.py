@@ -113,8 +113,8 @@ def arguments() -> argparse.Namespace:
     add("--data", type=Path, default=ROOT.parent / "shared", help="holds bench/ and data/")
     add("--case", action="append", choices=[*CASES, "all"], help="default: mixed")
     add("--days", type=float, default=DAYS, help="replay only the jobs of the first days")
-    add("--samples", type=int, default=60, help="moments at which to ask")
-    add("--front", type=int, default=30, help="how many jobs of each queue to ask about")
+    add("--samples", type=int, default=50, help="moments at which to ask")
+    add("--front", type=int, default=20, help="how many jobs of each queue to ask about")
     add("--budget", type=float, default=10, help="work for each moment, roughly in seconds")
     return parser.parse_args()
 

@@ -66,7 +66,7 @@ def _reap(child: int) -> None:
 
 def _run_child(work: Callable[[], bytes], parent: socket.socket, seconds: int) -> NoReturn:
     try:
-        gc.disable()  # A collection would touch, and so copy, every page.
+        gc.freeze()  # Collecting the inherited objects would touch, and so copy, every page.
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)

@@ -237,6 +237,7 @@ class Transitions:
         record.set_condition("Finished", True, outcome, message, now)
         record.queue_event("Finished", message)
         self.decision_log.finished(record, message)
+        self.engine.record_run(record.key, now)
         self.withdraw(record, Phase.FINISHED)
 
     def withdraw(self, record: GangRecord, phase: Phase = Phase.DELETED) -> None:

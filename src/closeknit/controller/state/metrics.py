@@ -105,6 +105,12 @@ class Metrics:
         self._decision_time = histogram(
             "closeknit_decision_duration_seconds", "Time of a round of decisions.", (), _DECISIONS
         )
+        self._blocked = histogram(
+            "closeknit_loop_blocked_seconds",
+            "How late the scheduler's event loop has answered a timer.",
+            (),
+            (*_DECISIONS, 30, 60),
+        )
         self._span = histogram(
             "closeknit_placement_span_domains",
             "Domains of a level that an admitted gang touches.",
@@ -156,6 +162,9 @@ class Metrics:
             result = "success" if admitted else "inadmissible"
             self._attempts.labels(result, ROLE).inc()
             self._attempt_time.labels(result, ROLE).observe(seconds)
+
+    def loop_blocked(self, seconds: float) -> None:
+        self._blocked.observe(seconds)
 
     def reserved(self, subject: Subject, waited: float) -> None:
         self._reserved.add(subject)

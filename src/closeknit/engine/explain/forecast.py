@@ -52,16 +52,16 @@ class Forecaster:
     def starts(self, keys: Collection[str], budget: float) -> dict[str, ExpectedStart]:
         work = self._state.ledger.work
         end, estimates = work.spent + budget, self._distribution("", 0).weight >= _ENOUGH_JOBS
-        limits = self._by_limits(set(keys), budget / 3 if estimates else budget)
-        # A start that awaits no job's end is already known, unless an end could bring it forward.
-        wanted = {key for key in keys if limits.starts.get(key) != self._trials.now}
+        wanted = set(keys)
         plays: list[_Play] = []
         cut = set[str]()
         for index in range(_PLAYS if estimates else 0):
-            share = (end - work.spent) / (_PLAYS - index)
+            share = (end - budget / 3 - work.spent) / (_PLAYS - index)
             plays.append(self._play(wanted, partial(self._drawn_end, index), share))
             cut |= wanted - plays[-1].starts.keys() if plays[-1].cut_short else set()
             wanted &= plays[-1].starts.keys()
+        # On a long line the nine soon give up, which leaves this play most of the budget.
+        limits = self._by_limits(set(keys), end - work.spent)
         found = {}
         for key in keys:
             by = limits.starts.get(key)

@@ -115,7 +115,7 @@ class Trial:
         """Let the scheduler decide until nothing more changes. Returns the admissions."""
         scheduler, admissions = self.scheduler, []
         for _ in range(_MAX_ROUNDS):
-            self.state.ledger.work.spend(100 + 15 * len(scheduler.pending.buckets))
+            self.state.ledger.work.spend(100 + 30 * len(scheduler.pending.buckets))
             self._finish_starting()
             evictions: list[Evict] = []
             for decision in scheduler.decide(self.now, None):

@@ -59,6 +59,7 @@ class QueueCursor:
 
     def usage(self) -> Amounts:
         """What its head would most likely take: the first flavors that have quota."""
+        self._state.ledger.work.spend(8)
         usages = [flavors.usage for flavors in self._state.flavor_options(self.bucket.head)]
         if not self.queue.fungibility.stop_when_borrowing:
             usages.sort(key=self.account.distance)
