@@ -58,7 +58,7 @@ def test_an_evicted_job_that_had_much_service_yields_to_a_new_one_of_its_size():
     assert started(world) == ["new"]
 
 
-@pytest.mark.parametrize(("later", "first"), [(70, "small"), (76, "large")])
+@pytest.mark.parametrize(("later", "first"), [(46, "small"), (50, "large")])
 def test_a_job_is_passed_only_by_those_that_came_within_the_bound(later, first):
     world = full()
     world.submit("large", pods(1))
@@ -88,7 +88,7 @@ def test_a_job_does_not_evict_a_newer_one_that_was_let_pass_it():
     world.submit("small", pods(1, 1))
     world.finish("running")
     assert (started(world), world.evicted) == (["small"], [])
-    assert "puts it ahead of this job in line" in world.explain("large").message
+    assert "lets it go before this job" in world.explain("large").message
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -96,7 +96,7 @@ def test_a_large_job_starts_under_an_endless_overload_of_small_ones(seed):
     rng = random.Random(seed)
     world = World([[8, 8]], favor_short_jobs=True, reservation=Reservation(after=0))
     world.submit("first", pods(1, 4))
-    world.submit("large", pods(2), served=1000 * HOUR, queued_at=-1000 * HOUR)
+    world.submit("large", pods(2), served=20 * HOUR, queued_at=-20 * HOUR)
     for step in range(300):
         for index in range(2):
             world.add(f"small-{step}-{index}", pods(1, rng.choice([1, 2, 4])))
@@ -107,4 +107,15 @@ def test_a_large_job_starts_under_an_endless_overload_of_small_ones(seed):
     assert world.nodes("large")
     # It was passed, but by no job that came more than the bound after it.
     last = int(min(gang.queued_at for gang in world.engine.waiting()) / HOUR)
-    assert 0 < last <= 72 + 4
+    assert 0 < last <= 48 + 3
+
+
+@pytest.mark.parametrize(("favors", "victims"), [(False, ["a", "b"]), (True, ["old"])])
+def test_fewer_victims_are_chosen_where_each_would_lose_its_place(favors, victims):
+    world = World([[8, 8]], favor_short_jobs=favors)
+    world.queue("q", preemption=LOWER)
+    world.run("old", ["r0-n0"], at=-HOUR)
+    for name in "ab":
+        world.run(name, ["r0-n1"], gpus=4)
+    world.submit("urgent", pods(1), priority=1)
+    assert world.victims() == victims

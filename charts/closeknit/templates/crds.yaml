@@ -75,6 +75,8 @@ spec:
                       enum:
                       - LessThanInitialShare
                       - LessThanOrEqualToFinalShare
+                  usageHalfLifeTime:
+                    type: string
                 x-kubernetes-preserve-unknown-fields: true
               admissionFairSharing:
                 type: object
@@ -89,6 +91,30 @@ spec:
                       type: number
                 required:
                 - usageHalfLifeTime
+                x-kubernetes-preserve-unknown-fields: true
+              users:
+                type: object
+                properties:
+                  takeTurns:
+                    type: boolean
+                  usageHalfLifeTime:
+                    type: string
+                  limits:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        maxGPUs:
+                          type: integer
+                          minimum: 0
+                          maximum: 2147483647
+                        clusterQueue:
+                          type: string
+                        user:
+                          type: string
+                      required:
+                      - maxGPUs
+                      x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
               ordering:
                 type: object

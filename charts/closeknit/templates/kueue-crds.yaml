@@ -896,11 +896,11 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
-          kind:
-            type: string
           status:
             type: object
             x-kubernetes-preserve-unknown-fields: true
+          kind:
+            type: string
         x-kubernetes-preserve-unknown-fields: true
     subresources:
       status: {}

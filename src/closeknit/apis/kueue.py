@@ -143,10 +143,17 @@ class ClusterQueueSpec(Wire, frozen=True):
     concurrent_admission_policy: dict[str, Any] | None = None
 
 
+class ClusterQueueStatus(Wire, frozen=True):
+    """The part of a ClusterQueue's `status` that cannot be worked out again: its usage history."""
+
+    conditions: tuple[Condition, ...] = ()
+
+
 class ClusterQueue(Object, frozen=True):
     """A ClusterQueue: a pool of quota, with rules for ordering and preemption."""
 
     spec: ClusterQueueSpec = ClusterQueueSpec()
+    status: ClusterQueueStatus = ClusterQueueStatus()
 
 
 class CohortSpec(Wire, frozen=True):

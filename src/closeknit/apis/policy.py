@@ -38,6 +38,23 @@ class FairSharing(Wire, frozen=True):
     preemption_strategies: (
         tuple[Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"], ...] | None
     ) = None
+    usage_half_life_time: Duration | None = None
+
+
+class UserLimit(Wire, frozen=True):
+    """An entry of `users.limits`: the most GPUs that one user may hold in one ClusterQueue."""
+
+    max_gpus: Count = field(name="maxGPUs")
+    cluster_queue: Name | None = None
+    user: Name | None = None
+
+
+class Users(Wire, frozen=True):
+    """The policy's `users`: fairness among the users of each ClusterQueue."""
+
+    take_turns: bool = False
+    usage_half_life_time: Duration | None = None
+    limits: tuple[UserLimit, ...] = ()
 
 
 class AdmissionFairSharing(Wire, frozen=True):
@@ -216,6 +233,7 @@ class PolicySpec(Wire, frozen=True):
     defragmentation: Defragmentation = Defragmentation()
     fair_sharing: FairSharing = FairSharing()
     admission_fair_sharing: AdmissionFairSharing | None = None
+    users: Users = Users()
     ordering: Ordering = Ordering()
     checkpoints: Checkpoints = Checkpoints()
     timeouts: Timeouts = Timeouts()

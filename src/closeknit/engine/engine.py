@@ -45,13 +45,16 @@ from closeknit.model.admission_checks import ProvisioningConfig
 from closeknit.model.bandwidth import Bandwidth
 from closeknit.model.bookings import Booking, BookingStatus, Notice, StoredBooking
 from closeknit.model.cluster_map import TopologyMap
+from closeknit.model.fairness import QueueHistory
 from closeknit.model.pod_constraints import NodeZones
 from closeknit.model.queues import StoredUsage
 from closeknit.model.run_times import RunTimes
 from closeknit.model.starts import ExpectedStart
 from closeknit.model.values import count_gpus
 
-Fact: TypeAlias = Node | BoundPod | NodeZones | StoredUsage | Booking | StoredBooking | Setting
+Fact: TypeAlias = (
+    Node | BoundPod | NodeZones | StoredUsage | QueueHistory | Booking | StoredBooking | Setting
+)
 
 _ONE_GANG = 8 * SECOND
 """The budget for the remedies of a gang that is asked about alone, and again for its start."""
@@ -90,6 +93,9 @@ class Engine:
             state.set_pod(fact.key, fact if present else None)
         elif isinstance(fact, StoredUsage):
             if present and state.past_usage.restore((fact.namespace, fact.name), fact.usage):
+                state.changed(may_unblock=True)
+        elif isinstance(fact, QueueHistory):
+            if present and state.history.restore(fact):
                 state.changed(may_unblock=True)
         elif isinstance(fact, Booking | StoredBooking) and not present:
             self._calendar.remove(fact.name)

@@ -49,6 +49,7 @@ from closeknit.model import (
     count_gpus,
 )
 from closeknit.model.decisions import Resize
+from closeknit.model.fairness import Users
 from closeknit.model.sizes import is_partial, missing_pods
 from closeknit.model.text import listing, plural
 
@@ -71,6 +72,11 @@ def _terms(gang: Gang, admission: Admission) -> tuple[object, ...]:
     """What says when an admitted gang should end, and who may evict it before then."""
     end = None if gang.time_limit is None else admission.quota.at + gang.time_limit
     return end, gang.priority, gang.evictable, gang.do_not_evict, gang.recreated
+
+
+def _charged_alike(old: AdmittedGang, gang: Gang, admission: Admission | None) -> bool:
+    same_gang = gang.elastic == old.gang.elastic and gang.user == old.gang.user
+    return same_gang and admission == old.admission
 
 
 def _gpus_to_place(flavors: FlavorAssignment) -> int:
@@ -109,7 +115,7 @@ class Scheduler:
         if old and terms and terms != _terms(old.gang, old.admission):
             # Holds and maintenance evictions were worked out from the old terms.
             state.cluster_changed(may_unblock=True)
-        elif old and gang and admission == old.admission and gang.elastic == old.gang.elastic:
+        elif old and gang and _charged_alike(old, gang, admission):
             # Nothing that is derived from it has changed. A new checkpoint wakes nobody.
             may_unblock = replace(gang, last_checkpoint=old.gang.last_checkpoint) != old.gang
             old.gang = state.gangs[key] = gang
@@ -169,6 +175,7 @@ class Scheduler:
                 break
         else:
             self._quiet_at = state.version
+        state.update_history()
         edges = (t for each in state.config.policy.maintenance for t in (each.start, each.end))
         self.next_window = min((time for time in edges if time > now), default=inf)
         timers = [self.next_window, state.node_health.next_change, self.recovery.next_deadline]
@@ -177,7 +184,7 @@ class Scheduler:
         self._next_reorder = (now // STEP + 1) * STEP if reorders else inf
         timers += (self._next_reorder, *self.pending.timers())
         if state.admitted:  # Otherwise all usage fades alike, and the next sample can wait.
-            timers.append(state.past_usage.next_sample)
+            timers += state.past_usage.next_sample, state.history.next_sample
         timers += (*self._reserved.timers(), *self._growing.cooling.values())
         timers.append(self.evaluator.bookings.next_change)
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
@@ -422,6 +429,8 @@ class Scheduler:
         borrows = any(account.borrows(plan.flavors.usage) for account in attempt.account.path)
         # And the entry penalty may have put a hold's owner behind those that it kept out.
         entered = not had_quota and state.past_usage.charge_entry(state.admitted[gang.key])
+        # And so may its user's new standing, or the owner may now be beyond that user's limit.
+        entered |= state.config.policy.users != Users()
         # And its checks may have passed already, so that it is placed in this same round.
         passed = admission.reserved and not awaited_checks(state, state.reserved[gang.key])
         state.changed(may_unblock=borrows or bool(entered and self.holds.active) or passed)

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from closeknit.model.bandwidth import LinkRates
+from closeknit.model.fairness import Users
 from closeknit.model.gangs import NodeFilter, Slice
 from closeknit.model.health import HealthPolicy, Spares
 from closeknit.model.quota_rules import QuotaRules
@@ -152,8 +153,6 @@ class Policy(Struct, frozen=True):
     admission_fair_sharing: AdmissionFairSharing | None = None
     favor_short_jobs: bool = False
     """Whether small and young gangs pass those of their priority that have had much service."""
-
-    @property
-    def reorders(self) -> bool:
-        """Whether anything but their age orders the gangs of one queue and priority."""
-        return self.favor_short_jobs
+    share_half_life: float | None = None
+    """How fast past borrowing fades. It is None unless fair sharing counts past borrowing."""
+    users: Users = Users()

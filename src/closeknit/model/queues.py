@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from closeknit.model.admission_checks import CheckRule
 from closeknit.model.decay import DecayedUsage
+from closeknit.model.fairness import QueueHistory
 from closeknit.model.preemption_rules import PreemptionRule
 from closeknit.model.selectors import Selector, Taint, Toleration
 from closeknit.model.values import NO_LABELS, Labels
@@ -178,3 +179,5 @@ class QueueStatus(Struct, frozen=True):
     weighted_usage: float = 0.0
     reserved: int = 0
     """How many gangs hold quota and are not admitted yet. They count in neither other number."""
+    history: QueueHistory | None = None
+    """For a ClusterQueue, once the policy has had its past measured."""

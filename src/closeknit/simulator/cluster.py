@@ -30,6 +30,7 @@ from closeknit.model import (
     Toleration,
     Topology,
 )
+from closeknit.model.fairness import QueueHistory
 from closeknit.model.queues import StoredUsage
 from closeknit.model.text import listing, plural
 from closeknit.model.values import count_gpus, is_gpu
@@ -197,6 +198,6 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
 
 
 def _is_transient(fact: Fact) -> bool:
-    if isinstance(fact, StoredUsage):
+    if isinstance(fact, StoredUsage | QueueHistory):
         return True  # It was run up by jobs that the trace replaces, on another clock.
     return isinstance(fact, BoundPod) and (fact.verification or fact.state is not PodState.RUNNING)

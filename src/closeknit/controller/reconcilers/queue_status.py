@@ -21,10 +21,12 @@ from closeknit.apis.scalars import to_time
 from closeknit.controller.state.record import with_condition
 from closeknit.convert.objects.admission_checks import PROVISIONING
 from closeknit.convert.objects.bookings import write_booking_status
+from closeknit.convert.objects.usage_history import CONDITION, write_history
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.kube import Client, KubeError
 from closeknit.model import QueueStatus, Usage, format_amount
 from closeknit.model.decay import DecayedUsage
+from closeknit.model.fairness import QueueHistory
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +161,10 @@ class QueueStatuses:
             return _queue(stored, local, borrows=False) | past
         queue = self._engine.queue_status(name)
         fair = {"fairSharing": _share(queue.share)} if self._engine.policy.fair_sharing else {}
-        return _queue(stored, queue, borrows=True) | fair
+        status = _queue(stored, queue, borrows=True) | fair
+        if queue.history:
+            status["conditions"] = _with_history(status["conditions"], queue.history)
+        return status
 
 
 def _conditions(stored: _Stored, type_: str, true: bool, reason: str, message: str) -> Any:
@@ -169,6 +174,16 @@ def _conditions(stored: _Stored, type_: str, true: bool, reason: str, message: s
     new = to_tree(with_condition(old, type_, true, reason, message, time.time()))
     judged = {"observedGeneration": stored.metadata.generation}
     return [each | judged if each["type"] == type_ else each for each in new]
+
+
+def _with_history(conditions: list[_Tree], history: QueueHistory) -> list[_Tree]:
+    """The conditions with the usage history in its own, which is left out where it is empty."""
+    old = next((each for each in conditions if each["type"] == CONDITION), None)
+    others = [each for each in conditions if each is not old]
+    if (message := write_history(history)) is None:
+        return others
+    new = Condition(CONDITION, "True", "Measured", "", to_time(time.time()))
+    return [*others, (old or to_tree(new)) | {"message": message}]
 
 
 def _by_flavor(usage: Iterable[Usage], borrows: bool) -> list[_Tree]:

@@ -9,6 +9,7 @@ from closeknit.apis import kueue as wire
 from closeknit.apis.scalars import FieldError, Quantity, in_units, parse_quantity, shown
 from closeknit.convert.objects.selectors import to_selector, to_taints, to_tolerations
 from closeknit.convert.objects.topology_requests import check_label_key
+from closeknit.convert.objects.usage_history import to_queue_history
 from closeknit.model.admission_checks import CheckRule
 from closeknit.model.decay import DecayedUsage
 from closeknit.model.queues import StoredUsage
@@ -125,6 +126,10 @@ def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
             if others := sorted(set(rule.on_flavors) - own):
                 what = f"the onFlavors of admission check {rule.name}"
                 warnings.append(f"{what} name {listing(others)}, which it has no quota for")
+        try:
+            to_queue_history(obj)
+        except FieldError as error:
+            warnings.append(str(error))
     if limited and not parent:
         warnings.append(f"borrowing and lending limits have no effect without {field}")
     return warnings

@@ -15,9 +15,11 @@ from closeknit.convert.objects.quota_rules import to_quota_rules
 from closeknit.convert.objects.selectors import to_selector
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.convert.objects.verification import to_verification
+from closeknit.model.fairness import UserLimit, Users
 from closeknit.model.policy import AdmissionFairSharing, PodsReady, PreemptionStrategy
 
 _DEFAULTS = model.Policy()
+_WEEK = 7 * 86400.0
 _LABEL_VALUE = r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"
 
 
@@ -35,6 +37,8 @@ def to_policy(obj: wire.SchedulerPolicy) -> model.Policy:
         fair_sharing=spec.fair_sharing.enabled,
         preemption_strategies=_preemption_strategies(spec.fair_sharing),
         admission_fair_sharing=_admission_fair_sharing(spec.admission_fair_sharing),
+        share_half_life=_half_life(spec.fair_sharing, "spec.fairSharing"),
+        users=_users(spec.users),
         favor_short_jobs=spec.ordering.favor_short_jobs,
         checkpoints=replace(checkpoints, interval=checkpoints.interval or None),
         timeouts=_timeouts(spec.timeouts, spec.wait_for_pods_ready or wire.WaitForPodsReady()),
@@ -89,6 +93,30 @@ def _preemption_strategies(spec: wire.FairSharing) -> tuple[PreemptionStrategy, 
         problem = f"give one strategy, or both in the order {', '.join(both)}"
         raise FieldError("spec.fairSharing.preemptionStrategies", problem)
     return strategies
+
+
+def _half_life(spec: wire.FairSharing | wire.Users, parent: str) -> float | None:
+    if spec.usage_half_life_time is None:
+        return None
+    field, seconds = f"{parent}.usageHalfLifeTime", _seconds(spec.usage_half_life_time, 0.0)
+    if isinstance(spec, wire.FairSharing) and not spec.enabled:
+        raise FieldError(field, f"it has no effect without {parent}.enabled: true")
+    if isinstance(spec, wire.Users) and not spec.take_turns:
+        raise FieldError(field, f"it has no effect without {parent}.takeTurns: true")
+    if seconds < 1:
+        raise FieldError(field, "the least is 1s")
+    return seconds
+
+
+def _users(spec: wire.Users) -> Users:
+    covered: dict[tuple[str | None, str | None], int] = {}
+    for index, each in enumerate(spec.limits):
+        if (first := covered.setdefault((each.cluster_queue, each.user), index)) != index:
+            problem = f"it has the same clusterQueue and user as entry {first}; remove one of them"
+            raise FieldError(f"spec.users.limits[{index}]", problem)
+    half_life = _half_life(spec, "spec.users") or _WEEK
+    limits = (UserLimit(each.max_gpus, each.cluster_queue, each.user) for each in spec.limits)
+    return Users(half_life if spec.take_turns else None, tuple(limits))
 
 
 def _admission_fair_sharing(spec: wire.AdmissionFairSharing | None) -> AdmissionFairSharing | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from closeknit.apis import kinds
 from closeknit.apis.codec import ObjectError, naming
 from closeknit.apis.core import Node, Pod
 from closeknit.apis.kinds import Kind, kind_of
-from closeknit.apis.kueue import Cohort, LocalQueue
+from closeknit.apis.kueue import ClusterQueue, Cohort, LocalQueue
 from closeknit.apis.meta import Meta, Object
 from closeknit.apis.salvage import check_whole
 from closeknit.apis.scalars import FieldError
@@ -21,6 +21,7 @@ from closeknit.convert.objects import admission_checks, queues
 from closeknit.convert.objects.numa_zones import to_zones
 from closeknit.convert.objects.preemption_configs import to_preemption_config
 from closeknit.convert.objects.scheduler_policy import to_policy
+from closeknit.convert.objects.usage_history import to_queue_history
 from closeknit.convert.workloads import nodes_and_pods
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.unreadable import closed_node, greedy_pod, refusal_warning
@@ -73,6 +74,11 @@ class EngineSync:
         """Any kind in `kinds.CONFIGURATION`. Raises ObjectError, having called `refuse`."""
         kind = kind_of(obj)
         key = (kind, obj.metadata.key)
+        if isinstance(obj, ClusterQueue):
+            # Even a queue that is refused keeps its past. An unreadable past is only a warning.
+            with suppress(FieldError):
+                if history := to_queue_history(obj):
+                    self.engine.put(history)
         try:
             with naming(obj), self._following_devices(*key, obj):
                 check_whole(obj)

@@ -16,7 +16,7 @@ from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.preemption.eligibility import outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
 from closeknit.engine.preemption.shrinking import Shrinker
-from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.queueing.attempt import SchedulingAttempt, over_user_limit
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.quota.size_rules import at_its_best, rule_for
 from closeknit.engine.reservations.bookings.calendar import Calendar
@@ -73,6 +73,8 @@ class AdmissionEvaluator:
             return queue
         if isinstance(options, Refusal):
             return options
+        if over := over_user_limit(state, gang, queue.name):
+            return over
         account, nodes = config.accounts.queues[queue.name], self.node_set(gang, now)
         attempt = SchedulingAttempt(
             gang, queue, account, options, nodes, config.policy, config.defragments(queue), now

@@ -37,7 +37,7 @@ from closeknit.model import (
 )
 from closeknit.model.sizes import step_of
 from closeknit.model.text import listing
-from closeknit.model.values import Amounts, add_usage
+from closeknit.model.values import Amounts, add_usage, count_gpus
 
 
 @dataclass
@@ -117,6 +117,8 @@ class Growth:
             ruled = tuple(ruled_request(r, rule, asked) if rule else r for r in flavors.requests)
             whole = replace_fields(flavors, requests=ruled)
             scopes = self._scopes(nodes, ruled[0]) if ruled else [nodes]
+            if over := self._over_limit(self._sizes(whole)[0]):
+                return over
             fewest = [self._sized(whole, self._sizes(whole)[0])]
             attempt = SchedulingAttempt(
                 gang, queue, account, fewest, scopes[-1], config.policy, False, self._now
@@ -129,7 +131,7 @@ class Growth:
         if (fewest := self._evaluator.plan(attempt)) is None:
             return None
         whole, scopes = self._wholes[fewest.flavors.names, is_booked(fewest.flavors)]
-        larger = self._sizes(whole)[1:]
+        larger = [count for count in self._sizes(whole)[1:] if not self._over_limit(count)]
 
         def plan_for(index: int) -> AdmissionPlan | None:
             options = [self._sized(whole, larger[index - 1])]
@@ -142,6 +144,11 @@ class Growth:
                 plan = AdmissionPlan(plan.flavors, placed)
                 break
         return self._with(plan, attempt.node_set)
+
+    def _over_limit(self, pods: int) -> Refusal | None:
+        """The refusal, if so many more pods would take the gang's user beyond their limit."""
+        gpus = pods * count_gpus(self._pod_set.requests)
+        return self._state.history.over_limit(self._admitted.queue, self._gang.user, gpus)
 
     def _peers(self) -> list[str]:
         """The admitted pod sets that share its flavors and its domain: itself, and its group."""

@@ -25,6 +25,7 @@ from closeknit.engine.quota.config import Config, Setting
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment, options_for
 from closeknit.engine.quota.past_usage import PastUsage
 from closeknit.engine.quota.size_rules import rule_for, ruled
+from closeknit.engine.quota.usage_history import UsageHistory
 from closeknit.model import (
     Admission,
     BoundPod,
@@ -36,6 +37,7 @@ from closeknit.model import (
     Misconfigured,
     Node,
     PodState,
+    Policy,
     Refusal,
     count_gpus,
 )
@@ -52,6 +54,7 @@ class State:
     def __init__(self) -> None:
         self.config = Config()
         self.past_usage = PastUsage(self.config)
+        self.history = UsageHistory(self.config)
         self.ledger = Ledger()
         self.fit_cache = FitCache(self.ledger, Numa(self))
         self.node_health = NodeHealthTracker(self.ledger)
@@ -138,7 +141,9 @@ class State:
     def set(self, setting: Setting, *, present: bool) -> bool:
         if not self.config.set(setting, present=present):
             return False
-        self._accounts_stale |= isinstance(setting, ClusterQueue | Cohort)
+        self._accounts_stale |= isinstance(setting, ClusterQueue | Cohort | Policy)
+        if isinstance(setting, ClusterQueue) and not present:
+            self.history.forget(setting.name)
         self.flavor_cache.clear()
         if isinstance(setting, LocalQueue) and not present:
             self.past_usage.by_queue.pop((setting.namespace, setting.name), None)
@@ -229,6 +234,7 @@ class State:
 
     def _record(self, admitted: AdmittedGang, sign: int) -> None:
         self.charge(admitted, sign)
+        self.history.charge(admitted, sign)
         gang = admitted.gang
         self.evictable_count += sign * gang.evictable
         self.reserved.pop(gang.key, None)
@@ -272,6 +278,7 @@ class State:
         if self._accounts_stale:
             self._accounts_stale = False
             self.config.accounts = self.fresh_accounts()
+            self.history.settings_changed()
         while self._unsettled:
             name = self._unsettled.pop()
             changed, may_unblock = self.ledger.set_pods(
@@ -294,11 +301,17 @@ class State:
         self.settle()
         if self.past_usage.sample(self.admitted.values(), now):
             self.changed(may_unblock=any(queue.by_usage for queue in self.config.queues.values()))
+        self.update_history()
         if self.pod_index.may_unblock:
             self.pod_index.may_unblock = False
             self.changed(may_unblock=True)
         if self.node_health.examine(self.config.policy.health, now):
             self.cluster_changed(may_unblock=True)
+
+    def update_history(self) -> None:
+        """Have the usage history count on from now with the gangs that are admitted now."""
+        if self.history.advance(self.now):
+            self.changed(may_unblock=True)
 
     def unhealthy_nodes(self) -> list[str]:
         """Those that are not healthy, or have gone while something is still charged to them."""
@@ -308,6 +321,7 @@ class State:
         """Quota accounts rebuilt from the admissions, with `edited` in place of the live queues."""
         queues = self.config.queues | {queue.name: queue for queue in edited}
         accounts = Accounts(queues.values(), self.config.cohorts)
+        self.history.remind(accounts)
         for admitted in self.admitted.values():
             if account := accounts.queues.get(admitted.queue):
                 account.charge(admitted.usage)

@@ -13,6 +13,7 @@ from closeknit.engine.explain.diagnose import diagnose, not_queued
 from closeknit.engine.explain.growth import why_not_grown
 from closeknit.engine.explain.remedies import Proposals
 from closeknit.engine.explain.trial import Scheduler, Trials
+from closeknit.engine.explain.user_limits import jobs_of_user
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.nodes.work import SECOND, OutOfWork
 from closeknit.engine.queueing.attempt import SchedulingAttempt
@@ -38,6 +39,7 @@ from closeknit.model import (
     Suspended,
 )
 from closeknit.model.admission_checks import AwaitingChecks, AwaitingNodes
+from closeknit.model.fairness import UserLimitReached
 from closeknit.model.refusals import AwaitingPodsReady, RuleUnmet, SearchCutShort
 from closeknit.model.text import listing, plural
 
@@ -127,6 +129,8 @@ class Explainer:
                 for each in attempt.checks
             )
             return Explanation(attempt, attempt.message(), checks)
+        if isinstance(attempt, UserLimitReached) and not attempt.never and for_blockers > 0:
+            return Explanation(attempt, attempt.message(), jobs_of_user(self._state, attempt))
         if isinstance(attempt, Refusal):
             return Explanation(attempt, attempt.message())
         key, flavors, refusal = self._diagnose(attempt)

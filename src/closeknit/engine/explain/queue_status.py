@@ -8,6 +8,7 @@ import numpy as np
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.nodes.topology_tree import missing_levels
+from closeknit.engine.quota.usage_history import gpus_held
 from closeknit.engine.reservations.maintenance import Window
 from closeknit.model import (
     HOSTNAME,
@@ -49,7 +50,11 @@ def queue_status(state: State, name: str) -> QueueStatus:
     infinite, share = account.share()
     reason, message = config.fault(queue) or _READY
     weighted = None if infinite else share
-    return QueueStatus(reason, message, pending, admitted, usage, weighted, reserved=len(held))
+    return QueueStatus(
+        *(reason, message, pending, admitted, usage, weighted),
+        reserved=len(held),
+        history=state.history.records.get(name),
+    )
 
 
 def _total(gangs: list[AdmittedGang]) -> Counter[tuple[str, str]]:
@@ -155,6 +160,10 @@ def _idle_rules(state: State) -> Iterator[str]:
         yield from _unknown_levels(where, known, rule.required, rule.never_cross, sliced)
         if rule.cluster_queue and rule.cluster_queue not in config.queues:
             yield f"{where} names ClusterQueue {rule.cluster_queue}, which does not exist."
+    for index, limit in enumerate(config.policy.users.limits):
+        if limit.cluster_queue and limit.cluster_queue not in config.queues:
+            where = f"SchedulerPolicy spec.users.limits[{index}]"
+            yield f"{where} names ClusterQueue {limit.cluster_queue}, which does not exist."
     for index, rates in enumerate(config.policy.link_rates):
         where = f"SchedulerPolicy spec.linkRates[{index}]"
         uplinks = (level for level, _ in rates.uplinks)
@@ -191,6 +200,11 @@ def audit(state: State) -> None:
             free[row, column] -= amount
     if not np.array_equal(free, ledger.free):
         raise AssertionError("the ledger has drifted from the admissions and pods")
+    held: Counter[tuple[str, str]] = Counter()
+    for admitted in state.admitted.values():
+        held[admitted.queue, admitted.gang.user] += gpus_held(admitted)
+    if any(state.history.held(*whose) != gpus for whose, gpus in held.items()):
+        raise AssertionError("what users hold has drifted from the admissions")
     fresh = state.fresh_accounts()
     for name, account in state.config.accounts.queues.items():
         for live, rebuilt in zip(account.path, fresh.queues[name].path, strict=True):

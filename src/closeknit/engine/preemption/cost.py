@@ -7,6 +7,8 @@ from closeknit.model import Checkpoints
 
 DISTURBANCE = 3 * 3600
 """For each job, whatever its size: somebody's run stopped."""
+LOST_PLACE = 9 * 3600
+"""For each job that also loses its place in line, as it does where short jobs go first."""
 STRANDING = 3600
 """For each GPU of a victim that cannot start again at once."""
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from math import inf
 from typing import NamedTuple, TypeAlias
@@ -12,7 +12,8 @@ from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.fair_sharing import Strategies
-from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order, turn
+from closeknit.engine.queueing.attempt import SchedulingAttempt, place_in_line, queue_order
+from closeknit.engine.queueing.short_jobs import reordering_queue
 from closeknit.engine.quota.accounts import NO_SHARE, Account, Branches, Share
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import (
@@ -204,14 +205,16 @@ class PreemptionEligibility:
         return _outranks(self._attempt.gang, rule, victim.gang.priority, victim.gang.queued_at)
 
     def _yields_to(self, victim: Victim) -> bool:
-        """Whether the policy's order puts a newer gang of its queue and priority ahead of it.
+        """Whether the policy lets a newer gang of its queue and priority go before it.
 
         Evicting that gang for being newer would undo the turn that it has just been given.
         """
         state, gang = self._state, self._attempt.gang
-        if victim.gang.priority != gang.priority or not self._attempt.policy.reorders:
+        if victim.gang.priority != gang.priority or not reordering_queue(state.config, gang):
             return False
-        return turn(state, victim.gang)[1:] < turn(state, gang)[1:]
+        if self._attempt.policy.users.half_life and victim.gang.user != gang.user:
+            return True
+        return place_in_line(state, victim.gang) < place_in_line(state, gang)
 
     def _outranks_while_borrowing(self, victim: Victim) -> bool:
         threshold = self._rules.borrowing_threshold
@@ -347,12 +350,31 @@ class PreemptionEligibility:
         branches = self._borrower_branches(victim)
         if branches is None or cause is not Cause.FAIR_SHARING:
             return branches is not None
+        # Past borrowing may forbid an eviction, but never justifies one. It changes with time
+        # alone, so two queues would otherwise evict each other by turns for ever.
+        if not self._shares_allow(victim, branches, strategies, with_past=False):
+            return False
+        remembers = self._attempt.policy.share_half_life is not None
+        return not remembers or self._shares_allow(victim, branches, strategies, with_past=True)
+
+    def _shares_allow(
+        self, victim: AdmittedGang, branches: Branches, strategies: Strategies, *, with_past: bool
+    ) -> bool:
         with self._account.charged(self._usage):
-            mine, theirs = branches[0][-1].share(), branches[1][-1]
-        if PreemptionStrategy.INITIAL_SHARE in strategies and mine < theirs.share():
+            mine = branches[0][-1].share(with_past=with_past)
+        theirs = partial(branches[1][-1].share, with_past=with_past)
+        if PreemptionStrategy.INITIAL_SHARE in strategies and mine < theirs():
             return True
         with branches[1][0].charged(victim.usage, -1):
-            return PreemptionStrategy.FINAL_SHARE in strategies and mine <= theirs.share()
+            return PreemptionStrategy.FINAL_SHARE in strategies and mine <= theirs()
+
+    def _past_protects(self, victim: AdmittedGang) -> bool:
+        """Whether the shares would allow its eviction, were it not for past borrowing."""
+        if not (branches := self._borrower_branches(victim)) or not all(branches):
+            return False
+        strategies = self._attempt.policy.preemption_strategies
+        allow = partial(self._shares_allow, victim, branches, strategies)
+        return allow(with_past=False) and not allow(with_past=True)
 
     def protection(self, victim: AdmittedGang) -> str | None:
         """The policy that keeps a gang from being evicted. None where nothing does."""
@@ -387,8 +409,10 @@ class PreemptionEligibility:
             mine = self._attempt.gang.priority
             return f"its priority, {victim.gang.priority}, is not below this job's {mine}"
         if victim.queue == self._attempt.queue.name and self._yields_to(victim):
-            return "it is newer, but the SchedulerPolicy puts it ahead of this job in line"
+            return "it is newer, but the SchedulerPolicy lets it go before this job"
         if self._fair and not self.oversized:
+            if isinstance(victim, AdmittedGang) and self._past_protects(victim):
+                return f"this job's queue has lately borrowed more than {victim.queue} has"
             if PreemptionStrategy.INITIAL_SHARE not in self._attempt.policy.preemption_strategies:
                 return f"this job's queue would have a higher share than {victim.queue} without it"
             return f"this job's queue would have a share no lower than that of {victim.queue}"

@@ -12,11 +12,12 @@ from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import Placed, place_gang
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import PodSetRequest
-from closeknit.engine.preemption.cost import DISTURBANCE, STRANDING, eviction_price
+from closeknit.engine.preemption.cost import DISTURBANCE, LOST_PLACE, STRANDING, eviction_price
 from closeknit.engine.preemption.eligibility import FROM_BORROWERS, PreemptionEligibility
 from closeknit.engine.preemption.fair_sharing import FairTurns, Strategies
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
+from closeknit.engine.queueing.short_jobs import favors_short_jobs
 from closeknit.engine.quota.accounts import Account
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import Cause, count_gpus
@@ -239,7 +240,8 @@ class Preemptor:
         return self._state.past_usage.ranks()
 
     def _price(self, victim: AdmittedGang) -> int:
-        return eviction_price(victim, self._attempt.policy.checkpoints, self._attempt.now)
+        price = eviction_price(victim, self._attempt.policy.checkpoints, self._attempt.now)
+        return price + LOST_PLACE * favors_short_jobs(self._state.config, victim.gang)
 
     def _priced(self, grounds: _Grounds) -> dict[AdmittedGang, Candidate]:
         by_queue = {victim.queue: victim for victim in grounds}

@@ -13,7 +13,7 @@ from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import Ledger
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
-from closeknit.engine.preemption.cost import DISTURBANCE
+from closeknit.engine.preemption.cost import DISTURBANCE, eviction_price
 from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
 from closeknit.engine.quota.accounts import Account
 from closeknit.model import Admission, Cause
@@ -125,7 +125,8 @@ class Shrinker(Preemptor):
 
     def _price(self, victim: AdmittedGang) -> int:
         if isinstance(victim, Tail):  # Its pods lose their work, but nobody's run stops.
-            return super()._price(victim) - DISTURBANCE + victim.admission.quota.pods
+            price = eviction_price(victim, self._attempt.policy.checkpoints, self._attempt.now)
+            return price - DISTURBANCE + victim.admission.quota.pods
         return super()._price(self._whole.get(victim, victim))
 
     def _trimmed(self, tail: Tail, others: list[AdmittedGang]) -> Tail:

@@ -7,13 +7,18 @@ from msgspec import Struct
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.placement.node_set import NodeSet
-from closeknit.engine.queueing.short_jobs import ageing
+from closeknit.engine.queueing.short_jobs import ageing, reordering_queue
 from closeknit.engine.quota.accounts import Account
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.model import ClusterQueue, Gang, Policy
+from closeknit.model.fairness import UserLimitReached, Users
+from closeknit.model.sizes import smallest
 from closeknit.model.values import Amounts
 
 QueueOrder: TypeAlias = tuple[int, float, int, str]
+
+_ALIKE = Users()
+"""The settings under which it does not matter whose a gang is."""
 
 
 def queue_order(gang: Gang) -> QueueOrder:
@@ -34,12 +39,23 @@ def place_in_line(state: State, gang: Gang) -> QueueOrder:
 def lane(state: State, gang: Gang) -> tuple[Hashable, QueueOrder]:
     """A gang's lane and its place there. Like gangs of one lane never change places in `turn`."""
     since, slowdown = ageing(state.config, gang)
-    return slowdown, (-gang.priority, since, gang.order, gang.key)
+    user = gang.user if state.config.policy.users != _ALIKE else ""
+    return (slowdown, user), (-gang.priority, since, gang.order, gang.key)
 
 
-def turn(state: State, gang: Gang) -> tuple[float, QueueOrder]:
-    """The order within one ClusterQueue, in which admission fair sharing comes before all else."""
-    return state.past_usage.handicap(gang.namespace, gang.queue), place_in_line(state, gang)
+def turn(state: State, gang: Gang) -> tuple[float, int, float, QueueOrder]:
+    """The order within one ClusterQueue: by LocalQueue, priority, user and place in line."""
+    handicap, standing = state.past_usage.handicap(gang.namespace, gang.queue), 0.0
+    if state.config.policy.users.half_life and (queue := reordering_queue(state.config, gang)):
+        standing = state.history.standing(queue.name, gang.user)
+    return handicap, -gang.priority, standing, place_in_line(state, gang)
+
+
+def over_user_limit(state: State, gang: Gang, queue: str) -> UserLimitReached | None:
+    """The refusal of a gang that would take its user beyond their limit, even at its smallest."""
+    if not state.config.policy.users.limits or gang.key in state.admitted:
+        return None
+    return state.history.over_limit(queue, gang.user, smallest(gang).gpus)
 
 
 class SchedulingAttempt(Struct):

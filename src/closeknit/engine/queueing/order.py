@@ -4,7 +4,13 @@ from bisect import bisect_left
 from heapq import heapify, heappop, heappush
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.queueing.attempt import QueueOrder, SchedulingAttempt, place_in_line, turn
+from closeknit.engine.queueing.attempt import (
+    QueueOrder,
+    SchedulingAttempt,
+    over_user_limit,
+    place_in_line,
+    turn,
+)
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.accounts import Account, Share
 from closeknit.model import Behind, ClusterQueue, Gang, Strategy
@@ -38,6 +44,9 @@ class QueueCursor:
         """Move to the first bucket that is not known to be refused. Returns whether one is left."""
         while self._heap:
             bucket = self.bucket = self._heap[0][1]
+            if over_user_limit(self._state, bucket.head, self.queue.name):
+                heappop(self._heap)  # It has left the line since the cycle began.
+                continue
             if bucket.refused_in != self._state.requeue_generation or self._now >= bucket.retry_at:
                 return True
             if self.queue.strategy is Strategy.STRICT:
@@ -54,7 +63,8 @@ class QueueCursor:
         _, bucket = heappop(self._heap)
         if bucket.members:
             heappush(self._heap, (turn(self._state, bucket.head), bucket))
-        if self.queue.by_usage:  # Its LocalQueue has just been charged.
+        # Its LocalQueue and its user have just been charged.
+        if self.queue.by_usage or self._state.config.policy.users.half_life:
             self._line_up([bucket for _, bucket in self._heap])
 
     def usage(self) -> Amounts:
@@ -69,10 +79,11 @@ class QueueCursor:
 
 
 def buckets_by_queue(state: State, pending: PendingQueue) -> dict[str, list[EquivalenceClass]]:
+    """Each ClusterQueue's line. A gang that its user's limit keeps out holds up nobody."""
     buckets: dict[str, list[EquivalenceClass]] = {}
     for bucket in pending.buckets.values():
         queue = state.config.route(bucket.namespace, bucket.queue)
-        if isinstance(queue, ClusterQueue):
+        if isinstance(queue, ClusterQueue) and not over_user_limit(state, bucket.head, queue.name):
             buckets.setdefault(queue.name, []).append(bucket)
     return buckets
 

@@ -20,8 +20,10 @@ _SERVICE = 3600.0
 _PER_DOUBLING = 900.0
 """How much further back a gang starts for each doubling of its weight."""
 _MAX_SLOWDOWN = 16
-_MAX_SETBACK = 72 * 3600.0
+_MAX_SETBACK = 48 * 3600.0
 """The most that slower ageing costs a gang, which is why none starves."""
+_MAX_AGE_LOST = 24 * 3600.0
+"""The time for which a gang ran is not a wait, so up to this much of it is taken off its age."""
 
 
 class Ageing(NamedTuple):
@@ -38,12 +40,22 @@ class Ageing(NamedTuple):
         return self.since + min(_MAX_SETBACK, waited - waited / self.slowdown)
 
 
+def reordering_queue(config: Config, gang: Gang) -> ClusterQueue | None:
+    """The gang's ClusterQueue, unless that is a strict one, which keeps its jobs in order."""
+    queue = config.route(gang.namespace, gang.queue)
+    if isinstance(queue, ClusterQueue) and queue.strategy is Strategy.BEST_EFFORT:
+        return queue
+    return None
+
+
+def favors_short_jobs(config: Config, gang: Gang) -> bool:
+    """Whether short jobs go first in the gang's queue."""
+    return config.policy.favor_short_jobs and reordering_queue(config, gang) is not None
+
+
 def ageing(config: Config, gang: Gang) -> Ageing:
-    """A gang ages normally unless the policy favors short jobs and its queue lets jobs pass."""
-    queue = config.policy.favor_short_jobs and config.route(gang.namespace, gang.queue)
-    if not isinstance(queue, ClusterQueue) or queue.strategy is not Strategy.BEST_EFFORT:
+    if not favors_short_jobs(config, gang):
         return Ageing(gang.queued_at, 1)
     doublings = log2(max(1, gang.gpus) * (1 + gang.served / _SERVICE))
-    # The time for which it ran is not a wait, so it gives no age.
-    since = gang.queued_at + gang.served + _PER_DOUBLING * doublings
+    since = gang.queued_at + min(gang.served, _MAX_AGE_LOST) + _PER_DOUBLING * doublings
     return Ageing(since, min(_MAX_SLOWDOWN, 1 << int(doublings)))

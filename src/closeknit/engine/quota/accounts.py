@@ -33,6 +33,8 @@ class Account:
         self.subtree: Amounts = defaultdict(int, {i: q.nominal for i, q in self.quotas.items()})
         self.kept: Amounts = defaultdict(int)
         self.used: Amounts = defaultdict(int)
+        self.past: Mapping[str, Fraction] = {}
+        """The GPUs that it has borrowed lately on average, by resource, where those count."""
 
     def charge(self, amounts: Amounts, sign: int = 1) -> None:
         for item, amount in amounts.items():
@@ -106,16 +108,26 @@ class Account:
     def _passed_up(self, item: Item, amount: int) -> int:
         return max(0, amount - max(0, self.kept[item] - self.used[item]))
 
-    def share(self) -> Share:
-        """Its largest borrowed fraction of anything that its cohort can lend, over its weight."""
-        if self.parent is None:
-            return NO_SHARE
+    def borrowed(self) -> dict[str, int]:
+        """How much it borrows of each resource, over all flavors."""
         borrowed: dict[str, int] = defaultdict(int)
-        for item, used in self.used.items():
+        for item, used in self.used.items() if self.parent else ():
             if used > self.subtree[item]:
                 borrowed[item[1]] += used - self.subtree[item]
-        if not borrowed:
+        return borrowed
+
+    def share(self, *, with_past: bool = True) -> Share:
+        """Its largest borrowed fraction of anything that its cohort can lend, over its weight.
+
+        Its past borrowing is added only while it borrows, so its own quota is never in question.
+        """
+        borrowed: Mapping[str, int | Fraction] = self.borrowed()
+        if self.parent is None or not borrowed:
             return NO_SHARE
+        if with_past and self.past:
+            borrowed = {
+                r: borrowed.get(r, 0) + self.past.get(r, 0) for r in {*borrowed, *self.past}
+            }
         lendable: dict[str, int] = defaultdict(int)
         for item in list(self.path[-1].subtree):
             lendable[item[1]] += self.parent.available(item, idle=True)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from closeknit.engine.placement.request import PodSetRequest, Shape
 from closeknit.engine.queueing.attempt import QueueOrder, queue_order
 from closeknit.engine.quota.accounts import Account, Accounts
-from closeknit.engine.quota.config import Config
+from closeknit.engine.quota.config import Config, Setting
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment, options_for
 from closeknit.model import (
     Admission,
@@ -38,9 +38,6 @@ from closeknit.model import (
     ResourceGroup,
     Strategy,
 )
-from closeknit.model.bookings import Booking, StoredBooking
-from closeknit.model.pod_constraints import NodeZones
-from closeknit.model.queues import StoredUsage
 from closeknit.simulator.baselines.fitting import Ints
 from closeknit.simulator.baselines.free_capacity import FreeCapacity, NodesBySet
 from closeknit.simulator.baselines.running_gangs import RunningGang, RunningGangs
@@ -89,9 +86,7 @@ class Baseline:
     def __init__(self, cluster: Cluster, setup: Setup) -> None:
         self._config, self._blind = Config(), setup.blind
         for fact in cluster.facts:
-            if not isinstance(
-                fact, Node | NodeZones | BoundPod | StoredUsage | Booking | StoredBooking
-            ):
+            if isinstance(fact, Setting):
                 self._config.set(fact, present=True)
         queues = list(self._config.queues.values())
         self._merged = _merge(cluster, *setup.one_queue) if setup.one_queue else None
