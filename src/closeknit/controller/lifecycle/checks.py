@@ -18,7 +18,7 @@ from closeknit.apis.scalars import to_seconds
 from closeknit.controller.lifecycle.kueue_takeover import take_over
 from closeknit.controller.lifecycle.transitions import Transitions, recovery_reason
 from closeknit.controller.lifecycle.verdicts import Verdicts
-from closeknit.controller.state import drains, node_failures, pod_groups
+from closeknit.controller.state import drains, node_failures, pod_groups, standalone
 from closeknit.controller.state.evictions import DEACTIVATED, JOB_SUSPENDED, NOT_RUNNING
 from closeknit.controller.state.ranks import Ranks, ranks_of, written_indexes
 from closeknit.controller.state.record import GangRecord, Phase
@@ -98,7 +98,8 @@ class LifecycleChecks:
 
     def stranded(self, record: GangRecord, now: float) -> list[Pod]:
         """Its deleted pods that no kubelet will ever finish off."""
-        deleted = [pod for pod in record.pods.values() if pod.metadata.deletion_timestamp]
+        own = record.pods.values() if record.job else ()
+        deleted = [pod for pod in own if pod.metadata.deletion_timestamp]
         if deleted:
             self._wake_at(record.key, now + _DEAD_NODE_CHECK)
         return [pod for pod in deleted if node_failures.is_stranded(record, pod, self._engine, now)]
@@ -186,7 +187,11 @@ class LifecycleChecks:
 
     def _follow_pods(self, record: GangRecord, drained: list[Pod], now: float) -> PodWork:
         job, admission = record.job, record.admission
-        if job is None or admission is None or admission.reserved or record.is_unreadable:
+        if admission is None or admission.reserved or record.is_unreadable:
+            return PodWork()
+        if job is None:
+            if (found := standalone.as_bound(record, admission)) != admission:
+                self._transitions.amend(record, found, now)
             return PodWork()
         if record.phase is Phase.QUOTA_RESERVED:
             self._follow_bindings(record, job, admission, now)
@@ -260,6 +265,9 @@ class LifecycleChecks:
         grown = grown or pod_groups.has_outgrown(record, admission)
         unreleased = waits or record.phase is Phase.RESUMED
         reshaped = unreleased and gang.pod_sets != record.decided
+        if job is None:
+            grown = standalone.has_grown(record)
+            reshaped = reshaped and not standalone.has_shrunk(record)
         # An adopted job runs before it is released.
         staying = (pod for pod in record.pods.values() if not pod.metadata.deletion_timestamp)
         if grown or (reshaped and not any(map(node_of, staying))):

@@ -294,6 +294,7 @@ class ObjectIndex:
             self._transitions.withdraw(waiting)
             self._unregister(waiting)
         if wanted and host:
+            self.pods.follow(host, stands_alone=False)
             taken = prebuilt.taken_by(job, host.desired_workload, catalog)
             host.job, host.desired_workload = job, to_create(taken.metadata, taken)
             self._register(host)
@@ -369,6 +370,8 @@ class ObjectIndex:
         orphaned = job is None and (owned or (owner is None and keys.JOB_UID in meta.labels))
         # A pod group may use the name of one that has finished.
         reused = is_finished(workload) and isinstance(job, PodGang) and not job.outcome
+        if job is None and not orphaned:
+            self.pods.follow(record, stands_alone=True)
         if orphaned or reused or is_finished(workload):
             self._transitions.withdraw(
                 record, Phase.DELETED if orphaned or reused else Phase.FINISHED
@@ -390,5 +393,6 @@ class ObjectIndex:
     def _unregister(self, record: GangRecord) -> None:
         del self._transitions.records[record.key]
         self._allocations.forget(record)
+        self.pods.follow(record, stands_alone=False)
         if record.job and self._by_job.pop(record.job.metadata.uid, None):
             self.pods.charge_all(record.job.metadata.uid)

@@ -13,6 +13,7 @@ from closeknit.controller.lifecycle.orphan_pods import OrphanPods
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.state.drains import note_eviction
 from closeknit.controller.state.record import GangRecord
+from closeknit.controller.state.standalone import StandalonePods
 from closeknit.convert.state.pods import is_stuck, node_of
 from closeknit.model import BoundPod
 
@@ -33,6 +34,7 @@ class PodTable:
         self._owners: dict[str, str] = {}
         self._nodes: dict[str, str] = {}
         self._leaving: dict[str, Pod] = {}
+        self._standalone = StandalonePods()
         self.orphans = OrphanPods(transitions, self._owners, jobs)
 
     def owner(self, key: str) -> str:
@@ -66,6 +68,8 @@ class PodTable:
 
     def delete(self, key: str) -> None:
         self.orphans.forget(key)
+        if host := self._standalone.delete(key):
+            self._checks.pods_changed(host)
         uid = self._owners.pop(key, "")
         if uid:
             del self._pods[uid][key]
@@ -91,6 +95,12 @@ class PodTable:
         if not self._pods[uid] and uid not in self._by_job:
             del self._pods[uid]
 
+    def follow(self, record: GangRecord, *, stands_alone: bool) -> None:
+        """Begin or cease to charge a record for the pods that another controller makes for it."""
+        pods = self._standalone.add(record) if stands_alone else self._standalone.remove(record)
+        for pod in pods:
+            self._charge(pod, self.owner(pod.metadata.key))
+
     def _charge(self, pod: Pod, uid: str) -> None:
         record, key = self._by_job.get(uid), pod.metadata.key
         # A released pod counts from its release: it may be bound before we hear of it.
@@ -98,6 +108,9 @@ class PodTable:
             pod = replace(pod, spec=replace(pod.spec, node_name=node))
         if record:
             note_eviction(record, pod)
+            self._standalone.delete(key)
+        elif host := self._standalone.put(pod):
+            self._checks.pods_changed(host)
         self.orphans.put(pod, record is not None)
         if pod.spec.node_name:
             self._nodes[key] = pod.spec.node_name
@@ -105,7 +118,8 @@ class PodTable:
             self._leaving[key] = pod
         else:
             self._leaving.pop(key, None)
-        self._transitions.sync.put_pod(pod, record.key if record else None, time.time())
+        gang = record or host
+        self._transitions.sync.put_pod(pod, gang.key if gang else None, time.time())
 
     def _changed(self, uid: str, node: str | None) -> None:
         if record := self._by_job.get(uid):

@@ -37,13 +37,16 @@ def take_edits(transitions: Transitions, record: GangRecord, workload: Workload)
         record.update_spec(active=after.active)
     if after.priority != before.priority and after.priority is not None:
         record.update_spec(priority=after.priority)
-    theirs = [each for each in workload.status.conditions if each.type not in CONDITIONS]
-    ours = [each for each in record.status.conditions if each.type in CONDITIONS]
+    # Only its own controller knows how the pods of a Workload that stands alone are doing.
+    own = [each for each in CONDITIONS if record.job or each != "PodsReady"]
+    theirs = [each for each in workload.status.conditions if each.type not in own]
+    ours = [each for each in record.status.conditions if each.type in own]
     record.update(conditions=(*ours, *theirs))
     evicting = record.phase is Phase.PENDING and workload.status.admission is not None
     check_list.take_verdicts(record, workload, evicting=evicting, now=time.time())
     record.workload, record.create_error = workload, None
     if record.job is None:
+        record.update(reclaimable_pods=workload.status.reclaimable_pods)
         spec = replace(after, active=record.desired_workload.spec.active)
         record.desired_workload = replace(workload, spec=spec)
         if is_finished(workload) and record.phase not in (Phase.FINISHED, Phase.DELETED):

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from closeknit.apis import keys
 from closeknit.apis.core import Pod
+from closeknit.controller.state.standalone import ties_of
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.nodes_and_pods import to_bound_pod
 from closeknit.jobs import job_uid, labelled_jobs
@@ -24,7 +25,7 @@ def as_unmanaged(pod: Pod) -> BoundPod | None:
     meta, spec = pod.metadata, pod.spec
     if not pod.holds_room or meta.deletion_timestamp or meta.unreadable or spec.priority is None:
         return None
-    if keys.MANAGED in meta.labels or keys.WORKLOAD in meta.annotations:
+    if keys.MANAGED in meta.labels or keys.WORKLOAD in meta.annotations or ties_of(pod):
         return None
     if job_uid(pod) or any(labelled_jobs(pod)) or group_of(pod) or spec.resource_claims:
         return None
