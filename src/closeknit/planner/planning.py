@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 from closeknit.apis import keys
 from closeknit.apis.scalars import to_time
 from closeknit.convert.state.workload_status import write_explanation
-from closeknit.convert.workloads.workloads import Invalid
+from closeknit.convert.workloads.spec_reader import Invalid
 from closeknit.engine.nodes.work import SECOND
 from closeknit.model import Admission, Admit, Evict, Explanation, Hold, Incomplete, Swap
 from closeknit.model.decisions import Resize

@@ -22,8 +22,7 @@ from closeknit.apis.scalars import (
 )
 from closeknit.convert.objects.topology_requests import parse_annotations
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.spec_reader import Invalid as Invalid
-from closeknit.convert.workloads.spec_reader import SpecReader, pod_class_of
+from closeknit.convert.workloads.spec_reader import Invalid, SpecReader, pod_class_of
 from closeknit.jobs import adapter_for, is_job, parent_of, suspend
 from closeknit.jobs.membership import named_group, only
 from closeknit.model import (
