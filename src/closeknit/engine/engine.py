@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from fractions import Fraction
 from functools import partial
+from math import inf
 from typing import TypeAlias
 
 from closeknit.engine.admission.phases import checks_for
@@ -158,9 +159,22 @@ class Engine:
         """Count an earlier defragmentation eviction against the hourly budget."""
         self._scheduler.record_eviction(at, lost_gpu_seconds)
 
-    def decide(self, now: float, limit: int | None = None) -> list[Decision]:
-        """Decisions, already applied here. With a `limit` on admissions, call again for more."""
-        return self._scheduler.decide(now, limit)
+    def decide(self, now: float, limit: int | None = None, work: float = inf) -> list[Decision]:
+        """Decisions, already applied here. With a `limit` on admissions, call again for more.
+
+        Under a long line it returns after about that much `work`, and may then be `is_searching`.
+        """
+        return self._scheduler.decide(now, limit, work)
+
+    @property
+    def stopped_early(self) -> bool:
+        """Whether the last `decide` reached a limit before every waiting gang had had its turn."""
+        return self._scheduler.stopped_early
+
+    @property
+    def is_searching(self) -> bool:
+        """Whether `decide` has searches left to make, even if nothing changes."""
+        return self._scheduler.is_searching
 
     def next_wake(self) -> float | None:
         """When time alone could next change a decision, as of the last `decide`."""

@@ -6,14 +6,16 @@ from math import inf
 
 from msgspec.structs import replace
 
+from closeknit.engine.admission.deferred import DeferredSearches
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.admission.forced_evictions import forced_evictions
 from closeknit.engine.admission.growth import Growth
 from closeknit.engine.admission.partial import enlarged
 from closeknit.engine.admission.phases import awaited_checks, is_provisioned
+from closeknit.engine.admission.waiting import Waits
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.occupancy import AdmittedGang
-from closeknit.engine.preemption.checkpoint_delay import best_moment
 from closeknit.engine.preemption.cost import lost_work
 from closeknit.engine.preemption.eligibility import HOUR, outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan
@@ -23,7 +25,6 @@ from closeknit.engine.queueing.attempt import (
     lane,
     place_in_line,
     queue_order,
-    turn,
 )
 from closeknit.engine.queueing.growing import GrowingGangs
 from closeknit.engine.queueing.order import QueueCursor, buckets_by_queue, first
@@ -32,7 +33,6 @@ from closeknit.engine.queueing.reserved import ReservedGangs
 from closeknit.engine.queueing.short_jobs import STEP
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 from closeknit.engine.recovery.stalls import FailureRecovery
-from closeknit.engine.reservations.backfill import Pause, has_idle_gpu
 from closeknit.model import (
     Admission,
     Admit,
@@ -44,7 +44,6 @@ from closeknit.model import (
     Hold,
     Refusal,
     Stopping,
-    StopPolicy,
     Strategy,
     count_gpus,
 )
@@ -93,6 +92,8 @@ class Scheduler:
         self.pending = PendingQueue(partial(lane, state))
         self._reserved = ReservedGangs(state)
         self._growing = GrowingGangs(state)
+        self._deferred = DeferredSearches(state, self.holds)
+        self._waits = Waits(self.evaluator, self.pending)
         self._shrunk: list[Resize] = []
         """Those that the admission being made has shrunk. They are announced before it."""
         self.recovery = FailureRecovery(self.evaluator, self.put, self._evict)
@@ -104,6 +105,7 @@ class Scheduler:
         self.next_window = inf
         self._next_reorder = inf
         self.next_wake: float | None = None
+        self.stopped_early = False
 
     def put(self, key: str, gang: Gang | None, admission: Admission | None) -> None:
         state, holds = self.state, self.holds
@@ -142,12 +144,18 @@ class Scheduler:
             queue = admission and state.config.queues.get(admission.quota.cluster_queue)
             state.changed(may_unblock=not queue or queue.strategy is Strategy.STRICT_PER_FLAVOR)
 
+    @property
+    def is_searching(self) -> bool:
+        """Whether searches that were put off remain to be made."""
+        return bool(self._deferred) and not self.state.blocking
+
     def restore_hold(self, hold: Hold) -> None:
         self.holds.restored[hold.gang] = self._announced[hold.gang] = hold
         self.state.changed(may_unblock=True)
 
-    def decide(self, now: float, limit: int | None) -> list[Decision]:
+    def decide(self, now: float, limit: int | None, work: float = inf) -> list[Decision]:
         state = self.state
+        until, self.stopped_early = state.ledger.work.spent + work, False
         state.examine(now)
         self.evaluator.review_bookings(now)
         window_due = now >= self.next_window
@@ -165,16 +173,17 @@ class Scheduler:
         decisions: list[Decision] = []
         if window_due or self._enforced_in != state.cluster_generation:
             self._enforced_in = state.cluster_generation
-            decisions += self._forced_evictions(now)
+            decisions += (self._evict(*each, now) for each in forced_evictions(self.evaluator, now))
         decisions += (self._evict(*each, now) for each in self.evaluator.bookings.evictions(now))
         decisions += self.recovery.decide(now)
-        for count, admit in enumerate(self._admissions(now), 1):
+        for count, admit in enumerate(self._admissions(now, until), 1):
             decisions += (*self._shrunk, admit)
             self._shrunk.clear()
-            if count == limit:
+            if count == limit or state.ledger.work.spent >= until:
+                self.stopped_early = True
                 break
         else:
-            self._quiet_at = state.version
+            self._quiet_at = -1 if self.is_searching else state.version
         state.update_history()
         edges = (t for each in state.config.policy.maintenance for t in (each.start, each.end))
         self.next_window = min((time for time in edges if time > now), default=inf)
@@ -190,60 +199,69 @@ class Scheduler:
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
-    def _forced_evictions(self, now: float) -> list[Evict]:
-        """Evictions that no waiting gang asked for."""
-        state, config = self.state, self.state.config
-        due: dict[AdmittedGang, tuple[Cause, str]] = {}
-        for window in self.evaluator.windows:
-            for admitted in window.overrunning(evicted=True) if window.is_active(now) else ():
-                due[admitted] = Cause.MAINTENANCE, f"Evicted for maintenance window {window.name}."
-        drain = StopPolicy.HOLD_AND_DRAIN
-        queues = {name for name, queue in config.queues.items() if queue.stop is drain}
-        locals_ = {key for key, queue in config.local_queues.items() if queue.stop is drain}
-        for admitted in state.admitted.values() if queues or locals_ else ():
-            gang, queue = admitted.gang, admitted.queue
-            if queue in queues:
-                due[admitted] = Cause.CLUSTER_QUEUE_STOPPED, f"ClusterQueue {queue} is stopped."
-            elif (gang.namespace, gang.queue) in locals_:
-                due[admitted] = Cause.LOCAL_QUEUE_STOPPED, f"LocalQueue {gang.queue} is stopped."
-        for held in state.reserved.values():  # Any stopPolicy cancels a mere reservation.
-            gang, owner = held.gang, config.queues.get(held.queue)
-            local = config.local_queues.get((gang.namespace, gang.queue))
-            if owner and owner.stop is not StopPolicy.NONE:
-                due[held] = Cause.CLUSTER_QUEUE_STOPPED, f"ClusterQueue {held.queue} is stopped."
-            elif local and local.stop is not StopPolicy.NONE:
-                due[held] = Cause.LOCAL_QUEUE_STOPPED, f"LocalQueue {gang.queue} is stopped."
-        order = sorted(due, key=lambda admitted: admitted.gang.key)
-        return [self._evict(admitted, *due[admitted], now) for admitted in order]
-
-    def _admissions(self, now: float) -> Iterator[Admit | Resize]:
-        state, requeue_generation = self.state, None
+    def _admissions(self, now: float, until: float) -> Iterator[Admit | Resize]:
+        """`until` is the reading of the work meter at which the deferred searches pause."""
+        state, deferred, requeue_generation = self.state, self._deferred, None
         cursors: list[QueueCursor] = []
+        swept = False
         while not state.blocking:
             if requeue_generation != state.requeue_generation:
                 # Room was freed, so those that were passed over go first again.
                 state.settle()
-                buckets = buckets_by_queue(state, self.pending)
-                self._review_holds(buckets, now)
+                lines = buckets_by_queue(state, self.pending)
+                self._waits.review(lines, now)
                 requeue_generation = state.requeue_generation
                 admit = self._place_reserved(now)
                 if admit:
                     yield admit
                 if requeue_generation != state.requeue_generation:
                     continue
-                cursors = [QueueCursor(state, name, each, now) for name, each in buckets.items()]
+                deferred.begin_cycle(len(self.pending.buckets))
+                swept = deferred.defers
+                cursors = deferred.cursors(lines, now)
+            elif deferred.defers and not swept:
+                swept, cursors = True, deferred.cursors(lines, now)
             cursors = [cursor for cursor in cursors if cursor.seek()]
             if state.elastic and (growing := self._growing.next(cursors)):
                 yield from self._grow(growing, now)
-                continue
-            if not cursors:
-                return
-            cursor = first(cursors, fair=state.config.policy.fair_sharing)
-            if admit := self._try_admit(cursor, now):
-                cursor.advance()
+            elif cursors:
+                cursor = first(cursors, fair=state.config.policy.fair_sharing)
+                if admit := self._try_in_turn(cursor, now):
+                    cursor.advance()
+                    yield admit
+                else:
+                    cursor.bucket.refused_in = state.requeue_generation
+            elif admit := self._search_deferred(lines, now, until):
+                requeue_generation = None
                 yield admit
-            else:
-                cursor.bucket.refused_in = state.requeue_generation
+            elif requeue_generation == state.requeue_generation or state.ledger.work.spent >= until:
+                return
+
+    def _try_in_turn(self, cursor: QueueCursor, now: float) -> Admit | None:
+        bucket, work = cursor.bucket, self.state.ledger.work
+        if self._still_refused(cursor, bucket, now):
+            return None
+        began, searches = work.spent, not self._deferred.defers
+        if admit := self._try_admit(bucket, cursor.closed, now, searches=searches):
+            return admit
+        if searches:
+            self._deferred.note_refusal(work.spent - began)
+        else:
+            self._deferred.add(cursor.queue.name, bucket)
+        return None
+
+    def _search_deferred(
+        self, lines: dict[str, list[EquivalenceClass]], now: float, until: float
+    ) -> Admit | None:
+        """Go on until a gang is admitted, a hold gives way or the work is spent."""
+        state, generation = self.state, self.state.requeue_generation
+        for bucket, closed in self._deferred.due(lines):
+            if admit := self._try_admit(bucket, closed, now):
+                self._deferred.end_turn()
+                return admit
+            if generation != state.requeue_generation or state.ledger.work.spent >= until:
+                break
+        return None
 
     def _grow(self, admitted: AdmittedGang, now: float) -> Iterator[Resize]:
         """Add ranks to the first of its pod sets that has room for some."""
@@ -290,13 +308,13 @@ class Scheduler:
             elif plan := self._plan(attempt):
                 return self._admit(attempt, plan)
             else:
-                self._reserved.crowd_out(gang.key, self._retry_at(attempt))
+                self._reserved.crowd_out(gang.key, self._waits.retry_at(attempt))
         return None
 
-    def _plan(self, attempt: SchedulingAttempt) -> AdmissionPlan | None:
+    def _plan(self, attempt: SchedulingAttempt, *, searches: bool = True) -> AdmissionPlan | None:
         """How the gang can start now. If it cannot, its hold is brought up to date."""
-        plan = self.evaluator.plan(attempt)
-        if plan is None and self._reserve(attempt):
+        plan = self.evaluator.plan(attempt, evicts=searches)
+        if plan is None and searches and self._waits.reserve(attempt):
             plan = self.evaluator.plan(attempt)
         if plan and is_partial(attempt.gang):
             plan = enlarged(self.evaluator, attempt, plan)
@@ -304,46 +322,25 @@ class Scheduler:
                 pods = sum(each.request.shape.count for each in plan.flavors.pod_sets)
                 if pods < self.state.reserved[attempt.gang.key].admission.quota.pods:
                     return None
-        return None if plan is None or self._delay_for_checkpoint(attempt, plan) else plan
+        return None if plan is None or self._waits.delay_for_checkpoint(attempt, plan) else plan
 
-    def _review_holds(self, buckets: dict[str, list[EquivalenceClass]], now: float) -> None:
-        """Drop the holds of gangs that are not queued, and rebuild those from before a restart."""
-        state, holds, policy = self.state, self.holds, self.state.config.policy
-        if not (holds.active or holds.restored):
-            return
-        owners = filter(None, map(self.state.reserved.get, (*holds.active, *holds.restored)))
-        heads = {h.gang.key: h.gang for h in owners if not awaited_checks(self.state, h)}
-        for name, each in buckets.items():
-            strict = self.state.config.queues[name].strategy is Strategy.STRICT
-            for bucket in [min(each, key=lambda b: turn(self.state, b.head))] if strict else each:
-                heads[bucket.head.key] = bucket.head
-        for key in [*holds.active, *holds.restored]:
-            gang = self.pending.gangs.get(key)
-            stopping = key in holds.active and gang and isinstance(gang.blocked, Stopping)
-            if not (key in heads or stopping) or not policy.reservation.enabled:
-                holds.drop(key)
-        for owner in sorted(
-            (heads[key] for key in holds.restored), key=partial(place_in_line, state)
-        ):
-            attempt = self.evaluator.attempt(owner, now)
-            if isinstance(attempt, Refusal) or not holds.consider(attempt):
-                holds.drop(owner.key)
-
-    def _try_admit(self, cursor: QueueCursor, now: float) -> Admit | None:
-        bucket = cursor.bucket
-        if self._still_refused(cursor, bucket, now):
-            return None
+    def _try_admit(
+        self, bucket: EquivalenceClass, closed: set[str], now: float, *, searches: bool = True
+    ) -> Admit | None:
+        """Without `searches`, the gang is admitted only if it fits as things stand."""
+        self.state.ledger.work.spend(100 + 5 * len(self.holds.active))
         attempt = self.evaluator.attempt(bucket.head, now)
-        bucket.retry_at, bucket.evaluated_in = inf, self.state.cluster_generation
+        if searches:
+            bucket.retry_at, bucket.evaluated_in = inf, self.state.cluster_generation
         if isinstance(attempt, Refusal):
             self.holds.drop(bucket.head.key)
         else:
             bucket.gpus = min(map(_gpus_to_place, attempt.options), default=bucket.gpus)
-            if cursor.closed:
-                attempt.options = [f for f in attempt.options if cursor.closed.isdisjoint(f.names)]
-            if plan := self._plan(attempt):
+            if closed:
+                attempt.options = [f for f in attempt.options if closed.isdisjoint(f.names)]
+            if plan := self._plan(attempt, searches=searches):
                 return self._admit(attempt, plan)
-            bucket.retry_at = self._retry_at(attempt)
+            bucket.retry_at = self._waits.retry_at(attempt)
             # Pod rules select by label, in which the members of a bucket may differ.
             standing = self.state.pod_index.standing
             if attempt.node_set.rules and self.pending.divide(bucket, standing):
@@ -356,63 +353,9 @@ class Scheduler:
         current = bucket.refused_in >= 0 and bucket.evaluated_in == state.cluster_generation
         if not current or now >= bucket.retry_at:
             return False
-        if bucket.gpus <= state.ledger.free_gpus() or self._may_hold(gang, queue.name, now):
+        if bucket.gpus <= state.ledger.free_gpus() or self._waits.may_hold(gang, queue.name, now):
             return False
         return not outranks_anyone(state, gang, queue, state.config.defragments(queue))
-
-    def _may_hold(
-        self, gang: Gang, queue: str, now: float, attempt: SchedulingAttempt | None = None
-    ) -> bool:
-        reservation = self.state.config.policy.reservation
-        if not reservation.enabled or now < gang.queued_at + reservation.after:
-            return False
-        if is_provisioned(self.state, gang.key):
-            return False
-        holds = self.holds.active.values()
-        if any(hold.queue == queue and hold.is_ahead_of(gang, queue) for hold in holds):
-            return False
-        if gang.gpus != 1 or gang.key in self.holds.active:
-            return True
-        # A one-GPU gang gets the next GPU that comes free, unless it lacks something else too.
-        return attempt is not None and has_idle_gpu(self.state, attempt)
-
-    def _delay_for_checkpoint(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
-        """Hold a plan's room and carry it out later, where its victims then lose less."""
-        if not plan.victims or not self._may_hold(attempt.gang, attempt.queue.name, attempt.now):
-            return False
-        pause = self.holds.pause_of(attempt.gang.key)
-        deadline = pause.deadline if pause else attempt.now + attempt.policy.checkpoints.max_wait
-        moment = best_moment(attempt, plan.victims, deadline)
-        if later := moment > attempt.now:
-            self.holds.pause(attempt, plan, Pause(moment, deadline))
-        return later
-
-    def _reserve(self, attempt: SchedulingAttempt) -> bool:
-        """Make or update the gang's hold. Returns whether it now covers `evictable` gangs."""
-        holds, gang = self.holds, attempt.gang
-        if not self._may_hold(gang, attempt.queue.name, attempt.now, attempt):
-            holds.drop(gang.key)
-            return False
-        before = holds.active.get(gang.key)
-        if not holds.consider(attempt) or (hold := holds.active[gang.key]) is before:
-            return False
-        return any(admitted.gang.evictable for admitted in hold.awaited)
-
-    def _retry_at(self, attempt: SchedulingAttempt) -> float:
-        policy, since = attempt.policy, attempt.gang.queued_at
-        times = [attempt.insists_until or inf, self.state.cooldowns.earliest_end(attempt.gang.key)]
-        if pause := self.holds.pause_of(attempt.gang.key):
-            times.append(pause.until)
-        if policy.reservation.enabled:
-            times.append(since + policy.reservation.after)
-        if attempt.defragments:
-            rules = policy.defragmentation
-            times.append(since + rules.after)
-            if rules.min_runtime:
-                times += (g.at + rules.min_runtime for g in self.state.admitted.values())
-            if (rules.max_evictions_per_hour, rules.max_lost_gpu_hours_per_hour) != (None, None):
-                times += (at + HOUR for at, _ in self.state.evictions)
-        return min((time for time in times if time > attempt.now), default=inf)
 
     def _admit(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admit:
         state, gang = self.state, attempt.gang
@@ -448,7 +391,7 @@ class Scheduler:
         if cause is Cause.DEFRAGMENTATION:
             self.record_eviction(now, lost)
         self.put(gang.key, replace(gang, blocked=Stopping()), None)
-        if cause is Cause.NODE_FAILURES and self._may_hold(gang, admitted.queue, now):
+        if cause is Cause.NODE_FAILURES and self._waits.may_hold(gang, admitted.queue, now):
             attempt = self.evaluator.attempt(gang, now)
             if not isinstance(attempt, Refusal):
                 self.holds.keep(attempt, admitted)

@@ -21,7 +21,7 @@ from closeknit.planner.placement_summary import layout, whereabouts
 from closeknit.planner.report import Answer, Entry, Held, Moved, Plan, Victim
 
 _FOR_REASONS = 1.5 * SECOND
-_FOR_STARTS = 6 * SECOND
+_FOR_STARTS = 4 * SECOND
 """A plan's budgets of work. They go to the front of the line, and `why` has more for one job."""
 
 

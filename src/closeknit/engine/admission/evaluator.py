@@ -26,6 +26,8 @@ from closeknit.engine.reservations.restriction import NodeRestriction
 from closeknit.engine.reservations.spares import SpareNodes
 from closeknit.model import Admission, ClusterQueue, Gang, PodSetPlacement, PodSetQuota, Refusal
 
+_MANY_HOLDS = 4
+
 
 class AdmissionEvaluator:
     """Works out how one gang could start now. It proposes a plan, and applies nothing."""
@@ -96,9 +98,11 @@ class AdmissionEvaluator:
         if gang.bad_nodes:
             known = state.ledger.columns
             node_set = node_set.without([known[name] for name in gang.bad_nodes if name in known])
+        barred: list[int] = []
         for each in self.restrictions_on(gang, now):
             if not repairing or each.repairs == "barred":
-                node_set = node_set.without(barred_columns(self.bookings, each, queue))
+                barred.extend(barred_columns(self.bookings, each, queue))
+        node_set = node_set.without(barred)
         if self.bookings.accepted:
             node_set = node_set.avoiding(to_steer_from(self.bookings, gang, queue, now))
             if repairing and gang.key in state.booked.inside:
@@ -116,18 +120,21 @@ class AdmissionEvaluator:
             return True
         return attempt.account.covers(usage) and not self.holds.quota_holder(attempt, usage)
 
-    def plan(self, attempt: SchedulingAttempt) -> AdmissionPlan | None:
+    def plan(self, attempt: SchedulingAttempt, *, evicts: bool = True) -> AdmissionPlan | None:
         """Flavors are tried in order, and the queue's fungibility says when to stop."""
         gang, rules = attempt.gang, attempt.queue.fungibility
         holding, paused = gang.key in self.holds.active, self.holds.paused_until(attempt)
         backfilled = holding and self.state.evictable_count
         outranks = outranks_anyone(self.state, gang, attempt.queue, attempt.defragments)
-        may_evict = not paused and (outranks or backfilled)
+        # A queue that would rather evict than take a later flavor must search before it takes one.
+        prefers = rules.stop_when_preempting or rules.prefer_preemption
+        evicts = evicts or (prefers and len(attempt.options) > 1)
+        may_evict = evicts and not paused and (outranks or backfilled)
         may_evict = may_evict and not is_provisioned(self.state, gang.key)
         found: list[AdmissionPlan] = []
         crowded: list[FlavorAssignment] = []
         for flavors in attempt.options:
-            placed = self._place(attempt, flavors) if self.has_quota(attempt, flavors) else None
+            placed = self._place(attempt, flavors) if self._may_fit(attempt, flavors) else None
             plan = None if placed is None else AdmissionPlan(flavors, placed)
             if plan is None and may_evict:
                 if rules.stop_when_preempting:
@@ -152,6 +159,13 @@ class AdmissionEvaluator:
         queue, nodes = attempt.queue.name, attempt.node_set
         plans = (partly_booked(self.state, queue, nodes, flavors) for flavors in attempt.options)
         return next((p for p in plans if p and self.has_quota(attempt, p.flavors)), None)
+
+    def _may_fit(self, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> bool:
+        """Whether it has quota. Asking many holds about that costs more than looking for room."""
+        nodes, many = attempt.node_set, len(self.holds.active) > _MANY_HOLDS
+        if many and not nodes.rules and not all(map(nodes.fits, flavors.requests)):
+            return False
+        return self.has_quota(attempt, flavors)
 
     def _preferred(
         self, attempt: SchedulingAttempt, plans: list[AdmissionPlan]
@@ -210,7 +224,7 @@ class AdmissionEvaluator:
             return False
         soon = attempt.node_set.seen(View.AFTER_TERMINATION)
         return any(
-            self.has_quota(attempt, f) and gang_fits(soon, f.requests) for f in attempt.options
+            gang_fits(soon, f.requests) and self.has_quota(attempt, f) for f in attempt.options
         )
 
     def _preempt(

@@ -60,6 +60,8 @@ class State:
         self.node_health = NodeHealthTracker(self.ledger)
         self.gangs: dict[str, Gang] = {}
         self.admitted: dict[str, AdmittedGang] = {}
+        self.admitted_in: dict[str, dict[str, AdmittedGang]] = defaultdict(dict)
+        """The same, by ClusterQueue."""
         self.reserved: dict[str, AdmittedGang] = {}
         """Those of `admitted` that have only quota so far."""
         self.elastic: dict[str, AdmittedGang] = {}
@@ -236,6 +238,10 @@ class State:
         self.charge(admitted, sign)
         self.history.charge(admitted, sign)
         gang = admitted.gang
+        if sign > 0:
+            self.admitted_in[admitted.queue][gang.key] = admitted
+        else:
+            del self.admitted_in[admitted.queue][gang.key]
         self.evictable_count += sign * gang.evictable
         self.reserved.pop(gang.key, None)
         if gang.elastic:

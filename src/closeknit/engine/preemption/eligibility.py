@@ -142,6 +142,44 @@ class PreemptionEligibility:
             causes.append(Cause.DEFRAGMENTATION)
         return causes
 
+    def candidates(self, within: Account | None) -> list[AdmittedGang]:
+        """The admitted gangs, less those of queues for which `grounds` is sure to be of no use."""
+        state, name = self._state, self._attempt.queue.name
+        lent = self._attempt.repairing or state.booked.by_queue
+        if self._attempt.defragments or lent or (self._held is not None and state.evictable_count):
+            return list(state.admitted.values())
+        own = list(state.admitted_in.get(name, {}).values())
+        others = (q for q in self._borrowers_in_reach(own, within) if q != name)
+        return [*own, *(each for q in others for each in state.admitted_in[q].values())]
+
+    def _borrowers_in_reach(self, own: list[AdmittedGang], within: Account | None) -> list[str]:
+        """The queues that borrow, and that the gang might take quota from."""
+        state, account, rules = self._state, self._account, self._rules
+        may_borrow = self._fair or rules.while_borrowing is not Preempt.NEVER
+        if rules.reclaim is Preempt.NEVER or account.parent is None or not (within or may_borrow):
+            return []
+        # Its claim is at its best once every gang of its own that it may evict has gone.
+        best = dict(self._usage)
+        for each in own:
+            for item, amount in each.usage.items() if self.grounds(each, within) else ():
+                best[item] = best.get(item, 0) - amount
+        needed = {item: best[item] for item in self._usage}
+        if within is account and not self._fair and account.would_borrow(needed):
+            return []
+        accounts = state.config.accounts.queues
+        state.ledger.work.spend(2 * len(accounts))
+        queues = (q for q in state.admitted_in if q in accounts)
+        if self._fair and within is None:
+            with account.charged(best):
+                least = account.share(with_past=False)
+            queues = (
+                q
+                for q in queues
+                if accounts[q].parent is not account.parent
+                or least <= accounts[q].share(with_past=False)
+            )
+        return [q for q in queues if accounts[q].borrows(self._contested)]
+
     def is_sure_victim(self, gang: Gang, queue: str, *, for_quota: bool = False) -> bool:
         """Whether a hold can ignore a lower-priority gang, as its owner can evict it at any time.
 

@@ -9,7 +9,7 @@ from closeknit.engine.cache.state import State
 from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import GPUS, View
 from closeknit.engine.nodes.occupancy import AdmittedGang
-from closeknit.engine.placement.multi_set import Placed, place_gang
+from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import PodSetRequest
 from closeknit.engine.preemption.cost import DISTURBANCE, LOST_PLACE, STRANDING, eviction_price
@@ -25,6 +25,8 @@ from closeknit.model import Cause, count_gpus
 _TIER_BITS = 48
 """Each tier's prices outweigh any sum of the prices of the tiers below."""
 _MAX_MOVES_TRIED = 16
+_FEW = 100
+"""Up to so many candidates, it pays to ask first whether all of them together would suffice."""
 _ON_LOAN = (Cause.BACKFILL, Cause.SPARE, Cause.BOOKING_LOAN)
 _LAST_RESORTS = (Cause.IN_QUEUE, Cause.DEFRAGMENTATION)
 
@@ -135,7 +137,9 @@ class Preemptor:
             plans = [self._plan_for({v: grounds[v][0] for v in taken})] if taken else []
             safe = self._eligibility.out_of_reach(grounds, tried) if by_share else ()
             open_ = {victim: causes for victim, causes in grounds.items() if victim not in safe}
-            cheapest = self._cheapest(open_, within, self._has_quota, tried, exact=frees_quota)
+            cheapest = self._cheapest(
+                open_, within, self._has_quota, tried, exact=frees_quota, optional=bool(taken)
+            )
             if cheapest and self._is_rival(list(cheapest.victims), turns, tried, frees_quota):
                 plans.insert(0, cheapest)
             if len(plans) > 1 and plans[0].victims != plans[1].victims:
@@ -168,14 +172,19 @@ class Preemptor:
 
     def _grounds(self, within: Account | None, has_quota: Callable[[], bool]) -> _Grounds:
         """The gangs that may be evicted and are in the way. Empty where they cannot suffice."""
-        self._state.ledger.work.spend(8 * len(self._state.admitted))
+        candidates = self._eligibility.candidates(within)
+        self._state.ledger.work.spend(8 * len(candidates))
         grounds = {
             victim: causes
-            for victim in self._state.admitted.values()
+            for victim in candidates
             if (causes := self._eligibility.grounds(victim, within))
         }
         if not grounds or not self._enough_gpus(grounds):
             return {}
+        if len(grounds) <= _FEW and not self._node_set.rules:
+            with what_if(self._state, grounds):
+                if not (gang_fits(self._node_set, self._flavors.requests) and has_quota()):
+                    return {}
         relevant = relevant_gangs(
             self._state, self._node_set, self._flavors, for_quota=not has_quota()
         )
@@ -189,6 +198,7 @@ class Preemptor:
         strategies: Strategies,
         *,
         exact: bool = True,
+        optional: bool = False,
     ) -> AdmissionPlan | None:
         def excess(victims: Collection[AdmittedGang]) -> list[AdmittedGang]:
             causes = self._eligibility.causes(victims, within, strategies)
@@ -199,7 +209,9 @@ class Preemptor:
             return self._plan_for({victim: cause for victim in gangs if (cause := causes[victim])})
 
         goal = Goal(self._node_set, self._flavors, has_quota, excess)
-        sets = cheapest_sets(self._state, goal, self._priced(grounds), exact=exact)
+        sets = cheapest_sets(
+            self._state, goal, self._priced(grounds), exact=exact, optional=optional
+        )
         if not sets:
             return None
         best = plan_for(sets[0])

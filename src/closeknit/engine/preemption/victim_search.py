@@ -22,7 +22,10 @@ _REFINED = 4
 """Guesses that are refined once one of them has worked."""
 _RETRIES = 12
 """Rounds that set aside gangs which may not all go together."""
+_OPTIONAL_RETRIES = 2
 _EXACT_UP_TO = 12
+_COSTLY_FROM = 50
+"""With fewer candidates than this, rounds are quick and are not counted."""
 _CHECKS = 3_000
 """What a search may spend on improving an answer, or on looking past a failed guess."""
 
@@ -50,9 +53,17 @@ class Goal:
 
 
 def cheapest_sets(
-    state: State, goal: Goal, candidates: dict[AdmittedGang, Candidate], *, exact: bool = True
+    state: State,
+    goal: Goal,
+    candidates: dict[AdmittedGang, Candidate],
+    *,
+    exact: bool = True,
+    optional: bool = False,
 ) -> list[list[AdmittedGang]]:
-    """A few sets that work and have no gang to spare, cheapest first."""
+    """A few sets that work and have no gang to spare, cheapest first.
+
+    An `optional` search only tries to better a set that the caller has, and gives up sooner.
+    """
     ordered = sorted(candidates, key=lambda v: (candidates[v].price, -v.at, v.gang.key))
     tiers = sorted({candidate.tier for candidate in candidates.values()}) or [()]
     with what_if(state) as scenario:
@@ -65,7 +76,12 @@ def cheapest_sets(
             return []
         lowest = bisect_left(tiers, True, hi=len(tiers) - 1, key=lambda t: search.works(pool(t)))
         for tier in tiers[lowest:]:
-            if found := search.among(pool(tier)):
+            # There can be a tier for each queue. Once enough have failed, only the last is tried.
+            if search.rounds >= _RETRIES and not optional and tier != tiers[-1]:
+                continue
+            if optional and search.rounds >= _OPTIONAL_RETRIES:
+                break
+            if found := search.among(pool(tier), _OPTIONAL_RETRIES if optional else _RETRIES):
                 return found
     return []
 
@@ -78,6 +94,8 @@ class _Search:
         self._rank = {victim: rank for rank, victim in enumerate(prices)}
         simple = len(goal.flavors.requests) == 1 and not goal.node_set.rules
         self._checks = _CHECKS // (1 if simple else 20)
+        self.rounds = 0
+        """How many costly rounds of guessing it has made."""
 
     def works(self, gangs: Collection[AdmittedGang]) -> bool:
         self._scenario.without(gangs)
@@ -94,12 +112,13 @@ class _Search:
         self._scenario.without(())
         return self._goal.excess(gangs)
 
-    def among(self, pool: list[AdmittedGang]) -> list[list[AdmittedGang]]:
+    def among(self, pool: list[AdmittedGang], retries: int) -> list[list[AdmittedGang]]:
         found: list[list[AdmittedGang]] = []
-        allowed = pool
-        for _ in range(_RETRIES):
+        allowed, costly = pool, len(self._prices) >= _COSTLY_FROM
+        for _ in range(retries if costly else _RETRIES):
             if not self.works(allowed):
                 break
+            self.rounds += costly
             found, excess = self._refine(allowed)
             if found or not excess or self._checks < 0:
                 break

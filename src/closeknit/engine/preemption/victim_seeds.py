@@ -6,6 +6,7 @@ tree, cheapest first, and bundled into whole slices at each slice level.
 
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import merge
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ class VictimSeeder:
 
     def _seeds(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[VictimSeed]:
         if not layers:
-            nodes = (node for node in range(span.start, span.stop) if self._most[node])
+            nodes = compress(range(span.start, span.stop), self._most[span])
             return merge(*map(self._node_seeds, nodes))
         (depth, size), tree = layers[0], self._tree
         spans = (tree.span(depth, at) for at in tree.within(depth, span) if self._room[depth][at])

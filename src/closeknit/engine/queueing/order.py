@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from heapq import heapify, heappop, heappush
+from typing import TypeAlias
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.queueing.attempt import (
@@ -12,9 +13,11 @@ from closeknit.engine.queueing.attempt import (
     turn,
 )
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
-from closeknit.engine.quota.accounts import Account, Share
+from closeknit.engine.quota.accounts import NO_SHARE, Account, Share
 from closeknit.model import Behind, ClusterQueue, Gang, Strategy
 from closeknit.model.values import Amounts
+
+Standing: TypeAlias = tuple[int, Share, QueueOrder]
 
 
 class QueueCursor:
@@ -30,6 +33,9 @@ class QueueCursor:
         self.bucket = buckets[0]
         """The bucket whose turn it is, once `seek` has found one."""
         self._line_up(buckets)
+        self._standings: dict[Account | None, Standing] = {}
+        self._stood: tuple[int, Gang] | None = None
+        """The state's version and the head for which those were worked out."""
 
     def _line_up(self, buckets: list[EquivalenceClass]) -> None:
         self._heap = [(turn(self._state, bucket.head), bucket) for bucket in buckets]
@@ -67,7 +73,25 @@ class QueueCursor:
         if self.queue.by_usage or self._state.config.policy.users.half_life:
             self._line_up([bucket for _, bucket in self._heap])
 
-    def usage(self) -> Amounts:
+    def standing(self, side: Account | None) -> Standing:
+        """Its claim to the next turn, for one `side` of a cohort under fair sharing. Less wins."""
+        head, version = self.bucket.head, self._state.version
+        if self._stood is None or self._stood[0] != version or self._stood[1] is not head:
+            self._stood, self._standings = (version, head), {}
+        if side not in self._standings:
+            self._standings[side] = self._standing(side)
+        return self._standings[side]
+
+    def _standing(self, side: Account | None) -> Standing:
+        if side is None:
+            # Whoever borrows from a lower cohort, or not at all, has the better claim to the quota.
+            distance = self.account.distance(self._usage()) if self.account.parent else 0
+            return distance, NO_SHARE, self.place
+        usage = self._usage()
+        with self.account.charged(usage):
+            return side.borrows(usage), side.share(), self.place
+
+    def _usage(self) -> Amounts:
         """What its head would most likely take: the first flavors that have quota."""
         self._state.ledger.work.spend(8)
         usages = [flavors.usage for flavors in self._state.flavor_options(self.bucket.head)]
@@ -116,13 +140,7 @@ def first(cursors: list[QueueCursor], *, fair: bool) -> QueueCursor:
     """The queue whose gang is tried next."""
     if len(cursors) == 1:
         return cursors[0]
-    return _fairest(cursors, 0) if fair else min(cursors, key=_nearest_first)
-
-
-def _nearest_first(cursor: QueueCursor) -> tuple[object, ...]:
-    """Whoever borrows from a lower cohort, or not at all, has the better claim to the quota."""
-    distance = cursor.account.distance(cursor.usage()) if cursor.account.parent else 0
-    return distance, cursor.place
+    return _fairest(cursors, 0) if fair else min(cursors, key=lambda each: each.standing(None))
 
 
 def _fairest(cursors: list[QueueCursor], depth: int) -> QueueCursor:
@@ -137,11 +155,4 @@ def _fairest(cursors: list[QueueCursor], depth: int) -> QueueCursor:
         side: members[0] if len(members) == 1 else _fairest(members, depth + 1)
         for side, members in sides.items()
     }
-
-    def standing(side: Account) -> tuple[bool, Share, object]:
-        cursor = winners[side]
-        usage = cursor.usage()
-        with cursor.account.charged(usage):
-            return side.borrows(usage), side.share(), cursor.place
-
-    return winners[min(winners, key=standing)]
+    return winners[min(winners, key=lambda side: winners[side].standing(side))]

@@ -16,6 +16,8 @@ Share: TypeAlias = tuple[bool, Fraction]
 Branches: TypeAlias = tuple[list["Account"], list["Account"]]
 
 NO_SHARE: Share = (False, Fraction(0))
+MAX_COHORT_DEPTH = 32
+_MAX_SHARES = 64
 
 
 class Account:
@@ -35,6 +37,8 @@ class Account:
         self.used: Amounts = defaultdict(int)
         self.past: Mapping[str, Fraction] = {}
         """The GPUs that it has borrowed lately on average, by resource, where those count."""
+        self._shares: dict[tuple[int, ...], Share] = {}
+        """Its share at each recent usage. A search asks thousands of times for a few of them."""
 
     def charge(self, amounts: Amounts, sign: int = 1) -> None:
         for item, amount in amounts.items():
@@ -121,13 +125,21 @@ class Account:
 
         Its past borrowing is added only while it borrows, so its own quota is never in question.
         """
+        if with_past and self.past:
+            return self._share(self.past)
+        usage = tuple(self.used.values())
+        if (share := self._shares.get(usage)) is None:
+            if len(self._shares) > _MAX_SHARES:
+                self._shares.clear()
+            share = self._shares[usage] = self._share({})
+        return share
+
+    def _share(self, past: Mapping[str, Fraction]) -> Share:
         borrowed: Mapping[str, int | Fraction] = self.borrowed()
         if self.parent is None or not borrowed:
             return NO_SHARE
-        if with_past and self.past:
-            borrowed = {
-                r: borrowed.get(r, 0) + self.past.get(r, 0) for r in {*borrowed, *self.past}
-            }
+        if past:
+            borrowed = {r: borrowed.get(r, 0) + past.get(r, 0) for r in {*borrowed, *past}}
         lendable: dict[str, int] = defaultdict(int)
         for item in list(self.path[-1].subtree):
             lendable[item[1]] += self.parent.available(item, idle=True)
@@ -139,6 +151,8 @@ class Account:
         """Both paths, up to but without the first common cohort. None where there is none."""
         if self.path[-1] is not other.path[-1]:
             return None
+        if self.parent is other.parent:
+            return ([], []) if self is other else ([self], [other])
         common = sum(a is b for a, b in zip(self.path[::-1], other.path[::-1], strict=False))
         return self.path[:-common], other.path[:-common]
 
@@ -149,10 +163,10 @@ class Accounts:
     def __init__(self, queues: Iterable[ClusterQueue], cohorts: Mapping[str, Cohort]) -> None:
         self._specs = cohorts
         self.cohorts: dict[str, Account] = {}
-        self.cycles = {name: cycle for name in cohorts if (cycle := self._cycle_above(name))}
-        """The cycle that each affected cohort runs into. Their queues stand alone."""
+        self.faults = {name: fault for name in cohorts if (fault := self._fault_above(name))}
+        """The cohorts that run into a cycle or lie too deep. Their queues stand alone."""
         self.queues: dict[str, Account] = {}
-        for name in cohorts.keys() - self.cycles.keys():
+        for name in cohorts.keys() - self.faults.keys():
             self._cohort(name)
         for queue in queues:
             self.queues[queue.name] = self._attach(Account(queue), queue.cohort)
@@ -166,14 +180,23 @@ class Accounts:
                         account.kept[item] = max(0, total - quota.lending_limit)
                     account.parent.subtree[item] += total - account.kept[item]
 
-    def _cycle_above(self, name: str | None) -> list[str]:
+    def _fault_above(self, name: str) -> tuple[str, str] | None:
+        """What is wrong with a cohort's ancestry: a reason, and words that follow "cohorts"."""
         seen: list[str] = []
-        while name is not None and name in self._specs:
-            if name in seen:
-                return [*seen[seen.index(name) :], name]
-            seen.append(name)
-            name = self._specs[name].parent
-        return []
+        above: str | None = name
+        while above is not None and len(seen) <= MAX_COHORT_DEPTH:
+            if above in seen:
+                cycle = " -> ".join((*seen[seen.index(above) :], above))
+                return "CohortCycle", f"whose spec.parentName is a cycle: {cycle}"
+            seen.append(above)
+            above = self._specs[above].parent if above in self._specs else None
+        if len(seen) > MAX_COHORT_DEPTH:
+            chain = f"{seen[0]} -> {seen[1]} -> ... -> {seen[-1]}"
+            return (
+                "CohortTooDeep",
+                f"whose spec.parentName nests over {MAX_COHORT_DEPTH} deep: {chain}",
+            )
+        return None
 
     def _cohort(self, name: str) -> Account:
         """A cohort exists as soon as something names it."""
@@ -183,7 +206,7 @@ class Accounts:
         return self.cohorts[name]
 
     def _attach(self, account: Account, cohort: str | None) -> Account:
-        if cohort and cohort not in self.cycles:
+        if cohort and cohort not in self.faults:
             account.parent = self._cohort(cohort)
             account.path += account.parent.path
         return account

@@ -131,9 +131,8 @@ class Config:
             return "Stopped", f"{who} is stopped: its stopPolicy is {queue.stop}."
         if queue.problem:
             return "Invalid", f"{who} admits nothing: {queue.problem}"
-        if cycle := self.accounts.cycles.get(queue.cohort or ""):
-            text = f"{who} is under cohorts whose spec.parentName is a cycle: {' -> '.join(cycle)}."
-            return "CohortCycle", text
+        if fault := self.accounts.faults.get(queue.cohort or ""):
+            return fault[0], f"{who} is under cohorts {fault[1]}."
         for name in (name for group in queue.resource_groups for name in group.flavors):
             flavor, what = self.flavors.get(name), f"ResourceFlavor {name}"
             if flavor is None:

@@ -1,6 +1,7 @@
 """Which admitted gangs a waiting gang should wait for, and where that would let it start."""
 
 from collections.abc import Collection
+from itertools import islice
 from math import inf
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from closeknit.engine.reservations.restriction import RepairAccess
 from closeknit.engine.reservations.shortlist import MOVING, STAYING, shortlist
 from closeknit.model import Gang, count_gpus, is_gpu
 
+_FEW_VICTIMS = 0.05
+"""A share of the admitted gangs."""
+
 
 class Pause(NamedTuple):
     """A wait for the victims' checkpoints, by a gang that could otherwise preempt now."""
@@ -37,7 +41,7 @@ class ActiveHold:
 
     def __init__(self, state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> None:
         self.gang, self.queue, self.flavors = attempt.gang, attempt.queue.name, flavors
-        self._state = state
+        self._state, self._defragments = state, attempt.defragments
         self.name, self.purpose = self.gang.ref, f"for {self.gang.ref}"
         self.eligibility = PreemptionEligibility(state, attempt, flavors, held=())
         self.generation = state.cluster_generation
@@ -64,7 +68,9 @@ class ActiveHold:
 
     def ignores(self, gang: Gang, queue: str, *, for_quota: bool = False) -> bool:
         """Gangs that the owner can evict are let in: keeping them out would only idle GPUs."""
-        return not self.strict and self.eligibility.is_sure_victim(gang, queue, for_quota=for_quota)
+        if self.strict or not (self._defragments or queue == self.queue):
+            return False  # Only defragmentation makes another queue's gang a sure victim.
+        return self.eligibility.is_sure_victim(gang, queue, for_quota=for_quota)
 
     @property
     def horizon(self) -> float:
@@ -92,7 +98,7 @@ class ActiveHold:
         in_time = gang.time_limit is not None and now + gang.time_limit <= self.horizon
         if in_time or not self.is_ahead_of(gang, queue):
             return False
-        lent = self.eligibility.lends_to(gang, queue, for_quota=for_quota)
+        lent = gang.evictable and self.eligibility.lends_to(gang, queue, for_quota=for_quota)
         return not (lent or self.ignores(gang, queue, for_quota=for_quota))
 
 
@@ -109,7 +115,12 @@ def drain(
     holds = []
     for flavors in attempt.options:
         few = promising(state, attempt, node_set, flavors, held)
-        hold = _drain(state, attempt, node_set.only(few), flavors, held) if few else None
+        hold = None
+        if few and not attempt.account.covers(flavors.usage):
+            # On a full cluster, the gangs that free the nodes usually free the quota too.
+            hold = _drain(state, attempt, node_set.only(few), flavors, held, elsewhere=False)
+        if few and not hold:
+            hold = _drain(state, attempt, node_set.only(few), flavors, held)
         if hold := hold or _drain(state, attempt, node_set, flavors, held):
             holds.append(hold)
     return min(holds, key=lambda hold: hold.wait, default=None)
@@ -149,10 +160,15 @@ def promising(
     flavors: FlavorAssignment,
     held: Collection[int],
 ) -> list[int] | None:
-    """The shortlist, which counts every gang, and so is no guide for one that may evict some."""
-    if _may_evict(state, attempt, flavors):
+    """The shortlist, and the nodes of the gangs that the waiting one may evict.
+
+    The shortlist counts every gang, and so is no guide for one that may evict many.
+    """
+    victims = _sure_victims(state, attempt, flavors)
+    if len(victims) > _FEW_VICTIMS * len(state.admitted):
         return None
-    return shortlist(state, node_set.seen(View.AFTER_TERMINATION), flavors, held)
+    few = shortlist(state, node_set.seen(View.AFTER_TERMINATION), flavors, held)
+    return few and sorted({*few, *(column for each in victims for column in each.load)})
 
 
 def is_unbeatable(
@@ -165,17 +181,21 @@ def is_unbeatable(
     if hold.wait != (inf, 1) or any(each.end < inf for each in state.admitted.values()):
         return False
     return not any(
-        _may_evict(state, attempt, flavors)
+        _sure_victims(state, attempt, flavors)
         or gang_fits(node_set.seen(View.AFTER_TERMINATION), flavors.requests)
         for flavors in attempt.options
     )
 
 
-def _may_evict(state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> bool:
+def _sure_victims(
+    state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment
+) -> list[AdmittedGang]:
+    """The admitted gangs that it may evict at any time. It stops counting once they are many."""
     if min(state.priorities, default=inf) >= attempt.gang.priority:
-        return False
+        return []
     hold = ActiveHold(state, attempt, flavors)
-    return any(hold.ignores(each.gang, each.queue) for each in state.admitted.values())
+    found = (each for each in state.admitted.values() if hold.ignores(each.gang, each.queue))
+    return list(islice(found, int(_FEW_VICTIMS * len(state.admitted)) + 1))
 
 
 def _drain(
@@ -184,14 +204,18 @@ def _drain(
     node_set: NodeSet,
     flavors: FlavorAssignment,
     held: Collection[int],
+    *,
+    elsewhere: bool = True,
 ) -> ActiveHold | None:
+    """With `elsewhere`, it may also wait for gangs on other nodes, for the sake of their quota."""
     account, usage = attempt.account, flavors.usage
     if not account.covers(usage, idle=True):
         return None
     if not gang_fits(node_set.seen(View.UNMANAGED_ONLY), flavors.requests):
         return None
     hold, has_room = ActiveHold(state, attempt, flavors), gang_fits(node_set, flavors.requests)
-    admitted = relevant_gangs(state, node_set, flavors, for_quota=not account.covers(usage))
+    for_quota = elsewhere and not account.covers(usage)
+    admitted = relevant_gangs(state, node_set, flavors, for_quota=for_quota)
     if not account.covers(usage) and not hold.eligibility.within_nominal:
         # Quota that must be borrowed cannot be held: others may take whatever comes free.
         with what_if(state, [g for g in admitted if g.queue == attempt.queue.name]):

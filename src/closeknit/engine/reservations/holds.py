@@ -51,13 +51,12 @@ class Holds:
     def quota_holder(self, attempt: SchedulingAttempt, usage: Amounts) -> ActiveHold | None:
         """A gang ahead whose quota this would take."""
         accounts = self._state.config.accounts.queues
+        borrows = bool(self.active) and attempt.account.would_borrow(usage)
         for hold in self.active.values():
             theirs = accounts.get(hold.queue)
             if theirs is None or hold.flavors.usage.keys().isdisjoint(usage):
                 continue
-            if theirs is not attempt.account and not (
-                theirs.branches(attempt.account) and attempt.account.would_borrow(usage)
-            ):
+            if theirs is not attempt.account and not (borrows and theirs.branches(attempt.account)):
                 continue
             if not hold.excludes(attempt.gang, attempt.queue.name, attempt.now, for_quota=True):
                 continue
@@ -142,7 +141,13 @@ class Holds:
             if few and (not columns or outlook(state, few) >= outlook(state, columns)):
                 return True
         kept = drain(state, attempt, node_set.only(columns)) if columns else None
-        best = drain(state, attempt, node_set, columns)
+        # Pods come and go all the time there, and seldom open up a better place.
+        stands = old and not (sound or old.pause) and old.generation >= 0 and old.freed < patience
+        if old and stands and kept and kept.columns and kept.wait <= old.wait:
+            best: ActiveHold | None = kept
+            kept.freed = old.freed
+        else:
+            best = drain(state, attempt, node_set, columns)
         if kept and kept.columns and (best is None or not best.wait < kept.wait):
             best = kept
         if best and timed_only and best.awaited and best.expected_start is None:

@@ -24,6 +24,7 @@ _ADVICE = (
     (r"does not exist\.$|which no Topology has", error, "dangling-reference", _CREATE),
     (r"selects no node", warning, "dangling-reference", "Correct its nodeLabels."),
     (r"is a cycle", error, "dangling-reference", "Remove one cohort's spec.parentName."),
+    (r"nests over", error, "dangling-reference", "Nest the cohorts less deeply."),
     (r"admits no", error, "not-honoured", "Change that field: the queue takes no job."),
     (r"^Maintenance window", warning, "maintenance", "Move the jobs, or the window."),
     (r"^There are no Nodes", warning, "input", "Add them, to check labels and capacity."),

@@ -1,0 +1,101 @@
+"""Under a long line, searches are put off and shortened. No gang may be forgotten for that."""
+
+import random
+
+import pytest
+import test_histories
+from test_histories import History
+from world import LOWER, World, pods
+
+from closeknit.engine import Engine
+from closeknit.engine.admission import deferred
+from closeknit.engine.preemption.eligibility import PreemptionEligibility
+from closeknit.model import Admit, Cohort, Strategy
+
+
+@pytest.fixture
+def every_line_is_long(monkeypatch):
+    monkeypatch.setattr(deferred, "_LONG_LINE", 0)
+    monkeypatch.setattr(deferred, "_BUDGET", -1)
+
+
+def test_the_invariants_hold_when_every_search_is_put_off(every_line_is_long, monkeypatch):
+    decide = Engine.decide
+
+    def in_small_pieces(engine, now):
+        for _ in range(10_000):
+            if (made := decide(engine, now, None, 1)) or not engine.is_searching:
+                return made
+        raise AssertionError("the searches never end")
+
+    monkeypatch.setattr(Engine, "decide", in_small_pieces)
+    test_histories.test_invariants_hold_and_the_cluster_settles(100)
+
+
+def test_a_gang_that_fits_does_not_wait_for_the_searches_of_a_long_line(monkeypatch):
+    monkeypatch.setattr(deferred, "_BUDGET", 5_000)
+    world = World([[8] * 4] * 8, fair_sharing=True)
+    for number in range(30):
+        world.queue(f"q{number}", preemption=LOWER)
+    world.queue("last")
+    for node in world.engine.nodes():
+        world.run(node.name, [node.name], queue="q0", priority=int(node.name.endswith("0")))
+    # Each rack has a gang that these cannot evict, and they need a whole rack.
+    for number in range(300):
+        whole_rack = pods(4, required="rack", cpu=number + 1)
+        world.add(f"large-{number}", whole_rack, queue=f"q{number % 30}", priority=1)
+    world.add("small", pods(1), queue="last")
+    assert world.step() == []
+
+    work = world.engine._unsettled.ledger.work
+    world.engine.remove_gang("r0-n1")
+    began = work.spent
+    (admit,) = world.engine.decide(0, None, 1)
+    until_admitted = work.spent - began
+    assert isinstance(admit, Admit) and admit.gang.name == "small"
+    assert world.engine.stopped_early and world.engine.is_searching
+    assert world.step() == [] and not world.engine.is_searching
+    assert until_admitted < (work.spent - began) / 3
+
+
+def test_a_strict_queue_keeps_its_order_while_searches_are_put_off(every_line_is_long):
+    world = World([[8, 8], [8, 8]])
+    world.queue("q", preemption=LOWER, strategy=Strategy.STRICT)
+    world.run("low", ["r0-n0", "r0-n1", "r1-n0"], priority=-1)
+    world.run("high", ["r1-n1"], priority=9)
+    world.add("head", pods(4), priority=2)
+    world.add("behind", pods(1), priority=1)
+    world.step()
+    assert world.evicted == []
+    world.finish("high")
+    assert (world.victims(), bool(world.nodes("head")), world.nodes("behind")) == (
+        ["low"],
+        True,
+        None,
+    )
+
+
+@pytest.mark.parametrize("seed", range(200, 215))
+def test_leaving_out_the_queues_beyond_reach_changes_no_decision(seed, monkeypatch):
+    def play():
+        world, made = History(random.Random(seed)), []
+        for _ in range(50):
+            world.change()
+            made += world.step(world.rng.choice([1, 60, 200]))
+        return made
+
+    shortened = play()
+    monkeypatch.setattr(
+        PreemptionEligibility, "candidates", lambda self, _: list(self._state.admitted.values())
+    )
+    assert shortened == play() and shortened
+
+
+@pytest.mark.parametrize(("depth", "admitted"), [(32, True), (33, False), (1500, False)])
+def test_cohorts_may_nest_32_deep(depth, admitted):
+    world = World([[8]])
+    world.put(*(Cohort(f"c{number}", f"c{number + 1}") for number in range(1, depth)))
+    world.queue("q", cohort="c1")
+    assert bool(world.submit("a", pods(1))) is admitted
+    if not admitted:
+        assert "spec.parentName nests over 32 deep: c1 -> c2" in world.refusal("a").message()
