@@ -59,27 +59,33 @@ def is_resumed(job):
     return not job["spec"].get("suspend")
 
 
+def follow(sandbox, kind, notice):
+    """From now on, call `notice(object, gone)` on another thread for each change of that kind."""
+    path = sandbox.resource(kind).path()
+
+    def watch(version):
+        with suppress(OSError):  # The sandbox has stopped.
+            while True:  # The server ends a watch that falls behind.
+                events = sandbox.connection.stream(f"{path}?watch=true&resourceVersion={version}")
+                for event in events:
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    notice(event["object"], event["type"] == "DELETED")
+
+    version = sandbox.connection.request("GET", f"{path}?limit=1")["metadata"]["resourceVersion"]
+    threading.Thread(target=watch, args=(version,), daemon=True).start()
+
+
 class Tally:
     """Notes when each object of a kind is first seen to pass a test, from now on."""
 
     def __init__(self, sandbox, kind, passes):
-        self._sandbox = sandbox
+        self._sandbox, self._passes = sandbox, passes
         self.seen = {}
-        path = sandbox.resource(kind).path()
-        version = sandbox.connection.request("GET", f"{path}?limit=1")["metadata"]
-        watch = (path, version["resourceVersion"], passes)
-        threading.Thread(target=self._follow, args=watch, daemon=True).start()
+        follow(sandbox, kind, self._notice)
 
-    def _follow(self, path, version, passes):
-        with suppress(OSError):  # The sandbox has stopped.
-            while True:  # The server ends a watch that falls behind.
-                for event in self._sandbox.connection.stream(
-                    f"{path}?watch=true&resourceVersion={version}"
-                ):
-                    metadata = event["object"]["metadata"]
-                    version = metadata["resourceVersion"]
-                    if event["type"] != "DELETED" and passes(event["object"]):
-                        self.seen.setdefault(metadata["name"], time.monotonic())
+    def _notice(self, obj, gone):
+        if not gone and self._passes(obj):
+            self.seen.setdefault(obj["metadata"]["name"], time.monotonic())
 
     def reached(self, count):
         """The moment at which there were that many."""

@@ -118,8 +118,8 @@ def is_held_by(pid, lease):
     return lease["spec"].get("holderIdentity", "").endswith(f"_{pid}")
 
 
-def time_reviews(port, stop):
-    """Milliseconds for each of 100 reviews a second, until the file `stop` exists."""
+def time_reviews(port, stop, interval=0.01):
+    """Milliseconds for each review. One is sent every `interval` until `stop` exists."""
     kind = {"group": "batch", "version": "v1", "kind": "Job"}
     (job,) = rig.burst_jobs(1, "probe")
     job["metadata"]["namespace"] = "default"
@@ -138,7 +138,7 @@ def time_reviews(port, stop):
                 raise SandboxError("the webhook refused a valid Job")
             # Timed from when it was due, so that a stall counts against every review it holds up.
             waits.append(1000 * (time.monotonic() - due))
-            due += 0.01
+            due += interval
     return waits
 
 
