@@ -13,6 +13,7 @@ from peers.interface import CannotExpress, priority_class
 from peers.pod_groups import REQUESTS_A_SECOND, PodGroupScheduler, slice_names
 
 _TOPOLOGY = "hall"
+_DEFAULT_ACTIONS = "allocate, consolidation, reclaim, preempt, stalegangeviction"
 _UNLIMITED = {"quota": -1, "limit": -1, "overQuotaWeight": 1}
 
 
@@ -42,7 +43,7 @@ class Kai(PodGroupScheduler):
         limits = f"--qps={REQUESTS_A_SECOND}", f"--burst={2 * REQUESTS_A_SECOND}"
         self.spawn_scheduler(
             self.args.kai_scheduler,
-            {} if self.setup.preemption else {"actions": "allocate"},
+            {"actions": _DEFAULT_ACTIONS if self.setup.preemption else "allocate"},
             *limits,
             f"--listen-address={LOOPBACK}:{free_port()}",
             f"--plugin-server-port={free_port()}",  # It listens on loopback.
