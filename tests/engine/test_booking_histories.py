@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from world import GPU, LOWER, World, pods, rack
 
 from closeknit.engine import Engine
-from closeknit.model import Cause, NodeCondition, Reservation, Slice
+from closeknit.model import Cause, HealthPolicy, NodeCondition, Reservation, Slice
 from closeknit.model.bookings import Booking, is_protected
 
 QUOTAS = {"q": 64, "team": 16, "lab": 0}
@@ -37,7 +37,8 @@ def some_booking(chance, name, start, end):
 class History(World):
     def __init__(self, seed):
         self.facts = []
-        super().__init__([[[8] * 3] * 2] * 2, reservation=Reservation(after=500))
+        health = HealthPolicy(max_condemned=12)  # Under a lower cap, a restart may condemn others.
+        super().__init__([[[8] * 3] * 2] * 2, reservation=Reservation(after=500), health=health)
         self.chance, self.faulty, self.warned = random.Random(seed), set(), set()
         for name, gpus in QUOTAS.items():
             self.queue(name, gpus, preemption=LOWER)

@@ -190,6 +190,7 @@ CONFIGURATION: tuple[Kind[Object], ...] = (
     CLUSTER_QUEUE,
     LOCAL_QUEUE,
     TOPOLOGY_POLICY,
+    BOOKING,
     BUDGET,
     *SURROUNDINGS,
     NODE,

@@ -42,6 +42,7 @@ WITH_STATUS: tuple[Kind[Object], ...] = (
     kinds.LOCAL_QUEUE,
     kinds.ADMISSION_CHECK,
     kinds.POLICY,
+    kinds.BOOKING,
     kinds.WORKLOAD,
 )
 _BY_NAME = {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]}
@@ -76,6 +77,17 @@ _COLUMNS: dict[Kind[Object], tuple[Manifest, ...]] = {
     ),
     kinds.PROVISIONING_CONFIG: (_column("Class", ".spec.provisioningClassName"),),
     kinds.POLICY: (_column("Valid", _condition("Valid")),),
+    kinds.BOOKING: (
+        _column("ClusterQueue", ".spec.clusterQueue"),
+        _column("Flavor", ".spec.flavor", wide=True),
+        _column("Nodes", ".spec.nodes", "integer"),
+        _column("Start", ".spec.start"),
+        _column("End", ".spec.end"),
+        _column("Phase", ".status.phase"),
+        _column("Accepted", _condition("Accepted")),
+        _column("Whole", _condition("Whole")),
+        _column("Message", _condition("Accepted", "message"), wide=True),
+    ),
     kinds.WORKLOAD: (
         _column("Queue", ".spec.queueName"),
         _column("Reserved in", ".status.admission.clusterQueue"),

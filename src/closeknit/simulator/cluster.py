@@ -30,6 +30,7 @@ from closeknit.model import (
     Toleration,
     Topology,
 )
+from closeknit.model.bookings import StoredBooking
 from closeknit.model.fairness import QueueHistory
 from closeknit.model.queues import StoredUsage
 from closeknit.model.text import listing, plural
@@ -163,7 +164,7 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
     sync = EngineSync(recorder)
     for kind in kinds.CONFIGURATION:
         if kind != kinds.BUDGET:
-            for obj in sorted(inventory.of(kind), key=lambda each: each.metadata.key):
+            for obj in inventory.in_order(kind):
                 with inventory.using(obj):
                     sync.put(obj)
     jobs, strays, _ = match(inventory, sync.catalog)
@@ -198,6 +199,6 @@ def to_cluster(inventory: Inventory, beneath: Sequence[Fact] = ()) -> Cluster:
 
 
 def _is_transient(fact: Fact) -> bool:
-    if isinstance(fact, StoredUsage | QueueHistory):
-        return True  # It was run up by jobs that the trace replaces, on another clock.
+    if isinstance(fact, StoredUsage | QueueHistory | StoredBooking):
+        return True  # It dates from jobs that the trace replaces, on another clock.
     return isinstance(fact, BoundPod) and (fact.verification or fact.state is not PodState.RUNNING)

@@ -13,6 +13,7 @@ from closeknit.files.inventory import Inventory
 from closeknit.files.loader import read_files
 from closeknit.history.address import printable
 from closeknit.model import ClusterQueue, Flavor, Node, Policy, Topology, Verdict
+from closeknit.model.bookings import Booking
 from closeknit.model.text import clock, listing
 from closeknit.planner.api import gather
 from closeknit.simulator.baselines import SETUPS
@@ -74,6 +75,8 @@ def prepare(request: Request) -> Experiment:
         if variant.baseline is None:
             warnings += _warnings(variant.cluster, jobs)
             warnings += _unplayed(variant, cluster.policy)
+        elif variant.cluster.of(Booking):
+            warnings.append("The baselines know no Bookings, and run as if there were none.")
     name = "standard input" if request.trace == "-" else Path(printable(request.trace)).name
     return Experiment(name, jobs, behavior, window, variants, [*dict.fromkeys(warnings)])
 
@@ -193,7 +196,12 @@ def _unplayed(variant: Variant, first: Policy) -> Iterator[str]:
 def _warnings(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[str]:
     yield from cluster.warnings
     engine = cluster.engine()
+    engine.review_bookings(jobs[0].submit)
     yield from engine.warnings()
+    for booking in cluster.of(Booking):
+        if booking.start > max(job.submit + job.duration for job in jobs):
+            begins = clock(jobs[0].submit)
+            yield f"Booking {booking.name} lies after the trace, which begins at {begins}."
     flavors = [flavor.node_labels.items() for flavor in cluster.of(Flavor)]
     barren = sorted(
         node.name

@@ -333,6 +333,7 @@ class Transitions:
         record.update_own_status(
             pod_sets=exact, bandwidth=bandwidth, requests=write_requests(admission)
         )
+        record.update_own_status(booking=self.engine.booking_of(record.key))
         return written
 
     def _free(self, record: GangRecord, phase: Phase) -> None:

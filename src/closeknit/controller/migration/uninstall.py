@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
 from closeknit.apis import kinds
 from closeknit.apis.autoscaling import PROMISED
+from closeknit.apis.booking import Booking
 from closeknit.apis.meta import Object
 from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
 from closeknit.controller.migration.remove_gates import GateRemover
@@ -23,7 +25,7 @@ from closeknit.install.bundle import installation
 from closeknit.install.controller import Choices
 from closeknit.install.crds import Manifest
 from closeknit.install.webhooks import NAME, SECRET
-from closeknit.kube import Client, KubeError, connect
+from closeknit.kube import ApiError, Client, KubeError, connect
 from closeknit.planner.cluster_reader import read_installed_kinds
 from closeknit.views.uninstall import Removal
 
@@ -71,6 +73,20 @@ async def delete_installation(client: Client, home: str, removal: Removal) -> No
         if not kept and kind != deployment["kind"]:
             await _delete(client, each, removal)
     await _unprotect_nodes(client, removal)
+    await _note_bookings(client, removal)
+
+
+async def _note_bookings(client: Client, removal: Removal) -> None:
+    """The Bookings are kept, and a later installation takes up their promises again."""
+    with suppress(ApiError):  # The cluster may lack the kind.
+        for item in await client.items(kinds.BOOKING.path()):
+            with suppress(msgspec.ValidationError):
+                booking = msgspec.json.decode(item, type=Booking)
+                if (
+                    booking.status.promised
+                    and booking.status.promised.end.timestamp() > time.time()
+                ):
+                    removal.bookings.append(booking.metadata.name)
 
 
 async def _unprotect_nodes(client: Client, removal: Removal) -> None:

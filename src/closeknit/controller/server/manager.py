@@ -20,6 +20,7 @@ from closeknit.controller.lifecycle.restore import restore
 from closeknit.controller.lifecycle.transitions import Transitions
 from closeknit.controller.reconcilers.kueue_finalizers import Finalizers
 from closeknit.controller.reconcilers.node_verification import Verifier
+from closeknit.controller.reconcilers.notices import NoticePublisher
 from closeknit.controller.reconcilers.orphan_pods import OrphanPodCollector
 from closeknit.controller.reconcilers.pending_reasons import PendingReasonPublisher
 from closeknit.controller.reconcilers.pod_group_status import PodGroupReconciler
@@ -115,6 +116,7 @@ class Controller:
             self._queue.run(_WORKERS),
             self._events.run(),
             explainer.run(),
+            NoticePublisher(self.transitions).run(),
             self._statuses.run(),
             self._finalizers.run(),
             self._scale_down.run(),

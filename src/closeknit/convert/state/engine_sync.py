@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from closeknit import model
 from closeknit.apis import kinds
+from closeknit.apis.booking import Booking
 from closeknit.apis.codec import ObjectError, naming
 from closeknit.apis.core import Node, Pod
 from closeknit.apis.kinds import Kind, kind_of
@@ -18,6 +19,7 @@ from closeknit.apis.salvage import check_whole
 from closeknit.apis.scalars import FieldError
 from closeknit.apis.storage_and_devices import ResourceSlice
 from closeknit.convert.objects import admission_checks, queues
+from closeknit.convert.objects.bookings import to_booking, to_stored_booking
 from closeknit.convert.objects.numa_zones import to_zones
 from closeknit.convert.objects.preemption_configs import to_preemption_config
 from closeknit.convert.objects.scheduler_policy import to_policy
@@ -44,6 +46,7 @@ _CONVERTERS: dict[Kind[Object], Callable[[Any], Any]] = {
     kinds.ADMISSION_CHECK: admission_checks.to_admission_check,
     kinds.PROVISIONING_CONFIG: admission_checks.to_provisioning_config,
     kinds.POLICY: to_policy,
+    kinds.BOOKING: to_booking,
     kinds.ZONES: to_zones,
 }
 
@@ -90,6 +93,8 @@ class EngineSync:
                     self._set(key, value)
                 if isinstance(obj, LocalQueue) and (stored := queues.to_stored_usage(obj)):
                     self.engine.put(stored)
+                if isinstance(obj, Booking) and (promise := to_stored_booking(obj)):
+                    self.engine.put(promise)
         except ObjectError as error:
             self.refuse(error, obj)
             raise
