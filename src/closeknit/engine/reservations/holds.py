@@ -28,6 +28,7 @@ from closeknit.model import Hold
 from closeknit.model.values import Amounts
 
 _REVIEW_SHARE = 0.05
+_MAX_PATIENCE = 10
 
 
 class Holds:
@@ -119,7 +120,8 @@ class Holds:
         sound = old and not self._in_doubt(old, attempt)
         # On a busy cluster, a better place is looked for only after a share of its gangs has ended.
         patience = max(0, _REVIEW_SHARE * (len(state.admitted) - MANY_GANGS))
-        if old and sound and old.freed <= patience:
+        # Each search that finds none makes the next less likely to.
+        if old and sound and old.freed <= max(patience, min(old.searches, _MAX_PATIENCE)):
             return True
         columns = old.columns if old else []
         if restored := self.restored.pop(key, None):
@@ -155,6 +157,8 @@ class Holds:
         if best is None or (not best.awaited and self.quota_holder(attempt, best.flavors.usage)):
             self.drop(key)
             return False
+        if old and best.columns == old.columns:
+            best.searches = old.searches + bool(sound)
         self._install(best)
         return True
 
