@@ -36,16 +36,17 @@ from closeknit.controller.server.watch_cache import WatchCache
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.engine import Engine
+from closeknit.engine.nodes.work import SECOND
 from closeknit.errors import InputError
 from closeknit.install.crds import WITH_STATUS
 from closeknit.jobs import is_job
 from closeknit.jobs.membership import Group
 from closeknit.kube import ApiError, Client
-from closeknit.model import Admit
 from closeknit.model.text import listing
 
 _WORKERS = 32
 _ADMISSIONS_AT_ONCE = 16
+_WORK_AT_ONCE = SECOND // 20
 _SHORTEST_REST = 0.002
 _TICK = 10.0
 
@@ -221,15 +222,15 @@ class Controller:
             began = time.time()
             self._index.settle()
             now = time.time()
-            decisions = self.engine.decide(now, limit=_ADMISSIONS_AT_ONCE)
+            decisions = self.engine.decide(now, _ADMISSIONS_AT_ONCE, _WORK_AT_ONCE)
             self.transitions.decision_log.decided(decisions, time.time() - now)
-            if sum(isinstance(each, Admit) for each in decisions) < _ADMISSIONS_AT_ONCE:
+            if not self.engine.stopped_early:
                 self.transitions.undecided.clear()
             for decision in decisions:
                 self.transitions.carry_out(decision, now)
             # Resting for as long as it worked leaves the webhook and the writers half the time.
             await asyncio.sleep(max(time.time() - began, _SHORTEST_REST))
-            if not decisions:
+            if not (decisions or self.engine.is_searching):
                 due = self.engine.next_wake()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None if due is None else due - time.time()):
