@@ -1,6 +1,7 @@
 """Fairness with a memory: shares that count past borrowing, users' turns, and users' limits."""
 
 import random
+from collections import Counter
 from fractions import Fraction
 
 import pytest
@@ -247,3 +248,26 @@ def test_a_running_job_whose_user_becomes_known_is_charged_to_that_user():
     known = replace(world.engine.gang("first"), user="ann")
     world.engine.put_gang(known, world.engine.admission("first"))
     assert not world.submit("second", pods(1), user="ann")
+
+
+@pytest.mark.parametrize("strategy", list(Strategy))
+@pytest.mark.parametrize("seed", range(3))
+def test_with_every_setting_on_limits_hold_and_every_job_runs_in_the_end(strategy, seed):
+    rng, users = random.Random(seed), Users(HOUR, (UserLimit(16),))
+    rules = Preemption(within_queue=Preempt.LOWER_OR_NEWER, reclaim=Preempt.ANY)
+    policy = {"fair_sharing": True, "share_half_life": HOUR, "favor_short_jobs": True}
+    world = World([[8, 8], [8, 8]], users=users, reservation=Reservation(after=0), **policy)
+    for name in "qa":
+        world.queue(name, 16, cohort="hall", preemption=rules, strategy=strategy)
+    for index in range(20):
+        shape = pods(rng.randint(1, 2), rng.choice([1, 4, 8]), required="rack")
+        fields = {"queue": rng.choice("qa"), "user": rng.choice("xy"), "priority": rng.randrange(2)}
+        world.submit(f"j{index}", shape, **fields)
+        world.step(rng.uniform(0, HOUR))
+    while world.engine.gangs():
+        world.step(rng.uniform(0, HOUR))
+        held = Counter()
+        for gang in map(world.engine.gang, running(world)):
+            held[gang.queue, gang.user] += gang.gpus
+        assert 0 < max(held.values(), default=0) <= 16
+        world.finish(rng.choice(running(world)))
