@@ -5,10 +5,10 @@ import time
 
 import pytest
 from barrier import catch_up
-from stagehand import PREEMPTS, assigned_nodes, by_index, condition, job, nodes_of, uids
+from stagehand import PREEMPTS, assigned_nodes, by_index, condition, job, nodes_of, pod, uids
 from tripwire import kill_once_refused, refusing
 
-from closeknit.apis.keys import SANDBOX_RUN_SECONDS
+from closeknit.apis.keys import SANDBOX_RUN_SECONDS, WORKLOAD
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
 
@@ -236,3 +236,22 @@ def test_a_broken_workload_stops_no_other(stage, sandbox):
     assert sandbox.wait_until(lambda: reserved("enormous"))["reason"] == "ExceedsMaxQuota"
     assert reserved("alone")["status"] == "True"
     assert "Workload default/unreadable" in stage.serve.process.output()
+
+
+def test_the_pods_of_a_workload_that_stands_alone_are_charged_once(stage, sandbox):
+    stage.build()
+    pod_sets = [{"name": "main", "count": 1, "template": job("")["spec"]["template"]}]
+    sandbox.apply(objects.kueue("Workload", "own", spec={"queueName": "team", "podSets": pod_sets}))
+
+    def promised():
+        own = sandbox.get("Workload", "own")
+        return condition(own, "Admitted").get("status") == "True" and list(assigned_nodes(own))
+
+    (first,) = sandbox.wait_until(promised)
+    (other,) = {each["metadata"]["name"] for each in sandbox.list("Node")} - {first}
+    owner = {"apiVersion": "example.com/v1", "kind": "Solver", "name": "own", "uid": "own"}
+    named = {"annotations": {WORKLOAD: "own"}, "ownerReferences": [owner]}
+    sandbox.create(pod("solver", spec={"nodeName": other}, **named))
+    sandbox.wait_until(lambda: promised() == [other], "its admission to follow its pod")
+    stage.submit("train")
+    assert sandbox.wait_running("train", 1)[0]["spec"]["nodeName"] == first

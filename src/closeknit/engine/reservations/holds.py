@@ -120,8 +120,8 @@ class Holds:
         sound = old and not self._in_doubt(old, attempt)
         # On a busy cluster, a better place is looked for only after a share of its gangs has ended.
         patience = max(0, _REVIEW_SHARE * (len(state.admitted) - MANY_GANGS))
-        # Each search that finds none makes the next less likely to.
-        if old and sound and old.freed <= max(patience, min(old.searches, _MAX_PATIENCE)):
+        # Once searches keep finding none, each waits for one more gang to end than the last.
+        if old and sound and old.freed <= max(patience, min(old.searches - 1, _MAX_PATIENCE)):
             return True
         columns = old.columns if old else []
         if restored := self.restored.pop(key, None):
