@@ -31,16 +31,16 @@ INSERT INTO jobs (id, uid, namespace, name, kind, submitter, local_queue, priori
                   submitted_at, ended_at, outcome)
 WITH RECURSIVE numbers(n) AS (
     SELECT CAST(1 AS BIGINT) UNION ALL SELECT n + 1 FROM numbers WHERE n < :jobs)
-SELECT n, '8c1f2f6e-54b1-4d0c-9a77-' || (100000000000 + n), 'team-' || n * 7 % 50,
-       'sweep-learning-rate-' || n, 'Job', 'person-' || n * 13 % 1000 || '@example.com', 'default',
-       0, '0f4c9d1be7a35c2860d1f3a9b7e54c21', {START} + n * {MONTH} / :jobs,
+SELECT n, '8c1f2f6e-54b1-4d0c-9a77-' || (100000000000 + n), 'team-' || (n * 7 % 50),
+       'sweep-learning-rate-' || n, 'Job', 'person-' || (n * 13 % 1000) || '@example.com',
+       'default', 0, '0f4c9d1be7a35c2860d1f3a9b7e54c21', {START} + n * {MONTH} / :jobs,
        {START} + n * {MONTH} / :jobs + 9000, 'Succeeded'
 FROM numbers
 """
 RUNS = """
 INSERT INTO runs (job_id, number, queue, flavor, booking, gpus, queued_at, started_at, admitted_at,
                   ended_at, lost_from, evicted, loss_assumed, end_unseen, ending, message, shares)
-SELECT id, number, 'queue-' || id * 7 % 20, 'flavor-' || id % 3, '', 4 + id % 4 * 4,
+SELECT id, number, 'queue-' || (id * 7 % 20), 'flavor-' || (id % 3), '', 4 + id % 4 * 4,
        submitted_at + number * 4500, submitted_at + number * 4500 + id * 31 % 900,
        submitted_at + number * 4500 + id * 31 % 900, submitted_at + number * 4500 + 4500,
        CASE WHEN evicted THEN submitted_at + 3600 END, evicted, FALSE, FALSE,

@@ -1,4 +1,4 @@
-# Of the controller and the agent. Build it with the Dockerfile.
+# Of every pod. Build it with the Dockerfile.
 image: closeknit:0.1.0
 
 # Such as [{name: registry}].
@@ -24,14 +24,26 @@ resources:
   limits:
     memory: 4Gi
 
-# Where the controller may run.
+# Where the controller and the recorder may run.
 nodeSelector: {}
 
-# The controller's.
+# The controller's and the recorder's.
 tolerations: []
 
 # The controller's, such as system-cluster-critical.
 priorityClassName: ''
+
+# Whether to keep a history of jobs, for `closeknit usage`.
+recorder: false
+
+# The size of the volume for its SQLite file.
+recorderStorage: 10Gi
+
+# That volume's, if not the default.
+recorderStorageClassName: ''
+
+# A Secret whose key `url` names a PostgreSQL database, to use in place of the volume.
+recorderDatabaseSecret: ''
 
 # The spec of a JobKind for each in-house kind of job.
 jobKinds: []

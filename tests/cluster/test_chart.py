@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from closeknit.history.address import VARIABLE
 from closeknit.install.bundle import installation, to_yaml
 from closeknit.install.chart import chart
 from closeknit.install.controller import Choices
@@ -39,7 +40,7 @@ def by_name(text, namespace):
     """Without the two things that only one of the two ways has."""
     found = {}
     for each in filter(None, yaml.safe_load_all(text)):
-        if each["kind"] == "CustomResourceDefinition":
+        if each["kind"] in ("CustomResourceDefinition", "PersistentVolumeClaim"):
             each["metadata"].pop("annotations", None)
         found[each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]] = each
     found.pop(("Namespace", None, namespace), None)
@@ -73,6 +74,26 @@ def test_helm_and_the_command_print_the_same_objects(helm, run, namespace, value
         assert any(name == optional for _, _, name in rendered) == (not flags)
     assert {home for _, home, _ in rendered} == {None, namespace, "closeknit-verification"}
     assert "serviceaccount:closeknit-system" not in str(rendered) or not flags
+
+
+@pytest.mark.parametrize("secret", ["", "history"], ids=["sqlite", "postgresql"])
+def test_the_recorder_is_optional_and_can_only_read(helm, run, secret):
+    values = ("--set=recorder=true", f"--set=recorderDatabaseSecret={secret}")
+    flags = [f"--recorder-secret={secret}"] if secret else []
+    rendered = by_name(helm("template", "any", CHART, "-n", "gpus", *values), "gpus")
+    assert rendered == by_name(run("manifests", "-n", "gpus", "--recorder", *flags)[1], "gpus")
+    own = by_name(run("manifests", "-n", "gpus", "--recorder-only", *flags)[1], "gpus")
+    assert rendered == by_name(helm("template", "any", CHART, "-n", "gpus"), "gpus") | own
+    assert {name for _, _, name in own} == {"closeknit-recorder"}
+    found = {kind: each for (kind, *_), each in own.items()}
+    assert {v for r in found["ClusterRole"]["rules"] for v in r["verbs"]} == {
+        "get",
+        "list",
+        "watch",
+    }
+    assert ("PersistentVolumeClaim" in found) == (not secret)
+    address = found["Deployment"]["spec"]["template"]["spec"]["containers"][0]["env"][0]
+    assert (address["name"], "valueFrom" in address) == (VARIABLE, bool(secret))
 
 
 def test_every_value_takes_effect_and_a_misspelt_one_is_refused(helm, tmp_path):
@@ -120,15 +141,17 @@ def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, run
     with Sandbox(controller_manager=False, scheduler=False, kubelet=False) as bare:
         where = ("-n", "gpus", "--kubeconfig", bare.kubeconfig)
         helm("install", "closeknit", CHART, "--create-namespace", *where)
-        helm("upgrade", "closeknit", CHART, "--set=replicas=3", *where)
+        helm("upgrade", "closeknit", CHART, "--set=replicas=3,recorder=true", *where)
         spec = bare.get("Deployment", "closeknit", "gpus")["spec"]
         assert spec["replicas"] == 3
 
-        # The controller's pod meets the strictest Pod Security Standard.
+        # The controller's and the recorder's pods meet the strictest Pod Security Standard.
         strict = {"pod-security.kubernetes.io/enforce": "restricted"}
         bare.patch("Namespace", "gpus", {"metadata": {"labels": strict}})
-        meta = {"name": "trial", "namespace": "gpus"}
-        bare.create({"apiVersion": "v1", "kind": "Pod", **spec["template"], "metadata": meta})
+        for name in ("closeknit", "closeknit-recorder"):
+            pod = bare.get("Deployment", name, "gpus")["spec"]["template"]
+            meta = {"name": name, "namespace": "gpus"}
+            bare.create({"apiVersion": "v1", "kind": "Pod", **pod, "metadata": meta})
 
         status, told, _ = run("uninstall", "--apply", "--kubeconfig", bare.kubeconfig)
         assert status == 0
@@ -136,6 +159,8 @@ def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, run
         assert "Nothing of closeknit's" in run("uninstall", "--kubeconfig", bare.kubeconfig)[1]
         helm("uninstall", "closeknit", "--wait=hookOnly", *where)
         assert bare.find("CustomResourceDefinition", "clusterqueues.kueue.x-k8s.io")
+        claim = bare.get("PersistentVolumeClaim", "closeknit-recorder", "gpus")
+        assert "deletionTimestamp" not in claim["metadata"]
 
 
 def test_helm_gives_in_house_kinds_the_rights_and_guards_that_the_command_does(

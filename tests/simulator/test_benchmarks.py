@@ -16,7 +16,7 @@ def test_the_history_benchmark_fills_its_database(ask, tmp_path):
     address = str(tmp_path / "history.db")
     runpy.run_path(str(BENCHMARKS / "history.py"))["fill"](address, 40)
     rows = ask("usage", "--database", address)["rows"]
-    assert sum(row["jobs"] for row in rows) == 40
+    assert [row["jobs"] for row in rows] == [2] * 20
     assert sum(row["lostGPUHours"] for row in rows) == (4 + 12) * 2 * 900 / 3600
 
 

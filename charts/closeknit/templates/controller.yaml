@@ -54,9 +54,15 @@ spec:
     spec:
       serviceAccountName: closeknit
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      priorityClassName: {{ toJson .Values.priorityClassName }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       tolerations: {{ toJson .Values.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      priorityClassName: {{ toJson .Values.priorityClassName }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -72,12 +78,6 @@ spec:
               labelSelector:
                 matchLabels:
                   app.kubernetes.io/name: closeknit
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
       containers:
       - name: closeknit
         image: {{ toJson .Values.image }}

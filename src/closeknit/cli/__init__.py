@@ -17,6 +17,7 @@ from closeknit.cli.manifests import manifests
 from closeknit.cli.map import map_
 from closeknit.cli.migrate import migrate
 from closeknit.cli.plan import plan
+from closeknit.cli.record import record
 from closeknit.cli.serve import serve
 from closeknit.cli.simulate import simulate
 from closeknit.cli.snapshot import snapshot
@@ -36,7 +37,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _FOR_USERS = (demo, plan, why, map_, dashboard, check, snapshot, simulate, usage)
-for _command in (*_FOR_USERS, serve, agent, manifests, migrate, uninstall):
+for _command in (*_FOR_USERS, serve, record, agent, manifests, migrate, uninstall):
     app.command(_command.__name__.removesuffix("_"))(_command)
 app.add_typer(topology, name="topology")
 app.add_typer(health, name="health")

@@ -60,13 +60,30 @@ def manifests(
         ),
     ] = None,
     job_kinds: JobKinds = None,
+    recorder: Annotated[
+        bool, typer.Option("--recorder", help="Add the recorder, which keeps a history of jobs.")
+    ] = False,
+    recorder_only: Annotated[
+        bool, typer.Option("--recorder-only", help="Print the recorder alone, to run beside Kueue.")
+    ] = False,
+    recorder_secret: Annotated[
+        str | None,
+        option(
+            "NAME",
+            "A Secret whose key `url` names the recorder's PostgreSQL database. Default: a volume.",
+            callback=_dns_name,
+        ),
+    ] = None,
 ) -> None:
     """Print everything to install, for `kubectl apply -f -`."""
     from closeknit.files.loader import read_job_kinds
-    from closeknit.install.bundle import installation, to_yaml
+    from closeknit.install.bundle import installation, recorder_alone, to_yaml
     from closeknit.install.controller import Choices
 
-    if crds and (image or namespace or no_agent or agent_runtime_class or job_kinds):
+    records = recorder or recorder_only
+    if recorder_secret and not records:
+        raise typer.BadParameter("it needs --recorder", param_hint="--recorder-secret")
+    if crds and (image or namespace or no_agent or agent_runtime_class or job_kinds or records):
         raise typer.BadParameter("it goes only with --no-kueue-crds", param_hint="--crds")
     if no_agent and agent_runtime_class:
         raise typer.BadParameter(
@@ -80,6 +97,8 @@ def manifests(
         kueue_crds=not no_kueue_crds,
         agent=not no_agent,
         agent_runtime_class=agent_runtime_class or "",
+        recorder=records,
+        recorder_secret=recorder_secret or "",
     )
-    chosen = installation(choices)
+    chosen = recorder_alone(choices) if recorder_only else installation(choices)
     print(to_yaml(m for m in chosen if not crds or m["kind"] == "CustomResourceDefinition"), end="")

@@ -1,10 +1,10 @@
 """Opens the history's database, in SQLite or PostgreSQL, and brings its tables up to date."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, DBAPIError
@@ -14,6 +14,9 @@ from closeknit.history import schema
 from closeknit.history.address import is_server, printable
 
 _BUSY_SECONDS = 10
+_PAGE = 10_000
+_SQLITE_CACHE_KIB = 64_000
+"""It is also the memory in which SQLite sorts."""
 _POSTGRESQL = {
     "client_encoding": "utf8",
     "connect_timeout": "10",
@@ -74,9 +77,9 @@ class Database:
                     connection.execution_options(isolation_level=isolation)
                 yield connection
                 connection.commit()
-        except DBAPIError as error:
+        except (DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
             self._engine.dispose()  # A connection that has met a full disk may be unfit.
-            cause = str(error.orig).strip().partition("\n")[0]
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise DatabaseError(f"{self.name}: {cause}") from None
 
     def _is_current(self, connection: sa.Connection, create: bool) -> bool:
@@ -104,6 +107,18 @@ class Database:
             raise InputError(f"{self.name}: {newer}") from None
 
 
+def pages_of(connection: sa.Connection, query: sa.ClauseElement) -> Iterator[Sequence[Any]]:
+    """A query's rows as plain tuples, in pages, so that memory does not grow with their number.
+
+    It uses the driver's own cursor, since making a million of SQLAlchemy's rows takes a second.
+    """
+    on_server = {} if connection.dialect.name == "sqlite" else {"name": "pages", "binary": True}
+    with closing(connection.connection.cursor(**on_server)) as cursor:
+        cursor.execute(str(query.compile(connection, compile_kwargs={"literal_binds": True})))
+        while page := cursor.fetchmany(_PAGE):
+            yield page
+
+
 def _sqlite(address: str, create: bool) -> sa.Engine:
     path = Path(address).absolute()
     if path.is_dir() or not path.parent.is_dir():
@@ -114,9 +129,11 @@ def _sqlite(address: str, create: bool) -> sa.Engine:
     uri = f"{path.as_uri()}?mode={'rwc' if create else 'rw'}"
 
     def connect() -> sqlite3.Connection:
-        return sqlite3.connect(
+        made = sqlite3.connect(
             uri, _BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
+        made.execute(f"PRAGMA cache_size = -{_SQLITE_CACHE_KIB}")
+        return made
 
     return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from closeknit.history.database import pages_of
 from closeknit.history.records import Gap
 from closeknit.history.schema import bookings, gaps, jobs, progress, runs
 from closeknit.model.text import clock, plural
@@ -15,9 +16,7 @@ _GROUPS = {
     "namespace": jobs.c.namespace,
     "user": jobs.c.submitter,
     "flavor": runs.c.flavor,
-    "job": jobs.c.namespace + "/" + jobs.c.name,
 }
-_PAGE = 10_000
 _MAX_GAPS = 5
 _STALE = 60.0
 """A recorder that has not written for this many seconds has stopped."""
@@ -77,18 +76,24 @@ class Usage:
 
     def rows(self, by: str) -> Iterator[Sequence[Row]]:
         """The rows, a page at a time: by name, or for jobs in the order of their arrival."""
-        started = sa.func.coalesce(runs.c.started_at, self._ended)
-        lost_from = sa.func.coalesce(runs.c.lost_from, self._ended)
-        spans = (started, self._ended), (lost_from, self._ended), (runs.c.queued_at, started)
-        hours = [_hours(sa.func.sum(self._seconds(*each) * runs.c.gpus)) for each in spans]
-        name = _GROUPS[by]
-        source = runs if by in ("queue", "flavor") else runs.join(jobs)
-        group = jobs.c.id if by == "job" else name
-        count = sa.literal_column("1") if by == "job" else sa.func.count(runs.c.job_id.distinct())
-        query = sa.select(name, count, *hours).select_from(source).where(self._within)
-        paged = query.group_by(group).order_by(group).execution_options(yield_per=_PAGE)
-        for page in self._connection.execute(paged).partitions():
-            yield list(map(tuple, page))
+        sums = [
+            self._gpu_hours(runs.c.started_at, runs.c.ended_at),
+            self._gpu_hours(runs.c.lost_from, runs.c.ended_at),
+            self._gpu_hours(runs.c.queued_at, runs.c.started_at),
+        ]
+        if by == "job":
+            # The runs are stored in this order, so nothing needs sorting.
+            named = (
+                sa.func.min(jobs.c.namespace + "/" + jobs.c.name),
+                sa.literal_column("1", sa.Integer),
+            )
+            query, group = sa.select(*named, *sums).join_from(runs, jobs), runs.c.job_id
+        else:
+            group = _GROUPS[by]
+            query = sa.select(group, sa.func.count(runs.c.job_id.distinct()), *sums)
+            query = query.select_from(runs if group.table is runs else runs.join(jobs))
+        query = query.where(self._within).group_by(group).order_by(group)
+        yield from pages_of(self._connection, query)
 
     def bookings(self) -> list[BookingUse]:
         """The Bookings that had begun, each up to the last moment that was seen."""
@@ -154,6 +159,19 @@ class Usage:
                 f"Kueue does not say what an eviction cost, so for {plural(assumed, 'eviction')} "
                 "the whole run counts as lost."
             )
+
+    def _gpu_hours(self, start: sa.Column[Any], end: sa.Column[Any]) -> Any:
+        """The sum for one span of each run. A span with no `end` lasts as long as its run."""
+        # Most runs lie wholly inside the period, and cutting them would double the time.
+        whole = sa.and_(
+            end.is_not(None),
+            sa.true() if self._start is None else start >= self._start,
+            sa.true() if self._end is None else end <= self._end,
+        )
+        cut = self._seconds(start, sa.func.coalesce(end, self._ended))
+        seconds = sa.case((whole, end - start), else_=cut)
+        total = sa.func.sum(sa.case((start.is_(None), 0.0), else_=seconds * runs.c.gpus))
+        return _hours(total)
 
     def _seconds(self, start: Any, end: Any) -> Any:
         """The length of the part of a span that lies inside the period."""

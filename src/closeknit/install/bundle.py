@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import chain
 
 import yaml
+from msgspec.structs import replace
 
 from closeknit.apis import autoscaling, kinds
 from closeknit.apis.keys import KUEUE_LEASE
@@ -14,12 +15,24 @@ from closeknit.install.agent import agent_installation
 from closeknit.install.builders import account, grant, manifest, moved, rule, rules_for
 from closeknit.install.controller import Choices, controller_installation
 from closeknit.install.crds import WITH_STATUS, Manifest, definitions
+from closeknit.install.recorder import (
+    RECORDER,
+    recorder_account,
+    recorder_on_server,
+    recorder_on_volume,
+)
 from closeknit.install.roles import user_roles
 from closeknit.install.verification import VERIFICATION, verification_installation
 from closeknit.install.webhooks import NAME, SECRET, service_target, webhook_configuration
 from closeknit.jobs.versions import checked_kinds, crd_name
 
-SWITCHES = {"kueue-crds": "kueue_crds", "agent": "agent"}
+_SWITCHES = {
+    "kueue-crds": "kueue_crds",
+    "agent": "agent",
+    "recorder": "recorder",
+    "recorder-sqlite": "records_on_volume",
+    "recorder-postgresql": "records_on_server",
+}
 """The parts that may be left out, each with the field of `Choices` that says so."""
 
 
@@ -43,11 +56,22 @@ def installation(choices: Choices | None = None) -> list[Manifest]:
     """Every object, in an order that can be applied. Helm creates the namespace by itself."""
     choices = choices or Choices()
     home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": choices.namespace}}
-    return [home, *chain.from_iterable(parts(choices).values())]
+    chosen = (
+        manifests
+        for name, manifests in parts(choices).items()
+        if name not in _SWITCHES or getattr(choices, _SWITCHES[name])
+    )
+    return [home, *chain.from_iterable(chosen)]
+
+
+def recorder_alone(choices: Choices) -> list[Manifest]:
+    """The namespace and the recorder, for a cluster that Kueue schedules."""
+    home, *rest = installation(replace(choices, recorder=True))
+    return [home, *(each for each in rest if each["metadata"]["name"] == RECORDER)]
 
 
 def parts(choices: Choices) -> dict[str, list[Manifest]]:
-    """The objects, by the chart template that holds them.
+    """The objects, by the chart template that holds them, with the parts that may be left out.
 
     The controller itself adds its certificate to the webhooks.
     """
@@ -64,13 +88,15 @@ def parts(choices: Choices) -> dict[str, list[Manifest]]:
         "verification": verification_installation(),
         "controller": controller_installation(choices),
         "agent": agent_installation(choices),
+        "recorder": recorder_account(),
+        "recorder-sqlite": recorder_on_volume(choices),
+        "recorder-postgresql": recorder_on_server(choices),
         "guards": admission_policies(user),
         "webhooks": [webhook_configuration(service_target(choices.namespace), user)],
     }
     return {
         name: [moved(each, choices.namespace) for each in manifests]
         for name, manifests in everything.items()
-        if name not in SWITCHES or getattr(choices, SWITCHES[name])
     }
 
 

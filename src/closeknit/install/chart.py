@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from closeknit.install import chart_kinds
-from closeknit.install.bundle import SWITCHES, parts, to_yaml
+from closeknit.install.bundle import parts, to_yaml
 from closeknit.install.controller import Choices
 from closeknit.install.crds import Manifest
+from closeknit.install.recorder import CLAIM
 from closeknit.install.webhooks import NAME
 
 _MADE = "Made by `make chart` from src/closeknit/install. Do not edit."
 _VALUES = {
-    "image": ("image", "Of the controller and the agent. Build it with the Dockerfile."),
+    "image": ("image", "Of every pod. Build it with the Dockerfile."),
     "pull_secrets": ("imagePullSecrets", "Such as [{name: registry}]."),
     "kueue_crds": ("kueueCRDs", "False where the cluster has Kueue's own CRDs."),
     "agent": ("agent", "Whether to run the health agent on GPU nodes."),
@@ -29,13 +30,28 @@ _VALUES = {
     ),
     "replicas": ("replicas", "One schedules, and all answer the webhook."),
     "resources": ("resources", "Of each replica. A CPU limit would slow the webhook."),
-    "node_selector": ("nodeSelector", "Where the controller may run."),
-    "tolerations": ("tolerations", "The controller's."),
+    "node_selector": ("nodeSelector", "Where the controller and the recorder may run."),
+    "tolerations": ("tolerations", "The controller's and the recorder's."),
     "priority_class": ("priorityClassName", "The controller's, such as system-cluster-critical."),
+    "recorder": ("recorder", "Whether to keep a history of jobs, for `closeknit usage`."),
+    "recorder_storage": ("recorderStorage", "The size of the volume for its SQLite file."),
+    "recorder_storage_class": ("recorderStorageClassName", "That volume's, if not the default."),
+    "recorder_secret": (
+        "recorderDatabaseSecret",
+        "A Secret whose key `url` names a PostgreSQL database, to use in place of the volume.",
+    ),
 }
 """Each field of `Choices`, with its name as a value and its meaning."""
-_OMITTED_IF_EMPTY = ("agent_runtime_class",)
-"""Values for fields in which the API server refuses an empty string."""
+_OMITTED_IF_EMPTY = ("agent_runtime_class", "recorder_storage_class")
+"""Values for fields in which an empty string is refused, or does not mean the default."""
+_CONDITIONS = {
+    "kueue-crds": ".Values.kueueCRDs",
+    "agent": ".Values.agent",
+    "recorder": ".Values.recorder",
+    "recorder-sqlite": "and .Values.recorder (not .Values.recorderDatabaseSecret)",
+    "recorder-postgresql": "and .Values.recorder .Values.recorderDatabaseSecret",
+}
+"""When each optional part is installed."""
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _NOTES = """\
 closeknit runs in {{ .Release.Namespace }}. Next:
@@ -84,8 +100,8 @@ def chart() -> dict[str, str]:
 
 def _template(part: str, manifests: list[Manifest]) -> str:
     for each in manifests:
-        # Deleting a CRD would delete every queue and Workload.
-        if each["kind"] == "CustomResourceDefinition":
+        # Deleting a CRD would delete every queue and Workload, and the claim holds the history.
+        if each["kind"] in ("CustomResourceDefinition", CLAIM):
             each["metadata"]["annotations"] = {"helm.sh/resource-policy": "keep"}
     text = to_yaml(manifests).replace("{{", '{{ "{{" }}')
     text = re.sub(r"(?m)(?<= )__namespace__$", "{{ quote .Release.Namespace }}", text)
@@ -96,8 +112,8 @@ def _template(part: str, manifests: list[Manifest]) -> str:
             text = re.sub(f"(?m)^.* __{name}__$", guarded, text)
         text = text.replace(f"__{name}__", f"{{{{ toJson .Values.{key} }}}}")
     text = chart_kinds.as_loops(text)
-    if switch := SWITCHES.get(part):
-        text = f"{{{{- if .Values.{_VALUES[switch][0]} }}}}\n{text}{{{{- end }}}}\n"
+    if condition := _CONDITIONS.get(part):
+        text = f"{{{{- if {condition} }}}}\n{text}{{{{- end }}}}\n"
     return f"{{{{/* {_MADE} */}}}}\n{text}"
 
 

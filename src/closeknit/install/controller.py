@@ -15,7 +15,7 @@ from closeknit.install.webhooks import (
     in_house_json,
 )
 
-_USER_ID = 65532
+USER_ID = 65532
 """As in the Dockerfile."""
 _LABELS = labels()
 _SELECTOR = {"matchLabels": _LABELS}
@@ -37,6 +37,18 @@ class Choices(msgspec.Struct, frozen=True):
     tolerations: list[Manifest] = []
     priority_class: str = ""
     agent_runtime_class: str = ""
+    recorder: bool = False
+    recorder_storage: str = "10Gi"
+    recorder_storage_class: str = ""
+    recorder_secret: str = ""
+
+    @property
+    def records_on_volume(self) -> bool:
+        return self.recorder and not self.recorder_secret
+
+    @property
+    def records_on_server(self) -> bool:
+        return self.recorder and bool(self.recorder_secret)
 
 
 def controller_installation(choices: Choices) -> list[Manifest]:
@@ -57,24 +69,31 @@ def controller_installation(choices: Choices) -> list[Manifest]:
     ]
 
 
+def pod_settings(choices: Choices, account: str) -> Manifest:
+    """What the pods of the controller and of the recorder have in common."""
+    return {
+        "serviceAccountName": account,
+        "imagePullSecrets": choices.pull_secrets,
+        "nodeSelector": choices.node_selector,
+        "tolerations": choices.tolerations,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER_ID,
+            "runAsGroup": USER_ID,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+
+
 def _deployment(choices: Choices) -> Manifest:
     apart = [
         {"weight": 50, "podAffinityTerm": {"topologyKey": key, "labelSelector": _SELECTOR}}
         for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
     ]
     pod = {
-        "serviceAccountName": NAME,
-        "imagePullSecrets": choices.pull_secrets,
+        **pod_settings(choices, NAME),
         "priorityClassName": choices.priority_class,
-        "nodeSelector": choices.node_selector,
-        "tolerations": choices.tolerations,
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}},
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER_ID,
-            "runAsGroup": _USER_ID,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
         "containers": [_container(choices)],
         "volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}],
     }

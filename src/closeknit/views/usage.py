@@ -21,7 +21,9 @@ _MONTHS = (
     "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|"
     "oct(ober)?|nov(ember)?|dec(ember)?"
 )
-_NOT_TEXT = re.compile(rf"[\W\d]|(true|false|({_MONTHS})[-/. ]?\d[-/.\d]*)$", re.IGNORECASE)
+_NOT_TEXT = re.compile(
+    rf"[\W\d]|(?=.{{,20}}$)(true|false|({_MONTHS})[-/. ]?\d[-/.\d]*)$", re.IGNORECASE
+)
 """A name that a spreadsheet would take for a formula, a number, a date or a Boolean."""
 
 
@@ -76,12 +78,16 @@ def usage_csv(report: Report) -> Iterator[str]:
         return
     yield _csv([(report.by, *_FIELDS)])
     for page in report.pages:
-        yield _csv([(as_cell(name), *figures) for name, *figures in page])
+        # msgspec spells numbers several times as fast as the module csv does.
+        figures = msgspec.json.encode([row[1:] for row in page]).decode()[2:-2].split("],[")
+        names = [as_cell(row[0]).replace('"', '""') for row in page]
+        yield "".join([f'"{name}",{rest}\r\n' for name, rest in zip(names, figures, strict=True)])
 
 
 def as_cell(name: str) -> str:
     """The name, after an apostrophe if a spreadsheet would not otherwise keep it as text."""
-    return f"'{plain(name)}" if _NOT_TEXT.match(name) else plain(name)
+    text = name if name.isprintable() else plain(name)
+    return f"'{text}" if _NOT_TEXT.match(text) else text
 
 
 def _csv(rows: Iterable[Sequence[object]]) -> str:

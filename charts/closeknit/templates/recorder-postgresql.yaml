@@ -1,0 +1,65 @@
+{{/* Made by `make chart` from src/closeknit/install. Do not edit. */}}
+{{- if and .Values.recorder .Values.recorderDatabaseSecret }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: closeknit-recorder
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    app.kubernetes.io/name: closeknit-recorder
+spec:
+  replicas: 1
+  strategy:
+    type: Recreate
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: closeknit-recorder
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: closeknit-recorder
+    spec:
+      serviceAccountName: closeknit-recorder
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+        fsGroup: 65532
+      containers:
+      - name: recorder
+        image: {{ toJson .Values.image }}
+        command:
+        - closeknit
+        - record
+        env:
+        - name: CLOSEKNIT_DATABASE
+          valueFrom:
+            secretKeyRef:
+              name: {{ toJson .Values.recorderDatabaseSecret }}
+              key: url
+        - name: TMPDIR
+          value: /var/lib/closeknit
+        resources:
+          requests:
+            cpu: 50m
+            memory: 256Mi
+          limits:
+            memory: 2Gi
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities:
+            drop:
+            - ALL
+        volumeMounts:
+        - name: history
+          mountPath: /var/lib/closeknit
+      volumes:
+      - name: history
+        emptyDir: {}
+{{- end }}
