@@ -14,6 +14,7 @@ from closeknit import InputError
 from closeknit.history import schema
 from closeknit.history.database import Database
 from closeknit.history.timeline import Moment
+from closeknit.history.usage import Usage
 from closeknit.history.writer import Listed, Writer
 
 TRAIN = workload("train")
@@ -54,6 +55,14 @@ def test_a_list_ends_the_jobs_that_have_gone_and_odd_values_stop_nothing(address
     jobs = recorded(address)
     assert (jobs["train"].outcome, jobs["train"].ended_at) == ("Deleted", at(2))
     assert (jobs["odd"].ended_at, jobs["odd"].submitter) == (None, "a\ufffdb")
+
+
+def test_a_report_may_be_abandoned_after_its_database_is_closed(address):
+    write(address, [seen(TRAIN)])
+    with closing(Database(address)) as database, database.reading() as connection:
+        pages = Usage(connection).rows("job")
+        assert next(pages)[0][0] == "default/train"
+    pages.close()
 
 
 def test_a_later_releases_database_is_refused(address, run):

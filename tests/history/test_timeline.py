@@ -51,6 +51,11 @@ def test_kueues_eviction_ends_a_run_before_its_admission_goes_and_loses_all_of_i
     assert (lost(job), job.runs[0].loss_assumed) == ([16, 0], True)
 
 
+def test_a_job_that_was_deleted_under_kueue_is_called_deleted():
+    job = history(seen(admitted(TRAIN, 1, condition("Finished", 2, "OwnerNotFound")), 2))
+    assert (job.outcome, spans(job)) == ("Deleted", [(0, 1, 2, 8, "Deleted")])
+
+
 def test_a_change_of_size_splits_a_run_and_lost_work_reaches_back_over_it():
     smaller = admitted(TRAIN, 1, nodes=("n1",))
     job = history(seen(admitted(TRAIN, 1), 1), seen(smaller, 3), seen(evicted(TRAIN, 4, 12), 4))

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -113,10 +113,15 @@ def pages_of(connection: sa.Connection, query: sa.ClauseElement) -> Iterator[Seq
     It uses the driver's own cursor, since making a million of SQLAlchemy's rows takes a second.
     """
     on_server = {} if connection.dialect.name == "sqlite" else {"name": "pages", "binary": True}
-    with closing(connection.connection.cursor(**on_server)) as cursor:
+    cursor = connection.connection.cursor(**on_server)
+    try:
         cursor.execute(str(query.compile(connection, compile_kwargs={"literal_binds": True})))
         while page := cursor.fetchmany(_PAGE):
             yield page
+    finally:
+        # A reader that stops early, as in a closed pipe, may have closed the database already.
+        with suppress(connection.dialect.loaded_dbapi.Error):
+            cursor.close()
 
 
 def _sqlite(address: str, create: bool) -> sa.Engine:

@@ -14,13 +14,15 @@ from closeknit.apis.scalars import FieldError, thousandths, to_resources, to_sec
 from closeknit.apis.topology_assignment import expand
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.workloads import job_identity
-from closeknit.history.records import Job, Share, Swap
+from closeknit.history.records import DELETED, Job, Share, Swap
 from closeknit.model import HOSTNAME
 from closeknit.model.values import count_gpus, is_gpu
 
 _MOST_GPUS = 2**31 - 1
 """What the column holds. A user may ask for any number, and must not stop the recorder by it."""
 _NO_DEFAULTS = Catalog()
+_OUTCOMES = {"OwnerNotFound": DELETED}
+"""Kueue marks the Workload of a deleted job as finished, with that reason."""
 
 
 class Admitted(Struct, frozen=True):
@@ -81,7 +83,7 @@ def sighting_of(workload: wire.Workload, cluster_queue: Callable[[str, str], str
         pod_sets=msgspec.json.encode([*map(_bare, spec.pod_sets)], order="sorted").decode(),
         submitted_at=created,
         ended_at=_time(finished, created) if finished else None,
-        outcome=finished.reason if finished else "",
+        outcome=_OUTCOMES.get(finished.reason, finished.reason) if finished else "",
         swaps=tuple(Swap(s.at.timestamp(), s.message) for s in workload.status.closeknit.swaps),
     )
     paused = requeued and (requeued.status, requeued.reason) == ("False", "JobSuspended")
