@@ -156,6 +156,7 @@ def test_helm_installs_upgrades_and_uninstalls_it_and_keeps_the_queues(helm, run
         status, told, _ = run("uninstall", "--apply", "--kubeconfig", bare.kubeconfig)
         assert status == 0
         assert "  Deployment gpus/closeknit\n" in told
+        assert "  Deployment gpus/closeknit-recorder\n" in told
         assert "Nothing of closeknit's" in run("uninstall", "--kubeconfig", bare.kubeconfig)[1]
         helm("uninstall", "closeknit", "--wait=hookOnly", *where)
         assert bare.find("CustomResourceDefinition", "clusterqueues.kueue.x-k8s.io")

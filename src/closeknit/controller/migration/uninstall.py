@@ -21,9 +21,10 @@ from closeknit.controller.webhook.conversion import give_back_conversion
 from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory
 from closeknit.install.builders import RBAC, manifest, path_of, selecting
-from closeknit.install.bundle import installation
+from closeknit.install.bundle import installation, recorder_alone
 from closeknit.install.controller import Choices
 from closeknit.install.crds import Manifest
+from closeknit.install.recorder import CLAIM
 from closeknit.install.webhooks import NAME, SECRET
 from closeknit.kube import ApiError, Client, KubeError, connect
 from closeknit.planner.cluster_reader import read_installed_kinds
@@ -48,6 +49,9 @@ async def remove(
         if not kinds.in_house():
             await read_installed_kinds(client, Inventory())
         await delete_installation(client, home, removal)
+        for each in reversed(recorder_alone(Choices(home))):
+            if each["kind"] not in ("Namespace", CLAIM):  # The history is kept.
+                await _delete(client, each, removal)
         kueue_lease = KueueLeaseWatcher(client)
         await kueue_lease.reflector.sync()
         removal.kueue = kueue_lease.why_blocked()
