@@ -43,7 +43,8 @@ ifdef OPERATORS
 	$(BIN)/python -c 'from closeknit.sandbox import ensure_binaries; ensure_binaries()'
 	CLOSEKNIT_OPERATORS="$(OPERATORS)" unshare --map-root-user --net \
 		sh -c 'ip link set lo up && exec "$$@"' sh \
-		$(BIN)/python -m pytest tests/kinds/test_kinds_on_a_cluster.py $(ARGS)
+		$(BIN)/python -m pytest tests/kinds/test_kinds_on_a_cluster.py \
+		tests/kinds/test_volcano_on_a_cluster.py $(ARGS)
 else
 	@echo "Skipped the real operators: name their folder with OPERATORS=, as docs/kinds.md describes."
 endif

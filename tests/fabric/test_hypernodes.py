@@ -114,3 +114,10 @@ def test_a_bad_tree_is_refused_with_its_file_object_and_field(run, written, tree
     status, _, error = run("topology", "import", written(text(*tree), "tree.yaml"))
     assert status == 2
     assert "tree.yaml: HyperNode x: spec" in error and words in error
+
+
+@pytest.mark.parametrize("slip", [{"kind": "Hypernode"}, {"apiVersion": "volcano.sh/v1alpha1"}])
+def test_a_misspelt_kind_leaves_no_gap_in_the_tree(run, written, slip):
+    tree = text(hyper("a", 1, exact("n0")), hyper("b", 1, exact("n1")) | slip)
+    status, _, error = run("topology", "import", written(tree))
+    assert status == 2 and f"HyperNode b: {min(slip)}" in error

@@ -6,6 +6,7 @@ from msgspec import field
 
 from closeknit.apis.core import Job, JobSpec, Named, PodTemplate, Requirements
 from closeknit.apis.meta import Count, Flag, Meta, Object, Seconds, Time, Wire
+from closeknit.apis.volcano import TierRequest
 from closeknit.apis.workload import PodSet
 from closeknit.model import Repair
 
@@ -540,5 +541,11 @@ class PodGang(Object, frozen=True, kw_only=True):
     """For one of a StatefulSet's several gangs, a UID that they all share."""
     ordinals: range | frozenset[int] | None = None
     """The indexes that it has ranks for, if it is a StatefulSet's first gang."""
+    tiers: dict[str, TierRequest] = field(default_factory=dict)
+    """For a gang of Volcano's, what each pod set asks of the network."""
+    template_fields: dict[str, str] = field(default_factory=dict)
+    """Where each pod set's template is in a Volcano Job, for messages."""
+    restarts: bool = False
+    """Whether a pod that has ended may be made again, so that its rank is kept."""
     held: tuple[PodSet, ...] = ()
     """The pod sets as they were at release. Their ranks are kept for replacement pods."""

@@ -14,6 +14,7 @@ from closeknit.apis.job_kinds import JobKind, JobKindSpec, kubeflow_kind, struct
 from closeknit.apis.meta import Object, OwnerReference
 from closeknit.apis.policy import SchedulerPolicy, TopologyPolicy
 from closeknit.apis.spark import SparkApplication
+from closeknit.apis.volcano import VolcanoJob, VolcanoPodGroup
 from closeknit.apis.workload import Workload
 
 T_co = TypeVar("T_co", bound=Object, covariant=True)
@@ -169,6 +170,10 @@ POD_GROUP = _operator_kind(jobs.PodGroup, "scheduling.x-k8s.io/v1alpha1", "podgr
 NATIVE_POD_GROUP = _operator_kind(
     jobs.NativePodGroup, "scheduling.k8s.io/v1alpha2", "podgroups", "PodGroup"
 )
+VOLCANO_JOB = _operator_kind(VolcanoJob, "batch.volcano.sh/v1alpha1", "jobs", "Job")
+VOLCANO_POD_GROUP = _operator_kind(
+    VolcanoPodGroup, "scheduling.volcano.sh/v1beta1", "podgroups", "PodGroup"
+)
 POD_GANG = Kind(jobs.PodGang, OUR_GROUP, "", namespaced=True)
 """The kind of `PodGang`, which no API serves."""
 
@@ -222,6 +227,8 @@ GROUP_OWNERS: tuple[Kind[Object], ...] = (
     LEADER_WORKER_SET,
     POD_GROUP,
     NATIVE_POD_GROUP,
+    VOLCANO_JOB,
+    VOLCANO_POD_GROUP,
 )
 """The kinds that tie gated pods into a gang."""
 POD_OWNERS: tuple[Kind[Object], ...] = (DEPLOYMENT, STATEFUL_SET, LEADER_WORKER_SET)

@@ -25,13 +25,11 @@ TAKEN_POD = f"{OURS}volcano-pod-group"
 
 Volcano's own annotation would not do, since its controller adds that to pods that already run.
 """
-GANG_SIZES = f"{OURS}volcano-gang"
-"""On a Job's released pod: how many pods of each task its gang started with."""
 RANK = f"{OURS}volcano-rank"
 """On a released pod of a sub-group: its index in its pod set."""
 TIERS = f"{OURS}tiers"
 """An annotation of a Topology: a JSON list of `Tier`."""
-ANNOTATIONS = (GROUP_NAME, QUEUE_NAME, TASK, TAKEN_POD, GANG_SIZES, RANK, TIERS)
+ANNOTATIONS = (GROUP_NAME, QUEUE_NAME, TASK, TAKEN_POD, RANK, TIERS)
 """The annotations that scheduling reads, and that a snapshot therefore keeps."""
 
 
@@ -64,7 +62,7 @@ class TierRequest(Wire, frozen=True):
     slices: NetworkTopology | None = None
     slice_size: int = 1
     joins: str = ""
-    """The UID of the running gang whose domain it must share, if it is beyond the minimum."""
+    """The UID of another gang of the same Job or PodGroup, whose domain it must share."""
 
 
 class PartitionPolicy(Wire, frozen=True, kw_only=True):

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
-from closeknit.apis import kinds
+from closeknit.apis import kinds, volcano
 from closeknit.apis.codec import ObjectError, encode
 from closeknit.apis.keys import NAMESPACE_SELECTORS, NAMESPACE_TOLERATIONS, meant_for_us
 from closeknit.apis.meta import Time, Wire
 from closeknit.apis.scalars import to_time
+from closeknit.convert.workloads.volcano_warnings import is_scheduler_key
 from closeknit.convert.workloads.warnings import is_known
 from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory
@@ -21,7 +22,7 @@ from closeknit.jobs.pod_owners import SIZE
 KIND = "Snapshot"
 API_VERSION = f"{kinds.OUR_GROUP}/v1alpha1"
 FORMAT_VERSION = 1
-_KEPT = (INDEX, SIZE, *NAMESPACE_SELECTORS, *NAMESPACE_TOLERATIONS)
+_KEPT = (INDEX, SIZE, *NAMESPACE_SELECTORS, *NAMESPACE_TOLERATIONS, *volcano.ANNOTATIONS)
 _EXCLUSIVE = ".sigs.k8s.io/exclusive-topology"
 """Makes a JobSet or a LeaderWorkerSet invalid."""
 
@@ -101,7 +102,11 @@ def _scrubbed(tree: Any) -> Any:
         kept = {
             key: value if key in _KEPT or is_known(key) else ""
             for key, value in tree.pop("annotations").items()
-            if key in _KEPT or is_known(key) or meant_for_us(key) or key.endswith(_EXCLUSIVE)
+            if key in _KEPT
+            or is_known(key)
+            or meant_for_us(key)
+            or key.endswith(_EXCLUSIVE)
+            or is_scheduler_key(key)
         }
         if kept:
             tree["annotations"] = kept

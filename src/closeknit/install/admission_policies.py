@@ -5,7 +5,7 @@ The API server itself evaluates them, after the webhooks, so they hold while the
 
 import json
 
-from closeknit.apis import keys, kinds
+from closeknit.apis import keys, kinds, volcano
 from closeknit.files.unqueued import FIXES, UNQUEUED
 from closeknit.install.builders import admission_policy
 from closeknit.install.cel import (
@@ -34,8 +34,8 @@ PROBE = f"{NAME}-probe"
 _NEW, _OLD = "object", "oldObject"
 _CREATED = "oldObject == null"
 _GROUPING = (keys.POD_GROUP, keys.COSCHEDULING)
-_POD_LABELS = (keys.POD_SET, keys.GANG, *_GROUPING)
-_POD_ANNOTATIONS = (keys.WORKLOAD, keys.NODE, keys.POD_GROUP)
+_POD_LABELS = (keys.POD_SET, keys.GANG, volcano.TAKEN_JOB, *_GROUPING)
+_POD_ANNOTATIONS = (keys.WORKLOAD, keys.NODE, keys.POD_GROUP, volcano.TAKEN_POD)
 
 _SCHEDULES = operates(f"'{kinds.WORKLOAD.group}'", f"'{kinds.WORKLOAD.plural}'", "''")
 _BY_KUEUE = (
@@ -153,7 +153,7 @@ def _jobs(user: str) -> list[Manifest]:
 def _pods(user: str) -> list[Manifest]:
     owned = "size(variables.oldParents) > 0"
     queue, old_queue = label(_NEW, keys.QUEUE), label(_OLD, keys.QUEUE)
-    annotations = (*_POD_ANNOTATIONS, keys.ROLE, keys.GROUP_SIZE)
+    annotations = (*_POD_ANNOTATIONS, keys.ROLE, keys.GROUP_SIZE, volcano.RANK)
     edits = {
         **{
             f"only closeknit may remove the gate {gate}, when the pod's turn comes": (
@@ -266,7 +266,14 @@ def _submitters() -> list[Manifest]:
             f"{operates_all(parents(_NEW))})"
         )
     }
-    covered = (kinds.POD, kinds.CRON_JOB, kinds.REPLICA_SET, *kinds.POD_OWNERS, *kinds.job_kinds())
+    covered = (
+        kinds.POD,
+        kinds.CRON_JOB,
+        kinds.REPLICA_SET,
+        kinds.VOLCANO_JOB,
+        *kinds.POD_OWNERS,
+        *kinds.job_kinds(),
+    )
     concerned = f"{new} != {old} && !({unread})"
     return admission_policy(f"{NAME}-submitters", admission_rules(covered), checks, concerned)
 

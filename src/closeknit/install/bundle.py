@@ -112,6 +112,8 @@ def _cluster_rules() -> list[Manifest]:
         *rules_for((*kinds.KINDS, *kinds.in_house()), "list watch"),
         *rules_for([*jobs, kinds.POD], "patch"),
         *rules_for(jobs, "get"),
+        # To set its phase, for which it has no subresource.
+        *rules_for([kinds.VOLCANO_POD_GROUP], "patch"),
         *rules_for([kinds.POD], "delete"),
         *rules_for([kinds.WORKLOAD], "get create patch delete"),
         *rules_for([autoscaling.REQUEST], "list watch create delete"),

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 
-from closeknit.apis import keys, kinds
+from closeknit.apis import keys, kinds, volcano
 from closeknit.apis.kinds import Kind
 from closeknit.apis.meta import Object
 from closeknit.install import cel
@@ -65,6 +65,9 @@ _JOBS_NAME_NONE = (
 )
 _WRITTEN = "oldObject == null || object.spec != oldObject.spec"
 
+_NO_VOLCANO_JOB = f"{cel.label('object', volcano.JOB_NAME)} == ''"
+"""CEL for a pod that no Volcano Job made. The pods of one opt in only with their Job."""
+
 CRON_HOOKS = ("queued-cron-jobs", "default-cron-jobs")
 """The webhooks that record who made a CronJob whose Jobs will be queued."""
 POD_HOOKS = {
@@ -76,9 +79,16 @@ POD_HOOKS = {
         f"object.metadata.?annotations[?'{keys.GATED_FOR}'].hasValue() && "
         f"{_QUEUE.format('object')} == ''",
     ),
+    "volcano-job-pods": (volcano.TAKEN_JOB, "true"),
+    "volcano-group-pods": (
+        keys.QUEUE,
+        f"{cel.annotation('object', volcano.GROUP_NAME)} != '' && {_NO_VOLCANO_JOB}",
+    ),
     "native-group-pods": (None, "has(object.spec.schedulingGroup)"),
 }
 """The ways in which a pod opts in: a label, and a further condition."""
+VOLCANO_JOB_HOOKS = ("volcano-jobs", "volcano-job-edits", "volcano-namespace-jobs")
+VOLCANO_POD_HOOK = "volcano-namespace-pods"
 
 
 def in_house_json() -> str:
@@ -145,6 +155,7 @@ def webhook_configuration(
     outside = label_selector("kubernetes.io/metadata.name", "NotIn", list(keys.SYSTEM_NAMESPACES))
     webhooks = [
         *(each | {"namespaceSelector": outside} for each in webhooks),
+        *_volcano_webhooks(target, outside),
         _webhook(target, "cron-jobs", crons, [OWN_LABEL, _JOBS_NAME_NONE], "Ignore", labelled),
         _webhook(target, "config", admission_rules(_CHECKED), [_NOT_DELETED], "Ignore"),
         _webhook(target, "probe", admission_rules([kinds.WORKLOAD]), [], "Ignore", probed),
@@ -195,6 +206,28 @@ def _pod_webhooks(target: Manifest, native: bool) -> list[Manifest]:
         selector["matchExpressions"] += label_selector(SET_NAME, "DoesNotExist")["matchExpressions"]
         webhooks.append(_webhook(target, name, owners, [condition], on_failure, selector))
     return webhooks
+
+
+def _volcano_webhooks(target: Manifest, outside: Manifest) -> list[Manifest]:
+    """They see only what has the queue label, or is in a namespace that has opted in."""
+    new, edited = (admission_rules([kinds.VOLCANO_JOB], each) for each in ("CREATE", "UPDATE"))
+    labelled, unlabelled = (label_selector(keys.QUEUE, op) for op in ("Exists", "DoesNotExist"))
+    names_it = f"object.spec.?schedulerName.orValue('') == '{volcano.SCHEDULER}'"
+    pods = admission_rules([kinds.POD], "CREATE")
+    jobs, edits, namespace_jobs = VOLCANO_JOB_HOOKS
+    anywhere = [
+        _webhook(target, jobs, new, [], "Fail", labelled),
+        _webhook(target, edits, edited, [_EDITED], "Ignore", labelled),
+    ]
+    by_namespace = [
+        _webhook(target, namespace_jobs, new, [], "Fail", unlabelled),
+        _webhook(target, VOLCANO_POD_HOOK, pods, [names_it, _NO_VOLCANO_JOB], "Fail"),
+    ]
+    opted_in = outside | {"matchLabels": {volcano.OPT_IN: "true"}}
+    return [
+        *(each | {"namespaceSelector": outside} for each in anywhere),
+        *(each | {"namespaceSelector": opted_in} for each in by_namespace),
+    ]
 
 
 def _webhook(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from closeknit.apis import keys, kinds
+from closeknit.apis import keys, kinds, volcano
 from closeknit.apis.core import NodeSelector, Pod, PodSpec, PodTemplate
 from closeknit.apis.jobs import NativePodGroup, PodGang, PodGroup
 from closeknit.apis.kinds import Kind
@@ -24,7 +24,13 @@ from closeknit.jobs.kubeflow import REPLICA_INDEX
 from closeknit.model import HOSTNAME, Flavor
 
 _INDEXES = (keys.POD_INDEX, INDEX, pod_owners.POD_INDEX, REPLICA_INDEX)
-_RELEASE_ANNOTATIONS = (keys.NODE, keys.ROLE, keys.RELEASED_UNDER, keys.ADDED_SELECTOR)
+_RELEASE_ANNOTATIONS = (
+    keys.NODE,
+    keys.ROLE,
+    keys.RELEASED_UNDER,
+    keys.ADDED_SELECTOR,
+    volcano.RANK,
+)
 PLUGIN = "scheduler-plugins|coschedul"
 """A pattern for the names that guides give to the scheduler that runs Coscheduling."""
 
@@ -63,7 +69,19 @@ def named_group(pod: Pod | PodTemplate) -> tuple[Kind[Object], str] | None:
     if pod.spec.scheduling_group:
         return kinds.NATIVE_POD_GROUP, pod.spec.scheduling_group.pod_group_name
     name = meta.annotations.get(keys.POD_GROUP) or meta.labels.get(keys.POD_GROUP)
-    return (kinds.WORKLOAD, name) if name else None
+    if name:
+        return kinds.WORKLOAD, name
+    name = meta.annotations.get(volcano.TAKEN_POD)
+    return (kinds.VOLCANO_POD_GROUP, name) if name else None
+
+
+def is_volcanos(pod: Pod) -> bool:
+    """Whether it is in a Volcano PodGroup, and is left to Volcano's scheduler."""
+    meta = pod.metadata
+    if not meta.annotations.get(volcano.GROUP_NAME) or volcano.JOB_NAME in meta.labels:
+        return False
+    ours = keys.QUEUE in meta.labels or volcano.TAKEN_POD in meta.annotations
+    return not (ours or is_gated(pod) or named_group(pod))
 
 
 def group_of(pod: Pod) -> Group | None:
@@ -78,8 +96,14 @@ def group_of(pod: Pod) -> Group | None:
         meta.namespace in keys.SYSTEM_NAMESPACES or (owner and owner.kind == "DaemonSet")
     ):
         return None
+    if volcano.TAKEN_JOB in meta.labels and (name := meta.labels.get(volcano.JOB_NAME)):
+        return Group(kinds.VOLCANO_JOB, meta.namespace, name)
     if named := named_group(pod):
         return Group(named[0], meta.namespace, named[1])
+    if volcano.TAKEN_POD in meta.annotations:
+        return alone(pod)
+    if is_volcanos(pod):  # It is in no gang, but it counts toward its PodGroup's minimum.
+        return Group(kinds.VOLCANO_POD_GROUP, meta.namespace, meta.annotations[volcano.GROUP_NAME])
     if keys.QUEUE not in meta.labels or (
         owner and any(kind.is_named_by(owner) for kind in kinds.QUEUED_WHOLE)
     ):
@@ -143,8 +167,11 @@ def enrolled(pod: Pod, gang: PodGang, pod_set: str, queue: str, flavors: Sequenc
     meta, spec = pod.metadata, pod.spec
     labels = {keys.GANG: gang.metadata.uid} | ({keys.QUEUE: queue} if queue else {})
     added = {keys.ROLE: pod_set}
-    if isinstance(gang.origin, PodGroup | NativePodGroup):
+    if isinstance(gang.origin, PodGroup | NativePodGroup | volcano.VolcanoPodGroup):
         added[keys.RELEASED_UNDER] = gang.origin.metadata.uid
+        _, index = gang.slots.get(meta.name, ("", None))
+        if pod_set in gang.tiers and gang.tiers[pod_set].slices and index is not None:
+            added[volcano.RANK] = str(index)
     meta = replace(meta, labels=meta.labels | labels, annotations=meta.annotations | added)
     tolerations = spec.tolerations + further_tolerations(spec, flavors)
     return replace(pod, metadata=meta, spec=replace(spec, tolerations=tolerations))
@@ -251,10 +278,12 @@ def _unpinned(pod: Pod) -> PodSpec:
 def submitted_by(owner: Object | None, pods: Sequence[Pod]) -> dict[str, str]:
     """The annotation that names a group's submitter, or nothing if none is known.
 
-    It is a StatefulSet's or a LeaderWorkerSet's own, or else that of the oldest pod. Nothing guards
-    the annotation on any other owner.
+    It is that of a StatefulSet, a LeaderWorkerSet or a Volcano Job, or else that of the oldest pod.
+    Nothing guards the annotation on any other owner.
     """
-    if isinstance(owner, pod_owners.GangOwner) and not pod_owners.is_child(owner):
+    if isinstance(owner, volcano.VolcanoJob) or (
+        isinstance(owner, pod_owners.GangOwner) and not pod_owners.is_child(owner)
+    ):
         return only(owner.metadata.annotations, [keys.SUBMITTER])
     named = (pod.metadata for pod in pods if keys.SUBMITTER in pod.metadata.annotations)
     first = min(named, key=lambda m: (to_seconds(m.creation_timestamp) or 0, m.name), default=None)

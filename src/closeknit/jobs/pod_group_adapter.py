@@ -31,7 +31,8 @@ class PodGangs(Adapter[PodGang]):
         if job.kind == kinds.LEADER_WORKER_SET.name:
             role = "leader" if pod_set == "leader" else "worker"
             return f"spec.leaderWorkerTemplate.{role}Template"
-        return "spec.template" if job.kind == kinds.STATEFUL_SET.name else "pod"
+        usual = "spec.template" if job.kind == kinds.STATEFUL_SET.name else "pod"
+        return job.template_fields.get(pod_set, usual)
 
     def problem(self, job: PodGang) -> str | None:
         return job.problem
@@ -41,6 +42,11 @@ class PodGangs(Adapter[PodGang]):
 
     def expected_pods(self, job: PodGang) -> Mapping[str, int]:
         return {s.name: s.count - job.succeeded.get(s.name, 0) for s in self.pod_sets(job)}
+
+    def reserved_pods(self, job: PodGang) -> Mapping[str, int]:
+        if job.restarts:
+            return {each.name: each.count for each in self.pod_sets(job)}
+        return self.expected_pods(job)
 
     def pods_at_first(self, job: PodGang) -> Mapping[str, int]:
         return job.at_first

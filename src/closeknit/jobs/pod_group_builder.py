@@ -12,6 +12,7 @@ from closeknit.apis.core import Affinity, Pod, PodAffinityTerm
 from closeknit.apis.jobs import LeaderWorkerSet, NativePodGroup, PodGang, PodGroup
 from closeknit.apis.meta import LabelSelector, Meta, Object, is_condition_true
 from closeknit.apis.scalars import FieldError, parse_count, to_seconds
+from closeknit.apis.volcano import VolcanoJob, VolcanoPodGroup
 from closeknit.apis.workload import PodSet
 from closeknit.jobs import membership, pod_owners, scaling
 from closeknit.jobs.adapter import is_gated, number
@@ -30,7 +31,7 @@ class Formed(NamedTuple):
     pods: Sequence[Pod]
 
 
-class _GroupSpec(NamedTuple):
+class GroupSpec(NamedTuple):
     """A group's size, and what it lacks or has wrong."""
 
     size: int
@@ -43,6 +44,8 @@ class _GroupSpec(NamedTuple):
     """Whether it never finishes."""
     final: bool = False
     """Whether a pod that fails is not replaced."""
+    shape: tuple[tuple[PodSet, ...], membership.Slots] | None = None
+    """Its pod sets and each pod's place, where those do not follow from the pods alone."""
 
 
 def form(
@@ -78,7 +81,7 @@ def form(
         yield from _left_behind(homes)
     elif owner is None and group.kind != kinds.WORKLOAD and (orphans or _runs_on(members, waiting)):
         singles, joins = singles + waiting, None
-        yield from _counted(group, None, _GroupSpec(1), members, [], apart)[0]
+        yield from _counted(group, None, GroupSpec(1), members, [], apart)[0]
     elif not isinstance(owner, pod_owners.GangOwner):
         asked = _group_spec(group, owner, pods)
         formed, surplus, may_go = _counted(group, owner, asked, members, waiting, apart)
@@ -106,7 +109,7 @@ def form(
 
 
 def lone(pod: Pod) -> PodGang:
-    return _of_pods(membership.alone(pod), None, _GroupSpec(1), [pod], [pod])
+    return gang_of_pods(membership.alone(pod), None, GroupSpec(1), [pod], [pod])
 
 
 def has_sibling(pod: Pod, others: Sequence[Pod]) -> bool:
@@ -179,28 +182,28 @@ def has_succeeded(pod: Pod) -> bool:
     return ended and not membership.is_marked(pod, keys.SERVING)
 
 
-def _counts(pod: Pod, spec: _GroupSpec) -> bool:
+def _counts(pod: Pod, spec: GroupSpec) -> bool:
     """Whether a pod fills a place in its group, so that no replacement is awaited."""
     return is_alive(pod) or has_succeeded(pod) or (spec.final and pod.ended)
 
 
-def _group_spec(group: Group, owner: Object | None, pods: Sequence[Pod]) -> _GroupSpec:
+def _group_spec(group: Group, owner: Object | None, pods: Sequence[Pod]) -> GroupSpec:
     if isinstance(owner, PodGroup):
-        return _GroupSpec(owner.spec.min_member)
+        return GroupSpec(owner.spec.min_member)
     if isinstance(owner, NativePodGroup):
         policy = owner.spec.scheduling_policy.gang
-        return _GroupSpec(policy.min_count if policy else 1)
+        return GroupSpec(policy.min_count if policy else 1)
     if group.kind != kinds.WORKLOAD:
-        return _GroupSpec(len(pods), lacks=f"{group.kind.name} {group.name} does not exist.")
+        return GroupSpec(len(pods), lacks=f"{group.kind.name} {group.name} does not exist.")
     try:
         sizes = sorted({total_count(pod) for pod in pods if is_alive(pod)})
     except FieldError as error:
-        return _GroupSpec(len(pods), problem=str(error))
+        return GroupSpec(len(pods), problem=str(error))
     if len(sizes) > 1:
         both = f"{sizes[0]} on one pod and {sizes[-1]} on another"
-        return _GroupSpec(sizes[-1], problem=f"{keys.GROUP_SIZE} is {both}; make them agree")
+        return GroupSpec(sizes[-1], problem=f"{keys.GROUP_SIZE} is {both}; make them agree")
     serving = any(membership.is_marked(pod, keys.SERVING) for pod in pods)
-    return _GroupSpec(
+    return GroupSpec(
         sizes[0] if sizes else min(map(_stated_count, pods), default=1),
         fast=any(membership.is_marked(pod, keys.FAST_ADMISSION) for pod in pods),
         serving=serving,
@@ -223,7 +226,7 @@ def _stated_count(pod: Pod) -> int:
 def _counted(
     group: Group,
     owner: Object | None,
-    asked: _GroupSpec,
+    asked: GroupSpec,
     members: list[Pod],
     waiting: list[Pod],
     apart: list[Pod],
@@ -236,9 +239,9 @@ def _counted(
         membership.in_order(list(filter(is_alive, waiting))),
         key=lambda pod: to_seconds(pod.metadata.creation_timestamp) or 0,
     )
-    if _is_second_run(members + apart + waiting, owner, asked.size):
+    if is_second_run(members + apart + waiting, owner, asked.size):
         members, apart = ([pod for pod in each if not pod.ended] for each in (members, apart))
-    members = _without_rerun(members, len(queue), asked.size)
+    members = without_rerun(members, len(queue), asked.size)
     if asked.final and queue and len(members) >= asked.size and all(p.ended for p in members):
         members, apart = [], []  # It has finished, and its name is used again.
     begun = [pod for pod in members if _counts(pod, asked)]
@@ -255,7 +258,7 @@ def _counted(
     pods = members + [pod for pod in waiting if pod.metadata.name not in leaving]
     if not pods:
         return [], surplus, True
-    gang = _of_pods(group, owner, asked._replace(size=size), begun + chosen, pods)
+    gang = gang_of_pods(group, owner, asked._replace(size=size), begun + chosen, pods)
     if not begun:
         roles = {each.name for each in gang.pod_sets}
         further, _ = membership.shape_of(surplus, False)
@@ -263,7 +266,7 @@ def _counted(
     return [Formed(gang, pods)], surplus, bool(begun) and not chosen
 
 
-def _without_rerun(members: list[Pod], waiting: int, size: int) -> list[Pod]:
+def without_rerun(members: list[Pod], waiting: int, size: int) -> list[Pod]:
     """A stopped gang's members, less those whose success their Job has not counted.
 
     An eviction removes the Job's finalizer first. A pod that succeeds just then is made again.
@@ -276,7 +279,7 @@ def _without_rerun(members: list[Pod], waiting: int, size: int) -> list[Pod]:
     return [pod for pod in members if pod not in evicted[:extra]]
 
 
-def _is_second_run(pods: Sequence[Pod], owner: Object | None, size: int) -> bool:
+def is_second_run(pods: Sequence[Pod], owner: Object | None, size: int) -> bool:
     """Whether the group ran to its end or was made anew, and its live pods use its name again."""
     earlier, live = list(filter(has_succeeded, pods)), list(filter(is_alive, pods))
     creators = {pod.metadata.owner for pod in earlier} - {None}
@@ -296,18 +299,18 @@ def _pod_groups(pods: Sequence[Pod]) -> set[str]:
     return {uid for pod in pods if (uid := pod.metadata.annotations.get(keys.RELEASED_UNDER))}
 
 
-def _of_pods(
+def gang_of_pods(
     group: Group,
     owner: Object | None,
-    asked: _GroupSpec,
+    asked: GroupSpec,
     counted: Sequence[Pod],
     pods: Sequence[Pod],
 ) -> PodGang:
     counted = [pod for pod in counted if _counts(pod, asked)]
-    pod_sets, slots = membership.shape_of(counted or pods[:1], group.kind == kinds.POD)
-    problem = asked.problem
-    if owner:
-        pod_sets, problem = _constrained(pod_sets, owner)
+    is_lone = group.kind == kinds.POD
+    pod_sets, slots = asked.shape or membership.shape_of(counted or pods[:1], is_lone)
+    pod_sets, problem = _constrained(pod_sets, owner) if owner else (pod_sets, None)
+    problem = problem or asked.problem
     done = [pod for pod in counted if pod.ended]
     lacks = asked.lacks
     kept = [pod for pod in pods if not pod.metadata.deletion_timestamp]
@@ -322,7 +325,7 @@ def _of_pods(
     over = bool(kept) and all(pod.ended for pod in pods) and not (asked.serving or awaits)
     succeeded = sum(map(has_succeeded, done)) >= asked.size
     bare = not all(pod.metadata.owner for pod in pods)
-    return _gang(
+    return new_gang(
         group,
         owner,
         pods,
@@ -348,6 +351,8 @@ def _constrained(
 ) -> tuple[tuple[PodSet, ...], str | None]:
     """The pod sets with a PodGroup's constraints applied, and any problem with those."""
     levels = []
+    if isinstance(owner, VolcanoPodGroup | VolcanoJob):
+        pod_sets = tuple(_amended(s, {}, owner.spec.priority_class_name) for s in pod_sets)
     if isinstance(owner, NativePodGroup):
         levels = [each.key for each in owner.spec.scheduling_constraints.topology]
         own = {each.template.metadata.annotations.get(keys.REQUIRED) for each in pod_sets}
@@ -381,7 +386,7 @@ def _amended(pod_set: PodSet, annotations: dict[str, str], priority_class: str =
 
 
 def templated(group: Group, owner: pod_owners.GangOwner, pods: Sequence[Pod]) -> Formed:
-    gang = _gang(
+    gang = new_gang(
         group,
         owner,
         pods,
@@ -409,13 +414,13 @@ def _left_behind(homes: Sequence[tuple[Pod, Group | None]]) -> Iterator[Formed]:
         if home:
             gangs[home].append(pod)
     for group, pods in gangs.items():
-        gang = _of_pods(group, None, _GroupSpec(1), pods, pods)
+        gang = gang_of_pods(group, None, GroupSpec(1), pods, pods)
         # Only their owner knew which index has which rank.
         slots = {name: (pod_set, None) for name, (pod_set, _) in gang.slots.items()}
         yield Formed(replace(gang, slots=slots), pods)
 
 
-def _gang(group: Group, owner: Object | None, pods: Sequence[Pod], **fields: Any) -> PodGang:
+def new_gang(group: Group, owner: Object | None, pods: Sequence[Pod], **fields: Any) -> PodGang:
     """Build a PodGang. The group owner's queue and priority override those of its pods."""
     source = owner or min(pods, key=lambda pod: (not is_alive(pod), pod.metadata.name))
     own = owner.metadata if owner else Meta()

@@ -8,7 +8,8 @@ from closeknit.apis import kinds
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.meta import Object
-from closeknit.jobs import pod_owners
+from closeknit.apis.volcano import VolcanoJob, VolcanoPodGroup
+from closeknit.jobs import pod_owners, volcano_group_gangs, volcano_job_gangs
 from closeknit.jobs.membership import Group, group_of
 from closeknit.jobs.pod_group_builder import declared, form, has_sibling, has_succeeded
 from closeknit.jobs.scaling import Allocations
@@ -30,7 +31,8 @@ class Changes:
 class PodGroupIndex:
     """An index of pod groups, which rebuilds the gangs of those that have changed.
 
-    A group owner is the object that groups pods: a PodGroup, StatefulSet or LeaderWorkerSet.
+    A group owner is the object that groups pods: a PodGroup, StatefulSet, LeaderWorkerSet or
+    Volcano Job.
     """
 
     def __init__(self, allocations: Callable[[Group], Allocations]) -> None:
@@ -132,7 +134,7 @@ class PodGroupIndex:
     def _starts_afresh(self, pod: Pod, group: Group) -> bool:
         """Whether a new pod uses the name of a deleted PodGroup, and should await its return."""
         deleted = group in self.ownerless or group in self._orphaned
-        own = group.kind in (kinds.POD_GROUP, kinds.NATIVE_POD_GROUP)
+        own = group.kind in (kinds.POD_GROUP, kinds.NATIVE_POD_GROUP, kinds.VOLCANO_POD_GROUP)
         return deleted and own and not has_sibling(pod, self.pods(group))
 
     def _touch(self, groups: Iterable[Group]) -> None:
@@ -141,7 +143,13 @@ class PodGroupIndex:
     def _regroup(self, group: Group, changes: Changes) -> dict[str, PodGang]:
         pods, whole = self.pods(group), group.whole
         orphans, allocations = whole in self._orphaned, self._allocations(group)
-        formed = list(form(group, self.owner(group), pods, orphans, allocations))
+        match owner := self.owner(group):
+            case VolcanoJob():
+                formed = list(volcano_job_gangs.form(group, owner, pods, allocations))
+            case VolcanoPodGroup():
+                formed = list(volcano_group_gangs.form(group, owner, pods))
+            case _:
+                formed = list(form(group, owner, pods, orphans, allocations))
         gang_uids = {pod.metadata.key: gang.metadata.uid for gang, own in formed for pod in own}
         for pod in pods:
             key, uid = pod.metadata.key, gang_uids.get(pod.metadata.key, "")

@@ -24,7 +24,9 @@ from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.appwrapper import wrapped_jobs
 from closeknit.jobs.membership import follows_its_job, group_of, named_group
 from closeknit.jobs.owner_tree import OwnerTree
+from closeknit.jobs.volcano import would_take
 from closeknit.planner.synthetic_pods import PodGangs
+from closeknit.planner.volcano_objects import as_created
 
 _Owner: TypeAlias = tuple[str, str, str]
 """Namespace, kind and name."""
@@ -92,7 +94,7 @@ def match(
     index, pod_gangs = _Index(inventory, catalog), PodGangs(inventory, catalog)
     grouped = {each: False for each in index.jobs if _is_grouped(each, catalog)}
     strays: list[Pod] = []
-    for pod in inventory.of(kinds.POD):
+    for pod in (as_created(each, catalog) for each in inventory.of(kinds.POD)):
         objects = index.job_of(pod)
         if objects and objects.job and _is_queued_singly(pod, objects):
             objects.split |= pod.holds_room
@@ -135,7 +137,8 @@ def _is_grouped(objects: JobObjects, catalog: Catalog) -> bool:
     if objects.workload:
         return False
     templates = adapter_for(objects.subject).pod_sets(objects.subject)
-    named = any(named_group(each.template) for each in templates)
+    by_namespace = catalog.takes_volcano(objects.subject.metadata.namespace)
+    named = any(named_group(s.template) or would_take(s.template, by_namespace) for s in templates)
     return named and not opts_in(objects.subject, catalog)
 
 
@@ -218,7 +221,11 @@ class _Index:
     def job_of(self, pod: Pod) -> JobObjects | None:
         meta = pod.metadata
         owners = [(kinds.POD.name, meta.name, meta.uid)]
-        owners += [(each.kind, each.name, each.uid) for each in meta.owner_references]
+        # Volcano's Job shares the name of its kind with the batch Job, and may share its own too.
+        volcanos = kinds.VOLCANO_JOB.api_version
+        owners += [
+            (o.kind, o.name, o.uid) for o in meta.owner_references if o.api_version != volcanos
+        ]
         for adapter in adapters():
             if found := adapter.owner_of(pod):
                 owners.append((adapter.kind.name, *found))

@@ -1,6 +1,7 @@
 """The gangs that are made of pods, as the webhook and the pods' controllers would leave them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from closeknit.apis.codec import naming
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import Deployment, LeaderWorkerSet, PodGang, PodGroup, ReplicaSet
 from closeknit.apis.meta import Object, OwnerReference
+from closeknit.apis.volcano import VolcanoJob, VolcanoPodGroup
 from closeknit.apis.workload import PodSet
 from closeknit.convert.state.allocations import AllocationIndex
 from closeknit.convert.workloads.catalog import Catalog
@@ -17,6 +19,8 @@ from closeknit.convert.workloads.warnings import misplaced_requests
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import adapter_for, membership, pod_owners, suspend
 from closeknit.jobs.pod_group_index import PodGroupIndex
+from closeknit.jobs.volcano import would_take
+from closeknit.planner import volcano_objects
 
 _MAX_PODS = 20_000
 
@@ -55,7 +59,8 @@ class PodGangs:
     def put_pod(self, pod: Pod) -> None:
         """A bound pod that was written by hand counts as released."""
         meta, group = pod.metadata, membership.group_of(pod)
-        if group and keys.GANG not in meta.labels:
+        volcano_objects.note_pod(pod, self._inventory)
+        if group and keys.GANG not in meta.labels and not membership.is_volcanos(pod):
             if not (pod.spec.node_name or pod.ended):
                 pod = membership.gated(pod)
             elif not meta.uid:
@@ -84,6 +89,12 @@ class PodGangs:
             # A cluster has many such objects, but one written by hand is there for a reason.
             if not meta.uid and not self._pod_groups.pods(whole):
                 self._inventory.notes.append(f"{kinds.describe(owner)}: it {cause}")
+        for group in self._inventory.of(kinds.VOLCANO_POD_GROUP):
+            meta = group.metadata
+            whole = membership.Group(kinds.VOLCANO_POD_GROUP, meta.namespace, meta.name)
+            own = self._pod_groups.pods(whole)
+            if why := volcano_objects.note_group(group, own, self._inventory):
+                self.left_out.setdefault(meta.key, why)
         gathered = [Gathered(gang, self._source(gang), homes[gang.metadata.uid]) for gang in gangs]
         return gathered, homes[""]
 
@@ -95,7 +106,11 @@ class PodGangs:
 
     def _put_owner(self, owner: Object) -> None:
         meta = owner.metadata
-        if not isinstance(owner, pod_owners.PodOwner):
+        if isinstance(owner, VolcanoJob):
+            owner = self._put_volcano_job(owner)
+        elif isinstance(owner, VolcanoPodGroup):
+            pass
+        elif not isinstance(owner, pod_owners.PodOwner):
             own = isinstance(owner, PodGroup)
             link = f"the label {keys.COSCHEDULING}" if own else "spec.schedulingGroup"
             self._idle.append((owner, f"has no pods that are queued through it, by {link}"))
@@ -104,12 +119,27 @@ class PodGangs:
         if not isinstance(owner, Deployment):
             self._pod_groups.put_owner(owner)
 
+    def _put_volcano_job(self, job: VolcanoJob) -> VolcanoJob:
+        job, cause = volcano_objects.as_submitted(job, self._inventory, self._catalog)
+        if cause:
+            self.left_out[job.metadata.key] = cause
+        elif not job.metadata.uid and _identity(job) not in self._with_pods:
+            for pod in islice(volcano_objects.further_pods(job), _MAX_PODS):
+                self.put_pod(pod)
+        return job
+
+    def _names_volcano(self, creator: Object, pod_sets: Sequence[PodSet]) -> bool:
+        """Whether the webhook would take its pods as Volcano's."""
+        by_namespace = self._catalog.takes_volcano(creator.metadata.namespace)
+        return any(would_take(each.template, by_namespace) for each in pod_sets)
+
     def _put_replica_set(self, creator: ReplicaSet) -> None:
         """The webhook hands nothing down from it. A Deployment speaks for its own."""
         meta, template = creator.metadata, creator.spec.template
         if meta.owner or meta.namespace in keys.SYSTEM_NAMESPACES:
             return
-        if membership.named_group(template) or keys.QUEUE in template.metadata.labels:
+        queued = membership.named_group(template) or keys.QUEUE in template.metadata.labels
+        if queued or self._names_volcano(creator, pod_owners.pod_sets(creator)):
             self._make_pods(creator, pod_owners.pod_sets(creator))
         else:
             self._idle.append((creator, f"is not queued: its template has no label {keys.QUEUE}"))
@@ -118,10 +148,12 @@ class PodGangs:
         fresh = _identity(owner) not in self._with_pods
         owner = pod_owners.handed_down(owner) if fresh else owner
         pod_sets = pod_owners.pod_sets(owner)
-        if any(membership.named_group(each.template) for each in pod_sets):
+        labelled = any(keys.QUEUE in each.template.metadata.labels for each in pod_sets)
+        named = any(membership.named_group(each.template) for each in pod_sets)
+        if named or (not labelled and self._names_volcano(owner, pod_sets)):
             copies = owner.spec.replicas if isinstance(owner, LeaderWorkerSet) else 1
             self._make_pods(owner, [replace(s, count=s.count * copies) for s in pod_sets])
-        elif not any(keys.QUEUE in each.template.metadata.labels for each in pod_sets):
+        elif not labelled:
             self._idle.append((owner, f"is not queued: it has no label {keys.QUEUE}"))
         elif isinstance(owner, Deployment):
             self._make_pods(owner, pod_sets)
@@ -165,7 +197,10 @@ class PodGangs:
                 while self._pod_groups.pod(made.key):
                     made = replace(made, name=f"{made.name}-{kind.name.lower()}")
                 self._creators[made.key] = creator
-                self.put_pod(membership.gated(Pod(metadata=made, spec=template.spec)))
+                pod = volcano_objects.as_created(
+                    Pod(metadata=made, spec=template.spec), self._catalog
+                )
+                self.put_pod(membership.gated(pod))
 
 
 def _identity(creator: Object) -> tuple[str, str, str]:

@@ -44,6 +44,8 @@ from closeknit.jobs.pod_group_index import PodGroupIndex
 
 log = logging.getLogger(__name__)
 
+_WITH_STATUS = (kinds.POD_GROUP, kinds.VOLCANO_POD_GROUP)
+
 
 class ObjectIndex:
     """The watched jobs, Workloads and pods, each tied to its gang's record.
@@ -53,6 +55,7 @@ class ObjectIndex:
 
     def __init__(self, transitions: Transitions, checks: LifecycleChecks) -> None:
         self.loading = True
+        self.catalog = transitions.sync.catalog
         self.jobs: dict[str, Object] = {}
         """By UID."""
         self._allocations = RecordAllocations(transitions.sync.catalog)
@@ -114,7 +117,7 @@ class ObjectIndex:
         if not self.pod_groups.stale:
             return
         changes = self.pod_groups.settle()
-        self.changed_groups.update(g for g in changes.groups if g.kind == kinds.POD_GROUP)
+        self.changed_groups.update(g for g in changes.groups if g.kind in _WITH_STATUS)
         for uid in changes.gone:
             self._forget(uid)
         self.jobs |= {gang.metadata.uid: gang for gang in changes.gangs}
@@ -125,6 +128,10 @@ class ObjectIndex:
             if record and record.phase is Phase.FINISHED and not gang.outcome:
                 self._transitions.withdraw(record)  # Its name is being used again.
             self._refresh(gang.metadata.uid)
+
+    def record_of(self, uid: str) -> GangRecord | None:
+        """The record of the job or gang of pods with that UID."""
+        return self._by_job.get(uid)
 
     def take_in(self, job: Object) -> None:
         """Bring its record up to date, making one if the job has opted in."""

@@ -16,9 +16,10 @@ from closeknit.apis.meta import Object
 from closeknit.apis.meta import Toleration as WireToleration
 from closeknit.apis.patches import merge_patch, on_version
 from closeknit.apis.scalars import to_time
+from closeknit.apis.volcano import TAKEN_JOB
 from closeknit.convert.objects.selectors import to_tolerations
 from closeknit.install.webhooks import NAME
-from closeknit.jobs import job_uid
+from closeknit.jobs import job_uid, volcano
 from closeknit.jobs.adapter import GATE
 from closeknit.kube import ApiError, Client, KubeError
 from closeknit.model import HOSTNAME, Node, Toleration
@@ -120,6 +121,8 @@ async def disrupt(
         if json.loads(marked)["status"]["phase"] == "Succeeded":
             return
         await stop_counting(client, pod, finalizer)
+        if TAKEN_JOB in pod.metadata.labels:
+            await _patch(client, pod, "", {"annotations": volcano.UNCOUNTED})
         await client.delete(kinds.path_of(pod), pod.metadata.uid)
 
 

@@ -1,4 +1,4 @@
-"""Writes the status of Coscheduling's PodGroups, as its own controller would."""
+"""Writes the status of Coscheduling's PodGroups, as its own controller would, and Volcano's."""
 
 import asyncio
 import time
@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGroup, PodGroupStatus
 from closeknit.apis.scalars import to_seconds, to_time
+from closeknit.apis.volcano import VolcanoPodGroup
 from closeknit.controller.lifecycle.object_index import ObjectIndex
 from closeknit.controller.reconcilers.pod_actions import try_patch
+from closeknit.controller.reconcilers.volcano_pod_groups import enqueue
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.membership import Group
@@ -45,6 +47,10 @@ class PodGroupReconciler:
     async def _report(self, group: Group, now: float) -> None:
         pod_group, pods = self._pod_groups.owner(group), self._pod_groups.pods(group)
         self._deadlines.pop(group, None)
+        if isinstance(pod_group, VolcanoPodGroup) and await enqueue(
+            self._client, pod_group, self._index
+        ):
+            self._deadlines[group] = now + _RETRY
         if not isinstance(pod_group, PodGroup):
             self._warned.discard(group)
             return

@@ -30,6 +30,7 @@ from closeknit.controller.reconcilers.pod_actions import (
     tolerating,
 )
 from closeknit.controller.reconcilers.provisioning_requests import RequestReconciler
+from closeknit.controller.reconcilers.volcano_pod_groups import pod_groups_of
 from closeknit.controller.reconcilers.workload_client import WorkloadClient
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.state.pod_groups import is_pod_group, released_pods
@@ -271,6 +272,7 @@ class WorkloadReconciler:
             return
         if not is_pod_group(record):
             await self._resume(record, job, admission)
+        self._index.changed_groups.update(pod_groups_of(job))
         pins = (self._pin(record, admission, pod, node) for pod, node in work.pins)
         finalizer = adapter_for(job).tracking_finalizer
         seen = seen_by_owners(work.strays, record.pods.values(), self._index.jobs)

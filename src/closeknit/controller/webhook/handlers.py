@@ -15,18 +15,32 @@ from closeknit.apis.core import Job, Pod
 from closeknit.apis.meta import Object, Wire
 from closeknit.apis.patches import json_patch, patch_for
 from closeknit.apis.salvage import decode_leniently
+from closeknit.apis.volcano import TAKEN_POD, VolcanoJob
 from closeknit.controller.state.kueue_pods import with_its_sets_queue
 from closeknit.controller.webhook import conversion, submitters
 from closeknit.controller.webhook.registration import Registration
 from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.convert.workloads.catalog import Catalog
-from closeknit.convert.workloads.pod_validation import owner_problem, pod_problem, pod_warnings
+from closeknit.convert.workloads.pod_validation import (
+    owner_problem,
+    pod_problem,
+    pod_warnings,
+    review_volcano_job,
+)
+from closeknit.convert.workloads.volcano_warnings import volcano_warnings
 from closeknit.convert.workloads.warnings import configuration_warnings, job_warnings
 from closeknit.convert.workloads.workloads import opts_in, queue_of, why_invalid, why_passed_over
 from closeknit.engine import Engine
 from closeknit.files.unqueued import BY_DEFAULT, ON_JOBS, UNQUEUED
-from closeknit.install.webhooks import CRON_HOOKS, DEFAULT_HOOK, MANAGED_HOOK, POD_HOOKS
-from closeknit.jobs import adapter_for, is_job, membership, parent_of, pod_owners, suspend
+from closeknit.install.webhooks import (
+    CRON_HOOKS,
+    DEFAULT_HOOK,
+    MANAGED_HOOK,
+    POD_HOOKS,
+    VOLCANO_JOB_HOOKS,
+    VOLCANO_POD_HOOK,
+)
+from closeknit.jobs import adapter_for, is_job, membership, parent_of, pod_owners, suspend, volcano
 from closeknit.jobs.backoff_limit import shortfall
 from closeknit.jobs.reapply import as_admitted
 from closeknit.kube import Client, KubeError
@@ -119,6 +133,8 @@ class Webhook:
             f"/{MANAGED_HOOK}": partial(self._once_known, catalog.manages_all_jobs),
             "/job-edits": self._check_edit,
             **{f"/{name}": self._gate_pod for name in POD_HOOKS},
+            **{f"/{name}": self._take_volcano_job for name in VOLCANO_JOB_HOOKS},
+            f"/{VOLCANO_POD_HOOK}": partial(self._gate_pod, by_namespace=True),
             "/plugin-pods": self._replace_plugin,
             "/owners": self._hand_down,
             "/owner-edits": self._hand_down,
@@ -182,15 +198,38 @@ class Webhook:
                 return suspend.annotated(job, keys.APART_FROM, owner.uid)
         return job
 
-    async def _gate_pod(self, request: _Request) -> _Answer:
+    async def _gate_pod(self, request: _Request, by_namespace: bool = False) -> _Answer:
         sent = request.pod()
         pod = await with_its_sets_queue(self._client, sent)
-        if membership.group_of(pod) is None:
+        if volcano.would_take(pod, by_namespace):
+            pod = volcano.taken_pod(pod)
+            if by_namespace and TAKEN_POD not in pod.metadata.annotations:
+                return request.answer(sent, pod, [])
+        if membership.group_of(pod) is None or membership.is_volcanos(pod):
             return {}
         _refuse(pod, pod_problem(pod, self._catalog))
         # A controller would only log them, once for each pod.
         warnings = [] if pod.metadata.owner else pod_warnings(pod, self._catalog)
+        warnings += volcano_warnings(pod) if TAKEN_POD in pod.metadata.annotations else []
         return request.answer(sent, request.signed(membership.gated(pod)), warnings)
+
+    async def _take_volcano_job(self, request: _Request) -> _Answer:
+        """Mark a new Volcano Job as closeknit's, and keep the mark when it is applied again."""
+        job, before = (
+            request.read(request.object),
+            request.read(request.old_object or request.object),
+        )
+        if not (isinstance(job, VolcanoJob) and isinstance(before, VolcanoJob)):
+            raise web.HTTPBadRequest(text=f"{request.kind.kind} is not Volcano's Job\n")
+        if volcano.is_wrapped(job):
+            return {}
+        if request.old_object and not volcano.is_taken(before):
+            return {"warnings": [f"it {volcano.BEGAN_ELSEWHERE}"]}
+        taken = volcano.taken_job(job)
+        problem, warnings = review_volcano_job(taken, self._catalog)
+        if not (request.old_object and review_volcano_job(before, self._catalog)[0]):
+            _refuse(job, problem)
+        return request.answer(job, request.signed(taken), warnings)
 
     async def _replace_plugin(self, request: _Request) -> _Answer:
         """Give a Coscheduling pod to the default scheduler, as closeknit does the gang's part."""

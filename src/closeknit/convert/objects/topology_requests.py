@@ -58,7 +58,7 @@ def to_request(pod_set: wire.PodSet) -> TopologyRequest:
     if group is not None:
         if not group or group.isdigit():
             raise FieldError(keys.GROUP, f"{shown(group)} must be a name, not a number")
-        if slices:
+        if slices and not group.startswith(keys.OURS):
             raise FieldError(keys.GROUP, "a group cannot have slices; remove one or the other")
         if level is None:
             raise FieldError(keys.GROUP, f"add {keys.REQUIRED} or {keys.PREFERRED}")

@@ -1,4 +1,4 @@
-"""Reads what the gangs of StatefulSets and LeaderWorkerSets hold, from their Workloads."""
+"""Reads what the gangs of StatefulSets, LeaderWorkerSets and Volcano Jobs were admitted with."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from closeknit.convert.workloads.workloads import is_admitted, job_identity
 from closeknit.jobs.membership import Group
 from closeknit.jobs.scaling import Allocation, Allocations
 
-_KINDS = {kind.name: kind for kind in (kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET)}
+_KINDS = {k.name: k for k in (kinds.STATEFUL_SET, kinds.LEADER_WORKER_SET, kinds.VOLCANO_JOB)}
 
 
 class AllocationIndex:
@@ -72,7 +72,7 @@ class AllocationIndex:
 def _gang_of(workload: Workload) -> Group | None:
     """A name alone cannot tell the StatefulSet `db-3` from the fourth replica of `db`."""
     meta, (kind, name) = workload.metadata, job_identity(workload)
-    if kind not in _KINDS:
+    if kind not in _KINDS or keys.GANG not in meta.annotations:
         return None
     owner, _, part = name.rpartition("-")
     groups = (Group(_KINDS[kind], meta.namespace, *each) for each in ((name, ""), (owner, part)))

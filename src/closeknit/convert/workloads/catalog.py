@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from closeknit.apis import keys, kinds
+from closeknit.apis import keys, kinds, volcano
 from closeknit.apis.core import (
     LimitRange,
     Namespace,
@@ -12,7 +12,7 @@ from closeknit.apis.core import (
     Scheduling,
 )
 from closeknit.apis.jobs import TrainingRuntime
-from closeknit.apis.kueue import LocalQueue, PreemptionConfig, WorkloadPriorityClass
+from closeknit.apis.kueue import LocalQueue, PreemptionConfig, Topology, WorkloadPriorityClass
 from closeknit.apis.meta import Object
 from closeknit.apis.policy import SchedulerPolicy, TopologyPolicy
 from closeknit.apis.scalars import thousandths
@@ -35,6 +35,7 @@ from closeknit.convert.objects.preemption_configs import labels_read
 from closeknit.convert.objects.requests import Amounts, template_requests
 from closeknit.convert.objects.scheduler_policy import to_policy
 from closeknit.convert.objects.selectors import to_node_filter, to_tolerations
+from closeknit.convert.objects.tiers import Tiers
 from closeknit.convert.objects.topology_policies import to_policy_request
 from closeknit.convert.objects.volumes_and_claims import Attachments
 from closeknit.model import FrozenMap, Labels, NodeFilter, Policy, Resources, TopologyRequest
@@ -58,6 +59,7 @@ class Catalog:
         self.unsupported: dict[kinds.Kind[Object], str | None] = {}
         """For each job kind whose operator is too old, what to do about it."""
         self.attachments = Attachments()
+        self.tiers = Tiers()
         self.complete = False
         """Whether a volume or claim that it has not been given is known not to exist."""
         self._has_zones = False
@@ -91,6 +93,9 @@ class Catalog:
                 self.policy = policy
             case PreemptionConfig():
                 self._labels_read[name] = labels_read(obj)
+            case Topology():
+                if not self.tiers.put(obj):
+                    return
             case TopologyPolicy():
                 self.topology_policies[name] = to_policy_request(obj)
             case NodeResourceTopology() if not self._has_zones:
@@ -127,6 +132,8 @@ class Catalog:
                 self.default_queues.discard(namespace)
             case kinds.PREEMPTION_CONFIG:
                 self._labels_read.pop(name, None)
+            case kinds.TOPOLOGY:
+                self.tiers.delete(name)
             case kinds.TOPOLOGY_POLICY:
                 self.topology_policies.pop(name, None)
             case _ if not self.attachments.set(kind.struct, key, None):
@@ -143,6 +150,11 @@ class Catalog:
         selector = self.policy.managed_namespaces
         labels = self._namespace_labels.get(namespace, {})
         return selector is not None and selector.matches(labels | {_NAME_LABEL: namespace})
+
+    def takes_volcano(self, namespace: str) -> bool:
+        """Whether new work there that is written for Volcano opts in without the queue label."""
+        opted_in = self._namespace_labels.get(namespace, {}).get(volcano.OPT_IN) == "true"
+        return opted_in and namespace not in keys.SYSTEM_NAMESPACES
 
     def labels_read(self, labels: dict[str, str]) -> Labels:
         """The labels that some PreemptionConfig tests.

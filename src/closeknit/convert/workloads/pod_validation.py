@@ -6,11 +6,13 @@ from closeknit.apis import keys, kinds
 from closeknit.apis.core import Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.scalars import FieldError
+from closeknit.apis.volcano import VolcanoJob
 from closeknit.convert.objects.topology_requests import parse_annotations
 from closeknit.convert.workloads.catalog import Catalog
+from closeknit.convert.workloads.volcano_warnings import volcano_warnings
 from closeknit.convert.workloads.warnings import job_warnings, misplaced_requests
 from closeknit.convert.workloads.workloads import why_invalid
-from closeknit.jobs import membership, pod_group_builder, pod_owners
+from closeknit.jobs import membership, pod_group_builder, pod_owners, volcano_job_gangs
 
 
 def pod_problem(pod: Pod, catalog: Catalog) -> str | None:
@@ -39,6 +41,15 @@ def owner_problem(owner: pod_owners.PodOwner, catalog: Catalog) -> str | None:
         return why_invalid(pod_group_builder.templated(declared[0], owner, []).gang, catalog)
     problems = (pod_problem(pod, catalog) for pod in _pods_of(owner))
     return next(filter(None, problems), None)
+
+
+def review_volcano_job(job: VolcanoJob, catalog: Catalog) -> tuple[str | None, list[str]]:
+    """Why a Volcano Job that closeknit takes is invalid, if it is, and its warnings."""
+    group = membership.Group(kinds.VOLCANO_JOB, job.metadata.namespace, job.metadata.name)
+    for gang, _ in volcano_job_gangs.form(group, job, [], {}):
+        gang = replace(gang, lacks=None)
+        return why_invalid(gang, catalog), job_warnings(gang, catalog) + volcano_warnings(job)
+    return None, []
 
 
 def pod_warnings(subject: Pod | pod_owners.PodOwner, catalog: Catalog) -> list[str]:

@@ -127,6 +127,8 @@ class SpecReader:
             return Suspended(f"It waits until {gates} removes its annotation {keys.GATED_BY}.")
         if ref := self._missing_class:
             return Misconfigured(f"{ref.kind} {ref.name} does not exist.")
+        if unresolved := self._catalog.tiers.problem(self._job):
+            return Misconfigured(unresolved)
         if self._missing:
             return Misconfigured(f"{self._missing[0]} does not exist.")
         if self._refused:

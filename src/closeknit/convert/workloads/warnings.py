@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from closeknit.apis import core, keys, kueue
+from closeknit.apis import core, keys, kueue, volcano
 from closeknit.apis.jobs import TrainingRuntime
 from closeknit.apis.keys import meant_for_us
 from closeknit.apis.meta import Meta, Object
@@ -56,6 +56,9 @@ _BOOKKEEPING = {
     keys.ADAPTERS,
     keys.INTERFACES,
     keys.MANAGED,
+    volcano.TAKEN_JOB,
+    volcano.TAKEN_POD,
+    volcano.RANK,
     *(keys.KUEUE + name for name in ("tas", "cluster-queue-name", "local-queue-name")),
     *(keys.KUEUE + name for name in ("job-owner-gvk", "job-owner-name", "is-group-workload")),
 }
@@ -190,7 +193,8 @@ def _template_warnings(pod_set: PodSet, namespace: str, catalog: Catalog) -> Ite
         "Gt and Lt tolerations": any(each.operator in ("Gt", "Lt") for each in spec.tolerations),
         "other schedulingGates": any(not meant_for_us(g.name) for g in spec.scheduling_gates),
         f"schedulerName {spec.scheduler_name}": spec.scheduler_name not in ("", "default-scheduler")
-        and not names_the_plugin(pod_set.template),
+        and not names_the_plugin(pod_set.template)
+        and not (spec.scheduler_name == volcano.SCHEDULER and catalog.takes_volcano(namespace)),
     }
     if unmodelled := [name for name, value in present.items() if value]:
         yield f"placement does not take account of {listing(unmodelled, most=len(present))}"

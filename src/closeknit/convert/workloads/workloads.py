@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from closeknit.apis import keys
+from closeknit.apis import keys, volcano
 from closeknit.apis import workload as wire
 from closeknit.apis.codec import ObjectError, naming
 from closeknit.apis.jobs import PodGang
@@ -25,6 +25,7 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.spec_reader import Invalid, SpecReader, pod_class_of
 from closeknit.jobs import adapter_for, is_job, parent_of, suspend
 from closeknit.jobs.membership import named_group, only
+from closeknit.jobs.volcano import would_take
 from closeknit.model import (
     FrozenMap,
     Gang,
@@ -61,7 +62,9 @@ def queue_of(job: Object, catalog: Catalog) -> str | None:
     if why_passed_over(job, catalog):
         return None
     templates = [pod_set.template for pod_set in adapter_for(job).pod_sets(job)]
-    if any(map(named_group, templates)):
+    by_namespace = catalog.takes_volcano(job.metadata.namespace)
+    in_volcanos = (t for t in templates if volcano.GROUP_NAME in t.metadata.annotations)
+    if any(map(named_group, templates)) or any(would_take(t, by_namespace) for t in in_volcanos):
         return None  # Its pods are queued with the rest of their group.
     verifies = bool(templates) and all(catalog.pod_priority(t.spec) < 0 for t in templates)
     return None if verifies and keys.PRIORITY_CLASS not in job.metadata.labels else default
@@ -119,7 +122,7 @@ def workload_name(job: Object) -> str:
 def draft_workload(job: Object, catalog: Catalog) -> wire.Workload:
     """The Workload that stands for the job as it is now. `to_gang` says whether it is valid."""
     kind, meta = kind_of(job), job.metadata
-    pod_sets = tuple(_with_request(pod_set) for pod_set in adapter_for(job).pod_sets(job))
+    pod_sets = tuple(map(_with_request, catalog.tiers.applied(job, adapter_for(job).pod_sets(job))))
     pod_class = adapter_for(job).priority_class(job) or pod_class_of(pod_sets)
     priority_class = catalog.class_for(meta.labels.get(keys.PRIORITY_CLASS, ""), pod_class)
     limit = None

@@ -72,7 +72,9 @@ class _Metadata(msgspec.Struct):
     name: Name
 
 
-class _Document(msgspec.Struct):
+class _Document(msgspec.Struct, rename="camel"):
+    api_version: Literal["topology.volcano.sh/v1alpha1"]
+    kind: Literal["HyperNode"]
     metadata: _Metadata
     spec: _Spec
 
@@ -87,8 +89,9 @@ class _HyperNode(NamedTuple):
 
 
 def recognises(document: Mapping[str, Any]) -> bool:
-    group = document["apiVersion"].partition("/")[0]
-    return (group, document["kind"]) == ("topology.volcano.sh", "HyperNode")
+    """Either field is enough, so that a slip in the other is an error and leaves no gap."""
+    group, kind = document["apiVersion"].partition("/")[0], document["kind"]
+    return bool(group == "topology.volcano.sh" or kind == "HyperNode")
 
 
 def read(documents: Iterable[tuple[str, Any]], nodes: Mapping[str, Node]) -> Reading:
