@@ -11,6 +11,7 @@ from pathlib import Path
 
 from closeknit.controller.migration.kueue_lease import KueueLeaseWatcher
 from closeknit.controller.runtime.addresses import Address, listening
+from closeknit.controller.runtime.heap import shrink_tls_buffers
 from closeknit.controller.runtime.leader_election import host_of, own_namespace
 from closeknit.controller.server.manager import Controller
 from closeknit.controller.server.replica import (
@@ -41,6 +42,7 @@ def run(
             "that the API server can reach, such as https://127.0.0.1:9443"
         )
     settings = Settings(kubeconfig, own_namespace(), webhook, lease_seconds)
+    shrink_tls_buffers()
     gc.freeze()  # What is loaded by now lives as long as the process.
     with ExitStack() as sockets:
         probes = sockets.enter_context(listen.bind("--listen"))
