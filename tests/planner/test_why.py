@@ -119,3 +119,34 @@ def test_a_running_job_is_told_of_ranks_that_wait_for_a_node(ask, run, saved):
     assert (
         "is running, with 1 rank waiting for a node" in run("why", "train", path, "--now", NOW)[1]
     )
+
+
+def with_run_times(objects, message):
+    kept = {"type": "closeknit.dev/RunTimes", "status": "True", "message": message}
+    return [
+        edit(each, status={"conditions": [kept]}) if each["kind"] == "ClusterQueue" else each
+        for each in objects
+    ]
+
+
+def test_the_run_times_in_a_queues_status_give_an_estimate_in_a_snapshot_too(
+    ask, run, saved, tmp_path
+):
+    three_hours = '{"jobs": 40, "sizes": {"3": {"53": 40}}}'
+    path = saved(
+        with_run_times(hall(1, 1), three_hours), running("a", ["r01-n01"]), job("b", queue="q")
+    )
+    answer = ask("why", "b", path, "--now", NOW)
+    guess = answer["estimatedStart"]
+    assert answer["expectedStart"] is None and "it is estimated to start" in answer["message"]
+    assert NOW < guess["earliest"] < "2026-03-01T12:45" < guess["likely"] < "2026-03-01T13:10"
+    assert guess["likely"] < guess["latest"] < "2026-03-01T15:00"
+    assert run("snapshot", path, "--now", NOW, "-o", tmp_path / "saved.json")[0] == 0
+    assert ask("plan", tmp_path / "saved.json")["workloads"][1]["estimatedStart"] == guess
+
+
+@pytest.mark.parametrize("message", ["", "[]", '{"jobs": 9, "sizes": {"3": {"9999": 9}}}'])
+def test_unreadable_run_times_are_warned_of_and_stop_nothing(plan, message):
+    found = plan(with_run_times(hall(), message), job("a", queue="q"))
+    assert found["a"]["state"] == "admitted"
+    assert "ClusterQueue q: status.conditions[closeknit.dev/RunTimes]" in found["warnings"]

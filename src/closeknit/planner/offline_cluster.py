@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +13,9 @@ from closeknit.apis.core import BudgetStatus, Pod
 from closeknit.apis.jobs import PodGang
 from closeknit.apis.kinds import describe
 from closeknit.apis.meta import Object
+from closeknit.apis.scalars import FieldError
 from closeknit.apis.workload import Workload, WorkloadStatus
+from closeknit.convert.objects.run_times import to_run_times
 from closeknit.convert.state.adoption import started_at
 from closeknit.convert.state.check_states import is_reserved, with_checks
 from closeknit.convert.state.engine_sync import EngineSync
@@ -212,6 +215,9 @@ class OfflineCluster:
             booking = objects.workload.status.closeknit.booking if objects.workload else ""
             if self.value(kinds.BOOKING, booking):  # One that the input leaves out has not ended.
                 self.engine.restore_booked(key, booking)
+        for queue in self._inventory.of(kinds.CLUSTER_QUEUE):
+            with suppress(FieldError):  # The queue is warned of it.
+                self.engine.restore_run_times(queue.metadata.name, to_run_times(queue.status))
         for workload in self._inventory.of(kinds.WORKLOAD):
             for each in workload.status.closeknit.defragmented:
                 self.engine.record_eviction(each.at.timestamp(), each.lost_gpu_seconds)

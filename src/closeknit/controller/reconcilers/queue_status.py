@@ -15,10 +15,12 @@ import msgspec
 from closeknit.apis import kinds
 from closeknit.apis.codec import to_tree
 from closeknit.apis.kinds import Kind
+from closeknit.apis.kueue import ClusterQueueStatus
 from closeknit.apis.meta import Condition, Object
 from closeknit.apis.patches import merge_patch
-from closeknit.apis.scalars import to_time
+from closeknit.apis.scalars import FieldError, to_time
 from closeknit.controller.state.record import with_condition
+from closeknit.convert.objects import run_times
 from closeknit.convert.objects.admission_checks import PROVISIONING
 from closeknit.convert.objects.bookings import write_booking_status
 from closeknit.convert.objects.usage_history import CONDITION, write_history
@@ -26,7 +28,6 @@ from closeknit.convert.state.engine_sync import EngineSync
 from closeknit.kube import Client, KubeError
 from closeknit.model import QueueStatus, Usage, format_amount
 from closeknit.model.decay import DecayedUsage
-from closeknit.model.fairness import QueueHistory
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +61,11 @@ class QueueStatuses:
         self._stale = True
 
     def put(self, kind: Kind[Object], namespace: str, name: str, body: msgspec.Raw) -> None:
-        self._stored[kind, namespace, name] = msgspec.json.decode(body, type=_Stored)
+        stored = self._stored[kind, namespace, name] = msgspec.json.decode(body, type=_Stored)
+        if kind == kinds.CLUSTER_QUEUE:
+            with suppress(msgspec.ValidationError, FieldError):  # The queue is warned of it.
+                kept = run_times.to_run_times(msgspec.convert(stored.status, ClusterQueueStatus))
+                self._engine.restore_run_times(name, kept)
         self._stale = True
 
     def delete(self, kind: Kind[Object], namespace: str, name: str) -> None:
@@ -163,7 +168,10 @@ class QueueStatuses:
         fair = {"fairSharing": _share(queue.share)} if self._engine.policy.fair_sharing else {}
         status = _queue(stored, queue, borrows=True) | fair
         if queue.history:
-            status["conditions"] = _with_history(status["conditions"], queue.history)
+            usage = write_history(queue.history)
+            status["conditions"] = _keeping(status["conditions"], CONDITION, usage)
+        times = run_times.write_run_times(self._engine.run_times(name))
+        status["conditions"] = _keeping(status["conditions"], run_times.CONDITION, times)
         return status
 
 
@@ -176,13 +184,13 @@ def _conditions(stored: _Stored, type_: str, true: bool, reason: str, message: s
     return [each | judged if each["type"] == type_ else each for each in new]
 
 
-def _with_history(conditions: list[_Tree], history: QueueHistory) -> list[_Tree]:
-    """The conditions with the usage history in its own, which is left out where it is empty."""
-    old = next((each for each in conditions if each["type"] == CONDITION), None)
+def _keeping(conditions: list[_Tree], type_: str, message: str | None) -> list[_Tree]:
+    """The conditions with one that keeps a record in its message. It is left out without one."""
+    old = next((each for each in conditions if each["type"] == type_), None)
     others = [each for each in conditions if each is not old]
-    if (message := write_history(history)) is None:
+    if message is None:
         return others
-    new = Condition(CONDITION, "True", "Measured", "", to_time(time.time()))
+    new = Condition(type_, "True", "Measured", "", to_time(time.time()))
     return [*others, (old or to_tree(new)) | {"message": message}]
 
 

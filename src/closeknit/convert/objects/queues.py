@@ -1,12 +1,14 @@
 """Converts Kueue's configuration kinds to the model. Each conversion raises FieldError."""
 
 from fractions import Fraction
+from functools import partial
 from math import ceil
 
 from closeknit import model
 from closeknit.apis import keys
 from closeknit.apis import kueue as wire
 from closeknit.apis.scalars import FieldError, Quantity, in_units, parse_quantity, shown
+from closeknit.convert.objects.run_times import to_run_times
 from closeknit.convert.objects.selectors import to_selector, to_taints, to_tolerations
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.convert.objects.usage_history import to_queue_history
@@ -126,10 +128,11 @@ def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
             if others := sorted(set(rule.on_flavors) - own):
                 what = f"the onFlavors of admission check {rule.name}"
                 warnings.append(f"{what} name {listing(others)}, which it has no quota for")
-        try:
-            to_queue_history(obj)
-        except FieldError as error:
-            warnings.append(str(error))
+        for read in (partial(to_queue_history, obj), partial(to_run_times, obj.status)):
+            try:
+                read()
+            except FieldError as error:
+                warnings.append(str(error))
     if limited and not parent:
         warnings.append(f"borrowing and lending limits have no effect without {field}")
     return warnings
