@@ -20,7 +20,6 @@ from msgspec.structs import replace
 from closeknit.apis import workload as wire
 from closeknit.apis.scalars import to_seconds
 from closeknit.controller.lifecycle.transitions import Transitions
-from closeknit.controller.runtime.loop_lag import watch_loop
 from closeknit.controller.state.evictions import note_return
 from closeknit.controller.state.record import GangRecord
 from closeknit.convert.state.check_states import READY
@@ -98,10 +97,6 @@ class PendingReasonPublisher:
         """The time up to which the allowance for slight changes has been used."""
 
     async def run(self) -> None:
-        blocked = self._transitions.decision_log.metrics.loop_blocked
-        await asyncio.gather(self._keep_publishing(), watch_loop(blocked))
-
-    async def _keep_publishing(self) -> None:
         version = -1
         while True:
             now, rest = time.time(), 0.0

@@ -29,6 +29,7 @@ from closeknit.controller.reconcilers.scale_down import ScaleDownGuard
 from closeknit.controller.reconcilers.workload import WorkloadReconciler
 from closeknit.controller.runtime.event_recorder import EventRecorder
 from closeknit.controller.runtime.heap import keep_trimmed
+from closeknit.controller.runtime.loop_lag import watch_loop
 from closeknit.controller.runtime.operator_versions import crd_reflectors
 from closeknit.controller.runtime.watches import reflector_for
 from closeknit.controller.runtime.workqueue import WorkQueue
@@ -125,6 +126,7 @@ class Controller:
             OrphanPodCollector(self._client, self._index).run(),
             PodGroupReconciler(self._client, self._index, self._events).run(),
             self._tick(),
+            watch_loop(self.transitions.decision_log.metrics.loop_blocked),
             keep_trimmed(),
         )
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from closeknit.engine.explain.remedies import Proposal, more_quota
-from closeknit.engine.explain.trial import Scheduler, Trial, Trials
+from closeknit.engine.explain.trial import Trial, Trials
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work
@@ -15,6 +15,7 @@ from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_
 from closeknit.engine.queueing.attempt import SchedulingAttempt
 from closeknit.engine.queueing.order import behind
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
+from closeknit.engine.scheduler import Scheduler
 from closeknit.model import Gang, Refusal, Remedy
 from closeknit.model.text import clock, listing
 from closeknit.model.values import Amounts

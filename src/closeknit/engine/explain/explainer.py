@@ -12,7 +12,7 @@ from closeknit.engine.explain.confirmation import Confirmation
 from closeknit.engine.explain.diagnose import diagnose, not_queued
 from closeknit.engine.explain.growth import why_not_grown
 from closeknit.engine.explain.remedies import Proposals
-from closeknit.engine.explain.trial import Scheduler, Trials
+from closeknit.engine.explain.trial import Trials
 from closeknit.engine.explain.user_limits import jobs_of_user
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.nodes.work import SECOND, OutOfWork
@@ -21,6 +21,7 @@ from closeknit.engine.queueing.growing import wants_more
 from closeknit.engine.queueing.order import behind, buckets_by_queue, position
 from closeknit.engine.queueing.pending import EquivalenceClass, equivalence_key
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
+from closeknit.engine.scheduler import Scheduler
 from closeknit.model import (
     AwaitingCheckpoints,
     Behind,

@@ -8,38 +8,21 @@ import pickle
 from collections import defaultdict
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec.structs import replace
 
-from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.admission.phases import awaited_checks
-from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.topology_tree import Tree
 from closeknit.engine.nodes.work import WorkMeter
-from closeknit.engine.queueing.pending import PendingQueue
-from closeknit.engine.reservations.holds import Holds
-from closeknit.model import Admission, Admit, Decision, Evict, Gang, PodState, Stopping, Swap
+from closeknit.engine.scheduler import Scheduler
+from closeknit.model import Admit, Evict, PodState, Stopping, Swap
 from closeknit.model.admission_checks import CheckState
 from closeknit.model.decisions import Resize
 
 _MAX_ROUNDS = 100
 _SHARED: ContextVar[list[object]] = ContextVar("shared")
 """The shared values of the copy that is being loaded."""
-
-
-class Scheduler(Protocol):
-    """What explanations use of the scheduling loop."""
-
-    state: State
-    evaluator: AdmissionEvaluator
-    holds: Holds
-    pending: PendingQueue
-    next_wake: float | None
-    next_window: float
-
-    def put(self, key: str, gang: Gang | None, admission: Admission | None) -> None: ...
-    def decide(self, now: float, limit: int | None) -> list[Decision]: ...
 
 
 def _shared(index: int) -> object:
