@@ -19,6 +19,7 @@ rules:
   resources:
   - schedulerpolicies
   - topologypolicies
+  - bookings
   verbs:
   - list
   - watch
@@ -175,6 +176,20 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - batch.volcano.sh
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - list
+  - watch
 {{- range .Values.jobKinds }}
 - apiGroups:
   - {{ splitList "/" .apiVersion | first }}
@@ -304,6 +319,12 @@ rules:
   verbs:
   - get
 {{- end }}
+- apiGroups:
+  - scheduling.volcano.sh
+  resources:
+  - podgroups
+  verbs:
+  - patch
 - apiGroups:
   - ''
   resources:
@@ -368,6 +389,7 @@ rules:
   - closeknit.dev
   resources:
   - schedulerpolicies/status
+  - bookings/status
   verbs:
   - patch
 - apiGroups:

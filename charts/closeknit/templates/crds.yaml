@@ -513,3 +513,115 @@ spec:
         required:
         - spec
         x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bookings.closeknit.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: closeknit.dev
+  names:
+    kind: Booking
+    plural: bookings
+    singular: booking
+  scope: Cluster
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    additionalPrinterColumns:
+    - name: ClusterQueue
+      type: string
+      jsonPath: .spec.clusterQueue
+    - name: Flavor
+      type: string
+      jsonPath: .spec.flavor
+      priority: 1
+    - name: Nodes
+      type: integer
+      jsonPath: .spec.nodes
+    - name: Start
+      type: string
+      jsonPath: .spec.start
+    - name: End
+      type: string
+      jsonPath: .spec.end
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Accepted
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Accepted')].status
+    - name: Whole
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Whole')].status
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=='Accepted')].message
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          metadata:
+            type: object
+          spec:
+            type: object
+            properties:
+              clusterQueue:
+                type: string
+              flavor:
+                type: string
+              nodes:
+                type: integer
+                minimum: 1
+                maximum: 2147483647
+              start:
+                type: string
+                format: date-time
+              end:
+                type: string
+                format: date-time
+              required:
+                type: string
+              slices:
+                type: object
+                properties:
+                  level:
+                    type: string
+                  size:
+                    type: integer
+                    minimum: 1
+                    maximum: 2147483647
+                required:
+                - level
+                - size
+                x-kubernetes-preserve-unknown-fields: true
+              lendToPriorityBelow:
+                type: integer
+                minimum: -2147483648
+                maximum: 2147483647
+            required:
+            - clusterQueue
+            - flavor
+            - nodes
+            - start
+            - end
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          kind:
+            type: string
+        required:
+        - spec
+        x-kubernetes-preserve-unknown-fields: true
+    subresources:
+      status: {}

@@ -375,10 +375,11 @@ spec:
       == 'kueue.x-k8s.io/elastic-job'))
     message: only closeknit may remove the gate kueue.x-k8s.io/elastic-job, when the pod's turn comes
     reason: Forbidden
-  - expression: oldObject == null || (["kueue.x-k8s.io/podset", "closeknit.dev/gang", "kueue.x-k8s.io/pod-group-name",
-      "scheduling.x-k8s.io/pod-group", "batch.kubernetes.io/controller-uid", "controller-uid"].all(key,
-      object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) && ["kueue.x-k8s.io/workload",
-      "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name", "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-group-total-count"].all(key,
+  - expression: oldObject == null || (["kueue.x-k8s.io/podset", "closeknit.dev/gang", "closeknit.dev/volcano-job",
+      "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group", "batch.kubernetes.io/controller-uid",
+      "controller-uid"].all(key, object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) &&
+      ["kueue.x-k8s.io/workload", "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name", "closeknit.dev/volcano-pod-group",
+      "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-group-total-count", "closeknit.dev/volcano-rank"].all(key,
       object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
     message: the labels and annotations that tie a pod to its job, group and node cannot change
     reason: Forbidden
@@ -401,15 +402,16 @@ spec:
     expression: '!(request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:closeknit" && request.options.?fieldManager.orValue('''')
       == ''closeknit'') && (object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == ''kueue.x-k8s.io/topology'')
       || (has(object.metadata.labels) && ["kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/podset", "closeknit.dev/gang",
-      "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key, key in object.metadata.labels))
-      || (has(object.metadata.annotations) && ["kueue.x-k8s.io/workload", "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name"].exists(key,
+      "closeknit.dev/volcano-job", "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key,
+      key in object.metadata.labels)) || (has(object.metadata.annotations) && ["kueue.x-k8s.io/workload",
+      "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name", "closeknit.dev/volcano-pod-group"].exists(key,
       key in object.metadata.annotations)) || (oldObject != null && (oldObject.?spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == ''kueue.x-k8s.io/topology'') || (has(oldObject.metadata.labels) && ["kueue.x-k8s.io/queue-name",
-      "kueue.x-k8s.io/podset", "closeknit.dev/gang", "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group"].exists(key,
-      key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations) && ["kueue.x-k8s.io/workload",
-      "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name"].exists(key, key in oldObject.metadata.annotations)))))
-      && !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'') && [''update'', ''patch''].exists(verb,
-      authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace('''').check(verb).allowed()))'
+      "kueue.x-k8s.io/podset", "closeknit.dev/gang", "closeknit.dev/volcano-job", "kueue.x-k8s.io/pod-group-name",
+      "scheduling.x-k8s.io/pod-group"].exists(key, key in oldObject.metadata.labels)) || (has(oldObject.metadata.annotations)
+      && ["kueue.x-k8s.io/workload", "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name", "closeknit.dev/volcano-pod-group"].exists(key,
+      key in oldObject.metadata.annotations))))) && !(request.userInfo.username.matches(''^system:serviceaccount:.*:.*kueue'')
+      && [''update'', ''patch''].exists(verb, authorizer.group(''kueue.x-k8s.io'').resource(''workloads'').subresource(''status'').namespace('''').check(verb).allowed()))'
   variables:
   - name: parents
     expression: object.metadata.?ownerReferences.orValue([]).filter(owner, owner.kind in ["DaemonSet",
@@ -700,6 +702,15 @@ spec:
       - v1
       resources:
       - replicasets
+      operations:
+      - CREATE
+      - UPDATE
+    - apiGroups:
+      - batch.volcano.sh
+      apiVersions:
+      - v1alpha1
+      resources:
+      - jobs
       operations:
       - CREATE
       - UPDATE

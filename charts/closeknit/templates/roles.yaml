@@ -156,6 +156,7 @@ rules:
   resources:
   - schedulerpolicies
   - topologypolicies
+  - bookings
   verbs:
   - get
   - list
@@ -200,6 +201,7 @@ rules:
   resources:
   - schedulerpolicies
   - topologypolicies
+  - bookings
   verbs:
   - list
   - watch
@@ -351,6 +353,20 @@ rules:
   - watch
 - apiGroups:
   - scheduling.x-k8s.io
+  resources:
+  - podgroups
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - batch.volcano.sh
+  resources:
+  - jobs
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - scheduling.volcano.sh
   resources:
   - podgroups
   verbs:

@@ -665,6 +665,83 @@ webhooks:
       - kube-system
       - closeknit-system
       - closeknit-verification
+- name: volcano-job-pods.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /volcano-job-pods
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+  matchConditions:
+  - name: condition-1
+    expression: '!object.metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue()'
+  - name: condition-2
+    expression: 'true'
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  objectSelector:
+    matchExpressions:
+    - key: closeknit.dev/volcano-job
+      operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
+- name: volcano-group-pods.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /volcano-group-pods
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+  matchConditions:
+  - name: condition-1
+    expression: '!object.metadata.?annotations[?''kueue.x-k8s.io/workload''].hasValue()'
+  - name: condition-2
+    expression: object.metadata.?annotations[?'scheduling.k8s.io/group-name'].orValue('') != '' && object.metadata.?labels[?'volcano.sh/job-name'].orValue('')
+      == ''
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  objectSelector:
+    matchExpressions:
+    - key: kueue.x-k8s.io/queue-name
+      operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
 - name: plugin-pods.closeknit.dev
   admissionReviewVersions:
   - v1
@@ -853,6 +930,150 @@ webhooks:
       - kube-system
       - closeknit-system
       - closeknit-verification
+- name: volcano-jobs.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /volcano-jobs
+  rules:
+  - apiGroups:
+    - batch.volcano.sh
+    apiVersions:
+    - v1alpha1
+    resources:
+    - jobs
+    operations:
+    - CREATE
+  matchConditions: []
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  objectSelector:
+    matchExpressions:
+    - key: kueue.x-k8s.io/queue-name
+      operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
+- name: volcano-job-edits.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /volcano-job-edits
+  rules:
+  - apiGroups:
+    - batch.volcano.sh
+    apiVersions:
+    - v1alpha1
+    resources:
+    - jobs
+    operations:
+    - UPDATE
+  matchConditions:
+  - name: condition-1
+    expression: oldObject != null && !has(object.metadata.deletionTimestamp) && (object.spec != oldObject.spec
+      || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({}) || object.metadata.?annotations.orValue({})
+      != oldObject.metadata.?annotations.orValue({}))
+  failurePolicy: Ignore
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+  objectSelector:
+    matchExpressions:
+    - key: kueue.x-k8s.io/queue-name
+      operator: Exists
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
+- name: volcano-namespace-jobs.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /volcano-namespace-jobs
+  rules:
+  - apiGroups:
+    - batch.volcano.sh
+    apiVersions:
+    - v1alpha1
+    resources:
+    - jobs
+    operations:
+    - CREATE
+  matchConditions: []
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  objectSelector:
+    matchExpressions:
+    - key: kueue.x-k8s.io/queue-name
+      operator: DoesNotExist
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
+    matchLabels:
+      closeknit.dev/volcano: 'true'
+- name: volcano-namespace-pods.closeknit.dev
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: closeknit
+      namespace: {{ quote .Release.Namespace }}
+      port: 443
+      path: /volcano-namespace-pods
+  rules:
+  - apiGroups:
+    - ''
+    apiVersions:
+    - v1
+    resources:
+    - pods
+    operations:
+    - CREATE
+  matchConditions:
+  - name: condition-1
+    expression: object.spec.?schedulerName.orValue('') == 'volcano'
+  - name: condition-2
+    expression: object.metadata.?labels[?'volcano.sh/job-name'].orValue('') == ''
+  failurePolicy: Fail
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 10
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values:
+      - kube-system
+      - closeknit-system
+      - closeknit-verification
+    matchLabels:
+      closeknit.dev/volcano: 'true'
 - name: cron-jobs.closeknit.dev
   admissionReviewVersions:
   - v1
@@ -993,6 +1214,15 @@ webhooks:
     - v1alpha1
     resources:
     - topologypolicies
+    operations:
+    - CREATE
+    - UPDATE
+  - apiGroups:
+    - closeknit.dev
+    apiVersions:
+    - v1alpha1
+    resources:
+    - bookings
     operations:
     - CREATE
     - UPDATE
