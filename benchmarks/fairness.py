@@ -3,7 +3,7 @@
     python benchmarks/fairness.py
     python benchmarks/fairness.py --seed 1 --keep DIR    also saves the traces and manifests
 
-The cluster has 128 GPUs. docs/scheduling.md describes the traces and has the results.
+The cluster has 128 GPUs. docs/policy.md describes the traces and has the results.
 """
 
 import argparse
@@ -24,8 +24,8 @@ from closeknit.views.text import table
 GPUS, GPUS_PER_NODE = 128, 4
 WEEK = 7 * DAY
 WEEKS = 4
-MEAN_DURATION = 4 * HOUR
-PODS = (1, 1, 2, 4)
+MEAN_DURATION = 8 * HOUR
+PODS = (2, 4, 4, 8)
 HEADER = "name,submit,duration,pods,gpus_per_pod,queue,user"
 
 TEAM_POLICIES = {
