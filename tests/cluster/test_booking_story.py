@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from barrier import catch_up
-from stagehand import condition, nodes_of, on_rack, racks_of, uids
+from stagehand import condition, nodes_of, on_rack, uids
 
 import closeknit
 from closeknit.apis.keys import DO_NOT_EVICT
 from closeknit.sandbox import objects
+from closeknit.sandbox.cluster import is_running
 from closeknit.sandbox.errors import ApiError
 from closeknit.sandbox.objects import FLAVOR, RACK
 
@@ -88,8 +89,11 @@ def test_a_booking_is_promised_cleared_used_mended_and_ended(stage, sandbox):
         "Node", "r02-n01", {"status": fault}, subresource="status", content_type=STRATEGIC
     )
     status("launch", nodes=["r02-n02", "r02-n03"])
-    sandbox.wait_until(lambda: "r02-n03" in nodes_of(sandbox.pods("train")), "the swap")
-    assert racks_of(sandbox.wait_running("train", 2)) == {"r02"}
+
+    def running_on():
+        return nodes_of(filter(is_running, sandbox.pods("train")))
+
+    sandbox.wait_until(lambda: running_on() == ["r02-n02", "r02-n03"], "the swap")
     assert stage.evictions() == ["filler"]
 
     # It ends while no controller runs.
