@@ -7,6 +7,7 @@ import time
 from offline import Offline
 
 from closeknit.apis import kinds
+from closeknit.controller.reconcilers import pending_reasons
 from closeknit.controller.reconcilers.pending_reasons import PendingReasonPublisher
 from closeknit.controller.reconcilers.queue_status import QueueStatuses
 
@@ -61,3 +62,25 @@ def test_every_waiting_job_is_told_a_range_and_a_slight_shift_is_not_written(mon
     assert "it is estimated to start between" in records[1].condition("QuotaReserved").message
     assert published(120) == first
     assert published(100_000)[0].estimated_start.likely > second.estimated_start.likely
+
+
+def test_every_job_gets_a_first_answer_and_a_long_lines_answers_are_replaced_in_turn(monkeypatch):
+    monkeypatch.setattr(pending_reasons, "_REWRITES", 0.01)
+    monkeypatch.setattr(pending_reasons, "_MAX_REWRITES", 2.5)
+    cluster = Offline()
+    running = cluster.run("running", 2)
+    records = [cluster.submit(f"waits-{number}", 2) for number in range(5)]
+    publisher = PendingReasonPublisher(cluster.transitions, lambda: False)
+
+    def rewritten(later):
+        cluster.decide()
+        cluster.transitions.undecided.clear()
+        monkeypatch.setattr(time, "time", lambda: cluster.now + later)
+        asyncio.run(publisher._publish(cluster.now + later))
+        return sum(record.explained_at == cluster.now + later for record in records)
+
+    assert rewritten(0) == 5
+    cluster.transitions.finish(running, "Succeeded", cluster.now)
+    cluster.index.delete_pod("default/running-0")
+    cluster.index.delete_pod("default/running-1")
+    assert [rewritten(later) for later in (10, 20, 300, 600)] == [2, 0, 2, 0]

@@ -48,6 +48,9 @@ _MAX_SILENCE = 60.0
 _REWORD_AFTER = 2.0
 _RENUMBER_AFTER = 30.0
 _MAX_CHANGES = 500
+_REWRITES = 10
+"""How many published answers a second are replaced. On a long line each end changes them all."""
+_MAX_REWRITES = 200
 _SLIGHT_WRITES = 2
 """How many Workloads a second are rewritten for their place or their start alone."""
 _MAX_SLIGHT = 100
@@ -58,9 +61,10 @@ _MIN_SHIFT = 60.0
 class _Difference(IntEnum):
     """How an explanation differs from the published one. The weightiest comes first."""
 
-    REASON = 0
-    WORDS = 1
-    FIGURES = 2
+    FIRST = 0
+    REASON = 1
+    WORDS = 2
+    FIGURES = 3
 
 
 class _Change(msgspec.Struct):
@@ -95,6 +99,8 @@ class PendingReasonPublisher:
         self._forecast_due = 0.0
         self._slight_at = 0.0
         """The time up to which the allowance for slight changes has been used."""
+        self._rewritten_at = 0.0
+        """The same, for the allowance of all changes to a published answer."""
 
     async def run(self) -> None:
         version = -1
@@ -127,6 +133,9 @@ class PendingReasonPublisher:
             record = self._transitions.records.get(change.key)
             if record is None or record.last_synced is not seen[change.key]:
                 continue  # It has changed meanwhile, and so has the engine's version.
+            if change.difference is not _Difference.FIRST:
+                self._rewritten_at = max(self._rewritten_at, now - _MAX_REWRITES / _REWRITES)
+                self._rewritten_at += 1 / _REWRITES
             if change.difference is _Difference.FIGURES:
                 self._slight_at = max(self._slight_at, now - _MAX_SLIGHT / _SLIGHT_WRITES)
                 self._slight_at += 1 / _SLIGHT_WRITES
@@ -164,7 +173,7 @@ class PendingReasonPublisher:
             new = write_explanation(explanation.with_start(start or ExpectedStart()))
             if (difference := _difference(old, new, explanation, now)) is None:
                 continue
-            due = record.explained_at + (0, _REWORD_AFTER, _RENUMBER_AFTER)[difference]
+            due = record.explained_at + (0, 0, _REWORD_AFTER, _RENUMBER_AFTER)[difference]
             if difference is _Difference.FIGURES and now >= due:
                 allowance -= 1
                 due = now + _RENUMBER_AFTER if allowance < 0 else due
@@ -174,8 +183,10 @@ class PendingReasonPublisher:
                 in_line = not isinstance(explanation.refusal, BackingOff | Stopping | Suspended)
                 found.changes.append(_Change(key, difference, new, in_line))
         found.changes.sort(key=self._urgency)
-        if len(found.changes) > _MAX_CHANGES:
-            found.changes, found.due = found.changes[:_MAX_CHANGES], now
+        first = sum(change.difference is _Difference.FIRST for change in found.changes)
+        rewrites = int(min((now - self._rewritten_at) * _REWRITES, _MAX_REWRITES))
+        if len(found.changes) > (most := min(first + max(0, rewrites), _MAX_CHANGES)):
+            found.changes, found.due = found.changes[:most], now
         return msgspec.msgpack.encode(found)
 
     def _urgency(self, change: _Change) -> tuple[int, float]:
@@ -216,7 +227,7 @@ class PendingReasonPublisher:
 
     def _write(self, record: GangRecord, change: _Change, now: float) -> None:
         new = change.explanation
-        if change.difference is _Difference.REASON:
+        if change.difference <= _Difference.REASON:
             record.queue_event("Pending", new.message, warning=new.never_fits)
             self._transitions.decision_log.tell(record, "Pending", new.message, reason=new.reason)
         record.explained_at = now
@@ -236,7 +247,9 @@ def _difference(
     old: wire.Explanation | None, new: wire.Explanation, timeless: Explanation, now: float
 ) -> _Difference | None:
     """None where what is published is still good enough. `timeless` is `new` without its start."""
-    if old is None or old.reason != new.reason:
+    if old is None:
+        return _Difference.FIRST
+    if old.reason != new.reason:
         return _Difference.REASON
     if without_start(old.message) != timeless.message or _substance(old) != _substance(new):
         return _Difference.WORDS
