@@ -1,10 +1,7 @@
 """`closeknit dashboard` on files, with no cluster."""
 
 import asyncio
-import json
 import re
-import signal
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -13,13 +10,13 @@ from urllib.parse import urlsplit
 import pytest
 from aiohttp.test_utils import TestClient, TestServer, make_mocked_request
 from playwright.sync_api import expect
+from serving import dashboard
 
 from closeknit.controller.runtime.addresses import Address
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
-from closeknit.sandbox.serve import CLOSEKNIT
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'/#%</script>"
 
@@ -43,14 +40,8 @@ def url(tmp_path_factory):
         objects.job(f"j{HOSTILE}", 2, queue="team", required=RACK),
     ]
     dump = tmp_path_factory.mktemp("dump") / "<b>dump.json"
-    dump.write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
-    command = [*CLOSEKNIT, "dashboard", dump, "--planned"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
-        finally:
-            process.send_signal(signal.SIGINT)
-    assert process.returncode == 0
+    with dashboard(dump, items, "--planned") as address:
+        yield address
 
 
 def test_the_keyboard_zooms_from_hall_to_job_and_back(url, page):
@@ -59,8 +50,8 @@ def test_the_keyboard_zooms_from_hall_to_job_and_back(url, page):
     expect(heading).to_have_text("hall")
     while not page.evaluate("document.activeElement.matches('canvas')"):
         keys.press("Tab")
+    keys.press("ArrowDown")
     for title in ("hall / b3", "hall / b3 / r9", "Node r09-n01"):
-        keys.press("ArrowDown")
         keys.press("Enter")
         expect(heading).to_have_text(title)
     expect(page.locator(".gpus li")).to_have_text(["default/train"] * 4)

@@ -7,6 +7,7 @@ import yaml
 from monitoring import GRAFANA, ROOT, RULES, evaluate, panel_queries
 from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
+from serving import card
 
 from closeknit.sandbox import objects
 from closeknit.sandbox.client import STRATEGIC_PATCH
@@ -47,10 +48,6 @@ def break_node(sandbox, node):
     condition = {"type": "GpuMemWatch", "status": "True", "message": EVIDENCE}
     patch = {"status": {"conditions": [condition]}}
     sandbox.patch("Node", node, patch, subresource="status", content_type=STRATEGIC_PATCH)
-
-
-def card(page, title):
-    return page.locator("section", has=page.get_by_role("heading", name=title))
 
 
 def test_pages_follow_a_job_that_is_admitted_and_a_node_that_fails(sandbox, serve, lax_page):

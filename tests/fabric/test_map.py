@@ -40,6 +40,7 @@ def test_stranded_gpus_are_those_that_jobs_keep_from_making_a_slot(ask, saved, h
         "stranded": 17,
         "leftOver": 12,
         "strandedBy": [{"name": "default/a", "gpus": 17}, {"name": "default/b", "gpus": 17}],
+        "room": [{"path": ["b1", "r01"], "count": 1}, {"path": ["b1", "r03"], "count": 1}],
     }
     for slots in found["slots"]:
         parts = slots["count"] * slots["gpus"] + slots["stranded"] + slots["leftOver"]
@@ -51,6 +52,15 @@ def test_as_many_jobs_start_as_there_are_slots(ask, saved, hall):
     jobs = [job(f"j{number}", 2, queue="q", required=RACK) for number in range(9)]
     states = [entry["state"] for entry in ask("plan", saved(hall, jobs))["workloads"]]
     assert (slots["level"], slots["count"]) == (RACK, states.count("admitted")) == (RACK, 6)
+
+
+def test_the_domains_that_have_room_are_named(run, ask, saved, hall):
+    out = " ".join(run("map", saved(hall), "--gpus", 16)[1].split())
+    assert "There is room in b1/r01 and b1/r03." in out
+    # A job of 6 GPUs takes two whole nodes, so three idle nodes hold only one.
+    in_racks = ask("map", saved(hall), "--gpus", 6)["halls"][0]["slots"][0]
+    counts = {each["path"][-1]: each["count"] for each in in_racks["room"]}
+    assert counts == {"r01": 2, "r02": 1, "r03": 2, "r04": 1}
 
 
 def test_it_reads_without_colour(run, saved, hall):

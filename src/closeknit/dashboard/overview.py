@@ -1,6 +1,6 @@
 """The one document from which the map, the queues and the lists are drawn."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from closeknit.convert.objects.topology_policies import as_topology
 from closeknit.dashboard.source import HistoryEntry, Source
+from closeknit.dashboard.troubles import Trouble, trouble_of
 from closeknit.engine import Engine
-from closeknit.model import Admission, ClusterQueue, Gang
-from closeknit.model.cluster_map import TopologyMap
+from closeknit.model import Admission, ClusterQueue, Gang, Verdict
+from closeknit.model.cluster_map import NodeState, Slots, TopologyMap
 from closeknit.model.values import format_amount, is_gpu
 from closeknit.planner.planning import Planning
 
@@ -62,6 +63,9 @@ class Job(_Part, frozen=True):
     message: str = ""
     never: bool = False
     held: bool = False
+    place: int | None = None
+    """Its place in its ClusterQueue's line, as `why` gives it."""
+    trouble: Trouble | None = None
 
 
 class Overview(_Part, frozen=True):
@@ -85,26 +89,47 @@ def overview(source: Source) -> Overview:
     engine, now = source.engine, source.now
     offered = Counter(name for n in engine.nodes() for name in n.allocatable if is_gpu(name))
     admitted = ((gang, engine.admission(gang.key)) for gang in engine.gangs())
-    policies = source.catalog.topology_policies.items()
+    running = [(gang, each) for gang, each in admitted if each and not each.reserved]
+    waiting = [*engine.reserved(), *engine.waiting()]
     picture = Overview(
         source.title,
         source.live,
         now,
-        engine.cluster_map(
-            now, assumed=[as_topology(name, each.levels) for name, each in policies]
-        ),
+        _halls(source),
         [_queue(engine, queue) for queue in engine.cluster_queues()],
         [f"{each.namespace}/{each.name}" for each in engine.local_queues()],
         [name for name, _ in offered.most_common()],
         source.warnings(),
         list(source.recent())[-_MAX_RECENT:],
-        [
-            _running(engine, gang, admission)
-            for gang, admission in admitted
-            if admission and not admission.reserved
-        ],
+        [_running(engine, gang, admission) for gang, admission in running],
     )
-    return replace(picture, jobs=[*picture.jobs, *_waiting(source, now)])
+    # The engine now decides, since a job that only awaits a decision has no refusal or stall yet.
+    planning = Planning(source)
+    down = {
+        node.name: node
+        for hall in picture.halls
+        for node in hall.root.all_nodes()
+        if node.verdict is Verdict.FAULTY or node.state is NodeState.NOT_READY
+    }
+    jobs = []
+    for job, (gang, admission) in zip(picture.jobs, running, strict=True):
+        nodes = [down[name] for name in sorted(down.keys() & admission.nodes)]
+        jobs.append(replace(job, trouble=trouble_of(source, planning, gang, admission, nodes)))
+    return replace(picture, jobs=[*jobs, *_waiting(engine, waiting, now)])
+
+
+def room_for(source: Source, gpus: int) -> list[tuple[str | None, list[Slots]]]:
+    """For each Topology, its name and its free slots of that size: the answer to `/api/room`."""
+    return [
+        (hall.topology, [replace(each, stranded_by=()) for each in hall.slots])
+        for hall in _halls(source, gpus)
+    ]
+
+
+def _halls(source: Source, gpus: int | None = None) -> tuple[TopologyMap, ...]:
+    policies = source.catalog.topology_policies.items()
+    assumed = [as_topology(name, each.levels) for name, each in policies]
+    return source.engine.cluster_map(source.now, gpus, assumed)
 
 
 def _queue(engine: Engine, queue: ClusterQueue) -> Queue:
@@ -127,21 +152,27 @@ def _running(engine: Engine, gang: Gang, admission: Admission) -> Job:
     return replace(job, running=True, span=found.span, penalty=penalty)
 
 
-def _waiting(source: Source, now: float) -> Iterator[Job]:
-    """The waiting jobs.
+def _waiting(engine: Engine, waiting: list[Gang], now: float) -> Iterator[Job]:
+    """The jobs that were waiting before the engine decided.
 
-    The engine decides first, since a job that only awaits a decision has no refusal.
+    Those that have their quota come first, then those in line, and last those that are not in line.
     """
-    engine, waiting = source.engine, [*source.engine.reserved(), *source.engine.waiting()]
-    places: Counter[str] = Counter()
-    Planning(source)
-    for gang in waiting:
+    places = engine.positions()
+    seen: Counter[str] = Counter()
+    # Each queue's jobs keep their turns among the other queues', and fill them in order of place.
+    lines: dict[str, list[Gang]] = defaultdict(list)
+    for gang in sorted((g for g in waiting if g.key in places), key=lambda g: -places[g.key]):
+        lines[engine.cluster_queue_of(gang)].append(gang)
+    in_line = [lines[engine.cluster_queue_of(g)].pop() for g in waiting if g.key in places]
+    ahead = [gang for gang in waiting if engine.admission(gang.key)]
+    aside = [gang for gang in waiting if not (gang.key in places or engine.admission(gang.key))]
+    for gang in (*ahead, *in_line, *aside):
         queue = engine.cluster_queue_of(gang)
         job = Job(gang.key, gang.ref, queue, gang.gpus, gang.priority, gang.queued_at)
-        places[queue] += 1
+        seen[queue] += 1
         if (admission := engine.admission(gang.key)) and not admission.reserved:
             job = replace(job, reason="CanStart", message="It can start now.")
-        elif places[queue] <= _EXPLAINED_IN_EACH_QUEUE:
+        elif seen[queue] <= _EXPLAINED_IN_EACH_QUEUE:
             why = engine.refusal(gang.key, now)
             job = replace(job, reason=why.reason, message=why.message(), never=why.never)
-        yield replace(job, held=engine.hold(gang.key) is not None)
+        yield replace(job, held=engine.hold(gang.key) is not None, place=places.get(gang.key))

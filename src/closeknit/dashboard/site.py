@@ -8,16 +8,26 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from closeknit.apis.scalars import parse_count
 from closeknit.dashboard.details import job_details, node_details
 from closeknit.dashboard.guard import Denial, Guard
-from closeknit.dashboard.overview import overview
+from closeknit.dashboard.overview import overview, room_for
 from closeknit.dashboard.source import Source
 from closeknit.dashboard.trial import read_shape, what_if
 from closeknit.errors import InputError
 from closeknit.forking import Answers, Unanswered
 from closeknit.views.assets import assets
 
-_SCRIPTS = ("words.js", "parts.js", "racks.js", "lists.js", "details.js", "trial.js", "app.js")
+_SCRIPTS = (
+    "words.js",
+    "parts.js",
+    "room.js",
+    "racks.js",
+    "lists.js",
+    "details.js",
+    "trial.js",
+    "app.js",
+)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
@@ -49,7 +59,7 @@ class Site:
         app.router.add_get("/", self._index)
         app.router.add_get("/dashboard.js", _constant(script, "text/javascript"))
         app.router.add_get("/dashboard.css", _constant(style, "text/css"))
-        app.router.add_get("/api/{question:overview|job|node|what-if}", self._api)
+        app.router.add_get("/api/{question:overview|job|node|room|what-if}", self._api)
         return app
 
     async def _index(self, request: web.Request) -> web.Response:
@@ -90,8 +100,11 @@ class Site:
                 return self._details, partial(job_details, source, name)
             case "node":
                 return self._details, partial(node_details, source, name)
+            case "room":
+                gpus = parse_count(request.query.get("gpus", ""), "The job's size")
+                return self._details, partial(room_for, source, gpus)
             case "what-if":
-                return self._trials, partial(what_if, source, read_shape(request.query))
+                return self._trials, partial(what_if, source, read_shape(request.query.items()))
         if request.query_string:
             raise InputError("the overview takes no parameters")
         return self._overviews, partial(overview, source)

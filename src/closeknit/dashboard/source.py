@@ -43,7 +43,7 @@ class Source(ClusterSource, Protocol):
         """A value that changes whenever a page may have."""
 
     def history(self, key: str) -> Sequence[HistoryEntry]:
-        """A job's events, oldest first. Empty for a job that is not known."""
+        """A job's events, oldest first. A finished job may also be given as `namespace/name`."""
 
     def recent(self) -> Sequence[HistoryEntry]:
         """The whole cluster's latest decisions, oldest first."""

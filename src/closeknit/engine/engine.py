@@ -18,6 +18,7 @@ from closeknit.engine.nodes.node_fit import objection
 from closeknit.engine.nodes.work import SECOND
 from closeknit.engine.queueing.attempt import place_in_line, queue_order
 from closeknit.engine.queueing.growing import wants_more
+from closeknit.engine.queueing.order import positions
 from closeknit.engine.quota.config import Setting
 from closeknit.engine.reservations.bookings import report
 from closeknit.engine.scheduler import Scheduler
@@ -204,6 +205,10 @@ class Engine:
 
     def waiting(self) -> list[Gang]:
         return sorted(self._pending.gangs.values(), key=partial(place_in_line, self._unsettled))
+
+    def positions(self) -> dict[str, int]:
+        """Each waiting gang's place in its ClusterQueue's line. A suspended gang has none."""
+        return positions(self._state, self._pending)
 
     def waiting_keys(self) -> list[str]:
         """Those of `waiting`, `reserved` and `growing`, in no order."""

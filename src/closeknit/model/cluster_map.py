@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from closeknit.model.health import Verdict
+
 
 class NodeState(StrEnum):
     """The one condition that the map shows for a node."""
@@ -52,6 +54,10 @@ class NodeUsage(_Part, frozen=True):
     """The Booking that is active on it."""
     next_booking: str | None = None
     """The earliest coming Booking that it is picked for. Until then it is open to jobs."""
+    verdict: Verdict = Verdict.HEALTHY
+    """Its health, which `state` hides when the node is cordoned or not ready."""
+    faulty_at: float | None = None
+    """When a suspect node will count as faulty, if nothing changes."""
 
 
 class Domain(_Part, frozen=True):
@@ -84,6 +90,14 @@ class FragmentingJob(_Part, frozen=True):
     """The stranded GPUs of the domains where it runs. Its neighbours count them too."""
 
 
+class Room(_Part, frozen=True):
+    """One domain that has free slots."""
+
+    path: tuple[str, ...]
+    """The domain's path. A node's path ends with its name."""
+    count: int
+
+
 class Slots(_Part, frozen=True):
     """How many jobs of one size could start now, each on idle nodes in one domain of a level."""
 
@@ -97,6 +111,8 @@ class Slots(_Part, frozen=True):
     """The other free GPUs: too few for a slot even if nothing ran."""
     stranded_by: tuple[FragmentingJob, ...] = ()
     """Jobs that keep the most free GPUs unusable are listed first."""
+    room: tuple[Room, ...] = ()
+    """Where the slots are, in label order."""
 
 
 class TopologyMap(_Part, frozen=True):

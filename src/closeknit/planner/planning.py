@@ -74,6 +74,10 @@ class Planning:
             )
         return replace(answer, **asdict(self._with_evictions(key, entry, self._prospects())))
 
+    def change_to(self, key: str) -> Evict | Swap | None:
+        """The eviction or the swap that was decided for a running gang, if any."""
+        return self._evicted.get(key) or self._swaps.get(key)
+
     def _decide(self) -> None:
         """A job that is admitted and displaced within the plan never ran, and just waits again."""
         for _ in range(len(self.gangs) + 1):

@@ -9,14 +9,23 @@ from rich.console import Console
 from rich.text import Text
 
 from closeknit.fabric.mapping import Map
-from closeknit.model import HOSTNAME
-from closeknit.model.cluster_map import Domain, NodeState, NodeUsage, Occupant, Slots, TopologyMap
+from closeknit.model import HOSTNAME, Verdict
+from closeknit.model.cluster_map import (
+    Domain,
+    NodeState,
+    NodeUsage,
+    Occupant,
+    Room,
+    Slots,
+    TopologyMap,
+)
 from closeknit.model.text import listing, plural, short_level
 from closeknit.views.racks import Palette, in_columns, rack_rows
 from closeknit.views.text import node_ranges, plain, table, wrapped
 
 _MAX_RACKS_IN_ONE_COLUMN = 24
 _MAX_NOTES = 8
+_MAX_PLACES = 8
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,8 @@ def _topology(tree: TopologyMap, style: Style, width: int) -> Iterator[Text | st
     yield from ("", Text("Free now, by shape", "bold"))
     for slots in tree.slots:
         yield wrapped(_slots(slots), "    ", "  ")
+        if slots.level and slots.room:
+            yield wrapped(f"There is room {_places(slots)}.", "    ")
     if not tree.slots:
         too_large = f"  No room for {style.gpus} GPUs, even with nothing running."
         yield too_large if style.gpus else "  None."
@@ -106,7 +117,7 @@ def _rack_lines(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
             yield from (Text.assemble(indent, part) for part in line.split("\n"))
 
 
-def _as_numbered(domain: Domain) -> list[tuple[str, str]]:
+def _as_numbered(domain: Domain | Room) -> list[tuple[str, str]]:
     """A sort key under which r99 comes before r100."""
     return [(re.sub(r"[0-9]+", lambda n: n[0].zfill(20), name), name) for name in domain.path]
 
@@ -115,7 +126,9 @@ def _remarks(node: NodeUsage) -> list[str]:
     remarks = []
     if node.state is not NodeState.READY:
         state = "not ready" if node.state is NodeState.NOT_READY else node.state.value
-        explained = node.evidence and node.state in (NodeState.FAULTY, NodeState.SUSPECT)
+        if node.state is NodeState.CORDONED and node.verdict is Verdict.SUSPECT:
+            state = "cordoned and suspect"
+        explained = node.evidence and node.state is not NodeState.NOT_READY
         remarks.append(f"{state} ({'; '.join(node.evidence)})" if explained else state)
     if node.maintenance:
         remarks.append(f"in maintenance ({node.maintenance})")
@@ -162,3 +175,14 @@ def _slots(slots: Slots) -> str:
     if slots.left_over:
         text += f"; {slots.left_over} left over"
     return f"{text}."
+
+
+def _places(slots: Slots) -> str:
+    """The domains that have the slots. `-o json` lists them all."""
+    rooms = sorted(slots.room, key=_as_numbered)
+    if slots.level == HOSTNAME:
+        return f"on {listing([each.path[-1] for each in rooms], 4)}"
+    names = [
+        "/".join(each.path) + (f" ({each.count} slots)" if each.count > 1 else "") for each in rooms
+    ]
+    return f"in {listing(names, _MAX_PLACES)}"

@@ -72,7 +72,8 @@ class LiveSource:
 
     def history(self, key: str) -> Sequence[HistoryEntry]:
         """The gang's history: first from its Workload's status, then as this process saw it."""
-        record = self.transitions.records.get(key)
+        records = self.transitions.records
+        record = records.get(key) or next((r for r in records.values() if r.gang.ref == key), None)
         if record is None:
             return ()
         queued, *recorded = recorded_history(record.gang, record.status)

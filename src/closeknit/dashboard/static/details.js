@@ -20,8 +20,8 @@ class AnswerView {
     this.element = html("div", { class: "stack" }, this.summary, this.racks, this.rest);
   }
 
-  show(cluster, answer) {
-    redraw(this.summary, ...(answer ? answerSummary(answer) : []));
+  show(cluster, answer, trouble) {
+    redraw(this.summary, ...(answer ? answerSummary(answer, trouble) : []));
     redraw(this.rest, ...(answer ? answerCards(cluster, answer) : []));
     const names = new Set(answer ? [...answer.pods.map((pod) => pod.node), ...answer.hold?.nodes ?? []] : []);
     const rackOf = (node) => JSON.stringify([node.tree.name, node.path]);
@@ -41,13 +41,18 @@ class AnswerView {
   }
 }
 
-function answerSummary(answer) {
+/** `trouble` is the overview's account of a running job that is stalled or about to be stopped. */
+function answerSummary(answer, trouble) {
   const { bandwidth, position, expectedStart } = answer;
   const span = Object.entries(answer.spans);
+  const state = trouble
+    ? [runningBadge({ trouble })]
+    : [badge(...VERDICTS[answer.state]), answer.neverFits ? badge("Never fits", "bad") : "", answer.reason ? reasonWords(answer.reason) : ""];
+  const told = !trouble || answer.message.includes(trouble.message)
+    ? [prose(answer.message)]
+    : [prose(trouble.message), note(answer.swaps.length ? "The map and the ranks below are as they will be after the swap." : answer.message)];
   return [
-    html("section", { class: "card verdict" },
-      html("h2", {}, badge(...VERDICTS[answer.state]), answer.neverFits ? badge("Never fits", "bad") : "", answer.reason ? reasonWords(answer.reason) : ""),
-      html("p", {}, answer.message)),
+    html("section", { class: "card verdict" }, html("h2", {}, ...state), ...told),
     tiles(
       tile("GPUs", count(answer.gpus), `${answer.queue || "no queue"}, priority ${answer.priority}`),
       span.length ? tile("Nodes", count(span.at(-1)[1]), spanWords(span.slice(0, -1))) : "",
@@ -70,7 +75,7 @@ function answerCards(cluster, answer) {
       ])),
     cardOf("What would help", answer.remedies, (all) => bullets(all.map((each) => each.message + cost(each)))),
     cardOf("In the way", answer.blockers, (blockers) => table(["Where", "What", "How"], blockers, (each) =>
-      [each.domain ?? "", each.kind === "node" ? nodeLink(each.name) : cluster.jobNamed(each.name), each.message])),
+      [each.domain ?? "", each.kind === "node" ? nodeLink(each.name) : cluster.jobNamed(each.name), prose(each.message)])),
     cardOf("Warnings", answer.warnings, bullets),
     cardOf("Ranks", rankRuns(answer.pods), (runs) =>
       table(["Pod set", ">Ranks", "Node", "Where", "State"], runs, (run) => {
@@ -93,15 +98,22 @@ function rankRuns(pods) {
   return runs;
 }
 
-function jobPage(key) {
+/** The address holds `namespace/name`, a name alone, or the `namespace/name` of the job's Workload. */
+function jobPage(...parts) {
+  const name = parts.join("/");
   const [title, past, view] = [html("div"), html("div"), new AnswerView()];
   const element = html("div", { class: "stack" }, title, html("div", { class: "split" }, view.element, past));
 
   async function update(cluster) {
-    const { answer, history } = await ask("job", { name: key });
-    redraw(title, html("h1", {}, answer ? `${answer.kind} ${answer.namespace}/${answer.name}` : history[0]?.job ?? key),
-      answer ? "" : note("It has finished, or no longer exists."));
-    view.show(cluster, answer);
+    const jobs = cluster.jobsCalled(name);
+    const lately = cluster.recent.findLast(({ job }) => job === name || job.endsWith(`/${name}`));
+    const key = jobs[0]?.key ?? lately?.key ?? name;
+    const { answer, history } = jobs.length > 1 ? { history: [] } : await ask("job", { name: key });
+    const gone = history.length || lately ? "It has finished, or no longer exists." : "No job of this name is running or waiting.";
+    const choices = () => card("Several jobs have this name", bullets(jobs.map((job) => html("span", {}, jobLink(job), ` (Workload ${job.key})`))));
+    redraw(title, html("h1", {}, answer ? `${answer.kind} ${answer.namespace}/${answer.name}` : history[0]?.job ?? name),
+      jobs.length > 1 ? choices() : answer ? "" : note(gone));
+    view.show(cluster, answer, cluster.byKey.get(key)?.trouble);
     redraw(past, cardOf("History", history.reverse(), (all) => feed(all.map(({ at, event, message }) =>
       html("li", {}, html("div", { class: "row note" }, eventBadge(event), moment(at)), html("p", {}, message))))));
   }
@@ -111,22 +123,23 @@ function jobPage(key) {
 
 function nodePage(name) {
   const page = plainPage(async (cluster) => {
+    const usage = cluster.nodes.get(name);
+    page.up = usage && address("racks", usage.tree.name, ...usage.path);
     const { node, health } = await ask("node", { name });
     const title = html("h1", {}, `Node ${name}`);
     if (!node) return [title, note("There is no such node now.")];
-    const usage = cluster.nodes.get(name);
-    page.up = usage && address("racks", usage.tree.name, ...usage.path);
     const pairs = (heading) => (entries) => table([heading, "Value"], entries, ([key, value]) => [key, String(value)]);
     return [
       title,
       ...(usage ? usageParts(cluster, usage) : []),
       card(`Health: ${health.verdict}`, health.evidence.length ? bullets(health.evidence) : note("Nothing speaks against it.")),
       cardOf("Conditions", node.conditions, (all) => table(["Type", "Status", "Since", "Message"], all,
-        ({ type, status, since, message }) => [type, status, since ? moment(since) : "", message])),
+        ({ type, status, since, message }) => [type, status, since ? moment(since) : "", message ? prose(message) : ""])),
       cardOf("Taints", node.taints, (all) => table(["Key", "Value", "Effect"], all, (t) => [t.key, t.value, t.effect])),
       cardOf("Labels", Object.entries(node.labels).sort(), pairs("Label")),
     ];
   });
+  page.leave = () => location.hash === page.up && { onMap: true, node: name };
   return page;
 }
 

@@ -10,8 +10,8 @@ function reasonBadges(job) {
 }
 
 function lineTable(cluster, jobs, most) {
-  return table([">Place", "Waiting", ">GPUs", ">Priority", ">For", "Reason", "Why"], jobs, (job, index) => [
-    count(index + 1), jobLink(job), count(job.gpus), String(job.priority),
+  return table([">Place", "Waiting", ">GPUs", ">Priority", ">For", "Reason", "Why"], jobs, (job) => [
+    job.place ? count(job.place) : "", jobLink(job), count(job.gpus), String(job.priority),
     duration(cluster.now - job.since), reasonBadges(job), note(job.message ?? ""),
   ], most);
 }
@@ -42,44 +42,55 @@ function queuesPage(only) {
   });
 }
 
-function jobsPage() {
+/** The search is kept in the address, so that Back returns to it. */
+function jobsPage(...searched) {
   const [search, results] = [html("input", { type: "search", placeholder: "Job or queue" }), html("div")];
   const element = html("div", { class: "stack" },
     html("div", { class: "controls" }, html("h1", {}, "Jobs"), html("label", {}, "Find ", search)), results);
-  let cluster;
+  search.value = searched.join("/");
 
-  function update(latest) {
-    cluster = latest;
+  function update(cluster) {
     const wanted = search.value.trim().toLowerCase();
     const jobs = cluster.jobs.filter((job) => `${job.ref} ${job.queue}`.toLowerCase().includes(wanted));
     const headings = ["Job", "Queue", "State", ">GPUs", ">Priority", ">For", "Spans", ">Bandwidth penalty"];
-    redraw(results, card(plural(jobs.length, "job"), table(headings, jobs.sort((a, b) => b.gpus - a.gpus), (job) => [
+    redraw(results, card(plural(jobs.length, "job"), table(headings, jobs.sort(troubledThenLargest), (job) => [
       jobLink(job), html("span", {}, dot(cluster.colourOf(job.queue)), job.queue),
-      job.running ? badge("Running", "good") : reasonBadges(job),
+      job.running ? html("div", {}, runningBadge(job), job.trouble ? note(job.trouble.message) : "") : reasonBadges(job),
       count(job.gpus), String(job.priority), duration(cluster.now - job.since),
       spanWords(job.span ?? []), job.penalty === undefined ? "" : percent(job.penalty),
     ])));
   }
 
-  search.addEventListener("input", () => cluster && update(cluster));
+  search.addEventListener("input", () => {
+    history.replaceState(null, "", address("jobs", ...search.value.split("/")));
+    if (current) refresh();
+  });
   return { element, update };
 }
+
+const troubledThenLargest = (a, b) => Boolean(b.trouble) - Boolean(a.trouble) || b.gpus - a.gpus;
 
 function healthPage() {
   return plainPage((cluster) => {
     const nodes = [...cluster.nodes.values()];
-    const having = (state) => nodes.filter((node) => node.state === state);
-    const unwell = ["faulty", "notReady", "suspect", "cordoned"].flatMap(having);
-    const aside = nodes.filter((node) => node.spare || node.maintenance);
+    const having = (state) => nodes.filter((node) => statesOf(node).includes(state));
+    const unwell = ["faulty", "suspect"].flatMap(having);
+    const aside = nodes.filter((node) => node.spare || node.maintenance || (node.state === "cordoned" && !isUnwell(node)));
+    const stateTile = (state, detail) =>
+      tile(STATES[state].word, count(having(state).length), detail, having(state).length ? STATES[state].tone : "");
     const list = (each) => table(["Node", "Where", "State", "Evidence", "Jobs"], each, (node) => [
-      nodeLink(node.name), domainLink(node), stateBadges(node), node.evidence.join("; "), occupantList(node),
+      nodeLink(node.name), domainLink(node), stateBadges(node), node.evidence.length ? prose(node.evidence.join("; ")) : "", occupantList(node),
     ], 1000);
     return [
       html("h1", {}, "Node health"),
-      tiles(tile("healthy", count(having("ready").length)), ...Object.entries(STATES).map(([state, { word, tone }]) =>
-        tile(word, count(having(state).length), "", having(state).length ? tone : ""))),
+      tiles(
+        tile("healthy", count(nodes.length - unwell.length), `of ${plural(nodes.length, "node")}`),
+        stateTile("suspect", "used last"),
+        stateTile("faulty", "never used"),
+        stateTile("notReady", "among the suspect and the faulty"),
+        stateTile("cordoned", "among the healthy and the suspect")),
       card("Unwell nodes", unwell.length ? list(unwell) : note("Every node is healthy.")),
-      cardOf("Spares, and nodes in maintenance", aside, list),
+      cardOf("Spares, cordoned nodes and nodes in maintenance", aside, list),
       cardOf("Warnings", cluster.warnings, bullets),
     ];
   });

@@ -6,7 +6,6 @@ const STATES = {
   faulty: { word: "faulty", tone: "bad" },
   notReady: { word: "not ready", tone: "bad" },
 };
-const QUEUE_COLOURS = 7;
 const MAX_ROWS = 200;
 
 class Cluster {
@@ -24,14 +23,20 @@ class Cluster {
     this.byKey = new Map(this.jobs.map((job) => [job.key, job]));
     this.byRef = new Map(this.jobs.map((job) => [job.ref, job]));
     this.waiting = this.jobs.filter((job) => !job.running);
-    this.unwell = [...this.nodes.values()].filter((node) => node.state !== "ready");
+    this.troubled = this.jobs.filter((job) => job.trouble);
+    this.sharingRef = Map.groupBy(this.jobs, (job) => job.ref);
     const largestFirst = this.queues.map(gpuUse).sort((a, b) => b.nominal - a.nominal);
-    this.colours = new Map(largestFirst.map(({ name }, index) =>
-      [name, index < QUEUE_COLOURS ? `var(--queue-${index})` : calmColour(name)]));
+    this.colours = new Map(largestFirst.map(({ name }, index) => [name, queueColour(name, index)]));
   }
 
   colourOf(queue) {
     return this.colours.get(queue) ?? "var(--other)";
+  }
+
+  /** The jobs that an address may mean: by their Workload, by `namespace/name`, or by name alone. */
+  jobsCalled(name) {
+    if (this.byKey.has(name)) return [this.byKey.get(name)];
+    return name.includes("/") ? this.sharingRef.get(name) ?? [] : this.jobs.filter((job) => job.ref.endsWith(`/${name}`));
   }
 
   /** A link where the name is that of a job, and text where it is a pod's. */
@@ -47,12 +52,6 @@ function putInOrder(domain) {
   domain.domains.sort((a, b) => naturally(a.path.at(-1), b.path.at(-1))).forEach(putInOrder);
 }
 
-/** Red, orange and yellow are left to mean trouble. */
-function calmColour(name) {
-  const hash = hashOf(name);
-  return `oklch(${0.6 + (hash % 3) * 0.05} 0.12 ${125 + ((hash * 137.5) % 220)})`;
-}
-
 function gpuUse(queue) {
   const gpus = queue.allowances.filter((each) => each.gpu);
   const [nominal, used, borrowed] = ["nominal", "used", "borrowed"].map((field) => sum(gpus, (each) => each[field]));
@@ -65,13 +64,23 @@ function nodesIn(domain) {
 
 const address = (...parts) => `#/${parts.map(encodeURIComponent).join("/")}`;
 const link = (text, ...parts) => html("a", { href: address(...parts) }, text);
-const jobLink = (job) => link(job.ref, "job", job.key);
 const nodeLink = (name) => link(name, "node", name);
 const badge = (text, tone = "faint") => html("span", { class: `badge ${tone}` }, text);
 const note = (...content) => html("p", { class: "note" }, ...content);
 const dot = (colour) => html("i", { class: "dot", style: `background:${colour}` });
 const commas = (items) => html("span", {}, ...items.flatMap((item, at) => at ? [", ", item] : [item]));
 const bullets = (items) => html("ul", {}, ...items.map((item) => html("li", {}, item)));
+
+const prose = (...content) => html("p", {}, ...content);
+const isUnwell = (node) => node.verdict !== "healthy";
+
+/** The address holds the job's own name, unless that could mean another job too. */
+function jobLink({ key, ref }) {
+  const unique = current.jobsCalled(ref).every((job) => job.key === key);
+  return link(ref, "job", ...(unique ? ref : key).split("/"));
+}
+
+const runningBadge = ({ trouble }) => trouble ? badge(trouble.title, "bad") : badge("Running", "good");
 
 function card(title, ...content) {
   return html("section", { class: "card" }, html("h2", {}, title), ...content);
@@ -89,11 +98,15 @@ function tile(label, value, detail = "", tone = "") {
 
 const tiles = (...content) => html("div", { class: "tiles" }, ...content);
 
-/** A heading that starts with `>` sets its column to the right. */
+/**
+ * A heading that starts with `>` sets its column to the right. Give sentences as paragraphs: on a
+ * narrow screen, the rows of a table that has one are set as blocks.
+ */
 function table(headings, items, cellsOf, most = MAX_ROWS) {
   const side = (at) => headings[at].startsWith(">") ? { class: "number" } : {};
   const row = (item, index) =>
-    html("tr", {}, ...cellsOf(item, index).map((cell, at) => html("td", side(at), cell)));
+    html("tr", {}, ...cellsOf(item, index).map((cell, at) =>
+      html("td", { ...side(at), "data-label": headings[at].replace(">", "") }, cell)));
   const heads = headings.map((text, at) => html("th", { scope: "col", ...side(at) }, text.replace(">", "")));
   return html("div", { class: "scrolls" },
     html("table", {},
@@ -110,10 +123,15 @@ function meter({ nominal, used, borrowed }, colour, scale = Math.max(nominal, us
     html("b", { style: `left:${share(nominal)}` }));
 }
 
+/** A node's health, unless it is healthy, and then whether it is not ready or cordoned. */
+function statesOf({ verdict, state }) {
+  return [...new Set([verdict, state])].filter((each) => each in STATES);
+}
+
 function stateBadges(node) {
-  const state = STATES[node.state];
+  const states = statesOf(node).map((state) => badge(STATES[state].word, STATES[state].tone));
   return html("span", {},
-    state ? badge(state.word, state.tone) : badge("healthy", "good"),
+    isUnwell(node) ? "" : badge("healthy", "good"), ...states,
     node.heldFor ? badge("held") : "",
     node.booking ? badge("booked") : "",
     node.spare ? badge("spare") : "",
@@ -131,21 +149,41 @@ function eventBadge(event) {
   return badge(spaced(event), tones[event]);
 }
 
-/** Replaces only the children that differ, and keeps the keyboard where it was. */
+/** Replaces only what differs, and keeps the keyboard's focus and each table's scroll. */
 function redraw(host, ...content) {
-  const children = content.filter(Boolean);
   const same = (a) => a.getAttribute("href") === focused.getAttribute("href");
   const focused = host.contains(document.activeElement) && document.activeElement;
   const twin = focused && [...host.querySelectorAll("a")].filter(same).indexOf(focused);
-  children.forEach((child, at) => {
-    const old = host.children[at];
-    if (!old) host.append(child);
-    else if (!old.isEqualNode(child)) old.replaceWith(child);
-  });
-  while (host.children.length > children.length) host.lastChild.remove();
+  const scrolled = new Map(scrollers(host).map(([name, each]) => [name, each.scrollLeft]));
+  patch(host, content.filter(Boolean));
+  for (const [name, each] of [...scrolled.values()].some(Boolean) ? scrollers(host) : []) {
+    if (each.scrollLeft !== (scrolled.get(name) ?? 0)) each.scrollLeft = scrolled.get(name) ?? 0;
+  }
   if (focused && !focused.isConnected) {
     [...host.querySelectorAll("a")].filter(same)[twin]?.focus({ preventScroll: true });
   }
+}
+
+/** Cards and tables' frames are filled in place, so that a finger that drags one keeps its grip. */
+function patch(host, children) {
+  children.forEach((child, at) => {
+    const old = host.childNodes[at];
+    if (!old) host.append(child);
+    else if (old.isEqualNode(child)) return;
+    else if (old.matches?.("section.card, .scrolls") && old.cloneNode().isEqualNode(child.cloneNode())) {
+      patch(old, [...child.childNodes]);
+    } else old.replaceWith(child);
+  });
+  while (host.childNodes.length > children.length) host.lastChild.remove();
+}
+
+/** Each table's frame, with a name that lasts when the cards around it come and go. */
+function scrollers(host) {
+  return [...host.querySelectorAll(".scrolls")].map((each) => {
+    const title = each.closest("section")?.querySelector("h2");
+    const name = title?.querySelector("a")?.hash ?? title?.textContent.replace(/[\d,]+ jobs?/, "");
+    return [`${name} ${each.querySelector("thead")?.textContent}`, each];
+  });
 }
 
 /** A page is an element and a way to update it. This one is all drawn from the overview. */
@@ -173,8 +211,9 @@ class RackView {
 function nodeState(node, paint) {
   const state = STATES[node.state];
   const out = Boolean(state) && node.state !== "suspect";
+  const flagged = isUnwell(node) && (node.used || (node.verdict === "suspect" && node.state !== "notReady"));
   const marks = [
-    state && { note: [state.word, ...node.evidence].join("\n") },
+    state && { note: [statesOf(node).map((each) => STATES[each].word).join(", "), ...node.evidence].join("\n") },
     node.maintenance && { outline: "var(--warn)", note: `In maintenance window ${node.maintenance}` },
     node.booking && { outline: "var(--held)", note: `In Booking ${node.booking}` },
     node.nextBooking && { note: `Picked for the coming Booking ${node.nextBooking}` },
@@ -188,6 +227,6 @@ function nodeState(node, paint) {
     note: marks.map((mark) => mark.note).join("\n"),
     idle: out ? `var(--${state.tone})` : undefined,
     crossed: out,
-    flag: state && state.tone !== "faint" && (node.used || !out) ? `var(--${state.tone})` : undefined,
+    flag: flagged ? `var(--${STATES[node.verdict].tone})` : undefined,
   };
 }

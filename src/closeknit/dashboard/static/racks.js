@@ -22,51 +22,78 @@ function racksPage(treeName, ...path) {
   choice.value = colouring;
   choice.addEventListener("change", () => {
     colouring = choice.value;
-    update(cluster);
+    refresh();
   });
-  const controls = html("div", { class: "controls" }, crumbs, html("label", {}, "Colour by ", choice));
-  const element = html("div", { class: "stack" }, top, html("div", { class: "split" },
-    html("div", { class: "stack" }, html("section", { class: "card" }, controls, view.element, key), below),
-    side));
+  const finder = new RoomFinder();
+  const controls = html("div", { class: "controls" }, crumbs, finder.control, html("label", {}, "Colour by ", choice));
+  const mapCard = html("section", { class: "card" }, controls, finder.element, view.element, key);
+  const element = html("div", { class: "stack" }, top,
+    html("div", { class: "split" }, html("div", { class: "stack" }, mapCard, below), side));
 
-  function update(latest) {
+  async function update(latest) {
     cluster = latest;
     tree = treeName ? cluster.halls.find((each) => each.name === treeName) : cluster.halls[0];
+    if (!await finder.update(tree)) return;
     domain = path.reduce((outer, name) => outer?.domains.find((d) => d.path.at(-1) === name), tree?.root);
     const nodes = domain ? nodesIn(domain) : [];
     const missing = note(treeName ? "There is no such domain now." : "There are no GPU nodes.");
-    redraw(top, headlines(cluster, tree));
+    redraw(top, ...headlines(cluster, tree));
     redraw(crumbs, zoomTrail(cluster, tree, path));
-    redraw(key, domain ? mapKey(cluster, nodes) : missing);
-    redraw(side, queuesCard(cluster), lineCard(cluster), recentCard(cluster), warningsLink(cluster));
-    redraw(below, domain && insideCard(tree, domain), tree && slotsCard(cluster, tree));
-    view.draw(nodes, (node) => nodeState(node, (occupant) => COLOURINGS[colouring](cluster, occupant)));
+    redraw(key, domain ? mapKey(cluster, nodes, finder) : missing);
+    redraw(side, troubleCard(cluster), queuesCard(cluster), lineCard(cluster), recentCard(cluster), warningsLink(cluster));
+    redraw(below, domain && insideCard(tree, domain, finder), tree && slotsCard(cluster, tree));
+    view.draw(nodes, (node) => finder.mark(node, nodeState(node, (occupant) => COLOURINGS[colouring](cluster, occupant))));
   }
 
-  return { element, update, up: treeName && address("racks", ...(path.length ? [treeName] : []), ...path.slice(0, -1)) };
+  function leave() {
+    const { top: y, bottom } = mapCard.getBoundingClientRect();
+    const onMap = document.activeElement === view.map?.canvas;
+    return bottom > 0 && y < innerHeight && { y, onMap, node: view.map?.selectedName };
+  }
+
+  /** After a zoom, the map stays where it was on the screen, or moves up until all of it shows. */
+  function enter({ y = innerHeight, onMap, node }) {
+    const { top: now, height } = mapCard.getBoundingClientRect();
+    const fits = innerWidth > 900 ? y : Math.min(y, innerHeight - height);
+    if (onMap || treeName) scrollBy(0, now - Math.max(0, fits));
+    if (onMap) view.map.focusOn(node);
+  }
+
+  const up = treeName && address("racks", ...(path.length ? [treeName] : []), ...path.slice(0, -1));
+  return { element, update, leave, enter, up };
 }
 
 function slotWords({ level }) {
   return level ? `in one ${shortLevel(level)}` : "anywhere";
 }
 
+function useTile(nodes) {
+  const [gpus, used] = [sum(nodes, (node) => node.gpus), sum(nodes, (node) => node.used)];
+  return tile("GPUs in use", percent(used / (gpus || 1)), `${count(used)} of ${count(gpus)}`);
+}
+
+/** Slots belong to one topology. Where there are several, two rows of tiles say what they count. */
 function headlines(cluster, tree) {
   const nodes = [...cluster.nodes.values()];
-  const [gpus, used] = [sum(nodes, (node) => node.gpus), sum(nodes, (node) => node.used)];
-  const { waiting, unwell, now } = cluster;
-  const out = unwell.filter((node) => node.state !== "suspect").length;
+  const { waiting, troubled, now } = cluster;
+  const out = sum(nodes, (node) => !["ready", "suspect"].includes(node.state));
   const wanted = sum(waiting, (job) => job.gpus);
   const longest = waiting.reduce((most, job) => Math.max(most, now - job.since), 0);
   const slots = (tree?.slots ?? []).slice(0, 3).map((each) => tile(
     `Free ${count(each.gpus)}-GPU slots`, [count(each.count), html("small", {}, ` ${slotWords(each)}`)],
     `${plural(each.stranded, "GPU")} stranded`));
-  return tiles(
-    tile("GPUs in use", percent(used / (gpus || 1)), `${count(used)} of ${count(gpus)}`),
-    tile("Running jobs", count(cluster.jobs.length - waiting.length), `on ${plural(nodes.filter((n) => n.used).length, "node")}`),
+  const running = [count(cluster.jobs.length - waiting.length), troubled.length ? badge(`${count(troubled.length)} in trouble`, "bad") : ""];
+  const whole = [
+    useTile(nodes),
+    tile("Running jobs", running, `on ${plural(nodes.filter((n) => n.used).length, "node")}`),
     tile("Waiting jobs", [count(waiting.length), html("small", {}, wanted ? ` for ${plural(wanted, "GPU")}` : "")],
       waiting.length ? `longest ${duration(longest)}` : "nobody waits"),
-    ...slots,
-    tile("Nodes out", count(out), `of ${count(nodes.length)}; ${count(unwell.length - out)} suspect`, out ? "bad" : ""));
+    tile("Nodes out", count(out), `of ${count(nodes.length)}; ${count(sum(nodes, (n) => n.verdict === "suspect"))} suspect`, out ? "bad" : ""),
+  ];
+  if (cluster.halls.length < 2 || !tree) return [tiles(...whole, ...slots)];
+  const group = (name, content) => html("div", { role: "group", "aria-label": name }, note(name), tiles(...content));
+  const part = tree.topology ? `Only ${tree.name}` : "Only the nodes in no topology";
+  return [group("The whole cluster", whole), group(part, [useTile(nodesIn(tree.root)), ...slots])];
 }
 
 function zoomTrail(cluster, tree, path) {
@@ -78,39 +105,51 @@ function zoomTrail(cluster, tree, path) {
     others.length ? note("Also: ", commas(others)) : "");
 }
 
-function mapKey(cluster, nodes) {
+function mapKey(cluster, nodes, finder) {
   const solid = (label, colour) => keyEntry(label, { style: `background:${colour}` });
   const ring = (label, colour) => keyEntry(label, { style: `border:1.5px solid ${colour}` });
   const queues = new Set(nodes.flatMap((node) => node.tenants.map((occupant) => occupant.queue || "")));
-  const states = Object.entries(STATES).filter(([state]) => nodes.some((node) => node.state === state));
+  const states = Object.entries(STATES).filter(([state]) => nodes.some((node) => statesOf(node).includes(state)));
   const rings = [["heldFor", "held for a job", "held"], ["spare", "spare", "good"], ["maintenance", "maintenance", "warn"],
     ["booking", "booked", "held"]];
   return html("ul", { class: "key" },
     ...(colouring === "queue" ? [...queues].sort() : []).map((q) => solid(q || "other pods", cluster.colourOf(q))),
     solid("idle", "var(--idle)"),
+    nodes.some((node) => finder.isMarked(node)) ? solid(finder.meaning, "var(--room)") : "",
     ...rings.filter(([field]) => nodes.some((node) => node[field])).map(([, label, tone]) => ring(label, `var(--${tone})`)),
     ...states.map(([state, { word, tone }]) => keyEntry(word, { class: state, style: `background:var(--${tone})` })));
 }
 
-function insideCard(tree, domain) {
+function insideCard(tree, domain, finder) {
   if (domain.nodes.length) {
     return card("Nodes", table(["Node", "State", ">GPUs", ">Free", "Jobs"], domain.nodes, (node) =>
       [nodeLink(node.name), stateBadges(node), count(node.gpus), count(node.free), occupantList(node)], Infinity));
   }
-  const level = shortLevel(tree.levels[domain.path.length]);
-  return card(`By ${level}`, table([level, ">Nodes", ">Unwell", ">GPUs", ">In use", ">Free"], domain.domains, (inner) => {
+  const label = tree.levels[domain.path.length];
+  const room = finder.slots ? [`>Room for ${plural(finder.gpus, "GPU")}`] : [];
+  const headings = [shortLevel(label), ">Nodes", ">Unwell", ">GPUs", ">In use", ">Free", ...room];
+  return card(`By ${shortLevel(label)}`, table(headings, domain.domains, (inner) => {
     const nodes = nodesIn(inner);
-    const amounts = [nodes.length, sum(nodes, (n) => n.state !== "ready"), inner.gpus, sum(nodes, (n) => n.used), inner.free];
-    return [link(inner.path.at(-1), "racks", tree.name, ...inner.path), ...amounts.map(count)];
+    const amounts = [nodes.length, sum(nodes, isUnwell), inner.gpus, sum(nodes, (n) => n.used), inner.free];
+    const jobs = finder.countIn(label, inner.path);
+    return [link(inner.path.at(-1), "racks", tree.name, ...inner.path), ...amounts.map(count),
+      ...room.map(() => jobs ? plural(jobs, "job") : "no")];
   }, Infinity));
 }
 
 function slotsCard(cluster, tree) {
   return cardOf(`Free capacity by shape in ${tree.name}`, tree.slots, (slots) =>
-    table(["Shape", ">Slots", ">Stranded GPUs", "Stranded most by"], slots, (each) => [
+    table(["Shape", ">Slots", ">Stranded GPUs", "Where the slots are", "Stranded most by"], slots, (each) => [
       `${plural(each.gpus, "GPU")} ${slotWords(each)}`, count(each.count), count(each.stranded),
+      each.level && each.count ? prose(placeLinks(tree, each, 6)) : "",
       commas(each.strandedBy.slice(0, 4).map(({ name }) => cluster.jobNamed(name))),
     ]));
+}
+
+function troubleCard({ troubled }) {
+  const rows = troubled.slice(0, 5).map((job) =>
+    html("li", {}, html("div", { class: "row" }, jobLink(job), runningBadge(job)), note(job.trouble.message)));
+  return rows.length ? card("Jobs in trouble", feed(rows), more(troubled.length - rows.length, "jobs")) : "";
 }
 
 function queuesCard(cluster) {

@@ -14,12 +14,15 @@ from closeknit.model.cluster_map import (
     NodeState,
     NodeUsage,
     Occupant,
+    Room,
     Slots,
     TopologyMap,
 )
 from closeknit.model.health import Health, Verdict
 
 _Member = tuple[tuple[str, ...], NodeUsage]
+_Group = tuple[tuple[str, ...], Sequence[NodeUsage]]
+"""The path and the nodes of one domain."""
 
 
 def cluster_map(
@@ -75,6 +78,8 @@ def _node_usages(evaluator: AdmissionEvaluator, now: float) -> dict[str, NodeUsa
             health.evidence,
             kept_for.get("booking"),
             picked.get(column),
+            health.verdict,
+            state.node_health.faulty_at(name, now) if health.evidence else None,
         )
     return usages
 
@@ -120,14 +125,14 @@ def _topology_map(
     name: str | None, levels: tuple[str, ...], members: list[_Member], gpus: int | None
 ) -> TopologyMap:
     root = _domain(levels, (), members)
-    by_level: dict[str | None, list[Sequence[NodeUsage]]] = defaultdict(list)
+    by_level: dict[str | None, list[_Group]] = defaultdict(list)
     for domain in root.walk():
         if domain.level or not levels or gpus:
-            by_level[domain.level].append(domain.all_nodes())
-    by_level[HOSTNAME] = [(usage,) for _, usage in members]
+            by_level[domain.level].append((domain.path, domain.all_nodes()))
+    by_level[HOSTNAME] = [((*path, usage.name), (usage,)) for path, usage in members]
     slots: list[Slots] = []
     for level, groups in reversed(by_level.items()):
-        sizes = [size for group in groups if (size := sum(usage.gpus for usage in group))]
+        sizes = [size for _, group in groups if (size := sum(usage.gpus for usage in group))]
         if gpus and gpus <= max(sizes, default=0):
             slots.append(_slots(level, groups, gpus))
         elif sizes and not gpus:
@@ -157,16 +162,18 @@ def _usual_job(sizes: Iterable[int], *, whole: bool) -> int:
     return size if whole else 1 << (size.bit_length() - 1)
 
 
-def _slots(level: str | None, groups: Iterable[Sequence[NodeUsage]], size: int) -> Slots:
-    count = stranded = left_over = 0
+def _slots(level: str | None, groups: Iterable[_Group], size: int) -> Slots:
+    stranded = left_over = 0
+    room = []
     behind: Counter[str] = Counter()
     blame: dict[str, float] = defaultdict(float)
-    for group in groups:
+    for path, group in groups:
         free = sum(usage.free for usage in group)
         if not free:
             continue
         now, drained = _fits(group, size)
-        count += now
+        if now:
+            room.append(Room(path, now))
         idle = free - now * size
         if drained == now:
             left_over += idle
@@ -178,7 +185,8 @@ def _slots(level: str | None, groups: Iterable[Sequence[NodeUsage]], size: int) 
                 blame[job] += idle / len(jobs)
     worst = sorted(behind, key=lambda job: (-blame[job], job))
     fragmenting = tuple(FragmentingJob(job, behind[job]) for job in worst)
-    return Slots(level, size, count, stranded, left_over, fragmenting)
+    count = sum(each.count for each in room)
+    return Slots(level, size, count, stranded, left_over, fragmenting, tuple(room))
 
 
 def _fits(group: Sequence[NodeUsage], size: int) -> tuple[int, int]:
@@ -191,7 +199,12 @@ def _fits(group: Sequence[NodeUsage], size: int) -> tuple[int, int]:
         else:
             idle += usage.gpus if usage.free == usage.gpus else 0
             usable += usage.gpus
-    return now + idle // size, drained + usable // size
+            # What a job leaves over on its last node is of no use to the next.
+            if idle >= size:
+                now, idle = now + 1, 0
+            if usable >= size:
+                drained, usable = drained + 1, 0
+    return now, drained
 
 
 def _open(usage: NodeUsage) -> bool:

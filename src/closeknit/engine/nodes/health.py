@@ -101,6 +101,11 @@ class NodeHealthTracker:
             return Health(Verdict.FAULTY, ("its Node no longer exists",))
         return self.verdicts.get(name, _HEALTHY)
 
+    def faulty_at(self, name: str, now: float) -> float | None:
+        """When time alone will make a node faulty. None if it never will, or already has."""
+        at = min((sign.faulty_at for sign in self._signs.get(name, ())), default=inf)
+        return at if now < at < inf else None
+
     def node_changed(self, old: Node | None, new: Node | None) -> None:
         self._outages.node_changed(old, new)
         if old and (new is None or new.ready):

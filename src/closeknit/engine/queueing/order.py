@@ -14,7 +14,7 @@ from closeknit.engine.queueing.attempt import (
 )
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.quota.accounts import NO_SHARE, Account, Share
-from closeknit.model import Behind, ClusterQueue, Gang, Strategy
+from closeknit.model import Behind, ClusterQueue, Gang, Refusal, Strategy
 from closeknit.model.values import Amounts
 
 Standing: TypeAlias = tuple[int, Share, QueueOrder]
@@ -119,6 +119,20 @@ def position(state: State, buckets: list[EquivalenceClass], gang: Gang) -> int:
         bisect_left(b.members, own, key=lambda member: turn(state, member[1])) for b in buckets
     )
     return sum(ahead) + 1
+
+
+def positions(state: State, pending: PendingQueue) -> dict[str, int]:
+    """The `position` of every gang that is in a ClusterQueue's line, by its key."""
+    found: dict[str, int] = {}
+    for buckets in buckets_by_queue(state, pending).values():
+        line = [member[1] for bucket in buckets for member in bucket.members]
+        line.sort(key=lambda gang: turn(state, gang))
+        found |= {gang.key: place for place, gang in enumerate(line, 1)}
+        for bucket in buckets:
+            if isinstance(state.assign_flavors(bucket.head), Refusal):
+                for member in bucket.members:
+                    del found[member[1].key]
+    return found
 
 
 def behind(state: State, pending: PendingQueue, attempt: SchedulingAttempt) -> Behind | None:

@@ -2,10 +2,11 @@
 // rackmap.css, and knows nothing of where its data comes from.
 //
 //   const map = new RackMap(element, [{ name, path: ["b0", "r1"], gpus: 4 }, ...]);
-//   map.show([{ tenants: [{ label, gpus, colour, alpha, caption }], outline, idle, crossed, flag, note }, ...]);
+//   map.show([{ tenants: [{ label, gpus, colour, alpha, caption }], outline, idle, crossed, flag, tag, note }, ...]);
 //
 // Nodes come in path order, and `show` takes one entry for each. A colour is CSS, or a `var()` of
 // the theme. `outline`, `idle` and `flag` are colours too, and `note` is a line for the node's tooltip.
+// `tag` is a colour for the name of the node's rack, which marks the whole rack.
 // Neighbours that one occupant fills are joined, and its `caption` is written there if it fits.
 //
 // A third argument may give `height()`, the room to fill, and `open(node)`, for a click or Enter.
@@ -35,9 +36,9 @@ class RackMap {
       this.point(event);
       this.open();
     });
-    for (const type of ["pointerleave", "blur"]) {
-      this.canvas.addEventListener(type, () => this.select(-1));
-    }
+    // A mouse that only rests on the map must not undo the keyboard's choice.
+    this.canvas.addEventListener("pointerleave", () => this.pointed && this.select(-1));
+    this.canvas.addEventListener("blur", () => this.select(-1));
     const scheme = matchMedia("(prefers-color-scheme: dark)");
     const repaint = () => this.paint();
     const observer = new ResizeObserver(() => {
@@ -51,9 +52,10 @@ class RackMap {
   }
 
   setNodes(nodes) {
+    const selected = this.selectedName;
     this.nodes = nodes;
     this.states = [];
-    this.selected = -1;
+    this.selected = nodes.findIndex((node) => node.name === selected);
     this.racks = [];
     this.parents = new Map();
     nodes.forEach((node, index) => {
@@ -68,6 +70,16 @@ class RackMap {
     });
     this.rows = this.racks.reduce((most, rack) => Math.max(most, rack.size), 0);
     this.layOut();
+  }
+
+  get selectedName() {
+    return this.nodes?.[this.selected]?.name;
+  }
+
+  /** Takes the keyboard's focus, and selects the node of that name if it is here. */
+  focusOn(name) {
+    this.canvas.focus({ preventScroll: true });
+    this.select(this.nodes.findIndex((node) => node.name === name));
   }
 
   show(states) {
@@ -142,7 +154,12 @@ class RackMap {
       return name ? known.get(name) : colour;
     };
     for (const rack of this.racks) {
-      this.write(pen, rack.name, rack.x + this.gutter, rack.y - 4, rack.width + 4, resolve("var(--faint)"));
+      const tag = this.states.slice(rack.first, rack.first + rack.size).find((state) => state.tag)?.tag;
+      if (tag) {
+        pen.fillStyle = resolve(tag);
+        pen.fillRect(rack.x + this.gutter - 1, rack.y - RackMap.LABEL + 1, rack.width - this.gutter + 1, RackMap.LABEL - 2);
+      }
+      this.write(pen, rack.name, rack.x + this.gutter, rack.y - 4, rack.width + 4, resolve(tag ? "var(--card)" : "var(--faint)"));
       if (!rack.showsParent) continue;
       const room = (rack.width + RackMap.GAP) * this.racks.filter(
         (other) => other.parent === rack.parent && other.y === rack.y).length;
@@ -275,6 +292,7 @@ class RackMap {
       (box) => x >= box.x && x < box.x + box.width && y >= box.y && y < box.y + box.height);
     this.canvas.style.cursor = index >= 0 && this.options.open ? "pointer" : "";
     if (index !== this.selected) this.select(index);
+    this.pointed = true;
   }
 
   step(event) {
@@ -291,6 +309,7 @@ class RackMap {
     };
     if (!(event.key in targets)) return;
     event.preventDefault();
+    this.pointed = false;
     this.select(targets[event.key] ?? this.selected);
   }
 
