@@ -133,7 +133,8 @@ def test_the_report_draws_each_moment_of_each_run_and_keeps_names_as_text(run, d
     page.select_option("#run", label="kueue-preempt")
     assert "4 of 8 GPUs in use, and 8 asked for" in page.inner_text("#moment")
     assert "high (q)" in first_node()
-    assert page.locator("#charts path").count() == 2 * 5
-    assert page.locator("#figures tr", has_text="Evictions").inner_text().split()[1:] == ["0", "1"]
+    assert page.locator("#charts path").count() == 2 * 6
+    evictions = page.locator("#figures tr", has_text="Evictions").locator("td")
+    assert evictions.all_inner_texts()[:2] == ["\u2713 0", "1"]
     assert "never fits" in page.inner_text("#notes")
     assert (page.locator("img").count(), requests) == (0, [report.as_uri()])

@@ -10,9 +10,11 @@ from closeknit.model import Node
 from closeknit.simulator.experiment import Run
 from closeknit.simulator.jobs import RunInterval
 from closeknit.simulator.metrics import HOUR, Record, queue_of
+from closeknit.simulator.sampling import Sample
 
-_SAMPLES_TO_A_POINT = 4
 _MAX_FRAMES = 240
+_Span = tuple[float, float, float]
+"""A start, an end and a weight."""
 
 
 class Stay(Record, frozen=True, array_like=True):
@@ -29,16 +31,14 @@ class Stay(Record, frozen=True, array_like=True):
 class Timeline(Record, frozen=True):
     """The series and the rack map frames that the report draws for one run."""
 
-    times: list[float]
     series: dict[str, list[float | None]]
-    """One value for each time. Shares are of capacity; `lost` is GPU-hours so far."""
+    """The value at each frame's instant. Shares are of capacity; `lost` is GPU-hours so far."""
     nodes: list[tuple[str, tuple[str, ...], int]]
     """The name, path and GPUs of each."""
     frames: list[float]
     stays: list[Stay]
     marked: list[dict[str, list[int]]]
     """For each frame, the nodes that are held, spare and down."""
-    waiting: list[int]
 
 
 def timeline(run: Run) -> Timeline:
@@ -54,7 +54,7 @@ def timeline(run: Run) -> Timeline:
     frames = [sample.time for sample in shown]
     stays = (_stay(interval, frames, index) for interval in run.replay.intervals)
     return Timeline(
-        *_series(run),
+        _series(run, shown),
         nodes=nodes,
         frames=[round(time, 3) for time in frames],
         stays=[stay for stay in stays if stay],
@@ -62,7 +62,6 @@ def timeline(run: Run) -> Timeline:
             {mark: [index[n] for n in names if n in index] for mark, names in sample.marked.items()}
             for sample in shown
         ],
-        waiting=[sample.waiting for sample in shown],
     )
 
 
@@ -74,44 +73,38 @@ def _stay(interval: RunInterval, frames: list[float], index: dict[str, int]) -> 
     return Stay(first, after, interval.job.gang.key, queue_of(interval), places)
 
 
-def _series(run: Run) -> tuple[list[float], dict[str, list[float | None]]]:
-    size, capacity, intervals = _SAMPLES_TO_A_POINT, run.cluster.capacity or 1, run.replay.intervals
-    count = len(run.samples) // size
-    if not count:
-        return [], {}
-    step = run.samples[1].time - run.samples[0].time
-    edges = run.samples[0].time - step / 2 + np.arange(count + 1) * size * step
-
-    def mean(spans: Sequence[tuple[float, float, float]]) -> NDArray[np.float64]:
-        return np.diff(_integral(spans, edges)) / (size * step)
-
-    def sampled(values: list[int]) -> NDArray[np.float64]:
-        return np.asarray(np.reshape(values[: count * size], (count, size)).mean(axis=1))
-
+def _series(run: Run, samples: Sequence[Sample]) -> dict[str, list[float | None]]:
+    """Each series at the instants that the map shows, so that the charts agree with the map."""
+    capacity, intervals = run.cluster.capacity or 1, run.replay.intervals
+    times = [sample.time for sample in samples]
     priced = [(s, s.estimate) for s in intervals if s.estimate]
-    weight = mean([(s.start, s.end, s.gpus) for s, _ in priced])
-    of_best = mean([(s.start, s.end, s.gpus * (1 - found.penalty)) for s, found in priced])
+    weight = _level([(s.start, s.end, s.gpus) for s, _ in priced], times)
+    of_best = _level([(s.start, s.end, s.gpus * (1 - found.penalty)) for s, found in priced], times)
     restarts = [(s.start, min(s.end, s.working_from), s.gpus) for s in intervals]
     wasted = [(s.kept_until, s.end, s.gpus) for s in intervals]
     kept = [(min(s.working_from, s.end), s.kept_until, s.gpus / s.stretch) for s in intervals]
     series = {
-        "goodput": mean(kept) / capacity,
-        "fragmented": sampled([sample.fragmented for sample in run.samples]) / capacity,
-        "held": sampled([sample.held for sample in run.samples]) / capacity,
-        "waiting": sampled([sample.waiting for sample in run.samples]),
-        "lost": _integral(restarts + wasted, edges)[1:] / HOUR,
+        "used": _level([(s.start, s.end, s.gpus) for s in intervals], times) / capacity,
+        "goodput": _level(kept, times) / capacity,
+        "fragmented": np.array([sample.fragmented for sample in samples]) / capacity,
+        "held": np.array([sample.held for sample in samples]) / capacity,
+        "waiting": np.array([sample.waiting for sample in samples]),
+        "lost": _integral(restarts + wasted, times) / HOUR,
         "bandwidth": of_best / np.where(weight > 1e-6, weight, np.nan),
     }
-    times = [round(float(time), 3) for time in (edges[:-1] + edges[1:]) / 2]
-    return times, {
-        name: [None if np.isnan(value) else round(float(value), 4) for value in values]
+    return {
+        name: [None if np.isnan(value) else round(float(value), 6) for value in values]
         for name, values in series.items()
     }
 
 
-def _integral(
-    spans: Sequence[tuple[float, float, float]], edges: NDArray[np.float64]
-) -> NDArray[np.float64]:
-    """Up to each edge, the sum of each span's weight times its length so far."""
+def _level(spans: Sequence[_Span], times: Sequence[float]) -> NDArray[np.float64]:
+    """At each time, the sum of the weights of the spans that have begun and not ended."""
     starts, ends, weights = np.array(spans, float).reshape(-1, 3).T
-    return np.array([(weights * (np.clip(edge, starts, ends) - starts)).sum() for edge in edges])
+    return np.array([weights[(starts <= time) & (time < ends)].sum() for time in times])
+
+
+def _integral(spans: Sequence[_Span], times: Sequence[float]) -> NDArray[np.float64]:
+    """Up to each time, the sum of each span's weight times its length so far."""
+    starts, ends, weights = np.array(spans, float).reshape(-1, 3).T
+    return np.array([(weights * (np.clip(time, starts, ends) - starts)).sum() for time in times])

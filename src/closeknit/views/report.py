@@ -9,11 +9,14 @@ import msgspec
 from closeknit.simulator.experiment import Summary
 from closeknit.simulator.timeline import Timeline
 from closeknit.views.assets import assets
-from closeknit.views.simulation import figure_rows, never_started, premise
+from closeknit.views.figures import figure_rows
+from closeknit.views.simulation import never_started, premise
+from closeknit.views.verdict import verdict
 
 
 def report_html(summary: Summary, timelines: Sequence[Timeline]) -> str:
     data = {
+        "verdict": verdict(summary.runs),
         "premise": premise(summary),
         "origin": summary.trace.first_submit,
         "rows": figure_rows(summary.runs),

@@ -1,36 +1,16 @@
 """Renders a simulation's figures as a table: one row a figure, one column a run."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from collections.abc import Iterator, Sequence
 
 from closeknit.model.text import listing, plural
-from closeknit.simulator.bookings import BookingFigures
 from closeknit.simulator.experiment import Summary
-from closeknit.simulator.metrics import DAY, HOUR, Delay, Figures
+from closeknit.simulator.metrics import DAY, HOUR, Figures
+from closeknit.views.figures import figure_rows
 from closeknit.views.plan import bullets, titled
 from closeknit.views.text import table, wrapped
 
-T = TypeVar("T")
-
-_Row: TypeAlias = list[str]
 _MAX_REFUSALS = 8
-_FIGURES: tuple[tuple[str, str, bool, Callable[[Figures], float | None]], ...] = (
-    ("Goodput", ".1%", True, lambda run: run.goodput),
-    ("Occupancy", ".1%", True, lambda run: run.occupancy),
-    ("Idle, fragmented", ".1%", True, lambda run: run.idle_fragmented),
-    ("Idle, held", ".1%", True, lambda run: run.idle_held),
-    ("Idle, spare", ".1%", False, lambda run: run.idle_spare),
-    ("Down", ".1%", False, lambda run: run.down),
-    ("Stops by faults", ",", False, lambda run: run.interruptions),
-    ("Hot swaps", ",", False, lambda run: run.swaps),
-    ("Evictions", ",", True, lambda run: run.evictions),
-    ("Lost GPU-hours", ",.1f", True, lambda run: run.lost_gpu_hours),
-    ("Finished", ",", True, lambda run: run.finished),
-    ("Stopped at time limit", ",", False, lambda run: run.timed_out),
-    ("Never started", ",", False, lambda run: len(run.never_started)),
-    ("All-reduce, of the best", ".1%", False, lambda run: getattr(run.bandwidth, "of_best", None)),
-)
 
 
 def simulation_text(summary: Summary) -> str:
@@ -42,7 +22,7 @@ def simulation_text(summary: Summary) -> str:
         "Never started": bullets(never_started(runs)),
         "Warnings": bullets(summary.warnings),
     }
-    figures = "\n".join(table([heading, *figure_rows(runs)]))
+    figures = "\n".join(table([heading, *([row.label, *row.cells] for row in figure_rows(runs))]))
     return "\n\n".join([wrapped(premise(summary), ""), figures, *titled(sections)])
 
 
@@ -68,46 +48,6 @@ def premise(summary: Summary) -> str:
         format_span(max(0, t - trace.first_submit)) for t in (run.window.start, run.window.end)
     )
     return f"{text}Shares of capacity are from {start} to {end} into the trace."
-
-
-def figure_rows(runs: Sequence[Figures]) -> list[_Row]:
-    """A figure that only some replays have is left out where it is nothing in every run."""
-    rows = [
-        [label, *("-" if value is None else format(value, style) for value in values)]
-        for label, style, always, figure in _FIGURES
-        for values in [[figure(run) for run in runs]]
-        if always or any(values)
-    ]
-    rows.append(["Delay, mean (p95)", *(_delay(run.delay) for run in runs)])
-    rows += _breakdown("  queue", [run.delay_by_queue for run in runs], _delay, least=2)
-    rows += _breakdown("  size", [run.delay_by_size for run in runs], _delay, least=2)
-    bookings = [{each.name: each for each in run.bookings} for run in runs]
-    rows += _breakdown("Booking", bookings, _booking, least=1)
-    if any(run.interruptions for run in runs):
-        shares = [run.effective_time_by_size for run in runs]
-        rows += _breakdown("Effective time, size", shares, "{:.1%}".format, least=1)
-    return rows
-
-
-def _breakdown(
-    label: str, groups: Sequence[Mapping[str, T]], render: Callable[[T], str], least: int
-) -> list[_Row]:
-    names = dict.fromkeys(name for group in groups for name in group)
-    return [
-        [f"{label} {name}", *(render(group[name]) if name in group else "-" for group in groups)]
-        for name in names
-        if len(names) >= least
-    ]
-
-
-def _booking(booking: BookingFigures) -> str:
-    if not booking.booked_gpu_hours:
-        return "not reached" if booking.accepted else "refused"
-    return f"{booking.used_gpu_hours / booking.booked_gpu_hours:.1%} used"
-
-
-def _delay(delay: Delay | None) -> str:
-    return f"{delay.mean_hours:,.2f} h ({delay.p95_hours:,.1f})" if delay else "-"
 
 
 def never_started(runs: Sequence[Figures]) -> list[str]:

@@ -11,12 +11,12 @@ function ticks(most, count) {
 
 /**
  * `lines` are { name, colour, points: [[x, y or null], ...] }, with x from zero.
- * Returns the figure, and a function that moves its cursor to an x.
+ * `pick(x)` is called on a click. Returns the figure, and a function that moves its cursor to an x.
  */
-function lineChart(title, lines, formatX, formatY) {
+function lineChart(title, lines, formatX, formatY, pick) {
   const [width, height, left, right, top, bottom] = [400, 150, 50, 14, 8, 20];
   const points = lines.flatMap((line) => line.points);
-  const end = Math.max(...points.map(([x]) => x));
+  const end = Math.max(...points.map(([x]) => x)) || 1;
   const levels = ticks(Math.max(...points.map(([, y]) => y)), 4);
   const across = (x) => left + (x / end) * (width - left - right);
   const up = (y) => height - bottom - (y / levels.at(-1)) * (height - top - bottom);
@@ -38,25 +38,36 @@ function lineChart(title, lines, formatX, formatY) {
   }
   const cursor = svg("line", { class: "cursor", y1: top, y2: height - bottom });
   plot.append(cursor);
-  const figure = html("figure", {}, html("figcaption", {}, title), plot);
+  const values = html("p", { class: "values" });
+  const figure = html("figure", {}, html("figcaption", {}, title), values, plot);
   const tip = tooltip(figure);
+  const pointedAt = ({ clientX }) => {
+    const box = plot.getBoundingClientRect();
+    return nearest(points, ((((clientX - box.left) / box.width) * width - left) / (width - left - right)) * end)[0];
+  };
   plot.addEventListener("pointerleave", () => tip());
+  plot.addEventListener("click", (event) => pick(pointedAt(event)));
   plot.addEventListener("pointermove", (event) => {
-    const box = figure.getBoundingClientRect();
-    const [x, y] = [event.clientX - box.left, event.clientY - box.top];
-    const share = ((x / box.width) * width - left) / (width - left - right);
-    tip(readOut(lines, Math.min(1, Math.max(0, share)) * end, formatX, formatY), x, y);
+    const [box, at] = [figure.getBoundingClientRect(), pointedAt(event)];
+    tip([formatX(at), ...readOut(lines, at, formatX, formatY)].join("\n"), event.clientX - box.left, event.clientY - box.top);
   });
-  const mark = (x) => fill(cursor, { x1: across(Math.min(x, end)), x2: across(Math.min(x, end)) }, []);
+  const mark = (x) => {
+    fill(cursor, { x1: across(Math.min(x, end)), x2: across(Math.min(x, end)) }, []);
+    values.textContent = readOut(lines, x, formatX, formatY).join(" \u00b7 ");
+  };
   return { figure, mark };
 }
 
+function nearest(points, x) {
+  return points.reduce((best, point) => Math.abs(point[0] - x) < Math.abs(best[0] - x) ? point : best, points[0]);
+}
+
+/** Each line's nearest point. Runs of different lengths have different instants, and then it says which. */
 function readOut(lines, at, formatX, formatY) {
-  const rows = lines.map((line) => {
-    const value = line.points.find(([x]) => x >= at)?.[1] ?? null;
-    return `${line.name}: ${value === null ? "-" : formatY(value)}`;
+  return lines.map(({ name, points }) => {
+    const [x = at, y = null] = nearest(points, at) ?? [];
+    return `${name}: ${y === null ? "-" : formatY(y)}${x === at ? "" : ` at ${formatX(x)}`}`;
   });
-  return [formatX(at), ...rows].join("\n");
 }
 
 /** `groups` are [label, [{ name, colour, value }, ...]]. */

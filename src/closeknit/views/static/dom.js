@@ -15,21 +15,21 @@ function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
-/** The theme's colour for the nth series. */
-function seriesColour(index) {
-  return `var(--series-${index % 8})`;
-}
-
 function hashOf(name) {
   let hash = 0;
   for (const letter of name) hash = (hash * 31 + letter.codePointAt(0)) % 360007;
   return hash;
 }
 
-/** A colour that a name always has. */
-function nameColour(name) {
+/** A colour that a name always has. Red, orange and yellow are left for other uses. */
+function calmColour(name) {
   const hash = hashOf(name);
-  return `hsl(${(hash * 137.5) % 360} 58% ${46 + (hash % 3) * 8}%)`;
+  return `oklch(${0.6 + (hash % 3) * 0.05} 0.12 ${125 + ((hash * 137.5) % 220)})`;
+}
+
+/** The colour of the nth queue. The theme has seven. */
+function queueColour(name, index) {
+  return index < 7 ? `var(--queue-${index})` : calmColour(name);
 }
 
 function keyEntry(label, attributes) {

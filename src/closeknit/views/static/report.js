@@ -13,30 +13,31 @@ const queues = [...new Set(data.runs.flatMap((run) => Object.keys(run.delayByQue
 const MARKS = {
   held: { outline: "var(--held)", note: "Held for a waiting job" },
   spare: { outline: "var(--series-2)", note: "A spare" },
-  down: { outline: "var(--series-4)", note: "Down", idle: "var(--series-4)" },
+  down: { note: "Down", idle: "var(--faint)", crossed: true },
 };
+const colourOfQueue = (queue) => queueColour(queue, Math.max(0, queues.indexOf(queue)));
+/** Runs have black and warm colours, which no queue or job has. */
+const colourOfRun = (index) => `var(--run-${index % 8})`;
+const runKey = () => data.runs.map(({ name }, index) => keyEntry(name, { class: "line", style: `background:${colourOfRun(index)}` }));
 
-function swatch(label, index) {
-  return keyEntry(label, { style: `background:${seriesColour(index)}` });
-}
-
-function drawCharts() {
+function drawCharts(pick) {
   const charts = [
-    ["goodput", "Goodput, of capacity", percent],
-    ["fragmented", "Idle through fragmentation", percent],
-    ["held", "Idle on held nodes", percent],
+    ["used", "GPUs in use", percent],
+    ["goodput", "Goodput: GPUs whose progress is kept", percent],
     ["waiting", "GPUs that waiting jobs ask for", number],
-    ["lost", "Lost work so far, GPU-hours", number],
-    ["bandwidth", "All-reduce achieved, of the best shape's", percent],
+    ["fragmented", "GPUs idle through fragmentation", percent],
+    ["held", "GPUs idle on held nodes", percent],
+    ["lost", "Lost work so far, in GPU-hours", number],
+    ["bandwidth", "All-reduce bandwidth, as a share of the best", percent],
   ];
   return charts.flatMap(([name, title, format]) => {
-    const lines = data.timelines.map(({ times, series }, index) => ({
+    const lines = data.timelines.map(({ frames, series }, index) => ({
       name: data.runs[index].name,
-      colour: seriesColour(index),
-      points: times.map((time, at) => [elapsed(time), series[name][at]]),
+      colour: colourOfRun(index),
+      points: frames.map((time, at) => [elapsed(time), series[name][at]]),
     }));
     if (!lines.some((line) => line.points.some(([, value]) => value !== null))) return [];
-    const { figure, mark } = lineChart(title, lines, formatTime, format);
+    const { figure, mark } = lineChart(title, lines, formatTime, format, pick);
     byId("charts").append(figure);
     return [mark];
   });
@@ -45,7 +46,7 @@ function drawCharts() {
 function drawDelays(title, field, compare) {
   const names = [...new Set(data.runs.flatMap((run) => Object.keys(run[field])))].sort(compare);
   const bars = (name) => data.runs.flatMap((run, index) => Object.hasOwn(run[field], name)
-    ? [{ name: run.name, colour: seriesColour(index), value: run[field][name].meanHours }]
+    ? [{ name: run.name, colour: colourOfRun(index), value: run[field][name].meanHours }]
     : []);
   const groups = names.map((name) => [name, bars(name)]);
   byId("delays").append(barChart(title, groups, (hours) => `${number(hours)} h`));
@@ -53,10 +54,16 @@ function drawDelays(title, field, compare) {
 
 function drawFigures() {
   const heads = data.runs.map((run) => html("th", { scope: "col" }, run.name));
-  const rows = data.rows.map(([label, ...cells]) =>
-    html("tr", {}, html("th", { scope: "row" }, label), ...cells.map((cell) => html("td", {}, cell))));
-  byId("figures").append(
-    html("thead", {}, html("tr", {}, html("td"), ...heads)), html("tbody", {}, ...rows));
+  const rows = data.rows.map(({ label, cells, meaning, best }) => html("tr", {},
+    html("th", { scope: "row" }, label),
+    ...cells.map((cell, at) => best.includes(at)
+      ? html("td", { class: "best" }, html("span", { role: "img", "aria-label": "best" }, "\u2713 "), cell)
+      : html("td", {}, cell)),
+    html("td", { class: "meaning" }, meaning)));
+  const head = html("tr", {}, html("td"), ...heads, html("th", { scope: "col", class: "meaning" }, "What it means"));
+  byId("figures").append(html("thead", {}, head), html("tbody", {}, ...rows));
+  byId("figures").style.setProperty("--runs", data.runs.length);
+  byId("best-key").hidden = !data.rows.some((row) => row.best.length);
   const notes = [...data.runs.map((run) => `${run.name}: ${run.description}`), ...data.notes];
   byId("notes").append(...notes.map((note) => html("li", {}, note)));
 }
@@ -65,7 +72,7 @@ function nodeStates(line, frame, byJob) {
   const states = line.nodes.map(() => ({ tenants: [] }));
   for (const [first, after, job, queue, places] of line.stays) {
     if (frame < first || frame >= after) continue;
-    const colour = byJob ? nameColour(job) : seriesColour(Math.max(0, queues.indexOf(queue)));
+    const colour = byJob ? calmColour(job) : colourOfQueue(queue);
     for (let at = 0; at < places.length; at += 2) {
       states[places[at]].tenants.push({ label: `${job} (${queue})`, gpus: places[at + 1], colour });
     }
@@ -76,11 +83,12 @@ function nodeStates(line, frame, byJob) {
   return states;
 }
 
-function drawMap(marks) {
+function drawMap() {
   const [run, colour, slider] = ["run", "colour", "frame"].map(byId);
   run.append(...data.runs.map(({ name }, index) => html("option", { value: index }, name)));
   const map = new RackMap(byId("map"), []);
   let line = null;
+  const marks = drawCharts(moveTo);
 
   function show() {
     const [frame, byJob] = [Number(slider.value), colour.value === "job"];
@@ -90,27 +98,31 @@ function drawMap(marks) {
     map.show(states);
     marks.forEach((mark) => mark(now));
     slider.setAttribute("aria-valuetext", formatTime(now));
-    byId("moment").textContent = `At ${formatTime(now)}: ${number(used)} of ` +
-      `${number(data.runs[run.value].gpus)} GPUs in use, and ` +
-      `${number(line.waiting[frame] ?? 0)} asked for by waiting jobs.`;
+    const { gpus } = data.runs[run.value];
+    byId("moment").textContent = `At ${formatTime(now)}: ${number(used)} of ${number(gpus)} GPUs in use, and ` +
+      `${number(line.series.waiting[frame] ?? 0)} asked for by waiting jobs. The cluster is ${percent(line.series.used[frame] ?? 0)} full.`;
     byId("map-key").replaceChildren(
-      ...(byJob ? [] : queues.map(swatch)),
+      ...(byJob ? [] : queues.map((queue) => keyEntry(`queue ${queue}`, { style: `background:${colourOfQueue(queue)}` }))),
       keyEntry("idle", { style: "background:var(--idle)" }),
       ...Object.entries(MARKS)
         .filter(([mark]) => line.marked.some((marked) => marked[mark].length))
-        .map(([mark, { outline, idle = "none" }]) =>
+        .map(([mark, { idle = "none", outline = idle }]) =>
           keyEntry(mark, { style: `border:1.5px solid ${outline};background:${idle}` })));
   }
 
+  function moveTo(time) {
+    slider.value = nearest(line.frames.map((frame, at) => [elapsed(frame), at]), time)?.[1] ?? 0;
+    show();
+  }
+
+  /** The map opens on the run's best moment, and then keeps its time from one run to the next. */
   function choose() {
     const shown = line?.frames[slider.value];
     line = data.timelines[run.value];
-    const goodput = line.series.goodput ?? [];
-    const time = shown ?? line.times[goodput.indexOf(Math.max(...goodput))];
+    const { goodput } = line.series;
     map.setNodes(line.nodes.map(([name, path, gpus]) => ({ name, path, gpus })));
     slider.max = Math.max(0, line.frames.length - 1);
-    slider.value = line.frames.findLastIndex((frame) => frame <= time);
-    show();
+    moveTo(elapsed(shown ?? line.frames[goodput.indexOf(Math.max(...goodput))]));
   }
 
   run.addEventListener("change", choose);
@@ -131,9 +143,10 @@ function playWith(button, slider, show) {
   });
 }
 
+byId("verdict").textContent = data.verdict;
 byId("premise").textContent = data.premise;
-byId("run-key").append(...data.runs.map((run, index) => swatch(run.name, index)));
+for (const id of ["run-key", "delay-key"]) byId(id).append(...runKey());
 drawFigures();
-drawDelays("Mean, by job size in GPUs", "delayBySize", (a, b) => parseInt(a) - parseInt(b));
-drawDelays("Mean, by queue", "delayByQueue");
-drawMap(drawCharts());
+drawDelays("By job size in GPUs", "delayBySize", (a, b) => parseInt(a) - parseInt(b));
+drawDelays("By queue", "delayByQueue");
+drawMap();
