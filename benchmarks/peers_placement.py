@@ -24,8 +24,8 @@ from closeknit.views.text import table
 
 KINDS = (Closeknit, Kai, Volcano, Slurm)
 SETUP = Setup([Queue("q0", 1_000_000)], preemption=False)
-PROBE = Case("probe", {"b0-r0-n0": NODE_GPUS}, 1, 1, True, "rack", 1, [1, 1, 1], None)
-"""Once its pod is bound, the scheduler has read the cluster."""
+PROBE = Case("probe", {"b0-r0-n0": 8, "b0-r0-n1": 8}, 1, 1, True, "rack", 1, [1, 1, 1], None)
+"""Once its pod is bound, the scheduler has read the cluster. KAI refuses a one-node Topology."""
 SIDE_BY_SIDE = 75
 QUIET = 3.0
 """A refusal stands once no pod has been bound for this many seconds."""

@@ -13,6 +13,7 @@ from peers.interface import CannotExpress, priority_class
 from peers.pod_groups import REQUESTS_A_SECOND, PodGroupScheduler, slice_names
 
 _TOPOLOGY = "hall"
+_PARENT = "parent-of-all"
 _DEFAULT_ACTIONS = "allocate, consolidation, reclaim, preempt, stalegangeviction"
 _UNLIMITED = {"quota": -1, "limit": -1, "overQuotaWeight": 1}
 
@@ -35,10 +36,10 @@ class Kai(PodGroupScheduler):
         self.apply_crds(crds, "*_[bpqt]*.yaml")  # The other two kinds are its operator's.
         self.apply_priorities()
         self.describe_topology()
-        self.cluster.apply(_queue("all", _UNLIMITED))
+        self.cluster.apply(_queue(_PARENT, _UNLIMITED))
         for queue in self.setup.queues:
             gpus = {"quota": queue.gpus, "limit": queue.limit or queue.gpus, "overQuotaWeight": 1}
-            self.cluster.apply(_queue(queue.name, gpus, parentQueue="all"))
+            self.cluster.apply(_queue(queue.name, gpus, parentQueue=_PARENT))
         # Both programs find the sandbox through KUBECONFIG.
         limits = f"--qps={REQUESTS_A_SECOND}", f"--burst={2 * REQUESTS_A_SECOND}"
         self.spawn_scheduler(
