@@ -46,6 +46,7 @@ from closeknit.model import (
 from closeknit.model.admission_checks import ProvisioningConfig
 from closeknit.model.bandwidth import Bandwidth
 from closeknit.model.bookings import Booking, BookingStatus, Notice, StoredBooking
+from closeknit.model.cautions import Caution, texts
 from closeknit.model.cluster_map import TopologyMap
 from closeknit.model.fairness import QueueHistory
 from closeknit.model.pod_constraints import NodeZones
@@ -346,8 +347,11 @@ class Engine:
         return cluster_map(self._evaluator, now, gpus, assumed)
 
     def warnings(self) -> list[str]:
-        found = queue_status.warnings(self._state, self._evaluator.windows)
-        return [*found, *report.warnings(self._state, self._calendar)]
+        return texts(self.cautions())
+
+    def cautions(self) -> list[Caution]:
+        found = queue_status.cautions(self._state, self._evaluator.windows)
+        return [*found, *report.cautions(self._state, self._calendar)]
 
     def node(self, name: str) -> Node | None:
         return self._unsettled.ledger.node(name)

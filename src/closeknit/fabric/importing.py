@@ -16,6 +16,7 @@ from closeknit.fabric.labels import FABRIC, is_node_name
 from closeknit.fabric.readers import hypernodes, providers
 from closeknit.fabric.reading import Reading, about
 from closeknit.model import Node, count_gpus
+from closeknit.model.cautions import texts
 from closeknit.model.text import listing
 
 _POOL_LABELS = (
@@ -106,7 +107,7 @@ def import_fabric(
     labels = {host: own for host, own in sorted(whole.hosts.items()) if own}
     adapters = _adapters(whole, machines)
     found = Imported(name, inputs, whole.levels, labels, adapters, machines.nodes, warnings)
-    found.warnings += [*whole.warnings, *machines.inventory.notes, *_gaps(found)]
+    found.warnings += [*whole.warnings, *texts(machines.inventory.notes), *_gaps(found)]
     found.tiers = tuple(t for _, each in named for t in each.tiers if t.level in whole.levels)
     _select(found, imported=bool(taken))
     return found

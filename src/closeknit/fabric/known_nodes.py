@@ -64,7 +64,7 @@ class KnownNodes:
         try:
             identity = msgspec.convert(document, _Identity)
         except msgspec.ValidationError as error:
-            self.inventory.notes.append(f"Node {name} is matched by its name alone: {error}")
+            self.inventory.note(f"Node {name} is matched by its name alone: {error}")
             identity = _Identity()
         aliases = [name, obj.metadata.labels.get(HOSTNAME, name)]
         aliases += [each.address for each in (identity.status or _Status()).addresses or ()]

@@ -15,6 +15,7 @@ from closeknit.apis.kinds import Kind, describe, kind_of
 from closeknit.apis.meta import Object
 from closeknit.errors import InputError
 from closeknit.model import HOSTNAME
+from closeknit.model.cautions import Caution, Concern, texts
 from closeknit.model.text import listing
 
 T = TypeVar("T", bound=Object)
@@ -53,7 +54,7 @@ class Inventory:
         """When the latest snapshot among the inputs was taken."""
         self.refused: list[ObjectError] = []
         """Objects on a cluster that could not be used."""
-        self.notes: list[str] = []
+        self.notes: list[Caution] = []
         self.unknown: list[tuple[dict[str, Any], str, Source]] = []
         """The documents whose kind is not known so far, each with its place in its source."""
         self.mislabelled: list[Mislabelled] = []
@@ -91,6 +92,9 @@ class Inventory:
     def position(self, obj: Object) -> int:
         return self._positions[type(obj), obj.metadata.key]
 
+    def note(self, text: str, concern: Concern = Concern.NO_EFFECT) -> None:
+        self.notes.append(Caution(text, concern))
+
     def skip(self, kind: str, name: str) -> None:
         self._skipped[kind].add(name)
 
@@ -122,6 +126,9 @@ class Inventory:
             self.refused.append(error)
 
     def warnings(self) -> list[str]:
+        return texts(self.cautions())
+
+    def cautions(self) -> list[Caution]:
         """The warnings about the reading itself, such as skipped kinds and duplicates."""
         skipped = [
             f"{kind} {listing(sorted(names))}: skipped, as closeknit does not read this kind"
@@ -131,7 +138,7 @@ class Inventory:
             f"{listing(sorted(objects))}: duplicate in {second}, used in place of that in {first}"
             for (first, second), objects in self._repeated.items()
         ]
-        return sorted({*self.notes, *skipped, *repeated})
+        return sorted({*self.notes, *(Caution(text, Concern.INPUT) for text in skipped + repeated)})
 
 
 def _with_promise(obj: Object, earlier: Object) -> Object:

@@ -29,6 +29,7 @@ from closeknit.files.snapshots import is_snapshot, read_header
 from closeknit.files.text import STANDARD_INPUT, files_under, read_documents
 from closeknit.files.unqueued import OLD_MPI_JOB, note_label
 from closeknit.jobs import is_job
+from closeknit.model.cautions import Concern
 from closeknit.model.text import listing
 
 _MAKE_PODS = (*GROUP_OWNERS, DEPLOYMENT, REPLICA_SET, CRON_JOB, TRAINING_RUNTIME, CLUSTER_RUNTIME)
@@ -51,7 +52,7 @@ def read_files(paths: Iterable[str | os.PathLike[str]], inventory: Inventory) ->
                 # A folder may also hold Helm values and the like.
                 if not (folder and isinstance(error, _NotAnObject)):
                     raise InputError(f"{source.name}: {error}") from None
-                inventory.notes.append(f"{file}: skipped: {error}")
+                inventory.note(f"{file}: skipped: {error}", Concern.INPUT)
     _take_unknown(inventory)
 
 
@@ -78,7 +79,7 @@ def take_documents(documents: Iterable[Any], source: Source, inventory: Inventor
             found = True
             _take(document, f"document {number}", {}, source, inventory)
     if not found:
-        inventory.notes.append(f"{source.name}: it is empty")
+        inventory.note(f"{source.name}: it is empty", Concern.INPUT)
 
 
 def _looks_like_objects(document: Any) -> bool:

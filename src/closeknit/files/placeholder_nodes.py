@@ -8,6 +8,7 @@ from closeknit.apis import kinds
 from closeknit.apis.codec import decode
 from closeknit.apis.keys import IMPORTED
 from closeknit.files.inventory import Inventory
+from closeknit.model.cautions import Concern
 
 USUAL_GPUS = 8
 
@@ -34,6 +35,7 @@ def suppose_nodes(inventory: Inventory) -> None:
     supposed = decode(kinds.NODE, {"metadata": {"name": "any"}, "status": status}).status
     for node in nodes:
         inventory.amend(replace(node, status=supposed))
-    inventory.notes.append(
-        f"The imported Nodes have only labels, so each is supposed to have {USUAL_GPUS} free GPUs"
+    inventory.note(
+        f"The imported Nodes have only labels, so each is supposed to have {USUAL_GPUS} free GPUs",
+        Concern.NODE_LACKS_STATUS,
     )

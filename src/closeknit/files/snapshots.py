@@ -3,6 +3,9 @@
 The wire structs are the allow-list, so env values, commands, args and images never get here.
 """
 
+import re
+from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -18,6 +21,7 @@ from closeknit.errors import InputError
 from closeknit.files.inventory import Inventory
 from closeknit.jobs.batch import INDEX
 from closeknit.jobs.pod_owners import SIZE
+from closeknit.model.cautions import Caution, Concern, texts
 
 KIND = "Snapshot"
 API_VERSION = f"{kinds.OUR_GROUP}/v1alpha1"
@@ -25,6 +29,14 @@ FORMAT_VERSION = 1
 _KEPT = (INDEX, SIZE, *NAMESPACE_SELECTORS, *NAMESPACE_TOLERATIONS, *volcano.ANNOTATIONS)
 _EXCLUSIVE = ".sigs.k8s.io/exclusive-topology"
 """Makes a JobSet or a LeaderWorkerSet invalid."""
+_OLD_WORDS = {
+    r"\(refused\)$": Concern.REFUSED,
+    "has the queue label, but would run with no queue": Concern.RUNS_UNQUEUED,
+    "^The imported Nodes": Concern.NODE_LACKS_STATUS,
+    "skipped|duplicate in|is empty$": Concern.INPUT,
+    "not queued": Concern.NOT_QUEUED,
+}
+"""The words of the warnings in older snapshots, which do not store what each is about."""
 
 
 class Refused(Wire, frozen=True, omit_defaults=False):
@@ -45,6 +57,8 @@ class Header(Wire, frozen=True, omit_defaults=False):
     live: bool = False
     warnings: tuple[str, ...] = ()
     refused: tuple[Refused, ...] = ()
+    concerns: tuple[str, ...] = ()
+    """What each of the warnings is about, in the same order."""
 
 
 def write_snapshot(inventory: Inventory, now: float, live: bool) -> bytes:
@@ -53,7 +67,9 @@ def write_snapshot(inventory: Inventory, now: float, live: bool) -> bytes:
         Refused(error.kind.api_version, error.kind.name, error.namespace, error.name, error.problem)
         for error in inventory.refused
     )
-    header = Header(FORMAT_VERSION, to_time(now), live, tuple(inventory.warnings()), refused)
+    cautions = inventory.cautions()
+    concerns = tuple(each.concern for each in cautions)
+    header = Header(FORMAT_VERSION, to_time(now), live, tuple(texts(cautions)), refused, concerns)
     head = {"apiVersion": API_VERSION, "kind": KIND, **msgspec.to_builtins(header)}
     readable = (*kinds.READABLE, *kinds.in_house())
     items = (_scrubbed(encode(obj)) for kind in readable for obj in inventory.of(kind))
@@ -79,14 +95,23 @@ def read_header(document: dict[str, Any], inventory: Inventory) -> bool:
     except msgspec.ValidationError as error:
         raise InputError(f"not a usable snapshot: {error}") from None
     inventory.captured_at = max(header.captured_at.timestamp(), inventory.captured_at or 0)
-    inventory.notes += header.warnings
+    inventory.notes += _cautions(header)
     for each in header.refused:
         if kind := kinds.find_kind(each.api_version, each.kind):
             inventory.refused.append(ObjectError(kind, each.namespace, each.name, each.problem))
         else:  # Its JobKind is among the items.
             who = f"{each.kind} {each.namespace}/{each.name}"
-            inventory.notes.append(f"{who}: {each.problem} (refused)")
+            inventory.note(f"{who}: {each.problem} (refused)", Concern.REFUSED)
     return header.live
+
+
+def _cautions(header: Header) -> Iterator[Caution]:
+    stored = header.concerns if len(header.concerns) == len(header.warnings) else ()
+    for text, concern in zip_longest(header.warnings, stored):
+        if concern not in tuple(Concern):
+            matches = (each for words, each in _OLD_WORDS.items() if re.search(words, text))
+            concern = next(matches, Concern.NO_EFFECT)
+        yield Caution(text, Concern(concern))
 
 
 def _scrubbed(tree: Any) -> Any:

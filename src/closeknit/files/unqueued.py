@@ -5,6 +5,7 @@ from typing import Any
 
 from closeknit.apis import keys, kinds
 from closeknit.files.inventory import Inventory, Mislabelled
+from closeknit.model.cautions import Concern
 
 OLD_MPI_JOB = ("kubeflow.org/v1", "MPIJob")
 """The training operator's own, which has the name of mpi-operator's."""
@@ -65,10 +66,10 @@ def report_labels(inventory: Inventory) -> None:
     for each in inventory.mislabelled:
         name = each.kind, each.namespace, each.name
         if each.kind == kinds.CRON_JOB.name and each.namespace in defaults:
-            inventory.notes.append(f"{each.kind} {each.namespace}/{each.name}: {BY_DEFAULT}")
+            inventory.note(f"{each.kind} {each.namespace}/{each.name}: {BY_DEFAULT}")
         elif name not in queued and (each.has_pods or name in runs):
             text = f"{each.kind} {each.namespace}/{each.name}: it {UNQUEUED}; {each.fix}"
-            inventory.notes.append(text)
+            inventory.note(text, Concern.RUNS_UNQUEUED)
     inventory.mislabelled.clear()
 
 

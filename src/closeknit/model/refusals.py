@@ -33,6 +33,10 @@ class Misconfigured(Refusal, frozen=True):
         return self.cause
 
 
+class MissingReference(Misconfigured, frozen=True):
+    """The gang names an object or a topology level that does not exist."""
+
+
 class NoMatchingFlavor(Misconfigured, frozen=True):
     """No flavor of its ClusterQueue suits the gang."""
 

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+ADMITTED = "Admitted "
+"""How closeknit's Admitted condition begins. It is stored, and `migrate --back` looks for it."""
 _MAX_QUOTE = 200
 _LAST_SPELLABLE_SECOND = 253_402_300_799
 

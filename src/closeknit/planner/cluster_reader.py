@@ -20,6 +20,7 @@ from closeknit.files.job_kinds import take_job_kinds, use_job_kinds
 from closeknit.files.unqueued import FIXES, OLD_MPI_JOB, note_label
 from closeknit.install.webhooks import CONFIGURATIONS, JOB_KINDS, NAME
 from closeknit.kube import ApiError, Client, KubeError, connect
+from closeknit.model.cautions import Concern
 from closeknit.model.text import listing
 
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
@@ -77,7 +78,7 @@ def read_labelled(
                     unlisted.append(plural)
             if unlisted:
                 text = "skipped in the search for queue labels, as they could not be listed"
-                inventory.notes.append(f"{listing(unlisted)}: {text}")
+                inventory.note(f"{listing(unlisted)}: {text}", Concern.INPUT)
 
     try:
         asyncio.run(read())
@@ -142,7 +143,7 @@ async def _read(
                 if isinstance(objects, BaseException):
                     raise objects
                 if objects is None and kind in (kinds.CLUSTER_QUEUE, kinds.WORKLOAD):
-                    inventory.notes.append(
+                    inventory.note(
                         "The cluster does not serve Kueue's kinds; "
                         "`closeknit manifests --crds` prints them."
                     )
@@ -169,7 +170,7 @@ async def _list(
         except ApiError as error:
             optional = kinds.may_be_absent(kind)
             if optional and error.status == 403:
-                inventory.notes.append(f"You may not list {kind.plural}, so none is counted.")
+                inventory.note(f"You may not list {kind.plural}, so none is counted.")
                 return None
             if error.status != 404 or not (kind.custom or optional):
                 raise

@@ -197,7 +197,7 @@ class _Index:
         for cron in inventory.of(kinds.CRON_JOB):
             self._add_cron_job(cron)
             for text in misplaced_requests(cron, [cron.spec.job_template.spec.template]):
-                inventory.notes.append(f"{kinds.describe(cron)}: {text}")
+                inventory.note(f"{kinds.describe(cron)}: {text}")
 
     def _add_wrapped(self, wrapper: AppWrapper, catalog: Catalog) -> None:
         """Its jobs that opt in by themselves, unless its operator has had time to make them."""

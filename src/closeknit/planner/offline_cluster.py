@@ -41,6 +41,8 @@ from closeknit.model import (
     Labels,
     Misconfigured,
 )
+from closeknit.model.cautions import Caution, Concern, texts
+from closeknit.model.refusals import MissingReference
 from closeknit.model.text import listing
 from closeknit.planner.matching import JobObjects, match
 
@@ -63,7 +65,7 @@ class OfflineCluster:
         self._inventory = inventory
         self._sync = EngineSync(self.engine)
         self._sync.catalog.complete = inventory.from_cluster
-        self._object_warnings: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._object_warnings: dict[tuple[str, Caution], list[str]] = defaultdict(list)
         self._configure()
         jobs, strays, self.left_out = match(inventory, self._sync.catalog)
         self._displaced = _displaced(inventory)
@@ -84,15 +86,19 @@ class OfflineCluster:
         self.engine.review_bookings(now)
 
     def warnings(self) -> list[str]:
+        return texts(self.cautions())
+
+    def cautions(self) -> list[Caution]:
         about_jobs = sorted(
-            f"{kind} {listing(sorted(keys))}: {text}"
-            for (kind, text), keys in self._object_warnings.items()
+            each.about(f"{kind} {listing(sorted(keys))}")
+            for (kind, each), keys in self._object_warnings.items()
         )
         refused = sorted(map(refusal_warning, self._inventory.refused))
-        found = [*self._inventory.warnings(), *refused, *self._sync.warnings(), *about_jobs]
+        found = [*self._inventory.cautions(), *refused, *self._sync.cautions(), *about_jobs]
         if not self._inventory.count(kinds.NODE):
-            found.append("There are no Nodes: add the output of `kubectl get nodes -o yaml`.")
-        return list(dict.fromkeys([*found, *self.engine.warnings()]))
+            text = "There are no Nodes: add the output of `kubectl get nodes -o yaml`."
+            found.append(Caution(text, Concern.NO_NODES))
+        return list(dict.fromkeys([*found, *self.engine.cautions()]))
 
     def warnings_of(self, key: str) -> list[str]:
         subject = self.jobs[key].subject
@@ -121,8 +127,8 @@ class OfflineCluster:
     def stop_pod(self, key: str) -> None:
         self._sync.delete_pod(key)
 
-    def _warn(self, obj: Object, text: str) -> None:
-        self._object_warnings[kinds.kind_name(obj), text].append(obj.metadata.key)
+    def _warn(self, obj: Object, text: str, concern: Concern = Concern.NO_EFFECT) -> None:
+        self._object_warnings[kinds.kind_name(obj), Caution(text, concern)].append(obj.metadata.key)
 
     def _configure(self) -> None:
         for error in self._inventory.refused:
@@ -136,7 +142,11 @@ class OfflineCluster:
         if pod.ended:
             return
         if not pod.holds_room and not is_verification(pod, self._sync.catalog):
-            self._warn(pod, "not bound to a node and not part of a queued job, so it takes no room")
+            self._warn(
+                pod,
+                "not bound to a node and not part of a queued job, so it takes no room",
+                Concern.NOT_QUEUED,
+            )
         self._put_pods([pod], None)
 
     def _put_pods(self, pods: Sequence[Pod], gang: str | None) -> None:
@@ -146,7 +156,7 @@ class OfflineCluster:
                 if error := self._sync.error(kinds.POD, pod.metadata.key):
                     raise error
             if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
-                self._warn(pod, "bound to a node that is not in the input")
+                self._warn(pod, "bound to a node that is not in the input", Concern.INPUT)
 
     def _workload_of(self, objects: JobObjects) -> Workload | None:
         """The Workload that its pods count under. None for a job that is not queued."""
@@ -168,15 +178,23 @@ class OfflineCluster:
             self.left_out[ref] = f"is not queued: {cause}"
             system = subject.metadata.namespace in keys.SYSTEM_NAMESPACES
             if keys.QUEUE in subject.metadata.labels and system and not subject.metadata.owner:
-                self._warn(subject, f"it {UNQUEUED}; nothing in a system namespace is queued")
+                self._warn(
+                    subject,
+                    f"it {UNQUEUED}; nothing in a system namespace is queued",
+                    Concern.RUNS_UNQUEUED,
+                )
             elif keys.QUEUE in subject.metadata.labels:
-                self._warn(subject, f"not queued, and so not planned: {cause}")
+                self._warn(subject, f"not queued, and so not planned: {cause}", Concern.NOT_QUEUED)
         elif job and (warning := why_passed_over(job, catalog)):
             self.left_out[ref] = f"is not queued: {warning.rstrip('.')}"
             self._warn(subject, warning)
         else:
             self.left_out[ref] = f"is not queued: it has no label {keys.QUEUE}"
-            self._warn(subject, f"not queued, and so not planned; add the label {keys.QUEUE}")
+            self._warn(
+                subject,
+                f"not queued, and so not planned; add the label {keys.QUEUE}",
+                Concern.NOT_QUEUED,
+            )
         return None
 
     def _put_gang(self, objects: JobObjects, workload: Workload) -> None:
@@ -193,7 +211,9 @@ class OfflineCluster:
             position = self._inventory.position(objects.source or objects.subject)
             gang = replace(gang, order=gang.order or _AFTER_ALL_ARRIVALS + position)
         elif found and isinstance(gang.blocked, Misconfigured):
-            self._warn(objects.subject, f"running, but {gang.blocked.message()}")
+            missing = isinstance(gang.blocked, MissingReference)
+            concern = Concern.MISSING_OBJECT if missing else Concern.NO_EFFECT
+            self._warn(objects.subject, f"running, but {gang.blocked.message()}", concern)
         needed = admission.quota.pods - admission.unplaced if admission else 0
         admitted = admission is not None and not admission.reserved
         if admission and admitted and not names_its_nodes(workload) and len(pods) < needed:

@@ -20,6 +20,7 @@ from closeknit.files.inventory import Inventory
 from closeknit.jobs import adapter_for, membership, pod_owners, suspend
 from closeknit.jobs.pod_group_index import PodGroupIndex
 from closeknit.jobs.volcano import would_take
+from closeknit.model.cautions import Concern
 from closeknit.planner import volcano_objects
 
 _MAX_PODS = 20_000
@@ -48,7 +49,7 @@ class PodGangs:
         self._pod_groups = PodGroupIndex(allocations.of)
         self._creators: dict[str, Object] = {}
         self._pods: list[Pod] = []
-        self._idle: list[tuple[Object, str]] = []
+        self._idle: list[tuple[Object, str, Concern]] = []
         self._with_pods = {each for pod in inventory.of(kinds.POD) for each in _owners_of(pod)}
         for kind in (*kinds.GROUP_OWNERS, kinds.DEPLOYMENT):
             for owner in inventory.of(kind):
@@ -82,13 +83,13 @@ class PodGangs:
         homes: dict[str, list[Pod]] = {gang.metadata.uid: [] for gang in gangs} | {"": []}
         for pod in self._pods:
             homes[self._pod_groups.gang_uid(pod) or ""].append(pod)
-        for owner, cause in self._idle:
+        for owner, cause, concern in self._idle:
             meta = owner.metadata
             self.left_out.setdefault(meta.key, cause)
             whole = membership.Group(kinds.kind_of(owner), meta.namespace, meta.name)
             # A cluster has many such objects, but one written by hand is there for a reason.
             if not meta.uid and not self._pod_groups.pods(whole):
-                self._inventory.notes.append(f"{kinds.describe(owner)}: it {cause}")
+                self._inventory.note(f"{kinds.describe(owner)}: it {cause}", concern)
         for group in self._inventory.of(kinds.VOLCANO_POD_GROUP):
             meta = group.metadata
             whole = membership.Group(kinds.VOLCANO_POD_GROUP, meta.namespace, meta.name)
@@ -113,7 +114,8 @@ class PodGangs:
         elif not isinstance(owner, pod_owners.PodOwner):
             own = isinstance(owner, PodGroup)
             link = f"the label {keys.COSCHEDULING}" if own else "spec.schedulingGroup"
-            self._idle.append((owner, f"has no pods that are queued through it, by {link}"))
+            cause = f"has no pods that are queued through it, by {link}"
+            self._idle.append((owner, cause, Concern.NO_EFFECT))
         elif meta.namespace not in keys.SYSTEM_NAMESPACES and not pod_owners.is_child(owner):
             owner = self._submitted(owner)
         if not isinstance(owner, Deployment):
@@ -142,7 +144,8 @@ class PodGangs:
         if queued or self._names_volcano(creator, pod_owners.pod_sets(creator)):
             self._make_pods(creator, pod_owners.pod_sets(creator))
         else:
-            self._idle.append((creator, f"is not queued: its template has no label {keys.QUEUE}"))
+            cause = f"is not queued: its template has no label {keys.QUEUE}"
+            self._idle.append((creator, cause, Concern.NOT_QUEUED))
 
     def _submitted(self, owner: pod_owners.PodOwner) -> pod_owners.PodOwner:
         fresh = _identity(owner) not in self._with_pods
@@ -154,7 +157,8 @@ class PodGangs:
             copies = owner.spec.replicas if isinstance(owner, LeaderWorkerSet) else 1
             self._make_pods(owner, [replace(s, count=s.count * copies) for s in pod_sets])
         elif not labelled:
-            self._idle.append((owner, f"is not queued: it has no label {keys.QUEUE}"))
+            cause = f"is not queued: it has no label {keys.QUEUE}"
+            self._idle.append((owner, cause, Concern.NOT_QUEUED))
         elif isinstance(owner, Deployment):
             self._make_pods(owner, pod_sets)
         elif fresh:
@@ -174,12 +178,12 @@ class PodGangs:
             f"is queued through its pods: ask about {named[1] if named else 'one of them'}"
         )
         for text in misplaced_requests(creator, (each.template for each in pod_sets)):
-            self._inventory.notes.append(f"{kinds.describe(creator)}: {text}")
+            self._inventory.note(f"{kinds.describe(creator)}: {text}")
         if _identity(creator) in self._with_pods or meta.deletion_timestamp:
             return
         if sum(each.count for each in pod_sets) > _MAX_PODS:
             note = f"{kinds.describe(creator)}: not planned, as it has over {_MAX_PODS} pods"
-            self._inventory.notes.append(note)
+            self._inventory.note(note)
             return
         owner = OwnerReference(kind.api_version, kind.name, meta.name, meta.uid, True)
         with self._inventory.using(creator), naming(creator):

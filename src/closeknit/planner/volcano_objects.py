@@ -13,6 +13,7 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.volcano_warnings import volcano_warnings
 from closeknit.files.inventory import Inventory
 from closeknit.jobs import volcano
+from closeknit.model.cautions import Caution, Concern
 
 _OPT_IN = f"the label {keys.QUEUE}, or give its Namespace the label {api.OPT_IN}=true"
 
@@ -31,6 +32,7 @@ def as_submitted(
     """The Job as the webhook would store it, and why it has no gang, if it has none."""
     meta, phase = job.metadata, job.status.state.phase
     opts_in = keys.QUEUE in meta.labels or catalog.takes_volcano(meta.namespace)
+    concern = Concern.NOT_QUEUED
     if phase in volcano.ABORTED:
         return job, "has been aborted or suspended"
     if meta.namespace in keys.SYSTEM_NAMESPACES:
@@ -38,7 +40,7 @@ def as_submitted(
     elif volcano.is_wrapped(job):
         return job, "is not queued: its pods belong to another job"
     elif not job.spec.tasks:
-        cause = "is not queued: spec.tasks is empty"
+        cause, concern = "is not queued: spec.tasks is empty", Concern.INPUT
     elif volcano.is_taken(job) or (opts_in and not meta.uid):
         _note(job, [] if phase in volcano.OUTCOMES else volcano_warnings(job), inventory)
         return volcano.taken_job(job), None
@@ -48,7 +50,7 @@ def as_submitted(
         cause = f"is not queued, and is left to Volcano's scheduler; give it {_OPT_IN}"
     # A cluster may have many Jobs that are meant to stay with Volcano.
     if (opts_in or not meta.uid) and phase not in volcano.OUTCOMES:
-        _note(job, [f"it {cause}"], inventory)
+        inventory.note(f"{kinds.describe(job)}: it {cause}", concern)
     return job, cause
 
 
@@ -74,7 +76,8 @@ def note_pod(pod: Pod, inventory: Inventory) -> None:
     meta = pod.metadata
     if api.TAKEN_POD in meta.annotations and not pod.ended:
         who = f"{meta.owner.kind} {meta.namespace}/{meta.owner.name}" if meta.owner else ""
-        inventory.notes += [f"{who or kinds.describe(pod)}: {w}" for w in volcano_warnings(pod)]
+        for text in volcano_warnings(pod):
+            inventory.note(f"{who or kinds.describe(pod)}: {text}")
 
 
 def note_group(group: VolcanoPodGroup, pods: Sequence[Pod], inventory: Inventory) -> str | None:
@@ -90,9 +93,9 @@ def note_group(group: VolcanoPodGroup, pods: Sequence[Pod], inventory: Inventory
         f"{api.GROUP_NAME} and {_OPT_IN}"
     )
     if not meta.uid or (pods and keys.QUEUE in meta.labels):
-        _note(group, [f"it {cause}"], inventory)
+        inventory.note(f"{kinds.describe(group)}: it {cause}", Concern.NOT_QUEUED)
     return cause
 
 
 def _note(obj: Object, warnings: list[str], inventory: Inventory) -> None:
-    inventory.notes += [f"{kinds.describe(obj)}: {text}" for text in warnings]
+    inventory.notes += [Caution(text).about(kinds.describe(obj)) for text in warnings]

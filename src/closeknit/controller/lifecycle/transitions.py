@@ -40,7 +40,7 @@ from closeknit.model import (
 from closeknit.model.admission_checks import AwaitingChecks
 from closeknit.model.decisions import Resize
 from closeknit.model.sizes import in_part
-from closeknit.model.text import listing, plural
+from closeknit.model.text import ADMITTED, listing, plural
 
 _SWAPS_KEPT = 10
 _ENDS = {Phase.FINISHED, Phase.DELETED}
@@ -365,7 +365,7 @@ class Transitions:
     def _admitted_message(self, admission: Admission, victims: Sequence[wire.Victim]) -> str:
         nodes = list(dict.fromkeys(admission.nodes))
         queue = admission.quota.cluster_queue
-        text = f"Admitted by ClusterQueue {queue}: " if queue else "Admitted without quota: "
+        text = ADMITTED + (f"by ClusterQueue {queue}: " if queue else "without quota: ")
         placed, unplaced = admission.quota.pods - admission.unplaced, admission.unplaced
         parts = [f"{plural(placed, 'pod')} on {listing(nodes, most=4)}"] if placed else []
         parts += [f"{plural(unplaced, 'pod')} left to kube-scheduler"] if unplaced else []

@@ -49,6 +49,6 @@ class _Events:
         try:
             yield
         except ObjectError as error:
-            log.warning("%s", refusal_warning(error))
+            log.warning("%s", refusal_warning(error).text)
         except Exception:
             log.exception("Unexpected failure on %s %s", self.kind.name, name)

@@ -44,6 +44,7 @@ from closeknit.jobs import adapter_for, is_job, membership, parent_of, pod_owner
 from closeknit.jobs.backoff_limit import shortfall
 from closeknit.jobs.reapply import as_admitted
 from closeknit.kube import Client, KubeError
+from closeknit.model.cautions import texts
 from closeknit.views.text import plain
 
 _MAX_REVIEW_BYTES = 7 * 2**20
@@ -274,7 +275,7 @@ class Webhook:
             await self._registration.expect_default_queue(request.namespace)
         queue = trial.value(kinds.CLUSTER_QUEUE, obj.metadata.name)
         idle = [f"{queue.problem}, so it admits nothing"] if queue and queue.problem else []
-        return {"warnings": idle + configuration_warnings(obj)}
+        return {"warnings": idle + texts(configuration_warnings(obj))}
 
     async def _note_probe(self, request: _Request) -> _Answer:
         self._registration.note_probe(request.name)

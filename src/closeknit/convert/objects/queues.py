@@ -13,6 +13,7 @@ from closeknit.convert.objects.selectors import to_selector, to_taints, to_toler
 from closeknit.convert.objects.topology_requests import check_label_key
 from closeknit.convert.objects.usage_history import to_queue_history
 from closeknit.model.admission_checks import CheckRule
+from closeknit.model.cautions import Caution, Concern
 from closeknit.model.decay import DecayedUsage
 from closeknit.model.queues import StoredUsage
 from closeknit.model.text import listing
@@ -112,7 +113,7 @@ def to_cluster_queue(obj: wire.ClusterQueue) -> model.ClusterQueue:
     )
 
 
-def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
+def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[Caution]:
     """Warnings about settings that are allowed, but unlikely to do what their author meant."""
     warnings = []
     quotas = [q for g in obj.spec.resource_groups for f in g.flavors for q in f.resources]
@@ -122,19 +123,22 @@ def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[str]:
     else:
         parent, field = obj.spec.cohort_name, "spec.cohortName"
         if obj.spec.namespace_selector is None:
-            warnings.append("it has no spec.namespaceSelector, so it admits nobody; {} admits all")
+            text = "it has no spec.namespaceSelector, so it admits nobody; {} admits all"
+            warnings.append(Caution(text, Concern.QUEUE_ADMITS_NOTHING))
         own = {flavor.name for group in obj.spec.resource_groups for flavor in group.flavors}
         for rule in obj.spec.admission_checks_strategy.admission_checks:
             if others := sorted(set(rule.on_flavors) - own):
                 what = f"the onFlavors of admission check {rule.name}"
-                warnings.append(f"{what} name {listing(others)}, which it has no quota for")
+                warnings.append(
+                    Caution(f"{what} name {listing(others)}, which it has no quota for")
+                )
         for read in (partial(to_queue_history, obj), partial(to_run_times, obj.status)):
             try:
                 read()
             except FieldError as error:
-                warnings.append(str(error))
+                warnings.append(Caution(str(error)))
     if limited and not parent:
-        warnings.append(f"borrowing and lending limits have no effect without {field}")
+        warnings.append(Caution(f"borrowing and lending limits have no effect without {field}"))
     return warnings
 
 

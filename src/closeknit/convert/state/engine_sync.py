@@ -29,6 +29,7 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.unreadable import closed_node, greedy_pod, refusal_warning
 from closeknit.convert.workloads.warnings import configuration_warnings
 from closeknit.engine import Engine
+from closeknit.model.cautions import Caution, texts
 from closeknit.model.text import listing
 
 _Key: TypeAlias = tuple[Kind[Object], str]
@@ -62,7 +63,7 @@ class EngineSync:
         self.engine = engine
         self.catalog = Catalog()
         self._values: dict[_Key, Any] = {}
-        self._warnings: dict[_Key, list[str]] = {}
+        self._warnings: dict[_Key, list[Caution]] = {}
         self._errors: dict[_Key, ObjectError] = {}
         self._cyclic: dict[str, Cohort] = {}
         self._pods: dict[str, model.BoundPod] = {}
@@ -190,13 +191,16 @@ class EngineSync:
         return any(flavor.quota_only for flavor in found) and not self.topology_of(flavors)
 
     def warnings(self) -> list[str]:
+        return texts(self.cautions())
+
+    def cautions(self) -> list[Caution]:
         """About the objects themselves. The engine has its own, about how they fit together."""
         alike = defaultdict(list)
         for (kind, key), warnings in self._warnings.items():
             for warning in warnings:
                 alike[kind.name, warning].append(key)
         return sorted(
-            [f"{kind} {listing(sorted(keys))}: {text}" for (kind, text), keys in alike.items()]
+            [each.about(f"{kind} {listing(sorted(keys))}") for (kind, each), keys in alike.items()]
             + list(map(refusal_warning, self._errors.values()))
         )
 

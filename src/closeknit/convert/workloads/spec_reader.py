@@ -34,6 +34,7 @@ from closeknit.model import (
     Suspended,
     TopologyRequest,
 )
+from closeknit.model.refusals import MissingReference
 
 T = TypeVar("T")
 
@@ -126,11 +127,11 @@ class SpecReader:
         if gates := self._meta.annotations.get(keys.GATED_BY):
             return Suspended(f"It waits until {gates} removes its annotation {keys.GATED_BY}.")
         if ref := self._missing_class:
-            return Misconfigured(f"{ref.kind} {ref.name} does not exist.")
+            return MissingReference(f"{ref.kind} {ref.name} does not exist.")
         if unresolved := self._catalog.tiers.problem(self._job):
-            return Misconfigured(unresolved)
+            return MissingReference(unresolved)
         if self._missing:
-            return Misconfigured(f"{self._missing[0]} does not exist.")
+            return MissingReference(f"{self._missing[0]} does not exist.")
         if self._refused:
             return Forbidden(f"Its pods cannot be created: {self._refused}.")
         managed = self._catalog.manages_all_jobs(self._meta.namespace)

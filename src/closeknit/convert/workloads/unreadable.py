@@ -12,18 +12,19 @@ from closeknit.apis.salvage import has_lost, is_salvaged, without_bad_amounts
 from closeknit.apis.scalars import FieldError
 from closeknit.convert.workloads.catalog import Catalog
 from closeknit.convert.workloads.nodes_and_pods import to_bound_pod, to_node
+from closeknit.model.cautions import Caution, Concern
 
 _REQUESTS = ("spec.containers", "spec.initContainers", "spec.resources", "spec.overhead")
 
 
-def refusal_warning(error: ObjectError) -> str:
+def refusal_warning(error: ObjectError) -> Caution:
     """The warning for an object that cannot be used, with what becomes of it."""
     outcome = "; whatever of it runs is left alone" if is_salvaged(error.kind) else ""
     if error.kind == kinds.POD:
         outcome = "; any room that it may take on its node is counted as taken"
     elif error.kind == kinds.NODE:
         outcome = "; its pods stay, and no more are placed there"
-    return f"{error}{outcome} (refused)"
+    return Caution(f"{error}{outcome} (refused)", Concern.REFUSED)
 
 
 def closed_node(obj: wire.Node, problem: str, last: model.Node | None) -> model.Node:

@@ -25,6 +25,7 @@ from closeknit.convert.workloads.pod_set_constraints import (
 from closeknit.convert.workloads.spec_reader import has_several_minimums
 from closeknit.jobs import adapter_for, suspend
 from closeknit.jobs.membership import names_the_plugin, only
+from closeknit.model.cautions import Caution, Concern
 from closeknit.model.text import listing
 
 _PLACES = {
@@ -74,27 +75,28 @@ _OF_POD_GROUPS = {
 }
 
 
-def configuration_warnings(obj: Object) -> list[str]:
+def configuration_warnings(obj: Object) -> list[Caution]:
+    cautions: list[Caution] = []
     warnings = list(_unknown_fields(obj.metadata))
     match obj:
         case core.Node():
-            warnings += node_warnings(obj)
+            cautions += (Caution(text, Concern.NODE_LACKS_STATUS) for text in node_warnings(obj))
         case core.Namespace() if problem := to_namespace_rules(obj).problem:
             warnings.append(problem)
         case TrainingRuntime():
             roles = obj.spec.template.spec.replicated_jobs
-            return misplaced_requests(obj, (each.template.spec.template for each in roles))
+            warnings = misplaced_requests(obj, (each.template.spec.template for each in roles))
         case kueue.ClusterQueue():
             warnings += _stray_keys(obj.metadata.annotations, _QUEUE_ANNOTATION, {})
-            warnings += queue_warnings(obj)
+            cautions += queue_warnings(obj)
         case kueue.ResourceFlavor():
             warnings += _stray_keys(obj.metadata.labels, "a label of a ResourceFlavor", {})
             warnings += _stray_keys(obj.metadata.annotations, _FLAVOR_ANNOTATION, {})
         case kueue.Cohort():
-            warnings += queue_warnings(obj)
+            cautions += queue_warnings(obj)
         case kueue.PreemptionConfig():
             warnings += config_warnings(obj)
-    return warnings
+    return [*map(Caution, warnings), *cautions]
 
 
 def job_warnings(job: Object, catalog: Catalog) -> list[str]:

@@ -20,8 +20,19 @@ from closeknit.model import (
     StopPolicy,
     Usage,
 )
+from closeknit.model.cautions import Caution, Concern
 from closeknit.model.text import clock, dangling, listing, nodes_are
 
+_CONCERNS = {
+    "Invalid": Concern.QUEUE_ADMITS_NOTHING,
+    "AdmissionCheckInactive": Concern.QUEUE_ADMITS_NOTHING,
+    "CohortCycle": Concern.COHORT_CYCLE,
+    "CohortTooDeep": Concern.COHORTS_TOO_DEEP,
+    "FlavorNotFound": Concern.MISSING_OBJECT,
+    "TopologyNotFound": Concern.MISSING_OBJECT,
+    "AdmissionCheckNotFound": Concern.MISSING_OBJECT,
+}
+"""What each reason for an inactive ClusterQueue is about."""
 _READY = "Ready", "It can admit new workloads."
 _MAX_NAMES = 200
 
@@ -91,26 +102,31 @@ def local_queue_status(state: State, namespace: str, name: str) -> QueueStatus:
     )
 
 
-def warnings(state: State, windows: list[Window]) -> list[str]:
+def cautions(state: State, windows: list[Window]) -> list[Caution]:
     config = state.config
     found = list(_unlabelled(state))
     for name, queue in sorted(config.queues.items()):
         if (fault := config.fault(queue)) and fault[0] != "Stopped":
-            found.append(fault[1])
+            found.append(Caution(fault[1], _CONCERNS[fault[0]]))
         if (wanted := queue.preemption_config) and wanted not in config.preemption_configs:
-            found.append(dangling(f"PreemptionConfig {wanted}", f"ClusterQueue {name}"))
+            found.append(_dangling(f"PreemptionConfig {wanted}", f"ClusterQueue {name}"))
     for (namespace, name), local in sorted(config.local_queues.items()):
         if (wanted := local.cluster_queue) not in config.queues:
-            found.append(dangling(f"ClusterQueue {wanted}", f"LocalQueue {namespace}/{name}"))
+            found.append(_dangling(f"ClusterQueue {wanted}", f"LocalQueue {namespace}/{name}"))
     alike: dict[Health, list[str]] = defaultdict(list)
     for name, health in sorted(state.node_health.verdicts.items()):
         alike[health].append(name)
     for health in sorted(alike, key=lambda health: health.verdict):
-        found.append(f"{nodes_are(alike[health])} {health.verdict}: {'; '.join(health.evidence)}.")
+        text = f"{nodes_are(alike[health])} {health.verdict}: {'; '.join(health.evidence)}."
+        found.append(Caution(text, Concern.NODE_LEFT_OUT))
     return [*found, *_idle_rules(state), *_maintenance(windows)]
 
 
-def _unlabelled(state: State) -> Iterator[str]:
+def _dangling(missing: str, referrer: str) -> Caution:
+    return Caution(dangling(missing, referrer), Concern.MISSING_OBJECT)
+
+
+def _unlabelled(state: State) -> Iterator[Caution]:
     config = state.config
     for name, topology in sorted(config.topologies.items()):
         wanted = [f.node_labels.items() for f in config.flavors.values() if f.topology == name]
@@ -120,13 +136,14 @@ def _unlabelled(state: State) -> Iterator[str]:
             if missing and any(labels <= node.labels.items() for labels in wanted):
                 lacking.setdefault(missing, []).append(node.name)
         for missing, names in sorted(lacking.items()):
-            yield (
+            yield Caution(
                 f"Left out of Topology {name}, for lack of the label {listing(missing, 16)}: "
-                f"{listing(sorted(names), _MAX_NAMES)}."
+                f"{listing(sorted(names), _MAX_NAMES)}.",
+                Concern.NODE_LEFT_OUT,
             )
 
 
-def _idle_rules(state: State) -> Iterator[str]:
+def _idle_rules(state: State) -> Iterator[Caution]:
     config = state.config
     known = {level for topology in config.topologies.values() for level in topology.levels}
     if spares := config.policy.spares:
@@ -135,56 +152,63 @@ def _idle_rules(state: State) -> Iterator[str]:
     accounts: list[ClusterQueue | Cohort] = [*queues, *config.cohorts.values()]
     weighted = sorted(each.name for each in accounts if each.weight != 1)
     if weighted and not config.policy.fair_sharing:
-        yield (
+        yield Caution(
             f"The fairSharing.weight of {listing(weighted)} has no effect without "
             "spec.fairSharing.enabled in the SchedulerPolicy."
         )
     by_usage = sorted(each.name for each in queues if each.by_usage)
     if by_usage and not config.policy.admission_fair_sharing:
-        yield (
+        yield Caution(
             f"The admissionScope of {listing(by_usage)} has no effect without "
             "spec.admissionFairSharing in the SchedulerPolicy."
         )
     locals_ = (q for q in config.local_queues.values() if q.cluster_queue not in by_usage)
     if weighted := sorted(f"{each.namespace}/{each.name}" for each in locals_ if each.weight != 1):
-        yield (
+        yield Caution(
             f"The fairSharing.weight of LocalQueue {listing(weighted)} has no effect without "
             "UsageBasedAdmissionFairSharing in its ClusterQueue's spec.admissionScope."
         )
     tuned = config.policy.defragmentation != Defragmentation()
     if tuned and queues and not any(map(config.defragments, queues)):
-        yield "SchedulerPolicy spec.defragmentation has no effect without enabled: true."
+        yield Caution("SchedulerPolicy spec.defragmentation has no effect without enabled: true.")
     for index, rule in enumerate(config.policy.size_rules):
         where = f"SchedulerPolicy spec.sizeRules[{index}]"
         sliced = rule.slices.level if rule.slices else None
         yield from _unknown_levels(where, known, rule.required, rule.never_cross, sliced)
         if rule.cluster_queue and rule.cluster_queue not in config.queues:
-            yield f"{where} names ClusterQueue {rule.cluster_queue}, which does not exist."
+            yield _names_missing(where, f"ClusterQueue {rule.cluster_queue}")
     for index, limit in enumerate(config.policy.users.limits):
         if limit.cluster_queue and limit.cluster_queue not in config.queues:
             where = f"SchedulerPolicy spec.users.limits[{index}]"
-            yield f"{where} names ClusterQueue {limit.cluster_queue}, which does not exist."
+            yield _names_missing(where, f"ClusterQueue {limit.cluster_queue}")
     for index, rates in enumerate(config.policy.link_rates):
         where = f"SchedulerPolicy spec.linkRates[{index}]"
         uplinks = (level for level, _ in rates.uplinks)
         yield from _unknown_levels(where, known | {HOSTNAME}, rates.nvlink_level, *uplinks)
         if rates.flavor and rates.flavor not in config.flavors:
-            yield f"{where} names ResourceFlavor {rates.flavor}, which does not exist."
+            yield _names_missing(where, f"ResourceFlavor {rates.flavor}")
 
 
-def _unknown_levels(where: str, known: set[str], *levels: str | None) -> list[str]:
-    unknown = (level for level in levels if level and level not in known)
-    return [f"{where} names the level {level}, which no Topology has." for level in unknown]
+def _names_missing(where: str, missing: str) -> Caution:
+    return Caution(f"{where} names {missing}, which does not exist.", Concern.MISSING_OBJECT)
 
 
-def _maintenance(windows: list[Window]) -> Iterator[str]:
+def _unknown_levels(where: str, known: set[str], *levels: str | None) -> Iterator[Caution]:
+    for level in levels:
+        if level and level not in known:
+            text = f"{where} names the level {level}, which no Topology has."
+            yield Caution(text, Concern.MISSING_OBJECT)
+
+
+def _maintenance(windows: list[Window]) -> Iterator[Caution]:
     for window in windows:
         what = f"Maintenance window {window.name} ({clock(window.spec.start)})"
         if not window.columns:
-            yield f"{what} selects no node."
+            yield Caution(f"{what} selects no node.", Concern.WINDOW_SELECTS_NO_NODE)
         for evicted, fate in ((True, "evicts"), (False, "does not evict")):
             if names := [each.gang.ref for each in window.overrunning(evicted=evicted)]:
-                yield f"{what} {fate} these jobs if they still run: {listing(names, _MAX_NAMES)}."
+                text = f"{what} {fate} these jobs if they still run: {listing(names, _MAX_NAMES)}."
+                yield Caution(text, Concern.JOBS_IN_WINDOW)
 
 
 def audit(state: State) -> None:

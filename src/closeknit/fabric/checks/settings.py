@@ -1,6 +1,5 @@
 """Checks that flavors, queues and the policy agree with each other and with the nodes."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import combinations
@@ -8,31 +7,44 @@ from itertools import combinations
 from closeknit.apis import kinds
 from closeknit.engine.explain.diagnose import QUOTA_ONLY
 from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
-from closeknit.files.unqueued import UNQUEUED
 from closeknit.model import Flavor, Node, Quota, is_gpu
+from closeknit.model.cautions import Concern
 from closeknit.model.health import Verdict
 
-_ABOUT_NODES = re.compile(r"Left out of Topology|Nodes? .* (is|are) (faulty|suspect): ")
+_DANGLING = "dangling-reference"
 _REAL_NODES = "Add the output of `kubectl get nodes -o yaml`, or import with --gpus-per-node."
 _CREATE = "Create it, or correct the name."
-_ADVICE = (
-    (r"\(refused\)$", error, "invalid-object", "Correct that field."),
-    (r"^Booking \S+ cannot be met", error, "booking", "Change the Booking, or what is in its way."),
-    (r"^Booking \S+ lacks", warning, "booking", "Bring nodes back, or move what is in its way."),
-    (r"^Booking \S+ lies", warning, "booking", "Correct its start and end, or delete it."),
-    (UNQUEUED, error, "runs-unqueued", "Do that, or its pods take GPUs outside every quota."),
-    (r"does not exist\.$|which no Topology has", error, "dangling-reference", _CREATE),
-    (r"selects no node", warning, "dangling-reference", "Correct its nodeLabels."),
-    (r"is a cycle", error, "dangling-reference", "Remove one cohort's spec.parentName."),
-    (r"nests over", error, "dangling-reference", "Nest the cohorts less deeply."),
-    (r"admits no", error, "not-honoured", "Change that field: the queue takes no job."),
-    (r"^Maintenance window", warning, "maintenance", "Move the jobs, or the window."),
-    (r"^There are no Nodes", warning, "input", "Add them, to check labels and capacity."),
-    (r"^Nodes? .*: not used|^The imported Nodes", warning, "input", _REAL_NODES),
-    (r"skipped|duplicate in|is empty$|not in the input", warning, "input", "Check the input."),
-    (r"not queued|not part of a queued job", warning, "not-queued", "Queue it, if it should be."),
-    (r"", warning, "not-honoured", "Remove or correct it, or accept the difference."),
-)
+_ADVICE = {
+    Concern.NO_EFFECT: (warning, "not-honoured", "Remove or correct it, or accept the difference."),
+    Concern.REFUSED: (error, "invalid-object", "Correct that field."),
+    Concern.MISSING_OBJECT: (error, _DANGLING, _CREATE),
+    Concern.COHORT_CYCLE: (error, _DANGLING, "Remove one cohort's spec.parentName."),
+    Concern.COHORTS_TOO_DEEP: (error, _DANGLING, "Nest the cohorts less deeply."),
+    Concern.QUEUE_ADMITS_NOTHING: (
+        error,
+        "not-honoured",
+        "Change that field: the queue takes no job.",
+    ),
+    Concern.RUNS_UNQUEUED: (
+        error,
+        "runs-unqueued",
+        "Do that, or its pods take GPUs outside every quota.",
+    ),
+    Concern.NOT_QUEUED: (warning, "not-queued", "Queue it, if it should be."),
+    Concern.BOOKING_REFUSED: (error, "booking", "Change the Booking, or what is in its way."),
+    Concern.BOOKING_LACKS_NODES: (
+        warning,
+        "booking",
+        "Bring nodes back, or move what is in its way.",
+    ),
+    Concern.BOOKING_IN_THE_PAST: (warning, "booking", "Correct its start and end, or delete it."),
+    Concern.WINDOW_SELECTS_NO_NODE: (warning, _DANGLING, "Correct its nodeLabels."),
+    Concern.JOBS_IN_WINDOW: (warning, "maintenance", "Move the jobs, or the window."),
+    Concern.NO_NODES: (warning, "input", "Add them, to check labels and capacity."),
+    Concern.NODE_LACKS_STATUS: (warning, "input", _REAL_NODES),
+    Concern.INPUT: (warning, "input", "Check the input."),
+}
+"""The severity, code and fix that `check` gives to each kind of warning."""
 
 
 def problems(context: CheckContext) -> Iterator[Problem]:
@@ -45,24 +57,24 @@ def problems(context: CheckContext) -> Iterator[Problem]:
 
 def _known_to_the_engine(context: CheckContext) -> Iterator[Problem]:
     """The warnings that `plan` and `serve` give, each with its fix. Nodes have fuller checks."""
-    for text in context.cluster.warnings():
-        if not _ABOUT_NODES.match(text):
-            _, make, code, fix = next(each for each in _ADVICE if re.search(each[0], text))
-            yield make(code, text, fix)
+    for caution in context.cluster.cautions():
+        if caution.concern is not Concern.NODE_LEFT_OUT:
+            make, code, fix = _ADVICE[caution.concern]
+            yield make(code, caution.text, fix)
 
 
 def _flavors(context: CheckContext) -> Iterator[Problem]:
     for name, flavor in sorted(context.flavors.items()):
         if flavor.topology and not context.engine.topology(flavor.topology):
             text = f"Topology {flavor.topology}, which ResourceFlavor {name} names, does not exist."
-            yield error("dangling-reference", text, _CREATE)
+            yield error(_DANGLING, text, _CREATE)
         if context.nodes and not context.selected[name] and not flavor.quota_only:
             wanted = ", ".join(f"{key}={value}" for key, value in flavor.node_labels.items())
             text = f"ResourceFlavor {name} selects no Node: none has {wanted}."
             fix = "Correct spec.nodeLabels, or label the Nodes."
             if not flavor.topology:
                 fix += f" If an autoscaler adds them, annotate the flavor with {QUOTA_ONLY}."
-            yield warning("dangling-reference", text, fix)
+            yield warning(_DANGLING, text, fix)
 
 
 def _quotas(context: CheckContext) -> Iterator[tuple[str, Quota]]:

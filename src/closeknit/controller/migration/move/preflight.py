@@ -19,7 +19,7 @@ from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.versions import checked_kinds, crd_name, why_unsupported
 from closeknit.kube import Client
 from closeknit.model import Cause
-from closeknit.model.text import listing
+from closeknit.model.text import ADMITTED, listing
 from closeknit.planner.offline_cluster import OfflineCluster
 from closeknit.planner.planning import Planning
 from closeknit.views.migrate import Migration
@@ -176,7 +176,7 @@ def _is_ours(workload: Workload) -> bool:
     """Whether it is unfinished, and closeknit made it or gave it its present admission."""
     admitted = workload.condition("Admitted")
     # Kueue's message is "The workload is admitted", and a takeover leaves that as it is.
-    by_us = admitted is not None and admitted.message.startswith("Admitted ")
+    by_us = admitted is not None and admitted.message.startswith(ADMITTED)
     return not is_finished(workload) and (by_us or keys.ARRIVAL in workload.metadata.annotations)
 
 

@@ -9,6 +9,7 @@ from closeknit.engine.reservations.bookings.accepted import AcceptedBooking
 from closeknit.engine.reservations.bookings.calendar import Calendar
 from closeknit.engine.reservations.maintenance import Window
 from closeknit.model.bookings import BookingPhase, BookingStatus, Notice, is_protected
+from closeknit.model.cautions import Caution, Concern
 from closeknit.model.text import clock, listing, plural
 
 
@@ -56,16 +57,19 @@ def status_of(state: State, calendar: Calendar, name: str) -> BookingStatus | No
     )
 
 
-def warnings(state: State, calendar: Calendar) -> Iterator[str]:
+def cautions(state: State, calendar: Calendar) -> Iterator[Caution]:
     for status in statuses(state, calendar):
         name = status.booking.name
         if refusal := status.refusal:
             edit = " as edited, so its earlier terms stand" if status.promise else ""
-            yield f"Booking {name} cannot be met{edit}. {refusal.message}"
+            text = f"Booking {name} cannot be met{edit}. {refusal.message}"
+            yield Caution(text, Concern.BOOKING_REFUSED)
         if shortfall := status.shortfall:
-            yield f"Booking {name} lacks nodes that it was promised. {shortfall.message}"
+            text = f"Booking {name} lacks nodes that it was promised. {shortfall.message}"
+            yield Caution(text, Concern.BOOKING_LACKS_NODES)
         if status.phase is BookingPhase.ENDED and not status.promise:
-            yield f"Booking {name} lies in the past: it ended at {clock(status.booking.end)}."
+            text = f"Booking {name} lies in the past: it ended at {clock(status.booking.end)}."
+            yield Caution(text, Concern.BOOKING_IN_THE_PAST)
 
 
 def notices(calendar: Calendar, windows: Sequence[Window], now: float) -> dict[str, list[Notice]]:
