@@ -6,7 +6,9 @@ import pytest
 
 from closeknit.fabric.checks import settings
 from closeknit.model.cautions import Concern
-from closeknit.sandbox.objects import fabric, job, queue, racks
+from closeknit.sandbox.objects import fabric, job, policy, queue, racks
+
+BATCH = {"matchLabels": {"example.com/batch": "true"}}
 
 
 @pytest.fixture
@@ -36,7 +38,7 @@ def test_the_name_of_a_job_does_not_change_the_code(codes, saved, name):
 @pytest.mark.parametrize("old", [False, True])
 def test_a_snapshot_keeps_the_codes_of_its_warnings(run, codes, saved, tmp_path, old):
     meta = {"name": "web", "labels": {"kueue.x-k8s.io/queue-name": "q"}}
-    unqueued = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": meta}
+    unqueued = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": meta}
     unread = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}
     files, snapshot = saved(cluster(), unqueued, unread), tmp_path / "snapshot.json"
     assert run("snapshot", files, "-o", snapshot)[0] == 0
@@ -47,3 +49,22 @@ def test_a_snapshot_keeps_the_codes_of_its_warnings(run, codes, saved, tmp_path,
         stored["warnings"] = [f"Other words {n}" for n, _ in enumerate(stored["warnings"])]
     snapshot.write_text(json.dumps(stored))
     assert codes(snapshot) == codes(files) == [("error", "runs-unqueued"), ("warning", "input")]
+
+
+@pytest.mark.parametrize(
+    ("spec", "code"),
+    [
+        ({}, None),
+        ({"reservation": {}}, "policy-side-effect"),
+        ({"reservation": {"after": "1h"}}, "policy-side-effect"),
+        ({"reservation": {"after": "1h", "maxOpenEndedGPUs": 256}}, None),
+        ({"reservation": {"enabled": False}}, None),
+        ({"health": {"unreadyAfter": "5m"}}, "policy-side-effect"),
+        ({"health": {"unreadyAfter": "30m"}}, None),
+        ({"health": {"hotSwap": True}}, None),
+        ({"managedJobsNamespaceSelector": BATCH}, "not-honoured"),
+        ({"managedJobsNamespaceSelector": BATCH, "manageJobsWithoutQueueName": True}, None),
+    ],
+)
+def test_a_policy_field_with_a_surprising_effect_is_warned_of(codes, saved, spec, code):
+    assert codes(saved(cluster(), policy(**spec))) == [("warning", code)] * bool(code)

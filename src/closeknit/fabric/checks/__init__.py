@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from closeknit.apis import kinds
-from closeknit.fabric.checks import hardware, jobs, levels, network, settings
+from closeknit.fabric.checks import hardware, jobs, levels, network, policy, settings
 from closeknit.fabric.checks.context import CheckContext, Report, Severity
 from closeknit.planner.api import clock, gather
 from closeknit.planner.offline_cluster import OfflineCluster
@@ -26,6 +26,7 @@ def find_problems(
         *levels.problems(subject),
         *hardware.problems(subject),
         *settings.problems(subject),
+        *policy.problems(subject),
         *jobs.problems(subject),
         *network.problems(subject, nccl),
     ]
