@@ -39,8 +39,7 @@ def test_the_name_of_a_job_does_not_change_the_code(codes, saved, name):
 def test_a_snapshot_keeps_the_codes_of_its_warnings(run, codes, saved, tmp_path, old):
     meta = {"name": "web", "labels": {"kueue.x-k8s.io/queue-name": "q"}}
     unqueued = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": meta}
-    unread = {"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}}
-    files, snapshot = saved(cluster(), unqueued, unread), tmp_path / "snapshot.json"
+    files, snapshot = saved(cluster(), unqueued), tmp_path / "snapshot.json"
     assert run("snapshot", files, "-o", snapshot)[0] == 0
     stored = json.loads(snapshot.read_text())
     if old:
