@@ -4,18 +4,24 @@ BIN := $(VENV)/bin
 RECENT := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python; do \
 	$$p -c '$(RECENT)' 2>/dev/null && echo $$p && break; done)
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c constraints.txt
 
-.PHONY: help demo test e2e operators faults lint format chart constraints clean
+# Python compiles only the modules that are used, once, so it must be allowed to keep them.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo quick test e2e operators faults lint format docs site chart constraints clean
 
 help:
 	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
-	@echo "make test         run the tests (ARGS goes to pytest)"
+	@echo "make quick        run the short tests that need no control plane (ARGS goes to pytest)"
+	@echo "make test         run all the tests (ARGS goes to pytest)"
 	@echo "make e2e          run the image and the chart on real kubelets, as root (ARGS goes to pytest)"
 	@echo "make faults       run the fault test for long (FAULTS=1000 for each of SEED='1 2')"
 	@echo "make operators    run the job kinds' tests on their real operators (OPERATORS=folder)"
 	@echo "make lint         check style, types and import layers"
 	@echo "make format       fix what can be fixed of style"
+	@echo "make docs         write docs/reference and the README's output again from the code"
+	@echo "make site         build the manual in build/site, and check its links"
 	@echo "make chart        write charts/closeknit again from the manifests"
 	@echo "make constraints  pin the newest versions of all dependencies"
 	@echo "make clean        remove $(VENV) and the tools' caches"
@@ -23,10 +29,11 @@ help:
 demo: $(VENV)/.has-demo
 	@$(BIN)/closeknit demo $(ARGS)
 
+quick: $(VENV)/.has-dev
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow" $(ARGS)
+
 # Cluster tests often wait, so it takes three workers to fill two cores. Each has its own sandbox.
-# They start hundreds of processes, which would each compile the source where Python may not cache it.
 test: $(VENV)/.has-dev
-	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 e2e: $(VENV)/.has-dev
@@ -58,6 +65,12 @@ lint: $(VENV)/.has-dev
 format: $(VENV)/.has-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+docs: $(VENV)/.has-dev
+	$(BIN)/python -m manual
+
+site: $(VENV)/.has-dev
+	$(BIN)/python -m mkdocs build
 
 chart: $(VENV)/.has-dev
 	$(BIN)/python -m closeknit.install.chart charts/closeknit

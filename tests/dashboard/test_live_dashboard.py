@@ -176,8 +176,8 @@ def test_metrics_and_log_tell_of_each_decision(sandbox, serve, promtool, tmp_pat
     labels = {f.name: {key for s in f.samples for key in s.labels} - {"le"} for f in families}
     for name, expected in KUEUE_LABELS.items():
         assert labels[f"kueue_{name}"] == {*expected.split(), "replica_role"}
-    manual = (ROOT / "docs/metrics.md").read_text()
-    assert [name for name in labels if name.startswith("closeknit") and name not in manual] == []
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
+    assert [name for name in labels if f"`{name}" not in manual and "process_" not in name] == []
     _what_is_shipped_names_what_exists(families, promtool, tmp_path)
 
     lines = [json.loads(line) for line in serve.process.output(500).splitlines()]

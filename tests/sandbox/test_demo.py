@@ -10,6 +10,7 @@ import threading
 import time
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 from tracebacks import TRACEBACKS
@@ -107,6 +108,19 @@ def test_without_keep_it_ends_by_itself(binaries, tmp_path):
     with demo(tmp_path, command=(sys.executable, "-c", shortened)) as process:
         assert "demo --keep" in process.stdout.read()
         assert process.wait() == 0
+
+
+def test_an_empty_cluster_is_handed_over_for_the_tutorial(binaries, tmp_path):
+    nodes = Path(__file__).parents[2] / "examples/nvl72/1-nodes.yaml"
+    with demo(tmp_path, "--empty") as process:
+        exports = re.findall(r"^    (export .*)", read_until(process, "Ctrl-C"), re.MULTILINE)
+        script = "\n".join([*exports, "kubectl get nodes,cq -o name"])
+        assert subprocess.check_output(["sh", "-ec", script]) == b""
+        subprocess.check_output(["sh", "-ec", f'{script}; kubectl create -f "$0"', nodes])
+        read_until(process, "r04")
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stdout.read()
+        assert process.wait() == 130
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -4,8 +4,13 @@ KUEUE = "kueue.x-k8s.io/"
 OURS = "closeknit.dev/"
 
 QUEUE = f"{KUEUE}queue-name"
+"""The job's LocalQueue. Without it, the job goes to the namespace's LocalQueue named `default`, if
+there is one."""
 PRIORITY_CLASS = f"{KUEUE}priority-class"
+"""The job's WorkloadPriorityClass."""
 MAX_EXEC_TIME = f"{KUEUE}max-exec-time-seconds"
+"""A time limit, in seconds from the job's admission. If `spec.activeDeadlineSeconds` is shorter,
+that counts. A job that will end in time may use nodes that are held for another."""
 PREBUILT = f"{KUEUE}prebuilt-workload-name"
 JOB_UID = f"{KUEUE}job-uid"
 POD_SET = f"{KUEUE}podset"
@@ -26,10 +31,14 @@ MANAGED = f"{KUEUE}managed"
 GATED_FOR = f"{KUEUE}pod-suspending-parent"
 """What Kueue puts on a StatefulSet's template, in place of the queue label."""
 GATED_BY = f"{KUEUE}admission-gated-by"
+"""The names of controllers, separated by commas. The job waits until all have been removed."""
 MIN_PARALLELISM = f"{KUEUE}job-min-parallelism"
+"""The fewest pods with which a Job may start, if there is no room for all."""
 EQUAL_COMPLETIONS = f"{KUEUE}job-completions-equal-parallelism"
+"""With `"true"`, an Indexed Job that starts with fewer pods also gets fewer `completions`."""
 ELASTIC = f"{KUEUE}elastic-job"
-"""An annotation of a job, and the gate that Kueue puts on such a job's templates."""
+"""With `"true"`, the job may change its size while it runs. Kueue also gives this name to a gate on
+such a job's templates."""
 SLICE_NAME = f"{KUEUE}workload-slice-name"
 """What Kueue adds to the templates of an elastic job as it admits it."""
 PROVISIONING_PARAMETER = f"provreq.{KUEUE}"
@@ -39,12 +48,21 @@ RESERVED_AT = f"{OURS}reserved-at"
 KUEUE_LEASE = "c1f6bfd2.kueue.x-k8s.io"
 
 REQUIRED = f"{KUEUE}podset-required-topology"
+"""A level. All the pods go in one domain of that level, or the job waits."""
 PREFERRED = f"{KUEUE}podset-preferred-topology"
+"""A level. The pods go in one domain if there is room, and otherwise in as few as possible."""
 UNCONSTRAINED = f"{KUEUE}podset-unconstrained-topology"
+"""With `"true"`, the pods go anywhere, and fill gaps first. `"false"` is the same as no
+annotation."""
 SLICE_LEVEL = f"{KUEUE}podset-slice-required-topology"
+"""A level. Each slice of consecutive pods shares one domain of that level."""
 SLICE_SIZE = f"{KUEUE}podset-slice-size"
+"""The number of pods in a slice, such as `"16"`. If it does not divide the pods, the last slice is
+short."""
 SLICE_LAYERS = f"{KUEUE}podset-slice-required-topology-constraints"
+"""Up to three layers of slices, widest first, as in `[{"topology": LEVEL, "size": 16}]`."""
 GROUP = f"{KUEUE}podset-group-name"
+"""A name. A leader and its workers that have the same name share a flavor and a domain."""
 
 _ADMISSION_PLUGINS = "scheduler.alpha.kubernetes.io/"
 NAMESPACE_SELECTORS = (f"{_ADMISSION_PLUGINS}node-selector", "openshift.io/node-selector")
@@ -54,12 +72,21 @@ NAMESPACE_TOLERATIONS = (
 )
 
 TOPOLOGY_POLICY = "scheduling.k8s.io/topology-policy"
+"""The name of a TopologyPolicy. Such a job needs no queue."""
 CHECKPOINT_INTERVAL = f"{OURS}checkpoint-interval"
+"""How often the job saves its work, such as `30m` or `1h30m`. The cost of evicting the job is
+estimated from it."""
 LAST_CHECKPOINT = f"{OURS}last-checkpoint"
+"""When the job last saved its work, such as `2026-01-31T15:00:00Z`. The job may update this as it
+runs."""
 DO_NOT_EVICT = f"{OURS}do-not-evict"
+"""With `"true"`, defragmentation spares the job. **Preemption for quota does not.**"""
 EVICTABLE = f"{OURS}evictable"
+"""With `"true"`, the job may use held nodes, and is evicted when they are needed."""
 QUEUED_ONLY = f"{OURS}queued-only"
+"""A label of a Namespace. With `"true"`, pods that ask for GPUs there must come through a queue."""
 SANDBOX_RUN_SECONDS = f"{OURS}sandbox-run-seconds"
+"""An annotation of a pod on the sandbox. The pod succeeds after this many seconds."""
 
 STATE = f"{OURS}state"
 INJECTED = f"{OURS}injected"
@@ -67,7 +94,8 @@ APART_FROM = f"{OURS}apart-from"
 """On a job that is queued by itself: the UID of its parent, which is not queued."""
 ARRIVAL = f"{OURS}arrival"
 SUBMITTER = f"{OURS}submitted-by"
-"""The user who submitted a job. The webhook writes it, and it is copied to the Workload."""
+"""An annotation of a job, which names the user who submitted it. The webhook writes it, and it is
+copied to the Workload."""
 NODE = f"{OURS}node"
 ADDED_SELECTOR = f"{OURS}added-selector"
 """The keys that were added to the node selector of a pod group's pod as it was released."""

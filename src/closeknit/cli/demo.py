@@ -12,13 +12,16 @@ def demo(
     keep: Annotated[
         bool, typer.Option("--keep", help="Stay up afterwards, and print a kubeconfig for kubectl.")
     ] = False,
+    empty: Annotated[
+        bool, typer.Option("--empty", help="Skip the story, and stay up with no nodes or queues.")
+    ] = False,
 ) -> None:
     """Play a short story of real Jobs on a local control plane with stand-in GPU nodes."""
     from closeknit.sandbox import SandboxError, Unavailable
     from closeknit.sandbox.demo import run
 
     try:
-        run(keep)
+        run(keep, empty)
     except Unavailable as error:
         print(f"closeknit: the demo cannot run: {plain(str(error))}", file=sys.stderr)
         print(

@@ -25,30 +25,34 @@ _ENDING_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "S
 _REDRAW_EVERY = 2.0
 
 
-def run(keep: bool) -> None:
+def run(keep: bool, empty: bool = False) -> None:
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
             signal.signal(number, _leave)
     ensure_binaries()  # Its progress bar cannot share the terminal with a spinner.
     console = Console(highlight=False, soft_wrap=True)
-    with _four_racks(console, "Starting Kubernetes and closeknit") as (stage, _):
+    with _cluster(console, "Starting Kubernetes and closeknit") as (stage, serve):
+        if empty:
+            stage.say("The cluster is up, with no nodes yet. In another terminal:", indent="")
+            _stay_up(stage, serve, _exports(stage.sandbox))
+        story.set_up(stage)
         story.play(stage)
         if not keep:
             console.print()
             stage.say("`closeknit demo --keep` stays up afterwards, for your kubectl.", indent="")
             return
     # Starting afresh is quicker than deleting the story's hundreds of Jobs, and leaves no events.
-    with _four_racks(console, "Making room for your jobs") as (stage, serve):
+    with _cluster(console, "Making room for your jobs") as (stage, serve):
+        story.set_up(stage)
         _hand_over(stage, serve)
 
 
 @contextmanager
-def _four_racks(console: Console, doing: str) -> Iterator[tuple[Stage, Serve]]:
+def _cluster(console: Console, doing: str) -> Iterator[tuple[Stage, Serve]]:
     stage = Stage(Sandbox(), console)
     try:
         with stage.busy(doing):
             serve = stage.sandbox.start().serve()
-            story.set_up(stage)
         yield stage, serve
     finally:
         stage.sandbox.stop()
@@ -72,10 +76,22 @@ def _hand_over(stage: Stage, serve: Serve) -> None:
         "No container runs: a pod lasts until it is deleted, or for as long as its annotation "
         f"{SANDBOX_RUN_SECONDS} says. In another terminal:"
     )
-    stage.console.print(Text("\n" + "".join(f"    {line}\n" for line in _things_to_try(sandbox))))
+    _stay_up(stage, serve, [*_exports(sandbox), *_things_to_try(sandbox)])
+
+
+def _stay_up(stage: Stage, serve: Serve, commands: list[str]) -> None:
+    stage.console.print(Text("\n" + "".join(f"    {line}\n" for line in commands)))
     stage.say(f"The dashboard is at {serve.url}")
     stage.say("The racks are drawn again when they change. Ctrl-C stops and removes everything.")
     _follow(stage)
+
+
+def _exports(sandbox: Sandbox) -> list[str]:
+    programs = f"{sandbox.kubectl_path.parent}:{sysconfig.get_path('scripts')}"
+    return [
+        f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
+        f'export PATH={shlex.quote(programs)}:"$PATH"',
+    ]
 
 
 def _things_to_try(sandbox: Sandbox) -> list[str]:
@@ -84,10 +100,7 @@ def _things_to_try(sandbox: Sandbox) -> list[str]:
         "mine", 8, queue=story.RESEARCH, required=RACK, pod_annotations={SANDBOX_RUN_SECONDS: "60"}
     )
     sample.write_text(yaml.safe_dump(job, sort_keys=False))
-    programs = f"{sandbox.kubectl_path.parent}:{sysconfig.get_path('scripts')}"
     return [
-        f"export KUBECONFIG={shlex.quote(str(sandbox.kubeconfig))}",
-        f'export PATH={shlex.quote(programs)}:"$PATH"',
         f"kubectl apply -f {shlex.quote(str(sample))}",
         "kubectl get workloads",
         "kubectl get pods -o wide -l job-name=mine",

@@ -9,38 +9,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from closeknit.controller.lifecycle.transitions import Transitions
+from closeknit.controller.state.gauge_definitions import GAUGES
 from closeknit.controller.state.metrics import ROLE
 from closeknit.model import CPU, ClusterQueue, Gang, LocalQueue
 from closeknit.model.bookings import BookingPhase
 from closeknit.model.cluster_map import NodeState, TopologyMap
-
-_HELP = {
-    "pending_workloads": "Waiting workloads: active if not yet weighed, and else inadmissible.",
-    "admitted_active_workloads": "Admitted workloads that have not finished.",
-    "reserving_active_workloads": "Workloads that hold quota.",
-    "cluster_queue_status": "1 for the ClusterQueue's present status.",
-    "cluster_queue_nominal_quota": "Nominal quota.",
-    "cluster_queue_borrowing_limit": "Borrowing limit, where one is set.",
-    "cluster_queue_lending_limit": "Lending limit, where one is set.",
-    "cluster_queue_resource_usage": "Quota in use.",
-    "cluster_queue_resource_reservation": "Quota reserved.",
-    "cluster_queue_weighted_share": "Its fair share, in thousandths.",
-    "cohort_weighted_share": "Its fair share, in thousandths.",
-    "resource_usage": "Quota in use.",
-    "resource_reservation": "Quota reserved.",
-    "admission_fair_sharing_usage": "Its decayed usage, over its weight.",
-    "free_slots": "Jobs of a size that could start now, each inside one domain of a level.",
-    "stranded_gpus": "Free GPUs outside any such slot, because of the jobs around them.",
-    "gpus": "GPUs by what they are doing.",
-    "nodes": "Nodes by their health.",
-    "booking_status": "1 for the Booking's present phase.",
-    "booking_nodes": "The nodes that a Booking is promised, and those that it can count on.",
-    "booking_gpus": "The GPUs of a Booking's nodes, and those that its queue's jobs use.",
-    "holds": "Waiting gangs for which room or quota is held.",
-    "stalled_gangs": "Running gangs with a failed node and no replacement yet.",
-    "oldest_wait_seconds": "The age of the oldest waiting gang that is not suspended.",
-    "bandwidth_penalty_gpus": "Running gangs' GPUs, each weighted by its bandwidth penalty.",
-}
 
 
 def exposition(transitions: Transitions) -> bytes:
@@ -80,9 +53,10 @@ class _Gauges:
         if prefix.startswith("kueue"):
             labels["replica_role"] = ROLE
         name = prefix + metric
+        names, text = GAUGES[name]
         if name not in self._families:
-            self._families[name] = GaugeMetricFamily(name, _HELP[metric], labels=list(labels))
-        self._families[name].add_metric(list(labels.values()), value)
+            self._families[name] = GaugeMetricFamily(name, text, labels=names)
+        self._families[name].add_metric([labels[each] for each in names], value)
 
     def _count(self, prefix: str, gangs: Sequence[Gang], **owner: str) -> None:
         waiting = [gang for gang in gangs if not self._engine.admission(gang.key)]
