@@ -123,9 +123,46 @@ def test_past_borrowing_keeps_a_queue_from_evicting_and_why_says_so():
     assert world.nodes("late") and len(world.evicted) == 1
 
 
-@pytest.mark.parametrize("seed", range(8))
+def contested(past, own_gpus=0):
+    """Both queues want both nodes. The job of queue a is an hour older, and has the hold."""
+    world = cohort(2)
+    world.policy(fair_sharing=True, share_half_life=DAY, reservation=Reservation(after=0))
+    world.queue("a", own_gpus, cohort="hall")
+    world.queue("q", 32, cohort="hall")
+    world.put(QueueHistory("a", borrowed=DecayedUsage(0, FrozenMap({GPU: past}))))
+    world.submit("running", pods(1))
+    world.submit("of-a", pods(2), queue="a")
+    world.step(HOUR)
+    assert world.engine.hold("of-a").nodes
+    return world
+
+
+@pytest.mark.parametrize(
+    ("past", "own_gpus", "passes"), [(16, 0, True), (0.01, 0, False), (16, 16, False)]
+)
+def test_a_heavy_borrowers_hold_yields_unless_it_has_quota_of_its_own(past, own_gpus, passes):
+    world = contested(past, own_gpus)
+    assert bool(world.submit("of-b", pods(1), queue="b")) is passes
+    assert world.evicted == []
+
+
+def test_a_heavy_borrowers_hold_binds_again_once_its_job_has_waited_long_enough():
+    world = contested(16)
+    world.step(DAY)
+    assert not world.submit("of-b", pods(1), queue="b")
+
+
+def test_a_long_half_life_wakes_the_line_only_once_an_hour():
+    world = cohort(1, 7 * DAY)
+    world.submit("job", pods(1), queue="a")
+    assert world.engine.next_wake() == HOUR
+
+
+@pytest.mark.parametrize("seed", range(16))
 def test_while_no_job_ends_evictions_stop_however_the_averages_move(seed):
     rng, world = random.Random(seed), cohort(1 + seed % 4, HOUR, preemption=RECLAIMS)
+    holds = Reservation(enabled=seed >= 8, after=0)
+    world.policy(fair_sharing=True, share_half_life=HOUR, reservation=holds)
     world.queue("c", 0, cohort="hall", preemption=RECLAIMS, weight=Fraction(2))
     for index in range(10):
         world.submit(f"j{index}", pods(1, rng.choice([4, 8, 8])), queue=rng.choice("abc"))

@@ -27,13 +27,17 @@ def queue_order(gang: Gang) -> QueueOrder:
 
 
 def place_in_line(state: State, gang: Gang) -> QueueOrder:
-    """One order over all waiting gangs: `queue_order`, with short jobs first if the policy says so.
+    """One order over all waiting gangs: `queue_order`, with the setbacks that the policy asks for.
 
     A hold binds only the gangs that are behind it in this order, so holds cannot deadlock.
     """
-    if not state.config.policy.favor_short_jobs:
+    config, setbacks = state.config, state.history.setbacks
+    if not (config.policy.favor_short_jobs or setbacks):
         return queue_order(gang)
-    return -gang.priority, ageing(state.config, gang).queued_at(state.now), gang.order, gang.key
+    since = ageing(config, gang).queued_at(state.now)
+    if setbacks and isinstance(queue := config.route(gang.namespace, gang.queue), ClusterQueue):
+        since += setbacks.get(queue.name, 0.0)
+    return -gang.priority, since, gang.order, gang.key
 
 
 def lane(state: State, gang: Gang) -> tuple[Hashable, QueueOrder]:

@@ -40,6 +40,10 @@ class Account:
         self._shares: dict[tuple[int, ...], Share] = {}
         """Its share at each recent usage. A search asks thousands of times for a few of them."""
 
+    def remember(self, past: Mapping[str, Fraction]) -> None:
+        self.past = past
+        self._shares.clear()
+
     def charge(self, amounts: Amounts, sign: int = 1) -> None:
         for item, amount in amounts.items():
             amount *= sign
@@ -125,21 +129,24 @@ class Account:
 
         Its past borrowing is added only while it borrows, so its own quota is never in question.
         """
-        if with_past and self.past:
-            return self._share(self.past)
-        usage = tuple(self.used.values())
+        past = self.past if with_past else {}
+        usage = (bool(past), *self.used.values())
         if (share := self._shares.get(usage)) is None:
             if len(self._shares) > _MAX_SHARES:
                 self._shares.clear()
-            share = self._shares[usage] = self._share({})
+            share = self._shares[usage] = self._share(past)
         return share
 
     def _share(self, past: Mapping[str, Fraction]) -> Share:
         borrowed: Mapping[str, int | Fraction] = self.borrowed()
+        if borrowed and past:
+            borrowed = {r: borrowed.get(r, 0) + past.get(r, 0) for r in {*borrowed, *past}}
+        return self.share_of(borrowed)
+
+    def share_of(self, borrowed: Mapping[str, int | Fraction]) -> Share:
+        """The share that borrowing so much of each resource amounts to."""
         if self.parent is None or not borrowed:
             return NO_SHARE
-        if past:
-            borrowed = {r: borrowed.get(r, 0) + past.get(r, 0) for r in {*borrowed, *past}}
         lendable: dict[str, int] = defaultdict(int)
         for item in list(self.path[-1].subtree):
             lendable[item[1]] += self.parent.available(item, idle=True)

@@ -1,14 +1,15 @@
 """The GPUs that users hold and that queues borrow, now and as averages that fade.
 
 An average is brought up to date whenever its queue's usage changes, so even the shortest job is
-counted exactly. In between, it is brought up to date every few minutes.
+counted exactly. In between, it is brought up to date a hundred times in each half-life.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from math import inf
+from itertools import takewhile
+from math import inf, log
 
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.quota.accounts import Account, Accounts
@@ -18,8 +19,11 @@ from closeknit.model.decay import DecayedUsage
 from closeknit.model.fairness import QueueHistory, UserLimitReached
 
 _SAMPLES_PER_HALF_LIFE = 100
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 1.0, 300.0
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 1.0, 3600.0
+"""Each sample has the whole line searched again, so samples are no more frequent than need be."""
 _PRECISION = 10**9
+_MAX_SETBACK = 4
+"""In half-lives. A gang that has waited this much longer than another is always ahead of it."""
 
 
 @dataclass
@@ -64,6 +68,8 @@ class UsageHistory:
         """The ClusterQueues whose usage has changed since their averages were updated."""
         self.records: dict[str, QueueHistory] = {}
         """What each ClusterQueue's status is to keep."""
+        self.setbacks: dict[str, float] = {}
+        """How many seconds of age each ClusterQueue's gangs lose against those of other queues."""
         self.next_sample = inf
         self._may_have_stopped = False
 
@@ -112,7 +118,7 @@ class UsageHistory:
         if self._may_have_stopped:
             self._stop_meters()
         if not (policy.users.half_life or policy.share_half_life):
-            self.next_sample = inf
+            self.next_sample, self.setbacks = inf, {}
             return False
         if now >= self.next_sample:
             self._changed.update(queues)
@@ -124,6 +130,8 @@ class UsageHistory:
         self._changed.clear()
         for name in due:
             self._advance(queues[name], now)
+        if due:
+            self.setbacks = _setbacks(self._config.accounts, policy.share_half_life or 0.0)
         return bool(due)
 
     def _advance(self, queue: Account, now: float) -> None:
@@ -135,7 +143,7 @@ class UsageHistory:
                 meters = self._queues if account is queue else self._cohorts
                 level = {each: n for each, n in account.borrowed().items() if is_gpu(each)}
                 meters.advance(account.name, level, now, half_life)
-                account.past = self._past(meters, account.name)
+                account.remember(self._past(meters, account.name))
         above = {c.name: average for c in cohorts if (average := self._cohorts.average(c.name))}
         own = self._users.average(name), self._queues.average(name)
         self.records[name] = QueueHistory(name, *own, FrozenMap(above))
@@ -144,7 +152,7 @@ class UsageHistory:
         """Tell accounts what they have borrowed in the past."""
         for meters, named in ((self._queues, accounts.queues), (self._cohorts, accounts.cohorts)):
             for name, account in named.items():
-                account.past = self._past(meters, name)
+                account.remember(self._past(meters, name))
 
     def _past(self, meters: _Meters, name: str) -> dict[str, Fraction]:
         average = meters.average(name) if self._config.policy.share_half_life else None
@@ -168,6 +176,33 @@ class UsageHistory:
         if most is None or not (gpus and queue) or held + gpus <= most:
             return None
         return UserLimitReached(user, queue, gpus, held, most)
+
+
+def _setbacks(accounts: Accounts, half_life: float) -> dict[str, float]:
+    """How long each queue would take, at its fair share, to use the GPU-hours that it remembers.
+
+    This is the virtual time of fair queueing. The cohorts above a queue add theirs, up to the
+    first that has GPUs of its own left, since nobody is set back for taking their own quota.
+    """
+    borrowers = [a for a in (*accounts.queues.values(), *accounts.cohorts.values()) if a.past]
+    weights: dict[Account | None, float] = defaultdict(float)
+    for account in borrowers:
+        weights[account.parent] += float(account.weight)
+    owed = {}
+    for account in borrowers:
+        infinite, share = account.share_of(account.past)
+        owed[account] = inf if infinite else float(share) * weights[account.parent] / log(2)
+    setbacks = {}
+    for name, queue in accounts.queues.items() if owed else ():
+        total = sum(owed.get(each, 0.0) for each in takewhile(_must_borrow, queue.path[:-1]))
+        if total:
+            setbacks[name] = float(round(min(total, _MAX_SETBACK) * half_life))
+    return setbacks
+
+
+def _must_borrow(account: Account) -> bool:
+    own = account.subtree.items()
+    return all(account.used.get(item, 0) >= amount for item, amount in own if is_gpu(item[1]))
 
 
 def gpus_held(admitted: AdmittedGang) -> int:
