@@ -4,13 +4,17 @@ import random
 
 import pytest
 import test_histories
+from msgspec.structs import replace
 from test_histories import History
 from world import LOWER, World, pods
 
 from closeknit.engine import Engine
 from closeknit.engine.admission import deferred
 from closeknit.engine.preemption.eligibility import PreemptionEligibility
-from closeknit.model import Admit, Cohort, Strategy
+from closeknit.model import Admit, Cohort, Flavor, Strategy
+from closeknit.model.admission_checks import AdmissionCheck, CheckRule, ProvisioningConfig
+from closeknit.model.bookings import Booking
+from closeknit.model.fairness import UserLimit, Users
 
 
 @pytest.fixture
@@ -73,6 +77,62 @@ def test_a_strict_queue_keeps_its_order_while_searches_are_put_off(every_line_is
         True,
         None,
     )
+
+
+def test_a_user_who_has_just_reached_the_limit_keeps_nobody_from_a_search(every_line_is_long):
+    world = World([[8, 8]], users=Users(limits=(UserLimit(8),)))
+    world.queue("q", preemption=LOWER, strategy=Strategy.STRICT)
+    world.run("low", ["r0-n0"], priority=-1)
+    world.add("first", pods(1), user="ann")
+    world.add("beyond", pods(1), user="ann")
+    world.add("behind", pods(1), user="bob")
+    assert [each.gang.name for each in world.engine.decide(0)] == ["first", "behind"]
+
+
+def in_part(world):
+    world.queue("q", 8)
+    return replace(pods(4), min_count=1)
+
+
+def provisioned(world):
+    world.put(ProvisioningConfig("ask", "atomic"), AdmissionCheck("vet", config="ask"))
+    world.queue("q", 32, checks=(CheckRule("vet"),))
+    return pods(4)
+
+
+def on_quota_alone(world):
+    world.put(Flavor("gpu", quota_only=True))
+    world.queue("q", 32)
+    return pods(4)
+
+
+def partly_booked(world):
+    world.queue("q", 8)
+    world.put(Booking("b", "q", "gpu", 1, 0, 1000))
+    return pods(2)
+
+
+@pytest.mark.parametrize("set_up", [in_part, provisioned, on_quota_alone, partly_booked])
+def test_a_gang_that_can_start_at_once_is_not_passed(set_up, every_line_is_long):
+    world = World([[8, 8]])
+    world.add("urgent", set_up(world), priority=1)
+    world.add("small", pods(1))
+    world.step()
+    assert world.engine.admission("urgent") and not world.engine.admission("small")
+
+
+def test_new_kinds_of_gang_that_keep_coming_do_not_put_off_older_ones(every_line_is_long):
+    world = World([[8, 8]])
+    world.queue("old", preemption=LOWER)
+    world.run("low", ["r0-n0"], queue="old", priority=-1)
+    world.run("high", ["r0-n1"], queue="old", priority=9)
+    world.submit("waiting", pods(2), queue="old")
+    world.engine.remove_gang("high")
+    for number in range(20):
+        world.queue(f"q{number}")
+        world.add(f"new-{number}", pods(3), queue=f"q{number}")
+        world.engine.decide(0, None, 1)
+    assert world.nodes("waiting")
 
 
 @pytest.mark.parametrize("seed", range(200, 215))

@@ -11,7 +11,7 @@ from math import inf
 
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.work import SECOND
-from closeknit.engine.queueing.attempt import turn
+from closeknit.engine.queueing.attempt import over_user_limit, turn
 from closeknit.engine.queueing.order import QueueCursor
 from closeknit.engine.queueing.pending import EquivalenceClass
 from closeknit.engine.reservations.holds import Holds
@@ -22,6 +22,8 @@ _BUDGET = SECOND // 10
 """The work that a cycle may spend on gangs that it refuses."""
 _LONG_LINE = 200
 """With fewer kinds of waiting gang than this, every search is made in its turn."""
+_NEW_IN_A_ROW = 4
+"""After so many turns for queues with new kinds of gang, one of the other queues has a turn."""
 
 
 class DeferredSearches:
@@ -32,6 +34,7 @@ class DeferredSearches:
         self._new: dict[str, None] = {}
         """The queues with a kind of gang that has never been searched. They go first."""
         self._old: dict[str, None] = {}
+        self._new_turns = 0
         self._current: str | None = None
         self._searched: set[EquivalenceClass] = set()
         """The buckets of the current queue that have had their search in this turn."""
@@ -95,12 +98,16 @@ class DeferredSearches:
         state = self._state
         while self:
             if self._current is None:
-                owed = self._new or self._old
+                overdue = self._old and self._new_turns >= _NEW_IN_A_ROW
+                owed = self._old if overdue or not self._new else self._new
+                self._new_turns = self._new_turns + 1 if owed is self._new else 0
                 self._current, self._searched = next(iter(owed)), set()
                 del owed[self._current]
             name, closed = self._current, set[str]()
             line = (bucket for bucket in lines.get(name, ()) if bucket.members)
             for bucket in sorted(line, key=lambda each: turn(state, each.head)):
+                if over_user_limit(state, bucket.head, name):
+                    continue  # It has left the line since the cycle began.
                 if bucket not in self._searched:
                     self._searched.add(bucket)
                     yield bucket, closed

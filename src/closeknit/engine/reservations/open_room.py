@@ -11,6 +11,7 @@ from closeknit.engine.placement.request import PodSetRequest
 from closeknit.engine.queueing.attempt import place_in_line
 from closeknit.engine.queueing.pending import EquivalenceClass
 from closeknit.engine.reservations.holds import Holds
+from closeknit.model.sizes import is_partial
 
 
 class OpenRoom:
@@ -30,17 +31,25 @@ class OpenRoom:
         self._kept = [0, *accumulate(gpus for _, gpus in self._holds)]
         self._horizon = max((hold.horizon for hold, _ in self._holds), default=now)
         self._own = {hold.queue: (hold, gpus) for hold, gpus in self._holds}
+        self._quota_only = any(flavor.quota_only for flavor in state.config.flavors.values())
         self._defragments = any(
             state.config.defragments(queue) for queue in state.config.queues.values()
         )
 
     def might_take(self, queue: str, bucket: EquivalenceClass) -> bool:
         """Whether the bucket's first gang has quota, and there is room that may be open to it."""
-        if not self._has_gpus(queue, bucket):
+        state, gang = self._state, bucket.head
+        if queue in state.booked.by_queue:
+            return True  # Its booked nodes are open to it under any hold, and add to its quota.
+        # Admission checks come before any room is needed.
+        checked = bool(state.config.queues[queue].checks)
+        # Until its first search, a bucket counts all the GPUs that it asks for.
+        needs_fewer = bucket.evaluated_in < 0 and (self._quota_only or is_partial(gang))
+        if not (checked or needs_fewer or self._has_gpus(queue, bucket)):
             return False
-        account = self._state.config.accounts.queues[queue]
-        options = self._state.flavor_options(bucket.head)
-        return any(account.covers(each.usage) and self._fits(each.requests) for each in options)
+        account = state.config.accounts.queues[queue]
+        covered = (each for each in state.flavor_options(gang) if account.covers(each.usage))
+        return any(checked or self._fits(each.requests) for each in covered)
 
     def _fits(self, requests: Sequence[PodSetRequest]) -> bool:
         """Whether each pod set would fit alone, if no node were kept from it."""
