@@ -103,6 +103,8 @@ def _codes() -> Iterator[str]:
         "(../operating.md#conditions-and-events) also give those that come from the job itself."
     )
     yield _members("Cause", Cause)
+    yield "## Problems that `check` finds"
+    yield "[The page on `check`](../topology.md#check) lists each problem code with its severity."
 
 
 def _descendants(base: type[Refusal]) -> Iterator[type[Refusal]]:

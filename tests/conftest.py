@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from agreement import assert_plan_agrees
 from confined import Confined
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 from tracebacks import TRACEBACKS
 
 from closeknit.cli import main
@@ -19,8 +19,25 @@ from closeknit.sandbox.processes import Process
 settings.load_profile("ci")  # The same cases on every run, and no deadlines.
 
 LONGEST = ("test_demo.py", "test_kinds_on_a_cluster.py")
+HEAVY = {"binaries", "page", "postgres", "address", "helm", "promtool", "shared"}
+"""The fixtures that need another program, or the public data."""
+SEARCHES = (
+    "*/simulator/*",
+    "*_histories.py",
+    "*_properties.py",
+    "*/engine/test_answers.py",
+    "*/engine/test_long_line.py",
+)
+"""The files whose tests replay traces or search through many random cases."""
 OBSERVED = (sys.executable, str(Path(__file__).with_name("observed.py")))
 _PASSED = pytest.StashKey[bool]()
+
+
+def pytest_itemcollected(item):
+    """Marks as `slow` the tests that need a heavy fixture, and those that generate their cases."""
+    generated = is_hypothesis_test(item.obj) or "seed" in item.fixturenames
+    if generated or HEAVY & set(item.fixturenames) or any(map(item.path.match, SEARCHES)):
+        item.add_marker("slow")
 
 
 @pytest.hookimpl(trylast=True)
