@@ -117,7 +117,7 @@ def test_affinity_counts_bound_pods_and_earlier_gangs(plan):
     )
     assert found.nodes("reader") == ["r02-n01"] * 2
     assert found.nodes("apart") == ["r01-n01", "r01-n02", "r02-n02"]
-    assert "Counted against it: default/apart" in found.waits("late")
+    assert "These count against it: default/apart" in found.waits("late")
     assert "podAffinity to pods with app=nobody" in found.waits("orphan")
 
 

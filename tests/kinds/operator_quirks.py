@@ -230,7 +230,7 @@ def test_a_pod_that_its_operator_creates_without_the_gate_rolls_the_job_back(hal
     ungated = pod("ungated", template, {f"{KUBEFLOW}replica-type": "master"})
     ungated["metadata"]["ownerReferences"] = [owner_reference(stored, "PyTorchJob")]
     hall.submit([ungated])
-    hall.reaches("pytorch", "Evicted", saying="created ungated without the gate")
+    hall.reaches("pytorch", "Evicted", saying="created ungated without the scheduling gate")
 
 
 def test_a_leader_worker_sets_new_size_follows_its_operators_rollout(hall):

@@ -227,7 +227,7 @@ def test_running_inference_gives_way_to_training_pod_by_pod(plan):
     assert entries.keys() == {"", "jobset", "on-k1-n1", "on-k1-n2", "on-k2-n1"}
     assert "can start again" in entries["on-k2-n1"]["message"]
     del serving[2]["metadata"]["ownerReferences"]
-    assert "nothing makes them again" in plan(serving, job)["on-k2-n1"]["message"]
+    assert "no controller will create them" in plan(serving, job)["on-k2-n1"]["message"]
 
 
 def test_what_cannot_run_says_why(plan, run, saved):

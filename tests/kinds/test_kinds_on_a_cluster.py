@@ -175,7 +175,7 @@ def test_a_pod_group_that_cannot_be_released_within_its_timeout_gives_its_room_b
         del pod["metadata"]["annotations"]
     pods[0]["spec"]["schedulingGates"] = [{"name": "example.com/other"}]
     hall.submit([pod_group(minMember=8, scheduleTimeoutSeconds=1), *pods])
-    hall.reaches("group", "Evicted", saying="within 1 s, so none was released")
+    hall.reaches("group", "Evicted", saying="within 1 s, so no pod was released")
     hall.submit(example("pod"))
     hall.running("pod", 1)
     hall.gated("group", 8)

@@ -9,7 +9,7 @@ from closeknit.errors import InputError
 
 
 def agent(
-    node: Annotated[str, option("NAME", "This machine's Node.", envvar="NODE_NAME")],
+    node: Annotated[str, option("NAME", "The name of this machine's Node.", envvar="NODE_NAME")],
     log: Annotated[
         list[Path] | None, option("FILE", "A log to follow; may be repeated. Default: /dev/kmsg.")
     ] = None,
@@ -17,17 +17,22 @@ def agent(
         str, option("DURATION", "How often to run nvidia-smi. 0s for never.")
     ] = "1m",
     forget_warnings: Annotated[
-        str, option("DURATION", "How long a log line keeps the node suspect.")
+        str, option("DURATION", "How long a warning in a log keeps the node suspect.")
     ] = "1h",
     forget_faults: Annotated[
         str | None,
         option(
             "DURATION",
-            "How long one keeps it faulty. Default: until a reboot, a reset or a repair.",
+            "How long a fault in a log keeps the node faulty. "
+            "Default: until a reboot, a reset or a repair.",
         ),
     ] = None,
     kubeconfig: Annotated[
-        Path | None, option("FILE", "Default: $KUBECONFIG, ~/.kube/config, or the pod's.")
+        Path | None,
+        option(
+            "FILE",
+            "The kubeconfig to use. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
+        ),
     ] = None,
 ) -> None:
     """Watch one node's kernel log and GPUs, and set CloseknitFaulty and CloseknitSuspect on it."""

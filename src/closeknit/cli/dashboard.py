@@ -11,7 +11,7 @@ from closeknit.errors import InputError
 def dashboard(
     files: Files = None,
     listen: Annotated[
-        str | None, option("HOST:PORT", "A loopback address. Default: any free port.")
+        str | None, option("HOST:PORT", "The loopback address to serve on. Default: any free port.")
     ] = None,
     planned: Annotated[
         bool, typer.Option("--planned", help="Show the cluster as `plan` would leave it.")
@@ -20,7 +20,7 @@ def dashboard(
     context: Context = None,
     now: Now = None,
 ) -> None:
-    """Serve the dashboard on a dump, or on one reading of the cluster. `serve` has it live."""
+    """Serve the dashboard for files, or for the cluster as it is now. `serve` has a live one."""
     from closeknit.controller.runtime.addresses import Address, listen_address
     from closeknit.daemon import run_until_signal
     from closeknit.dashboard.dump import Dump, serve_dump

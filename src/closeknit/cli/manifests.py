@@ -35,7 +35,11 @@ Home = Annotated[
 ]
 JobKinds = Annotated[
     list[Path] | None,
-    option("FILE", "JobKinds that describe in-house kinds of job. Repeatable.", "--job-kinds"),
+    option(
+        "FILE",
+        "A file of JobKinds, which describe your own kinds of job. Repeatable.",
+        "--job-kinds",
+    ),
 ]
 
 
@@ -46,7 +50,11 @@ def manifests(
     ] = None,
     namespace: Home = None,
     no_kueue_crds: Annotated[
-        bool, typer.Option("--no-kueue-crds", help="For a cluster that has Kueue's own CRDs.")
+        bool,
+        typer.Option(
+            "--no-kueue-crds",
+            help="Leave out the CRDs for Kueue's kinds, if the cluster already has them.",
+        ),
     ] = False,
     no_agent: Annotated[
         bool, typer.Option("--no-agent", help="Leave out the health agent.")
@@ -70,7 +78,8 @@ def manifests(
         str | None,
         option(
             "NAME",
-            "A Secret whose key `url` names the recorder's PostgreSQL database. Default: a volume.",
+            "A Secret whose key `url` names the recorder's PostgreSQL database. "
+            "Default: a SQLite file on a volume.",
             callback=_dns_name,
         ),
     ] = None,

@@ -15,21 +15,29 @@ _INTERRUPTED = 130
 
 def migrate(
     apply: Annotated[
-        bool, typer.Option("--apply", help="Do it. Without this, nothing is written.")
+        bool,
+        typer.Option("--apply", help="Carry out the steps. Without this, they are only listed."),
     ] = False,
     back: Annotated[bool, typer.Option("--back", help="Return to Kueue.")] = False,
-    force: Annotated[bool, typer.Option("--force", help="Go on in spite of blockers.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Move even if the checks find blockers.")
+    ] = False,
     image: Annotated[
         str | None, option("NAME", "The image to install. Default: closeknit:VERSION.")
     ] = None,
     agent: Annotated[bool, typer.Option("--agent", help="Install the health agent too.")] = False,
     kueue_config: Annotated[
-        Path | None, option("FILE", "Kueue's Configuration. Default: the one that it mounts.")
+        Path | None,
+        option("FILE", "A copy of Kueue's Configuration. Default: the one in Kueue's ConfigMap."),
     ] = None,
-    timeout: Annotated[str, option("DURATION", "How long to wait for each controller.")] = "5m",
+    timeout: Annotated[
+        str, option("DURATION", "How long to wait for a controller to start or stop.")
+    ] = "5m",
     namespace: Home = None,
     output: Output = Format.TEXT,
-    kubeconfig: Annotated[Path | None, option("FILE", "The cluster to move.")] = None,
+    kubeconfig: Annotated[
+        Path | None, option("FILE", "The kubeconfig of the cluster to move.")
+    ] = None,
     context: Annotated[
         str | None, option("NAME", "The kubeconfig's context to use.", autocompletion=contexts)
     ] = None,

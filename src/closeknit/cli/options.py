@@ -41,13 +41,19 @@ Files = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[FILE]...",
-        help="YAML or JSON files, folders, .gz, or - for standard input. Default: the cluster.",
+        help="YAML or JSON files, gzipped or not, folders of them, or - for standard input. "
+        "With no file, the cluster of your kubeconfig is read.",
         show_default=False,
     ),
 ]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the answer.")]
 Kubeconfig = Annotated[
-    Path | None, option("FILE", "Read this cluster. Files, if any, are laid over it.")
+    Path | None,
+    option(
+        "FILE",
+        "Read the cluster of this kubeconfig. Objects in any files are added to the cluster's, "
+        "and replace those of the same name.",
+    ),
 ]
 Context = Annotated[
     str | None,
@@ -58,13 +64,14 @@ Namespace = Annotated[
 ]
 AllNamespaces = Annotated[
     bool,
-    typer.Option("--all-namespaces", "-A", help="Every namespace, as by default. Overrides -n."),
+    typer.Option("--all-namespaces", "-A", help="Show all namespaces, even if -n is given."),
 ]
 Database = Annotated[
     str,
     option(
         "FILE|URL",
-        "The history: a SQLite file, or postgresql://USER:PASSWORD@HOST/NAME.",
+        "The database that holds the history of jobs: a SQLite file, or "
+        "postgresql://USER:PASSWORD@HOST/NAME.",
         envvar=VARIABLE,
         show_default=False,
     ),
@@ -72,7 +79,9 @@ Database = Annotated[
 Now = Annotated[
     str | None,
     option(
-        "TIME", "Such as 2026-01-31T15:00:00Z. Default: a snapshot's own time, or else the clock."
+        "TIME",
+        "Treat this as the current time, such as 2026-01-31T15:00:00Z. Default: the time at "
+        "which the snapshot was taken, if one is given, or else the real time.",
     ),
 ]
 

@@ -12,7 +12,7 @@ def record(
         Path | None,
         option(
             "FILE",
-            "The cluster to follow. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
+            "The kubeconfig to use. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
         ),
     ] = None,
     context: Context = None,

@@ -15,17 +15,20 @@ def serve(
         Path | None,
         option(
             "FILE",
-            "The cluster to run. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
+            "The kubeconfig to use. Default: $KUBECONFIG, ~/.kube/config, or the pod's account.",
         ),
     ] = None,
     listen: Annotated[
-        str, option("HOST:PORT", "Plain HTTP: the dashboard, /metrics and the probes.")
+        str,
+        option(
+            "HOST:PORT", "Where to serve the dashboard, /metrics and the probes, over plain HTTP."
+        ),
     ] = "127.0.0.1:8080",
     webhook_url: Annotated[
         str | None,
         option(
             "https://HOST:PORT",
-            "Outside a cluster: where to listen for the API server's webhook calls.",
+            "Where to listen for the API server's webhook calls, when run outside the cluster.",
         ),
     ] = None,
     lease_seconds: Annotated[
@@ -41,7 +44,7 @@ def serve(
         bool,
         typer.Option(
             "--shadow",
-            help="Beside Kueue: write nothing, and log where closeknit would decide otherwise.",
+            help="Run beside Kueue, change nothing, and log each decision on which the two differ.",
         ),
     ] = False,
     job_kinds: JobKinds = None,

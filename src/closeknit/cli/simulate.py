@@ -20,15 +20,22 @@ _TRACE = _option(
     "A CSV of jobs, Philly, ITP, Kalos, `sacct -P`, a dump of finished Jobs or Workloads, "
     "the database of `closeknit record`, or generate[:jobs=N,load=X,seed=N].",
 )
-_PRESET = _option("NAME", "A made-up cluster: nvl72[:RACKS] or leaf-spine[:LEAVES].")
+_PRESET = _option("NAME", "Use a made-up cluster: nvl72[:RACKS] or leaf-spine[:LEAVES].")
 _COMPARE = _option(
     "WHAT",
     "Also run a file of changes, such as another policy, or a baseline: kueue, kueue-strict, "
     "kueue-preempt, blind, blind-preempt, baselines for all five, or requeue for no hot swap. "
     "Repeatable.",
 )
-_CHECKPOINTS = _option("TIME", "Progress between checkpoints; 0 for none. Default: policy, or 30m.")
-_RESTART = _option("TIME", "What each later start costs. Default: the policy's, or 5m.")
+_CHECKPOINTS = _option(
+    "TIME",
+    "How long a job runs between checkpoints, or 0 if it saves none. "
+    "Default: the policy's interval, or 30m.",
+)
+_RESTART = _option(
+    "TIME",
+    "How much time a job loses each time it restarts. Default: the policy's restartCost, or 5m.",
+)
 _SPEED_UP = _option("N", "Submit the jobs N times as fast, with their durations unchanged.")
 _WINDOW = _option(
     "FROM:TO",
@@ -38,7 +45,7 @@ _WINDOW = _option(
 _FAULTS = _option(
     "WHAT", "Fail nodes as an InfiniteHBD trace says, or at a rate: mtbf=240d[,repair=20h,seed=1]."
 )
-_EVENTS = _option("FILE", "Write the first run's events, one JSON object a line.")
+_EVENTS = _option("FILE", "Write the first run's events, as one JSON object on each line.")
 _REPORT = _option("FILE", "Write a self-contained HTML report.")
 
 

@@ -19,7 +19,7 @@ def snapshot(
     context: Context = None,
     now: Now = None,
 ) -> None:
-    """Save what plan and why need, with no env values, commands or secrets."""
+    """Save a cluster to a file for `plan` and `why`, without env values, commands or secrets."""
     data = closeknit.snapshot(*files or (), kubeconfig=kubeconfig, context=context, now=moment(now))
     # On every other command `-o json` means standard output, so it names no file here either.
     if output in ("-", Format.JSON):

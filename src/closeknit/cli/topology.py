@@ -10,7 +10,9 @@ import typer
 from closeknit.cli.options import Context, Format, Output, option
 from closeknit.errors import InputError
 
-topology = typer.Typer(help="Derive the map from the network itself.", no_args_is_help=True)
+topology = typer.Typer(
+    help="Work out the nodes' topology labels from the network.", no_args_is_help=True
+)
 
 
 @topology.command("import")
@@ -19,20 +21,27 @@ def import_(
         list[str] | None,
         typer.Argument(
             metavar="[[HOST=]FILE]...",
-            help="Files, folders, .gz or -. HOST names the node of nvidia-smi's output. "
+            help="Files, gzipped or not, folders, or - for standard input. Write HOST=FILE to say "
+            "which node a file of nvidia-smi's output came from. "
             "Default: the labels on the cluster's Nodes.",
             show_default=False,
         ),
     ] = None,
     output: Output = Format.TEXT,
     name: Annotated[
-        str, option("NAME", "Of the Topology, flavor and queues.", "--name")
+        str, option("NAME", "The name to give the Topology, the flavor and the queues.", "--name")
     ] = "fabric",
     namespace: Annotated[
-        str, option("NAME", "Of the LocalQueue.", "--namespace", "-n")
+        str, option("NAME", "The namespace to put the LocalQueue in.", "--namespace", "-n")
     ] = "default",
     gpus_per_node: Annotated[
-        int | None, option("N", "With no Nodes at hand, print stand-ins.", min=1, max=1024)
+        int | None,
+        option(
+            "N",
+            "Print made-up Nodes with N GPUs each, for planning without a cluster.",
+            min=1,
+            max=1024,
+        ),
     ] = None,
     diff: Annotated[
         bool, typer.Option("--diff", help="Compare with the labels on the cluster's Nodes.")
@@ -40,7 +49,9 @@ def import_(
     apply: Annotated[
         bool, typer.Option("--apply", help="Write the labels to the cluster's Nodes.")
     ] = False,
-    kubeconfig: Annotated[Path | None, option("FILE", "Compare with this cluster.")] = None,
+    kubeconfig: Annotated[
+        Path | None, option("FILE", "Compare with the cluster of this kubeconfig.")
+    ] = None,
     context: Context = None,
 ) -> None:
     """Print node labels, a Topology, a ResourceFlavor and a starter queue.

@@ -12,14 +12,16 @@ from closeknit.errors import InputError
 
 def uninstall(
     apply: Annotated[
-        bool, typer.Option("--apply", help="Do it. Without this, nothing is written.")
+        bool, typer.Option("--apply", help="Remove closeknit. Without this, nothing is changed.")
     ] = False,
     release_waiting_pods: Annotated[
         bool,
         typer.Option("--release-waiting-pods", help="Also start the plain pods that wait in line."),
     ] = False,
     namespace: Home = None,
-    kubeconfig: Annotated[Path | None, option("FILE", "The cluster to remove it from.")] = None,
+    kubeconfig: Annotated[
+        Path | None, option("FILE", "The kubeconfig of the cluster to remove closeknit from.")
+    ] = None,
     context: Annotated[str | None, option("NAME", "The kubeconfig's context to use.")] = None,
     job_kinds: JobKinds = None,
 ) -> None:

@@ -34,7 +34,8 @@ class Format(StrEnum):
 
 _FROM = option(
     "TIME",
-    "Such as 2026-01-31T15:00:00Z, or 2026-01-01 for midnight UTC. Default: the first record.",
+    "The start of the period, such as 2026-01-31T15:00:00Z, or 2026-01-01 for midnight UTC. "
+    "Default: the first record.",
     "--from",
 )
 _TO = option("TIME", "The period ends just before this time. Default: the last record.", "--to")
@@ -44,7 +45,9 @@ def usage(
     database: Database,
     start: Annotated[str | None, _FROM] = None,
     end: Annotated[str | None, _TO] = None,
-    by: Annotated[Grouping, typer.Option(help="What each row stands for.")] = Grouping.QUEUE,
+    by: Annotated[
+        Grouping, typer.Option(help="What to group the report's rows by.")
+    ] = Grouping.QUEUE,
     output: Annotated[
         Format, typer.Option("--output", "-o", help="How to print the report.")
     ] = Format.TEXT,

@@ -32,7 +32,7 @@ def why(
     now: Now = None,
     database: Annotated[
         str | None,
-        option("FILE|URL", "The history, from which to answer for a job that has ended."),
+        option("FILE|URL", "The database of `closeknit record`, for a job that has ended."),
     ] = None,
 ) -> None:
     """Explain why one job waits, and what would let it start. Changes nothing."""

@@ -19,7 +19,7 @@ class Refusal(Struct, frozen=True):
         return False
 
     def message(self) -> str:
-        return "Not yet evaluated."
+        return "The scheduler has not looked at it yet."
 
 
 class Misconfigured(Refusal, frozen=True):
@@ -88,8 +88,8 @@ class AwaitingCheckpoints(Refusal, frozen=True):
 
     def message(self) -> str:
         return (
-            f"It will evict to make room at {clock(self.until)}, just after a checkpoint, "
-            "so that less work is lost."
+            f"It will evict other jobs to make room at {clock(self.until)}, just after a "
+            "checkpoint, so that less work is lost."
         )
 
 
@@ -228,7 +228,7 @@ class NoJointFit(Refusal, frozen=True):
     def message(self) -> str:
         text = f"Quota is fine. Pod sets {listing(self.pod_sets)} each fit alone"
         if self.cut_short:
-            return f"{text}; the search for a way to fit them together was cut short."
+            return f"{text}, but the search for a way to fit them together was cut short."
         return f"{text}, but not together."
 
 
@@ -271,7 +271,7 @@ class RuleUnmet(Refusal, frozen=True):
         if self.cut_short:
             text += " The search was cut short, so there may be one."
         if self.counted:
-            text += f" Counted against it: {listing([name for _, name in self.counted], 3)}."
+            text += f" These count against it: {listing([name for _, name in self.counted], 3)}."
         return (
             f"{text} It never fits these nodes, even with nothing running." if self.never else text
         )

@@ -235,7 +235,10 @@ class Planning:
         prospects = {}
         for key in self._evicted:
             if not self.gangs[key].recreated:
-                prospects[key] = (False, "Its pods are deleted, and nothing makes them again.")
+                prospects[key] = (
+                    False,
+                    "Its pods are deleted, and no controller will create them again.",
+                )
             elif (admission := engine.admission(key)) and not admission.reserved:
                 text = _on(
                     "Once its pods have stopped, it can start again", layout(admission, engine)

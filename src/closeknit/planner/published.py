@@ -66,7 +66,7 @@ def published_answer(workload: Workload) -> Answer:
 def _from_condition(workload: Workload) -> Explanation:
     condition = workload.condition("Admitted" if is_reserved(workload.status) else "QuotaReserved")
     if condition is None:
-        return Explanation("PendingEvaluation", "The controller has not judged it yet.")
+        return Explanation("PendingEvaluation", "The controller has not looked at it yet.")
     return Explanation(condition.reason, condition.message)
 
 

@@ -158,7 +158,7 @@ class LifecycleChecks:
         """Requeue a job that is losing its head, before its operator can fail it for that."""
         if node_failures.is_lost_head(record, pod):
             message = (
-                f"Its head, {pod.metadata.name}, was removed, so it is placed again as a whole."
+                f"Its head pod, {pod.metadata.name}, was removed, so the whole job is requeued."
             )
             self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
 
@@ -202,7 +202,10 @@ class LifecycleChecks:
         blockers = self._engine.release_blockers(record.key)
         if record.phase is not Phase.RELEASED:
             if escaped := _ungated_from_birth(job, ranks):
-                message = f"Its operator created {escaped} without the gate that it was given."
+                message = (
+                    f"Its operator created {escaped} without the scheduling gate that closeknit "
+                    "put on the pod template, so its pods could not be placed together."
+                )
                 self._transitions.roll_back(record, message, now)
                 return PodWork()
             whole = record.phase is Phase.RESUMED and all(each.complete for each in ranks)
@@ -235,7 +238,7 @@ class LifecycleChecks:
             self._wake_at(record.key, end)
             return
         record.update_spec(active=False)
-        message = f"It has run for the {limit} s that its {keys.MAX_EXEC_TIME} label allows."
+        message = f"It was stopped after the {limit} s that its {keys.MAX_EXEC_TIME} label allows."
         self._transitions.evict(record, DEACTIVATED, message, now)
         self.derive(record, now)
 
@@ -271,7 +274,11 @@ class LifecycleChecks:
         # An adopted job runs before it is released.
         staying = (pod for pod in record.pods.values() if not pod.metadata.deletion_timestamp)
         if grown or (reshaped and not any(map(node_of, staying))):
-            return "Resized", "It asks for other pods than were admitted, so it is placed again."
+            before, after = sum(slots.values()), sum(needed.values())
+            change = "Its pods have changed since it was admitted."
+            if grown and after > before:
+                change = f"It was admitted with {plural(before, 'pod')}, and now asks for {after}."
+            return "Resized", f"{change} The job was stopped, and waits to be placed again."
         return None
 
     def _await_release(
@@ -282,7 +289,9 @@ class LifecycleChecks:
             crowded = all(self._is_sound(name, now) for name in blockers.lost)
             if crowded and not self._is_overdue(record, _CROWDED_FOR, now):
                 return
-            message = f"It has lost {listing(blockers.lost)}, so it is placed again as a whole."
+            message = (
+                f"Its pods can no longer go to {listing(blockers.lost)}, so the job is requeued."
+            )
             self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
             return
         # Time spent on other pods' grace periods is not the gang's fault.
@@ -298,13 +307,13 @@ class LifecycleChecks:
         if record.phase is Phase.ADMITTED:
             cause = "Its job could not be resumed"
         elif have < need:
-            cause = f"Only {have} of its {plural(need, 'pod')} came to exist"
+            cause = f"Only {have} of its {plural(need, 'pod')} had been created"
         elif blockers.evict:
             cause = f"Verification pods ({listing(blockers.evict)}) could not be evicted"
         else:
-            cause = "Its pods did not lose their other scheduling gates"
+            cause = "The other scheduling gates on its pods were not removed"
         refusal = record.resume_error if record.phase is Phase.ADMITTED else ""
-        message = f"{cause} within {limit:g} s, so none was released. {refusal}"
+        message = f"{cause} within {limit:g} s, so no pod was released to a node. {refusal}"
         self._transitions.roll_back(record, message.rstrip(), now)
 
     def _is_sound(self, name: str, now: float) -> bool:
@@ -359,7 +368,7 @@ class LifecycleChecks:
             record.since, record.progress = now, None
             # Having never run, it has no work to save by keeping its other nodes.
             if recovery_reason(record) == "WaitForStart" and (why := node_failures.refusal(record)):
-                message = f"{why} No other node is near, so it is placed again as a whole."
+                message = f"{why} No nearby node is free to replace it, so the job is requeued."
                 self._transitions.evict(record, Cause.NODE_FAILURES, message, now)
             return
         policy, reason = self._engine.policy, recovery_reason(record)
@@ -401,7 +410,7 @@ class LifecycleChecks:
         record.set_condition("PodsReady", True, reason, "All of its pods run.", now)
         record.update(requeue_state=None)
         if not started:
-            message = f"The whole gang runs: {plural(pods, 'pod')}."
+            message = f"The whole job is running, with {plural(pods, 'pod')}."
             record.queue_event(reason, message)
             self._transitions.decision_log.started(record, message, now)
 

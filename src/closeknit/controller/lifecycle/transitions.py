@@ -220,7 +220,10 @@ class Transitions:
         limit = self.engine.policy.pods_ready.backoff_limit
         if limit is not None and failures >= limit:
             record.update_spec(active=False)
-            spent = f"It has used the policy's backoffLimitCount of {limit}, and is deactivated."
+            spent = (
+                f"It has used the policy's backoffLimitCount of {limit}, and is deactivated. "
+                "To try again, set its Workload's spec.active to true."
+            )
             self.evict(record, DEACTIVATED, f"{message} {spent}", now)
             record.update(requeue_state=None)
             return

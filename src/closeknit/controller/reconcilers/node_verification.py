@@ -140,7 +140,7 @@ class Verifier:
             self._history.add(Result(test.nodes, test.like, ended.gbps))
             self._due_at |= {(node, len(test.nodes)): now + config.interval for node in test.nodes}
         elif ended.problem:
-            log.warning("Verification of %s told nothing: %s", where, ended.problem)
+            log.warning("Verification of %s gave no result: %s", where, ended.problem)
             self._resting |= dict.fromkeys(test.nodes, now + min(config.interval, _MAX_REST))
 
     async def _delete_spent_pods(self) -> None:

@@ -246,7 +246,7 @@ class WorkloadReconciler:
 
     async def _delete_released(self, record: GangRecord, job: Object) -> None:
         evicted, finalizer = record.condition("Evicted"), adapter_for(job).tracking_finalizer
-        why = (evicted.reason, evicted.message) if evicted else ("Evicted", "It has no admission.")
+        why = (evicted.reason, evicted.message) if evicted else ("Evicted", "It is not admitted.")
         self._index.settle()  # A pod that another gang has just released may still be listed here.
         pods = (pod for pod in released_pods(record) if not pod.metadata.deletion_timestamp)
         try:

@@ -65,7 +65,7 @@ def reset(record: GangRecord, now: float, only: str | None = None) -> None:
 
 def _reset(old: CheckState, now: float) -> CheckState:
     retries = (old.retry_count or 0) + 1 if old.state == RETRY else None
-    message = f"It is judged afresh. The last verdict was {old.state}."
+    message = f"The check starts again. Its last state was {old.state}."
     # Emptied, not dropped: on Kueue's CRD, an apply cannot remove a field that another one set.
     delay, updates = old.requeue_after_seconds and 0, old.pod_set_updates and ()
     return CheckState(old.name, PENDING, to_time(now), message, delay, retries, updates)

@@ -51,7 +51,10 @@ _MAX_REVIEW_BYTES = 7 * 2**20
 """A review of an edit holds two objects, each up to the API server's largest size."""
 _MAX_WARNINGS = 10
 _ONE_NODE = "if its pods train together, one node failure would fail this Job"
-_RUNS_ON = "it runs on, as its manifest already said suspend: true; kubectl patch can suspend it"
+_RUNS_ON = (
+    "the job keeps running, because its manifest already said suspend: true; "
+    "to suspend it, use kubectl patch"
+)
 
 
 class _Kind(Wire, frozen=True):
@@ -258,7 +261,9 @@ class Webhook:
         ignored = adapter_for(kept).suspended(kept) != adapter_for(after).suspended(after)
         warnings, signed = [_RUNS_ON] if ignored else [], request.signed(kept)
         if submitters.submitter_of(after) not in ("", submitters.submitter_of(signed)):
-            warnings.append(f"the annotation {keys.SUBMITTER} cannot be changed, and was not")
+            warnings.append(
+                f"the annotation {keys.SUBMITTER} cannot be changed, so it keeps its value"
+            )
         return request.answer(after, signed, warnings)
 
     async def _check_configuration(self, request: _Request) -> _Answer:

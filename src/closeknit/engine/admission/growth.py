@@ -88,7 +88,9 @@ class Growth:
         if isinstance(queue, Refusal):
             return queue
         if queue.name != self._admitted.queue:
-            return Misconfigured("Its LocalQueue now names another ClusterQueue than admitted it.")
+            return Misconfigured(
+                "Its LocalQueue no longer names the ClusterQueue that admitted it."
+            )
         requests = share.requests if share and share.count else self._pod_set.requests
         asked = replace(self._pod_set, requests=requests, min_count=None)
         options = state.assign_flavors(replace(gang, pod_sets=(asked,)))
@@ -110,7 +112,9 @@ class Growth:
         checks = [checks_for(config, queue.name, each.names, gang) for each in options]
         if all(checks):
             names = listing(checks[0])
-            return Misconfigured(f"It would need AdmissionCheck {names}, which growth cannot ask.")
+            return Misconfigured(
+                f"It would need AdmissionCheck {names}, which is not run for a job that grows."
+            )
         account, nodes = config.accounts.queues[queue.name], self._node_set()
         rule, attempts = rule_for(config.policy, queue.name, gang), []
         for flavors in (each for each, needs in zip(options, checks, strict=True) if not needs):

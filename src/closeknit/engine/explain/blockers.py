@@ -154,7 +154,9 @@ class Blockers:
         for pod in with_gpus or (pods if plain or not count_gpus(request.pod.requests) else []):
             what = "has not ended yet" if state.is_leaving(pod) else "is not managed by closeknit"
             if pod.problem:
-                what = f"cannot be read ({pod.problem}), so all that it may take counts as taken"
+                what = (
+                    f"cannot be read ({pod.problem}), so any room that it might use counts as taken"
+                )
             yield Blocker("pod", pod.key, f"Pod {pod.key} on {name} {what}.", where, (name,))
 
     def _restrictions(self, names: dict[int, str], where: str | None) -> Iterator[Blocker]:

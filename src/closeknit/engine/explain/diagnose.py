@@ -40,7 +40,7 @@ from closeknit.model import (
 )
 from closeknit.model.pod_constraints import exclusive
 from closeknit.model.refusals import RuleUnmet
-from closeknit.model.text import clock, listing, plural
+from closeknit.model.text import clock, listing, nodes_are, plural
 
 QUOTA_ONLY = "closeknit.dev/placement: quota-only"
 
@@ -213,7 +213,7 @@ def _unusable(evaluator: AdmissionEvaluator, request: PodSetRequest) -> list[str
             amount = format_amount(short[0], pod.requests[short[0]])
             reasons[f"with less than {amount} {short[0]}"] += 1
     parts = [f"{plural(count, 'node')} {reason}" for reason, count in sorted(reasons.items())]
-    return [f"Left out: {'; '.join(parts[:6])}."] if parts else []
+    return [f"It cannot use these nodes: {'; '.join(parts[:6])}."] if parts else []
 
 
 def _obstacles(
@@ -230,7 +230,7 @@ def _obstacles(
         if not free.isdisjoint(each.columns):
             notes.append(f"Other free nodes are held {each.purpose}.")
     if faulty := sorted(tree.names[tree.positions[c]] for c in free & {*state.node_health.faulty}):
-        notes.append(f"Free but faulty: {listing(faulty, 3)}.")
+        notes.append(f"{nodes_are(faulty, 3)} free, but faulty.")
     if avoided := sorted(name for name in gang.bad_nodes if state.ledger.columns.get(name) in free):
         why = f"on {avoided[0]}, {gang.bad_nodes[avoided[0]]}"
         notes.append(f"For now it avoids {listing(avoided, 3)}: {why}.")

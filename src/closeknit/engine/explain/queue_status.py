@@ -137,8 +137,8 @@ def _unlabelled(state: State) -> Iterator[Caution]:
                 lacking.setdefault(missing, []).append(node.name)
         for missing, names in sorted(lacking.items()):
             yield Caution(
-                f"Left out of Topology {name}, for lack of the label {listing(missing, 16)}: "
-                f"{listing(sorted(names), _MAX_NAMES)}.",
+                f"{nodes_are(sorted(names), _MAX_NAMES)} left out of Topology {name}, "
+                f"for lack of the label {listing(missing, 16)}.",
                 Concern.NODE_LEFT_OUT,
             )
 

@@ -218,7 +218,8 @@ class PreemptionEligibility:
             return "it began outside the queues or cannot be read, and could not be queued again"
         if self._cooldown and queue_order(gang) < queue_order(self._attempt.gang):
             return (
-                "it is ahead in line, and this job has just displaced such a job and been displaced"
+                "it is ahead in line, and this job has just displaced such a job and been "
+                "displaced itself, so the two could evict each other for ever"
             )
         rules = self._attempt.node_set.rules
         return "this job's podAffinity selects it" if rules and rules.attracted_to(gang) else None
@@ -282,21 +283,21 @@ class PreemptionEligibility:
         if gang.do_not_evict:
             return "it is annotated closeknit.dev/do-not-evict"
         if not gang.recreated:
-            return "nothing would make its pods again"
+            return "no controller would create its pods again"
         if self._only and not self._is_selected(victim):
             return f"no rule of PreemptionConfig {attempt.queue.preemption_config} selects it"
         if isinstance(victim, Newcomer):
             limited = self._only or limits != Defragmentation(limits.enabled, limits.after)
             if limited or any(ns == gang.namespace for ns, _ in self._state.config.budgets):
-                return "a limit or a PodDisruptionBudget may cover it when the time comes"
+                return "a limit or a PodDisruptionBudget may protect it when the eviction is due"
         elif limits.min_runtime and attempt.now < (until := victim.at + limits.min_runtime):
-            return f"defragmentation.minRuntime covers it until {clock(until)}"
+            return f"defragmentation.minRuntime protects it until {clock(until)}"
         elif budget := next((b for b in self._budgets(gang) if _pods(victim) > b.allowed), None):
             return f"PodDisruptionBudget {budget.namespace}/{budget.name} does not allow it"
         if self._could_reclaim(victim):
             return f"ClusterQueue {victim.queue} may reclaim what this job would borrow"
         if attempt.now < self._defragments_at:
-            return f"defragmentation.after holds it off until {clock(self._defragments_at)}"
+            return f"defragmentation.after makes this job wait until {clock(self._defragments_at)}"
         return None
 
     def _is_selected(self, victim: Victim) -> bool:

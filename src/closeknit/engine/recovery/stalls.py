@@ -74,7 +74,7 @@ class FailureRecovery:
         deadline, what = since + policy.timeouts.repair, _describe(failures)
         if DRAINED in failures.values():
             # The drain would go on to evict its other pods one by one, and use up its retries.
-            text = f"{what} Its ranks cannot be moved singly, so it is placed again as a whole."
+            text = f"{what} Its pods cannot be moved one at a time, so the job is requeued."
             yield self._evict(state.admitted[key], Cause.NODE_DRAINED, text, now)
             return
         if not repairable or now >= deadline:

@@ -26,10 +26,15 @@ def problems(context: CheckContext) -> Iterator[Problem]:
                 if not node.allocatable.get(resource):
                     no_device[resource].append(node.name)
     for (gpus, due), names in sorted(short.items()):
-        fix = "Look there with `nvidia-smi` and `closeknit health scan`; restart the device plugin."
-        yield warning("short-of-gpus", f"{plural(gpus, 'GPU')} in place of {due} on", fix, names)
+        fix = "Run `nvidia-smi` and `closeknit health scan` there, or restart the device plugin."
+        yield warning(
+            "short-of-gpus",
+            f"These nodes offer {plural(gpus, 'GPU')} each, but should offer {due}",
+            fix,
+            names,
+        )
     for resource, names in sorted(no_device.items()):
-        text = f"No {resource} is allocatable, though like nodes offer it, on"
+        text = f"These nodes offer no {resource}, although similar nodes do"
         yield warning("short-of-rdma", text, "Check their adapters and RDMA device plugin.", names)
     yield from _unhealthy(context, {name for names in short.values() for name in names})
 
@@ -69,5 +74,5 @@ def _unhealthy(context: CheckContext, reported: set[str]) -> Iterator[Problem]:
             alike[health.verdict, "; ".join(health.evidence)] += {node.name} - reported
     for (verdict, evidence), names in alike.items():
         if names:
-            text = f"Kept from new jobs as {verdict} ({evidence})"
+            text = f"New jobs are kept off these nodes, which are {verdict} ({evidence})"
             yield warning("unhealthy-node", text, "Repair or replace them.", names)

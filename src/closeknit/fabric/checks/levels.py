@@ -63,14 +63,17 @@ def _unlabelled(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iter
         if missing := tuple(level for level in levels if level not in node.labels):
             lacking[missing].append(node.name)
     for missing, names in sorted(lacking.items()):
-        text = f"Left out of {what} for lack of the label {listing(missing, 16)}"
+        text = f"These nodes are left out of {what} for lack of the label {listing(missing, 16)}"
         hint = "Check the spelling in spec.levels. " if len(names) == len(nodes) else ""
         yield error("missing-label", text, hint + _RELABEL, names)
     for level in levels:
         blank = {n.name: v for n in nodes if is_placeholder(v := n.labels.get(level, "set"))}
         if blank and level != HOSTNAME:
             values = listing(sorted(map(repr, set(blank.values()))))
-            text = f"{level} is the placeholder {values}, which would count as one real domain, on"
+            text = (
+                f"{level} has the placeholder value {values}, which would count as one real "
+                f"domain, on these nodes"
+            )
             yield error("placeholder-label", text, f"Remove it, or set it. {_RELABEL}", blank)
 
 
@@ -140,10 +143,10 @@ def _strays(levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
         strays = [node for _, members in others for node in members]
         if strays and len(most) + len(strays) <= max(whole) + 1:
             text = (
-                f"{levels[-1]}={name} is in {short_level(levels[-2])} {home} by "
-                f"{plural(len(most), 'node')}, but in {others[0][0]} by"
+                f"{levels[-1]}={name} is in {short_level(levels[-2])} {home} according to "
+                f"{plural(len(most), 'node')}, but in {others[0][0]} according to these"
             )
-            fix = f"Correct {levels[-2]} or {levels[-1]} on those. {_RELABEL}"
+            fix = f"Correct {levels[-2]} or {levels[-1]} on those nodes. {_RELABEL}"
             clear = len(strays) < len(most)
             yield (error if clear else warning)("contradictory-labels", text, fix, strays)
 
@@ -154,7 +157,8 @@ def _odd_sizes(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Itera
     if odd := [f"{path} ({size})" for path, size in sizes.items() if size != usual]:
         yield warning(
             "odd-size",
-            f"The usual {short_level(levels[-1])} of {what} has {plural(usual, 'node')}, unlike",
+            f"The usual {short_level(levels[-1])} of {what} has {plural(usual, 'node')}, "
+            "but these differ",
             "Look for nodes that have not joined, are unplugged, or carry a neighbour's label.",
             odd,
         )
@@ -165,4 +169,6 @@ def _shared_hostnames(nodes: Sequence[Node]) -> Iterator[Problem]:
     for (hostname,), names in named.items():
         if len(names) > 1:
             text = f"{HOSTNAME}={hostname} is on several Nodes, so pods cannot be pinned to one"
-            yield error("contradictory-labels", text, "Give each its own hostname.", names)
+            yield error(
+                "contradictory-labels", text, "Give each Node its own hostname label.", names
+            )

@@ -138,7 +138,10 @@ def _findings(
 ) -> Iterator[tuple[Any, str, str, str]]:
     asks = any(is_rdma(resource) for each in gang.pod_sets for resource in each.requests)
     if pool.devices and not asks and not any(each.reaches_devices for each in templates):
-        text = f"NCCL will fall back to TCP: the nodes offer {listing(pool.devices)}, unasked by"
+        text = (
+            f"NCCL will fall back to TCP, because the nodes offer {listing(pool.devices)} and "
+            "these jobs request no RDMA device"
+        )
         yield warning, "no-rdma", text, f"Add {pool.devices[0]} to the container's limits."
     for template in templates:
         for variable, value in template.variables:
@@ -146,11 +149,16 @@ def _findings(
             if variable == _IFNAME:
                 known = pool.interfaces if template.host_network else template.interfaces
             if known and not _selects(value, known):
-                text = f"{variable}={value} selects none of {listing(sorted(known), 12)}, in"
+                text = (
+                    f"{variable}={value} selects none of {listing(sorted(known), 12)} in these jobs"
+                )
                 yield error, "unknown-adapter", text, "Name one of those, or leave it unset."
             elif known is not None and not known:
                 key = keys.ADAPTERS if variable == _HCA else keys.INTERFACES
-                text = f"{variable}={value} cannot be checked, as no Node lists its own, in"
+                text = (
+                    f"No Node lists its network devices, so {variable}={value} cannot be checked "
+                    "in these jobs"
+                )
                 how = "Import nvidia-smi topo -m, or annotate" if variable == _HCA else "Annotate"
                 yield warning, "unchecked-adapter", text, f"{how} the Nodes with {key}."
 

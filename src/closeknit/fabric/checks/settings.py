@@ -15,7 +15,11 @@ _DANGLING = "dangling-reference"
 _REAL_NODES = "Add the output of `kubectl get nodes -o yaml`, or import with --gpus-per-node."
 _CREATE = "Create it, or correct the name."
 _ADVICE = {
-    Concern.NO_EFFECT: (warning, "not-honoured", "Remove or correct it, or accept the difference."),
+    Concern.NO_EFFECT: (
+        warning,
+        "not-honoured",
+        "Correct or remove the setting, unless you can do without its effect.",
+    ),
     Concern.REFUSED: (error, "invalid-object", "Correct that field."),
     Concern.MISSING_OBJECT: (error, _DANGLING, _CREATE),
     Concern.COHORT_CYCLE: (error, _DANGLING, "Remove one cohort's spec.parentName."),
@@ -23,14 +27,18 @@ _ADVICE = {
     Concern.QUEUE_ADMITS_NOTHING: (
         error,
         "not-honoured",
-        "Change that field: the queue takes no job.",
+        "Correct that setting. Until then, the queue admits no job.",
     ),
     Concern.RUNS_UNQUEUED: (
         error,
         "runs-unqueued",
-        "Do that, or its pods take GPUs outside every quota.",
+        "Make that change, or its pods will take GPUs that no quota counts.",
     ),
-    Concern.NOT_QUEUED: (warning, "not-queued", "Queue it, if it should be."),
+    Concern.NOT_QUEUED: (
+        warning,
+        "not-queued",
+        "If closeknit should schedule it, give it the label of a queue.",
+    ),
     Concern.BOOKING_REFUSED: (error, "booking", "Change the Booking, or what is in its way."),
     Concern.BOOKING_LACKS_NODES: (
         warning,
@@ -40,9 +48,13 @@ _ADVICE = {
     Concern.BOOKING_IN_THE_PAST: (warning, "booking", "Correct its start and end, or delete it."),
     Concern.WINDOW_SELECTS_NO_NODE: (warning, _DANGLING, "Correct its nodeLabels."),
     Concern.JOBS_IN_WINDOW: (warning, "maintenance", "Move the jobs, or the window."),
-    Concern.NO_NODES: (warning, "input", "Add them, to check labels and capacity."),
+    Concern.NO_NODES: (
+        warning,
+        "input",
+        "Add the Nodes, so that their labels and capacity can be checked.",
+    ),
     Concern.NODE_LACKS_STATUS: (warning, "input", _REAL_NODES),
-    Concern.INPUT: (warning, "input", "Check the input."),
+    Concern.INPUT: (warning, "input", "Check that you gave the files that you meant to."),
 }
 """The severity, code and fix that `check` gives to each kind of warning."""
 
@@ -92,7 +104,7 @@ def _overlaps(context: CheckContext, flavors: list[str]) -> Iterator[Problem]:
         if both := members[one] & members[other]:
             yield warning(
                 "overlapping-flavors",
-                f"ResourceFlavors {one} and {other} both have quota on the same GPUs, of",
+                f"ResourceFlavors {one} and {other} both have quota on the GPUs of these nodes",
                 "Give the flavors nodeLabels that set their nodes apart, or use one flavor.",
                 both,
             )
@@ -117,7 +129,7 @@ def _excess_quota(context: CheckContext, quotas: list[tuple[str, Quota]]) -> Ite
             yield warning(
                 "quota-above-capacity",
                 f"Quota on {resource} of flavor {name} adds up to {shares.total()}, but its "
-                f"healthy nodes have {healthy}. It is held by",
+                f"healthy nodes have {healthy}. These queues and cohorts hold it",
                 f"Lower nominalQuota by {shares.total() - healthy} in all, or bring nodes back. "
                 "Until then a job can have quota and no room.",
                 (f"{owner} ({amount})" for owner, amount in shares.items()),

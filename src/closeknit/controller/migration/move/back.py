@@ -61,7 +61,7 @@ async def chart_course(course: Course, inventory: Inventory) -> None:
     if policy and steps.is_as_written(policy.get("spec", {}), journal.policy):
         text = "Delete the SchedulerPolicy that the move wrote."
         course.add("delete-policy", text, partial(steps.delete, client, [POLICY]))
-    text = "Delete the rest of closeknit, but for its CRDs and its namespace."
+    text = "Delete the rest of closeknit, except its CRDs and its namespace."
     course.add("uninstall", text, partial(_uninstall, cluster))
 
 

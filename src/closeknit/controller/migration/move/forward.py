@@ -79,7 +79,7 @@ async def chart_course(course: Course, inventory: Inventory, wishes: Wishes) -> 
     _rewrite_old_objects(course)
     # Kueue's webhooks must answer for a flavor to be changed, or else have gone.
     early = not cluster.webhooks or bool(cluster.kueue.get("status", {}).get("readyReplicas"))
-    text = "Mark the flavors that have no topology quota-only."
+    text = "Mark each flavor that has no topology as quota-only."
     mark = partial(steps.mark_flavors, client, names, keys.QUOTA_ONLY)
     if flavors and early:
         course.add("mark-flavors", text, mark, map(describe, flavors))
@@ -159,7 +159,8 @@ async def _policy(
         wanted = config.spec | spec
         if other := [name for name in config.spec if not covers(wanted[name], config.spec[name])]:
             course.report.warnings.append(
-                f"The SchedulerPolicy keeps its own {listing(other, 10)}, unlike Kueue's."
+                f"The SchedulerPolicy keeps its own {listing(other, 10)}, "
+                "although Kueue's Configuration differs."
             )
     course.report.policy = POLICY | {"spec": wanted}
     policy = decode(kinds.POLICY, course.report.policy)
@@ -231,7 +232,7 @@ async def _switch(
         course.add("install", text, partial(_install, client, rest, webhooks))
     if config.has_usual_lease:
         if cluster.kueue_replicas and (journal.image or cluster.ours):
-            text = "Wait for closeknit's pods to run. They stand aside while Kueue does."
+            text = "Wait for closeknit's pods to run. They do nothing while Kueue runs."
             course.add("await-pods", text, partial(_await_pods, course))
         _stop_kueue(course)
     text = "Wait for closeknit to lead, with its webhooks registered."

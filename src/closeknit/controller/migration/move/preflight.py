@@ -157,8 +157,9 @@ def check_return(inventory: Inventory, report: Migration) -> None:
         report.blockers.append(f"Kueue would restart {listing(restarted, 10)}. Let them finish.")
     if uncounted:
         report.warnings.append(
-            f"Kueue will not know the pods of {listing(uncounted, 10)}. Running ones run on, "
-            "uncounted, and gated ones wait until they are created again."
+            f"Kueue will not know the pods of {listing(uncounted, 10)}. Those that are running "
+            "continue, but count against no quota. Those that are gated wait until they are "
+            "created again."
         )
     if unknown:
         report.warnings.append(f"Kueue will not count {listing(unknown, 10)}, which have no queue.")
@@ -168,7 +169,8 @@ def check_return(inventory: Inventory, report: Migration) -> None:
         kinds.describe(each) for each in services if keys.STATE in each.metadata.annotations
     ]:
         report.warnings.append(
-            f"Kueue will not clear spec.suspend on {listing(stuck, 10)}. Do so once it runs."
+            f"Kueue will not clear spec.suspend on {listing(stuck, 10)}. "
+            "Clear it yourself once Kueue runs."
         )
 
 
