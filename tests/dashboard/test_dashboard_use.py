@@ -174,9 +174,8 @@ def test_no_answer_looks_live_once_it_is_stale(url, later_url, lax_page):
 
     for question in ("overview", "what-if"):
         expect(dot).to_be_visible()
-        live.hanging, live.url = (question,), url if live.url == later_url else later_url
-        while not live.held:
-            page.wait_for_timeout(50)
+        with page.expect_request(re.compile(f"/api/{question}")):
+            live.hanging, live.url = (question,), url if live.url == later_url else later_url
         page.clock.run_for(7000)
         expect(dot).to_be_hidden()
         expect(banner).to_contain_text("out of date")

@@ -102,8 +102,8 @@ async function refresh() {
   }
   if (state.busy !== turn) return;
   const ended = performance.now();
-  Object.assign(state, { busy: null, error, restsUntil: ended + 2 * Math.min(ended - began, PATIENCE_MILLISECONDS) });
-  state.since = cluster === current ? undefined : began;
+  const rest = error ? POLL_MILLISECONDS : 2 * Math.min(ended - began, PATIENCE_MILLISECONDS);
+  Object.assign(state, { busy: null, error, restsUntil: ended + rest, since: cluster === current ? undefined : ended });
   if (!error) state.cluster = cluster;
   if (error?.refused) poll();
   showFreshness();

@@ -46,9 +46,9 @@ function racksPage(treeName, ...path) {
   }
 
   function leave() {
-    const { top: y, bottom } = mapCard.getBoundingClientRect();
     const onMap = document.activeElement === view.map?.canvas;
-    return bottom > 0 && y < innerHeight && { y, onMap, node: view.map?.selectedName };
+    // Only the keyboard needs its node kept. After a tap, the node's tooltip would cover the map.
+    return { y: mapCard.getBoundingClientRect().top, onMap, node: onMap && !view.map.pointed && view.map.selectedName };
   }
 
   /** After a zoom, the map stays where it was on the screen, or moves up until all of it shows. */
@@ -56,7 +56,7 @@ function racksPage(treeName, ...path) {
     const { top: now, height } = mapCard.getBoundingClientRect();
     const fits = innerWidth > 900 ? y : Math.min(y, innerHeight - height);
     if (onMap || treeName) scrollBy(0, now - Math.max(0, fits));
-    if (onMap) view.map.focusOn(node);
+    if (onMap) view.map?.focusOn(node);
   }
 
   const up = treeName && address("racks", ...(path.length ? [treeName] : []), ...path.slice(0, -1));

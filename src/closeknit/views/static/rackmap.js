@@ -296,6 +296,7 @@ class RackMap {
   }
 
   step(event) {
+    this.pointed = false;
     if (event.key === "Enter") return this.open();
     const at = this.racks.findLastIndex((rack) => rack.first <= this.selected);
     const beside = (rack) =>
@@ -309,7 +310,6 @@ class RackMap {
     };
     if (!(event.key in targets)) return;
     event.preventDefault();
-    this.pointed = false;
     this.select(targets[event.key] ?? this.selected);
   }
 
