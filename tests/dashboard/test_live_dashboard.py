@@ -71,8 +71,11 @@ def test_pages_follow_a_job_that_is_admitted_and_a_node_that_fails(sandbox, serv
 
     page.get_by_role("link", name="Health").click()
     expect(card(page, "Unwell nodes").locator("tbody tr")).to_contain_text([EVIDENCE])
+    page.goto(f"{serve.url}#/what-if/pods=3&level={RACK}")
+    expect(page.locator(".verdict")).to_contain_text("Can start now")
     submit(sandbox, "filler", 3)
     sandbox.wait_running("filler", 3)
+    expect(page.locator(".verdict .badge")).to_have_text("Waiting")
     submit(sandbox, "late", 2)
     page.get_by_role("link", name="Queues").click()
     page.get_by_role("link", name="default/late").click()
@@ -93,6 +96,11 @@ def test_pages_follow_a_job_that_is_admitted_and_a_node_that_fails(sandbox, serv
     page.get_by_role("link", name="default/train").click()
     expect(card(page, "History")).to_contain_text("Swapped")
     expect(page.locator("#trouble")).to_be_hidden()
+
+    # The job's rack has no node left to swap to.
+    break_node(sandbox, "r01-n01")
+    expect(page.locator(".verdict .badge")).to_have_text("Stalled")
+    expect(page.locator(".verdict")).to_contain_text(re.compile("r01-n01 failed.* requeued at"))
 
 
 def token_of(sandbox, name, kind):
