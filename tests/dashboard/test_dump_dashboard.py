@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from serving import dashboard
 
 from closeknit.controller.runtime.addresses import Address
-from closeknit.dashboard.guard import Guard
+from closeknit.dashboard.guard import Guard, Visitor
 from closeknit.dashboard.site import Site
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
@@ -175,11 +175,11 @@ def test_what_is_refused(url, method, path, options, status):
     [("127.0.0.1", True), ("::1", True), ("127.0.0.6", False), ("192.0.2.7", False)],
 )
 def test_a_stranger_cannot_claim_to_be_local(peer, admitted):
-    async def denial():
+    async def verdict():
         request = make_mocked_request("GET", "/", {"Host": "localhost:8080"}).clone(remote=peer)
-        return await Guard(None).denial(request)
+        return await Guard(None).check(request)
 
-    assert (asyncio.run(denial()) is None) == admitted
+    assert isinstance(asyncio.run(verdict()), Visitor) == admitted
 
 
 @pytest.mark.parametrize("address", [":8080", "192.0.2.7:8080"])

@@ -133,8 +133,9 @@ def test_a_visitor_from_elsewhere_needs_a_token_that_lists_workloads(sandbox, se
 
     for token, told in (
         ("nonsense", "does not accept this token"),
-        (token_of(sandbox, "member", "Role"), "member may not list Workloads in all namespaces"),
+        (token_of(sandbox, "member", "Role"), "member may not list Workloads in namespace lab"),
     ):
+        page.get_by_label("Namespace").fill("lab")
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
         expect(page.locator("#trouble")).to_contain_text(told)

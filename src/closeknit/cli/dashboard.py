@@ -1,11 +1,15 @@
 """The `closeknit dashboard` command."""
 
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from closeknit.cli.options import Context, Files, Kubeconfig, Now, moment, option
+from closeknit.cli.options import Context, DashboardDatabase, Files, Kubeconfig, Now, moment, option
 from closeknit.errors import InputError
+
+if TYPE_CHECKING:
+    from closeknit.dashboard.usage import UsageReader
 
 
 def dashboard(
@@ -19,6 +23,7 @@ def dashboard(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     now: Now = None,
+    database: DashboardDatabase = None,
 ) -> None:
     """Serve the dashboard for files, or for the cluster as it is now. `serve` has a live one."""
     from closeknit.controller.runtime.addresses import Address, listen_address
@@ -32,8 +37,23 @@ def dashboard(
             f"--listen: {address} is not a loopback address. The dashboard shows every team's "
             "jobs, and only `serve` can check a visitor's token"
         )
+    if database:
+        from closeknit.history.database import Database
+
+        Database(database).close()  # A wrong address is reported now, and not on a page.
     with address.bind("--listen") as listener:
         dump = Dump(files or (), kubeconfig, context, moment(now), planned=planned)
         address = address._replace(port=listener.getsockname()[1])
         print(f"The dashboard is at http://{address}/ until Ctrl-C.", flush=True)
-        run_until_signal(serve_dump(dump, listener))
+        run_until_signal(serve_dump(dump, listener, usage_reader(database)))
+
+
+def usage_reader(database: str | None) -> "UsageReader":
+    """What answers the Usage page. The database's libraries are loaded only if one is given."""
+    from closeknit.dashboard.usage import without_database
+
+    if not database:
+        return without_database
+    from closeknit.dashboard.usage_reader import read_usage
+
+    return partial(read_usage, database)

@@ -76,6 +76,15 @@ Database = Annotated[
         show_default=False,
     ),
 ]
+DashboardDatabase = Annotated[
+    str | None,
+    option(
+        "FILE|URL",
+        "The history that `closeknit record` keeps, for the dashboard's Usage page.",
+        "--database",
+        envvar=VARIABLE,
+    ),
+]
 Now = Annotated[
     str | None,
     option(

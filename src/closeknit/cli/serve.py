@@ -1,13 +1,15 @@
 """The `closeknit serve` command."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from closeknit.cli.dashboard import usage_reader
 from closeknit.cli.manifests import JobKinds
-from closeknit.cli.options import option
+from closeknit.cli.options import DashboardDatabase, option
 
 
 def serve(
@@ -48,6 +50,7 @@ def serve(
         ),
     ] = False,
     job_kinds: JobKinds = None,
+    database: DashboardDatabase = None,
 ) -> None:
     """Run the controller: queue Jobs, place their pods, and release each gang whole."""
     from closeknit.controller.runtime.addresses import listen_address, webhook_address
@@ -58,9 +61,11 @@ def serve(
     if shadow:
         from closeknit.controller.migration.shadow import run as run_shadow
 
+        if database:
+            print("closeknit: --shadow has no dashboard, so it reads no database.", file=sys.stderr)
         run_shadow(kubeconfig, listen_address(listen))
         return
     from closeknit.controller.server.main import run
 
     webhook = webhook_address(webhook_url) if webhook_url else None
-    run(kubeconfig, listen_address(listen), webhook, lease_seconds)
+    run(kubeconfig, listen_address(listen), webhook, lease_seconds, usage_reader(database))

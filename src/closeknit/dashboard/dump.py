@@ -13,6 +13,7 @@ from closeknit.convert.workloads.catalog import Catalog
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
 from closeknit.dashboard.source import HistoryEntry, recorded_history
+from closeknit.dashboard.usage import UsageReader
 from closeknit.fabric.mapping import assume_topology
 from closeknit.model.text import listing
 from closeknit.planner.api import clock, gather
@@ -70,9 +71,9 @@ class Dump(OfflineCluster):
         )
 
 
-async def serve_dump(dump: Dump, listener: socket.socket) -> None:
+async def serve_dump(dump: Dump, listener: socket.socket, usage: UsageReader) -> None:
     """Serve the dashboard until cancelled."""
-    app = Site(dump, Guard(None)).app()
+    app = Site(dump, Guard(None), usage=usage).app()
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

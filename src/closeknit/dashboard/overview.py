@@ -83,6 +83,8 @@ class Overview(_Part, frozen=True):
     recent: list[HistoryEntry]
     jobs: list[Job]
     """The running jobs, and then the waiting ones in queue order."""
+    namespace: str = ""
+    """The only namespace whose jobs are listed, in a researcher's view."""
 
 
 def overview(source: Source) -> Overview:
@@ -95,7 +97,7 @@ def overview(source: Source) -> Overview:
         source.title,
         source.live,
         now,
-        _halls(source),
+        halls(source),
         [_queue(engine, queue) for queue in engine.cluster_queues()],
         [f"{each.namespace}/{each.name}" for each in engine.local_queues()],
         [name for name, _ in offered.most_common()],
@@ -122,11 +124,11 @@ def room_for(source: Source, gpus: int) -> list[tuple[str | None, list[Slots]]]:
     """For each Topology, its name and its free slots of that size: the answer to `/api/room`."""
     return [
         (hall.topology, [replace(each, stranded_by=()) for each in hall.slots])
-        for hall in _halls(source, gpus)
+        for hall in halls(source, gpus)
     ]
 
 
-def _halls(source: Source, gpus: int | None = None) -> tuple[TopologyMap, ...]:
+def halls(source: Source, gpus: int | None = None) -> tuple[TopologyMap, ...]:
     policies = source.catalog.topology_policies.items()
     assumed = [as_topology(name, each.levels) for name, each in policies]
     return source.engine.cluster_map(source.now, gpus, assumed)

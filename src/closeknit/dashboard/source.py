@@ -27,7 +27,7 @@ class HistoryEntry(Struct, frozen=True, gc=False):
 class Source(ClusterSource, Protocol):
     """The cluster that the dashboard shows: a running controller, or a dump.
 
-    Apart from `stamp`, it is used only in a forked process, which may change it.
+    Apart from `stamp` and `now`, it is used only in a forked process, which may change it.
     """
 
     @property

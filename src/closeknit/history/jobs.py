@@ -52,5 +52,23 @@ def jobs_named(connection: sa.Connection, name: str, namespace: str = "") -> lis
     return sorted(read_jobs(connection, chosen).values(), key=lambda job: job.submitted_at)
 
 
+def finished_jobs(
+    connection: sa.Connection, start: float, end: float, most: int, namespace: str, text: str
+) -> list[Job]:
+    """The last jobs that ended in a period and whose `namespace/name` contains `text`.
+
+    The latest comes first. An empty `namespace` stands for all of them.
+    """
+    query = sa.select(jobs.c.id).where(
+        jobs.c.ended_at >= start,
+        jobs.c.ended_at < end,
+        jobs.c.namespace == namespace if namespace else sa.true(),
+        (jobs.c.namespace + "/" + jobs.c.name).icontains(text, autoescape=True),
+    )
+    ids = connection.scalars(query.order_by(jobs.c.ended_at.desc(), jobs.c.id).limit(most)).all()
+    found = read_jobs(connection, jobs.c.id.in_(ids))
+    return [found[each] for each in ids]
+
+
 def last_id(connection: sa.Connection) -> int:
     return connection.scalar(sa.select(sa.func.max(jobs.c.id))) or 0

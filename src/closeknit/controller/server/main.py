@@ -23,6 +23,7 @@ from closeknit.controller.server.replica import (
 )
 from closeknit.controller.server.routes import LiveSource, build_app
 from closeknit.daemon import run_until_signal
+from closeknit.dashboard.usage import UsageReader
 from closeknit.errors import InputError
 from closeknit.install.webhooks import WEBHOOK_PORT
 from closeknit.kube import ApiError, Client, Fence, connect
@@ -33,7 +34,11 @@ _LAST_WRITES = 5.0
 
 
 def run(
-    kubeconfig: Path | None, listen: Address, webhook: Address | None, lease_seconds: int
+    kubeconfig: Path | None,
+    listen: Address,
+    webhook: Address | None,
+    lease_seconds: int,
+    usage: UsageReader,
 ) -> None:
     """Serve until SIGTERM or SIGINT. Without `webhook`, the API server calls through a Service."""
     if webhook is None and "KUBERNETES_SERVICE_HOST" not in os.environ:
@@ -47,11 +52,13 @@ def run(
     with ExitStack() as sockets:
         probes = sockets.enter_context(listen.bind("--listen"))
         calls = sockets.enter_context((webhook or Address("", WEBHOOK_PORT)).bind("--webhook-url"))
-        run_until_signal(_serve(settings, probes, calls))
+        run_until_signal(_serve(settings, probes, calls, usage))
     log.info("Stopped. Running jobs go on; queued jobs wait for the next leader.")
 
 
-async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket) -> None:
+async def _serve(
+    settings: Settings, probes: socket.socket, calls: socket.socket, usage: UsageReader
+) -> None:
     async with connect(settings.kubeconfig) as client:
         kueue_lease = KueueLeaseWatcher(client)
         await Controller(client).check_api()
@@ -61,7 +68,7 @@ async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket
             await kueue_lease.until_stopped(probes)
             if settings.webhook:
                 await _ensure_namespace(client, settings.namespace)
-            replica = _Replica(client, ReplicaServices(settings, calls), probes)
+            replica = _Replica(client, ReplicaServices(settings, calls), probes, usage)
             tasks = [*map(asyncio.create_task, (replica.run(), kueue_lease.until_running()))]
             try:
                 await first_of(*tasks, following)
@@ -72,10 +79,13 @@ async def _serve(settings: Settings, probes: socket.socket, calls: socket.socket
 class _Replica:
     """One replica's life while Kueue is not running: a new `Controller` for each term as leader."""
 
-    def __init__(self, client: Client, services: ReplicaServices, probes: socket.socket) -> None:
+    def __init__(
+        self, client: Client, services: ReplicaServices, probes: socket.socket, usage: UsageReader
+    ) -> None:
         self._client = client
         self._services = services
         self._probes = probes
+        self._usage = usage
         self._live = LiveSource(Controller(client).transitions, client.server)
         self._fence = Fence(lambda: 0)
         self._settled = False
@@ -84,7 +94,7 @@ class _Replica:
         self._stopping = False
 
     async def run(self) -> None:
-        app = build_app(self._client, self._live, self._is_ready, self._why_idle)
+        app = build_app(self._client, self._live, self._is_ready, self._why_idle, self._usage)
         async with listening(app, self._probes):
             services = asyncio.create_task(self._services.run())
             terms = asyncio.create_task(self._serve_terms())

@@ -14,6 +14,7 @@ from closeknit.convert.workloads.warnings import job_warnings
 from closeknit.dashboard.guard import Guard
 from closeknit.dashboard.site import Site
 from closeknit.dashboard.source import HistoryEntry, recorded_history
+from closeknit.dashboard.usage import UsageReader, without_database
 from closeknit.forking import Answers, Unanswered
 from closeknit.kube import Client
 
@@ -86,7 +87,11 @@ class LiveSource:
 
 
 def build_app(
-    client: Client, live: LiveSource, ready: Callable[[], bool], why_idle: Callable[[], str]
+    client: Client,
+    live: LiveSource,
+    ready: Callable[[], bool],
+    why_idle: Callable[[], str],
+    usage: UsageReader = without_database,
 ) -> web.Application:
     """`why_idle` gives a sentence while this replica is not scheduling, and else nothing."""
     scrapes = Answers(0)
@@ -107,7 +112,7 @@ def build_app(
             return web.Response(status=503, text=f"{error}\n")
         return _exposed(body + _LEADER + b" 1\n")
 
-    app = Site(live, Guard(client), why_idle).app()
+    app = Site(live, Guard(client), why_idle, usage).app()
     app.router.add_get("/metrics", metrics)
     return probe_app(why_unready, app)
 

@@ -2,7 +2,7 @@
 
 const PAGES = new Map(Object.entries({
   racks: racksPage, queues: queuesPage, jobs: jobsPage, health: healthPage,
-  "what-if": whatIfPage, job: jobPage, node: nodePage,
+  "what-if": whatIfPage, job: jobPage, node: nodePage, calendar: calendarPage, usage: usagePage,
 }));
 const POLL_MILLISECONDS = 1000;
 /** After this long without an answer, the page says that it may be out of date. */
@@ -10,8 +10,8 @@ const PATIENCE_MILLISECONDS = 5000;
 /** The server gives a question up after 30 s, so an answer that takes longer has been lost. */
 const TIMEOUT_MILLISECONDS = 35000;
 const TRIES_FOR_THE_LEADER = 8;
-const [main, trouble, signIn, source] =
-  ["main", "#trouble", "#sign-in", "#source"].map((selector) => document.querySelector(selector));
+const [main, trouble, signIn, source, signOut] =
+  ["main", "#trouble", "#sign-in", "#source", "#visitor button"].map((selector) => document.querySelector(selector));
 /** How the overview's requests are going: the last `error`, and `since` when an answer is owed. */
 const polling = {};
 /** The same for the open page, which may ask questions of its own. Each page gets a new one. */
@@ -20,8 +20,12 @@ let [page, current, version, timer] = [];
 
 /** Null where `known` is still the answer's version. */
 async function request(path, known, tries = TRIES_FOR_THE_LEADER) {
-  const token = sessionStorage.getItem("token");
-  const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...(known && { "If-None-Match": known }) };
+  const [token, namespace] = ["token", "namespace"].map((name) => sessionStorage.getItem(name));
+  const headers = {
+    ...(token && { Authorization: `Bearer ${token}` }),
+    ...(namespace && { "Closeknit-Namespace": namespace }),
+    ...(known && { "If-None-Match": known }),
+  };
   const response = await fetch(`api/${path}`, { headers, signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS) }).catch(() => {
     throw new Error("closeknit does not answer.");
   });
@@ -59,6 +63,13 @@ function showFreshness() {
   if (wasHidden && !signIn.hidden) signIn.elements.token.focus();
 }
 
+/** A visitor who sees one namespace is told so, and has no Health page. */
+function showVisitor() {
+  document.querySelector("#visitor span").textContent = current.namespace ? `Namespace ${current.namespace}` : "";
+  document.querySelector('header a[href="#/health"]').hidden = Boolean(current.namespace);
+  signOut.hidden = !sessionStorage.getItem("token");
+}
+
 async function poll() {
   clearTimeout(timer);
   polling.since ??= performance.now();
@@ -69,6 +80,7 @@ async function poll() {
       if (response) {
         current = new Cluster(await response.json());
         version = response.headers.get("ETag");
+        showVisitor();
         drawing.since ??= performance.now();
       }
       polling.error = null;
@@ -128,7 +140,7 @@ async function route() {
   const opened = (page = PAGES.get(name)(...(name === wanted ? rest : [])));
   drawing = {};
   main.replaceChildren(page.element);
-  document.title = `${["what-if", "jobs"].includes(name) ? name : rest.at(-1) || name} \u00b7 closeknit`;
+  document.title = `${["what-if", "jobs", "calendar", "usage"].includes(name) ? name : rest.at(-1) || name} \u00b7 closeknit`;
   for (const tab of document.querySelectorAll("header nav a")) {
     tab.setAttribute("aria-current", tab.hash === address(name) ? "page" : "false");
   }
@@ -142,9 +154,16 @@ async function route() {
 
 signIn.addEventListener("submit", (event) => {
   event.preventDefault();
-  sessionStorage.setItem("token", signIn.elements.token.value.trim());
+  for (const [name, value] of new FormData(signIn)) sessionStorage.setItem(name, value.trim());
   signIn.reset();
+  // What an earlier token showed must not stay on the page.
+  current = version = undefined;
+  route();
   poll();
+});
+signOut.addEventListener("click", () => {
+  sessionStorage.clear();
+  location.reload();
 });
 addEventListener("keydown", (event) => {
   if (event.key === "Backspace" && page.up && !event.target.matches("input")) location.hash = page.up;

@@ -125,8 +125,10 @@ function nodePage(name) {
   const page = plainPage(async (cluster) => {
     const usage = cluster.nodes.get(name);
     page.up = usage && address("racks", usage.tree.name, ...usage.path);
-    const { node, health } = await ask("node", { name });
     const title = html("h1", {}, `Node ${name}`);
+    // A node's labels and conditions are closed to a visitor from one namespace.
+    if (cluster.namespace && usage) return [title, ...usageParts(cluster, usage)];
+    const { node, health } = cluster.namespace ? {} : await ask("node", { name });
     if (!node) return [title, note("There is no such node now.")];
     const pairs = (heading) => (entries) => table([heading, "Value"], entries, ([key, value]) => [key, String(value)]);
     return [

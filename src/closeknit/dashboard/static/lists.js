@@ -72,6 +72,7 @@ const troubledThenLargest = (a, b) => Boolean(b.trouble) - Boolean(a.trouble) ||
 
 function healthPage() {
   return plainPage((cluster) => {
+    if (cluster.namespace) return [html("h1", {}, "Node health"), note("This page is for visitors who may see all namespaces.")];
     const nodes = [...cluster.nodes.values()];
     const having = (state) => nodes.filter((node) => statesOf(node).includes(state));
     const unwell = ["faulty", "suspect"].flatMap(having);

@@ -141,7 +141,7 @@ function stateBadges(node) {
 function occupantList(node) {
   return commas(node.tenants.map((occupant) => occupant.gang
     ? jobLink({ ref: occupant.name, key: occupant.gang })
-    : `pod ${occupant.name}`));
+    : occupant.name.includes("/") ? `pod ${occupant.name}` : occupant.name));
 }
 
 function eventBadge(event) {

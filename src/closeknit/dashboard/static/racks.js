@@ -113,7 +113,7 @@ function mapKey(cluster, nodes, finder) {
   const rings = [["heldFor", "held for a job", "held"], ["spare", "spare", "good"], ["maintenance", "maintenance", "warn"],
     ["booking", "booked", "held"]];
   return html("ul", { class: "key" },
-    ...(colouring === "queue" ? [...queues].sort() : []).map((q) => solid(q || "other pods", cluster.colourOf(q))),
+    ...(colouring === "queue" ? [...queues].sort() : []).map((q) => solid(q || (cluster.namespace ? "other teams and pods" : "other pods"), cluster.colourOf(q))),
     solid("idle", "var(--idle)"),
     nodes.some((node) => finder.isMarked(node)) ? solid(finder.meaning, "var(--room)") : "",
     ...rings.filter(([field]) => nodes.some((node) => node[field])).map(([, label, tone]) => ring(label, `var(--${tone})`)),
