@@ -109,7 +109,7 @@ def test_maintenance_and_protected_jobs_count_only_where_they_fall_in_its_period
     site = Site(2, 2)
     site.run("timed", rack(0), do_not_evict=True, time_limit=START)
     site.run("bare", ["r1-n0"], recreated=False)
-    assert "Beside ns/bare, which may not be evicted" in site.book(4).message
+    assert "Because of ns/bare, which may not be evicted" in site.book(4).message
     site.finish("bare")
     assert site.status().phase == "Accepted"
 

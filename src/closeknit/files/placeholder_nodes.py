@@ -36,6 +36,6 @@ def suppose_nodes(inventory: Inventory) -> None:
     for node in nodes:
         inventory.amend(replace(node, status=supposed))
     inventory.note(
-        f"The imported Nodes have only labels, so each is supposed to have {USUAL_GPUS} free GPUs",
+        f"The imported Nodes have only labels, so each is assumed to have {USUAL_GPUS} free GPUs",
         Concern.NODE_LACKS_STATUS,
     )

@@ -144,7 +144,7 @@ class OfflineCluster:
         if not pod.holds_room and not is_verification(pod, self._sync.catalog):
             self._warn(
                 pod,
-                "not bound to a node and not part of a queued job, so it takes no room",
+                "it is not bound to a node and not part of a queued job, so it takes no room",
                 Concern.NOT_QUEUED,
             )
         self._put_pods([pod], None)
@@ -156,7 +156,7 @@ class OfflineCluster:
                 if error := self._sync.error(kinds.POD, pod.metadata.key):
                     raise error
             if pod.holds_room and self.engine.node(pod.spec.node_name) is None:
-                self._warn(pod, "bound to a node that is not in the input", Concern.INPUT)
+                self._warn(pod, "it is bound to a node that is not in the input", Concern.INPUT)
 
     def _workload_of(self, objects: JobObjects) -> Workload | None:
         """The Workload that its pods count under. None for a job that is not queued."""
@@ -184,7 +184,9 @@ class OfflineCluster:
                     Concern.RUNS_UNQUEUED,
                 )
             elif keys.QUEUE in subject.metadata.labels:
-                self._warn(subject, f"not queued, and so not planned: {cause}", Concern.NOT_QUEUED)
+                self._warn(
+                    subject, f"it is not queued, so it is not planned: {cause}", Concern.NOT_QUEUED
+                )
         elif job and (warning := why_passed_over(job, catalog)):
             self.left_out[ref] = f"is not queued: {warning.rstrip('.')}"
             self._warn(subject, warning)
@@ -192,7 +194,7 @@ class OfflineCluster:
             self.left_out[ref] = f"is not queued: it has no label {keys.QUEUE}"
             self._warn(
                 subject,
-                f"not queued, and so not planned; add the label {keys.QUEUE}",
+                f"it is not queued, so it is not planned; add the label {keys.QUEUE}",
                 Concern.NOT_QUEUED,
             )
         return None
@@ -213,13 +215,20 @@ class OfflineCluster:
         elif found and isinstance(gang.blocked, Misconfigured):
             missing = isinstance(gang.blocked, MissingReference)
             concern = Concern.MISSING_OBJECT if missing else Concern.NO_EFFECT
-            self._warn(objects.subject, f"running, but {gang.blocked.message()}", concern)
+            self._warn(
+                objects.subject,
+                f"it is running, but could not start again. {gang.blocked.message()}",
+                concern,
+            )
         needed = admission.quota.pods - admission.unplaced if admission else 0
         admitted = admission is not None and not admission.reserved
         if admission and admitted and not names_its_nodes(workload) and len(pods) < needed:
             guessed = len(admission.nodes) > len(pods)
             outcome = "its nodes are guessed" if guessed else "only its quota is counted"
-            self._warn(workload, f"it names no nodes and lacks bound pods, so {outcome}")
+            self._warn(
+                workload,
+                f"it names no nodes and the input lacks some of its bound pods, so {outcome}",
+            )
         # A victim's passes are for the reservation that it has lost.
         judged = admission is not None or workload.status.admission is None
         gang = with_checks(gang, workload.status, admitted=admitted) if judged else gang

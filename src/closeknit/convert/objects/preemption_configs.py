@@ -47,7 +47,7 @@ def config_warnings(obj: wire.PreemptionConfig) -> Iterator[str]:
         if not rule.candidate_selectors:
             yield f"{name} evicts nothing: it has no candidateSelectors"
         elif trigger == "Always":
-            yield f"{name} evicts only for a job that has quota but no shape"
+            yield f"{name} evicts only for a job that has quota but no room in the shape it needs"
         for at, each in enumerate(rule.candidate_selectors):
             if obstacle := _obstacle(each):
                 yield f"{name} evicts nothing through candidateSelectors[{at}]: {obstacle}"

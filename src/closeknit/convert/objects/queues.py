@@ -123,7 +123,10 @@ def queue_warnings(obj: wire.ClusterQueue | wire.Cohort) -> list[Caution]:
     else:
         parent, field = obj.spec.cohort_name, "spec.cohortName"
         if obj.spec.namespace_selector is None:
-            text = "it has no spec.namespaceSelector, so it admits nobody; {} admits all"
+            text = (
+                "it has no spec.namespaceSelector, so it admits nobody; "
+                "set it to {} to admit every namespace"
+            )
             warnings.append(Caution(text, Concern.QUEUE_ADMITS_NOTHING))
         own = {flavor.name for group in obj.spec.resource_groups for flavor in group.flavors}
         for rule in obj.spec.admission_checks_strategy.admission_checks:

@@ -79,9 +79,9 @@ def _installed_gpus(obj: wire.Node) -> int:
 
 def node_warnings(obj: wire.Node) -> Iterator[str]:
     if not any(each.type == "Ready" for each in obj.status.conditions):
-        yield 'not used: status.conditions lacks {type: Ready, status: "True"}'
+        yield 'it is not used, because status.conditions lacks {type: Ready, status: "True"}'
     elif not (obj.status.allocatable or obj.status.capacity):
-        yield "not used: status.allocatable is empty"
+        yield "it is not used, because status.allocatable is empty"
 
 
 def to_namespace(obj: wire.Namespace) -> model.Namespace:

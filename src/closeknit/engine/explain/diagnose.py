@@ -213,7 +213,7 @@ def _unusable(evaluator: AdmissionEvaluator, request: PodSetRequest) -> list[str
             amount = format_amount(short[0], pod.requests[short[0]])
             reasons[f"with less than {amount} {short[0]}"] += 1
     parts = [f"{plural(count, 'node')} {reason}" for reason, count in sorted(reasons.items())]
-    return [f"It cannot use these nodes: {'; '.join(parts[:6])}."] if parts else []
+    return [f"It cannot use {'; '.join(parts[:6])}."] if parts else []
 
 
 def _obstacles(

@@ -161,9 +161,9 @@ class Allotment:
         causes: tuple[tuple[str, str, dict[str, Mask]], ...] = (
             ("TooFewNodes", "Even with nothing running,{}", {}),
             ("NodesOutOfService", "With {} out of service,", down),
-            ("Maintenance", "Beside maintenance window {},", picker.windows),
+            ("Maintenance", "Because of maintenance window {},", picker.windows),
             ("Conflict", "Beside Booking {},", rivals),
-            ("NotEvictable", "Beside {}, which may not be evicted,", picker.jobs | picker.pods),
+            ("NotEvictable", "Because of {}, which may not be evicted,", picker.jobs | picker.pods),
         )
         for reason, opening, taken in causes:
             names = sorted(name for name, nodes in taken.items() if (nodes & allowed).any())
