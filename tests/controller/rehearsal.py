@@ -167,7 +167,7 @@ class Rehearsal:
             try:
                 self.controller.sync.put(obj)
             except ObjectError:
-                assert kind == kinds.NODE
+                assert kind in (kinds.NODE, kinds.BOOKING)
 
     def _reconcile(self, record):
         controller, name = self.controller, record.desired_workload.metadata.name

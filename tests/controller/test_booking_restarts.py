@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+import pytest
 from rehearsal import Rehearsal
 
 from closeknit.apis import kinds
@@ -58,10 +59,27 @@ def test_a_job_in_a_booking_survives_a_restart_and_is_told_of_the_end_twice_in_a
 
 def test_a_booking_that_is_deleted_while_no_controller_runs_is_ended_by_the_next():
     cluster = Rehearsal(quota=0)
-    book(cluster, 0, 7200)
+    book(cluster, -1, 7200)
     submit(cluster)
     assert cluster.controller.record("train").is_admitted
     cluster.delete(kinds.BOOKING, "launch")
     cluster.restart()
     own = cluster.controller.record("train").status.closeknit
     assert (own.last_eviction.cause, own.booking) == ("BookingEnded", "")
+
+
+@pytest.mark.parametrize("mistake", [{"end": "2020-01-01T00:00:00Z"}, {"required_": "rack"}])
+def test_a_mistake_in_an_edit_ends_no_booking_also_across_a_restart(mistake):
+    cluster = Rehearsal(quota=0)
+    book(cluster, -1, 7200)
+    submit(cluster)
+    promise = cluster.controller.engine.booking("launch").promise
+    booking = cluster.get(kinds.BOOKING, "launch")
+    cluster.store[kinds.BOOKING, "launch"] = booking | {"spec": booking["spec"] | mistake}
+    cluster.restart()
+    assert cluster.controller.sync.error(kinds.BOOKING, "launch")
+    assert cluster.controller.record("train").is_admitted and cluster.gpus_charged() == 0
+    assert cluster.controller.engine.booking("launch").promise == promise
+    cluster.controller.now += 7200
+    cluster.controller.decide()
+    assert cluster.controller.record("train").status.closeknit.last_eviction.cause == "BookingEnded"

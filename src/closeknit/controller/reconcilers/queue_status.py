@@ -126,11 +126,13 @@ class QueueStatuses:
         return {"conditions": _conditions(stored, "Active", not problem, *verdict)}
 
     def _booking_status(self, name: str, stored: _Stored) -> _Tree:
+        found = self._engine.booking(name)
         if error := self._sync.error(kinds.BOOKING, name):
             problem = f"{error.problem}. Its last valid version, if any, stays in force."
             conditions = _conditions(stored, "Accepted", False, "Invalid", problem)
-            return {"phase": "Refused"} | stored.status | {"conditions": conditions}
-        found = self._engine.booking(name)
+            # That version's nodes go on changing, and a restart takes them from here.
+            kept = to_tree(write_booking_status(found)) if found else stored.status
+            return {"phase": "Refused"} | kept | {"conditions": conditions}
         if found is None:
             return stored.status  # The engine has yet to judge it.
         accepted = found.promise is not None and not found.refusal

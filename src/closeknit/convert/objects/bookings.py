@@ -42,7 +42,8 @@ def to_stored_booking(obj: wire.Booking) -> StoredBooking | None:
     status = obj.status
     if status.promised and status.accepted_at:
         with suppress(FieldError):  # Somebody has edited the status, so it is judged afresh.
-            terms, at = to_booking(replace(obj, spec=status.promised)), status.accepted_at
+            meta, at = replace(obj.metadata, unknown_fields=()), status.accepted_at
+            terms = to_booking(replace(obj, metadata=meta, spec=status.promised))
             started = status.phase == BookingPhase.ACTIVE
             return StoredBooking(terms, at.timestamp(), status.nodes, status.replaced, started)
     return None

@@ -115,6 +115,10 @@ class EngineSync:
             self._set(key, replace(last, problem=error.problem))
         elif error.kind == kinds.PREEMPTION_CONFIG:
             self._set(key, model.PreemptionConfig(error.name, defragments=False))
+        elif isinstance(obj, Booking) and key not in self._values:
+            if promise := to_stored_booking(obj):  # After a restart, that is its last good value.
+                self._set(key, promise.terms)
+                self.engine.put(promise)
         elif error.kind == kinds.NODE:
             node = obj if isinstance(obj, Node) else Node(metadata=Meta(error.name))
             self._set(key, closed_node(node, error.problem, self._bare_nodes.get(error.name)))
