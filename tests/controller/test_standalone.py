@@ -1,11 +1,13 @@
 """Workloads that stand alone, whose pods another controller makes and kube-scheduler binds."""
 
 import pytest
-from rehearsal import Rehearsal, template
+from offline import Offline
+from rehearsal import Rehearsal, manifest, template
 
 from closeknit.apis import keys, kinds
 from closeknit.apis.codec import decode
 from closeknit.controller.state.unmanaged_pods import as_unmanaged
+from closeknit.planner.matching import match
 from closeknit.sandbox import objects
 
 PLAIN = template()["spec"]
@@ -86,3 +88,48 @@ def test_it_is_queued_again_when_it_asks_for_more():
 def test_a_standby_keeps_its_pods_whole(tie):
     pod = bound("n", tie) | {"spec": {"nodeName": "n", "priority": 0, "containers": []}}
     assert (as_unmanaged(decode(kinds.POD, pod)) is None) == bool(tie)
+
+
+def running_job(**options):
+    cluster = Rehearsal(**options)
+    cluster.apply(manifest("batch/v1", "Job", "train", suspend=True, template=template()))
+    record = cluster.controller.record("train")
+    assert record.admission
+    return cluster, record.desired_workload.metadata.name
+
+
+def test_a_pod_that_names_a_jobs_workload_is_no_part_of_that_job():
+    cluster, name = running_job()
+    (own,) = cluster.controller.record("train").admission.nodes
+    other = next(each for each in cluster.names(kinds.NODE) if each != own)
+    cluster.apply(bound(other, TIES[0] | {"annotations": {keys.WORKLOAD: name}}))
+    assert f"default/on-{other}" not in cluster.controller.record("train").pods
+    _, strays, _ = match(cluster.inventory(), cluster.controller.sync.catalog)
+    assert [pod.metadata.name for pod in strays] == [f"on-{other}"]
+
+
+@pytest.mark.parametrize("exists", [True, False])
+def test_a_pod_that_names_a_workload_gets_no_gpus_where_all_must_be_queued(exists):
+    closed = {"name": "default", "labels": {keys.QUEUED_ONLY: "true"}}
+    cluster, name = running_job()
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": closed})
+    meta = {"name": "stray", "annotations": {keys.WORKLOAD: name if exists else "none"}, **TIES[0]}
+    spec = PLAIN | {"schedulingGates": [{"name": keys.TOPOLOGY_GATE}]}
+    cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec})
+    assert cluster.get(kinds.POD, "stray")["spec"] == spec
+    deletes = [delete for _, delete in cluster.controller.index.pods.orphans.due()]
+    assert deletes == ([] if exists else [True])
+
+
+def test_a_pod_that_looks_like_kueues_and_missed_the_webhook_names_no_submitter():
+    meta = {
+        "name": "lone",
+        "labels": {keys.QUEUE: "q", keys.MANAGED: "true"},
+        "annotations": {keys.WORKLOAD: "any", keys.SUBMITTER: "somebody-else"},
+    }
+    spec = PLAIN | {"schedulingGates": [{"name": keys.ADMISSION_GATE}]}
+    controller = Offline()
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": meta, "spec": spec}
+    controller.index.put_pod(controller.stored(pod))
+    controller.index.settle()
+    assert controller.record("lone").gang.user == ""

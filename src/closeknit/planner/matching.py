@@ -233,7 +233,10 @@ class _Index:
             if objects := self._find(meta.namespace, *owner):
                 return objects
         workload = meta.annotations.get(keys.WORKLOAD) or meta.labels.get(keys.POD_GROUP)
-        return self._workloads.get(f"{meta.namespace}/{workload}")
+        named = self._workloads.get(f"{meta.namespace}/{workload}")
+        # The pod of any custom resource may name a Workload, which gives it no part in a job.
+        custom = any("." in each.api_version for each in meta.owner_references)
+        return None if named and named.job and custom and not parent_of(pod) else named
 
     def _find(self, namespace: str, kind: str, name: str, uid: str) -> JobObjects | None:
         known_uid, objects = self._owners.get((namespace, kind, name), ("", None))

@@ -24,7 +24,9 @@ def as_ours(pod: Pod) -> Pod:
     in_a_set = pod_owners.SET_NAME in meta.labels or (
         meta.owner is not None and kinds.STATEFUL_SET.is_named_by(meta.owner)
     )
-    dropped = (keys.WORKLOAD, *(_GROUPING if in_a_set else ()))
+    # Neither the webhook nor the guard vouches for the submitter of a pod that names a Workload.
+    unvouched = (keys.SUBMITTER,) if keys.WORKLOAD in meta.annotations else ()
+    dropped = (keys.WORKLOAD, *unvouched, *(_GROUPING if in_a_set else ()))
     meta = replace(
         meta,
         labels={key: value for key, value in meta.labels.items() if key not in dropped},
