@@ -99,8 +99,13 @@ def test_no_edit_gets_past_quota_with_the_controller_up_or_down(stage, sandbox, 
     integrated["spec"]["schedulingGates"] = [{"name": ELASTIC}]
     user.create(integrated)
     labelled = forged | {"metadata": forged["metadata"] | {"ownerReferences": solver}}
+    # With Kueue's label, it would pass for a pod that Kueue had released in somebody's group.
+    kueues = {"kueue.x-k8s.io/managed": "true"}
+    released = pod("let-go", labels=kueues, annotations={WORKLOAD: theirs}, ownerReferences=solver)
     attempts += [
         ("only closeknit may remove", user.patch, "Pod", "solver", meta(no_gates)),
+        ("cannot change", user.patch, "Pod", "solver", meta(labels=kueues)),
+        ("cannot name a Workload", user.create, released),
         ("cannot name a Workload", user.create, labelled),
         ("cannot name a Workload", user.create, forged),
         ("cannot name a Workload", sandbox.create, in_a_set),

@@ -351,7 +351,8 @@ spec:
       && ["workload.codeflare.dev/appwrapper", "sparkoperator.k8s.io/app-name"].exists(key, key in object.metadata.labels))
       || (object.metadata.?labels[?''kueue.x-k8s.io/queue-name''].orValue('''') == '''' && object.metadata.?ownerReferences.orValue([]).exists(owner,
       owner.apiVersion.contains(''.'')))) && object.metadata.?annotations[?''closeknit.dev/node''].orValue('''')
-      == '''' && object.metadata.?labels[?''closeknit.dev/gang''].orValue('''') == '''')'
+      == '''' && object.metadata.?labels[?''closeknit.dev/gang''].orValue('''') == '''' && !(has(object.metadata.labels)
+      && ["kueue.x-k8s.io/managed"].exists(key, key in object.metadata.labels)))'
     message: a new pod cannot name a Workload or an admission; remove kueue.x-k8s.io/workload, closeknit.dev/node
       and closeknit.dev/gang
     reason: Forbidden
@@ -377,8 +378,8 @@ spec:
     reason: Forbidden
   - expression: oldObject == null || (["kueue.x-k8s.io/podset", "closeknit.dev/gang", "closeknit.dev/volcano-job",
       "kueue.x-k8s.io/pod-group-name", "scheduling.x-k8s.io/pod-group", "batch.kubernetes.io/controller-uid",
-      "controller-uid"].all(key, object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) &&
-      ["kueue.x-k8s.io/workload", "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name", "closeknit.dev/volcano-pod-group",
+      "controller-uid", "kueue.x-k8s.io/managed"].all(key, object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])
+      && ["kueue.x-k8s.io/workload", "closeknit.dev/node", "kueue.x-k8s.io/pod-group-name", "closeknit.dev/volcano-pod-group",
       "kueue.x-k8s.io/role-hash", "kueue.x-k8s.io/pod-group-total-count", "closeknit.dev/volcano-rank"].all(key,
       object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
     message: the labels and annotations that tie a pod to its job, group and node cannot change

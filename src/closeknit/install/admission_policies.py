@@ -162,7 +162,7 @@ def _pods(user: str) -> list[Manifest]:
             for gate in (keys.TOPOLOGY_GATE, keys.ADMISSION_GATE, keys.ELASTIC)
         },
         "the labels and annotations that tie a pod to its job, group and node cannot change": (
-            f"{unchanged('labels', (*_POD_LABELS, *UID_LABELS))} && "
+            f"{unchanged('labels', (*_POD_LABELS, *UID_LABELS, keys.MANAGED))} && "
             + unchanged("annotations", annotations)
         ),
         "only a pod that still waits may change its queue": (
@@ -193,9 +193,11 @@ def _pods(user: str) -> list[Manifest]:
         f"{label(_NEW, keys.QUEUE)} == '' && object.metadata.?ownerReferences.orValue([])"
         ".exists(owner, owner.apiVersion.contains('.'))"
     )
+    # A running pod with Kueue's label would be taken for a member of the group that it names.
     indirect = (
         f"({has_any(_NEW, 'labels', by_label)} || ({integrated})) && "
-        f"{annotation(_NEW, keys.NODE)} == '' && {label(_NEW, keys.GANG)} == ''"
+        f"{annotation(_NEW, keys.NODE)} == '' && {label(_NEW, keys.GANG)} == '' && "
+        f"!{has_any(_NEW, 'labels', [keys.MANAGED])}"
     )
     forged = {
         f"a new pod cannot name a Workload or an admission; remove {keys.WORKLOAD}, "
