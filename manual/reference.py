@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
+from importlib import import_module
+from inspect import getmembers, isclass
 from pathlib import Path
+from pkgutil import iter_modules
 
 from prometheus_client.metrics import MetricWrapperBase
 
+from closeknit import model
 from closeknit.apis import keys
 from closeknit.controller.state.gauge_definitions import GAUGES
 from closeknit.controller.state.metrics import Metrics
-from closeknit.engine import engine as _  # noqa: F401  (Loads every kind of Refusal.)
 from closeknit.model import Cause
 from closeknit.model.refusals import Refusal
 from manual import commands, docstrings, fields
@@ -86,7 +89,7 @@ def _metrics() -> Iterator[str]:
 def _codes() -> Iterator[str]:
     cases = defaultdict(list)
     cases[Refusal.reason].append("The gang has not been tried yet.")
-    for refusal in _descendants(Refusal):
+    for refusal in _refusals():
         cases[refusal.reason].append((refusal.__doc__ or "").split("\n\n")[0])
     yield "# Reasons and problem codes"
     yield "Programs can rely on these codes. The messages that come with them may be reworded."
@@ -107,11 +110,11 @@ def _codes() -> Iterator[str]:
     yield "[The page on `check`](../topology.md#check) lists each problem code with its severity."
 
 
-def _descendants(base: type[Refusal]) -> Iterator[type[Refusal]]:
-    for each in base.__subclasses__():
-        if each.__module__.startswith("closeknit."):
-            yield each
-            yield from _descendants(each)
+def _refusals() -> set[type[Refusal]]:
+    """The model's refusals. Those of other packages only refine one of these."""
+    modules = (import_module(f"{model.__name__}.{m.name}") for m in iter_modules(model.__path__))
+    classes = (each for module in modules for _, each in getmembers(module, isclass))
+    return {each for each in classes if issubclass(each, Refusal)} - {Refusal}
 
 
 def _members(heading: str, codes: type[StrEnum]) -> str:
