@@ -154,15 +154,16 @@ spec:
   - expression: oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || oldObject
       == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       != ''
-    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
-      without
+    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create the object
+      again without the label
     reason: Forbidden
   - expression: 'oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || !variables.queued
       || !({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(oldObject).?{{ replace "." ".?" .suspend }}.orValue(false) :
       {{ end }}oldObject.spec.?suspend.orValue(false) || oldObject.spec.?runPolicy.?suspend.orValue(false))
       || ({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}'' ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false)
       || object.spec.?runPolicy.?suspend.orValue(false))'
-    message: it is queued, and only its admission may resume it
+    message: this job is queued, and only its admission may resume it; leave it suspended, and run `closeknit
+      why` to see why it waits
     reason: Forbidden
   - expression: 'oldObject == null || (size(variables.oldParents) > 0 && variables.byOperator) || ["closeknit.dev/injected"].all(key,
       object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]) && (object.metadata.?annotations[?''closeknit.dev/state''].orValue('''')
@@ -205,7 +206,8 @@ spec:
       != ''Job'' || !variables.queued || variables.admitted || ({{ range .Values.jobKinds }}request.kind.kind == ''{{ .kind }}''
       ? dyn(object).?{{ replace "." ".?" .suspend }}.orValue(false) : {{ end }}object.spec.?suspend.orValue(false) || object.spec.?runPolicy.?suspend.orValue(false))
       || dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism'
-    message: it was admitted as it ran, so its new pods would not wait; suspend it before it grows
+    message: this Job was already running when it was admitted, so its new pods would not wait for quota;
+      suspend it before it grows
     reason: Forbidden
   matchConditions:
   - name: concerned
@@ -335,8 +337,8 @@ spec:
   validations:
   - expression: oldObject == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
-    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
-      without
+    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create the object
+      again without the label
     reason: Forbidden
   - expression: variables.parents == variables.oldParents || variables.byOperator
     message: only a job's operator may make that job an owner, or end its ownership; leave metadata.ownerReferences
@@ -387,7 +389,7 @@ spec:
   - expression: oldObject == null || (object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') || oldObject.?spec.?schedulingGates.orValue([]).exists(gate,
       gate.name == 'kueue.x-k8s.io/topology'))
-    message: only a pod that still waits may change its queue
+    message: only a pod that still waits may change its queue; create the pod again in the new queue
     reason: Forbidden
   - expression: oldObject == null || (!(size(variables.oldParents) > 0) || !has(oldObject.metadata.labels)
       || oldObject.metadata.labels.all(key, object.metadata.?labels[?key] == oldObject.metadata.?labels[?key])
@@ -396,7 +398,8 @@ spec:
     reason: Forbidden
   - expression: oldObject == null || (request.?subResource.orValue('') == '' && object.spec.containers.map(each,
       each.?resources.?requests) == oldObject.spec.containers.map(each, each.?resources.?requests))
-    message: a queued pod cannot be resized, since its quota would not follow
+    message: a queued pod cannot be resized, since its quota would not follow; create it again with the
+      new requests
     reason: Forbidden
   matchConditions:
   - name: concerned
@@ -483,8 +486,8 @@ spec:
   validations:
   - expression: oldObject == null || oldObject.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('')
       == '' || object.metadata.?labels[?'kueue.x-k8s.io/queue-name'].orValue('') != ''
-    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create it again
-      without
+    message: the label kueue.x-k8s.io/queue-name cannot be removed; to leave the queue, create the object
+      again without the label
     reason: Forbidden
   - expression: '!(request.kind.kind == ''Deployment'' ? dyn([dyn(oldObject).spec.template]) : request.kind.kind
       == ''StatefulSet'' ? dyn([dyn(oldObject).spec.template]) : request.kind.kind == ''LeaderWorkerSet''
@@ -618,7 +621,7 @@ spec:
       || object.spec.?priority.orValue(0) < 0 || !((object.spec.containers + object.spec.?initContainers.orValue([])).exists(each,
       each.?resources.?limits.orValue({}).exists(name, ["/gpu", "/tpu", "/gaudi", "/neuron"].exists(suffix,
       name.endsWith(suffix)) && each.resources.limits[name] != '0')) || has(object.spec.resourceClaims))
-    message: in this namespace, GPUs come only through a queue; label the job kueue.x-k8s.io/queue-name
+    message: in this namespace, GPUs come only through a queue; give the job the label kueue.x-k8s.io/queue-name
     reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -52,7 +52,8 @@ _TRUE_PARENTS = {
     )
 }
 _KEEPS_QUEUE = {
-    f"the label {keys.QUEUE} cannot be removed; to leave the queue, create it again without": (
+    f"the label {keys.QUEUE} cannot be removed; "
+    "to leave the queue, create the object again without the label": (
         f"{_CREATED} || {label(_OLD, keys.QUEUE)} == '' || {label(_NEW, keys.QUEUE)} != ''"
     )
 }
@@ -93,7 +94,8 @@ def _jobs(user: str) -> list[Manifest]:
         ),
     }
     edits = {
-        "it is queued, and only its admission may resume it": (
+        "this job is queued, and only its admission may resume it; "
+        "leave it suspended, and run `closeknit why` to see why it waits": (
             f"!variables.queued || !{was_off} || {is_off}"
         ),
         # The webhook puts a resumed job back in line with this very change.
@@ -123,7 +125,8 @@ def _jobs(user: str) -> list[Manifest]:
             "dyn(object).spec.rayClusterConfig == dyn(oldObject).spec.rayClusterConfig || "
             + operates("request.resource.group", "request.resource.resource")
         ),
-        "it was admitted as it ran, so its new pods would not wait; suspend it before it grows": (
+        "this Job was already running when it was admitted, so its new pods would not wait "
+        "for quota; suspend it before it grows": (
             f"request.kind.kind != 'Job' || !variables.queued || variables.admitted || {is_off} || "
             "dyn(object).spec.parallelism <= dyn(oldObject).spec.parallelism"
         ),
@@ -165,7 +168,7 @@ def _pods(user: str) -> list[Manifest]:
             f"{unchanged('labels', (*_POD_LABELS, *UID_LABELS, keys.MANAGED))} && "
             + unchanged("annotations", annotations)
         ),
-        "only a pod that still waits may change its queue": (
+        "only a pod that still waits may change its queue; create the pod again in the new queue": (
             f"{queue} == {old_queue} || {gated(_OLD)}"
         ),
         # Its operator would disown it, and it would run on beside its replacement.
@@ -174,7 +177,8 @@ def _pods(user: str) -> list[Manifest]:
             "object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) || "
             "variables.byOperator"
         ),
-        "a queued pod cannot be resized, since its quota would not follow": (
+        "a queued pod cannot be resized, since its quota would not follow; "
+        "create it again with the new requests": (
             "request.?subResource.orValue('') == '' && "
             "object.spec.containers.map(each, each.?resources.?requests) == "
             "oldObject.spec.containers.map(each, each.?resources.?requests)"
@@ -311,7 +315,7 @@ def _queued_only() -> list[Manifest]:
         "each.resources.limits[name] != '0'))"
     )
     checks = {
-        f"in this namespace, GPUs come only through a queue; label the job {keys.QUEUE}": (
+        f"in this namespace, GPUs come only through a queue; give the job the label {keys.QUEUE}": (
             f"{gated(_NEW)} || object.spec.?priority.orValue(0) < 0 || "
             f"!({asks} || has(object.spec.resourceClaims))"
         )
