@@ -213,6 +213,9 @@ def test_no_answer_to_a_researcher_names_the_other_team(url):
     assert racks[3]["nodes"][0]["tenants"][0]["name"] != victim
     waiting = next(each["key"] for each in seen["jobs"] if each["ref"] == "default/next")
     assert "The best is b1/r02" in get(url, "job", "default", name=waiting)[1]["answer"]["message"]
+    small = next(each["key"] for each in seen["jobs"] if each["ref"] == "default/small")
+    blockers = get(url, "job", "default", name=small)[1]["answer"]["blockers"]
+    assert "Another team's pod is on r04-n01." in [each["message"] for each in blockers]
     assert [team["used"] for team in get(url, "usage", "default")[1]["teams"]] == [24]
     theirs = next(each["key"] for each in jobs if MARK in each["key"])
     assert get(url, "job", "default", name=theirs) == get(url, "job", "default", name="no/such")
@@ -245,10 +248,6 @@ def test_a_researchers_pages_all_draw(url, page):
         (
             "It keeps other pods' podAntiAffinity to job=x by rack.",
             "It keeps other pods' podAntiAffinity by rack.",
-        ),
-        (
-            "It cannot be read (x (y)), so all that it may take",
-            "It cannot be read, so all that it may take",
         ),
     ],
 )

@@ -15,12 +15,8 @@ from closeknit.engine import Engine
 _REFERENCE = re.compile(r"[a-z0-9][a-z0-9-]*(?:/\w(?:[\w.-]*\w)?)+")
 """A namespace has no dots, which tells it from the prefix of `nvidia.com/gpu`."""
 _IN_TEXT = re.compile(rf"(?<![\w.-])(?:([Pp]od|PodDisruptionBudget) )?({_REFERENCE.pattern})")
-_QUOTATIONS = re.compile(
-    r"(?<=other pods' podAntiAffinity) to .*?(?= by \S)"
-    r"|(?<= cannot be read) \(.*\)(?=, so all that it may take)",
-    re.DOTALL,
-)
-"""The two messages that quote another pod's own fields, which may hold its job's name."""
+_QUOTED_RULE = re.compile(r"(?<=other pods' podAntiAffinity) to .*?(?= by \S)")
+"""A refusal quotes another pod's selector, which may hold its job's name."""
 _JOB = "another team's job"
 _SEVERAL = re.compile(rf"{_JOB}(?:(?:, | and ){_JOB})+")
 _OPENING = re.compile(r"(?:^|(?<=\. ))another team's")
@@ -47,7 +43,7 @@ class Mask:
 
     def text(self, text: str) -> str:
         """Sentences get no aliases, since they may repeat a guess that the visitor has typed."""
-        masked = _IN_TEXT.sub(self._replacement, _QUOTATIONS.sub("", text))
+        masked = _IN_TEXT.sub(self._replacement, _QUOTED_RULE.sub("", text))
         if masked == text:
             return text
         masked = _SEVERAL.sub(lambda found: f"{found[0].count(_JOB)} jobs of other teams", masked)

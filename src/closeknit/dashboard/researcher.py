@@ -17,6 +17,8 @@ from closeknit.dashboard.overview import Overview
 from closeknit.dashboard.source import Source
 from closeknit.errors import InputError
 from closeknit.model.cluster_map import Domain, NodeUsage, Occupant
+from closeknit.model.text import listing
+from closeknit.planner.report import Answer
 
 
 class Request(NamedTuple):
@@ -69,15 +71,29 @@ def _domain(request: Request, domain: Domain) -> Domain:
     return replace(domain, domains=inside, nodes=tuple(map(node, domain.nodes)))
 
 
-def _job(request: Request) -> object:
+def _job(request: Request) -> JobDetails:
     """Another team's job looks like one that does not exist."""
-    return request.work() if request.owns(request.query.get("name", "")) else JobDetails((), None)
+    if not request.owns(request.query.get("name", "")):
+        return JobDetails((), None)
+    whole: JobDetails = request.work()
+    return replace(whole, answer=whole.answer and _without_pods_details(request, whole.answer))
 
 
-def _what_if(request: Request) -> object:
+def _what_if(request: Request) -> Answer:
     if not request.owns(request.query.get("queue", "").strip()):
         raise InputError(f"Queue: choose a LocalQueue in namespace {request.namespace}")
-    return request.work()
+    return _without_pods_details(request, request.work())
+
+
+def _without_pods_details(request: Request, found: Answer) -> Answer:
+    """The message about a pod that cannot be read quotes that pod's own fields."""
+    blockers = (
+        replace(each, message=f"Another team's pod is on {listing(each.nodes)}.")
+        if each.kind == "pod" and each.nodes and not request.owns(each.name)
+        else each
+        for each in found.blockers
+    )
+    return replace(found, blockers=tuple(blockers))
 
 
 def _calendar(request: Request) -> Calendar:
