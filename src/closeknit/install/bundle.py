@@ -56,12 +56,16 @@ def installation(choices: Choices | None = None) -> list[Manifest]:
     """Every object, in an order that can be applied. Helm creates the namespace by itself."""
     choices = choices or Choices()
     home = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": choices.namespace}}
-    chosen = (
-        manifests
+    return [home, *chain.from_iterable(chosen_parts(choices).values())]
+
+
+def chosen_parts(choices: Choices) -> dict[str, list[Manifest]]:
+    """The parts of the installation that these choices turn on."""
+    return {
+        name: manifests
         for name, manifests in parts(choices).items()
         if name not in _SWITCHES or getattr(choices, _SWITCHES[name])
-    )
-    return [home, *chain.from_iterable(chosen)]
+    }
 
 
 def recorder_alone(choices: Choices) -> list[Manifest]:

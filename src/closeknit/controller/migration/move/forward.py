@@ -31,7 +31,7 @@ from closeknit.errors import InputError
 from closeknit.files.inventory import CLUSTER, Inventory
 from closeknit.files.text import read_documents
 from closeknit.install.builders import collection_of, manifest
-from closeknit.install.bundle import parts
+from closeknit.install.bundle import chosen_parts
 from closeknit.install.controller import Choices
 from closeknit.install.crds import Manifest
 from closeknit.kube import Client
@@ -210,7 +210,7 @@ async def _switch(
 ) -> None:
     cluster, client = course.cluster, course.cluster.client
     choices = Choices(cluster.home, journal.image, kueue_crds=False, agent=journal.agent)
-    bundle = parts(choices)
+    bundle = chosen_parts(choices)
     crds, guards, (webhooks,) = bundle.pop("crds"), bundle.pop("guards"), bundle.pop("webhooks")
     if any(each != steps.sparing(each, cluster.home, spared=True) for each in cluster.webhooks):
         text = f"Keep Kueue's webhooks away from closeknit's own pods, in {cluster.home}."
