@@ -59,6 +59,7 @@ nav:
   - availability.md
   - architecture.md
   - performance.md
+  - comparison.md
   - sandbox.md
   - e2e.md
   - glossary.md
