@@ -1,6 +1,7 @@
 """Evidence is graded by its error code and by how the machine was built, whoever reports it."""
 
 import json
+import re
 
 import pytest
 from samples import diag, links, smi_xml, xid
@@ -68,7 +69,7 @@ def reported(ask, saved):
         files = saved(node, objects.fabric(), *more)
         problems = ask("check", files, "--now", "2026-03-01T12:00:00Z")["problems"]
         said = [each["message"] for each in problems if each["code"] == "unhealthy-node"]
-        return said[0].split()[5] if said else "healthy"
+        return re.search("suspect|faulty", said[0])[0] if said else "healthy"
 
     return verdict
 

@@ -52,8 +52,8 @@ REQUIRED = f"{KUEUE}podset-required-topology"
 PREFERRED = f"{KUEUE}podset-preferred-topology"
 """A level. The pods go in one domain if there is room, and otherwise in as few as possible."""
 UNCONSTRAINED = f"{KUEUE}podset-unconstrained-topology"
-"""With `"true"`, the pods go anywhere, and fill gaps first. `"false"` is the same as no
-annotation."""
+"""With `"true"`, the pods go anywhere, and fill gaps first. `"false"` has no effect on
+placement."""
 SLICE_LEVEL = f"{KUEUE}podset-slice-required-topology"
 """A level. Each slice of consecutive pods shares one domain of that level."""
 SLICE_SIZE = f"{KUEUE}podset-slice-size"

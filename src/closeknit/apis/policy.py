@@ -217,7 +217,7 @@ class SizeRule(Wire, frozen=True):
     """The slices of a job that has none of its own, unless the job is unconstrained or names a
     narrower level."""
     never_cross: Name | None = None
-    """A level in one domain of which every job stays, whatever it asks for."""
+    """A level. A job's GPU pods stay in one of its domains, whatever the job asks for."""
     wait_for_preferred: Duration | None = None
     """How long a job with a preferred level waits for the tightest level that could hold it."""
 
