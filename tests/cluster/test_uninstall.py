@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from autoscalers import HOSTNAME, NO_SCALE_DOWN
+from autoscalers import HOSTNAME, NO_SCALE_DOWN, REQUEST_CRD
 from barrier import catch_up
 from kueue_double import Kueue
 from stagehand import GATE, QUEUE, pod, uids
@@ -25,6 +25,11 @@ def test_it_clears_gates_and_webhooks_and_starts_nothing_that_waits(stage, sandb
         )
         return {name: each for name, each in notes if each}
 
+    # An earlier test may have left this CRD, which is the sign of an autoscaler.
+    crd = "CustomResourceDefinition", REQUEST_CRD["metadata"]["name"]
+    if sandbox.find(*crd):
+        sandbox.delete(*crd)
+        sandbox.wait_until(lambda: not sandbox.find(*crd), "the autoscaler's CRD to go")
     stage.build(nodes=6, quota=16)
     sandbox.patch("Node", "r01-n01", {"metadata": {"annotations": {NO_SCALE_DOWN: "true"}}})
     running = stage.run("running", node_selector={HOSTNAME: "r01-n01"})
