@@ -81,26 +81,6 @@ def test_a_hold_moves_when_another_domain_comes_nearer():
     assert hold.domains == ("r1",)
 
 
-def test_a_hold_still_moves_after_many_searches_have_found_nothing():
-    world = World([[8] * 2] * 2, reservation=AT_ONCE)
-    world.run("one", ["r0-n0"], 1)
-    world.run("two", ["r0-n1"], 1)
-    world.run("three", ["r1-n0"], 1)
-    world.run("four", ["r1-n1"], 1)
-    world.submit("big", pods(2, required="rack"))
-
-    def come_and_go(times):
-        for _ in range(times):
-            world.run("brief", ["r1-n0"], 1)
-            world.finish("brief")
-
-    come_and_go(200)
-    assert world.engine.hold("big").domains == ("r0",)
-    world.finish("three")
-    come_and_go(10)
-    assert world.engine.hold("big").domains == ("r1",)
-
-
 def test_the_domain_whose_limits_end_first_is_held():
     world = World([[8] * 2] * 2, reservation=AT_ONCE)
     world.run("one", ["r0-n0"], time_limit=9 * HOUR)

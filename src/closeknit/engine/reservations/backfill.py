@@ -54,8 +54,6 @@ class ActiveHold:
         """Whether it also keeps out gangs that the owner could evict without their consent."""
         self.freed = 0
         """How many gangs have ended elsewhere since a better place was last looked for."""
-        self.searches = 0
-        """How many searches in a row have found no better place."""
         self.pause: Pause | None = None
 
     @property

@@ -28,7 +28,6 @@ from closeknit.model import Hold
 from closeknit.model.values import Amounts
 
 _REVIEW_SHARE = 0.05
-_MAX_PATIENCE = 10
 
 
 class Holds:
@@ -120,8 +119,7 @@ class Holds:
         sound = old and not self._in_doubt(old, attempt)
         # On a busy cluster, a better place is looked for only after a share of its gangs has ended.
         patience = max(0, _REVIEW_SHARE * (len(state.admitted) - MANY_GANGS))
-        # Once searches keep finding none, each waits for one more gang to end than the last.
-        if old and sound and old.freed <= max(patience, min(old.searches - 1, _MAX_PATIENCE)):
+        if old and sound and old.freed <= patience:
             return True
         columns = old.columns if old else []
         if restored := self.restored.pop(key, None):
@@ -157,8 +155,6 @@ class Holds:
         if best is None or (not best.awaited and self.quota_holder(attempt, best.flavors.usage)):
             self.drop(key)
             return False
-        if old and best.columns == old.columns:
-            best.searches = old.searches + bool(sound)
         self._install(best)
         return True
 
