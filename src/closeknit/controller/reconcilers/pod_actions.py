@@ -160,7 +160,12 @@ def _unless_gone() -> Iterator[None]:
 async def try_patch(client: Client, obj: Object, edited: Object) -> bool:
     """Write an edit to the version that was seen. A failure is logged, and gives False."""
     patch = merge_patch(obj, edited)
-    path = kinds.path_of(obj) + "/status" * ("status" in patch)
+    return await try_merge(client, obj, patch, "/status" * ("status" in patch))
+
+
+async def try_merge(client: Client, obj: Object, patch: dict[str, Any], part: str = "") -> bool:
+    """The same as `try_patch`, for a merge patch of the object or of its subresource `part`."""
+    path = kinds.path_of(obj) + part
     try:
         await client.patch(f"{path}?fieldManager={NAME}", on_version(obj, patch))
     except KubeError as error:

@@ -4,19 +4,14 @@ That one step is the only write. A Volcano scheduler that still runs takes the s
 undo any later phase of a group in which it sees no pod of its own.
 """
 
-import logging
-
 from closeknit.apis import keys, kinds
 from closeknit.apis.meta import Object
-from closeknit.apis.patches import on_version
 from closeknit.apis.volcano import VolcanoJob, VolcanoPodGroup
 from closeknit.controller.lifecycle.object_index import ObjectIndex
-from closeknit.install.webhooks import NAME
+from closeknit.controller.reconcilers.pod_actions import try_merge
 from closeknit.jobs.adapter import is_gated
 from closeknit.jobs.membership import Group
-from closeknit.kube import Client, KubeError
-
-log = logging.getLogger(__name__)
+from closeknit.kube import Client
 
 
 def pod_groups_of(job: Object) -> list[Group]:
@@ -43,11 +38,4 @@ async def enqueue(client: Client, pod_group: VolcanoPodGroup, index: ObjectIndex
         if not any(map(is_gated, index.pod_groups.pods(group))):
             return True  # Its namespace may yet opt in.
     # Its CRD has no status subresource.
-    path, patch = kinds.path_of(pod_group), {"status": {"phase": "Inqueue"}}
-    try:
-        await client.patch(f"{path}?fieldManager={NAME}", on_version(pod_group, patch))
-    except KubeError as error:
-        level = logging.WARNING if error.refused else logging.DEBUG
-        log.log(level, "Cannot write %s: %s", kinds.describe(pod_group), error)
-        return True
-    return False
+    return not await try_merge(client, pod_group, {"status": {"phase": "Inqueue"}})
