@@ -58,13 +58,17 @@ class Rehearsal:
         self.restart()
 
     def restart(self):
+        self.load()
+        self.rest()
+
+    def load(self):
+        """Replace the controller by one that has read the store, and has yet to act."""
         self.controller = controller = Offline(nodes=0)
         controller.now, controller.index.loading = controller.now + self._elapsed, True
         order = [*kinds.CONFIGURATION, *kinds.JOBS, *kinds.GROUP_OWNERS, kinds.POD, kinds.WORKLOAD]
         for key in sorted(self.store, key=lambda key: (order.index(key[0]), key[1])):
             self._notify(self.read(*key))
         restore(controller.transitions, controller.index, controller.checks, controller.now)
-        self.rest()
 
     def get(self, kind, name):
         return deepcopy(self.store[kind, name])

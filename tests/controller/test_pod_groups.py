@@ -80,3 +80,18 @@ def test_a_member_that_succeeds_as_it_is_evicted_and_is_made_again_starts_with_t
     cluster.rest(3600)
     assert len(cluster.running()) == 4
     assert len(cluster.names(kinds.WORKLOAD)) == 1
+
+
+def test_a_group_whose_pods_come_back_while_its_old_workload_is_removed_gets_a_new_one():
+    cluster = Rehearsal()
+    for index in range(4):
+        join(cluster, f"g-{index}")
+    cluster.rest()
+    for index in range(4):
+        cluster.delete(kinds.POD, f"g-{index}")
+    cluster.load()  # The new leader finds a Workload with no pods.
+    for index in range(4):
+        join(cluster, f"g-again-{index}")
+    cluster.rest()
+    assert len(cluster.running()) == 4
+    assert len(cluster.names(kinds.WORKLOAD)) == 1

@@ -73,6 +73,8 @@ class ObjectIndex:
         """Jobs that have a parent, and yet a Workload of their own."""
         self._awaiting: set[str] = set()
         """Jobs that wait for their prebuilt Workloads."""
+        self._successors: dict[str, str] = {}
+        """The UID of the job that waits for each Workload's name to come free."""
         self._apart: dict[str, str] = {}
         """The UID of the job of each pod that opts in by its own labels."""
         self._listed: dict[str, Workload] = {}
@@ -198,8 +200,9 @@ class ObjectIndex:
     def drop(self, record: GangRecord) -> None:
         """Once its Workload has gone."""
         self._unregister(record)
-        if (uid := record.job.metadata.uid if record.job else "") in self.jobs:
-            self.take_in(self.jobs[uid])
+        self._refresh(self._successors.pop(record.key, ""))
+        if record.job:
+            self._refresh(record.job.metadata.uid)
 
     def put_pod(self, pod: Pod) -> None:
         key, pod = pod.metadata.key, kueue_pods.as_ours(pod)
@@ -313,7 +316,9 @@ class ObjectIndex:
             return None
         draft = draft_workload(job, catalog)
         if draft.metadata.key in self._transitions.records:
-            return None  # Its predecessor's name has the same short hash, and is about to go.
+            # That Workload was found with no job, or its job's name has the same short hash.
+            self._successors[draft.metadata.key] = job.metadata.uid
+            return None
         pods = self.pods.of(job.metadata.uid)
         versions = (each.metadata.resource_version for each in (job, *pods.values()))
         noted = draft.metadata.annotations | {keys.ARRIVAL: next(filter(None, versions), "")}
