@@ -14,6 +14,7 @@ from closeknit import model
 from closeknit.apis import keys
 from closeknit.controller.state.gauge_definitions import GAUGES
 from closeknit.controller.state.metrics import Metrics
+from closeknit.fabric.checks.codes import Errors, Warnings
 from closeknit.model import Cause
 from closeknit.model.refusals import Refusal
 from manual import commands, docstrings, fields
@@ -107,7 +108,10 @@ def _codes() -> Iterator[str]:
     )
     yield _members("Cause", Cause)
     yield "## Problems that `check` finds"
-    yield "[The page on `check`](../topology.md#check) lists each problem code with its severity."
+    yield "[`closeknit check`](../topology.md#check) exits with 1 if it finds any of these errors."
+    yield _members("Error", Errors)
+    yield "These are warnings, which leave the exit status at 0. A few codes are in both tables."
+    yield _members("Warning", Warnings)
 
 
 def _refusals() -> set[type[Refusal]]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from functools import partial
 
 from msgspec import Struct
 
 from closeknit.apis import kinds
+from closeknit.fabric.checks.codes import Errors, Warnings
 from closeknit.files.inventory import Inventory
 from closeknit.model import Gang, Node, count_gpus
 from closeknit.model.text import listing
@@ -44,14 +44,11 @@ class Report(Struct, frozen=True):
     checked: dict[str, int]
 
 
-def _problem(level: Severity, code: str, text: str, fix: str, about: Iterable[str] = ()) -> Problem:
+def problem(code: Errors | Warnings, text: str, fix: str, about: Iterable[str] = ()) -> Problem:
     named = tuple(sorted(about))
     message = f"{text}: {listing(named, _MAX_NAMES)}." if named else text
-    return Problem(level, code, message, fix, named)
-
-
-error = partial(_problem, Severity.ERROR)
-warning = partial(_problem, Severity.WARNING)
+    severity = Severity.ERROR if isinstance(code, Errors) else Severity.WARNING
+    return Problem(severity, code.value, message, fix, named)
 
 
 def is_rdma(resource: str) -> bool:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import multimode
 
-from closeknit.fabric.checks.context import CheckContext, Problem, is_rdma, warning
+from closeknit.fabric.checks.codes import Warnings
+from closeknit.fabric.checks.context import CheckContext, Problem, is_rdma, problem
 from closeknit.model import CPU, Node, count_gpus, is_gpu
 from closeknit.model.health import Verdict
 from closeknit.model.text import plural
@@ -27,15 +28,17 @@ def problems(context: CheckContext) -> Iterator[Problem]:
                     no_device[resource].append(node.name)
     for (gpus, due), names in sorted(short.items()):
         fix = "Run `nvidia-smi` and `closeknit health scan` there, or restart the device plugin."
-        yield warning(
-            "short-of-gpus",
+        yield problem(
+            Warnings.SHORT_OF_GPUS,
             f"These nodes offer {plural(gpus, 'GPU')} each, but should offer {due}",
             fix,
             names,
         )
     for resource, names in sorted(no_device.items()):
         text = f"These nodes offer no {resource}, although similar nodes do"
-        yield warning("short-of-rdma", text, "Check their adapters and RDMA device plugin.", names)
+        yield problem(
+            Warnings.SHORT_OF_RDMA, text, "Check their adapters and RDMA device plugin.", names
+        )
     yield from _unhealthy(context, {name for names in short.values() for name in names})
 
 
@@ -75,4 +78,4 @@ def _unhealthy(context: CheckContext, reported: set[str]) -> Iterator[Problem]:
     for (verdict, evidence), names in alike.items():
         if names:
             text = f"New jobs are kept off these nodes, which are {verdict} ({evidence})"
-            yield warning("unhealthy-node", text, "Repair or replace them.", names)
+            yield problem(Warnings.UNHEALTHY_NODE, text, "Repair or replace them.", names)

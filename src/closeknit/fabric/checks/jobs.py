@@ -9,7 +9,8 @@ from closeknit.apis import keys, kinds
 from closeknit.apis.core import Job
 from closeknit.convert.workloads.spec_reader import Invalid
 from closeknit.engine.quota.size_rules import rule_for
-from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
+from closeknit.fabric.checks.codes import Errors, Warnings
+from closeknit.fabric.checks.context import CheckContext, Problem, problem
 from closeknit.jobs.backoff_limit import shortfall
 from closeknit.model import (
     HOSTNAME,
@@ -35,11 +36,11 @@ def problems(context: CheckContext) -> Iterator[Problem]:
             ):
                 alike[refusal.message(), *_advice(refusal)].append(gang.ref)
     for (cause, code, fix), refs in alike.items():
-        problem = error(code, "Can never start", fix, refs)
-        yield replace(problem, message=f"{problem.message} {cause}")
+        found = problem(code, "Can never start", fix, refs)
+        yield replace(found, message=f"{found.message} {cause}")
     if spread := [gang.ref for gang in context.gangs if _may_spread(context, gang)]:
-        yield warning(
-            "no-required-level",
+        yield problem(
+            Warnings.NO_REQUIRED_LEVEL,
             f"Jobs of {_LARGE} GPUs or more may be spread over the whole fabric, as they require "
             "no level",
             f"Annotate the pod template with {keys.REQUIRED}, or give the SchedulerPolicy a "
@@ -58,21 +59,27 @@ def _short_of_retries(context: CheckContext) -> Iterator[Problem]:
             alike[short].add(job.metadata.key)
     for (cause, fix), refs in alike.items():
         text = f"One node failure would fail a Job whose pods train together, as {cause}"
-        yield warning("low-backoff-limit", text, f"In the Job's spec, {fix}.", refs)
+        yield problem(Warnings.LOW_BACKOFF_LIMIT, text, f"In the Job's spec, {fix}.", refs)
 
 
-def _advice(refusal: Refusal) -> tuple[str, str]:
+def _advice(refusal: Refusal) -> tuple[Errors, str]:
     match refusal:
         case Invalid():
-            return "invalid-job", "Correct that field of the job."
+            return Errors.INVALID_JOB, "Correct that field of the job."
         case NoMatchingFlavor():
-            return "never-fits", "Change the job's selector, tolerations or level, or the flavors."
+            return (
+                Errors.NEVER_FITS,
+                "Change the job's selector, tolerations or level, or the flavors.",
+            )
         case Misconfigured():
-            return "dangling-reference", "Create or correct what it names, or use another queue."
+            return (
+                Errors.DANGLING_REFERENCE,
+                "Create or correct what it names, or use another queue.",
+            )
         case OverMaxQuota():
-            return "never-fits", "Raise the quota or the borrowing limit, or shrink the job."
+            return Errors.NEVER_FITS, "Raise the quota or the borrowing limit, or shrink the job."
     return (
-        "never-fits",
+        Errors.NEVER_FITS,
         "Require a wider level, use slices, or shrink the job; see `closeknit why`.",
     )
 

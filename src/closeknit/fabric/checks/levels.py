@@ -7,7 +7,8 @@ from statistics import multimode
 
 from closeknit.apis import kinds
 from closeknit.convert.objects.topology_policies import levels_by_policy
-from closeknit.fabric.checks.context import CheckContext, Problem, error, warning
+from closeknit.fabric.checks.codes import Errors, Warnings
+from closeknit.fabric.checks.context import CheckContext, Problem, problem
 from closeknit.fabric.labels import PROVIDER_LEVELS, is_placeholder, narrowness, provider_levels
 from closeknit.model import HOSTNAME, Node, count_gpus
 from closeknit.model.text import listing, plural, short_level
@@ -49,8 +50,8 @@ def _without_topology(nodes: Sequence[Node]) -> Iterator[Problem]:
     if levels:
         yield from _tree(f"the {provider} labels", levels, with_gpus)
     if len(with_gpus) > 1:
-        yield warning(
-            "no-topology",
+        yield problem(
+            Warnings.NO_TOPOLOGY,
             "There is no Topology, so jobs are placed with no regard to the network.",
             "Run `closeknit topology import` on "
             + ("these Nodes." if levels else "ibnetdiscover's output or the like, and the Nodes."),
@@ -65,7 +66,7 @@ def _unlabelled(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iter
     for missing, names in sorted(lacking.items()):
         text = f"These nodes are left out of {what} for lack of the label {listing(missing, 16)}"
         hint = "Check the spelling in spec.levels. " if len(names) == len(nodes) else ""
-        yield error("missing-label", text, hint + _RELABEL, names)
+        yield problem(Errors.MISSING_LABEL, text, hint + _RELABEL, names)
     for level in levels:
         blank = {n.name: v for n in nodes if is_placeholder(v := n.labels.get(level, "set"))}
         if blank and level != HOSTNAME:
@@ -74,13 +75,15 @@ def _unlabelled(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iter
                 f"{level} has the placeholder value {values}, which would count as one real "
                 f"domain, on these nodes"
             )
-            yield error("placeholder-label", text, f"Remove it, or set it. {_RELABEL}", blank)
+            yield problem(
+                Errors.PLACEHOLDER_LABEL, text, f"Remove it, or set it. {_RELABEL}", blank
+            )
 
 
 def _tree(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
     unlabelled = list(_unlabelled(what, levels, nodes))
     yield from unlabelled
-    unusable = {name for problem in unlabelled for name in problem.objects}
+    unusable = {name for each in unlabelled for name in each.objects}
     above = [level for level in levels if level != HOSTNAME]
     placed = [node for node in nodes if node.name not in unusable]
     if not (above and placed):
@@ -109,8 +112,8 @@ def _wrong_order(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Ite
             plausible = len(pairs) == inners
             upside_down = (upside_down and inners > 1) or (ranks[0] > ranks[1] and not plausible)
         if upside_down:
-            yield error(
-                "level-order",
+            yield problem(
+                Errors.LEVEL_ORDER,
                 f"The levels of {what} are in the wrong order: {outer} ({plural(outers, 'value')}) "
                 f"comes before the wider {inner} ({plural(inners, 'value')}).",
                 f"In spec.levels, weight {outer} above {inner}: the closest weighs most."
@@ -147,16 +150,16 @@ def _strays(levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
                 f"{plural(len(most), 'node')}, but in {others[0][0]} according to these"
             )
             fix = f"Correct {levels[-2]} or {levels[-1]} on those nodes. {_RELABEL}"
-            clear = len(strays) < len(most)
-            yield (error if clear else warning)("contradictory-labels", text, fix, strays)
+            codes = Errors if len(strays) < len(most) else Warnings
+            yield problem(codes.CONTRADICTORY_LABELS, text, fix, strays)
 
 
 def _odd_sizes(what: str, levels: Sequence[str], nodes: Sequence[Node]) -> Iterator[Problem]:
     sizes = {"/".join(path): len(members) for path, members in _domains(levels, nodes).items()}
     usual = max(multimode(sizes.values()))
     if odd := [f"{path} ({size})" for path, size in sizes.items() if size != usual]:
-        yield warning(
-            "odd-size",
+        yield problem(
+            Warnings.ODD_SIZE,
             f"The usual {short_level(levels[-1])} of {what} has {plural(usual, 'node')}, "
             "but these differ",
             "Look for nodes that have not joined, are unplugged, or carry a neighbour's label.",
@@ -169,6 +172,6 @@ def _shared_hostnames(nodes: Sequence[Node]) -> Iterator[Problem]:
     for (hostname,), names in named.items():
         if len(names) > 1:
             text = f"{HOSTNAME}={hostname} is on several Nodes, so pods cannot be pinned to one"
-            yield error(
-                "contradictory-labels", text, "Give each Node its own hostname label.", names
+            yield problem(
+                Errors.CONTRADICTORY_LABELS, text, "Give each Node its own hostname label.", names
             )

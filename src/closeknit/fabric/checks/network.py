@@ -12,7 +12,8 @@ from closeknit.apis import keys, kinds
 from closeknit.apis.kinds import describe
 from closeknit.apis.meta import Object
 from closeknit.apis.workload import Workload
-from closeknit.fabric.checks.context import CheckContext, Problem, error, is_rdma, warning
+from closeknit.fabric.checks.codes import Errors, Warnings
+from closeknit.fabric.checks.context import CheckContext, Problem, is_rdma, problem
 from closeknit.jobs import is_job
 from closeknit.model import Gang, Node, count_gpus
 from closeknit.model.text import listing
@@ -109,8 +110,8 @@ def problems(context: CheckContext, settings: Settings) -> Iterator[Problem]:
             templates = settings.templates.get(describe(context.cluster.jobs[gang.key].subject), [])
             for finding in dict.fromkeys(_findings(gang, templates, pool)):
                 alike[finding].append(gang.ref)
-    for (make, code, text, fix), refs in alike.items():
-        yield make(code, text, fix, refs)
+    for (code, text, fix), refs in alike.items():
+        yield problem(code, text, fix, refs)
 
 
 class _Pool:
@@ -135,14 +136,14 @@ class _Pool:
 
 def _findings(
     gang: Gang, templates: list[_Template], pool: _Pool
-) -> Iterator[tuple[Any, str, str, str]]:
+) -> Iterator[tuple[Errors | Warnings, str, str]]:
     asks = any(is_rdma(resource) for each in gang.pod_sets for resource in each.requests)
     if pool.devices and not asks and not any(each.reaches_devices for each in templates):
         text = (
             f"NCCL will fall back to TCP, because the nodes offer {listing(pool.devices)} and "
             "these jobs request no RDMA device"
         )
-        yield warning, "no-rdma", text, f"Add {pool.devices[0]} to the container's limits."
+        yield Warnings.NO_RDMA, text, f"Add {pool.devices[0]} to the container's limits."
     for template in templates:
         for variable, value in template.variables:
             known: frozenset[str] | set[str] | None = pool.adapters
@@ -152,7 +153,7 @@ def _findings(
                 text = (
                     f"{variable}={value} selects none of {listing(sorted(known), 12)} in these jobs"
                 )
-                yield error, "unknown-adapter", text, "Name one of those, or leave it unset."
+                yield Errors.UNKNOWN_ADAPTER, text, "Name one of those, or leave it unset."
             elif known is not None and not known:
                 key = keys.ADAPTERS if variable == _HCA else keys.INTERFACES
                 text = (
@@ -160,7 +161,7 @@ def _findings(
                     "in these jobs"
                 )
                 how = "Import nvidia-smi topo -m, or annotate" if variable == _HCA else "Annotate"
-                yield warning, "unchecked-adapter", text, f"{how} the Nodes with {key}."
+                yield Warnings.UNCHECKED_ADAPTER, text, f"{how} the Nodes with {key}."
 
 
 def _selects(value: str, known: frozenset[str] | set[str]) -> bool:
