@@ -43,6 +43,7 @@ recorderStorage: 10Gi
 recorderStorageClassName: ''
 
 # A Secret whose key `url` names a PostgreSQL database, to use in place of the volume.
+# The dashboard's Usage page works only with this.
 recorderDatabaseSecret: ''
 
 # The spec of a JobKind for each in-house kind of job.

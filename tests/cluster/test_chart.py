@@ -83,6 +83,13 @@ def test_the_recorder_is_optional_and_can_only_read(helm, run, secret):
     rendered = by_name(helm("template", "any", CHART, "-n", "gpus", *values), "gpus")
     assert rendered == by_name(run("manifests", "-n", "gpus", "--recorder", *flags)[1], "gpus")
     own = by_name(run("manifests", "-n", "gpus", "--recorder-only", *flags)[1], "gpus")
+    # The controller may read the same database for its Usage page, and otherwise is as before.
+    env = rendered["Deployment", "gpus", "closeknit"]["spec"]["template"]["spec"]["containers"][0][
+        "env"
+    ]
+    if secret:
+        key = {"name": secret, "key": "url", "optional": True}
+        assert env.pop() == {"name": VARIABLE, "valueFrom": {"secretKeyRef": key}}
     assert rendered == by_name(helm("template", "any", CHART, "-n", "gpus"), "gpus") | own
     assert {name for _, _, name in own} == {"closeknit-recorder"}
     found = {kind: each for (kind, *_), each in own.items()}

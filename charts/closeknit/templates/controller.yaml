@@ -92,6 +92,14 @@ spec:
               fieldPath: metadata.namespace
         - name: CLOSEKNIT_JOB_KINDS
           value: {{ toJson .Values.jobKinds | quote }}
+{{- if .Values.recorderDatabaseSecret }}
+        - name: CLOSEKNIT_DATABASE
+          valueFrom:
+            secretKeyRef:
+              name: {{ toJson .Values.recorderDatabaseSecret }}
+              key: url
+              optional: true
+{{- end }}
         ports:
         - name: webhook
           containerPort: 9443

@@ -78,7 +78,8 @@ def manifests(
         str | None,
         option(
             "NAME",
-            "A Secret whose key `url` names the recorder's PostgreSQL database. "
+            "A Secret whose key `url` names the recorder's PostgreSQL database, which the "
+            "dashboard's Usage page then reads too. "
             "Default: a SQLite file on a volume.",
             callback=_dns_name,
         ),

@@ -77,7 +77,8 @@ UsageReader: TypeAlias = Callable[[UsageQuery], UsageReport]
 def without_database(_: UsageQuery) -> UsageReport:
     return UsageReport(
         problem="This page needs the history that `closeknit record` keeps. "
-        "Give its database to `closeknit serve` or `closeknit dashboard` with --database."
+        "Give its database to `closeknit serve` or `closeknit dashboard` with --database. "
+        "With the Helm chart, keep the history in PostgreSQL and set recorderDatabaseSecret."
     )
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from closeknit.install import chart_kinds
 from closeknit.install.bundle import parts, to_yaml
-from closeknit.install.controller import Choices
+from closeknit.install.controller import DATABASE_VARIABLE, Choices
 from closeknit.install.crds import Manifest
 from closeknit.install.recorder import CLAIM
 from closeknit.install.webhooks import NAME
@@ -38,7 +38,8 @@ _VALUES = {
     "recorder_storage_class": ("recorderStorageClassName", "That volume's, if not the default."),
     "recorder_secret": (
         "recorderDatabaseSecret",
-        "A Secret whose key `url` names a PostgreSQL database, to use in place of the volume.",
+        "A Secret whose key `url` names a PostgreSQL database, to use in place of the volume."
+        "\n# The dashboard's Usage page works only with this.",
     ),
 }
 """Each field of `Choices`, with its name as a value and its meaning."""
@@ -52,6 +53,8 @@ _CONDITIONS = {
     "recorder-postgresql": "and .Values.recorder .Values.recorderDatabaseSecret",
 }
 """When each optional part is installed."""
+_DATABASE_ENTRY = re.compile(rf"(?m)^( *)- name: {DATABASE_VARIABLE}\n(?:\1  .*\n)+")
+"""The lines of a container's `env` that give it the history's database."""
 _TYPES = {bool: "boolean", int: "integer", str: "string", list: "array", dict: "object"}
 _NOTES = """\
 closeknit runs in {{ .Release.Namespace }}. Next:
@@ -106,6 +109,10 @@ def _template(part: str, manifests: list[Manifest]) -> str:
     text = to_yaml(manifests).replace("{{", '{{ "{{" }}')
     text = re.sub(r"(?m)(?<= )__namespace__$", "{{ quote .Release.Namespace }}", text)
     text = text.replace("__namespace__", "{{ .Release.Namespace }}")
+    if part == "controller":
+        text = _DATABASE_ENTRY.sub(
+            r"{{- if .Values.recorderDatabaseSecret }}\n\g<0>{{- end }}\n", text
+        )
     for name, (key, _) in _VALUES.items():
         if name in _OMITTED_IF_EMPTY:
             guarded = f"{{{{- if .Values.{key} }}}}\n\\g<0>\n{{{{- end }}}}"

@@ -17,6 +17,7 @@ from closeknit.install.webhooks import (
 
 USER_ID = 65532
 """As in the Dockerfile."""
+DATABASE_VARIABLE = "CLOSEKNIT_DATABASE"
 _LABELS = labels()
 _SELECTOR = {"matchLabels": _LABELS}
 _PROBE_PORT = 8080
@@ -85,6 +86,12 @@ def pod_settings(choices: Choices, account: str) -> Manifest:
     }
 
 
+def database_from_secret(choices: Choices, **options: bool) -> Manifest:
+    """The variable that gives a container the history's URL from the Secret."""
+    key = {"name": choices.recorder_secret, "key": "url", **options}
+    return {"name": DATABASE_VARIABLE, "valueFrom": {"secretKeyRef": key}}
+
+
 def _deployment(choices: Choices) -> Manifest:
     apart = [
         {"weight": 50, "podAffinityTerm": {"topologyKey": key, "labelSelector": _SELECTOR}}
@@ -109,11 +116,15 @@ def _container(choices: Choices) -> Manifest:
     own_namespace = {"fieldRef": {"fieldPath": "metadata.namespace"}}
     # As a part of the pod's template, a change to them restarts the replicas.
     job_kinds = {"name": JOB_KINDS_VARIABLE, "value": in_house_json()}
+    env: list[Manifest] = [{"name": NAMESPACE_VARIABLE, "valueFrom": own_namespace}, job_kinds]
+    if choices.recorder_secret:
+        # Only the Usage page needs it, so a missing Secret must not keep the scheduler down.
+        env.append(database_from_secret(choices, optional=True))
     return {
         "name": NAME,
         "image": choices.image,
         "command": [NAME, "serve", f"--listen=:{_PROBE_PORT}"],
-        "env": [{"name": NAMESPACE_VARIABLE, "valueFrom": own_namespace}, job_kinds],
+        "env": env,
         "ports": [
             {"name": "webhook", "containerPort": WEBHOOK_PORT},
             {"name": "http", "containerPort": _PROBE_PORT},

@@ -2,7 +2,13 @@
 
 from closeknit.apis import kinds
 from closeknit.install.builders import grant, labels, locked_down, manifest, rules_for
-from closeknit.install.controller import USER_ID, Choices, pod_settings
+from closeknit.install.controller import (
+    DATABASE_VARIABLE,
+    USER_ID,
+    Choices,
+    database_from_secret,
+    pod_settings,
+)
 from closeknit.install.crds import Manifest
 from closeknit.install.webhooks import NAME
 
@@ -10,7 +16,6 @@ RECORDER = f"{NAME}-recorder"
 CLAIM = "PersistentVolumeClaim"
 
 _FOLDER = "/var/lib/closeknit"
-_VARIABLE = "CLOSEKNIT_DATABASE"
 _RESOURCES = {"requests": {"cpu": "50m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}}
 
 
@@ -31,14 +36,15 @@ def recorder_on_volume(choices: Choices) -> list[Manifest]:
     if choices.recorder_storage_class:
         claim["storageClassName"] = choices.recorder_storage_class
     volume = {"persistentVolumeClaim": {"claimName": RECORDER}}
-    deployment = _deployment(choices, {"value": f"{_FOLDER}/history.db"}, volume)
+    deployment = _deployment(
+        choices, {"name": DATABASE_VARIABLE, "value": f"{_FOLDER}/history.db"}, volume
+    )
     return [manifest("v1", CLAIM, RECORDER, spec=claim), deployment]
 
 
 def recorder_on_server(choices: Choices) -> list[Manifest]:
     """The recorder with PostgreSQL. The URL stays out of its command line."""
-    secret = {"secretKeyRef": {"name": choices.recorder_secret, "key": "url"}}
-    return [_deployment(choices, {"valueFrom": secret}, {"emptyDir": {}})]
+    return [_deployment(choices, database_from_secret(choices), {"emptyDir": {}})]
 
 
 def _deployment(choices: Choices, address: Manifest, volume: Manifest) -> Manifest:
@@ -47,7 +53,7 @@ def _deployment(choices: Choices, address: Manifest, volume: Manifest) -> Manife
         "image": choices.image,
         "command": [NAME, "record"],
         # SQLite sorts a large report in temporary files.
-        "env": [{"name": _VARIABLE, **address}, {"name": "TMPDIR", "value": _FOLDER}],
+        "env": [address, {"name": "TMPDIR", "value": _FOLDER}],
         "resources": _RESOURCES,
         "securityContext": locked_down(),
         "volumeMounts": [{"name": "history", "mountPath": _FOLDER}],
