@@ -137,7 +137,7 @@ def test_racks_marks_and_names_the_domains_with_room_for_a_chosen_size(url, lax_
     size.fill("1.5")
     expect(room).to_contain_text("whole number")
     out = run("map", saved(cluster()), "--now", NOW, "--gpus", 12)[1]
-    assert "There is room in b1/r02." in out
+    assert "The room is in b1/r02." in out
 
 
 def test_a_job_on_a_failed_node_says_so_and_what_happens_when(url, page):

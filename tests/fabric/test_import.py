@@ -78,7 +78,7 @@ def test_with_no_nodes_gpus_are_supposed_until_a_real_node_is_given(run, ask, wr
     assert "status" not in output.read_text()
     (problem,) = ask("check", output)["problems"]
     assert "--gpus-per-node" in problem["fix"]
-    assert "4 nodes, 32 GPUs" in run("map", output)[1]
+    assert "4 nodes and 32 GPUs" in run("map", output)[1]
     (hall,) = ask("map", output, saved(node("n0")))["halls"]
     assert hall["root"]["gpus"] == 4
 
@@ -106,7 +106,7 @@ def test_labels_are_written_only_with_apply(sandbox, run, written):
 
     status, manifests, err = run(*command)
     assert (status, leaves()) == (0, {"n0": "stale", "n1": None, "n2": None})
-    assert f"~ {LEAF}=l1 (now stale) on n0" in err
+    assert f"Change {LEAF} from stale to l1 on n0" in err
     assert "no one Node: n3" in err
     assert "Labelled 3 Nodes" in run(*command, "--apply")[2]
     assert leaves() == {"n0": "l1", "n1": "l1", "n2": "l2"}

@@ -56,7 +56,7 @@ def test_as_many_jobs_start_as_there_are_slots(ask, saved, hall):
 
 def test_the_domains_that_have_room_are_named(run, ask, saved, hall):
     out = " ".join(run("map", saved(hall), "--gpus", 16)[1].split())
-    assert "There is room in b1/r01 and b1/r03." in out
+    assert "The room is in b1/r01 and b1/r03." in out
     # A job of 6 GPUs takes two whole nodes, so three idle nodes hold only one.
     in_racks = ask("map", saved(hall), "--gpus", 6)["halls"][0]["slots"][0]
     counts = {each["path"][-1]: each["count"] for each in in_racks["room"]}
@@ -67,8 +67,9 @@ def test_it_reads_without_colour(run, saved, hall):
     out = run("map", saved(hall))[1]
     for row in ("r01 ..... 20 free", "r02 dc... 17 free", "r03 A.... 16 free", "r04 xx..B  8 free"):
         assert row in out
-    assert "2 slots of 16 GPUs; 17 more GPUs are free but stranded, by default/a and" in out
-    assert "1 node cordoned: r04-n01" in out
+    assert "room for 2 jobs that each need 16 GPUs in one rack." in out
+    assert "17 more free GPUs are stranded: such a job cannot use them because of default/a" in out
+    assert "1 node is cordoned: r04-n01" in out
     assert "r02 aa..." in run("map", saved(hall), "--by", "queue")[1]
     assert "r02 ##..." in run("map", saved(hall), "-n", "team")[1]
 
@@ -81,7 +82,7 @@ def test_holds_and_windows_are_not_free(run, saved):
     out = run("map", held, "--planned", "--now", NOW)[1]
     assert "r01 A~~  0 free" in out
     assert "r02 %%%  0 free" in out
-    assert "3 nodes held for default/big" in out
+    assert "3 nodes are held for default/big" in out
 
 
 def test_spare_and_unwell_nodes_are_not_free(capsys):
@@ -95,7 +96,7 @@ def test_spare_and_unwell_nodes_are_not_free(capsys):
     print_map(Map(engine.cluster_map(0), (), ()), Style(False, None, None, zoomed=False))
     out = capsys.readouterr().out
     assert "r9  !?  0 free\n  r10 ._  4 free" in out
-    assert "1 node faulty (condition CloseknitFaulty is True): a" in out
+    assert "1 node is faulty (condition CloseknitFaulty is True): a" in out
 
 
 def test_one_domain_is_listed_node_by_node(run, saved, hall):
@@ -118,4 +119,4 @@ def test_a_dump_alone_is_drawn_by_its_providers_labels_and_names_stay_text(run, 
     key = "cloud.google.com/gce-topology-block"
     out = run("map", saved(node("a", {key: "[red]\x1b[2J"}), node("b")))[1]
     assert "[red]\\x1b[2J .  4 free" in out
-    assert "In no Topology: 1 node" in out
+    assert "outside any Topology has 1 node" in out

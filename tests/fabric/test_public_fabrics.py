@@ -94,6 +94,6 @@ def test_a_real_fabric_goes_from_dump_to_plan(run, ask, imported, data, written,
     train = saved(train)
     codes = [problem["code"] for problem in ask("check", fabric, train)["problems"]]
     assert codes == ["odd-size", "input", "low-backoff-limit"]
-    assert "In one leaf: 4 slots of 128 GPUs" in run("map", fabric)[1]
+    assert "4 jobs that each need 128 GPUs in one leaf" in run("map", fabric)[1]
     (entry,) = ask("plan", fabric, train)["workloads"]
     assert sorted(pod["node"] for pod in entry["pods"]) in dgx

@@ -36,6 +36,7 @@ def scan(
     nvlink, dcgmi diag, dcgmi health and nccl-tests. Several nodes' nccl-tests logs are compared.
     """
     from closeknit.health.scan import scan as scan_files
+    from closeknit.model.text import plural
     from closeknit.views.health import scan_json, scan_text
 
     if (kubeconfig or context) and not mark_slow:
@@ -45,5 +46,8 @@ def scan(
         from closeknit.health.marking import mark_nodes
 
         slow, others = mark_nodes(found, kubeconfig, context)
-        print(f"Nodes marked slow: {slow}. Cleared or left unmarked: {others}.", file=sys.stderr)
+        marked = (
+            f"Marked {plural(slow, 'Node')} as slow, and cleared the mark, if any, on {others}."
+        )
+        print(marked, file=sys.stderr)
     print(scan_json(found) if output is Format.JSON else scan_text(found))

@@ -30,7 +30,7 @@ def map_(
     files: Files = None,
     by: Annotated[By, typer.Option(help="What the letters and colours stand for.")] = By.JOB,
     gpus: Annotated[
-        int | None, option("N", "Count the free slots for jobs of this many GPUs.", min=1)
+        int | None, option("N", "Say where there is room for jobs of this many GPUs.", min=1)
     ] = None,
     domain: Annotated[
         str | None, option("PATH", "List one domain node by node, such as b1/r07 or r07.")
@@ -45,7 +45,7 @@ def map_(
     context: Context = None,
     now: Now = None,
 ) -> None:
-    """Draw the racks: who runs where, what is out or held, and what shapes are free."""
+    """Draw the racks and the jobs on them, and say where a new job would have room."""
     from closeknit.fabric.mapping import find_domains, map_cluster
     from closeknit.views.map import Style, print_map
     from closeknit.views.text import as_json

@@ -20,12 +20,16 @@ _TRACE = _option(
     "A CSV of jobs, Philly, ITP, Kalos, `sacct -P`, a dump of finished Jobs or Workloads, "
     "the database of `closeknit record`, or generate[:jobs=N,load=X,seed=N].",
 )
-_PRESET = _option("NAME", "Use a made-up cluster: nvl72[:RACKS] or leaf-spine[:LEAVES].")
+_PRESET = _option(
+    "NAME",
+    "Use a made-up cluster. nvl72:N has N racks of 18 four-GPU nodes, and leaf-spine:N has N "
+    "leaves of 8 eight-GPU H100 nodes. N is 8 if you leave it out.",
+)
 _COMPARE = _option(
     "WHAT",
-    "Also run a file of changes, such as another policy, or a baseline: kueue, kueue-strict, "
-    "kueue-preempt, blind, blind-preempt, baselines for all five, or requeue for no hot swap. "
-    "Repeatable.",
+    "Add a run to compare with. Give a file of changes, such as another policy, or name a "
+    "baseline: kueue, kueue-strict, kueue-preempt, blind, blind-preempt, or baselines for all "
+    "five. With requeue, the run has no hot swap. You can repeat this flag.",
 )
 _CHECKPOINTS = _option(
     "TIME",
@@ -43,7 +47,10 @@ _WINDOW = _option(
     "submissions, or all for a trace of a day or less.",
 )
 _FAULTS = _option(
-    "WHAT", "Fail nodes as an InfiniteHBD trace says, or at a rate: mtbf=240d[,repair=20h,seed=1]."
+    "WHAT",
+    "Make nodes fail. With mtbf=240d[,repair=20h,seed=1], each fails at random with that mean "
+    "time between failures, and returns after the repair time. With FILE[,servers=400,seed=1], "
+    "they replay the file's faults; servers includes those that never failed.",
 )
 _EVENTS = _option("FILE", "Write the first run's events, as one JSON object on each line.")
 _REPORT = _option("FILE", "Write a self-contained HTML report.")

@@ -75,11 +75,14 @@ def assumptions(found: Imported, gpus: int | None) -> list[str]:
     if found.nodes or not found.members():
         return []
     if gpus:
-        return [f"The Nodes are stand-ins with {gpus} GPUs and ample CPU and memory, for planning"]
+        return [
+            f"The Nodes in the output are made up, with {gpus} GPUs each and ample CPU and "
+            "memory. Use them only for planning."
+        ]
     return [
-        f"No input describes the Nodes, so they carry labels alone, and the quota, check, map and "
-        f"plan suppose {USUAL_GPUS} GPUs each; to correct that, add the output of "
-        "`kubectl get nodes -o yaml`, or --gpus-per-node"
+        "No input says what hardware the Nodes have. The queue's quota assumes "
+        f"{USUAL_GPUS} GPUs on each, and so will `check`, `map` and `plan`. To correct that, also "
+        "give the output of `kubectl get nodes -o yaml`, or set --gpus-per-node."
     ]
 
 

@@ -11,6 +11,12 @@ from closeknit.model import Verdict
 from closeknit.model.text import listing
 from closeknit.views.text import plain, wrapped
 
+_MEANINGS = {
+    Verdict.HEALTHY: "Nothing in this input points to a hardware fault.",
+    Verdict.SUSPECT: "The hardware works, but shows warning signs.",
+    Verdict.FAULTY: "The hardware needs a reset, a reboot or a repair before it runs more jobs.",
+}
+
 
 def scan_json(scan: Scan) -> str:
     report: dict[str, object] = {"verdict": scan.verdict, "findings": scan.findings}
@@ -36,18 +42,19 @@ def _run_json(run: Run) -> dict[str, object]:
 
 
 def scan_text(scan: Scan) -> str:
-    lines = [f"Verdict: {scan.verdict}"]
+    lines = [f"Verdict: {scan.verdict}", _MEANINGS[scan.verdict]]
     for reading in scan.readings:
-        lines += ["", plain(f"{reading.file} ({', '.join(reading.kinds)})")]
+        lines += ["", plain(f"{reading.file} (read as: {', '.join(reading.kinds)})")]
         lines += [wrapped(_run_text(run)) for run in reading.runs if run.bus is not None]
         lines += map(_finding_text, reading.findings)
         if not reading.findings and not reading.runs:
-            lines.append("  Nothing found.")
+            lines.append("  It shows nothing wrong.")
     if compared := [each for each in scan.findings if each.file is None]:
-        lines += ["", "Compared with like hardware", *map(_finding_text, compared)]
+        lines += ["", "Comparing the tests of similar nodes shows:", *map(_finding_text, compared)]
     if scan.next_tests:
-        tests = "; ".join(" with ".join(group) for group in scan.next_tests)
-        lines += ["", wrapped(f"To settle it, test {tests}, and scan all the logs again.", "")]
+        tests = "; ".join(" together with ".join(group) for group in scan.next_tests)
+        advice = f"To be sure, run nccl-tests on {tests}. Then scan the old and new logs together."
+        lines += ["", wrapped(advice, "")]
     return "\n".join(lines)
 
 
@@ -61,5 +68,8 @@ def _run_text(run: Run) -> str:
     while size >= 1024 and len(units) > 1:
         size, units = size / 1024, units[1:]
     hosts = f" on {listing(run.hosts)}" if run.hosts else ""
-    average = f"; average {run.average:g}" if run.average is not None else ""
-    return f"Bus bandwidth{hosts}: {run.bus:.2f} GB/s at {size:g} {units[0]}{average}"
+    average = "" if run.average is None else f", and averaged {run.average:.2f} GB/s over all sizes"
+    return (
+        f"The bus bandwidth{hosts} was {run.bus:.2f} GB/s with messages of "
+        f"{size:g} {units[0]}{average}."
+    )

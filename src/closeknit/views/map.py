@@ -54,9 +54,9 @@ def print_map(found: Map, style: Style) -> None:
     for tree in found.topologies:
         lines += [*_topology(tree, style, console.width), ""]
     if not found.topologies:
-        lines.append("There is no node with a GPU or in a Topology.")
+        lines.append("There is nothing to draw, because no node has a GPU or is in a Topology.")
     if waiting := list(filter(style.covers, found.waiting)):
-        lines.append(wrapped(f"Waiting: {listing(waiting)}.", "  ", ""))
+        lines.append(wrapped(f"{_are(len(waiting), 'job')} waiting: {listing(waiting)}.", "  ", ""))
     lines += [wrapped(text, "  ", "Warning: ") for text in found.warnings[:_MAX_NOTES]]
     if more := found.warnings[_MAX_NOTES:]:
         lines.append(f"`closeknit check` lists {plural(len(more), 'more warning')}.")
@@ -69,11 +69,13 @@ def _topology(tree: TopologyMap, style: Style, width: int) -> Iterator[Text | st
     nodes = tree.root.all_nodes()
     palette = Palette(nodes, style.owner_of)
     used = sum(occupant.gpus for node in nodes for occupant in node.tenants)
-    title = f"Topology {tree.topology}" if tree.topology else "In no Topology"
+    title = f"Topology {tree.topology}" if tree.topology else "The part outside any Topology"
     if tree.root.path:
-        title += f", {'/'.join(tree.root.path)}"
-    totals = f"{tree.root.gpus} GPUs, {used} in use, {tree.root.free} free"
-    yield Text.assemble((plain(title), "bold"), f": {plural(len(nodes), 'node')}, {totals}")
+        title = f"Domain {'/'.join(tree.root.path)} of {title}"
+    size = f"{plural(len(nodes), 'node')} and {plural(tree.root.gpus, 'GPU')}"
+    yield Text.assemble(
+        (plain(title), "bold"), f" has {size}, with {used} in use and {tree.root.free} free."
+    )
     yield from _rack_lines(tree.root, palette, width)
     yield ""
     yield from palette.key(width)
@@ -82,14 +84,15 @@ def _topology(tree: TopologyMap, style: Style, width: int) -> Iterator[Text | st
         return
     if notes := list(_notes(nodes)):
         yield from ("", *notes)
-    yield from ("", Text("Free now, by shape", "bold"))
+    yield from ("", Text("Room for new jobs", "bold"))
     for slots in tree.slots:
         yield wrapped(_slots(slots), "    ", "  ")
         if slots.level and slots.room:
-            yield wrapped(f"There is room {_places(slots)}.", "    ")
+            yield wrapped(f"The room is {_places(slots)}.", "      ", "    ")
+        yield from (wrapped(text, "      ", "    ") for text in _other_free_gpus(slots))
     if not tree.slots:
-        too_large = f"  No room for {style.gpus} GPUs, even with nothing running."
-        yield too_large if style.gpus else "  None."
+        too_large = f"  There is no room for {style.gpus} GPUs, even with nothing running."
+        yield too_large if style.gpus else "  There is none."
 
 
 def _rack_lines(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
@@ -103,13 +106,15 @@ def _rack_lines(root: Domain, palette: Palette, width: int) -> Iterator[Text]:
     rows = {rack.path: row for rack, row in zip(racks, drawn, strict=True)}
     if racks[0].level:
         level = plain(short_level(racks[0].level))
-        yield Text(f"Each {level} shows one character for each node, and its free GPUs.", "dim")
+        yield Text(
+            f"Each character is a node, and the number counts the {level}'s free GPUs.", "dim"
+        )
     for domain in sorted(root.walk(), key=_as_numbered):
         depth = len(domain.path) - len(root.path)
         if depth and domain.domains and domain.level:
             name = plain(f"{short_level(domain.level)} {domain.path[-1]}")
             yield Text.assemble(
-                "  " * depth, (name, "bold"), f"  {domain.free} of {domain.gpus} free"
+                "  " * depth, (name, "bold"), f"  {domain.free} of {domain.gpus} GPUs free"
             )
         inside = [domain] if domain is racks[0] is root else [d for d in domain.domains if d.nodes]
         entries = [rows[rack.path] for rack in sorted(inside, key=_as_numbered)]
@@ -138,7 +143,7 @@ def _remarks(node: NodeUsage) -> list[str]:
         remarks.append(f"picked for a coming booking ({node.next_booking})")
     if node.held_for:
         remarks.append(f"held for {node.held_for}")
-    return [*remarks, "spare"] if node.spare else remarks
+    return [*remarks, "kept as a spare"] if node.spare else remarks
 
 
 def _notes(nodes: Sequence[NodeUsage]) -> Iterator[str]:
@@ -148,9 +153,9 @@ def _notes(nodes: Sequence[NodeUsage]) -> Iterator[str]:
             alike[remark].append(node.name)
     ranked = sorted(alike.items(), key=lambda item: -len(item[1]))
     for remark, names in ranked[:_MAX_NOTES]:
-        yield wrapped(f"{plural(len(names), 'node')} {remark}: {node_ranges(names)}", "  ", "")
+        yield wrapped(f"{_are(len(names), 'node')} {remark}: {node_ranges(names)}.", "  ", "")
     if rest := {name for _, names in ranked[_MAX_NOTES:] for name in names}:
-        yield f"{plural(len(rest), 'more node')} out or held: --domain lists a rack's nodes."
+        yield f"Use --domain to see the state of {plural(len(rest), 'more node')} like these."
 
 
 def _node_table(nodes: Sequence[NodeUsage]) -> list[str]:
@@ -163,18 +168,33 @@ def _node_table(nodes: Sequence[NodeUsage]) -> list[str]:
 
 
 def _slots(slots: Slots) -> str:
-    where = "Anywhere"
-    if slots.level:
-        where = f"{'On' if slots.level == HOSTNAME else 'In'} one {short_level(slots.level)}"
-    text = f"{where}: {plural(slots.count, 'slot')} of {plural(slots.gpus, 'GPU')}"
+    """How many jobs of the size fit."""
+    size = plural(slots.gpus, "GPU")
+    if not slots.level:
+        jobs = plural(slots.count, "job") if slots.count else "no job"
+        return f"Taken together, the nodes have room for {jobs} of {size}."
+    level = short_level(slots.level)
+    if not slots.count:
+        return f"No {level} has room for a job of {size}."
+    within = f"{'on' if slots.level == HOSTNAME else 'in'} one {level}"
+    jobs = "1 job that needs" if slots.count == 1 else f"{slots.count} jobs that each need"
+    return f"There is room for {jobs} {size} {within}."
+
+
+def _other_free_gpus(slots: Slots) -> Iterator[str]:
+    """Why jobs of that size cannot use the rest of the free GPUs."""
     if slots.stranded:
-        free = f"{plural(slots.stranded, 'more GPU' if slots.count else 'GPU')}"
-        text += f"; {free} {'is' if slots.stranded == 1 else 'are'} free but stranded"
-        if slots.stranded_by:
-            text += f", by {listing([each.name for each in slots.stranded_by], 3)}"
+        names = listing([each.name for each in slots.stranded_by], 3) or "other work"
+        free = _are(slots.stranded, "more free GPU" if slots.count else "free GPU")
+        them = "it" if slots.stranded == 1 else "them"
+        yield f"{free} stranded: such a job cannot use {them} because of {names}."
     if slots.left_over:
-        text += f"; {slots.left_over} left over"
-    return f"{text}."
+        free = _are(slots.left_over, "free GPU")
+        yield f"{free} left over, and would be too few even with nothing running."
+
+
+def _are(count: int, noun: str) -> str:
+    return f"{plural(count, noun)} {'is' if count == 1 else 'are'}"
 
 
 def _places(slots: Slots) -> str:
@@ -183,6 +203,6 @@ def _places(slots: Slots) -> str:
     if slots.level == HOSTNAME:
         return f"on {listing([each.path[-1] for each in rooms], 4)}"
     names = [
-        "/".join(each.path) + (f" ({each.count} slots)" if each.count > 1 else "") for each in rooms
+        "/".join(each.path) + (f" ({each.count} jobs)" if each.count > 1 else "") for each in rooms
     ]
     return f"in {listing(names, _MAX_PLACES)}"

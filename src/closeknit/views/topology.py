@@ -8,7 +8,7 @@ import msgspec
 from closeknit.fabric.importing import Imported
 from closeknit.fabric.starter import assumptions, node_manifests, queue_manifests
 from closeknit.install.bundle import to_yaml
-from closeknit.model.text import plural
+from closeknit.model.text import listing, plural
 from closeknit.views.text import node_ranges, plain
 
 _MAX_SIZES = 16
@@ -37,19 +37,22 @@ def import_yaml(found: Imported, gpus: int | None, namespace: str, *, live: bool
 
 
 def _summary(found: Imported) -> list[str]:
-    lines = [f"{each.file}: {each.kind}: {each.summary}" for each in found.inputs]
+    lines = [f"Read {each.file} ({each.kind}): {each.summary}." for each in found.inputs]
     members = found.members()
     if found.levels:
-        lines.append(f"Placed {plural(len(members), 'host')}. Levels, widest first:")
+        lines.append(
+            f"The Topology covers {plural(len(members), 'host')}. Its levels are these labels, "
+            "from the widest to the narrowest:"
+        )
     for depth, level in enumerate(found.levels, 1):
         paths = (tuple(found.labels[host][key] for key in found.levels[:depth]) for host in members)
         sizes = [size for _, size in sorted(Counter(paths).items())]
-        shown = ", ".join(map(str, sizes))
+        shown = f"{listing(list(map(str, sizes)), _MAX_SIZES)} hosts"
         if len(set(sizes)) == 1:
-            shown = str(sizes[0])
+            shown = plural(sizes[0], "host") + " each" * (len(sizes) > 1)
         elif len(sizes) > _MAX_SIZES:
-            shown = f"{min(sizes)} to {max(sizes)}"
-        lines.append(f"  {level}: {plural(len(sizes), 'domain')} of {shown}")
+            shown = f"{min(sizes)} to {max(sizes)} hosts each"
+        lines.append(f"  {level} has {plural(len(sizes), 'domain')}, of {shown}.")
     return lines
 
 
@@ -59,12 +62,12 @@ def _difference(found: Imported) -> list[str]:
     for change in changes:
         alike[change.label, change.new, change.old is not None, change.old].append(change.node)
     lines = [
-        f"  ~ {label}={new} (now {old}) on {node_ranges(nodes, len(nodes))}"
+        f"  Change {label} from {old} to {new} on {node_ranges(nodes, len(nodes))}."
         if replaces
-        else f"  + {label}={new} on {node_ranges(nodes)}"
+        else f"  Add {label}={new} to {node_ranges(nodes)}."
         for (label, new, replaces, old), nodes in sorted(alike.items())
     ]
     changed = len({change.node for change in changes})
     if not changed:
-        return ["No Node's labels differ."]
-    return [f"Labels differ on {plural(changed, 'Node')}:", *lines]
+        return ["No Node needs its labels changed."]
+    return [f"These changes are needed to the labels of {plural(changed, 'Node')}:", *lines]
