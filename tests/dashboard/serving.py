@@ -4,7 +4,9 @@ import json
 import re
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
 
 from closeknit.sandbox.serve import CLOSEKNIT
 
@@ -20,6 +22,14 @@ def dashboard(dump, items, *options):
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0
+
+
+def get(url, question, namespace="", **query):
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=60)) as link:
+        path = f"/api/{question}?{urlencode(query)}".rstrip("?")
+        link.request("GET", path, headers={"Closeknit-Namespace": namespace})
+        response = link.getresponse()
+        return response.status, json.loads(response.read())
 
 
 def card(page, title):

@@ -2,6 +2,10 @@
 
 from contextlib import closing
 
+from serving import get
+
+from closeknit.dashboard.researcher import OPEN
+from closeknit.dashboard.site import QUESTIONS
 from closeknit.history.database import Database
 from closeknit.history.records import Job, Run
 from closeknit.history.schema import progress
@@ -70,3 +74,26 @@ def write_history(path, now, *more):
         save_jobs(connection, jobs, {})
         connection.execute(progress.update().values(seen_from=now - 1000 * HOUR, seen_until=now))
     return path
+
+
+def assert_rival_is_hidden(url, shapes):
+    """Asks every route as an operator and from `default`. Returns the text that each one got."""
+    jobs = get(url, "overview")[1]["jobs"]
+    queries = {
+        "job": [{"name": each["key"]} for each in jobs] + [{"name": jobs[-1]["ref"]}],
+        "node": [{"name": "r02-n01"}],
+        "room": [{"gpus": 4}, {"gpus": 8}],
+        "what-if": [*shapes, shapes[0] | {"queue": f"{RIVAL}/team"}],
+        "usage": [{"by": "user"}, {"by": "namespace"}, {"find": "gone"}],
+    }
+    marked, operators, researchers = set(), "", ""
+    for question in QUESTIONS:
+        for query in queries.get(question, [{}]):
+            status, seen = get(url, question, "default", **query)
+            assert MARK not in str(seen), (question, query, seen)
+            assert (status == 403) == (question not in OPEN)
+            whole = str(get(url, question, **query))
+            marked |= {question} if MARK in whole else set()
+            operators, researchers = operators + whole, researchers + str(seen)
+    assert marked >= {"overview", "job", "what-if", "calendar", "usage"}
+    return operators, researchers

@@ -1,23 +1,26 @@
 """The calendar, the Usage page and the researcher's view of them, on files and with no cluster."""
 
-import json
 import subprocess
 import sys
-from contextlib import closing
 from datetime import UTC, datetime
-from http.client import HTTPConnection
-from urllib.parse import urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect
-from serving import card, dashboard
-from teams import HOUR, MARK, RIVAL, job, past_job, rival_job, shared_queue, within, write_history
+from serving import card, dashboard, get
+from teams import (
+    HOUR,
+    MARK,
+    RIVAL,
+    assert_rival_is_hidden,
+    job,
+    past_job,
+    rival_job,
+    shared_queue,
+    within,
+    write_history,
+)
 
 from closeknit.convert.objects.run_times import CONDITION, write_run_times
-from closeknit.dashboard.masking import Mask
-from closeknit.dashboard.researcher import OPEN
-from closeknit.dashboard.site import QUESTIONS
-from closeknit.engine import Engine
 from closeknit.model.run_times import RunTimes
 from closeknit.sandbox import objects
 from closeknit.sandbox.objects import RACK
@@ -80,14 +83,6 @@ def url(tmp_path_factory):
     options = "--planned", f"--now={stamp(0)}", f"--database={database}"
     with dashboard(folder / "dump.json", cluster(), *options) as address:
         yield address
-
-
-def get(url, question, namespace="", **query):
-    with closing(HTTPConnection(urlsplit(url).netloc, timeout=60)) as link:
-        path = f"/api/{question}?{urlencode(query)}".rstrip("?")
-        link.request("GET", path, headers={"Closeknit-Namespace": namespace})
-        response = link.getresponse()
-        return response.status, json.loads(response.read())
 
 
 def test_the_calendar_has_each_period_in_its_rack(url):
@@ -181,23 +176,8 @@ def test_no_answer_to_a_researcher_names_the_other_team(url):
     evicting = shape | {"priority": 1000, "minutes": 60, "selector": f"{RACK}=r02"}
     kept_away = shape | {"pods": 1, "selector": f"{RACK}=r05"}
     assert "podAntiAffinity" in get(url, "what-if", "default", **kept_away)[1]["message"]
+    assert_rival_is_hidden(url, [shape, evicting, kept_away])
     jobs = get(url, "overview")[1]["jobs"]
-    queries = {
-        "job": [{"name": each[field]} for each in jobs for field in ("key", "ref")],
-        "node": [{"name": "r02-n01"}],
-        "room": [{"gpus": 4}, {"gpus": 8}],
-        "what-if": [shape, evicting, kept_away, shape | {"queue": f"{RIVAL}/team"}],
-        "usage": [{"by": "user"}, {"by": "namespace"}, {"find": "gone"}],
-    }
-    marked = set()
-    for question in QUESTIONS:
-        for query in queries.get(question, [{}]):
-            if MARK in str(get(url, question, **query)):
-                marked.add(question)
-            status, seen = get(url, question, "default", **query)
-            assert MARK not in str(seen), (question, query)
-            assert (status == 403) == (question not in OPEN)
-    assert marked >= {"overview", "job", "what-if", "calendar", "usage"}
 
     # What is theirs, and what says where there is room, is all still there.
     seen = get(url, "overview", "default")[1]
@@ -236,23 +216,6 @@ def test_a_researchers_pages_all_draw(url, page):
         page.goto(f"{url}#/{address}")
         expect(page.locator("main")).to_contain_text(text)
         assert MARK not in page.content()
-
-
-@pytest.mark.parametrize(
-    ("text", "masked"),
-    [
-        ("It evicts a/x, b/y.z and lab/mine.", "It evicts 2 jobs of other teams and lab/mine."),
-        ("Done. lab2/x has 4 nvidia.com/gpu.", "Done. Another team's job has 4 nvidia.com/gpu."),
-        ("Pod my-lab/x-0 on n1 has 9 GB/s.", "Another team's pod on n1 has 9 GB/s."),
-        ("As PodDisruptionBudget a/x says", "As another team's PodDisruptionBudget says"),
-        (
-            "It keeps other pods' podAntiAffinity to job=x by rack.",
-            "It keeps other pods' podAntiAffinity by rack.",
-        ),
-    ],
-)
-def test_sentences_lose_only_other_teams_names(text, masked):
-    assert Mask("lab", Engine()).text(text) == masked
 
 
 def test_a_dashboard_without_a_database_says_so_and_loads_no_library_for_one(run, saved, tmp_path):

@@ -2,12 +2,14 @@
 
 closeknit always writes them as `namespace/name`. Whatever has that form is hidden unless it is
 known to be harmless, so a stored message cannot name even a job that was deleted long ago.
+Text that closeknit only quotes can name a job in any form, so such quotations are removed whole.
 """
 
 import hashlib
 import re
 import secrets
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 from closeknit.engine import Engine
@@ -17,6 +19,12 @@ _REFERENCE = re.compile(r"[a-z0-9][a-z0-9-]*(?:/\w(?:[\w.-]*\w)?)+")
 _IN_TEXT = re.compile(rf"(?<![\w.-])(?:([Pp]od|PodDisruptionBudget) )?({_REFERENCE.pattern})")
 _QUOTED_RULE = re.compile(r"(?<=other pods' podAntiAffinity) to .*?(?= by \S)")
 """A refusal quotes another pod's selector, which may hold its job's name."""
+_CONDITION = r"(\bcondition \S+ is \w+) \("
+_QUOTED_CONDITION = re.compile(rf"{_CONDITION}(?:.*\)(?=[.;]|$)|.*)", re.DOTALL)
+"""A node's evidence quotes its monitor, which may name the pod that met the fault.
+
+The quotation can hold brackets of its own, so this takes it to end as late as it could.
+"""
 _JOB = "another team's job"
 _SEVERAL = re.compile(rf"{_JOB}(?:(?:, | and ){_JOB})+")
 _OPENING = re.compile(r"(?:^|(?<=\. ))another team's")
@@ -33,21 +41,33 @@ class Mask:
     def value(self, value: Any) -> Any:
         """A copy of decoded JSON in which every string is masked, keys included."""
         if isinstance(value, dict):
-            return {self.value(key): self.value(item) for key, item in value.items()}
+            # The only users in an answer are those who submitted the visitor's own jobs.
+            return {self.value(k): v if k == "user" else self.value(v) for k, v in value.items()}
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
         if not isinstance(value, str):
             return value
-        hidden = _REFERENCE.fullmatch(value) and self._hides(value)
+        hidden = value in self._odd_names or (_REFERENCE.fullmatch(value) and self._hides(value))
         return alias(value) if hidden else self.text(value)
 
     def text(self, text: str) -> str:
         """Sentences get no aliases, since they may repeat a guess that the visitor has typed."""
-        masked = _IN_TEXT.sub(self._replacement, _QUOTED_RULE.sub("", text))
+        masked = self._without_quotations(text)
+        for name in self._odd_names:
+            masked = masked.replace(name, _JOB)
+        masked = _IN_TEXT.sub(self._replacement, masked)
         if masked == text:
             return text
         masked = _SEVERAL.sub(lambda found: f"{found[0].count(_JOB)} jobs of other teams", masked)
         return _OPENING.sub("Another team's", masked)
+
+    def _without_quotations(self, text: str) -> str:
+        if _QUOTED_CONDITION.search(text):
+            # The end of a message that a node still has is known, so what follows it is kept.
+            said = {each.message for node in self._engine.nodes() for each in node.conditions}
+            for message in sorted(filter(text.__contains__, said), key=len, reverse=True):
+                text = re.sub(rf"{_CONDITION}{re.escape(message)}\)", r"\1", text)
+        return _QUOTED_RULE.sub("", _QUOTED_CONDITION.sub(r"\1", text))
 
     def _replacement(self, found: re.Match[str]) -> str:
         kind, reference = found.groups("job")
@@ -56,18 +76,30 @@ class Mask:
         return f"another team's {'pod' if kind == 'Pod' else kind}"
 
     def _hides(self, reference: str) -> bool:
-        """A node's label, or a domain's path such as `b1/r01`, has the same form as a job."""
+        """Labels, resources, users and domains such as `b1/r01` can have the form of a job."""
         parts = reference.split("/")
         if parts[0] == self._namespace:
             return False
-        of_nodes = reference in self._node_words or self._node_words.issuperset(parts)
-        return not of_nodes or parts[0] in self._namespaces
+        harmless = reference in self._harmless or self._harmless.issuperset(parts)
+        return not harmless or parts[0] in self._namespaces
 
     @cached_property
-    def _node_words(self) -> set[str]:
+    def _odd_names(self) -> list[str]:
+        """Other teams' jobs whose names, which annotations can give, have unusual characters."""
+        names = {each.ref for each in self._engine.gangs() if each.namespace != self._namespace}
+        return sorted(filterfalse(_REFERENCE.fullmatch, names), key=len, reverse=True)
+
+    @cached_property
+    def _harmless(self) -> set[str]:
         words: set[str] = set()
+        for gang in self._engine.gangs():
+            if gang.namespace == self._namespace:
+                words.update(_REFERENCE.findall(gang.user))
+        for queue in self._engine.cluster_queues():
+            words.update(each.resource for group in queue.resource_groups for each in group.quotas)
         for node in self._engine.nodes():
             words.update(node.labels, node.labels.values(), (taint.key for taint in node.taints))
+            words.update(node.allocatable)
         return words
 
     @cached_property
