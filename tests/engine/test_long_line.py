@@ -146,7 +146,7 @@ def test_leaving_out_the_queues_beyond_reach_changes_no_decision(seed, monkeypat
 
     shortened = play()
     monkeypatch.setattr(
-        PreemptionEligibility, "candidates", lambda self, _: list(self._state.admitted.values())
+        PreemptionEligibility, "candidates", lambda self, _: list(self.state.admitted.values())
     )
     assert shortened == play() and shortened
 

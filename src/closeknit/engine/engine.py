@@ -6,7 +6,6 @@ from functools import partial
 from math import inf
 from typing import TypeAlias
 
-from closeknit.engine.admission.phases import checks_for
 from closeknit.engine.cache.bandwidth import BandwidthEstimator
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
@@ -233,7 +232,7 @@ class Engine:
     def checks_for(self, gang: Gang, admission: Admission) -> list[str]:
         """The admission checks that must pass before a gang with that quota is placed."""
         quota = admission.quota
-        return checks_for(self._config, quota.cluster_queue, quota.flavors, gang)
+        return self._config.checks_for(quota.cluster_queue, quota.flavors, gang)
 
     def check_problem(self, name: str) -> str | None:
         """Why an AdmissionCheck that exists is not active."""

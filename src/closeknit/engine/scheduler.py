@@ -16,8 +16,9 @@ from closeknit.engine.admission.waiting import Waits
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
 from closeknit.engine.nodes.occupancy import AdmittedGang
+from closeknit.engine.preemption.claim import outranks_anyone
 from closeknit.engine.preemption.cost import lost_work
-from closeknit.engine.preemption.eligibility import HOUR, outranks_anyone
+from closeknit.engine.preemption.defragmentation import HOUR
 from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.preemption.shrinking import Tail, shrunk
 from closeknit.engine.queueing.attempt import (

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from closeknit.engine import Engine
+from closeknit.model.bookings import Booking
 from closeknit.simulator import metrics
 from closeknit.simulator.baselines import Baseline, Setup
 from closeknit.simulator.bookings import BookingMeter
@@ -88,7 +89,8 @@ class Experiment:
         end = self.window.end if self.window else max(job.submit + job.duration for job in jobs)
         start = min(jobs[0].submit, self.window.start if self.window else end)
         sampler = Sampler(replay, cluster, start, end, stops=self.window is not None)
-        meter = BookingMeter(scheduler) if isinstance(scheduler, Engine) else None
+        booked = cluster.of(Booking)
+        meter = BookingMeter(scheduler) if isinstance(scheduler, Engine) and booked else None
 
         def before(time: float) -> None:
             sampler.catch_up(time)

@@ -2,18 +2,20 @@
 
 from functools import cached_property, partial
 
+import numpy as np
+
 from closeknit.engine.admission.booked import barred_columns, partly_booked, to_steer_from
-from closeknit.engine.admission.phases import checks_for, in_its_phase, is_provisioned
+from closeknit.engine.admission.phases import in_its_phase, is_provisioned
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.unplaced import is_quota_only
 from closeknit.engine.cache.what_if import what_if
-from closeknit.engine.nodes.ledger import View
+from closeknit.engine.nodes.ledger import Mask, View
 from closeknit.engine.placement.affinity import Rules
 from closeknit.engine.placement.aversion import Aversion
 from closeknit.engine.placement.headroom import with_room_for
 from closeknit.engine.placement.multi_set import Placed, gang_fits, place_gang
 from closeknit.engine.placement.node_set import NodeSet
-from closeknit.engine.preemption.eligibility import outranks_anyone
+from closeknit.engine.preemption.claim import outranks_anyone
 from closeknit.engine.preemption.preemptor import AdmissionPlan, Preemptor
 from closeknit.engine.preemption.shrinking import Shrinker
 from closeknit.engine.queueing.attempt import SchedulingAttempt, over_user_limit
@@ -37,6 +39,7 @@ class AdmissionEvaluator:
         self.holds = Holds(state)
         self.bookings = Calendar(state)
         self.spares = SpareNodes(state, self.holds, self.bookings)
+        self._last_barred: tuple[list[int], Mask] = [], np.ones(0, bool)
 
     @cached_property
     def windows(self) -> list[Window]:
@@ -53,13 +56,18 @@ class AdmissionEvaluator:
             self.bookings.review(self.windows, now)
 
     def restrictions(self) -> list[NodeRestriction]:
-        """Everything that keeps some gangs off some nodes. A new kind is added here."""
+        """Everything that keeps some gangs off some nodes."""
         holds = sorted(self.holds.active.values(), key=lambda hold: hold.queue_order)
-        return [*holds, *self.windows, *self.bookings.in_order(), self.spares]
+        return [*holds, *self._besides_holds()]
+
+    def _besides_holds(self) -> list[NodeRestriction]:
+        """A new kind of restriction is added here."""
+        return [*self.windows, *self.bookings.in_order(), self.spares]
 
     def restrictions_on(self, gang: Gang, now: float) -> list[NodeRestriction]:
         queue = self._queue_of(gang)
-        return [each for each in self.restrictions() if each.excludes(gang, queue, now)]
+        others = (each for each in self._besides_holds() if each.excludes(gang, queue, now))
+        return [*self.holds.against(gang, queue, now), *others]
 
     def _queue_of(self, gang: Gang) -> str:
         """The ClusterQueue that admitted it, which may be stopped since, or else that would."""
@@ -93,16 +101,15 @@ class AdmissionEvaluator:
         """The nodes open to a gang. One that is being repaired may take held nodes and spares."""
         state, queue = self.state, self._queue_of(gang)
         rules, aversion = Rules.of(state.pod_index, gang), Aversion.of(state.pod_index, gang)
-        node_set = NodeSet(state.fit_cache, View.CURRENT, rules=rules, aversion=aversion)
-        node_set = node_set.without(state.node_health.faulty)
+        barred = list(state.node_health.faulty)
         if gang.bad_nodes:
             known = state.ledger.columns
-            node_set = node_set.without([known[name] for name in gang.bad_nodes if name in known])
-        barred: list[int] = []
+            barred += (known[name] for name in gang.bad_nodes if name in known)
         for each in self.restrictions_on(gang, now):
             if not repairing or each.repairs == "barred":
                 barred.extend(barred_columns(self.bookings, each, queue))
-        node_set = node_set.without(barred)
+        allowed = self._all_but(barred)
+        node_set = NodeSet(state.fit_cache, View.CURRENT, allowed, rules=rules, aversion=aversion)
         if self.bookings.accepted:
             node_set = node_set.avoiding(to_steer_from(self.bookings, gang, queue, now))
             if repairing and gang.key in state.booked.inside:
@@ -113,6 +120,17 @@ class AdmissionEvaluator:
         if former := state.former.get(gang.key):
             node_set = node_set.favouring(former)
         return node_set.avoiding(state.node_health.suspect)
+
+    def _all_but(self, barred: list[int]) -> Mask | None:
+        """A mask of the other columns. One gang after another is barred from the same ones."""
+        if not barred:
+            return None
+        size, (known, mask) = len(self.state.ledger.nodes), self._last_barred
+        if barred != known or len(mask) != size:
+            mask = np.ones(size, bool)
+            mask[barred] = False
+            self._last_barred = barred, mask
+        return mask
 
     def has_quota(self, attempt: SchedulingAttempt, flavors: FlavorAssignment) -> bool:
         usage = flavors.usage
@@ -220,7 +238,7 @@ class AdmissionEvaluator:
 
     def awaits_termination(self, attempt: SchedulingAttempt) -> bool:
         """Whether pods that are already on their way out will make room."""
-        if not self.state.ledger.leaving.any():
+        if not self.state.ledger.emptying:
             return False
         soon = attempt.node_set.seen(View.AFTER_TERMINATION)
         return any(
@@ -250,7 +268,7 @@ class AdmissionEvaluator:
             quota = PodSetQuota(*asked, part.flavors, part.counted, alone)
             parts.append((quota, PodSetPlacement(nodes, part.topology, part.levels)))
         admission, state = Admission.of(attempt.queue.name, parts, attempt.now), self.state
-        checked = checks_for(state.config, attempt.queue.name, plan.flavors.names, attempt.gang)
+        checked = state.config.checks_for(attempt.queue.name, plan.flavors.names, attempt.gang)
         if checked and attempt.gang.key not in state.reserved:
             return Admission(admission.quota, reserved=True)
         return admission

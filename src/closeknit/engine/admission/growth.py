@@ -14,7 +14,6 @@ from msgspec.structs import replace
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.admission.partial import largest
-from closeknit.engine.admission.phases import checks_for
 from closeknit.engine.cache.booked import is_booked
 from closeknit.engine.cache.unplaced import is_quota_only
 from closeknit.engine.nodes.occupancy import AdmittedGang
@@ -109,7 +108,7 @@ class Growth:
         held = {name for each in self._peers() for name in self._parts[each][0].flavors.values()}
         if not (options := [each for each in options if not held or each.names == held]):
             return Misconfigured(f"Its queue no longer offers it flavor {listing(sorted(held))}.")
-        checks = [checks_for(config, queue.name, each.names, gang) for each in options]
+        checks = [config.checks_for(queue.name, each.names, gang) for each in options]
         if all(checks):
             names = listing(checks[0])
             return Misconfigured(

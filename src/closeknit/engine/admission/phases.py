@@ -4,7 +4,6 @@ The first phase reserves quota and asks nothing of the nodes, so no node is prom
 evicted for room while a check may yet refuse. The second finds nodes in the reserved flavors.
 """
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from closeknit.engine.cache.booked import is_booked
@@ -14,21 +13,9 @@ from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.queueing.attempt import SchedulingAttempt
-from closeknit.engine.quota.config import Config
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
-from closeknit.model import Gang, Misconfigured, Refusal
+from closeknit.model import Misconfigured, Refusal
 from closeknit.model.admission_checks import AwaitingChecks, CheckState
-
-
-def checks_for(config: Config, queue: str, flavors: Collection[str], gang: Gang) -> list[str]:
-    """The checks that a gang must wait for. One that would request no nodes for it is left out."""
-    rules = config.queues[queue].checks if queue in config.queues else ()
-    return [
-        name
-        for name in sorted({rule.check for rule in rules if rule.applies_to(flavors)})
-        if (asks := config.provisioning_for(name)) is None
-        or any(asks.covers(each.requests) for each in gang.pod_sets)
-    ]
 
 
 def awaited_checks(state: State, held: AdmittedGang) -> AwaitingChecks | None:
@@ -46,7 +33,7 @@ def is_provisioned(state: State, key: str) -> bool:
 
 
 def _checks_of(state: State, held: AdmittedGang) -> list[str]:
-    return checks_for(state.config, held.queue, held.admission.quota.flavors, held.gang)
+    return state.config.checks_for(held.queue, held.admission.quota.flavors, held.gang)
 
 
 def in_its_phase(state: State, attempt: SchedulingAttempt) -> SchedulingAttempt | Refusal:
@@ -66,7 +53,7 @@ def _first_phase(state: State, attempt: SchedulingAttempt) -> list[FlavorAssignm
     config, drained = state.config, NodeSet(state.fit_cache, View.UNMANAGED_ONLY)
     options, crowded = [], []
     for flavors in attempt.options:
-        checks = checks_for(config, attempt.queue.name, flavors.names, attempt.gang)
+        checks = config.checks_for(attempt.queue.name, flavors.names, attempt.gang)
         if checks and is_booked(flavors) and _is_overdrawn(attempt):
             continue  # Until it has nodes a gang is charged in full, so they go one at a time.
         # Elsewhere a check may bring nodes, or the tolerations that open them.

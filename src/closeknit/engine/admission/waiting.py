@@ -6,7 +6,7 @@ from math import inf
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.admission.phases import awaited_checks, is_provisioned
 from closeknit.engine.preemption.checkpoint_delay import best_moment
-from closeknit.engine.preemption.eligibility import HOUR
+from closeknit.engine.preemption.defragmentation import HOUR
 from closeknit.engine.preemption.preemptor import AdmissionPlan
 from closeknit.engine.queueing.attempt import SchedulingAttempt, place_in_line, turn
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue

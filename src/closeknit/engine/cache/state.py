@@ -5,7 +5,7 @@ Every other bound pod is charged on its own until it has gone.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from math import inf
 
 import numpy as np
@@ -46,6 +46,7 @@ from closeknit.model.pod_constraints import Alignment
 from closeknit.model.sizes import smallest
 
 _MAX_OPTION_LISTS = 10_000
+_MANY_CHARGES = 8
 
 
 class State:
@@ -72,6 +73,8 @@ class State:
         """How many admitted gangs have each priority."""
         self.evictable_count = 0
         """How many admitted gangs agreed to be evicted from held nodes."""
+        self.timed_count = 0
+        """How many admitted gangs have a time limit that is running."""
         self.blocking: set[str] = set()
         """The admitted gangs that keep every other from being admitted."""
         self.pods_on: dict[str, dict[str, BoundPod]] = {}
@@ -97,7 +100,9 @@ class State:
         self._unsettled: set[str] = set()
         self._departed: set[str] = set()
         self._accounts_stale = False
-        self._outlook = np.zeros(0), np.zeros(0, np.int64), -1
+        self._outlook = np.zeros(0), np.zeros(0, np.int64)
+        self._outdated: set[int] = set()
+        """The columns whose gangs have changed since `outlook` last looked."""
         self.flavor_cache: dict[Hashable, list[FlavorAssignment] | Refusal] = {}
 
     def flavor_options(self, gang: Gang) -> list[FlavorAssignment]:
@@ -243,6 +248,7 @@ class State:
         else:
             del self.admitted_in[admitted.queue][gang.key]
         self.evictable_count += sign * gang.evictable
+        self.timed_count += sign * (admitted.end < inf)
         self.reserved.pop(gang.key, None)
         if gang.elastic:
             self.elastic.pop(gang.key, None)
@@ -255,6 +261,7 @@ class State:
         self.priorities[gang.priority] += sign
         if not self.priorities[gang.priority]:
             del self.priorities[gang.priority]
+        self._outdated.update(admitted.load)
         for column in admitted.load:
             if sign > 0:
                 self.gangs_on[column][gang.key] = admitted
@@ -263,21 +270,29 @@ class State:
 
     def outlook(self) -> tuple[NDArray[np.float64], Ints]:
         """For each column, when its last gang's time is up, and how many gangs it has."""
-        ends, gangs, seen = self._outlook
-        touched: Iterable[int] | None = self.ledger.touched_since(seen, most=4 * len(ends))
-        if touched is None or len(ends) != len(self.ledger.nodes):
-            touched = range(len(self.ledger.nodes))
-            ends, gangs = np.zeros(len(touched)), np.zeros(len(touched), np.int64)
-        for column in set(touched):
+        if len(self._outlook[0]) != (size := len(self.ledger.nodes)):
+            self._outlook = np.zeros(size), np.zeros(size, np.int64)
+            self._outdated.update(range(size))
+        ends, gangs = self._outlook
+        for column in self._outdated:
             times = [admitted.end for admitted in self.gangs_on.get(column, {}).values()]
             ends[column], gangs[column] = max(times, default=-inf), len(times)
-        self._outlook = ends, gangs, self.ledger.position
+        self._outdated.clear()
         return ends, gangs
 
     def charge(self, admitted: AdmittedGang, sign: int) -> None:
         self.ledger.charge(admitted.load, sign)
         if account := self.config.accounts.queues.get(admitted.queue):
             account.charge(admitted.usage, sign)
+
+    def charge_all(self, gangs: Collection[AdmittedGang], sign: int) -> None:
+        """The same as `charge` for each gang, with one change to the ledger and to each queue."""
+        if len(gangs) < _MANY_CHARGES:
+            for admitted in gangs:
+                self.charge(admitted, sign)
+            return
+        self.ledger.charge_packed([admitted.packed_load() for admitted in gangs], sign)
+        self.config.accounts.charge(gangs, sign)
 
     def settle(self) -> None:
         """Bring derived state up to date. Changes are batched, so a cold start is linear."""
@@ -328,9 +343,7 @@ class State:
         queues = self.config.queues | {queue.name: queue for queue in edited}
         accounts = Accounts(queues.values(), self.config.cohorts)
         self.history.remind(accounts)
-        for admitted in self.admitted.values():
-            if account := accounts.queues.get(admitted.queue):
-                account.charge(admitted.usage)
+        accounts.charge(self.admitted.values())
         return accounts
 
     def is_leaving(self, pod: BoundPod) -> bool:

@@ -33,10 +33,11 @@ class WhatIf:
     def without(self, gangs: Collection[AdmittedGang]) -> None:
         """Suppose that exactly these gangs had ended. Only the difference is applied."""
         wanted = set(gangs)
-        for admitted in self.gone - wanted:
-            self.restore(admitted)
-        for admitted in wanted - self.gone:
-            self.remove(admitted)
+        for changed, sign in ((self.gone - wanted, 1), (wanted - self.gone, -1)):
+            for admitted in changed:
+                admitted.gone = sign < 0
+            self._state.charge_all(changed, sign)
+        self.gone = wanted
 
     def charge(self, account: Account, usage: Amounts, sign: int = 1) -> None:
         """Suppose that a queue used this much more quota, or with a sign of -1, less."""

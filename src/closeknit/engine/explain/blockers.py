@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.what_if import what_if
+from closeknit.engine.explain.protection import why_protected
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.node_fit import objection, selects
 from closeknit.engine.nodes.occupancy import AdmittedGang
@@ -172,7 +173,7 @@ class Blockers:
         where: str | None = None,
         nodes: tuple[str, ...] = (),
     ) -> Blocker:
-        gang, protection = admitted.gang, self._eligibility.protection(admitted)
+        gang, protection = admitted.gang, why_protected(self._eligibility, admitted)
         queue = f"ClusterQueue {admitted.queue}" if admitted.queue else "no queue"
         text = f"{gang.ref} ({queue}, priority {gang.priority}) {does}"
         if admitted.end < inf:

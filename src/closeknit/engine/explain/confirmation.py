@@ -9,7 +9,7 @@ from closeknit.engine.explain.trial import Trial, Trials
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.preemption.cost import lost_work
-from closeknit.engine.preemption.eligibility import HOUR
+from closeknit.engine.preemption.defragmentation import HOUR
 from closeknit.engine.preemption.preemptor import relevant_gangs
 from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
 from closeknit.engine.queueing.attempt import SchedulingAttempt

@@ -77,7 +77,7 @@ class Forecaster:
 
     def _by_limits(self, keys: set[str], budget: float) -> _Play:
         state = self._state
-        if not state.evictable_count and all(g.end == inf for g in state.admitted.values()):
+        if not (state.evictable_count or state.timed_count):
             # Only a timer can start a job. Holds are costly to make, and here they start none.
             before = state.ledger.work.spent
             play = self._play(keys, lambda admitted, _: admitted.end, budget, holds=False)

@@ -6,7 +6,7 @@ whatever is derived from the ledger pays only for what changed.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import TypeAlias
 
 import numpy as np
@@ -31,9 +31,10 @@ _KUBELET_DEFAULT_PODS = 110
 _LARGEST_AMOUNT = 2**52  # Leaves sums of amounts inside 64 bits.
 _MAX_JOURNAL = 50_000
 _MAX_VECTORS = 10_000
+_CELL_BYTES = 3 * 8
 
 
-class View(Enum):
+class View(IntEnum):  # It is part of cache keys, and a plain Enum is slow to hash.
     """A way of reading the ledger, which says what counts as occupying a node."""
 
     ALL_PODS = auto()
@@ -52,6 +53,24 @@ def accumulate(total: Vector, vector: Vector, times: int = 1) -> None:
         total[row] = total.get(row, 0) + amount * times
 
 
+def packed(load: Load) -> bytes:
+    """A load as the column, row and amount of each cell. Bytes are quick to join and to copy."""
+    cells = [(column, *cell) for column, vector in load.items() for cell in vector.items()]
+    return np.array(cells, np.int64).tobytes()
+
+
+def unpacked(loads: list[bytes], row: int) -> tuple[Ints, Ints, Ints]:
+    """For each cell of one row in some packed loads: the load's index, the column, the amount."""
+    columns, rows, amounts = _cells(loads)
+    indices = np.repeat(np.arange(len(loads)), [len(load) // _CELL_BYTES for load in loads])
+    wanted = rows == row
+    return indices[wanted], columns[wanted], amounts[wanted]
+
+
+def _cells(loads: list[bytes]) -> Ints:
+    return np.frombuffer(b"".join(loads), np.int64).reshape(-1, 3).T
+
+
 class Ledger:
     """The allocatable and free resources of every node, as arrays of resources by nodes."""
 
@@ -66,8 +85,14 @@ class Ledger:
         self._set_tables([np.zeros((8, 64), np.int64) for _ in range(5)])
         self.verified: set[int] = set()
         """Columns that hold a verification pod."""
+        self.emptying: set[int] = set()
+        """Columns that hold a pod that is leaving."""
         self._journal: list[int] = []
         self._forgotten = 0
+        self.position = 0
+        """How many changes the journal has had."""
+        self.capacity_changed_at = 0
+        """The position of the last change that shows in a view that counts no gang."""
         self._free_gpus = 0, 0
         self.work = WorkMeter()
 
@@ -110,6 +135,7 @@ class Ledger:
         self.free[:, column] += allocatable - self.allocatable[:, column]
         self.allocatable[:, column] = allocatable
         self.touch((column,))
+        self.capacity_changed_at = self.position
 
     def set_pods(
         self, column: int, foreign: Vector, leaving: Vector, verification: Vector
@@ -126,8 +152,10 @@ class Ledger:
                     self.free[:, column] += freed
                     may_unblock = may_unblock or bool((freed > 0).any())
         (self.verified.add if verification else self.verified.discard)(column)
+        (self.emptying.add if leaving else self.emptying.discard)(column)
         if changed:
             self.touch((column,))
+            self.capacity_changed_at = self.position
         return changed, may_unblock
 
     def charge(self, load: Load, sign: int = 1, *, in_every_view: bool = False) -> None:
@@ -138,6 +166,16 @@ class Ledger:
                     cells[row, column] -= sign * amount
         self.touch(load)
         self.work.spent += 6 + 3 * len(load)  # Never interrupted, as it may be undoing a change.
+        if in_every_view:
+            self.capacity_changed_at = self.position
+
+    def charge_packed(self, loads: list[bytes], sign: int) -> None:
+        """The same as `charge`, for many loads at once. `packed` gives them their form."""
+        columns, rows, amounts = _cells(loads)
+        np.subtract.at(self.free.reshape(-1), rows * self.free.shape[1] + columns, sign * amounts)
+        touched = columns[rows == POD_SLOTS].tolist()  # Every pod takes a slot.
+        self.touch(touched)
+        self.work.spent += 6 * len(loads) + 3 * len(touched)
 
     @contextmanager
     def taking(self, load: Load) -> Iterator[None]:
@@ -150,7 +188,13 @@ class Ledger:
 
     def spare(self, view: View, rows: Ints, columns: Ints) -> Ints:
         """What is left of some rows on some columns. It is negative where a node is overfull."""
-        at = rows[:, None], columns
+        return self._spare(view, (rows[:, None], columns))
+
+    def spare_row(self, view: View, row: int) -> Ints:
+        """The same as `spare`, for one row of every column. Do not change the result."""
+        return self._spare(view, row)
+
+    def _spare(self, view: View, at: int | tuple[Ints, Ints]) -> Ints:
         if view is View.CURRENT:
             return self.free[at]
         if view is View.AFTER_TERMINATION:
@@ -169,15 +213,12 @@ class Ledger:
     def free_gpus(self) -> int:
         """Over all nodes, usable or not."""
         if self._free_gpus[0] != self.position:
-            self._free_gpus = self.position, int(np.maximum(self.free[GPUS], 0).sum())
+            self._free_gpus = self.position, int(np.add.reduce(np.maximum(self.free[GPUS], 0)))
         return self._free_gpus[1]
-
-    @property
-    def position(self) -> int:
-        return self._forgotten + len(self._journal)
 
     def touch(self, columns: Iterable[int]) -> None:
         self._journal.extend(columns)
+        self.position = self._forgotten + len(self._journal)
         if len(self._journal) > _MAX_JOURNAL:
             self._forgotten += len(self._journal)
             self._journal.clear()

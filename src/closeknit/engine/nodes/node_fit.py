@@ -1,6 +1,7 @@
 """How many pods of a shape each node would take, kept current from the ledger's journal."""
 
 from collections.abc import Callable, Hashable
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
@@ -16,8 +17,10 @@ K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 _MAX_CACHED = 128
-_FEW = 8
+_FEW = 16
 _MAX_PODS_ON_A_NODE = 1 << 20
+_NO_GANGS = (View.UNMANAGED_ONLY, View.EMPTY)
+_PATCHED = (View.CURRENT, View.AFTER_TERMINATION)
 
 
 class PodFitKey(Struct, frozen=True, cache_hash=True):
@@ -66,7 +69,7 @@ def _recall(cache: dict[K, V], key: K, make: Callable[[], V]) -> V:
 class _Room:
     def __init__(self, ledger: Ledger, tree: Tree, requests: Resources) -> None:
         vector = ledger.vector(requests)
-        self.vector = vector
+        self.tree, self.vector = tree, vector
         self.rows = np.array(list(vector), np.int64)
         self.amounts = np.array(list(vector.values()), np.int64)[:, None]
         self.fit = np.zeros(tree.size, np.int64)
@@ -139,20 +142,24 @@ class FitCache:
 
         With `close`, only those whose GPUs could share a NUMA zone and an NVLink group.
         """
-        ledger, tree = self.ledger, self.tree(pod.levels)
-        room = _recall(self._fits, (pod, view, close), lambda: _Room(ledger, tree, pod.requests))
-        if room.seen == ledger.position:
+        ledger, key = self.ledger, (pod, view, close)
+        room = _recall(self._fits, key, lambda: _Room(ledger, self.tree(pod.levels), pod.requests))
+        position, simple = ledger.position, not (pod.aligned or close)
+        if room.seen >= (ledger.capacity_changed_at if simple and view in _NO_GANGS else position):
             return room.fit
-        touched = ledger.touched_since(room.seen, most=tree.size // 8)
+        tree = room.tree
+        touched = ledger.touched_since(room.seen, most=max(_FEW, tree.size // 32))
+        if simple and view in _PATCHED and touched is not None and len(touched) <= _FEW:
+            self._patch(room, pod, view, touched)
+            return room.fit
         stale: Ints | slice = slice(None)
-        simple = view is View.CURRENT and not (pod.aligned or close)
-        if simple and touched is not None and len(touched) <= _FEW:
-            self._patch(room, pod, touched)
-            return room.fit
-        if touched is not None:
+        if touched is None:
+            by_row = (ledger.spare_row(view, row) // n for row, n in room.vector.items())
+            fit = reduce(np.minimum, by_row)[tree.columns]
+        else:
             positions = tree.positions
             stale = np.array([positions[c] for c in touched if c in positions], np.int64)
-        fit = (ledger.spare(view, room.rows, tree.columns[stale]) // room.amounts).min(axis=0)
+            fit = (ledger.spare(view, room.rows, tree.columns[stale]) // room.amounts).min(axis=0)
         fit = np.minimum(np.maximum(fit, 0), _MAX_PODS_ON_A_NODE)
         fit *= self.usable(pod)[stale]
         if pod.aligned:
@@ -160,18 +167,21 @@ class FitCache:
         if close:
             fit = self.numa.close(pod.requests, view, tree.columns[stale], fit)
         room.fit[stale] = fit
-        room.seen = ledger.position
+        room.seen = position
         return room.fit
 
-    def _patch(self, room: _Room, pod: PodFitKey, columns: list[int]) -> None:
+    def _patch(self, room: _Room, pod: PodFitKey, view: View, columns: list[int]) -> None:
         """The same as `fit` does, without the cost of setting up arrays for a node or two."""
-        free, usable = self.ledger.free.item, self.usable(pod)
-        positions = self.tree(pod.levels).positions
+        free, usable, fits = self.ledger.free.data, self.usable(pod).data, room.fit.data
+        leaving = None if view is View.CURRENT else self.ledger.leaving.data
+        positions = room.tree.positions
         for column in columns:
-            position = positions.get(column)
-            if position is not None and usable[position]:
-                fit = min([free(row, column) // amount for row, amount in room.vector.items()])
-                room.fit[position] = min(max(fit, 0), _MAX_PODS_ON_A_NODE)
-            elif position is not None:
-                room.fit[position] = 0
+            if (position := positions.get(column)) is None:
+                continue
+            fit = _MAX_PODS_ON_A_NODE if usable[position] else 0
+            for row, amount in room.vector.items():
+                spare = free[row, column] + (0 if leaving is None else leaving[row, column])
+                if spare < fit * amount:
+                    fit = spare // amount if spare > 0 else 0
+            fits[position] = fit
         room.seen = self.ledger.position

@@ -5,7 +5,7 @@ from itertools import zip_longest
 from math import inf
 from typing import Protocol
 
-from closeknit.engine.nodes.ledger import GPUS, Ledger, Load, accumulate
+from closeknit.engine.nodes.ledger import GPUS, Ledger, Load, accumulate, packed
 from closeknit.model import Admission, BoundPod, Gang
 from closeknit.model.values import Amounts, add_usage
 
@@ -13,7 +13,18 @@ from closeknit.model.values import Amounts, add_usage
 class AdmittedGang:
     """An admitted gang with its charges. It is compared by identity."""
 
-    __slots__ = ("admission", "at", "booked", "gang", "gone", "gpus", "load", "queue", "usage")
+    __slots__ = (
+        "_packed",
+        "admission",
+        "at",
+        "booked",
+        "gang",
+        "gone",
+        "gpus",
+        "load",
+        "queue",
+        "usage",
+    )
 
     def __init__(
         self, ledger: Ledger, gang: Gang, admission: Admission, booked: Collection[str] = ()
@@ -22,6 +33,7 @@ class AdmittedGang:
         self.admission = admission
         self.queue, self.at = admission.quota.cluster_queue, admission.quota.at
         self.load: Load = {}
+        self._packed = b""
         self.count_usage(booked)
         self.gone = False
         """Whether a `what_if` scenario has removed it."""
@@ -40,6 +52,10 @@ class AdmittedGang:
         for share, place in zip_longest(self.admission.quota.pod_sets, self.admission.placement):
             free = sum(node in booked for node in place.nodes) if booked and place else 0
             add_usage(self.usage, max(0, share.count - free), share.charged, share.flavors)
+
+    def packed_load(self) -> bytes:
+        self._packed = self._packed or packed(self.load)
+        return self._packed
 
     @property
     def end(self) -> float:

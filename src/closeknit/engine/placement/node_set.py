@@ -99,11 +99,15 @@ class NodeSet(Struct, frozen=True):
     def place(self, request: PodSetRequest) -> Counts | None:
         if self.rules:
             return self._constrained(self.rules, request).best()
-        return pack(self._inputs(request), request.shape)
+        fit = self.fit(request)
+        # On a full cluster, a lone pod usually has no choice.
+        if request.shape.count == 1 and len(roomy := fit.nonzero()[0]) == 1:
+            return {int(roomy[0]): 1}
+        return pack(self._inputs(request, fit), request.shape)
 
     def harm(self, request: PodSetRequest) -> Ints:
         """A key for each node of the tree: the lowest is the least harmful place for one pod."""
-        inputs = self._inputs(request)
+        inputs = self._inputs(request, self.fit(request))
         return harm_by_node(inputs, inputs.fit)
 
     def _constrained(self, rules: Rules, request: PodSetRequest) -> ConstrainedPlacer:
@@ -111,11 +115,11 @@ class NodeSet(Struct, frozen=True):
             return rules.binds([request], {request.name: pods}, self.view)
 
         bounds = rules.bounds(request, self.view)
-        work = self.fit_cache.ledger.work
-        return ConstrainedPlacer(self._inputs(request), request.shape, bounds, binds, work)
+        inputs, work = self._inputs(request, self.fit(request)), self.fit_cache.ledger.work
+        return ConstrainedPlacer(inputs, request.shape, bounds, binds, work)
 
-    def _inputs(self, request: PodSetRequest) -> PlacementInput:
-        ledger, tree, fit = self.fit_cache.ledger, self.tree(request), self.fit(request)
+    def _inputs(self, request: PodSetRequest, fit: Ints) -> PlacementInput:
+        ledger, tree = self.fit_cache.ledger, self.tree(request)
         ledger.work.spend(200 + tree.size // 4)
         clean = None
         if ledger.verified:

@@ -62,7 +62,12 @@ class AdmissionPlan:
 
 
 def relevant_gangs(
-    state: State, node_set: NodeSet, flavors: FlavorAssignment, *, for_quota: bool
+    state: State,
+    node_set: NodeSet,
+    flavors: FlavorAssignment,
+    among: Collection[AdmittedGang] | None = None,
+    *,
+    for_quota: bool,
 ) -> list[AdmittedGang]:
     """Gangs on nodes that these flavors could use, and those that hold quota which it needs."""
     columns: set[int] = set()
@@ -70,14 +75,21 @@ def relevant_gangs(
         usable = node_set.seen(View.UNMANAGED_ONLY).fit(request) > 0
         columns.update(node_set.tree(request).columns[usable].tolist())
     state.ledger.work.spend(8 * len(columns))  # For all that a search then does with each node.
-    found = state.occupants(columns)
-    if node_set.rules:
-        found |= {victim.gang.key: victim for victim in node_set.rules.conflicting_gangs()}
-    if for_quota:
-        usage = flavors.usage.keys()
-        found |= {key: v for key, v in state.admitted.items() if not usage.isdisjoint(v.usage)}
-    anchors = node_set.rules.anchors() if node_set.rules else ()
-    return [victim for victim in found.values() if victim not in anchors]
+    rules, usage = node_set.rules, flavors.usage.keys()
+    conflicting, anchors = (set(rules.conflicting_gangs()), rules.anchors()) if rules else ((), ())
+    if among is None:
+        nearby = not (for_quota or rules) and len(columns) < len(state.admitted)
+        among = (state.occupants(columns) if nearby else state.admitted).values()
+    return [
+        each
+        for each in among
+        if each not in anchors
+        and (
+            not columns.isdisjoint(each.load)
+            or (for_quota and not usage.isdisjoint(each.usage))
+            or each in conflicting
+        )
+    ]
 
 
 class Preemptor:
@@ -186,9 +198,9 @@ class Preemptor:
                 if not (gang_fits(self._node_set, self._flavors.requests) and has_quota()):
                     return {}
         relevant = relevant_gangs(
-            self._state, self._node_set, self._flavors, for_quota=not has_quota()
+            self._state, self._node_set, self._flavors, grounds, for_quota=not has_quota()
         )
-        return {victim: grounds[victim] for victim in relevant if victim in grounds}
+        return {victim: grounds[victim] for victim in relevant}
 
     def _cheapest(
         self,

@@ -90,11 +90,8 @@ class Shrinker(Preemptor):
 
     def _could_regrow(self, admitted: AdmittedGang) -> bool:
         """Growth asks no admission check, so a gang that has one would stay small for good."""
-        queue, flavors = (
-            self._state.config.queues.get(admitted.queue),
-            admitted.admission.quota.flavors,
-        )
-        return not (queue and any(rule.applies_to(flavors) for rule in queue.checks))
+        flavors = admitted.admission.quota.flavors
+        return not self._state.config.checks_for(admitted.queue, flavors, admitted.gang)
 
     def _allowed(self, victims: dict[AdmittedGang, Cause]) -> bool:
         """Whether the rules that allowed a gang's core to go allow all of it to."""

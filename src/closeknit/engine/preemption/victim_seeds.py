@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from closeknit.engine.nodes.ledger import GPUS
+from closeknit.engine.nodes.ledger import GPUS, Ints
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import PodSetRequest, capacities
@@ -47,7 +47,9 @@ class VictimSeeder:
             for column in victim.load:
                 if column in tree.positions:
                     self._occupants.setdefault(tree.positions[column], []).append(index)
-        self._spare: list[list[int]] = []
+        self._spare: Ints = np.zeros(0, np.int64)
+        self._whole: dict[int, tuple[int, ...]] = {}
+        """The nodes that give one slot once all their gangs have left, with those gangs."""
         self._shares: list[int] = []
 
     def guesses(self) -> Iterator[list[AdmittedGang]]:
@@ -58,7 +60,8 @@ class VictimSeeder:
         """
         shape, tree, gpus = self._request.shape, self._tree, self._vector.get(GPUS)
         ledger, rows = self._node_set.fit_cache.ledger, np.array(list(self._vector))
-        self._spare = ledger.spare(self._node_set.view, rows, tree.columns).T.tolist()
+        self._spare = ledger.spare(self._node_set.view, rows, tree.columns)
+        self._whole = self._whole_nodes()
         slots = (victim.gpus // gpus if gpus else len(victim.load) for victim in self._gangs)
         shared = [
             p // max(1, min(shape.count, n)) for p, n in zip(self._prices, slots, strict=True)
@@ -76,8 +79,14 @@ class VictimSeeder:
 
     def _seeds(self, span: slice, layers: tuple[tuple[int, int], ...]) -> Iterator[VictimSeed]:
         if not layers:
-            nodes = compress(range(span.start, span.stop), self._most[span])
-            return merge(*map(self._node_seeds, nodes))
+            share, whole, others = self._shares.__getitem__, [], []
+            for node in compress(range(span.start, span.stop), self._most[span]):
+                if (gangs := self._whole.get(node)) is not None:
+                    whole.append((sum(map(share, gangs)), gangs, 1))
+                else:
+                    others.append(self._node_seeds(node))
+            seeds = map(VictimSeed._make, sorted(whole))
+            return merge(seeds, *others) if others else seeds
         (depth, size), tree = layers[0], self._tree
         spans = (tree.span(depth, at) for at in tree.within(depth, span) if self._room[depth][at])
         return merge(*(self._bundles(self._seeds(each, layers[1:]), size) for each in spans))
@@ -101,11 +110,8 @@ class VictimSeeder:
     def _node_seeds(self, node: int) -> Iterator[VictimSeed]:
         """A node's free slots, and then each further slot for the cheapest gangs that give it."""
         rows, amounts = list(self._vector), list(self._vector.values())
-        spare, column = self._spare[node], int(self._tree.columns[node])
+        spare, column = self._spare[:, node].tolist(), int(self._tree.columns[node])
         occupants = self._occupants.get(node, [])
-        if self._most[node] == 1 and self._needs_all(occupants, column, spare):
-            yield VictimSeed(sum([self._shares[index] for index in occupants]), tuple(occupants), 1)
-            return
         frees = {
             index: [self._gangs[index].load[column].get(row, 0) for row in rows]
             for index in occupants
@@ -126,13 +132,22 @@ class VictimSeeder:
             victims.append(index)
             price += self._shares[index]
 
-    def _needs_all(self, occupants: list[int], column: int, spare: list[int]) -> bool:
-        """Whether a pod needs the GPUs of every gang there, as a whole-node pod does."""
-        gpus = [self._gangs[index].load[column].get(GPUS, 0) for index in occupants]
-        if GPUS not in self._vector or not gpus:
-            return False
-        have = spare[list(self._vector).index(GPUS)]
-        return have + sum(gpus) - min(gpus) < self._vector[GPUS]
+    def _whole_nodes(self) -> dict[int, tuple[int, ...]]:
+        """The nodes on which a pod needs the GPUs of every gang, as a whole-node pod does."""
+        if GPUS not in self._vector:
+            return {}
+        need, columns = self._vector[GPUS], self._tree.columns.tolist()
+        have, gangs, found = self._spare[list(self._vector).index(GPUS)].tolist(), self._gangs, {}
+        for node, occupants in self._occupants.items():
+            if self._most[node] != 1:
+                continue
+            but_one = have[node]
+            if len(occupants) > 1:
+                gpus = [gangs[index].load[columns[node]].get(GPUS, 0) for index in occupants]
+                but_one += sum(gpus) - min(gpus)
+            if but_one < need:
+                found[node] = tuple(occupants)
+        return found
 
     def _best_value(self, frees: dict[int, list[int]], lacking: list[int]) -> int:
         def unit_price(index: int) -> tuple[bool, int]:

@@ -1,11 +1,11 @@
 """Quota arithmetic, the same for queues and for the cohorts above them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from fractions import Fraction
 from typing import TypeAlias
 
+from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.model import ClusterQueue, Cohort
 from closeknit.model.values import Amounts
 
@@ -53,13 +53,8 @@ class Account:
                 if kept:
                     amount = max(0, before + amount - kept) - max(0, before - kept)
 
-    @contextmanager
-    def charged(self, amounts: Amounts, sign: int = 1) -> Iterator[None]:
-        self.charge(amounts, sign)
-        try:
-            yield
-        finally:
-            self.charge(amounts, -sign)
+    def charged(self, amounts: Amounts, sign: int = 1) -> "_Charge":
+        return _Charge(self, amounts, sign)
 
     def available(self, item: Item, *, idle: bool = False) -> int:
         """What it could still take; with `idle`, what it could take if nothing ran."""
@@ -72,10 +67,17 @@ class Account:
         if quota and quota.borrowing_limit is not None:
             lent = self.subtree[item] - kept
             shared = min(shared, lent - max(0, used - kept) + quota.borrowing_limit)
-        return max(0, kept - used) + shared
+        return shared + kept - used if kept > used else shared
 
     def covers(self, amounts: Amounts, *, idle: bool = False) -> bool:
-        return all(amount <= self.available(item, idle=idle) for item, amount in amounts.items())
+        for item, amount in amounts.items():  # noqa: SIM110, as `all` is slower.
+            if amount > self.available(item, idle=idle):
+                return False
+        return True
+
+    def covers_both(self, own: Amounts, others: Amounts) -> bool:
+        """Whether it is sure to have `own`, whoever first takes `others`."""
+        return self.covers({item: amount + others.get(item, 0) for item, amount in own.items()})
 
     def borrows(self, items: Iterable[Item]) -> bool:
         return self.parent is not None and any(self.used[i] > self.subtree[i] for i in items)
@@ -164,6 +166,19 @@ class Account:
         return self.path[:-common], other.path[:-common]
 
 
+class _Charge:
+    """A charge that lasts for a `with` block. `contextmanager` would cost more than the charge."""
+
+    def __init__(self, account: Account, amounts: Amounts, sign: int) -> None:
+        self._account, self._amounts, self._sign = account, amounts, sign
+
+    def __enter__(self) -> None:
+        self._account.charge(self._amounts, self._sign)
+
+    def __exit__(self, *_: object) -> None:
+        self._account.charge(self._amounts, -self._sign)
+
+
 class Accounts:
     """The accounts of all ClusterQueues and cohorts, linked into their cohort trees."""
 
@@ -186,6 +201,17 @@ class Accounts:
                     if quota and quota.lending_limit is not None:
                         account.kept[item] = max(0, total - quota.lending_limit)
                     account.parent.subtree[item] += total - account.kept[item]
+
+    def charge(self, gangs: Iterable[AdmittedGang], sign: int = 1) -> None:
+        """Charge some gangs' usage to those of their queues that exist."""
+        totals: dict[str, Amounts] = defaultdict(dict)
+        for admitted in gangs:
+            total = totals[admitted.queue]
+            for item, amount in admitted.usage.items():
+                total[item] = total.get(item, 0) + amount
+        for queue, total in totals.items():
+            if account := self.queues.get(queue):
+                account.charge(total, sign)
 
     def _fault_above(self, name: str) -> tuple[str, str] | None:
         """What is wrong with a cohort's ancestry: a reason, and words that follow "cohorts"."""

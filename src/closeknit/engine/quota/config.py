@@ -1,5 +1,6 @@
 """The queues, flavors and policy in force, and whether a gang's queue can admit it at all."""
 
+from collections.abc import Collection
 from typing import Any, TypeAlias
 
 from closeknit.engine.quota.accounts import Accounts
@@ -8,6 +9,7 @@ from closeknit.model import (
     Cohort,
     DisruptionBudget,
     Flavor,
+    Gang,
     LocalQueue,
     Misconfigured,
     Namespace,
@@ -158,6 +160,16 @@ class Config:
         """The config of an AdmissionCheck that asks an autoscaler for nodes."""
         check = self.checks.get(name)
         return self.provisioning.get(check.config or "") if check else None
+
+    def checks_for(self, queue: str, flavors: Collection[str], gang: Gang) -> list[str]:
+        """The checks that a gang must wait for. One that would get it no nodes is left out."""
+        rules = self.queues[queue].checks if queue in self.queues else ()
+        return [
+            name
+            for name in sorted({rule.check for rule in rules if rule.applies_to(flavors)})
+            if (asks := self.provisioning_for(name)) is None
+            or any(asks.covers(each.requests) for each in gang.pod_sets)
+        ]
 
     def defragments(self, queue: ClusterQueue) -> bool:
         config = self.preemption_configs.get(queue.preemption_config or "")

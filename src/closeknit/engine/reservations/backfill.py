@@ -55,6 +55,14 @@ class ActiveHold:
         self.freed = 0
         """How many gangs have ended elsewhere since a better place was last looked for."""
         self.pause: Pause | None = None
+        self._names: tuple[int, tuple[str, ...]] = -1, ()
+
+    def node_names(self) -> tuple[str, ...]:
+        """Its nodes that still exist, sorted. Call it only once the hold has its columns."""
+        if self._names[0] != (generation := self._state.cluster_generation):
+            nodes = (self._state.ledger.nodes[column] for column in self.columns)
+            self._names = generation, tuple(sorted(node.name for node in nodes if node))
+        return self._names[1]
 
     @property
     def queue_order(self) -> QueueOrder:
@@ -95,11 +103,15 @@ class ActiveHold:
         return True
 
     def excludes(self, gang: Gang, queue: str, now: float, *, for_quota: bool = False) -> bool:
-        in_time = gang.time_limit is not None and now + gang.time_limit <= self.horizon
-        if in_time or not self.is_ahead_of(gang, queue):
-            return False
+        ahead = self.is_ahead_of(gang, queue)
+        return ahead and not self.lets_in(gang, queue, now, for_quota=for_quota)
+
+    def lets_in(self, gang: Gang, queue: str, now: float, *, for_quota: bool = False) -> bool:
+        """Whether a gang that is behind the owner would end in time, or could be made to."""
+        if gang.time_limit is not None and now + gang.time_limit <= self.horizon:
+            return True
         lent = gang.evictable and self.eligibility.lends_to(gang, queue, for_quota=for_quota)
-        return not (lent or self.ignores(gang, queue, for_quota=for_quota))
+        return lent or self.ignores(gang, queue, for_quota=for_quota)
 
 
 def drain(
@@ -164,37 +176,25 @@ def promising(
 
     The shortlist counts every gang, and so is no guide for one that may evict many.
     """
-    victims = _sure_victims(state, attempt, flavors)
+    victims = sure_victims(state, attempt, flavors)
     if len(victims) > _FEW_VICTIMS * len(state.admitted):
         return None
     few = shortlist(state, node_set.seen(View.AFTER_TERMINATION), flavors, held)
     return few and sorted({*few, *(column for each in victims for column in each.load)})
 
 
-def is_unbeatable(
-    state: State, attempt: SchedulingAttempt, node_set: NodeSet, hold: ActiveHold
-) -> bool:
-    """A wait for one gang is bettered only by no wait, or by one whose end is known.
-
-    A hold spends most of its life on its last gang, so this spares most searches.
-    """
-    if hold.wait != (inf, 1) or any(each.end < inf for each in state.admitted.values()):
-        return False
-    return not any(
-        _sure_victims(state, attempt, flavors)
-        or gang_fits(node_set.seen(View.AFTER_TERMINATION), flavors.requests)
-        for flavors in attempt.options
-    )
-
-
-def _sure_victims(
+def sure_victims(
     state: State, attempt: SchedulingAttempt, flavors: FlavorAssignment
 ) -> list[AdmittedGang]:
     """The admitted gangs that it may evict at any time. It stops counting once they are many."""
     if min(state.priorities, default=inf) >= attempt.gang.priority:
         return []
+    among = state.admitted if attempt.defragments else state.admitted_in.get(attempt.queue.name, {})
+    lower = [each for each in among.values() if each.gang.priority < attempt.gang.priority]
+    if not lower:
+        return []
     hold = ActiveHold(state, attempt, flavors)
-    found = (each for each in state.admitted.values() if hold.ignores(each.gang, each.queue))
+    found = (each for each in lower if hold.ignores(each.gang, each.queue))
     return list(islice(found, int(_FEW_VICTIMS * len(state.admitted)) + 1))
 
 

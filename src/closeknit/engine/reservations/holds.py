@@ -7,24 +7,23 @@ gangs behind its owner in the queue, and the gang further ahead wins a contested
 from collections.abc import Collection
 
 from closeknit.engine.cache.state import State
-from closeknit.engine.cache.what_if import what_if
 from closeknit.engine.nodes.ledger import View
 from closeknit.engine.nodes.occupancy import AdmittedGang
 from closeknit.engine.placement.multi_set import gang_fits
 from closeknit.engine.preemption.preemptor import AdmissionPlan
-from closeknit.engine.queueing.attempt import SchedulingAttempt
+from closeknit.engine.queueing.attempt import SchedulingAttempt, place_in_line
 from closeknit.engine.reservations.backfill import (
     ActiveHold,
     Pause,
     drain,
     drains_in_time,
     footprint,
-    is_unbeatable,
     needs_time_limits,
     promising,
 )
+from closeknit.engine.reservations.shortcuts import is_unbeatable, renewed
 from closeknit.engine.reservations.shortlist import MANY_GANGS, outlook
-from closeknit.model import Hold
+from closeknit.model import Gang, Hold
 from closeknit.model.values import Amounts
 
 _REVIEW_SHARE = 0.05
@@ -48,36 +47,48 @@ class Holds:
         hold = self.active.get(key)
         return set(hold.columns) if hold else None
 
+    def against(self, gang: Gang, queue: str, now: float) -> list[ActiveHold]:
+        """Those that exclude a gang of that ClusterQueue, in the order of their owners."""
+        state, found = self._state, []
+        place = place_in_line(state, gang) if self.active else ()
+        for hold in self.active.values():
+            theirs = place_in_line(state, hold.gang)
+            ahead = hold.is_ahead_of(gang, queue) if hold.queue == queue else theirs < place
+            if ahead and not hold.lets_in(gang, queue, now):
+                found.append((theirs, hold))
+        return [hold for _, hold in sorted(found)]
+
     def quota_holder(self, attempt: SchedulingAttempt, usage: Amounts) -> ActiveHold | None:
         """A gang ahead whose quota this would take."""
-        accounts = self._state.config.accounts.queues
-        borrows = bool(self.active) and attempt.account.would_borrow(usage)
+        accounts, name = self._state.config.accounts.queues, attempt.queue.name
+        if not self.active:
+            return None
+        borrows = attempt.account.would_borrow(usage)
         for hold in self.active.values():
-            theirs = accounts.get(hold.queue)
-            if theirs is None or hold.flavors.usage.keys().isdisjoint(usage):
+            if not (borrows or hold.queue == name):
+                continue
+            theirs, needed = accounts.get(hold.queue), hold.flavors.usage
+            if theirs is None or needed.keys().isdisjoint(usage):
                 continue
             if theirs is not attempt.account and not (borrows and theirs.branches(attempt.account)):
                 continue
-            if not hold.excludes(attempt.gang, attempt.queue.name, attempt.now, for_quota=True):
+            if theirs.covers_both(needed, usage):
+                continue
+            if not hold.excludes(attempt.gang, name, attempt.now, for_quota=True):
                 continue
             with attempt.account.charged(usage):
-                if not (theirs.covers(hold.flavors.usage) or self._frees_enough(hold)):
+                if not (theirs.covers(needed) or self._frees_enough(hold)):
                     return hold
         return None
 
     def _frees_enough(self, hold: ActiveHold) -> bool:
         """Whether its owner will have its quota once the gangs that it awaits have ended."""
-        accounts = self._state.config.accounts.queues
-        freed: dict[str, Amounts] = {}
-        for admitted in hold.awaited:
-            if admitted.queue in accounts and not admitted.gone:
-                total = freed.setdefault(admitted.queue, {})
-                for item, amount in admitted.usage.items():
-                    total[item] = total.get(item, 0) + amount
-        with what_if(self._state) as scenario:
-            for queue, total in freed.items():
-                scenario.charge(accounts[queue], total, -1)
-            return accounts[hold.queue].covers(hold.flavors.usage)
+        accounts = self._state.config.accounts
+        awaited = [admitted for admitted in hold.awaited if not admitted.gone]
+        accounts.charge(awaited, -1)
+        enough = accounts.queues[hold.queue].covers(hold.flavors.usage)
+        accounts.charge(awaited, 1)
+        return enough
 
     def on_released(self, admitted: AdmittedGang) -> None:
         for hold in self.active.values():
@@ -135,17 +146,22 @@ class Holds:
             return False
         if old and sound:
             old.freed = 0
-            if is_unbeatable(state, attempt, node_set, old):
+            # A hold spends most of its life on its last gang.
+            if len(old.awaited) == 1 and is_unbeatable(state, attempt, node_set, old):
                 return True
             few = promising(state, attempt, node_set, old.flavors, columns)
             if few and (not columns or outlook(state, few) >= outlook(state, columns)):
                 return True
-        kept = drain(state, attempt, node_set.only(columns)) if columns else None
+        kept = renewed(state, attempt, node_set, old) if old and sound and not restored else None
+        if columns and not kept:
+            kept = drain(state, attempt, node_set.only(columns))
         # Pods come and go all the time there, and seldom open up a better place.
         stands = old and not (sound or old.pause) and old.generation >= 0 and old.freed < patience
         if old and stands and kept and kept.columns and kept.wait <= old.wait:
             best: ActiveHold | None = kept
             kept.freed = old.freed
+        elif kept and kept.columns and is_unbeatable(state, attempt, node_set, kept):
+            best = kept
         else:
             best = drain(state, attempt, node_set, columns)
         if kept and kept.columns and (best is None or not best.wait < kept.wait):
@@ -208,6 +224,4 @@ class Holds:
         hold = self.active.get(key)
         if hold is None:
             return self.restored.get(key)
-        nodes = (self._state.ledger.nodes[column] for column in hold.columns)
-        names = tuple(sorted(node.name for node in nodes if node))
-        return Hold(key, names, hold.domains, hold.expected_start)
+        return Hold(key, hold.node_names(), hold.domains, hold.expected_start)
