@@ -10,8 +10,7 @@ from closeknit.engine.admission.deferred import DeferredSearches
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
 from closeknit.engine.admission.forced_evictions import forced_evictions
 from closeknit.engine.admission.growth import Growth
-from closeknit.engine.admission.partial import enlarged
-from closeknit.engine.admission.phases import awaited_checks, is_provisioned
+from closeknit.engine.admission.phases import awaited_checks
 from closeknit.engine.admission.waiting import Waits
 from closeknit.engine.cache.release_check import release_blockers
 from closeknit.engine.cache.state import State
@@ -50,7 +49,7 @@ from closeknit.model import (
 )
 from closeknit.model.decisions import Resize
 from closeknit.model.fairness import Users
-from closeknit.model.sizes import is_partial, missing_pods
+from closeknit.model.sizes import missing_pods
 from closeknit.model.text import listing, plural
 
 _SAFETY_NET = 600.0
@@ -112,6 +111,7 @@ class Scheduler:
         state, holds = self.state, self.holds
         old = state.admitted.get(key)
         self._reserved.forget(key)
+        self.evaluator.limits.forget(key)
         if gang and gang.cooldown_until:
             state.cooldowns.restore(key, gang.cooldown_until)
         terms = _terms(gang, admission) if gang and admission else None
@@ -243,10 +243,11 @@ class Scheduler:
         if self._still_refused(cursor, bucket, now):
             return None
         began, searches = work.spent, not self._deferred.defers
+        limits, costly = self.evaluator.limits, self.evaluator.limits.costly
         if admit := self._try_admit(bucket, cursor.closed, now, searches=searches):
             return admit
         if searches:
-            self._deferred.note_refusal(work.spent - began)
+            self._deferred.note_refusal(work.spent - began, costly=limits.costly > costly)
         else:
             self._deferred.add(cursor.queue.name, bucket)
         return None
@@ -306,24 +307,11 @@ class Scheduler:
             if isinstance(attempt, Refusal):
                 self.holds.drop(gang.key)
                 self._reserved.bar(gang.key)
-            elif plan := self._plan(attempt):
+            elif plan := self._waits.plan(attempt):
                 return self._admit(attempt, plan)
             else:
                 self._reserved.crowd_out(gang.key, self._waits.retry_at(attempt))
         return None
-
-    def _plan(self, attempt: SchedulingAttempt, *, searches: bool = True) -> AdmissionPlan | None:
-        """How the gang can start now. If it cannot, its hold is brought up to date."""
-        plan = self.evaluator.plan(attempt, evicts=searches)
-        if plan is None and searches and self._waits.reserve(attempt):
-            plan = self.evaluator.plan(attempt)
-        if plan and is_partial(attempt.gang):
-            plan = enlarged(self.evaluator, attempt, plan)
-            if is_provisioned(self.state, attempt.gang.key):  # The rest of its nodes are coming.
-                pods = sum(each.request.shape.count for each in plan.flavors.pod_sets)
-                if pods < self.state.reserved[attempt.gang.key].admission.quota.pods:
-                    return None
-        return None if plan is None or self._waits.delay_for_checkpoint(attempt, plan) else plan
 
     def _try_admit(
         self, bucket: EquivalenceClass, closed: set[str], now: float, *, searches: bool = True
@@ -339,7 +327,7 @@ class Scheduler:
             bucket.gpus = min(map(_gpus_to_place, attempt.options), default=bucket.gpus)
             if closed:
                 attempt.options = [f for f in attempt.options if closed.isdisjoint(f.names)]
-            if plan := self._plan(attempt, searches=searches):
+            if plan := self._waits.plan(attempt, searches=searches):
                 return self._admit(attempt, plan)
             bucket.retry_at = self._waits.retry_at(attempt)
             # Pod rules select by label, in which the members of a bucket may differ.

@@ -46,8 +46,9 @@ class DeferredSearches:
     def begin_cycle(self, buckets: int) -> None:
         self._budget = _BUDGET if buckets >= _LONG_LINE else inf
 
-    def note_refusal(self, work: int) -> None:
-        self._budget -= work
+    def note_refusal(self, work: int, *, costly: bool) -> None:
+        """A `costly` refusal spends the whole budget, even on a short line."""
+        self._budget = -1 if costly else self._budget - work
 
     @property
     def defers(self) -> bool:

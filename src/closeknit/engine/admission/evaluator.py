@@ -6,6 +6,7 @@ import numpy as np
 
 from closeknit.engine.admission.booked import barred_columns, partly_booked, to_steer_from
 from closeknit.engine.admission.phases import in_its_phase, is_provisioned
+from closeknit.engine.admission.search_limits import SearchLimits
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.unplaced import is_quota_only
 from closeknit.engine.cache.what_if import what_if
@@ -39,6 +40,7 @@ class AdmissionEvaluator:
         self.holds = Holds(state)
         self.bookings = Calendar(state)
         self.spares = SpareNodes(state, self.holds, self.bookings)
+        self.limits = SearchLimits(state)
         self._last_barred: tuple[list[int], Mask] = [], np.ones(0, bool)
 
     @cached_property
@@ -253,9 +255,9 @@ class AdmissionEvaluator:
         held, plans = self.holds.held_for(attempt.gang.key), []
         for flavors in options:
             has_quota = partial(self.has_quota, attempt, flavors)
-            plans.append(Preemptor(self.state, attempt, flavors, held, has_quota).plan())
-            if self.state.elastic:
-                plans.append(Shrinker(self.state, attempt, flavors, held, has_quota).plan())
+            for kind in (Preemptor, Shrinker) if self.state.elastic else (Preemptor,):
+                search = kind(self.state, attempt, flavors, held, has_quota)
+                plans.append(self.limits.run(attempt, search.plan))
         return self._preferred(attempt, list(filter(None, plans)))
 
     def admission(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> Admission:

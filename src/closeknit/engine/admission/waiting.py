@@ -1,9 +1,10 @@
-"""What is done for a gang that cannot start: its hold, and the time of its next try."""
+"""A waiting gang's turn: its plan if it can start, and else its hold and its next try."""
 
 from functools import partial
 from math import inf
 
 from closeknit.engine.admission.evaluator import AdmissionEvaluator
+from closeknit.engine.admission.partial import enlarged
 from closeknit.engine.admission.phases import awaited_checks, is_provisioned
 from closeknit.engine.preemption.checkpoint_delay import best_moment
 from closeknit.engine.preemption.defragmentation import HOUR
@@ -12,6 +13,7 @@ from closeknit.engine.queueing.attempt import SchedulingAttempt, place_in_line, 
 from closeknit.engine.queueing.pending import EquivalenceClass, PendingQueue
 from closeknit.engine.reservations.backfill import Pause, has_idle_gpu
 from closeknit.model import Gang, Refusal, Stopping, Strategy
+from closeknit.model.sizes import is_partial
 
 
 class Waits:
@@ -41,8 +43,24 @@ class Waits:
             (heads[key] for key in holds.restored), key=partial(place_in_line, state)
         ):
             attempt = self._evaluator.attempt(owner, now)
-            if isinstance(attempt, Refusal) or not holds.consider(attempt):
+            if isinstance(attempt, Refusal) or not self._consider(attempt):
                 holds.drop(owner.key)
+
+    def plan(self, attempt: SchedulingAttempt, *, searches: bool = True) -> AdmissionPlan | None:
+        """How the gang can start now. If it cannot, its hold is brought up to date."""
+        evaluator, state, key = self._evaluator, self._state, attempt.gang.key
+        if searches:
+            evaluator.limits.forget(key)
+        plan = evaluator.plan(attempt, evicts=searches)
+        if plan is None and searches and self._reserve(attempt):
+            plan = evaluator.plan(attempt)
+        if plan and is_partial(attempt.gang):
+            plan = enlarged(evaluator, attempt, plan)
+            if is_provisioned(state, key):  # The rest of its nodes are coming.
+                pods = sum(each.request.shape.count for each in plan.flavors.pod_sets)
+                if pods < state.reserved[key].admission.quota.pods:
+                    return None
+        return None if plan is None or self._delay_for_checkpoint(attempt, plan) else plan
 
     def may_hold(
         self, gang: Gang, queue: str, now: float, attempt: SchedulingAttempt | None = None
@@ -61,7 +79,7 @@ class Waits:
         # A one-GPU gang gets the next GPU that comes free, unless it lacks something else too.
         return attempt is not None and has_idle_gpu(self._state, attempt)
 
-    def delay_for_checkpoint(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
+    def _delay_for_checkpoint(self, attempt: SchedulingAttempt, plan: AdmissionPlan) -> bool:
         """Hold a plan's room and carry it out later, where its victims then lose less."""
         if not plan.victims or not self.may_hold(attempt.gang, attempt.queue.name, attempt.now):
             return False
@@ -72,16 +90,19 @@ class Waits:
             self._holds.pause(attempt, plan, Pause(moment, deadline))
         return later
 
-    def reserve(self, attempt: SchedulingAttempt) -> bool:
+    def _reserve(self, attempt: SchedulingAttempt) -> bool:
         """Make or update the gang's hold. Returns whether it now covers `evictable` gangs."""
         holds, gang = self._holds, attempt.gang
         if not self.may_hold(gang, attempt.queue.name, attempt.now, attempt):
             holds.drop(gang.key)
             return False
         before = holds.active.get(gang.key)
-        if not holds.consider(attempt) or (hold := holds.active[gang.key]) is before:
+        if not self._consider(attempt) or (hold := holds.active[gang.key]) is before:
             return False
         return any(admitted.gang.evictable for admitted in hold.awaited)
+
+    def _consider(self, attempt: SchedulingAttempt) -> bool:
+        return self._evaluator.limits.run(attempt, partial(self._holds.consider, attempt))
 
     def retry_at(self, attempt: SchedulingAttempt) -> float:
         """When time alone could next let a refused gang start, or give it a hold."""

@@ -46,6 +46,7 @@ from closeknit.model.text import listing, plural
 
 _DIAGNOSIS = SECOND
 """The budget for finding the refusal of one kind of gang."""
+_CUT_SHORT = "The search for a way to make room for it was cut short, so it may yet fit."
 _REMEDIES = (
     *("time-limit", "toleration", "quota-only", "slices", "preferred", "defragmentation"),
     *("preemption", "quota", "nodes", "spares", "priority", "pods", "jobs"),
@@ -139,6 +140,8 @@ class Explainer:
             return Explanation(refusal, refusal.message())
         hold = self._evaluator.holds.hold(gang.key)
         found = Explanation(refusal, refusal.message(), hold=hold)
+        if self._evaluator.limits.cut_short(gang) and not _is_whole_answer(refusal):
+            found = replace(found, message=f"{found.message} {_CUT_SHORT}", cut_short=True)
         if isinstance(refusal, AwaitingPodsReady):
             found = replace(found, blockers=(Blocker("job", refusal.job, refusal.message()),))
         elif isinstance(refusal, SearchCutShort):
@@ -263,6 +266,13 @@ class Explainer:
         return []
 
 
+def _is_whole_answer(refusal: Refusal) -> bool:
+    """Whether it holds whatever a search might find, or says itself that one was cut short."""
+    if isinstance(refusal, NoJointFit | RuleUnmet) and refusal.cut_short:
+        return True
+    return refusal.never or isinstance(refusal, SearchCutShort)
+
+
 def _described(
     found: Explanation, blockers: list[Blocker], remedies: list[Remedy], *, whole: bool
 ) -> Explanation:
@@ -275,7 +285,7 @@ def _described(
         message=" ".join(sentences),
         blockers=tuple(blockers),
         remedies=tuple(remedies),
-        cut_short=not whole,
+        cut_short=found.cut_short or not whole,
     )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from closeknit.engine.nodes.ledger import Ints, Mask, View
 from closeknit.engine.nodes.node_fit import selects
 from closeknit.engine.nodes.occupancy import AdmittedGang, Occupancy
+from closeknit.engine.nodes.work import WorkMeter
 from closeknit.model import BoundPod, Gang, Labels, NodeFilter, PodState, untolerated
 from closeknit.model.pod_constraints import PodQuery, PodTerm, Spread
 
@@ -234,6 +235,10 @@ class PodIndex:
                 found.append(MatchedPods(column, 1, None, pod, state.is_leaving(pod)))
         both = (promised | present).items()
         return found + [MatchedPods(c, n, g) for (g, c), n in both if g.gang.key != other_than]
+
+    @property
+    def work(self) -> WorkMeter:
+        return self._state.ledger.work
 
     def domains(self, key: str) -> Ints:
         """For each column, a number for its value of a label, or -1."""

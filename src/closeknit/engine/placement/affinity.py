@@ -142,7 +142,7 @@ class Rules:
             for column in np.flatnonzero(counts).tolist():
                 domains = tuple(int(tally.ids[column]) for tally in tallies)
                 batches[Batch(domains, obeys, counted)] += int(counts[column])
-        return binds_in_any_order(tallies, batches)
+        return binds_in_any_order(tallies, batches, self.pod_index.work)
 
     def _total(self, matches: Iterable[MatchedPods], view: View) -> Ints:
         pods = np.zeros(len(self.pod_index.domains(HOSTNAME)), np.int64)

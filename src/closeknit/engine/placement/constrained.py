@@ -13,7 +13,7 @@ from itertools import combinations, islice, product
 import numpy as np
 
 from closeknit.engine.nodes.ledger import Ints
-from closeknit.engine.nodes.work import WorkMeter
+from closeknit.engine.nodes.work import SECOND, WorkMeter
 from closeknit.engine.placement.domain_limits import ANY, Bounds, Limit, Tally
 from closeknit.engine.placement.request import Counts, Shape, capacities
 from closeknit.engine.placement.single_set import PlacementInput, narrowed
@@ -22,6 +22,8 @@ from closeknit.engine.placement.weighted import pack
 _GROUPS_COMPARED = 6
 _FLOORS_TRIED = 16
 _STEPS = 3_000
+SEARCH_WORK = SECOND // 4
+"""The most work for a search for a placement, once the quick ways have failed."""
 
 
 class ConstrainedPlacer:
@@ -39,7 +41,7 @@ class ConstrainedPlacer:
         self._inputs, self._tree, self._shape, self._binds = inputs, inputs.tree, shape, binds
         self._bounds, self._work = bounds, work
         self._steps = _STEPS
-        self._pass_cost = 500 + inputs.tree.size
+        self._pass_cost = 500 + inputs.tree.size // 2
         """The work of one pass over the nodes."""
         self._doubtful = bool(shape.layers)
 
@@ -85,6 +87,7 @@ class ConstrainedPlacer:
         packed = pack(narrowed(self._inputs, fit), self._shape)
         if packed is None or self._valid(packed):
             return packed
+        ends_at = self._work.spent + SEARCH_WORK
         for way in (self._greedily, self._exhaustively):
             for scope in self._scopes(fit):
                 for limits in self._limits(scope):
@@ -94,7 +97,8 @@ class ConstrainedPlacer:
                     )
                     if counts := next(filter(self._valid, results), None):
                         return dict(sorted(counts.items()))
-                    if way == self._exhaustively and self._steps <= 0:
+                    is_over = self._steps <= 0 or self._work.spent > ends_at
+                    if way == self._exhaustively and is_over:
                         self._work.abandoned += 1
                         return None
             if not self._doubtful:

@@ -7,10 +7,12 @@ last entry, which stands for no domain.
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
 from closeknit.engine.nodes.ledger import Ints, Mask
+from closeknit.engine.nodes.work import WorkMeter
 
 ANY = 1 << 30
 
@@ -108,31 +110,40 @@ class Batch:
     counted_by: tuple[int, ...]
 
 
-def binds_in_any_order(tallies: Sequence[Tally], batches: dict[Batch, int]) -> bool:
+def binds_in_any_order(
+    tallies: Sequence[Tally], batches: dict[Batch, int], work: WorkMeter
+) -> bool:
     """Whether no order of binding leaves every remaining pod waiting for another.
 
     One constraint cannot do that, since a pod of the emptiest domain may always go next. Two can.
     Past a budget of orders tried, none is taken to.
     """
-    start = tuple(batches.values())
-    stack, seen = [(start, [tally.counts for tally in tallies])], {start}
+    start, eligible = tuple(batches.values()), [tally.eligible.tolist() for tally in tallies]
+    # Each entry is the pods left, the counts before its last pod was bound, and that pod's batch.
+    stack = [(start, [tally.counts.tolist() for tally in tallies], Batch((), (), ()))]
+    seen = {start}
+    # For each constraint that a batch obeys: the constraint, the domain, and what a pod adds.
+    tests = [[(i, b.domains[i], i in b.counted_by) for i in b.obeys] for b in batches]
     while stack and len(seen) < _MAX_STATES:
-        left, counts = stack.pop()
-        tops = [t.floor(each) + t.skew for t, each in zip(tallies, counts, strict=True)]
+        left, before, last = stack.pop()
+        counts, known = [each.copy() for each in before], len(seen)
+        for i in last.counted_by:
+            counts[i][last.domains[i]] += 1
+        floors = (min(compress(*each), default=0) for each in zip(counts, eligible, strict=True))
+        tops = [floor + tally.skew for floor, tally in zip(floors, tallies, strict=True)]
         stuck = any(left)
-        for index, batch in enumerate(batches):
-            at = batch.domains
-            if not left[index] or any(
-                counts[i][at[i]] + (i in batch.counted_by) > tops[i] for i in batch.obeys
-            ):
-                continue
-            stuck = False
-            after = (*left[:index], left[index] - 1, *left[index + 1 :])
-            if after not in seen:
-                seen.add(after)
-                stack.append((after, [each.copy() for each in counts]))
-                for i in batch.counted_by:
-                    stack[-1][1][i][at[i]] += 1
+        for index, batch in compress(enumerate(batches), left):
+            for i, domain, adds in tests[index]:
+                if counts[i][domain] + adds > tops[i]:
+                    break
+            else:
+                stuck = False
+                after = (*left[:index], left[index] - 1, *left[index + 1 :])
+                if after not in seen:
+                    seen.add(after)
+                    stack.append((after, counts, batch))
         if stuck:
             return False
+        sizes = sum(map(len, counts)) // 50 + len(start) // 4
+        work.spend(5 + sizes + (len(seen) - known) * (1 + len(start) // 30))
     return True

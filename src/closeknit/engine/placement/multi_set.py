@@ -8,12 +8,14 @@ has a budget, and says when the budget ran out.
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, pairwise
+from math import inf
 from typing import TypeAlias
 
 import numpy as np
 from msgspec.structs import replace
 
 from closeknit.engine.nodes.ledger import Vector, accumulate
+from closeknit.engine.placement.constrained import SEARCH_WORK
 from closeknit.engine.placement.keep_apart import keep_apart
 from closeknit.engine.placement.node_set import NodeSet
 from closeknit.engine.placement.request import Counts, PodSetRequest, capacities
@@ -49,7 +51,7 @@ def _tightest(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> Placed | 
 def gang_fits(node_set: NodeSet, requests: Sequence[PodSetRequest]) -> bool:
     if len(requests) == 1:
         return node_set.fits(requests[0])
-    return _tightest(node_set, requests) is not None
+    return not requests or MultiSetPlacer(node_set, requests).fits()
 
 
 class MultiSetPlacer:
@@ -63,7 +65,8 @@ class MultiSetPlacer:
         if rules := node_set.rules:
             self._hardest_first.sort(key=lambda request: rules.placement_order(request.name))
         self._steps = _STEPS // (1 + node_set.tree(requests[0]).size // _NODES_A_STEP)
-        self.cut_short = False
+        self._work, self._ends_at = node_set.fit_cache.ledger.work, inf
+        self._any_will_do = self.cut_short = False
 
     def solve(self) -> Placed | None:
         if not self._might_fit(self._node_set):
@@ -71,18 +74,32 @@ class MultiSetPlacer:
         if (merged := self._as_one()) is not None:
             counts = self._node_set.place(merged)
             return None if counts is None else self._divided(counts)
+        placed = self._find()
+        return None if placed is None else self._in_rank_order(placed)
+
+    def fits(self) -> bool:
+        """Whether `solve` would find a placement. It takes the first, where that compares them."""
+        if not self._might_fit(self._node_set):
+            return False
+        if (merged := self._as_one()) is not None:
+            return self._node_set.fits(merged)
+        self._any_will_do = True
+        return self._find() is not None
+
+    def _find(self) -> Placed | None:
         try:
-            placed = (
-                next(filter(None, map(self._greedily, self._scopes())), None)
-                or self._search(self._node_set, self._hardest_first, {}, self._each_domain)
-                or self._search(self._node_set, self._hardest_first, {}, self._every_placement)
-            )
+            placed = next(filter(None, map(self._greedily, self._scopes())), None)
+            self._ends_at = self._work.spent + SEARCH_WORK
+            # This search may end by its work, so `fits` must do the same work here as `solve`.
+            self._any_will_do = False
+            for wider in (self._each_domain, self._every_placement):
+                placed = placed or self._search(self._node_set, self._hardest_first, {}, wider)
         except _OutOfStepsError:
             self.cut_short = True
             placed = None
         if placed is None and self.cut_short:
-            self._node_set.fit_cache.ledger.work.abandoned += 1
-        return None if placed is None else self._in_rank_order(placed)
+            self._work.abandoned += 1
+        return placed
 
     def _ease(self, request: PodSetRequest) -> tuple[int, float]:
         room = int(self._node_set.fit(request).sum())
@@ -90,7 +107,7 @@ class MultiSetPlacer:
 
     def _spend(self) -> None:
         self._steps -= 1
-        if self._steps < 0:
+        if self._steps < 0 or self._work.spent > self._ends_at:
             raise _OutOfStepsError
 
     def _might_fit(self, node_set: NodeSet) -> bool:
@@ -152,8 +169,12 @@ class MultiSetPlacer:
         orders = [self._requests]
         if self._hardest_first != self._requests:
             orders.append(self._hardest_first)
-        found = (self._search(node_set, order, {}, self._nearest) for order in orders)
-        return min(filter(None, found), key=self._looseness, default=None)
+        found: list[Placed] = []
+        for order in orders:
+            if found and (self._any_will_do or self._steps < len(order)):
+                break
+            found += filter(None, [self._search(node_set, order, {}, self._nearest)])
+        return min(found, key=self._looseness) if len(found) > 1 else next(iter(found), None)
 
     def _search(
         self, node_set: NodeSet, rest: list[PodSetRequest], placed: Placed, candidates: Candidates
@@ -162,6 +183,10 @@ class MultiSetPlacer:
             return placed if self._keeps_rules(placed) else None
         request = rest[0]
         self._spend()
+        if self._any_will_do and not (rest[1:] or node_set.rules):
+            fits = self._beside_group(node_set, request, placed).fits(request)
+            return placed | {request.name: {}} if fits else None
+        self._work.spend(100 + 8 * request.shape.count)
         # One placement of the last pod set is as good as any other, unless rules count it.
         choose = candidates if rest[1:] or node_set.rules else self._nearest
         here = node_set.beside([(self._by_name[name], counts) for name, counts in placed.items()])

@@ -78,7 +78,7 @@ class NodeSet(Struct, frozen=True):
 
     def fit(self, request: PodSetRequest) -> Ints:
         fit = self.fit_cache.fit(request.pod, self.view)
-        self.fit_cache.ledger.work.spend((30 + len(fit) // 50) * (10 if self.rules else 1))
+        self.fit_cache.ledger.work.spend((30 + len(fit) // 50) * (4 if self.rules else 1))
         if self.rules:
             caps = self.rules.bounds(request, self.view).caps
             fit = np.minimum(fit, caps[self.tree(request).columns])

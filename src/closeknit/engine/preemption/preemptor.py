@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import inf
 from typing import NamedTuple, TypeAlias
 
 from closeknit.engine.cache.state import State
@@ -15,7 +16,7 @@ from closeknit.engine.placement.request import PodSetRequest
 from closeknit.engine.preemption.cost import DISTURBANCE, LOST_PLACE, STRANDING, eviction_price
 from closeknit.engine.preemption.eligibility import FROM_BORROWERS, PreemptionEligibility
 from closeknit.engine.preemption.fair_sharing import FairTurns, Strategies
-from closeknit.engine.preemption.victim_search import Candidate, Goal, cheapest_sets
+from closeknit.engine.preemption.victim_search import EXACT_UP_TO, Candidate, Goal, cheapest_sets
 from closeknit.engine.queueing.attempt import SchedulingAttempt, queue_order
 from closeknit.engine.queueing.short_jobs import favors_short_jobs
 from closeknit.engine.quota.accounts import Account
@@ -140,12 +141,14 @@ class Preemptor:
         within, strategies = self._eligibility.owner, self._attempt.policy.preemption_strategies
         if not (grounds := self._grounds(within, self._has_quota)):
             return None
-        turns = self._turns(grounds)
+        turns, work = self._turns(grounds), self._state.ledger.work
         by_share = any(Cause.FAIR_SHARING in causes for causes in grounds.values())
         # A strategy is used only where those before it do not suffice.
         for count in range(1, len(strategies) + 1 if by_share else 2):
             tried = strategies[:count]
-            taken, frees_quota = turns.take(tried)
+            taken, frees_quota = None, True
+            with work.at_most(work.allowance / 3):  # Turns take two tests for each victim.
+                taken, frees_quota = turns.take(tried)
             plans = [self._plan_for({v: grounds[v][0] for v in taken})] if taken else []
             safe = self._eligibility.out_of_reach(grounds, tried) if by_share else ()
             open_ = {victim: causes for victim, causes in grounds.items() if victim not in safe}
@@ -160,13 +163,19 @@ class Preemptor:
                 return plans[0]
         return None
 
-    @staticmethod
     def _is_rival(
-        victims: list[AdmittedGang], turns: FairTurns, strategies: Strategies, frees_quota: bool
+        self,
+        victims: list[AdmittedGang],
+        turns: FairTurns,
+        strategies: Strategies,
+        frees_quota: bool,
     ) -> bool:
         """Gangs go out of turn only for their nodes, and none goes just to lower a share."""
         if not frees_quota and turns.out_of_turn(victims, strategies):
             return False
+        # Only the exact search among a few gangs can give a set with one to spare.
+        if len(victims) > EXACT_UP_TO and self._state.ledger.work.allowance < inf:
+            return True
         return turns.needed(victims) == victims
 
     def _turns(self, grounds: _Grounds) -> FairTurns:
@@ -185,6 +194,8 @@ class Preemptor:
     def _grounds(self, within: Account | None, has_quota: Callable[[], bool]) -> _Grounds:
         """The gangs that may be evicted and are in the way. Empty where they cannot suffice."""
         candidates = self._eligibility.candidates(within)
+        if candidates and self._state.ledger.work.gives_up():
+            return {}
         self._state.ledger.work.spend(8 * len(candidates))
         grounds = {
             victim: causes
@@ -218,7 +229,8 @@ class Preemptor:
 
         def plan_for(gangs: list[AdmittedGang]) -> AdmissionPlan:
             causes = self._eligibility.causes(gangs, within, strategies)
-            return self._plan_for({victim: cause for victim in gangs if (cause := causes[victim])})
+            victims = {victim: cause for victim in gangs if (cause := causes[victim])}
+            return self._plan_for(victims, goal.placed)
 
         goal = Goal(self._node_set, self._flavors, has_quota, excess)
         sets = cheapest_sets(
@@ -279,9 +291,10 @@ class Preemptor:
         shifts = {tier: _TIER_BITS * i for i, tier in enumerate(sorted(set(tiers.values())))}
         return {v: Candidate(tier, self._price(v) << shifts[tier]) for v, tier in tiers.items()}
 
-    def _plan_for(self, victims: dict[AdmittedGang, Cause]) -> AdmissionPlan:
-        with what_if(self._state, victims):
-            placed = place_gang(self._node_set, self._flavors.requests)
+    def _plan_for(
+        self, victims: dict[AdmittedGang, Cause], placed: Placed | None = None
+    ) -> AdmissionPlan:
+        placed = placed or self._place_without(victims)
         assert placed is not None
         prices = {victim: self._price(victim) for victim in victims}
         cost = Cost(
@@ -290,6 +303,10 @@ class Preemptor:
             sum(prices.values()),
         )
         return AdmissionPlan(self._flavors, placed, victims, cost)
+
+    def _place_without(self, victims: Collection[AdmittedGang]) -> Placed | None:
+        with what_if(self._state, victims):
+            return place_gang(self._node_set, self._flavors.requests)
 
     def _requeue_price(self, plan: AdmissionPlan) -> int:
         """The further price of the victims that would find no other room at once."""

@@ -79,7 +79,8 @@ class Shrinker(Preemptor):
         for tail in sorted(tails, key=self._price, reverse=True):
             cause = victims.pop(tail)
             victims[self._trimmed(tail, list(victims))] = cause
-        return self._plan_for(victims)
+        # Where the search hurried, its own placement may be the only one that is known.
+        return self._plan_for(victims, self._place_without(victims) or plan.placed)
 
     def _may_shrink_any(self) -> bool:
         sides = (*self._attempt.account.path[:-1], None)

@@ -3,6 +3,7 @@
 Preemption and reservation both ask this, with different prices. The lowest tier that suffices is
 found first. Within it, each domain gives a guess, which is completed and then stripped of every
 gang that can be spared. Where few gangs are involved, branch and bound then makes it exact.
+A search whose allowance of work runs low gives the best set so far, or else hurries to find one.
 """
 
 from bisect import bisect_left
@@ -13,8 +14,9 @@ from typing import NamedTuple
 from closeknit.engine.cache.state import State
 from closeknit.engine.cache.what_if import WhatIf, what_if
 from closeknit.engine.nodes.occupancy import AdmittedGang
-from closeknit.engine.placement.multi_set import gang_fits
+from closeknit.engine.placement.multi_set import Placed, gang_fits
 from closeknit.engine.placement.node_set import NodeSet
+from closeknit.engine.preemption.hurried_search import FOR_NARROWING, HurriedSearch
 from closeknit.engine.preemption.victim_seeds import VictimSeeder
 from closeknit.engine.quota.flavor_assigner import FlavorAssignment
 
@@ -23,7 +25,7 @@ _REFINED = 4
 _RETRIES = 12
 """Rounds that set aside gangs which may not all go together."""
 _OPTIONAL_RETRIES = 2
-_EXACT_UP_TO = 12
+EXACT_UP_TO = 12
 _COSTLY_FROM = 50
 """With fewer candidates than this, rounds are quick and are not counted."""
 _CHECKS = 3_000
@@ -47,6 +49,8 @@ class Goal:
     """Called while the set is removed from the ledger."""
     excess: Callable[[Collection[AdmittedGang]], Collection[AdmittedGang]] = lambda _: ()
     """The members of a set that may not be evicted with the rest. Called with none removed."""
+    placed: Placed | None = None
+    """Set by a hurried search. Its set of victims makes room for just this placement."""
 
     def has_room(self) -> bool:
         return gang_fits(self.node_set, self.flavors.requests)
@@ -65,24 +69,37 @@ def cheapest_sets(
     An `optional` search only tries to better a set that the caller has, and gives up sooner.
     """
     ordered = sorted(candidates, key=lambda v: (candidates[v].price, -v.at, v.gang.key))
-    tiers = sorted({candidate.tier for candidate in candidates.values()}) or [()]
-    with what_if(state) as scenario:
+    work = state.ledger.work
+    with what_if(state) as scenario, work.at_most(work.allowance):
         search = _Search(scenario, goal, {v: candidates[v].price for v in ordered}, exact)
-
-        def pool(tier: tuple[float, ...]) -> list[AdmittedGang]:
-            return [victim for victim in ordered if candidates[victim].tier <= tier]
-
+        began = work.spent
         if not search.works(ordered):
             return []
-        lowest = bisect_left(tiers, True, hi=len(tiers) - 1, key=lambda t: search.works(pool(t)))
-        for tier in tiers[lowest:]:
-            # There can be a tier for each queue. Once enough have failed, only the last is tried.
-            if search.rounds >= _RETRIES and not optional and tier != tiers[-1]:
-                continue
-            if optional and search.rounds >= _OPTIONAL_RETRIES:
-                break
-            if found := search.among(pool(tier), _OPTIONAL_RETRIES if optional else _RETRIES):
-                return found
+        for_hurrying = FOR_NARROWING + 2 * (work.spent - began)
+        with work.at_most(work.allowance - for_hurrying):
+            return _by_tier(search, {v: candidates[v].tier for v in ordered}, optional)
+        if search.found or optional:
+            return search.found
+        return search.hurry(sorted(ordered, key=lambda victim: candidates[victim].tier))
+    return []
+
+
+def _by_tier(
+    search: "_Search", tier_of: dict[AdmittedGang, tuple[float, ...]], optional: bool
+) -> list[list[AdmittedGang]]:
+    def pool(tier: tuple[float, ...]) -> list[AdmittedGang]:
+        return [victim for victim, own in tier_of.items() if own <= tier]
+
+    tiers = sorted(set(tier_of.values())) or [()]
+    lowest = bisect_left(tiers, True, hi=len(tiers) - 1, key=lambda t: search.works(pool(t)))
+    for tier in tiers[lowest:]:
+        # There can be a tier for each queue. Once enough have failed, only the last is tried.
+        if search.rounds >= _RETRIES and not optional and tier != tiers[-1]:
+            continue
+        if optional and search.rounds >= _OPTIONAL_RETRIES:
+            break
+        if found := search.among(pool(tier), _OPTIONAL_RETRIES if optional else _RETRIES):
+            return found
     return []
 
 
@@ -96,6 +113,9 @@ class _Search:
         self._checks = _CHECKS // (1 if simple else 20)
         self.rounds = 0
         """How many costly rounds of guessing it has made."""
+        self.found: list[list[AdmittedGang]] = []
+        """The sets that its guesses have given so far."""
+        self._best_guess: set[AdmittedGang] = set()
 
     def works(self, gangs: Collection[AdmittedGang]) -> bool:
         self._scenario.without(gangs)
@@ -123,26 +143,41 @@ class _Search:
             if found or not excess or self._checks < 0:
                 break
             allowed = [victim for victim in allowed if victim not in excess]
-        few = pool if len(pool) <= _EXACT_UP_TO else {v for gangs in found for v in gangs}
-        if self._exact and len(few) <= _EXACT_UP_TO:
+        few = pool if len(pool) <= EXACT_UP_TO else {v for gangs in found for v in gangs}
+        if self._exact and len(few) <= EXACT_UP_TO:
             better = self._branch_and_bound(few, self._price(found[0]) if found else None)
             if better is not None:
                 found.insert(0, better)
         return found
 
+    def hurry(self, pool: list[AdmittedGang]) -> list[list[AdmittedGang]]:
+        goal = self._goal
+        search = HurriedSearch(self._scenario, goal.node_set, goal.flavors, goal.has_quota)
+        pool = sorted(pool, key=lambda victim: victim not in self._best_guess)
+        while found := search.among(pool, len(self._best_guess.intersection(pool))):
+            gangs, placed = found
+            if not (excess := set(self._excess(gangs))):
+                goal.placed = placed
+                return [sorted(gangs, key=self._rank.__getitem__)]
+            pool = [victim for victim in pool if victim not in excess]
+        return []
+
     def _refine(
         self, pool: list[AdmittedGang]
     ) -> tuple[list[list[AdmittedGang]], set[AdmittedGang]]:
         prices = {victim: self._prices[victim] for victim in pool}
-        seeders = [
-            VictimSeeder(self._goal.node_set, r, prices) for r in self._goal.flavors.requests
-        ]
+        node_set, guesses = self._goal.node_set, []
+        seeders = [VictimSeeder(node_set, each, prices) for each in self._goal.flavors.requests]
         self._scenario.without(())
-        guesses = [sorted(seeder.guesses(), key=self._price) for seeder in seeders]
+        for seeder in seeders:
+            guesses.append(sorted(seeder.guesses(), key=self._price))
+            if len(seeders) > 1:
+                node_set.fit_cache.ledger.work.spend(8 * len(pool))
         # Each pod set's guesses alone, and then the best of each together.
         starts = [guess for each in guesses for guess in each]
         if len(guesses) != 1:
             starts.insert(0, [victim for each in guesses for victim in each[0]])
+        self._best_guess = set(starts[0] if starts else ())
         found: list[list[AdmittedGang]] = []
         excess: set[AdmittedGang] = set()
         distinct = dict.fromkeys(frozenset(start) for start in starts)
@@ -150,7 +185,7 @@ class _Search:
             if tried and (self._checks < 0 or (found and tried >= _REFINED)):
                 break
             # Stripping a large set is costly, and seldom saves more than a part of its price.
-            if found and len(start) > _EXACT_UP_TO and self._price(start) >= self._price(found[0]):
+            if found and len(start) > EXACT_UP_TO and self._price(start) >= self._price(found[0]):
                 break
             gangs = self._stripped(self._completed(start, pool))
             # Under a spread constraint, evicting more can make things worse.
@@ -159,7 +194,7 @@ class _Search:
             if over := self._excess(gangs):
                 excess.update(over)
             elif gangs not in found:
-                found = sorted([*found, gangs], key=self._price)
+                found = self.found = sorted([*found, gangs], key=self._price)
         return found, excess
 
     def _completed(

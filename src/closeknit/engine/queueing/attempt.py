@@ -78,6 +78,8 @@ class SchedulingAttempt(Struct):
     """Until then it accepts no placement looser than its preferred level."""
     repairing: bool = False
     """The gang is running, and needs room only for the pods of a failed node."""
+    searched: int = 0
+    """The work that its searches for victims and for a hold have spent of their budget."""
 
     def quota_shortfall(self, usage: Amounts) -> Amounts:
         """How much is missing of each quota that its queue cannot give now."""

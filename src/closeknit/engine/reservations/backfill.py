@@ -209,7 +209,7 @@ def _drain(
 ) -> ActiveHold | None:
     """With `elsewhere`, it may also wait for gangs on other nodes, for the sake of their quota."""
     account, usage = attempt.account, flavors.usage
-    if not account.covers(usage, idle=True):
+    if not account.covers(usage, idle=True) or state.ledger.work.gives_up():
         return None
     if not gang_fits(node_set.seen(View.UNMANAGED_ONLY), flavors.requests):
         return None
@@ -233,7 +233,7 @@ def _drain(
         if not sets:
             return None
         scenario.without([*scenario.gone, *sets[0]])
-        placed = place_gang(node_set, flavors.requests)
+        placed = goal.placed or place_gang(node_set, flavors.requests)
     assert placed is not None
     columns, domains = footprint(node_set, flavors, placed)
     # No node is held while the gang waits for quota that is used elsewhere: it would only idle.

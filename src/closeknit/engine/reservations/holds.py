@@ -166,6 +166,8 @@ class Holds:
             best = drain(state, attempt, node_set, columns)
         if kept and kept.columns and (best is None or not best.wait < kept.wait):
             best = kept
+        if best is None and old and sound and state.ledger.work.gives_up():
+            return True  # The search ran out of work, which says nothing against the hold.
         if best and timed_only and best.awaited and best.expected_start is None:
             best = None
         if best is None or (not best.awaited and self.quota_holder(attempt, best.flavors.usage)):
