@@ -46,6 +46,7 @@ class Progress:
             for reflector, versions in zip(controller._reflectors, listed, strict=True)
         }
         behind["a round of decisions"] = self._deciding or controller._changed.is_set()
+        behind["a deferred search"] = controller.engine.is_searching
         behind["the engine's timer"] = due is not None and due <= now
         behind["the work queue"] = queue.backlog or queue.working
         behind["a gang's timer"] = any(moment <= now for moment, _ in queue._timers.values())

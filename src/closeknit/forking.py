@@ -1,7 +1,7 @@
 """Computes answers, such as explanations, in a forked copy of the process.
 
 The copy is exact and costs milliseconds. Whatever it does, the engine that schedules is neither
-changed nor cached waiting, and a computation that runs away can be killed.
+changed nor kept waiting, and a computation that runs away can be killed.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ from typing import NoReturn
 from closeknit.errors import InputError
 
 _TIMEOUT = 30
+_NICENESS = 5
+"""The copy gives way to the process that schedules, where they share a core."""
 _MAX_WAITING = 16
 _MAX_CACHED = 64
 _REUSE_FACTOR = 3
@@ -67,6 +69,7 @@ def _reap(child: int) -> None:
 def _run_child(work: Callable[[], bytes], parent: socket.socket, seconds: int) -> NoReturn:
     try:
         gc.freeze()  # Collecting the inherited objects would touch, and so copy, every page.
+        os.nice(_NICENESS)
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, signal.SIG_DFL)

@@ -62,6 +62,21 @@ def test_a_gang_that_fits_does_not_wait_for_the_searches_of_a_long_line(monkeypa
     assert until_admitted < (work.spent - began) / 3
 
 
+def test_deferred_searches_wait_until_they_are_asked_for(every_line_is_long):
+    world = World([[8, 8]])
+    world.queue("q", preemption=LOWER)
+    world.run("low", ["r0-n0"], priority=-1)
+    world.add("large", pods(2), priority=2)
+    world.add("small", pods(1), priority=-1)
+    engine, work = world.engine, world.engine._unsettled.ledger.work
+    assert [each.gang.name for each in engine.decide(0, catch_up=False)] == ["small"]
+    spent = work.spent
+    assert engine.decide(0, catch_up=False) == [] and work.spent == spent
+    assert engine.is_searching
+    (admit,) = engine.decide(0)
+    assert {each.gang.name for each in admit.victims} == {"low", "small"}
+
+
 def test_a_strict_queue_keeps_its_order_while_searches_are_put_off(every_line_is_long):
     world = World([[8, 8], [8, 8]])
     world.queue("q", preemption=LOWER, strategy=Strategy.STRICT)

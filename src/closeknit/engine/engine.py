@@ -160,12 +160,15 @@ class Engine:
         """Count an earlier defragmentation eviction against the hourly budget."""
         self._scheduler.record_eviction(at, lost_gpu_seconds)
 
-    def decide(self, now: float, limit: int | None = None, work: float = inf) -> list[Decision]:
+    def decide(
+        self, now: float, limit: int | None = None, work: float = inf, *, catch_up: bool = True
+    ) -> list[Decision]:
         """Decisions, already applied here. With a `limit` on admissions, call again for more.
 
         Under a long line it returns after about that much `work`, and may then be `is_searching`.
+        Without `catch_up`, it makes none of the searches that it has put off.
         """
-        return self._scheduler.decide(now, limit, work)
+        return self._scheduler.decide(now, limit, work, catch_up=catch_up)
 
     @property
     def stopped_early(self) -> bool:

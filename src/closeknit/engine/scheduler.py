@@ -99,7 +99,7 @@ class Scheduler:
         self.recovery = FailureRecovery(self.evaluator, self.put, self._evict)
         self._announced: dict[str, Hold] = {}
         self._quiet_at = -1
-        """The state's version when nothing was left to decide."""
+        """The state's version when nothing was left to decide, but for the deferred searches."""
         self._enforced_in = -1
         self._next_sweep = -inf
         self.next_window = inf
@@ -154,7 +154,9 @@ class Scheduler:
         self.holds.restored[hold.gang] = self._announced[hold.gang] = hold
         self.state.changed(may_unblock=True)
 
-    def decide(self, now: float, limit: int | None, work: float = inf) -> list[Decision]:
+    def decide(
+        self, now: float, limit: int | None, work: float = inf, *, catch_up: bool = True
+    ) -> list[Decision]:
         state = self.state
         until, self.stopped_early = state.ledger.work.spent + work, False
         state.examine(now)
@@ -169,22 +171,22 @@ class Scheduler:
             state.changed(may_unblock=True)
         if self.pending.end_backoffs(now):
             state.changed(may_unblock=False)
-        if self._quiet_at == state.version and (self.next_wake is None or now < self.next_wake):
+        quiet = self._quiet_at == state.version and (self.next_wake is None or now < self.next_wake)
+        if quiet and not (catch_up and self.is_searching):
             return []
+        self._quiet_at = -1
         decisions: list[Decision] = []
         if window_due or self._enforced_in != state.cluster_generation:
             self._enforced_in = state.cluster_generation
             decisions += (self._evict(*each, now) for each in forced_evictions(self.evaluator, now))
         decisions += (self._evict(*each, now) for each in self.evaluator.bookings.evictions(now))
         decisions += self.recovery.decide(now)
-        for count, admit in enumerate(self._admissions(now, until), 1):
+        for count, admit in enumerate(self._admissions(now, until, catch_up), 1):
             decisions += (*self._shrunk, admit)
             self._shrunk.clear()
             if count == limit or state.ledger.work.spent >= until:
                 self.stopped_early = True
                 break
-        else:
-            self._quiet_at = -1 if self.is_searching else state.version
         state.update_history()
         edges = (t for each in state.config.policy.maintenance for t in (each.start, each.end))
         self.next_window = min((time for time in edges if time > now), default=inf)
@@ -200,11 +202,11 @@ class Scheduler:
         self.next_wake = min((time for time in timers if now < time < inf), default=None)
         return decisions + self._hold_changes()
 
-    def _admissions(self, now: float, until: float) -> Iterator[Admit | Resize]:
+    def _admissions(self, now: float, until: float, catch_up: bool) -> Iterator[Admit | Resize]:
         """`until` is the reading of the work meter at which the deferred searches pause."""
         state, deferred, requeue_generation = self.state, self._deferred, None
         cursors: list[QueueCursor] = []
-        swept = False
+        swept = room_taken = False
         while not state.blocking:
             if requeue_generation != state.requeue_generation:
                 # Room was freed, so those that were passed over go first again.
@@ -218,7 +220,7 @@ class Scheduler:
                 if requeue_generation != state.requeue_generation:
                     continue
                 deferred.begin_cycle(len(self.pending.buckets))
-                swept = deferred.defers
+                swept, room_taken = deferred.defers, False
                 cursors = deferred.cursors(lines, now)
             elif deferred.defers and not swept:
                 swept, cursors = True, deferred.cursors(lines, now)
@@ -229,14 +231,20 @@ class Scheduler:
                 cursor = first(cursors, fair=state.config.policy.fair_sharing)
                 if admit := self._try_in_turn(cursor, now):
                     cursor.advance()
+                    room_taken = True
                     yield admit
                 else:
                     cursor.bucket.refused_in = state.requeue_generation
-            elif admit := self._search_deferred(lines, now, until):
+                    # Hundreds may have counted on that room, and one sweep sets them all aside.
+                    swept, room_taken = swept and not room_taken, False
+            elif catch_up and (admit := self._search_deferred(lines, now, until)):
                 requeue_generation = None
                 yield admit
-            elif requeue_generation == state.requeue_generation or state.ledger.work.spent >= until:
+            elif requeue_generation == state.requeue_generation:
+                break
+            elif state.ledger.work.spent >= until:
                 return
+        self._quiet_at = state.version
 
     def _try_in_turn(self, cursor: QueueCursor, now: float) -> Admit | None:
         bucket, work = cursor.bucket, self.state.ledger.work

@@ -43,6 +43,8 @@ _QUICK_FORECAST = 0.1
 """A forecast that takes less than this many seconds is made in every pass."""
 _WRITE_GAP = 0.01
 _PASS_GAP = 0.1
+_GIVE_WAY = 5.0
+"""The most seconds for which a pass waits for a backlog of writes to clear."""
 _RETRY_AFTER = 5.0
 _MAX_SILENCE = 60.0
 _REWORD_AFTER = 2.0
@@ -103,11 +105,13 @@ class PendingReasonPublisher:
         """The same, for the allowance of all changes to a published answer."""
 
     async def run(self) -> None:
-        version = -1
+        version, idle_at = -1, 0.0
         while True:
             now, rest = time.time(), 0.0
-            if self._engine.version != version or now >= self._due:
-                version, self._due = self._engine.version, now + _MAX_SILENCE
+            idle_at = idle_at if self._busy() else now
+            gives_way = self._busy() and now < idle_at + _GIVE_WAY
+            if not gives_way and (self._engine.version != version or now >= self._due):
+                version, self._due, idle_at = self._engine.version, now + _MAX_SILENCE, now
                 rest = await self._publish(now)
             await asyncio.sleep(max(rest, _PASS_GAP))
 

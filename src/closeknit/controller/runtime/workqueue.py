@@ -44,6 +44,11 @@ class WorkQueue:
     def working(self) -> bool:
         return bool(self._running)
 
+    @property
+    def has_urgent(self) -> bool:
+        """Whether an urgent key waits or is being handled."""
+        return bool(self._urgent) or not all(self._running.values())
+
     def add(self, key: str) -> None:
         if key in self._running:
             self._again.add(key)
@@ -84,10 +89,10 @@ class WorkQueue:
                 self.forget(key)
 
     def _take(self, workers: int) -> Iterator[str]:
-        """Routine keys get a quarter of the workers, or their writes would slow urgent ones."""
+        """Routine keys get few of the workers, or their writes would slow urgent ones."""
         while len(self._running) < workers and (keys := self._urgent or self._routine):
             routine = keys is self._routine
-            if routine and sum(self._running.values()) >= workers / 4:
+            if routine and sum(self._running.values()) >= workers / (16 if self.has_urgent else 4):
                 return
             key = next(iter(keys))
             del keys[key]

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 
 import msgspec
 
@@ -49,6 +50,8 @@ _WORKERS = 32
 _ADMISSIONS_AT_ONCE = 16
 _WORK_AT_ONCE = SECOND // 20
 _SHORTEST_REST = 0.002
+_GIVE_WAY = 1.0
+"""The most seconds for which a deferred search waits for urgent writes."""
 _TICK = 10.0
 
 
@@ -218,25 +221,42 @@ class Controller:
             self._changed.set()
 
     async def _decide(self) -> None:
-        """The scheduling loop. A failure ends the process, which is safer than half a decision."""
+        """The scheduling loop. A failure ends the process, which is safer than half a decision.
+
+        It rests for as long as it has worked, which leaves the webhook and the writers half the
+        time. The searches that a long line has put off rest apart, so they hold up no admission.
+        """
+        rested_at = 0.0
         while True:
             self._changed.clear()
             began = time.time()
-            self._index.settle()
-            now = time.time()
-            decisions = self.engine.decide(now, _ADMISSIONS_AT_ONCE, _WORK_AT_ONCE)
-            self.transitions.decision_log.decided(decisions, time.time() - now)
-            if not self.engine.stopped_early:
-                self.transitions.undecided.clear()
-            for decision in decisions:
-                self.transitions.carry_out(decision, now)
-            # Resting for as long as it worked leaves the webhook and the writers half the time.
-            await asyncio.sleep(max(time.time() - began, _SHORTEST_REST))
-            if not (decisions or self.engine.is_searching):
-                due = self.engine.next_wake()
+            decided = self._decide_once(catch_up=False)
+            rest, began = time.time() - began, time.time()
+            if not decided and began >= self._search_due(rested_at):
+                decided = self._decide_once(catch_up=True)
+                rested_at = 2 * time.time() - began
+            await asyncio.sleep(max(rest, _SHORTEST_REST))
+            if not decided:
+                due = min(self.engine.next_wake() or inf, self._search_due(rested_at))
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(None if due is None else due - time.time()):
+                    async with asyncio.timeout(None if due == inf else due - time.time()):
                         await self._changed.wait()
+
+    def _search_due(self, rested_at: float) -> float:
+        """When the next deferred search may begin. It would hold up the writes under way."""
+        return rested_at + _GIVE_WAY * self._queue.has_urgent if self.engine.is_searching else inf
+
+    def _decide_once(self, *, catch_up: bool) -> bool:
+        """Returns whether anything was decided."""
+        self._index.settle()
+        now = time.time()
+        decisions = self.engine.decide(now, _ADMISSIONS_AT_ONCE, _WORK_AT_ONCE, catch_up=catch_up)
+        self.transitions.decision_log.decided(decisions, time.time() - now)
+        if not self.engine.stopped_early:
+            self.transitions.undecided.clear()
+        for decision in decisions:
+            self.transitions.carry_out(decision, now)
+        return bool(decisions)
 
     async def _tick(self) -> None:
         """Look for stuck pods now and then, and let the engine make its slow periodic pass."""

@@ -103,6 +103,7 @@ class State:
         self._outlook = np.zeros(0), np.zeros(0, np.int64)
         self._outdated: set[int] = set()
         """The columns whose gangs have changed since `outlook` last looked."""
+        self._by_local_queue: tuple[int, dict[tuple[str, str], list[str]]] = -1, {}
         self.flavor_cache: dict[Hashable, list[FlavorAssignment] | Refusal] = {}
 
     def flavor_options(self, gang: Gang) -> list[FlavorAssignment]:
@@ -132,6 +133,15 @@ class State:
                 self.flavor_cache.clear()
             self.flavor_cache[key] = options
         return options
+
+    def keys_in(self, namespace: str, local_queue: str) -> list[str]:
+        """The keys of a LocalQueue's gangs. One pass over the gangs serves every queue."""
+        if self._by_local_queue[0] != self.version:
+            found = defaultdict(list)
+            for key, gang in self.gangs.items():
+                found[gang.namespace, gang.queue].append(key)
+            self._by_local_queue = self.version, found
+        return self._by_local_queue[1].get((namespace, local_queue), [])
 
     def changed(self, *, may_unblock: bool) -> None:
         self.version += 1

@@ -46,12 +46,9 @@ def queue_status(state: State, name: str) -> QueueStatus:
         )
     account = config.accounts.queues[name]
     feeders = {key for key, local in config.local_queues.items() if local.cluster_queue == name}
-    pending = sum(
-        (gang.namespace, gang.queue) in feeders and key not in state.admitted
-        for key, gang in state.gangs.items()
-    )
+    pending = sum(key not in state.admitted for each in feeders for key in state.keys_in(*each))
     held = [each for each in state.reserved.values() if each.queue == name]
-    admitted = sum(each.queue == name for each in state.admitted.values()) - len(held)
+    admitted = len(state.admitted_in.get(name, ())) - len(held)
     used, reserved = account.used, _total(held)
     borrowed = {i: used[i] - q.nominal for i, q in account.quotas.items() if account.parent}
     usage = tuple(
@@ -77,7 +74,7 @@ def local_queue_status(state: State, namespace: str, name: str) -> QueueStatus:
     local = config.local_queues.get((namespace, name))
     if local is None:
         return QueueStatus("NotFound", f"LocalQueue {name} does not exist.", 0, 0, ())
-    keys = [key for key, g in state.gangs.items() if (g.namespace, g.queue) == (namespace, name)]
+    keys = state.keys_in(namespace, name)
     started = [state.admitted[key] for key in keys if key in state.admitted]
     queue = config.queues.get(local.cluster_queue)
     used = Counter(dict.fromkeys(config.accounts.queues[queue.name].quotas if queue else (), 0))
