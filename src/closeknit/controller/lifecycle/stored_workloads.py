@@ -44,7 +44,8 @@ def take_edits(transitions: Transitions, record: GangRecord, workload: Workload)
     record.update(conditions=(*ours, *theirs))
     evicting = record.phase is Phase.PENDING and workload.status.admission is not None
     check_list.take_verdicts(record, workload, evicting=evicting, now=time.time())
-    record.workload, record.create_error = workload, None
+    record.note_stored(workload)
+    record.create_error = None
     if record.job is None:
         record.update(reclaimable_pods=workload.status.reclaimable_pods)
         spec = replace(after, active=record.desired_workload.spec.active)

@@ -218,7 +218,7 @@ class WorkloadReconciler:
                 self._index.delete_workload(record.key)
             raise
         if record.workload and is_newer(written, record.workload):
-            record.workload = written
+            record.note_stored(written)
 
     def _send_events(self, record: GangRecord, count: int) -> None:
         notices, record.notices = record.notices[:count], record.notices[count:]

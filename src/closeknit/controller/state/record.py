@@ -143,6 +143,11 @@ class GangRecord:
     def is_unreadable(self) -> bool:
         return isinstance(self.gang.blocked, Unreadable)
 
+    def note_stored(self, workload: Workload) -> None:
+        """Take the API server's copy. Its spec is most of its size, and usually a duplicate."""
+        spec = self.desired_workload.spec
+        self.workload = replace(workload, spec=spec) if workload.spec == spec else workload
+
     def condition(self, type_: str) -> Condition | None:
         return next((each for each in self.status.conditions if each.type == type_), None)
 
