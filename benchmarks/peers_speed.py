@@ -78,7 +78,7 @@ def run(case, kind, args):
             scheduler.warm_up()
             if before and bind(scheduler, before, rig.PATIENCE)[0] is None:
                 raise SandboxError(f"{kind.name} did not fill the cluster")
-            rig.settle(sandbox, most=5)  # KAI and Volcano run their cycles even when idle.
+            rig.settle(sandbox, most=30)  # KAI and Volcano run their cycles even when idle.
             helpers = [
                 each.pid for each in sandbox.processes.members if each.name == "kube-scheduler"
             ]

@@ -1,6 +1,7 @@
 """What the controller's benchmarks share: a filled sandbox, watches, and a process's costs."""
 
 import os
+import subprocess
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -93,10 +94,27 @@ class Tally:
         return sorted(self.seen.values())[count - 1]
 
 
-def memory(pid, field="VmHWM"):
+def memory(pid, field="VmHWM", file="status"):
     """In MiB: the peak by default, or `VmRSS` for now."""
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+class PeakWithForks:
+    """Samples the memory of a process and its children, with each shared page counted once."""
+
+    def __init__(self, pid):
+        self.mib = 0.0
+        threading.Thread(target=self._sample, args=(pid,), daemon=True).start()
+
+    def _sample(self, pid):
+        while Path(f"/proc/{pid}").exists():
+            with suppress(OSError, StopIteration):  # One of them has just ended.
+                listed = subprocess.run(["pgrep", "-P", str(pid)], capture_output=True, text=True)
+                children = listed.stdout.split()
+                sizes = (memory(each, "Pss", "smaps_rollup") for each in (pid, *children))
+                self.mib = max(self.mib, sum(sizes))
+            time.sleep(1)
 
 
 def cpu(pid):

@@ -42,6 +42,7 @@ MIX = (
 PATIENCE = 5.0
 """How long an idle scheduler has to start a job, before the room counts as left unused."""
 BUSY_PATIENCE = 30.0
+FULL = 0.9
 
 
 def arrivals(queues, seed, spread):
@@ -109,8 +110,13 @@ def measure(scheduler, args):
         scheduler.submit(jobs)
 
     mean = sum(w * shape.get("pods", 1) * shape.get("gpus", 4) for w, shape in MIX) / 100
-    submit(round(capacity / mean) + args.waiting)
-    # A controller that has fallen behind would be timed on that, and not on the steady state.
+    total = round(capacity / mean) + args.waiting
+    queued = None if scheduler.binds_pods else rig.Tally(sandbox, "Workload", bool)
+    submit(total)
+    # A scheduler that has fallen behind would be timed on that, and not on the steady state.
+    if queued:
+        queued.reached(total)
+    scheduler.wait_until(lambda: running.gpus() >= FULL * capacity, "fill the cluster")
     rig.settle(sandbox, most=args.settle)
     yield
     waits, unused, shares = [], 0, []
@@ -168,8 +174,10 @@ def run(kind, args):
             yield next(phases)
             return
         probing = prober.submit(time_reviews, scheduler.serve.webhook_port, stop, 0.1)
+        peak = rig.PeakWithForks(scheduler.serve.process.pid)
         yield next(phases)
         stop.touch()
+        yield f"With the forked copies that work out explanations: {peak.mib:.0f} MiB."
         yield f"The webhook, meanwhile: {spread_of(probing.result(), 'ms', 0)}."
 
 
@@ -183,7 +191,7 @@ def main():
     parser.add_argument("--ends", type=int, default=200, help="how many jobs to end")
     parser.add_argument("--interval", type=float, default=1.0, help="the least seconds between")
     parser.add_argument("--hold-after", default="1h", help="closeknit's reservation.after")
-    parser.add_argument("--settle", type=float, default=180, help="the most seconds to wait first")
+    parser.add_argument("--settle", type=float, default=30, help="the most seconds to wait first")
     parser.add_argument("--pods", action="store_true", help="time until pods are bound")
     parser.add_argument("--seed", type=int, default=1)
     peers.add_options(parser)
