@@ -123,8 +123,8 @@ def test_racks_marks_and_names_the_domains_with_room_for_a_chosen_size(url, lax_
     unmarked = page.evaluate("document.querySelector('canvas').toDataURL()")
     size.fill("12")
     expect(room.locator("li").first).to_have_text("In one rack: b1 / r02")
-    expect(row(page, "r01").locator("td")).to_have_text(["r01", "4", "0", "16", "3", "13", "no"])
-    expect(row(page, "r02").locator("td").last).to_have_text("1 job")
+    expect(row(page, "r01").locator("td")).to_have_text(["r01", "no", "13", "3", "16", "4", "0"])
+    expect(row(page, "r02").locator("td").nth(1)).to_have_text("1 job")
     assert page.evaluate("document.querySelector('canvas').toDataURL()") != unmarked
     for key, marked in (("ArrowDown", False), ("ArrowRight", False), ("ArrowDown", True)):
         page.locator("canvas").press(key)
@@ -156,6 +156,9 @@ def test_a_job_on_a_failed_node_says_so_and_what_happens_when(url, page):
     page.goto(url)
     expect(tile(page, "Running jobs")).to_contain_text("3 in trouble")
     expect(card(page, "Jobs in trouble")).to_contain_text("default/stuck")
+    page.goto(f"{url}#/calendar")
+    expect(card(page, "b1 / r03").locator(".badge")).to_have_text("Stalled")
+    expect(card(page, "b1 / r02").locator(".badge")).to_have_text("Running")
 
 
 def test_no_answer_looks_live_once_it_is_stale(url, later_url, lax_page):
@@ -218,13 +221,15 @@ def test_pages_agree_on_places_in_line_health_and_what_the_tiles_count(url, page
     expect(row(page, "r05-n02").locator(".badge")).to_have_text(["healthy", "cordoned"])
 
     page.goto(url)
-    whole, hall = (page.get_by_role("group", name=n) for n in ("The whole cluster", "Only hall"))
+    whole, hall = (
+        page.get_by_role("group", name=n) for n in ("The whole cluster", "Topology hall")
+    )
     expect(whole).to_contain_text("31 of 84")
     expect(whole).to_contain_text("2 suspect")
     expect(whole).not_to_contain_text("slots")
     expect(hall).to_contain_text("31 of 80")
     expect(hall).to_contain_text("Free 16-GPU slots")
-    expect(row(page, "b2").locator("td").nth(2)).to_have_text("1")
+    expect(row(page, "b2").locator("td").last).to_have_text("1")
 
 
 def test_on_a_phone_the_map_stays_in_sight_and_tables_can_be_read(url, later_url, lax_page):
@@ -247,7 +252,15 @@ def test_on_a_phone_the_map_stays_in_sight_and_tables_can_be_read(url, later_url
         assert box["width"] > 250 and box["x"] + box["width"] <= PHONE["width"]
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]
 
+    page.goto(f"{url}#/what-if")
+    page.get_by_label("Pods", exact=True).fill("2")
+    page.keyboard.press("Enter")
+    expect(page.locator(".verdict")).to_be_in_viewport(ratio=0.9)
+    assert tile(page, "Bandwidth").bounding_box()["height"] < 40  # Its one word is not broken.
+
     page.goto(f"{url}#/queues")
+    in_use = page.get_by_role("columnheader", name="In use").bounding_box()
+    assert in_use["x"] + in_use["width"] <= PHONE["width"]
     quotas = page.locator(".scrolls", has_text="Borrowed")
     scrolled = quotas.evaluate("(table) => { table.scrollLeft = 30; return table.scrollLeft; }")
     live.url = later_url

@@ -124,8 +124,18 @@ def test_each_kind_of_trouble_replaces_the_word_running(url, page):
         page.goto(f"{url}#/job/{name}")
         expect(page.locator(".verdict")).to_contain_text(told)
         expect(page.locator(".verdict .badge")).to_have_text(state)
+        assert page.inner_text(".verdict").count("Displaced") == (name == "victim")
     jobs = get(url, "overview")[1]["jobs"]
     assert not [each for each in jobs if MARK in each["ref"] and "trouble" in each]
+
+
+def test_a_researchers_tiles_count_only_their_own_jobs(url, page):
+    page.set_extra_http_headers({"Closeknit-Namespace": "default"})
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.goto(url)
+    expect(page.locator(".tile", has_text="Your running jobs")).to_contain_text("on 5 nodes")
+    shape = page.get_by_text("4 GPUs in one node").bounding_box()
+    assert shape["height"] < 30 and shape["x"] + shape["width"] <= 390
 
 
 def test_no_story_names_the_other_team_to_a_researcher(url):

@@ -100,23 +100,27 @@ def figure_rows(runs: Sequence[Figures]) -> list[Row]:
             best = each.best if comparable else None
             rows.append(_row(each.label, values, each.style, best, each.meaning))
     rows.append(_delay_row("Delay, mean (p95)", [run.delay for run in runs], _DELAY))
-    for label, groups, meaning in (
-        ("  in queue {}", [run.delay_by_queue for run in runs], _BY_QUEUE),
-        ("  with GPU count {}", [run.delay_by_size for run in runs], _BY_SIZE),
+    for which, groups, meaning in (
+        ("in queue {}".format, [run.delay_by_queue for run in runs], _BY_QUEUE),
+        (_of_size, [run.delay_by_size for run in runs], _BY_SIZE),
     ):
         names = _names(groups)
         for at, name in enumerate(names if len(names) > 1 else ()):
             delays = [group.get(name) for group in groups]
-            rows.append(_delay_row(label.format(name), delays, "" if at else meaning))
+            rows.append(_delay_row(f"  Delay {which(name)}", delays, "" if at else meaning))
     bookings = [{each.name: each for each in run.bookings} for run in runs]
     for at, name in enumerate(_names(bookings)):
         cells = [_booking(group[name]) if name in group else "-" for group in bookings]
         rows.append(Row(f"Booking {name}", cells, "" if at else _BOOKING, []))
     shares = [run.effective_time_by_size for run in runs]
     for at, name in enumerate(_names(shares) if any(run.interruptions for run in runs) else ()):
-        label, values = f"Effective time, GPU count {name}", [group.get(name) for group in shares]
+        label, values = f"Effective time {_of_size(name)}", [group.get(name) for group in shares]
         rows.append(_row(label, values, ".1%", max, "" if at else _EFFECTIVE))
     return rows
+
+
+def _of_size(gpus: str) -> str:
+    return f"at {gpus} GPU{'s' * (gpus != '1')}"
 
 
 def _names(groups: Sequence[Mapping[str, object]]) -> list[str]:

@@ -12,12 +12,13 @@ const dayAndTime = (seconds) => moment(seconds).slice(0, 16);
 /** The address holds the number of days, and a rack's name if only that rack is shown. */
 function calendarPage(wantedDays, only) {
   const days = CALENDAR_DAYS.find((each) => String(each) === wantedDays) ?? 7;
-  return plainPage(async () => {
+  return plainPage(async (cluster) => {
     const { now, racks, periods } = await ask("calendar", {});
     const scale = { now, end: now + days * 86400, days };
     const order = Object.keys(PERIOD_KINDS);
     const soonest = (period) => (period.kind === "running" ? period.end : period.start) ?? Number.MAX_VALUE;
     periods.sort((a, b) => order.indexOf(a.kind) - order.indexOf(b.kind) || soonest(a) - soonest(b));
+    for (const period of periods) period.trouble = period.kind === "running" && cluster.byKey.get(period.key)?.trouble;
     const several = racks.some((rack) => rack.topology !== racks[0].topology);
     for (const rack of racks) {
       rack.name = [...(several || !rack.path.length ? [rack.topology ?? "no topology"] : []), ...rack.path].join(" / ");
@@ -53,7 +54,7 @@ function choices(label, options) {
 }
 
 function rackCalendar(scale, rack, whole) {
-  const hidden = whole ? [] : rack.periods.filter((period) => period.kind === "running").slice(ENDS_IN_A_RACK);
+  const hidden = whole ? [] : rack.periods.filter((period) => period.kind === "running" && !period.trouble).slice(ENDS_IN_A_RACK);
   const toRack = (text) => link(text, "calendar", scale.days, rack.name);
   return card(html("span", {}, toRack(rack.name), html("small", { class: "note" }, ` ${plural(rack.nodes, "node")}`)),
     timeline(scale, rack.periods.filter((period) => !hidden.includes(period))),
@@ -73,11 +74,11 @@ function timeline(scale, periods) {
     const bar = html("i", { class: period.end === null ? "open" : "", style: `left:${left}%;width:${right - left}%` });
     const size = period.nodes ? plural(period.nodes, "node") : period.gpus ? plural(period.gpus, "GPU") : "";
     return html("li", { class: period.kind },
-      html("p", {}, html("span", { class: "badge" }, PERIOD_KINDS[period.kind]),
+      html("p", {}, period.trouble ? runningBadge(period) : html("span", { class: "badge" }, PERIOD_KINDS[period.kind]),
         period.key ? jobLink({ key: period.key, ref: period.name }) : period.name,
         html("span", { class: "note" }, size && `, ${size}`)),
       track(...ticks.map((at) => mark("u", at)), period.kind === "waiting" ? "" : bar, period.likely ? mark("b", period.likely) : ""),
-      note(`${periodWords(period, scale.now)} ${period.message ?? ""}`.trim()));
+      note([period.trouble?.message, periodWords(period, scale.now), period.message].filter(Boolean).join(" ")));
   };
   return html("div", {},
     html("ul", { class: "timeline" },

@@ -15,7 +15,7 @@ class AnswerView {
     this.racks = card("Its racks", this.view.element, html("ul", { class: "key" },
       ...[["this job", "--series-0"], ["to be evicted", "--warn"], ["other work", "--other"], ["idle", "--idle"]]
         .map(([label, colour]) => keyEntry(label, { style: `background:var(${colour})` })),
-      keyEntry("its nodes, or held", { style: "border:1.5px solid var(--held)" })));
+      keyEntry("nodes chosen or held for it", { style: "border:1.5px solid var(--held)" })));
     this.racks.hidden = true;
     this.element = html("div", { class: "stack" }, this.summary, this.racks, this.rest);
   }
@@ -48,9 +48,10 @@ function answerSummary(answer, trouble) {
   const state = trouble
     ? [runningBadge({ trouble })]
     : [badge(...VERDICTS[answer.state]), answer.neverFits ? badge("Never fits", "bad") : "", answer.reason ? reasonWords(answer.reason) : ""];
+  const rest = () => answer.message.split(/(?<=\.) /).filter((sentence) => !trouble.message.includes(sentence)).join(" ");
   const told = !trouble || answer.message.includes(trouble.message)
     ? [prose(answer.message)]
-    : [prose(trouble.message), note(answer.swaps.length ? "The map and the ranks below are as they will be after the swap." : answer.message)];
+    : [prose(trouble.message), note(answer.swaps.length ? "The map and the ranks below are as they will be after the swap." : rest())];
   return [
     html("section", { class: "card verdict" }, html("h2", {}, ...state), ...told),
     tiles(
@@ -134,7 +135,7 @@ function nodePage(name) {
     return [
       title,
       ...(usage ? usageParts(cluster, usage) : []),
-      card(`Health: ${health.verdict}`, health.evidence.length ? bullets(health.evidence) : note("Nothing speaks against it.")),
+      card(`Health: ${health.verdict}`, health.evidence.length ? bullets(health.evidence) : note("The node shows no sign of a fault.")),
       cardOf("Conditions", node.conditions, (all) => table(["Type", "Status", "Since", "Message"], all,
         ({ type, status, since, message }) => [type, status, since ? moment(since) : "", message ? prose(message) : ""])),
       cardOf("Taints", node.taints, (all) => table(["Key", "Value", "Effect"], all, (t) => [t.key, t.value, t.effect])),

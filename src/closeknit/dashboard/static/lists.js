@@ -10,7 +10,7 @@ function reasonBadges(job) {
 }
 
 function lineTable(cluster, jobs, most) {
-  return table([">Place", "Waiting", ">GPUs", ">Priority", ">For", "Reason", "Why"], jobs, (job) => [
+  return table([">Place", "Waiting", ">GPUs", ">Priority", ">Age", "Reason", "Why"], jobs, (job) => [
     job.place ? count(job.place) : "", jobLink(job), count(job.gpus), String(job.priority),
     duration(cluster.now - job.since), reasonBadges(job), note(job.message ?? ""),
   ], most);
@@ -20,12 +20,13 @@ function queueCard(cluster, queue, most) {
   const colour = cluster.colourOf(queue.name);
   const line = cluster.waiting.filter((job) => job.queue === queue.name);
   const running = cluster.jobs.filter((job) => job.running && job.queue === queue.name).length;
-  const facts = [queue.cohort && `cohort ${queue.cohort}`, queue.strategy, `${count(running)} running`, `${count(line.length)} waiting`];
+  const facts = [queue.cohort && `cohort ${queue.cohort}`, queue.strategy,
+    `${cluster.namespace ? "your jobs: " : ""}${count(running)} running, ${count(line.length)} waiting`];
   return card(html("span", {}, dot(colour), link(queue.name, "queues", queue.name)),
     note(facts.filter(Boolean).join(" \u00b7 ")),
     queue.problem ? html("p", {}, badge("Admits nothing", "bad"), queue.problem) : "",
-    table(["Flavor", "Resource", "Use", ">Quota", ">In use", ">Borrowed"], queue.allowances,
-      (each) => [each.flavor, each.resource, meter(each, colour), ...each.spelt]),
+    table(["Flavor", "Resource", ">Quota", ">In use", ">Borrowed", "Share of quota"], queue.allowances,
+      (each) => [each.flavor, each.resource, ...each.spelt, meter(each, colour)]),
     line.length ? lineTable(cluster, line, most) : "");
 }
 
@@ -57,7 +58,7 @@ function jobsPage(...searched) {
       jobLink(job), html("span", {}, dot(cluster.colourOf(job.queue)), job.queue),
       job.running ? html("div", {}, runningBadge(job), job.trouble ? note(job.trouble.message) : "") : reasonBadges(job),
       count(job.gpus), String(job.priority), duration(cluster.now - job.since),
-      spanWords(job.span ?? []), job.penalty === undefined ? "" : percent(job.penalty),
+      job.span ? unbroken(spanWords(job.span)) : "", job.penalty === undefined ? "" : percent(job.penalty),
     ])));
   }
 
@@ -86,10 +87,10 @@ function healthPage() {
       html("h1", {}, "Node health"),
       tiles(
         tile("healthy", count(nodes.length - unwell.length), `of ${plural(nodes.length, "node")}`),
-        stateTile("suspect", "used last"),
-        stateTile("faulty", "never used"),
-        stateTile("notReady", "among the suspect and the faulty"),
-        stateTile("cordoned", "among the healthy and the suspect")),
+        stateTile("suspect", "jobs get these last"),
+        stateTile("faulty", "jobs are kept off these"),
+        stateTile("notReady", "also counted as suspect or faulty"),
+        stateTile("cordoned", "also counted as healthy or suspect")),
       card("Unwell nodes", unwell.length ? list(unwell) : note("Every node is healthy.")),
       cardOf("Spares, cordoned nodes and nodes in maintenance", aside, list),
       cardOf("Warnings", cluster.warnings, bullets),

@@ -72,6 +72,7 @@ const commas = (items) => html("span", {}, ...items.flatMap((item, at) => at ? [
 const bullets = (items) => html("ul", {}, ...items.map((item) => html("li", {}, item)));
 
 const prose = (...content) => html("p", {}, ...content);
+const unbroken = (text) => html("span", { class: "whole" }, text);
 const isUnwell = (node) => node.verdict !== "healthy";
 
 /** The address holds the job's own name, unless that could mean another job too. */

@@ -82,17 +82,20 @@ function headlines(cluster, tree) {
   const slots = (tree?.slots ?? []).slice(0, 3).map((each) => tile(
     `Free ${count(each.gpus)}-GPU slots`, [count(each.count), html("small", {}, ` ${slotWords(each)}`)],
     `${plural(each.stranded, "GPU")} stranded`));
+  // A researcher's jobs are counted beside the whole cluster's nodes, so their tiles say whose they are.
+  const whose = (state) => cluster.namespace ? `Your ${state.toLowerCase()} jobs` : `${state} jobs`;
+  const busy = nodes.filter((node) => node.tenants.some((occupant) => occupant.gang));
   const running = [count(cluster.jobs.length - waiting.length), troubled.length ? badge(`${count(troubled.length)} in trouble`, "bad") : ""];
   const whole = [
     useTile(nodes),
-    tile("Running jobs", running, `on ${plural(nodes.filter((n) => n.used).length, "node")}`),
-    tile("Waiting jobs", [count(waiting.length), html("small", {}, wanted ? ` for ${plural(wanted, "GPU")}` : "")],
-      waiting.length ? `longest ${duration(longest)}` : "nobody waits"),
-    tile("Nodes out", count(out), `of ${count(nodes.length)}; ${count(sum(nodes, (n) => n.verdict === "suspect"))} suspect`, out ? "bad" : ""),
+    tile(whose("Running"), running, `on ${plural(busy.length, "node")}`),
+    tile(whose("Waiting"), [count(waiting.length), html("small", {}, wanted ? ` for ${plural(wanted, "GPU")}` : "")],
+      waiting.length ? `the oldest is ${duration(longest)} old` : ""),
+    tile("Nodes unusable", count(out), `of ${count(nodes.length)}; ${count(sum(nodes, (n) => n.verdict === "suspect"))} suspect`, out ? "bad" : ""),
   ];
   if (cluster.halls.length < 2 || !tree) return [tiles(...whole, ...slots)];
   const group = (name, content) => html("div", { role: "group", "aria-label": name }, note(name), tiles(...content));
-  const part = tree.topology ? `Only ${tree.name}` : "Only the nodes in no topology";
+  const part = tree.topology ? `Only the Topology ${tree.name}` : "Only the nodes in no topology";
   return [group("The whole cluster", whole), group(part, [useTile(nodesIn(tree.root)), ...slots])];
 }
 
@@ -127,23 +130,24 @@ function insideCard(tree, domain, finder) {
   }
   const label = tree.levels[domain.path.length];
   const room = finder.slots ? [`>Room for ${plural(finder.gpus, "GPU")}`] : [];
-  const headings = [shortLevel(label), ">Nodes", ">Unwell", ">GPUs", ">In use", ">Free", ...room];
+  const headings = [shortLevel(label), ...room, ">Free GPUs", ">In use", ">All GPUs", ">Nodes", ">Unwell"];
   return card(`By ${shortLevel(label)}`, table(headings, domain.domains, (inner) => {
     const nodes = nodesIn(inner);
-    const amounts = [nodes.length, sum(nodes, isUnwell), inner.gpus, sum(nodes, (n) => n.used), inner.free];
+    const amounts = [inner.free, sum(nodes, (n) => n.used), inner.gpus, nodes.length, sum(nodes, isUnwell)];
     const jobs = finder.countIn(label, inner.path);
-    return [link(inner.path.at(-1), "racks", tree.name, ...inner.path), ...amounts.map(count),
-      ...room.map(() => jobs ? plural(jobs, "job") : "no")];
+    return [link(inner.path.at(-1), "racks", tree.name, ...inner.path),
+      ...room.map(() => jobs ? plural(jobs, "job") : "no"), ...amounts.map(count)];
   }, Infinity));
 }
 
 function slotsCard(cluster, tree) {
-  return cardOf(`Free capacity by shape in ${tree.name}`, tree.slots, (slots) =>
+  return cardOf(`Free capacity by shape in ${tree.name}`, tree.slots, (slots) => html("div", {},
+    note("A slot is room for one job of that shape. Free GPUs are stranded if the jobs beside them keep them from making a slot."),
     table(["Shape", ">Slots", ">Stranded GPUs", "Where the slots are", "Stranded most by"], slots, (each) => [
-      `${plural(each.gpus, "GPU")} ${slotWords(each)}`, count(each.count), count(each.stranded),
-      each.level && each.count ? prose(placeLinks(tree, each, 6)) : "",
+      unbroken(`${plural(each.gpus, "GPU")} ${slotWords(each)}`), count(each.count), count(each.stranded),
+      prose(...(each.level && each.count ? [placeLinks(tree, each, 6)] : [])),
       commas(each.strandedBy.slice(0, 4).map(({ name }) => cluster.jobNamed(name))),
-    ]));
+    ])));
 }
 
 function troubleCard({ troubled }) {
@@ -166,7 +170,7 @@ function lineCard(cluster) {
   const rows = cluster.waiting.slice(0, 5).map((job) => html("li", { title: job.message ?? "" },
     html("div", { class: "row" }, html("span", {}, dot(cluster.colourOf(job.queue)), jobLink(job)), plural(job.gpus, "GPU")),
     html("div", { class: "row note" }, reasonBadges(job), duration(cluster.now - job.since))));
-  return card("Waiting", feed(rows, "Nobody waits."), more(cluster.waiting.length - rows.length, "queues"));
+  return card("Waiting", feed(rows, cluster.namespace ? "None of your jobs is waiting." : "No job is waiting."), more(cluster.waiting.length - rows.length, "queues"));
 }
 
 function recentCard(cluster) {

@@ -60,13 +60,15 @@ function whatIfPage(...parts) {
     complain(wrong ? answer.message : "");
   }
 
-  form.addEventListener("submit", (event) => {
+  form.addEventListener("submit", async (event) => {
     event.preventDefault();
     readForm();
     view.show(current, null);
     complain("");
     form.querySelector("button").textContent = "Asking\u2026";
-    refresh();
+    await refresh();
+    // On a phone, the form fills the screen.
+    (view.summary.firstChild ?? problem).scrollIntoView({ block: "nearest" });
   });
   return { element, update };
 }
