@@ -1,6 +1,7 @@
-"""The benchmarks against other schedulers: what they ask, and how they judge the answers."""
+"""The benchmarks against other schedulers: how they judge answers, and the live replay's clock."""
 
 import json
+from argparse import Namespace
 from importlib import import_module
 from pathlib import Path
 
@@ -68,3 +69,21 @@ def test_each_peer_gets_the_whole_gang_or_says_that_it_cannot(load):
             continue
         spreads.add(kind.name)
     assert spreads == {"closeknit", "Volcano"}
+
+
+def test_a_live_replay_of_closeknit_gives_the_simulated_figures(load, binaries):
+    """A large job waits for a checkpoint of the job that it evicts, so the clock must be right."""
+    replay = load("peers_replay")
+    shape = {"pods": 4, "gpus_per_pod": 4, "required": RACK, "preferred": "", "slice_size": ""}
+    small = {"duration": 20_000, "queue": "lab", "priority": 0, **shape}
+    rows = [small | {"name": f"small-{n}", "submit": 100 * n + 1} for n in range(4)]
+    large = {"name": "large", "submit": 3000, "duration": 900, "queue": "prod", "priority": 100}
+    rows.append(small | large)
+    experiment = replay.experiment_for(rows, 6)
+    predicted = experiment.run(experiment.variants[0]).figures
+    live = replay.play(
+        replay.Closeknit, Namespace(kueue_checkout=None, events=None), rows, experiment
+    )
+    assert predicted.evictions == 1
+    assert predicted.delay_by_queue["prod"].mean_hours > 0
+    assert replay.columns(live) == pytest.approx(replay.columns(predicted))
