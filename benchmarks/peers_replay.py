@@ -37,17 +37,17 @@ PREDICTS = {"closeknit": "closeknit", "kueue-preempt": "Kueue"}
 """The real scheduler that each simulated run stands for."""
 
 
-def setup_for(kind, rows):
+def setup_for(kind, rows, policy):
     """closeknit keeps the teams' queues apart. The others need one queue to preempt across them."""
     priorities = sorted({int(row["priority"]) for row in rows})
     if kind is Closeknit:
         queues = [Queue(name, stretch.GPUS) for name in QUEUES]
-        return Setup(queues, priorities, preemption=False, policy=POLICY)
+        return Setup(queues, priorities, preemption=False, policy=POLICY | policy)
     return Setup([Queue("all", stretch.GPUS)], priorities, period=0.1)
 
 
-def experiment_for(rows, hours):
-    configuration = Closeknit(None, None, setup_for(Closeknit, rows)).configuration()
+def experiment_for(rows, hours, policy):
+    configuration = Closeknit(None, None, setup_for(Closeknit, rows, policy)).configuration()
     with tempfile.TemporaryDirectory() as folder:
         cluster, trace = Path(folder, "cluster.json"), Path(folder, "trace.csv")
         items = [*stretch.nodes(), *configuration]
@@ -84,7 +84,7 @@ def play(kind, args, rows, experiment):
     cluster = experiment.variants[0].cluster
     with Sandbox(controller_manager=False, scheduler=False, kubelet=kind.binds_pods) as sandbox:
         sandbox.create_all(stretch.nodes())
-        with program(sandbox, args, setup_for(kind, rows)) as scheduler:
+        with program(sandbox, args, setup_for(kind, rows, args.policy)) as scheduler:
             live = driver(scheduler, {row["name"]: job_for(row, kind) for row in rows})
             live.warm_up()
             replay = Replay(live, SimulatedHardware(cluster, None), experiment.behavior)
@@ -141,13 +141,16 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="chooses the jobs that are kept")
     parser.add_argument("--nudges", type=int, default=10, help="simulated runs that show chance")
     parser.add_argument("--events", type=Path, metavar="FOLDER", help="keep each run's log here")
+    parser.add_argument(
+        "--policy", type=json.loads, default={}, help="JSON that replaces parts of closeknit's spec"
+    )
     peers.add_options(parser)
     args = parser.parse_args()
     kinds = peers.chosen(parser, args)
     start, end = (hour * metrics.HOUR for hour in (args.start, args.start + args.hours))
     if not (rows := stretch.scaled_rows(args.trace, start, end, args.seed)):
         parser.error(f"{args.trace} has no job in that stretch")
-    experiment = experiment_for(rows, args.hours)
+    experiment = experiment_for(rows, args.hours, args.policy)
     lines = [["RUN", "GOODPUT %", "PROD DELAY H", "LAB DELAY H", "EVICTIONS", "LOST GPU-H", "JOBS"]]
     for variant in experiment.variants:
         name, run = f"{PREDICTS[variant.name]}, simulated", experiment.run(variant)

@@ -79,11 +79,10 @@ def test_a_live_replay_of_closeknit_gives_the_simulated_figures(load, binaries):
     rows = [small | {"name": f"small-{n}", "submit": 100 * n + 1} for n in range(4)]
     large = {"name": "large", "submit": 3000, "duration": 900, "queue": "prod", "priority": 100}
     rows.append(small | large)
-    experiment = replay.experiment_for(rows, 6)
+    experiment = replay.experiment_for(rows, 6, {})
     predicted = experiment.run(experiment.variants[0]).figures
-    live = replay.play(
-        replay.Closeknit, Namespace(kueue_checkout=None, events=None), rows, experiment
-    )
+    options = Namespace(kueue_checkout=None, events=None, policy={})
+    live = replay.play(replay.Closeknit, options, rows, experiment)
     assert predicted.evictions == 1
     assert predicted.delay_by_queue["prod"].mean_hours > 0
     assert replay.columns(live) == pytest.approx(replay.columns(predicted))
