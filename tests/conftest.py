@@ -1,3 +1,5 @@
+import functools
+import gc
 import itertools
 import json
 import logging
@@ -7,16 +9,19 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer.main
 from agreement import assert_plan_agrees
 from confined import Confined
+from forking import Forked, ForkServer
 from hypothesis import is_hypothesis_test, settings
 from tracebacks import TRACEBACKS
 
 from closeknit.cli import main
 from closeknit.sandbox import Unavailable, ensure_binaries
-from closeknit.sandbox.processes import Process
+from closeknit.sandbox.processes import NO_FSYNC, PROGRESS_INTERVAL, Process
 
 settings.load_profile("ci")  # The same cases on every run, and no deadlines.
+gc.set_threshold(10_000)  # The command line sets the same.
 
 LONGEST = ("test_demo.py", "test_kinds_on_a_cluster.py")
 HEAVY = {"binaries", "page", "postgres", "address", "helm", "promtool", "shared"}
@@ -44,7 +49,18 @@ def pytest_itemcollected(item):
 def pytest_collection_modifyitems(items):
     """Slow files go first, so that no worker begins one as the others run out of work."""
     on_a_cluster = {item.path for item in items if "binaries" in item.fixturenames}
-    items.sort(key=lambda item: (item.path.name not in LONGEST, item.path not in on_a_cluster))
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(
+        key=lambda item: (
+            item.path.name not in LONGEST,
+            item.path not in on_a_cluster,
+            item.path not in slow,
+        )
+    )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is loaded by now stays, so the garbage collector need not look at it again.
 
 
 @pytest.hookimpl(wrapper=True)
@@ -68,9 +84,15 @@ def pytest_runtest_teardown():
 def _observe_closeknit():
     """Every sandbox's controllers answer `catch_up`, and its Python programs' logs are read."""
     start = Process.start
+    # They take turns, so that a controller's successor or standby has its sets in another order.
+    parents = (ForkServer(), ForkServer())
+    turns = itertools.cycle(parents)
 
     def start_and_follow(process):
-        start(process)
+        if tuple(process._command[:2]) == OBSERVED and process.pid is None:
+            process._child = Forked(next(turns), process._command[2:], process.log, process._group)
+        else:
+            start(process)
         if sys.executable in process._command:
             TRACEBACKS.follow(process.log)
 
@@ -78,6 +100,22 @@ def _observe_closeknit():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Process, "start", start_and_follow)
         patch.setattr("closeknit.sandbox.serve.CLOSEKNIT", OBSERVED)
+        yield
+    for parent in parents:
+        parent.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _spare_needless_work():
+    with pytest.MonkeyPatch.context() as patch:
+        # No sandbox outlives a crash of the machine, and a busy disk would stall it for seconds.
+        patch.setenv(NO_FSYNC, "true")
+        # A report each second is most of an idle sandbox's work. See the `bookmarks` marker.
+        patch.setenv(PROGRESS_INTERVAL, "10m")
+        # The threads that NumPy starts would spin in each new process.
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")
+        # Building the parser takes longer than most commands that run in process.
+        patch.setattr(typer.main, "get_command", functools.cache(typer.main.get_command))
         yield
 
 
@@ -120,19 +158,29 @@ def session_sandbox(binaries):
 
 
 @pytest.fixture
+def sandbox_with_bookmarks(binaries, monkeypatch):
+    """A sandbox of one test's own, in which the watch of a quiet kind keeps up with etcd."""
+    monkeypatch.delenv(PROGRESS_INTERVAL)
+    with Confined() as running:
+        yield running
+
+
+@pytest.fixture
 def compare_with_plan(request):
     """Checks a sandbox at a test's end. A test that has failed leaves no cluster worth checking."""
     return lambda sandbox: request.node.stash.get(_PASSED, False) and assert_plan_agrees(sandbox)
 
 
 @pytest.fixture
-def sandbox(session_sandbox, compare_with_plan):
+def sandbox(request, binaries, compare_with_plan):
     """The one sandbox that all tests share. After each, it is compared with `plan` and emptied."""
-    yield session_sandbox
+    own = request.node.get_closest_marker("bookmarks")
+    running = request.getfixturevalue("sandbox_with_bookmarks" if own else "session_sandbox")
+    yield running
     try:
-        compare_with_plan(session_sandbox)
+        compare_with_plan(running)
     finally:
-        session_sandbox.reset()
+        running.reset()
 
 
 @pytest.fixture

@@ -37,14 +37,21 @@ class Progress:
         controller.engine.decide = noted
 
     async def outstanding(self):
-        controller, queue = self._controller, self._controller._queue
-        listed = await asyncio.gather(*map(self._versions, controller._reflectors))
+        if unfinished := self._unfinished():
+            return unfinished  # Listing every kind is dear, and could not change the answer.
+        reflectors = self._controller._reflectors
+        listed = await asyncio.gather(*map(self._versions, reflectors))
         # No await follows, so all of this is true at one moment.
+        return self._unfinished() + [
+            f"the watch of {reflector.path}"
+            for reflector, versions in zip(reflectors, listed, strict=True)
+            if versions != reflector._seen
+        ]
+
+    def _unfinished(self):
+        controller, queue = self._controller, self._controller._queue
         now, due = time.time(), controller.engine.next_wake()
-        behind = {
-            f"the watch of {reflector.path}": versions != reflector._seen
-            for reflector, versions in zip(controller._reflectors, listed, strict=True)
-        }
+        behind = {}
         behind["a round of decisions"] = self._deciding or controller._changed.is_set()
         behind["a deferred search"] = controller.engine.is_searching
         behind["the engine's timer"] = due is not None and due <= now
@@ -105,6 +112,10 @@ def _observe():
     Controller.run, routes.probe_app = observed_run, with_route
 
 
-if __name__ == "__main__":
+def run():
     _observe()
     main()
+
+
+if __name__ == "__main__":
+    run()

@@ -13,6 +13,7 @@ FAULTS = int(os.environ.get("CLOSEKNIT_FAULTS", len(CHIEF)))
 SEEDS = [int(each) for each in os.environ.get("CLOSEKNIT_SEED", "1").split()]
 
 
+@pytest.mark.bookmarks
 @pytest.mark.timeout(600 + 20 * FAULTS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_nothing_is_violated_whatever_fails(sandbox, tmp_path, seed):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+import pytest
 from barrier import catch_up
 from stagehand import QUEUE, pod
 
@@ -46,6 +47,7 @@ async def read_one_by_one(client):
     return controller
 
 
+@pytest.mark.bookmarks
 def test_a_standby_that_has_fallen_behind_takes_over_with_the_present(stage, sandbox, monkeypatch):
     monkeypatch.setattr(reflector_module, "_LISTED_A_SECOND", 3)
     stage.build(nodes=4, quota=12)

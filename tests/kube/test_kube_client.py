@@ -160,6 +160,7 @@ def test_lost_history_is_listed_again_with_its_deletions(sandbox, tmp_path):
     assert versions[1] == "12345"
 
 
+@pytest.mark.bookmarks
 def test_catching_up_watches_to_the_present_and_lists_only_where_that_fails(sandbox, monkeypatch):
     monkeypatch.setattr(reflector_module, "_LISTED_A_SECOND", 0.1)
     sandbox.create_all(map(config_map, ("gone", "kept")))

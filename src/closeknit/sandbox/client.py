@@ -21,6 +21,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 JOB_NAME_LABEL = "batch.kubernetes.io/job-name"
 
 _DISCOVERY = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Resource(NamedTuple):
@@ -155,7 +156,7 @@ def _kind_of(obj: Object) -> str:
 def objects_in(*sources: Object | Iterable[Object] | str) -> Iterator[Object]:
     for source in sources:
         if isinstance(source, str):
-            source = filter(None, yaml.safe_load_all(source))
+            source = filter(None, yaml.load_all(source, _LOADER))
         for obj in [source] if isinstance(source, dict) else source:
             yield from obj["items"] if obj["kind"] == "List" else [obj]
 

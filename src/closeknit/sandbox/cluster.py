@@ -69,9 +69,6 @@ class Sandbox(Client):
         self.url = plane.url
         plane.start_etcd()
         self.api_server = plane.start_api_server()
-        # The key is written after the certificate.
-        key = plane.certificate.with_suffix(".key")
-        self.wait_until(key.exists, "the API server's certificate", _START_TIMEOUT)
         plane.write_kubeconfig(self.kubeconfig, plane.token)
         self.connection = Connection(plane.port, plane.certificate, plane.token)
         self._cleanup.callback(self.connection.close)

@@ -4,10 +4,14 @@ import base64
 import json
 import secrets
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
+from ipaddress import ip_address
 from pathlib import Path
 
+from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from closeknit.sandbox.errors import SandboxError
@@ -45,7 +49,6 @@ class ControlPlane:
         self.port = free_port()
         self.url = f"https://{LOOPBACK}:{self.port}"
         self.token = secrets.token_hex(16)
-        # The API server signs its own, and keeps it across restarts.
         self.certificate = group.folder / "apiserver.crt"
 
     def write_kubeconfig(self, path: Path, token: str, namespace: str = "default") -> None:
@@ -79,9 +82,8 @@ class ControlPlane:
     def start_api_server(self) -> Process:
         folder = self._group.folder
         (folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
-        key = ec.generate_private_key(ec.SECP256R1())
-        pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
-        (folder / "accounts.key").write_bytes(pem)
+        _write_key(folder / "accounts.key")
+        _write_certificate(self.certificate)
         return self.add_api_server(self.port)
 
     def add_api_server(self, port: int, *flags: str) -> Process:
@@ -132,3 +134,28 @@ class ControlPlane:
 
     def _spawn(self, program: str, *flags: str) -> Process:
         return self._group.spawn(program, [str(self._binaries / program), *flags])
+
+
+def _write_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    key = ec.generate_private_key(ec.SECP256R1())
+    pem = key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
+    path.write_bytes(pem)
+    return key
+
+
+def _write_certificate(path: Path) -> None:
+    """A self-signed certificate for the API server, with its key beside it.
+
+    The API server would make one with an RSA key, which makes each new connection much dearer.
+    """
+    key, now = _write_key(path.with_suffix(".key")), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "closeknit sandbox")])
+    hosts = [x509.IPAddress(ip_address(LOOPBACK)), x509.DNSName("localhost")]
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
+        .not_valid_before(now - timedelta(hours=1))
+        .not_valid_after(now + timedelta(days=365))
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        .sign(key, SHA256())
+    )
+    path.write_bytes(certificate.public_bytes(Encoding.PEM))

@@ -13,6 +13,9 @@ from pathlib import Path
 from closeknit.sandbox.errors import SandboxError
 
 LOOPBACK = "127.0.0.1"
+NO_FSYNC = "ETCD_UNSAFE_NO_FSYNC"
+PROGRESS_INTERVAL = "ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL"
+"""These two are the only variables of etcd that a sandbox takes from its owner."""
 
 _MAX_RESERVED = 100 if sys.platform == "linux" else 0
 
@@ -121,9 +124,9 @@ class ProcessGroup:
             "TMPDIR": str(self.folder),  # A killed child cannot remove its own files.
             "GOGC": "300",  # Spends memory to spare the API server's time, which bounds a test.
             "ETCD_UNSUPPORTED_ARCH": "arm64",  # etcd 3.4 reads this on ARM only.
-            # The API server asks a newer etcd for its revision, but this one must volunteer it.
-            "ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL": "1s",
         }
+        # The API server asks a newer etcd for its revision, but this one must volunteer it.
+        self.environment.setdefault(PROGRESS_INTERVAL, "1s")
         self.members: list[Process] = []
 
     def spawn(self, name: str, command: Sequence[str]) -> Process:
@@ -148,4 +151,6 @@ class ProcessGroup:
 def _diverts(variable: str) -> bool:
     """Whether it could point a child at a proxy, another cluster or another etcd."""
     name = variable.upper()
+    if name in (NO_FSYNC, PROGRESS_INTERVAL):
+        return False
     return name.endswith("_PROXY") or name.startswith(("KUBE", "ETCD"))

@@ -10,7 +10,7 @@ from hall import FOREIGN, schemaless_crd
 from chaos.at_rest import WAIT
 from chaos.causes import UNREADY_AFTER
 from chaos.controllers import Controllers
-from chaos.fields import PRIORITIES, name_of
+from chaos.fields import PRIORITIES
 from chaos.manifests import runtime
 from chaos.proxy import Network
 from chaos.users import Users
@@ -59,7 +59,7 @@ class Scene:
         self.sandbox = sandbox
         sandbox.install_crds()
         # The real schemas would cost each start of an API server many seconds.
-        stack.callback(self._remove_crds, sandbox.apply(map(schemaless_crd, FOREIGN)))
+        sandbox.apply(map(schemaless_crd, FOREIGN))
         self.api = Witness(sandbox)
         stack.callback(self.api.close)
         self.network = Network(sandbox.url, sandbox.plane.certificate, seed)
@@ -125,14 +125,6 @@ class Scene:
             lines += whole[self._lines_read[replica] :]
             self._lines_read[replica] = len(whole)
         return [json.loads(line) for line in lines if line.startswith(b"{") and line.endswith(b"}")]
-
-    def _remove_crds(self, crds):
-        for each in crds:
-            self.sandbox.delete(each["kind"], name_of(each))
-        gone = {kind.group for kind in FOREIGN}
-        self.sandbox.wait_until(
-            lambda: not gone & {each.group for each in self.sandbox.discover()}, timeout=120
-        )
 
 
 def _berths(tree):
