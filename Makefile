@@ -9,13 +9,14 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no
 # Python compiles only the modules that are used, once, so it must be allowed to keep them.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo quick test e2e operators faults lint format docs site chart constraints clean
+.PHONY: help demo quick test e2e e2e-images operators faults lint format docs site chart constraints clean
 
 help:
 	@echo "make demo         play a short story on a local control plane (ARGS=--keep stays up)"
 	@echo "make quick        run the short tests that need no control plane (ARGS goes to pytest)"
 	@echo "make test         run all the tests (ARGS goes to pytest)"
 	@echo "make e2e          run the image and the chart on real kubelets, as root (ARGS goes to pytest)"
+	@echo "make e2e-images   only download and build what make e2e needs"
 	@echo "make faults       run the fault test for long (FAULTS=1000 for each of SEED='1 2')"
 	@echo "make operators    run the job kinds' tests on their real operators (OPERATORS=folder)"
 	@echo "make lint         check style, types and import layers"
@@ -39,6 +40,9 @@ test: $(VENV)/.has-dev
 e2e: $(VENV)/.has-dev
 	$(BIN)/python -m pytest --config-file=e2e/pytest.ini e2e $(ARGS)
 	@$(MAKE) --no-print-directory operators ARGS=
+
+e2e-images: $(VENV)/.has-dev
+	PYTHONPATH=e2e $(BIN)/python -m harness.prepare
 
 faults: $(VENV)/.has-dev
 	CLOSEKNIT_FAULTS=$(or $(FAULTS),1000) CLOSEKNIT_SEED="$(or $(SEED),1)" \

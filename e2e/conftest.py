@@ -1,6 +1,6 @@
 """The end-to-end suite's options and fixtures. docs/e2e.md says how to run it."""
 
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -8,12 +8,11 @@ from harness import images
 from harness.cluster import Cluster
 from harness.isolation import check_machine
 from harness.local_cluster import local_cluster, work_folder
-from harness.programs import CHECKOUT
+from harness.prepare import RELEASED, build_images
 from harness.site import Site, objections
 
 from closeknit.sandbox import SandboxError, Unavailable
 
-RELEASED = "6ed6f3b"
 ORDER = {"test_upgrade.py": -1, "test_uninstall.py": 1, "test_migrate.py": 2, "test_suite.py": 3}
 """Tests that need a cluster without closeknit go at the ends, so that it is seldom installed."""
 
@@ -81,13 +80,9 @@ def session_site(request):
             except Unavailable as error:
                 pytest.skip(f"{error}; docs/e2e.md says how to use a cluster such as kind")
             cleanup.enter_context(work_folder())
-            built = [images.pause_image(), current := images.build(CHECKOUT, "current")]
-            if any("old_release" in item.fixturenames for item in request.session.items):
-                with suppress(Unavailable):  # That test then skips.
-                    built.append(images.build(images.source_at(RELEASED), RELEASED))
-            if options.kueue_program:
-                built.append(images.kueue_image(options.kueue_program))
-            site = Site(cleanup.enter_context(local_cluster(built)), current.name)
+            upgrades = any("old_release" in item.fixturenames for item in request.session.items)
+            built = build_images(released=upgrades, kueue_program=options.kueue_program)
+            site = Site(cleanup.enter_context(local_cluster(built)), built[0].name)
         site.mend_nodes()
         yield site
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from closeknit.sandbox import SandboxError, ensure_binaries
 from closeknit.sandbox.binaries import ensure_bundle
@@ -32,10 +33,16 @@ def work_folder() -> Iterator[None]:
         yield
 
 
+def ensure_programs() -> list[Path]:
+    """The folders that hold the programs of the control plane and of the nodes."""
+    kubernetes = [ensure_binaries(), ensure_bundle(NODE)]
+    runtime = ensure_container_runtime()
+    return [*kubernetes, runtime / "bin", runtime / "sbin"]
+
+
 @contextmanager
 def local_cluster(images: Iterable[Image]) -> Iterator[Cluster]:
-    runtime = ensure_container_runtime()
-    path = [ensure_binaries(), ensure_bundle(NODE), runtime / "bin", runtime / "sbin"]
+    path = ensure_programs()
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(mode=0o700)
     group = f"closeknit-e2e-{os.getpid()}-"
