@@ -111,7 +111,7 @@ def draw_racks(
             path = tuple(node.labels[level] for level in levels)
             racks[path].append(_usage(node, tuple(occupants[node.name])))
     if not racks:
-        return Text("No node has every level's label.")
+        return Text("There are no racks to draw, because no node has all the Topology's labels.")
     palette = Palette((b for rack in racks.values() for b in rack), lambda t: t.gang, letters)
     rows = rack_rows([("/".join(p), racks[p]) for p in sorted(racks)], palette, width, " GPUs free")
     if len(rows) > _MAX_RACKS_IN_ONE_COLUMN:
