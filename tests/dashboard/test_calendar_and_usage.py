@@ -218,6 +218,7 @@ def test_a_researchers_pages_all_draw(url, page):
         assert MARK not in page.content()
 
 
+@pytest.mark.slow
 def test_a_dashboard_without_a_database_says_so_and_loads_no_library_for_one(run, saved, tmp_path):
     with dashboard(tmp_path / "dump.json", objects.racks([1], 1)) as address:
         assert "--database" in get(address, "usage")[1]["problem"]

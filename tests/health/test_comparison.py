@@ -20,6 +20,7 @@ def results(text):
     return [Result(tuple(nodes), len(nodes), float(gbps)) for nodes, gbps in words]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "trials"), [("node", 500), ("network", 500), ("link", 300)])
 def test_a_fifth_less_is_found_among_18_noisy_nodes(fault, trials):
     rng = random.Random(0)
