@@ -47,6 +47,16 @@ def test_many_users_of_the_quota_take_one_line(run, saved):
     assert "and 1 more use it. None may be evicted" in run("why", "next", path)[1]
 
 
+@pytest.mark.parametrize(
+    ("nodes", "last", "lines"), [(3, "Node r01-n03", 3), (5, "Each of the nodes r01-n[01-05]", 1)]
+)
+def test_many_nodes_with_one_fault_take_one_line(run, saved, nodes, last, lines):
+    path = saved(hall(1, nodes), job("fat", queue="q", required=RACK, gpus=9))
+    out = run("why", "fat", path)[1]
+    assert f"{last} is too small for one pod." in out
+    assert out.count("is too small for one pod") == lines
+
+
 def test_time_limits_give_an_expected_start(ask, saved):
     limited, *pods = running("a", ["r01-n01"])
     limited["spec"]["activeDeadlineSeconds"] = 3 * 3600

@@ -190,7 +190,7 @@ def _other_free_gpus(slots: Slots) -> Iterator[str]:
         yield f"{free} stranded: such a job cannot use {them} because of {names}."
     if slots.left_over:
         free = _are(slots.left_over, "free GPU")
-        yield f"{free} left over, and would be too few even with nothing running."
+        yield f"{free} left over, in groups too small for such a job even with nothing running."
 
 
 def _are(count: int, noun: str) -> str:

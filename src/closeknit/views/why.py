@@ -40,13 +40,28 @@ def _blockers(blockers: Sequence[Blocker]) -> Iterator[str]:
         for blocker in group:
             alike[blocker.protected_by].append(blocker)
         for protection, each in alike.items():
-            texts = [blocker.message for blocker in each]
+            texts = _messages(each)
             if protection and len(each) > _MAX_LISTED:
                 jobs = listing([blocker.name for blocker in each], _MAX_LISTED)
                 nodes = {node for blocker in each for node in blocker.nodes}
                 does = f"run on {plural(len(nodes), 'node')}" if nodes else "use it"
                 texts = [f"{jobs} {does}. None may be evicted: {protection}."]
             yield from (wrapped(text, f"{indent}  ", f"{indent}- ") for text in texts)
+
+
+def _messages(blockers: Sequence[Blocker]) -> list[str]:
+    """The blockers' messages. Many nodes that are unfit for the same reason share one."""
+    alike: dict[str, list[Blocker]] = defaultdict(list)
+    for blocker in blockers:
+        alike[blocker.message.removeprefix(f"Node {blocker.name} is ")].append(blocker)
+    texts = []
+    for reason, each in alike.items():
+        if each[0].kind == "node" and len(each) > _MAX_LISTED:
+            names = node_ranges([blocker.name for blocker in each], most=len(each))
+            texts.append(f"Each of the nodes {names} is {reason}")
+        else:
+            texts += [blocker.message for blocker in each]
+    return texts
 
 
 def _remedy(remedy: Remedy) -> str:
