@@ -24,7 +24,7 @@ settings.load_profile("ci")  # The same cases on every run, and no deadlines.
 gc.set_threshold(10_000)  # The command line sets the same.
 
 LONGEST = ("test_demo.py", "test_kinds_on_a_cluster.py")
-HEAVY = {"binaries", "page", "postgres", "address", "helm", "promtool", "shared"}
+HEAVY = {"binaries", "page", "postgres", "address", "url", "helm", "promtool", "shared"}
 """The fixtures that need another program, or the public data."""
 SEARCHES = (
     "*/simulator/*",
