@@ -69,6 +69,10 @@ def _reap(child: int) -> None:
 def _run_child(work: Callable[[], bytes], parent: socket.socket, seconds: int) -> NoReturn:
     try:
         gc.freeze()  # Collecting the inherited objects would touch, and so copy, every page.
+        # Each discarded copy of the scheduler is one large cycle, which only a full collection
+        # frees. Those are rare in a large process, until one shows how little is left to scan.
+        gc.collect()
+        gc.set_threshold(gc.get_threshold()[0], 1, 1)
         os.nice(_NICENESS)
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM):
