@@ -69,7 +69,9 @@ def reported(ask, saved):
         files = saved(node, objects.fabric(), *more)
         problems = ask("check", files, "--now", "2026-03-01T12:00:00Z")["problems"]
         said = [each["message"] for each in problems if each["code"] == "unhealthy-node"]
-        return re.search("suspect|faulty", said[0])[0] if said else "healthy"
+        found = re.search("suspect|faulty", said[0])[0] if said else "healthy"
+        assert any("kept off" in each for each in said) == (found == "faulty")
+        return found
 
     return verdict
 

@@ -77,5 +77,8 @@ def _unhealthy(context: CheckContext, reported: set[str]) -> Iterator[Problem]:
             alike[health.verdict, "; ".join(health.evidence)] += {node.name} - reported
     for (verdict, evidence), names in alike.items():
         if names:
-            text = f"New jobs are kept off these nodes, which are {verdict} ({evidence})"
+            use = (
+                "are kept off these nodes" if verdict is Verdict.FAULTY else "use these nodes last"
+            )
+            text = f"New jobs {use}, as they are {verdict} ({evidence})"
             yield problem(Warnings.UNHEALTHY_NODE, text, "Repair or replace them.", names)
