@@ -31,7 +31,7 @@ def test_mistakes_are_refused_with_their_fix_and_running_jobs_go_on(stage, sandb
     assert uids(sandbox.pods("train")) == uids(pods)
 
 
-def test_a_job_that_one_node_failure_would_fail_is_warned_of_and_queued(stage, sandbox):
+def test_a_brittle_job_and_one_with_a_misspelt_queue_are_warned_of_and_queued(stage, sandbox):
     stage.build()
 
     def submit(manifest):
@@ -44,6 +44,8 @@ def test_a_job_that_one_node_failure_would_fail_is_warned_of_and_queued(stage, s
     assert "backoffLimit of 6; set backoffLimitPerIndex: 6" in submit(job("brittle", 16))
     assert sandbox.get("Job", "brittle")["spec"]["suspend"] is True
     assert submit(job("sturdy", 16, retries=6)) == submit(job("small", 4)) == ""
+    assert "a LocalQueue named taem; did you mean team?" in submit(job("astray", 1, queue="taem"))
+    assert sandbox.get("Job", "astray")["spec"]["suspend"] is True
 
 
 def test_a_user_cannot_pass_the_queue_by_resuming_or_copying_a_job(stage, sandbox):

@@ -96,7 +96,9 @@ class OfflineCluster:
         refused = sorted(map(refusal_warning, self._inventory.refused))
         found = [*self._inventory.cautions(), *refused, *self._sync.cautions(), *about_jobs]
         if not self._inventory.count(kinds.NODE):
-            text = "There are no Nodes: add the output of `kubectl get nodes -o yaml`."
+            fix = "add the output of `kubectl get nodes -o yaml`, or name a cluster with --context"
+            live = self._inventory.from_cluster
+            text = "The cluster has no Nodes." if live else f"There are no Nodes: {fix}."
             found.append(Caution(text, Concern.NO_NODES))
         return list(dict.fromkeys([*found, *self.engine.cautions()]))
 

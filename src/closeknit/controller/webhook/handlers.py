@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -50,6 +51,7 @@ from closeknit.views.text import plain
 _MAX_REVIEW_BYTES = 7 * 2**20
 """A review of an edit holds two objects, each up to the API server's largest size."""
 _MAX_WARNINGS = 10
+_WAIT_FOR_QUEUE = 0.2
 _ONE_NODE = "if its pods train together, one node failure would fail this Job"
 _RUNS_ON = (
     "the job keeps running, because its manifest already said suspend: true; "
@@ -181,12 +183,21 @@ class Webhook:
             edited, warnings = submitted, job_warnings(submitted, self._catalog)
             if short := isinstance(job, Job) and shortfall(job):
                 warnings.insert(0, f"{_ONE_NODE}: {short.cause}; {short.fix}")
+            warnings[:0] = await self._missing_queue(queue, request.namespace) if queue else ()
         else:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
         if queue == "":
             warnings.insert(0, f"it stays suspended until it has the label {keys.QUEUE}")
         edited = suspend.in_queue(suspend.queued(edited), queue or "")
         return request.answer(sent, request.signed(edited), warnings)
+
+    async def _missing_queue(self, queue: str, namespace: str) -> list[str]:
+        """A warning if the LocalQueue does not exist. The job is kept, since it may come later."""
+        known = self._catalog.local_queues[namespace]
+        if await _comes_to_be(known.__contains__, queue, _WAIT_FOR_QUEUE):
+            return []
+        hint = "".join(f"; did you mean {each}?" for each in get_close_matches(queue, known, 1))
+        return [f"it waits until namespace {namespace} has a LocalQueue named {queue}{hint}"]
 
     async def _apart_from_parent(self, job: Object) -> Object:
         """The job, marked as one of its own if it has a parent that is not queued."""
@@ -287,10 +298,10 @@ class Webhook:
         return {}
 
 
-async def _comes_to_be(selected: Callable[[str], bool], namespace: str) -> bool:
-    """An object can arrive before a watch has brought what selects its namespace."""
-    for _ in range(100):
-        if selected(namespace):
+async def _comes_to_be(is_known: Callable[[str], bool], name: str, seconds: float = 1.0) -> bool:
+    """An object can arrive before a watch has brought its queue, or what selects its namespace."""
+    for _ in range(round(100 * seconds)):
+        if is_known(name):
             return True
         await asyncio.sleep(0.01)
     return False

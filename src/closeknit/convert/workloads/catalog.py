@@ -1,5 +1,7 @@
 """Keeps the cluster objects that decide a job's priority, requests and queue."""
 
+from collections import defaultdict
+
 from msgspec.structs import replace
 
 from closeknit.apis import keys, kinds, volcano
@@ -53,6 +55,8 @@ class Catalog:
         """Rises with each change, after which waiting jobs must be converted again."""
         self.default_queues: set[str] = set()
         """The namespaces that have a LocalQueue named `default`."""
+        self.local_queues: dict[str, set[str]] = defaultdict(set)
+        """The names of each namespace's LocalQueues."""
         self.policy = Policy()
         self.training_runtimes: dict[str, TrainingRuntime] = {}
         self.topology_policies: dict[str, TopologyRequest] = {}
@@ -105,7 +109,10 @@ class Catalog:
                 self._runtimes[name] = (overhead, obj.scheduling)
             case TrainingRuntime():
                 self.training_runtimes[obj.metadata.key] = obj
-            case LocalQueue() if name == keys.DEFAULT and namespace not in self.default_queues:
+            case LocalQueue():
+                self.local_queues[namespace].add(name)
+                if name != keys.DEFAULT or namespace in self.default_queues:
+                    return
                 self.default_queues.add(namespace)
             case _ if not self.attachments.set(type(obj), obj.metadata.key, obj):
                 return
@@ -128,7 +135,10 @@ class Catalog:
                 self._runtimes.pop(name, None)
             case kinds.TRAINING_RUNTIME | kinds.CLUSTER_RUNTIME:
                 self.training_runtimes.pop(key, None)
-            case kinds.LOCAL_QUEUE if name == keys.DEFAULT:
+            case kinds.LOCAL_QUEUE:
+                self.local_queues[namespace].discard(name)
+                if name != keys.DEFAULT:
+                    return
                 self.default_queues.discard(namespace)
             case kinds.PREEMPTION_CONFIG:
                 self._labels_read.pop(name, None)

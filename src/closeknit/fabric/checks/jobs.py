@@ -69,7 +69,7 @@ def _advice(refusal: Refusal) -> tuple[Errors, str]:
         case NoMatchingFlavor():
             return (
                 Errors.NEVER_FITS,
-                "Change the job's selector, tolerations or level, or the flavors.",
+                "Change what the job asks for, or the queue's flavors and covered resources.",
             )
         case Misconfigured():
             return (
