@@ -107,9 +107,10 @@ class PendingReasonPublisher:
     async def run(self) -> None:
         version, idle_at = -1, 0.0
         while True:
-            now, rest = time.time(), 0.0
-            idle_at = idle_at if self._busy() else now
-            gives_way = self._busy() and now < idle_at + _GIVE_WAY
+            now, rest, busy = time.time(), 0.0, self._busy()
+            if not busy:
+                idle_at = now
+            gives_way = busy and now < idle_at + _GIVE_WAY
             if not gives_way and (self._engine.version != version or now >= self._due):
                 version, self._due, idle_at = self._engine.version, now + _MAX_SILENCE, now
                 rest = await self._publish(now)

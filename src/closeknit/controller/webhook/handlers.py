@@ -183,7 +183,8 @@ class Webhook:
             edited, warnings = submitted, job_warnings(submitted, self._catalog)
             if short := isinstance(job, Job) and shortfall(job):
                 warnings.insert(0, f"{_ONE_NODE}: {short.cause}; {short.fix}")
-            warnings[:0] = await self._missing_queue(queue, request.namespace) if queue else ()
+            if queue and (missing := await self._missing_queue(queue, request.namespace)):
+                warnings.insert(0, missing)
         else:
             edited, warnings = job, ["it is queued, and stays suspended until it is admitted"]
         if queue == "":
@@ -191,13 +192,13 @@ class Webhook:
         edited = suspend.in_queue(suspend.queued(edited), queue or "")
         return request.answer(sent, request.signed(edited), warnings)
 
-    async def _missing_queue(self, queue: str, namespace: str) -> list[str]:
+    async def _missing_queue(self, queue: str, namespace: str) -> str | None:
         """A warning if the LocalQueue does not exist. The job is kept, since it may come later."""
         known = self._catalog.local_queues[namespace]
         if await _comes_to_be(known.__contains__, queue, _WAIT_FOR_QUEUE):
-            return []
+            return None
         hint = "".join(f"; did you mean {each}?" for each in get_close_matches(queue, known, 1))
-        return [f"it waits until namespace {namespace} has a LocalQueue named {queue}{hint}"]
+        return f"it waits until namespace {namespace} has a LocalQueue named {queue}{hint}"
 
     async def _apart_from_parent(self, job: Object) -> Object:
         """The job, marked as one of its own if it has a parent that is not queued."""
